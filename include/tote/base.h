@@ -1,0 +1,69 @@
+/* Statuses, element types and arrays: what every other header builds on.
+ *
+ * A struct that begins with `struct_size` can gain fields in later releases. Start it as
+ * `tote_x x = {.struct_size = sizeof x}`: zero is each field's default unless it says otherwise. */
+#ifndef TOTE_BASE_H
+#define TOTE_BASE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TOTE_VERSION "0.1.0"
+
+#ifdef __cplusplus
+#define TOTE_API extern "C" __attribute__((visibility("default")))
+#else
+#define TOTE_API __attribute__((visibility("default")))
+#endif
+
+typedef enum tote_status {
+  TOTE_OK = 0,
+  TOTE_INVALID_ARGUMENT = 1, /* a pointer, size, type or option is wrong */
+  TOTE_INVALID_DATA = 2,     /* an id, an offset or another value inside an array is wrong */
+  TOTE_TOO_SMALL = 3,        /* a result whose size depends on the data did not fit */
+  TOTE_OUT_OF_MEMORY = 4,
+  TOTE_UNAVAILABLE = 5, /* the back end, device or instruction set asked for cannot be used */
+  TOTE_DEVICE_ERROR = 6 /* the GPU runtime reported a failure */
+} tote_status;
+
+/* What the calling thread's latest failed call found wrong; "" before the first failure. */
+TOTE_API const char *tote_last_error(void);
+
+/* The version of the loaded library, which may be newer than TOTE_VERSION. */
+TOTE_API const char *tote_version(void);
+
+typedef enum tote_type {
+  TOTE_FP32 = 0,
+  TOTE_FP16 = 1,
+  TOTE_BF16 = 2,
+  TOTE_INT32 = 3,
+  TOTE_INT64 = 4,
+  TOTE_BYTE = 5
+} tote_type;
+
+/* "fp32", "int64" and so on; "unknown" for a value that is no type. */
+TOTE_API const char *tote_type_name(tote_type type);
+
+/* The bytes of one element; 0 for a value that is no type. */
+TOTE_API int64_t tote_type_size(tote_type type);
+
+/* `count` contiguous elements on the context's device, aligned to the element's size. A zeroed one
+ * stands for an optional array that is left out. Calls write buffers and only read views. */
+typedef struct tote_buffer {
+  void *data;
+  int64_t count;
+  tote_type type;
+} tote_buffer;
+
+typedef struct tote_view {
+  const void *data;
+  int64_t count;
+  tote_type type;
+} tote_view;
+
+static inline tote_view tote_view_of(tote_buffer buffer) {
+  tote_view view = {buffer.data, buffer.count, buffer.type};
+  return view;
+}
+
+#endif

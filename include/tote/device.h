@@ -1,0 +1,38 @@
+/* What there is to run on. */
+#ifndef TOTE_DEVICE_H
+#define TOTE_DEVICE_H
+
+#include "tote/base.h"
+
+typedef enum tote_backend {
+  TOTE_BACKEND_AUTO = 0, /* a GPU if one is usable, else the CPU */
+  TOTE_BACKEND_GPU = 1,  /* CUDA or else HIP; an error if neither is usable */
+  TOTE_BACKEND_CPU = 2,
+  TOTE_BACKEND_CUDA = 3,
+  TOTE_BACKEND_HIP = 4
+} tote_backend;
+
+/* "auto", "gpu", "cpu", "cuda" or "hip". */
+TOTE_API const char *tote_backend_name(tote_backend backend);
+
+/* Counts the back end's visible devices. With none, the count is 0, the status is TOTE_UNAVAILABLE
+ * and tote_last_error() gives the reason. */
+TOTE_API tote_status tote_device_count(tote_backend backend, int32_t *count);
+
+typedef struct tote_device_info {
+  size_t struct_size;
+  char name[256];
+  char architecture[32]; /* "sm_90", "gfx90a", "x86_64" */
+  char bus_id[32];       /* a GPU's PCI address, which also names it in NVML; "" for the CPU */
+  int32_t compute_major; /* a GPU's compute capability */
+  int32_t compute_minor;
+  int64_t total_bytes;
+  int64_t free_bytes;
+  int64_t cache_bytes; /* the last-level cache; 0 if unknown */
+} tote_device_info;
+
+/* Describes one device. Asking a GPU for its free memory starts the runtime on that GPU. */
+TOTE_API tote_status tote_device_describe(tote_backend backend, int32_t device,
+                                          tote_device_info *info);
+
+#endif

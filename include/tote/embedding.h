@@ -1,0 +1,108 @@
+/* An embedding is an immutable plan: tables, the features that read them, pooling and optimizer.
+ * It holds no weights. Any number of contexts on its device may use it at once. */
+#ifndef TOTE_EMBEDDING_H
+#define TOTE_EMBEDDING_H
+
+#include "tote/context.h"
+
+#define TOTE_MAX_TABLES (INT64_C(1) << 20) /* and features */
+#define TOTE_MAX_WIDTH (INT64_C(1) << 20)
+#define TOTE_MAX_IDS INT64_C(2000000000) /* and bags, in one batch */
+
+typedef struct tote_embedding tote_embedding;
+
+typedef enum tote_pooling {
+  TOTE_POOL_SUM = 0,
+  TOTE_POOL_MEAN = 1, /* divides by the bag's length, which counts every id, -1 too */
+  TOTE_POOL_NONE = 2  /* one output row for each id; all tables need one width */
+} tote_pooling;
+
+/* What to do with an id outside its table. -1 is never bad: it means "no row". Bad offsets fail the
+ * call under every policy. */
+typedef enum tote_bad_ids {
+  TOTE_BAD_IDS_FAIL = 0,    /* TOTE_INVALID_DATA, with no table changed */
+  TOTE_BAD_IDS_SKIP = 1,    /* count it, and treat it as -1 */
+  TOTE_BAD_IDS_ROW_ZERO = 2 /* count it, and use row 0; skip it if the table is empty */
+} tote_bad_ids;
+
+/* docs/training.md has the formulas. State is FP32; a row-wise state is one value for each row. */
+typedef enum tote_optimizer {
+  TOTE_SGD = 0,
+  TOTE_ADAGRAD = 1,              /* state 0: sum of squares */
+  TOTE_ROWWISE_ADAGRAD = 2,      /* the same, row-wise */
+  TOTE_ADAM = 3,                 /* state 0: first moment; state 1: second moment */
+  TOTE_PARTIAL_ROWWISE_ADAM = 4, /* the same, with state 1 row-wise */
+  TOTE_LAMB = 5,                 /* as Adam */
+  TOTE_PARTIAL_ROWWISE_LAMB = 6, /* as partial row-wise Adam */
+  TOTE_LARS = 7                  /* state 0: momentum */
+} tote_optimizer;
+
+/* "sgd", "rowwise_adagrad" and so on; "unknown" for a value that is no optimizer. */
+TOTE_API const char *tote_optimizer_name(tote_optimizer optimizer);
+
+typedef struct tote_table_options {
+  size_t struct_size; /* the same in every element of an array, whose stride it is */
+  int64_t rows;
+  int64_t width;
+  tote_type type; /* FP32, FP16 or BF16 */
+} tote_table_options;
+
+/* Its arrays are in host memory. */
+typedef struct tote_embedding_options {
+  size_t struct_size;
+  const tote_table_options *tables;
+  int64_t table_count;
+  /* The table that each feature reads. NULL, with a count of 0: feature i reads table i. */
+  const int32_t *feature_tables;
+  int64_t feature_count;
+  tote_pooling pooling;
+  tote_bad_ids bad_ids;
+  tote_optimizer optimizer;
+  /* Powers of two, in bytes, up to 4096. With both at 1, tables of one type lie with no gaps. */
+  int32_t row_alignment;   /* of a row's weights; 0 means 1 */
+  int32_t table_alignment; /* of a table's weights and of its state; 0 means 128 */
+} tote_embedding_options;
+
+TOTE_API tote_status tote_embedding_create(tote_context *context,
+                                           const tote_embedding_options *options,
+                                           tote_embedding **embedding);
+
+/* No work that uses it may be running or queued. NULL is allowed. */
+TOTE_API void tote_embedding_destroy(tote_embedding *embedding);
+
+typedef struct tote_embedding_info {
+  size_t struct_size;
+  int64_t table_count;
+  int64_t feature_count;
+  int64_t total_rows;
+  int64_t total_width;    /* of the features' tables, added up: a pooled sample's output */
+  int64_t max_width;      /* the row length of a sparse gradient */
+  int64_t dense_count;    /* rows times width, added up: the length of a dense gradient */
+  int64_t weight_bytes;   /* the least that tote_tables.weights holds */
+  int64_t state_count[2]; /* the least that each tote_tables.state holds */
+  tote_pooling pooling;
+  tote_bad_ids bad_ids;
+  tote_optimizer optimizer;
+} tote_embedding_info;
+
+TOTE_API tote_status tote_embedding_describe(const tote_embedding *embedding,
+                                             tote_embedding_info *info);
+
+/* Where one table lies in the buffers of a tote_tables, and in gradients. */
+typedef struct tote_table_info {
+  size_t struct_size;
+  int64_t rows;
+  int64_t width;
+  int64_t weight_offset;   /* in bytes */
+  int64_t row_stride;      /* in bytes */
+  int64_t state_offset[2]; /* in elements */
+  int64_t state_width[2];  /* elements for each row: 0, 1 or the width */
+  int64_t first_row;       /* the number that a sparse gradient gives its row 0 */
+  int64_t dense_offset;    /* in elements of a dense gradient */
+  tote_type type;
+} tote_table_info;
+
+TOTE_API tote_status tote_embedding_describe_table(const tote_embedding *embedding, int64_t table,
+                                                   tote_table_info *info);
+
+#endif

@@ -1,0 +1,15 @@
+/* Tote: table-batched embedding operators. This header includes the whole API. */
+#ifndef TOTE_TOTE_H
+#define TOTE_TOTE_H
+
+#include "tote/base.h"
+#include "tote/context.h"
+#include "tote/device.h"
+#include "tote/embedding.h"
+#include "tote/forward.h"
+#include "tote/gradient.h"
+#include "tote/memory.h"
+#include "tote/tables.h"
+#include "tote/update.h"
+
+#endif
