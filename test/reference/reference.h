@@ -1,0 +1,101 @@
+/* What Tote must compute, in plain FP64 and with none of the library's code. It takes the public
+ * structs, with every array in host memory, and trusts them to be well formed. */
+#ifndef TOTE_REFERENCE_H
+#define TOTE_REFERENCE_H
+
+#include <stdbool.h>
+
+#include "tote/tote.h"
+
+/* Numbers */
+
+/* The distance between neighbouring values of a floating-point type, at `value`. */
+double reference_spacing(tote_type type, double value);
+
+/* The nearest value of a floating-point type; ties go to even, and overflow to infinity. */
+double reference_round(tote_type type, double value);
+
+/* Element `index` of an array of any type. Integers are exact up to 2^53. */
+double reference_load(tote_type type, const void *data, int64_t index);
+void reference_store(tote_type type, void *data, int64_t index, double value);
+
+/* Rows */
+
+/* sum += factor * row. A pooled bag and a row's gradient are both sums of such terms. */
+void reference_add_row(double *sum, const double *row, int64_t width, double factor);
+
+/* What a bag's rows are multiplied by. `divisor` is the bag's length, unless the batch has one. */
+double reference_bag_factor(tote_pooling pooling, double divisor);
+
+/* An element of the output's gradient after the step's clamp. `step` may be NULL. */
+double reference_clip(const tote_step *step, double gradient);
+
+/* `step` may be NULL. */
+bool reference_is_frozen(const tote_step *step, int64_t table);
+
+/* The values that one row keeps in state 0 or 1: none, one or `width`. */
+int64_t reference_state_width(tote_optimizer optimizer, int state, int64_t width);
+
+typedef struct reference_row {
+  int64_t width;
+  const double *gradient; /* summed over the batch, and still carrying the loss scale */
+  double *weights;
+  double *state[2];
+} reference_row;
+
+/* Updates a row of `table`, which only picks the step's table factor, and leaves it unrounded.
+ * `number` is the count of updates before this step, plus one. */
+void reference_update_row(tote_optimizer optimizer, const tote_step *step, int64_t number,
+                          int64_t table, const reference_row *row);
+
+/* Batches */
+
+/* The caller owns the arrays, which are [row][column] with no padding. */
+typedef struct reference_table {
+  int64_t rows;
+  int64_t width;
+  double *weights;
+  double *state[2];
+  double *gradient;
+  double *mass;  /* like gradient, but of magnitudes: it bounds the error of an FP32 sum */
+  int64_t *hits; /* for each row, the ids that have added to its gradient */
+} reference_table;
+
+typedef struct reference_model {
+  reference_table *tables;
+  int64_t table_count;
+  const int32_t *feature_tables;
+  int64_t feature_count;
+  tote_pooling pooling;
+  tote_bad_ids bad_ids; /* TOTE_BAD_IDS_FAIL acts as TOTE_BAD_IDS_SKIP */
+  tote_optimizer optimizer;
+  int64_t updates;
+} reference_model;
+
+/* Sums, each with the sum of its terms' magnitudes. Both start as zeros. */
+typedef struct reference_sums {
+  double *values;
+  double *mass;
+} reference_sums;
+
+int64_t reference_output_count(const reference_model *model, const tote_batch *batch);
+
+/* Returns the number of bad ids. */
+int64_t reference_forward(const reference_model *model, const tote_batch *batch,
+                          reference_sums output);
+
+/* `step` may be NULL, and so may `wanted`, which has a byte for each feature. */
+void reference_weight_gradient(const reference_model *model, const tote_batch *batch,
+                               const tote_view *gradient, const tote_step *step,
+                               const uint8_t *wanted, reference_sums result);
+
+/* Adds a batch to the gradient of each table that is not frozen. `step` may be NULL. */
+void reference_accumulate(const reference_model *model, const tote_batch *batch,
+                          const tote_view *gradient, const tote_step *step);
+
+/* Updates each row that has hits, unless the step is skipped. Returns whether it was taken. */
+bool reference_apply(reference_model *model, const tote_step *step);
+
+void reference_clear_gradient(const reference_model *model);
+
+#endif
