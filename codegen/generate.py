@@ -1,0 +1,26 @@
+"""Renders one template with the variant lists: generate.py TEMPLATE OUTPUT [NAME=VALUE ...]"""
+
+import sys
+from pathlib import Path
+
+import jinja2
+
+import variants
+
+
+def main(template: str, output: str, *settings: str) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    values = {name: value for name, value in vars(variants).items() if name.isupper()}
+    values.update(setting.split("=", 1) for setting in settings)
+    text = environment.get_template(template).render(values)
+    Path(output).write_text(f"/* Generated from codegen/{template}. */\n{text}", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

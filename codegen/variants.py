@@ -1,0 +1,21 @@
+"""The kernel variants. Dispatch tables and tests are both made from these lists."""
+
+# In the order of their values in the public enums.
+ROW_TYPES = ["FP32", "FP16", "BF16"]
+OPTIMIZERS = [
+    "SGD",
+    "ADAGRAD",
+    "ROWWISE_ADAGRAD",
+    "ADAM",
+    "PARTIAL_ROWWISE_ADAM",
+    "LAMB",
+    "PARTIAL_ROWWISE_LAMB",
+    "LARS",
+]
+
+# Sums stay in registers for up to this many vectors; wider rows are cut into tiles.
+MAX_TILE_VECTORS = 16
+
+# These widths and optimizers get updates of their own, which keep the whole row in registers.
+FIXED_WIDTHS = [16, 32, 64, 128]
+FIXED_OPTIMIZERS = ["SGD", "ROWWISE_ADAGRAD"]

@@ -1,0 +1,37 @@
+find_package(OpenMP COMPONENTS C)
+if(NOT OpenMP_C_FOUND)
+  message(FATAL_ERROR "Tote needs OpenMP. Build with gcc, or for clang run `apt-get install libomp-dev`.")
+endif()
+find_package(Threads REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS core/*.c ops/*.c cpu/*.c)
+
+# Only the kernels are compiled for an instruction set, so the rest runs on any CPU.
+set(isas portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(PREPEND isas avx512 avx2)
+endif()
+set(flags_avx2 -DTOTE_SIMD_AVX2 -mavx2 -mfma -mf16c)
+set(flags_avx512 -DTOTE_SIMD_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+foreach(isa IN LISTS isas)
+  foreach(kind fixed kernels)
+    tote_generate(cpu_${kind}.c.j2 cpu_${kind}_${isa}.c isa=${isa})
+    set(source "${TOTE_GENERATED}/cpu_${kind}_${isa}.c")
+    set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "${flags_${isa}}")
+    list(PREPEND sources "${source}")
+  endforeach()
+endforeach()
+
+add_library(tote SHARED ${sources})
+add_library(Tote::tote ALIAS tote)
+set_target_properties(tote PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 C_VISIBILITY_PRESET hidden)
+target_include_directories(tote
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE .)
+target_compile_definitions(tote PRIVATE _GNU_SOURCE)
+# Multiplies and adds are fused only where a rule says so, so that every variant of it rounds alike.
+target_compile_options(tote PRIVATE -ffp-contract=off -fno-math-errno)
+target_link_libraries(tote PRIVATE $<BUILD_INTERFACE:tote_variants> OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
+# OpenMP's threads and the fork handler outlive any dlclose.
+target_link_options(tote PRIVATE LINKER:-z,nodelete)
+tote_warnings(tote)

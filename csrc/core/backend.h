@@ -1,0 +1,95 @@
+/* The table of functions that each back end fills in. Arguments reach it already checked; only the
+ * content of arrays is the back end's to check. GPU back ends are plug-ins that export
+ * tote_plugin, and reach the core only through tote_host. */
+#ifndef TOTE_CORE_BACKEND_H
+#define TOTE_CORE_BACKEND_H
+
+#include "core/jobs.h"
+#include "core/threads.h"
+
+typedef struct tote_backend_table tote_backend_table;
+
+/* What a back end has to tell the core. The host can read it at any time: a GPU writes the fault
+ * through mapped memory, `kind` last, and only while `kind` is TOTE_FAULT_NONE. */
+typedef struct tote_report {
+  tote_fault fault;
+  int64_t bad_ids;
+} tote_report;
+
+/* Memory that grows on demand and is reused by later calls. */
+typedef struct tote_arena {
+  void *data;
+  int64_t bytes;
+} tote_arena;
+
+struct tote_context {
+  const tote_backend_table *backend;
+  tote_context_options options; /* with backend, isa and threads resolved */
+  tote_team team;               /* the CPU back end's */
+  void *state;                  /* the back end's own */
+  tote_report *report;
+  tote_arena scratch;      /* on the device, for the back end */
+  tote_arena host_scratch; /* for the entry points */
+  int64_t held_bytes, peak_bytes;
+  char *fallback_reason;
+};
+
+struct tote_backend_table {
+  /* A plug-in works with one build of libtote: these two are checked before the rest is read. */
+  const char *version;
+  size_t size;
+
+  /* TOTE_UNAVAILABLE, with the reason, instead of a count of 0. */
+  tote_status (*count)(int32_t *count);
+  tote_status (*describe)(int32_t device, tote_device_info *info);
+
+  /* Sets `state` and `report`. TOTE_UNAVAILABLE if the device cannot run this build. */
+  tote_status (*open)(tote_context *context);
+  void (*close)(tote_context *context);
+  /* Also brings report->bad_ids up to date. */
+  tote_status (*synchronize)(tote_context *context);
+
+  /* Aligned to 64 bytes or more; `bytes` is positive. Release waits for work that uses the block.
+   */
+  tote_status (*allocate)(int32_t device, int64_t bytes, void **data);
+  void (*release)(int32_t device, void *data, int64_t bytes);
+  bool allocates_zeros;
+  tote_status (*copy)(tote_context *context, void *to, const void *from, int64_t bytes);
+  tote_status (*zero)(tote_context *context, void *data, int64_t bytes);
+
+  tote_status (*randomize)(tote_context *context, const tote_randomize_job *job);
+  tote_status (*forward)(tote_context *context, const tote_forward_job *job);
+  tote_status (*backward)(tote_context *context, const tote_backward_job *job);
+  tote_status (*weight_gradient)(tote_context *context, const tote_weight_gradient_job *job);
+};
+
+typedef struct tote_host {
+  /* Sets the thread's message and returns `status`. */
+  tote_status (*fail)(tote_status status, const char *format, ...)
+      __attribute__((format(printf, 2, 3)));
+  /* Makes context->scratch at least `bytes` long. Its content does not survive growth. */
+  tote_status (*reserve)(tote_context *context, int64_t bytes);
+} tote_host;
+
+TOTE_API const tote_backend_table *tote_plugin(const tote_host *host);
+
+#define TOTE_TRY(call)                                                                             \
+  do {                                                                                             \
+    const tote_status tote_tried = (call);                                                         \
+    if (tote_tried != TOTE_OK) return tote_tried;                                                  \
+  } while (0)
+
+/* Lays arrays out in scratch memory: take them once from a NULL base to learn the size, reserve
+ * that, and take them again. */
+typedef struct tote_carver {
+  char *base;
+  int64_t used;
+} tote_carver;
+
+static inline void *tote_carve(tote_carver *carver, int64_t count, size_t size) {
+  const int64_t start = carver->used;
+  carver->used += tote_round_up(count * (int64_t)size, 128);
+  return carver->base ? carver->base + start : NULL;
+}
+
+#endif

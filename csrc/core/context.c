@@ -1,0 +1,110 @@
+#include "core/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_THREADS = 4096 };
+
+static tote_status check_options(const tote_context_options *o) {
+  TOTE_TRY(tote_check_range("options.device", o->device, 0, INT32_MAX));
+  TOTE_TRY(tote_check_range("options.isa", (int)o->isa, TOTE_ISA_AUTO, TOTE_ISA_AVX512));
+  TOTE_TRY(tote_check_range("options.threads", o->threads, 0, MAX_THREADS));
+  TOTE_REQUIRE(!o->allocate == !o->release,
+               "options.allocate and options.release go together; set both or neither");
+  if (o->backend == TOTE_BACKEND_CPU) {
+    TOTE_REQUIRE(!o->stream, "options.stream is set, but the CPU back end has none; leave it NULL");
+    TOTE_REQUIRE(o->device == 0, "options.device is %d, but the CPU is device 0", o->device);
+  } else if (o->backend != TOTE_BACKEND_AUTO) {
+    TOTE_REQUIRE(!o->isa && !o->threads && !o->run_parallel,
+                 "options.isa, options.threads and options.run_parallel apply to the CPU, but "
+                 "options.backend is %s; leave them zero",
+                 tote_backend_name(o->backend));
+  }
+  return TOTE_OK;
+}
+
+static tote_status open_on(tote_backend backend, const tote_backend_table *table, void *user) {
+  tote_context *context = user;
+  tote_context opened = {.backend = table, .options = context->options};
+  opened.options.backend = backend;
+  if (backend == TOTE_BACKEND_CPU) {
+    opened.options.device = 0;
+  } else {
+    opened.options.isa = TOTE_ISA_AUTO;
+    opened.options.threads = 0;
+  }
+  TOTE_TRY(tote_check_device(backend, table, opened.options.device));
+  TOTE_TRY(table->open(&opened));
+  *context = opened;
+  return TOTE_OK;
+}
+
+tote_status tote_context_create(const tote_context_options *options, tote_context **context) {
+  TOTE_REQUIRE_POINTER(context);
+  *context = NULL;
+  tote_context made = {0};
+  if (options)
+    TOTE_TRY(tote_read_struct("options", options, TOTE_SIZE_THROUGH(tote_context_options, user),
+                              &made.options, sizeof made.options));
+  TOTE_TRY(tote_check_range("options.backend", (int)made.options.backend, TOTE_BACKEND_AUTO,
+                            TOTE_BACKEND_HIP));
+  TOTE_TRY(check_options(&made.options));
+
+  char reasons[TOTE_MESSAGE_SIZE];
+  TOTE_TRY(tote_try_backends(made.options.backend, open_on, &made, reasons));
+  if (made.options.backend != TOTE_BACKEND_CPU) reasons[0] = '\0';
+  const size_t reason_size = strlen(reasons) + 1;
+  tote_context *result = malloc(sizeof made + reason_size);
+  if (!result) {
+    made.backend->close(&made);
+    return tote_fail(TOTE_OUT_OF_MEMORY, "no host memory for a context; free some and try again");
+  }
+  made.fallback_reason = memcpy(result + 1, reasons, reason_size);
+  *result = made;
+  *context = result;
+  return TOTE_OK;
+}
+
+void tote_context_destroy(tote_context *context) {
+  if (!context) return;
+  (void)context->backend->synchronize(context);
+  tote_release(context, context->scratch.data, context->scratch.bytes);
+  context->backend->close(context);
+  free(context->host_scratch.data);
+  free(context);
+}
+
+tote_status tote_begin(tote_context *context) {
+  TOTE_REQUIRE_POINTER(context);
+  tote_fault *fault = &context->report->fault;
+  if (__atomic_load_n(&fault->kind, __ATOMIC_ACQUIRE) == TOTE_FAULT_NONE) return TOTE_OK;
+  const tote_status status = tote_fail_on(fault);
+  __atomic_store_n(&fault->kind, TOTE_FAULT_NONE, __ATOMIC_RELEASE);
+  return status;
+}
+
+tote_status tote_end(tote_context *context, tote_status status) {
+  TOTE_TRY(status);
+  return context->options.backend == TOTE_BACKEND_CPU ? tote_begin(context) : TOTE_OK;
+}
+
+tote_status tote_synchronize(tote_context *context) {
+  TOTE_REQUIRE_POINTER(context);
+  TOTE_TRY(context->backend->synchronize(context));
+  return tote_begin(context);
+}
+
+tote_status tote_context_describe(const tote_context *context, tote_context_info *info) {
+  TOTE_REQUIRE_POINTER(context);
+  const tote_context_info result = {.backend = context->options.backend,
+                                    .device = context->options.device,
+                                    .isa = context->options.isa,
+                                    .threads = context->options.threads,
+                                    .fallback_reason = context->fallback_reason,
+                                    .held_bytes = context->held_bytes,
+                                    .peak_bytes = context->peak_bytes,
+                                    .scratch_bytes = context->scratch.bytes,
+                                    .bad_ids = context->report->bad_ids};
+  return tote_write_struct("info", &result, sizeof result, info,
+                           TOTE_SIZE_THROUGH(tote_context_info, bad_ids));
+}

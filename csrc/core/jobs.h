@@ -1,0 +1,55 @@
+/* The checked arguments of each operator. Pointers are to device memory unless a field says
+ * otherwise, so a job can be a kernel's argument. */
+#ifndef TOTE_CORE_JOBS_H
+#define TOTE_CORE_JOBS_H
+
+#include "rules/list.h"
+#include "rules/step.h"
+
+typedef struct tote_randomize_job {
+  tote_table table;
+  char *weights;
+  uint64_t key;
+  float low, high;
+} tote_randomize_job;
+
+/* What every operator on an embedding starts from. */
+typedef struct tote_lookup {
+  tote_plan plan;
+  const tote_plan *host_plan; /* the same, in host memory */
+  tote_bags bags;             /* `starts` is in host memory, and valid during the call */
+  tote_storage storage;
+} tote_lookup;
+
+typedef struct tote_forward_job {
+  tote_lookup lookup;
+  tote_buffer output;
+} tote_forward_job;
+
+/* What becomes of each distinct row's summed gradient. */
+typedef enum tote_sink { TOTE_SINK_UPDATE, TOTE_SINK_LIST, TOTE_SINK_DENSE } tote_sink;
+
+typedef struct tote_backward_job {
+  tote_lookup lookup;
+  tote_view gradient;
+  tote_list from; /* if its count is not NULL, it stands in for the bags and their gradient */
+  tote_step step;
+  tote_sink sink;
+  tote_list to;
+  float *dense;
+} tote_backward_job;
+
+/* An update divides the loss scale out; a gradient that is handed back keeps it. */
+TOTE_RULE float tote_sink_scale(const tote_backward_job *job) {
+  return job->sink == TOTE_SINK_UPDATE ? 1.0f / tote_loss_scale(&job->step) : 1.0f;
+}
+
+typedef struct tote_weight_gradient_job {
+  tote_lookup lookup;
+  tote_view gradient;
+  tote_step step;
+  const uint8_t *wanted;
+  float *result;
+} tote_weight_gradient_job;
+
+#endif

@@ -1,0 +1,111 @@
+#include <stdlib.h>
+
+#include "core/context.h"
+
+tote_status tote_allocate(tote_context *context, int64_t bytes, void **data) {
+  *data = NULL;
+  if (bytes == 0) return TOTE_OK;
+  const tote_context_options *options = &context->options;
+  if (options->allocate) {
+    void *block = options->allocate(options->user, bytes);
+    if (!block)
+      return tote_fail(TOTE_OUT_OF_MEMORY,
+                       "options.allocate had no memory for %" PRId64
+                       " bytes; free some, or use smaller tables or batches",
+                       bytes);
+    if ((uintptr_t)block % 64) {
+      options->release(options->user, block, bytes);
+      return tote_fail(TOTE_INVALID_ARGUMENT,
+                       "options.allocate returned %p; it must be aligned to 64 bytes", block);
+    }
+    *data = block;
+  } else {
+    TOTE_TRY(context->backend->allocate(options->device, bytes, data));
+  }
+  context->held_bytes += bytes;
+  context->peak_bytes = tote_max(context->peak_bytes, context->held_bytes);
+  return TOTE_OK;
+}
+
+void tote_release(tote_context *context, void *data, int64_t bytes) {
+  if (!data) return;
+  if (context->options.release)
+    context->options.release(context->options.user, data, bytes);
+  else
+    context->backend->release(context->options.device, data, bytes);
+  context->held_bytes -= bytes;
+}
+
+tote_status tote_reserve(tote_context *context, int64_t bytes) {
+  tote_arena *scratch = &context->scratch;
+  if (bytes <= scratch->bytes) return TOTE_OK;
+  /* Batches vary in size: with some room to spare, the next one seldom has to allocate. */
+  bytes += bytes / 16;
+  tote_release(context, scratch->data, scratch->bytes);
+  scratch->bytes = 0;
+  TOTE_TRY(tote_allocate(context, bytes, &scratch->data));
+  scratch->bytes = bytes;
+  return TOTE_OK;
+}
+
+tote_status tote_reserve_host(tote_context *context, int64_t bytes) {
+  tote_arena *scratch = &context->host_scratch;
+  if (bytes <= scratch->bytes) return TOTE_OK;
+  void *data = realloc(scratch->data, (size_t)bytes);
+  if (!data)
+    return tote_fail(TOTE_OUT_OF_MEMORY,
+                     "no host memory for %" PRId64 " bytes; free some and try again", bytes);
+  *scratch = (tote_arena){data, bytes};
+  return TOTE_OK;
+}
+
+tote_status tote_alloc(tote_context *context, tote_type type, int64_t count, tote_buffer *buffer) {
+  TOTE_REQUIRE_POINTER(buffer);
+  *buffer = (tote_buffer){0};
+  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_check_type("buffer", type, TOTE_ANY_TYPE));
+  TOTE_REQUIRE(count >= 0, "count is %" PRId64 "; it must be 0 or more", count);
+  int64_t bytes = 0;
+  if (!tote_add_product(&bytes, count, tote_type_size(type)))
+    return tote_fail(TOTE_OUT_OF_MEMORY,
+                     "count is %" PRId64 ", more elements than any memory holds; ask for fewer",
+                     count);
+
+  tote_buffer made = {NULL, count, type};
+  TOTE_TRY(tote_allocate(context, bytes, &made.data));
+  if (bytes && (context->options.allocate || !context->backend->allocates_zeros)) {
+    const tote_status status = context->backend->zero(context, made.data, bytes);
+    if (status != TOTE_OK) {
+      tote_free(context, &made);
+      return status;
+    }
+  }
+  *buffer = made;
+  return TOTE_OK;
+}
+
+void tote_free(tote_context *context, tote_buffer *buffer) {
+  if (!context || !buffer) return;
+  tote_release(context, buffer->data, buffer->count * tote_type_size(buffer->type));
+  *buffer = (tote_buffer){0};
+}
+
+tote_status tote_copy(tote_context *context, void *to, const void *from, int64_t bytes) {
+  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_check_range("bytes", bytes, 0, TOTE_MAX_BYTES));
+  if (bytes == 0) return TOTE_OK;
+  TOTE_REQUIRE_POINTER(to);
+  TOTE_REQUIRE_POINTER(from);
+  TOTE_TRY(context->backend->copy(context, to, from, bytes));
+  /* The copy waited, so what it read may be the result of work that failed. */
+  return tote_begin(context);
+}
+
+tote_status tote_zero(tote_context *context, const tote_buffer *buffer) {
+  TOTE_TRY(tote_begin(context));
+  TOTE_REQUIRE_POINTER(buffer);
+  TOTE_TRY(tote_check_array("buffer", tote_view_of(*buffer), TOTE_ANY_TYPE));
+  if (buffer->count == 0) return TOTE_OK;
+  return context->backend->zero(context, buffer->data,
+                                buffer->count * tote_type_size(buffer->type));
+}

@@ -1,0 +1,20 @@
+/* What Linux says of this machine and this process's share of it. */
+#ifndef TOTE_CORE_SYSTEM_H
+#define TOTE_CORE_SYSTEM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* INT64_MAX where there is no limit. */
+typedef struct tote_limits {
+  int64_t cores, bytes;
+} tote_limits;
+
+/* Read once for the process. */
+tote_limits tote_cgroup_limits(void);
+
+/* Copies what follows `key` and its separator on the first line of a file that starts with it. */
+bool tote_read_field(const char *path, const char *key, char *value, size_t size);
+
+#endif

@@ -1,0 +1,89 @@
+#include "core/threads.h"
+
+#include <omp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "core/system.h"
+#include "rules/rule.h"
+
+enum {
+  ELEMENTS_PER_TASK = 16384, /* a few microseconds: about the cost of waking a thread */
+  TASKS_PER_THREAD = 8       /* lets a thread that was held up leave work to the others */
+};
+
+/* GNU OpenMP hangs in a forked child if anything in the parent used it, so children run serially.
+ */
+static bool forked;
+
+static void note_fork(void) { forked = true; }
+
+__attribute__((constructor)) static void watch_forks(void) {
+  (void)pthread_atfork(NULL, NULL, note_fork);
+}
+
+typedef struct task_queue {
+  tote_task *task;
+  void *argument;
+  int64_t count;
+  _Alignas(64) atomic_int_fast64_t next;
+} task_queue;
+
+static void drain(void *argument, int32_t worker) {
+  task_queue *queue = argument;
+  if (worker >= queue->count) return;
+  for (;;) {
+    const int64_t task = atomic_fetch_add_explicit(&queue->next, 1, memory_order_relaxed);
+    if (task >= queue->count) return;
+    queue->task(queue->argument, task, worker);
+  }
+}
+
+void tote_parallel_for(const tote_team *team, int64_t count, tote_task *task, void *argument) {
+  if (team->threads == 1 || count <= 1 || (forked && !team->run)) {
+    for (int64_t i = 0; i < count; i++) task(argument, i, 0);
+    return;
+  }
+  task_queue queue = {task, argument, count, 0};
+  if (team->run) {
+    team->run(team->user, (int32_t)tote_min(team->threads, count), drain, &queue);
+    return;
+  }
+  /* Always the whole team: GNU OpenMP ends and restarts threads when the size changes. */
+#pragma omp parallel num_threads(team->threads)
+  drain(&queue, omp_get_thread_num());
+}
+
+int64_t tote_task_count(const tote_team *team, int64_t elements) {
+  if (team->threads == 1) return 1;
+  const int64_t most = (int64_t)team->threads * TASKS_PER_THREAD;
+  const int64_t tasks = tote_max(1, tote_min(elements / ELEMENTS_PER_TASK, most));
+  return tasks > team->threads ? tasks - tasks % team->threads : tasks;
+}
+
+typedef struct range_sum {
+  tote_range_task *task;
+  const void *argument;
+  int64_t count, shares;
+  atomic_int_fast64_t total;
+} range_sum;
+
+static void add_range(void *argument, int64_t share, int32_t worker) {
+  (void)worker;
+  range_sum *sum = argument;
+  const int64_t result = sum->task(sum->argument, tote_share(sum->count, share, sum->shares),
+                                   tote_share(sum->count, share + 1, sum->shares));
+  if (result) atomic_fetch_add_explicit(&sum->total, result, memory_order_relaxed);
+}
+
+int64_t tote_parallel_sum(const tote_team *team, int64_t count, int64_t elements,
+                          tote_range_task *task, const void *argument) {
+  range_sum sum = {task, argument, count, tote_min(count, tote_task_count(team, elements)), 0};
+  tote_parallel_for(team, sum.shares, add_range, &sum);
+  return sum.total;
+}
+
+int32_t tote_default_threads(void) {
+  const int64_t allowed = tote_min(omp_get_num_procs(), tote_cgroup_limits().cores);
+  return (int32_t)tote_max(1, tote_min(omp_get_max_threads(), allowed));
+}

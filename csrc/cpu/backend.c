@@ -1,0 +1,136 @@
+/* The CPU back end's table, and its choice of instruction set. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/cpu.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <pthread.h>
+
+static tote_isa best_isa = TOTE_ISA_PORTABLE;
+
+static void detect(void) {
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  const bool f16c = __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+  if (!f16c || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
+  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  best_isa = wide ? TOTE_ISA_AVX512 : TOTE_ISA_AVX2;
+}
+#endif
+
+/* NULL if this CPU cannot run them. */
+static const tote_kernels *kernels_for(tote_isa isa) {
+#if defined(__x86_64__)
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  (void)pthread_once(&once, detect);
+  if (isa > best_isa) return NULL;
+  if (isa == TOTE_ISA_AVX512) return &tote_kernels_avx512;
+  if (isa == TOTE_ISA_AVX2) return &tote_kernels_avx2;
+#endif
+  return isa == TOTE_ISA_PORTABLE ? &tote_kernels_portable : NULL;
+}
+
+static tote_status choose_isa(tote_isa *isa) {
+  const char *source = "options.isa", *name = getenv("TOTE_ISA");
+  if (*isa == TOTE_ISA_AUTO && name && *name) {
+    source = "TOTE_ISA";
+    while (*isa <= TOTE_ISA_AVX512 && strcmp(name, tote_isa_name(*isa)) != 0) ++*isa;
+    TOTE_REQUIRE(*isa <= TOTE_ISA_AVX512, "TOTE_ISA is \"%s\"; use auto, portable, avx2 or avx512",
+                 name);
+  }
+  tote_isa best = TOTE_ISA_AVX512;
+  while (!kernels_for(best)) best--;
+  if (*isa == TOTE_ISA_AUTO) *isa = best;
+  if (kernels_for(*isa)) return TOTE_OK;
+  return tote_fail(TOTE_UNAVAILABLE, "%s is %s, which this CPU lacks; use %s, or leave it unset",
+                   source, tote_isa_name(*isa), tote_isa_name(best));
+}
+
+static tote_status count_devices(int32_t *count) {
+  *count = 1;
+  return TOTE_OK;
+}
+
+static tote_status open_context(tote_context *context) {
+  tote_context_options *options = &context->options;
+  TOTE_TRY(choose_isa(&options->isa));
+  if (options->threads == 0) options->threads = tote_default_threads();
+  tote_cpu *cpu = calloc(1, sizeof *cpu);
+  if (!cpu)
+    return tote_fail(TOTE_OUT_OF_MEMORY, "no memory for a context; free some and try again");
+  cpu->kernels = kernels_for(options->isa);
+  context->team = (tote_team){options->threads, options->run_parallel, options->user};
+  context->state = cpu;
+  context->report = &cpu->report;
+  return TOTE_OK;
+}
+
+static void close_context(tote_context *context) { free(context->state); }
+
+static tote_status synchronize(tote_context *context) {
+  (void)context;
+  return TOTE_OK;
+}
+
+typedef struct transfer {
+  char *to;
+  const char *from; /* NULL for zeros */
+} transfer;
+
+static int64_t transfer_range(const void *argument, int64_t first, int64_t end) {
+  const transfer *t = argument;
+  if (t->from)
+    memcpy(t->to + first, t->from + first, (size_t)(end - first));
+  else
+    memset(t->to + first, 0, (size_t)(end - first));
+  return 0;
+}
+
+static tote_status copy(tote_context *context, void *to, const void *from, int64_t bytes) {
+  const transfer t = {to, from};
+  (void)tote_parallel_sum(&context->team, bytes, bytes / 16, transfer_range, &t);
+  return TOTE_OK;
+}
+
+static tote_status zero(tote_context *context, void *data, int64_t bytes) {
+  return copy(context, data, NULL, bytes);
+}
+
+typedef struct randomizing {
+  const tote_kernels *kernels;
+  const tote_randomize_job *job;
+} randomizing;
+
+static int64_t randomize_rows(const void *argument, int64_t first, int64_t end) {
+  const randomizing *r = argument;
+  r->kernels->randomize(r->job, first, end);
+  return 0;
+}
+
+static tote_status randomize(tote_context *context, const tote_randomize_job *job) {
+  const randomizing r = {tote_kernels_of(context), job};
+  (void)tote_parallel_sum(&context->team, job->table.rows, job->table.rows * job->table.width,
+                          randomize_rows, &r);
+  return TOTE_OK;
+}
+
+const tote_backend_table tote_cpu_backend = {
+    .version = TOTE_VERSION,
+    .size = sizeof(tote_backend_table),
+    .count = count_devices,
+    .describe = tote_cpu_describe,
+    .open = open_context,
+    .close = close_context,
+    .synchronize = synchronize,
+    .allocate = tote_cpu_allocate,
+    .release = tote_cpu_release,
+    .allocates_zeros = true,
+    .copy = copy,
+    .zero = zero,
+    .randomize = randomize,
+    .forward = tote_cpu_forward,
+    .backward = tote_cpu_backward,
+    .weight_gradient = tote_cpu_weight_gradient,
+};

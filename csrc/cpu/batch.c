@@ -1,0 +1,119 @@
+/* Checking a batch's content, and sharing its work among threads. */
+#include <stdatomic.h>
+
+#include "cpu/cpu.h"
+
+typedef struct checking {
+  const tote_kernels *kernels;
+  const tote_bags *bags;
+} checking;
+
+static int64_t find_decrease(const void *argument, int64_t first, int64_t end) {
+  const checking *c = argument;
+  return c->kernels->any_decrease(c->bags->offsets, first, end);
+}
+
+bool tote_cpu_check_offsets(tote_context *context, const tote_lookup *lookup) {
+  const tote_bags *bags = &lookup->bags;
+  const checking c = {tote_kernels_of(context), bags};
+  if (tote_offset(bags, 0) >= 0 && tote_offset(bags, bags->count) == bags->ids.count &&
+      !tote_parallel_sum(&context->team, bags->count, bags->count, find_decrease, &c))
+    return true;
+  for (int64_t i = 0; i <= bags->count; i++)
+    if (tote_cpu_faulted(context, tote_offset_fault(&lookup->plan, bags, i))) break;
+  return false;
+}
+
+bool tote_cpu_accept_bad_ids(tote_context *context, const tote_lookup *lookup, int64_t bad) {
+  const tote_plan *plan = &lookup->plan;
+  const tote_bags *bags = &lookup->bags;
+  if (bad == 0 || plan->bad_ids != TOTE_BAD_IDS_FAIL) {
+    context->report->bad_ids += bad;
+    return true;
+  }
+  for (int64_t f = 0; f < plan->feature_count; f++) {
+    const int64_t rows = plan->tables[plan->features[f].table].rows;
+    const int64_t end = tote_offset(bags, tote_feature_first_bag(bags, f + 1));
+    for (int64_t p = tote_offset(bags, tote_feature_first_bag(bags, f)); p < end; p++)
+      if (tote_id_is_bad(tote_int_at(bags->ids, p), rows))
+        return !tote_cpu_faulted(context, tote_id_fault(plan, bags, p));
+  }
+  return false;
+}
+
+static int64_t count_bad(const void *kernels, const tote_part *part, int32_t worker) {
+  (void)worker;
+  return ((const tote_kernels *)kernels)
+      ->count_bad_ids(part->lookup->bags.ids, part->first, part->end, part->table->rows);
+}
+
+bool tote_cpu_check_ids(tote_context *context, const tote_lookup *lookup) {
+  const int64_t bad = tote_cpu_visit_parts(context, lookup, TOTE_BY_POSITION, 1, count_bad,
+                                           tote_kernels_of(context));
+  return tote_cpu_accept_bad_ids(context, lookup, bad);
+}
+
+/* A bag costs about as much as one more id. */
+static int64_t work_before(const tote_bags *bags, int64_t bag) {
+  return tote_offset(bags, bag) + bag;
+}
+
+int64_t tote_cpu_share_bags(const tote_bags *bags, int64_t first, int64_t end, int64_t index,
+                            int64_t shares) {
+  if (index == 0 || index == shares) return index ? end : first;
+  const int64_t start = work_before(bags, first);
+  const int64_t target = start + tote_share(work_before(bags, end) - start, index, shares);
+  while (first < end) {
+    const int64_t middle = (first + end) / 2;
+    if (work_before(bags, middle) < target)
+      first = middle + 1;
+    else
+      end = middle;
+  }
+  return first;
+}
+
+typedef struct visiting {
+  const tote_lookup *lookup;
+  tote_unit unit;
+  tote_visit *visit;
+  const void *argument;
+  int64_t tasks;
+  atomic_int_fast64_t total;
+} visiting;
+
+static int64_t task_start(const visiting *v, int64_t task) {
+  const tote_bags *bags = &v->lookup->bags;
+  if (v->unit == TOTE_BY_BAG) return tote_cpu_share_bags(bags, 0, bags->count, task, v->tasks);
+  const int64_t start = tote_offset(bags, 0);
+  return start + tote_share(bags->ids.count - start, task, v->tasks);
+}
+
+static void visit_task(void *argument, int64_t task, int32_t worker) {
+  visiting *v = argument;
+  const tote_plan *plan = &v->lookup->plan;
+  const tote_bags *bags = &v->lookup->bags;
+  const bool by_bag = v->unit == TOTE_BY_BAG;
+  tote_part part = {.lookup = v->lookup, .first = task_start(v, task)};
+  const int64_t end = task_start(v, task + 1);
+  if (part.first == end) return;
+
+  int64_t total = 0;
+  const int64_t bag = by_bag ? part.first : tote_bag_of_position(bags, 0, bags->count, part.first);
+  for (int64_t s = tote_slice_of_bag(plan, bags, bag); part.first < end; s++) {
+    part.slice = tote_slice_at(plan, bags, s);
+    part.table = &plan->tables[part.slice.table];
+    part.end = tote_min(end, by_bag ? part.slice.end_bag : tote_offset(bags, part.slice.end_bag));
+    if (part.first < part.end) total += v->visit(v->argument, &part, worker);
+    part.first = part.end;
+  }
+  if (total) atomic_fetch_add_explicit(&v->total, total, memory_order_relaxed);
+}
+
+int64_t tote_cpu_visit_parts(const tote_context *context, const tote_lookup *lookup, tote_unit unit,
+                             int64_t width, tote_visit *visit, const void *argument) {
+  const int64_t units = lookup->bags.ids.count + (unit == TOTE_BY_BAG ? lookup->bags.count : 0);
+  visiting v = {lookup, unit, visit, argument, tote_task_count(&context->team, units * width), 0};
+  tote_parallel_for(&context->team, v.tasks, visit_task, &v);
+  return v.total;
+}

@@ -1,0 +1,161 @@
+/* Turns the lookups of one table into sorted items, and finds or makes the FP32 rows that they
+ * point at. */
+#include "cpu/group.h"
+
+enum {
+  READS_WORTH_PACKING = 4,
+  NEAR_BYTES = 512 << 10 /* what surely stays in a core's own cache beside the items */
+};
+
+static int64_t slice_count(const tote_backward_job *job, const tote_table *table) {
+  return table->reader_count * job->lookup.bags.ranks;
+}
+
+static tote_slice slice_of(const tote_backward_job *job, const tote_table *table, int64_t index) {
+  const tote_lookup *lookup = &job->lookup;
+  const int64_t ranks = lookup->bags.ranks;
+  const int64_t feature = lookup->plan.readers[table->first_reader + index / ranks];
+  return tote_slice_at(&lookup->plan, &lookup->bags, feature * ranks + index % ranks);
+}
+
+tote_needs tote_collect_needs(const tote_backward_job *job, const tote_table *table) {
+  const tote_bags *bags = &job->lookup.bags;
+  const int64_t slices = slice_count(job, table);
+  int64_t items = 0, bag_count = 0;
+  bool strided = false;
+  for (int64_t s = 0; s < slices; s++) {
+    const tote_slice slice = slice_of(job, table, s);
+    items += tote_offset(bags, slice.end_bag) - tote_offset(bags, slice.first_bag);
+    bag_count += slice.end_bag - slice.first_bag;
+    strided = slice.output_stride != table->width;
+  }
+  /* Items can point into the gradient itself only if it is one plain FP32 matrix. Even then a slice
+   * that is read often is packed: its stride would map it to a few sets of the cache. */
+  const bool pools = job->lookup.plan.pooling != TOTE_POOL_NONE;
+  const bool packs =
+      job->gradient.type != TOTE_FP32 || job->step.max_gradient != 0.0f ||
+      (pools && (slices > 1 || (strided && items >= READS_WORTH_PACKING * bag_count)));
+  return (tote_needs){.items = items,
+                      .packed = packs ? (pools ? bag_count : items) * table->width : 0};
+}
+
+typedef struct collecting {
+  const tote_workspace *space;
+  const tote_group *group;
+  int64_t tasks;
+  bool packs, values;
+  float scale;
+} collecting;
+
+/* Items for positions [first, end). A position that names no row gets one that sorts last. */
+static inline void add_items(const collecting *c, int64_t first, int64_t end, int64_t source,
+                             int64_t source_step, float scale, tote_item *item) {
+  const tote_lookup *lookup = &c->group->job->lookup;
+  const tote_view ids = lookup->bags.ids;
+  const float *weights = lookup->bags.weights;
+  const int64_t rows = c->group->table->rows;
+  int64_t counted_before = 0;
+  for (int64_t p = first; p < end; p++, source += source_step) {
+    const int64_t row =
+        tote_row_of_id(tote_int_at(ids, p), rows, lookup->plan.bad_ids, &counted_before);
+    *item++ =
+        (tote_item){row < 0 ? rows : row, (uint32_t)source, weights ? weights[p] * scale : scale};
+  }
+}
+
+static void pack_rows(const collecting *c, int64_t start, int64_t stride, int64_t rows,
+                      int64_t to_row) {
+  const tote_backward_job *job = c->group->job;
+  const int width = c->group->table->width;
+  if (c->packs && c->values)
+    c->space->kernels->pack(job->gradient, start, stride, rows, width, tote_clip_of(&job->step),
+                            c->space->packed + to_row * width);
+}
+
+/* Each task takes its share of every slice. */
+static void collect_share(void *argument, int64_t task, int32_t worker) {
+  (void)worker;
+  const collecting *c = argument;
+  const tote_backward_job *job = c->group->job;
+  const tote_table *table = c->group->table;
+  const tote_bags *bags = &job->lookup.bags;
+  const tote_pooling pooling = job->lookup.plan.pooling;
+  tote_item *items = c->space->sorter.items;
+  int64_t items_before = 0, bags_before = 0;
+
+  for (int64_t s = 0; s < slice_count(job, table); s++) {
+    const tote_slice slice = slice_of(job, table, s);
+    const int64_t start = tote_offset(bags, slice.first_bag);
+    const int64_t length = tote_offset(bags, slice.end_bag) - start;
+    if (pooling == TOTE_POOL_NONE) {
+      const int64_t first = tote_share(length, task, c->tasks), slot = items_before + first;
+      const int64_t end = tote_share(length, task + 1, c->tasks);
+      add_items(c, start + first, start + end, c->packs ? slot : start + first, 1, c->scale,
+                items + slot);
+      pack_rows(c, (start + first) * table->width, table->width, end - first, slot);
+    } else {
+      const int64_t first =
+          tote_cpu_share_bags(bags, slice.first_bag, slice.end_bag, task, c->tasks);
+      const int64_t end =
+          tote_cpu_share_bags(bags, slice.first_bag, slice.end_bag, task + 1, c->tasks);
+      const int64_t bag_to_source = bags_before - slice.first_bag;
+      for (int64_t bag = first; bag < end; bag++) {
+        const int64_t from = tote_offset(bags, bag), to = tote_offset(bags, bag + 1);
+        add_items(c, from, to, bag + bag_to_source, 0,
+                  tote_bag_factor(pooling, bags, bag, to - from) * c->scale,
+                  items + (items_before + from - start));
+      }
+      pack_rows(c, tote_bag_output(&slice, first), slice.output_stride, end - first,
+                first + bag_to_source);
+    }
+    items_before += length;
+    bags_before += slice.end_bag - slice.first_bag;
+  }
+}
+
+void tote_collect(tote_workspace *space, tote_group *group, bool values) {
+  const tote_backward_job *job = group->job;
+  const tote_table *table = group->table;
+  const tote_needs needs = tote_collect_needs(job, table);
+  collecting c = {.space = space,
+                  .group = group,
+                  .tasks = tote_task_count(&space->team, needs.items * 4 + needs.packed),
+                  .packs = needs.packed > 0,
+                  .values = values,
+                  .scale = tote_sink_scale(job)};
+  tote_parallel_for(&space->team, c.tasks, collect_share, &c);
+  tote_sort(&space->team, &space->sorter, needs.items, table->rows);
+  group->items = space->sorter.items;
+  group->count = tote_find_row(group->items, 0, needs.items, table->rows);
+
+  group->gradient = c.packs ? space->packed : job->gradient.data;
+  group->gradient_stride = table->width;
+  if (!c.packs && job->lookup.plan.pooling != TOTE_POOL_NONE) {
+    const tote_slice slice = slice_of(job, table, 0);
+    group->gradient += slice.output;
+    group->gradient_stride = slice.output_stride;
+  }
+  group->gradient_is_far = !c.packs || needs.packed * 4 > NEAR_BYTES;
+}
+
+typedef struct listing {
+  const tote_backward_job *job;
+  tote_item *items;
+} listing;
+
+static int64_t list_entries(const void *argument, int64_t first, int64_t end) {
+  const listing *l = argument;
+  const float scale = tote_sink_scale(l->job);
+  for (int64_t e = first; e < end; e++) {
+    const int64_t row = l->job->from.rows[e];
+    l->items[e] = (tote_item){row < 0 ? l->job->lookup.plan.total_rows : row, (uint32_t)e, scale};
+  }
+  return 0;
+}
+
+void tote_collect_list(tote_workspace *space, const tote_backward_job *job) {
+  const int64_t count = *job->from.count;
+  const listing l = {job, space->sorter.items};
+  (void)tote_parallel_sum(&space->team, count, count * 4, list_entries, &l);
+  tote_sort(&space->team, &space->sorter, count, job->lookup.plan.total_rows);
+}

@@ -1,0 +1,50 @@
+/* What the files of the CPU back end share. */
+#ifndef TOTE_CPU_CPU_H
+#define TOTE_CPU_CPU_H
+
+#include "core/context.h"
+#include "cpu/kernels.h"
+
+typedef struct tote_cpu {
+  const tote_kernels *kernels;
+  tote_report report;
+} tote_cpu;
+
+static inline const tote_kernels *tote_kernels_of(const tote_context *context) {
+  return ((const tote_cpu *)context->state)->kernels;
+}
+
+/* Records a fault, if it is one, for the entry point to return. True if it was. */
+static inline bool tote_cpu_faulted(tote_context *context, tote_fault fault) {
+  if (fault.kind != TOTE_FAULT_NONE) context->report->fault = fault;
+  return fault.kind != TOTE_FAULT_NONE;
+}
+
+/* memory.c */
+tote_status tote_cpu_describe(int32_t device, tote_device_info *info);
+tote_status tote_cpu_allocate(int32_t device, int64_t bytes, void **data);
+void tote_cpu_release(int32_t device, void *data, int64_t bytes);
+
+/* batch.c. The checks return false after recording a fault. */
+bool tote_cpu_check_offsets(tote_context *context, const tote_lookup *lookup);
+bool tote_cpu_check_ids(tote_context *context, const tote_lookup *lookup);
+/* Applies the embedding's policy to a count of bad ids. */
+bool tote_cpu_accept_bad_ids(tote_context *context, const tote_lookup *lookup, int64_t bad);
+
+/* Where share `index` of bags [first, end) starts, if shares are to have equal work. */
+int64_t tote_cpu_share_bags(const tote_bags *bags, int64_t first, int64_t end, int64_t index,
+                            int64_t shares);
+
+/* Cuts a batch with valid offsets into parts, visits them in parallel and adds up the results.
+ * `width` is the work for each id, in elements. */
+typedef enum tote_unit { TOTE_BY_BAG, TOTE_BY_POSITION } tote_unit;
+typedef int64_t tote_visit(const void *argument, const tote_part *part, int32_t worker);
+int64_t tote_cpu_visit_parts(const tote_context *context, const tote_lookup *lookup, tote_unit unit,
+                             int64_t width, tote_visit *visit, const void *argument);
+
+/* forward.c and backward.c */
+tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job);
+tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job);
+tote_status tote_cpu_backward(tote_context *context, const tote_backward_job *job);
+
+#endif

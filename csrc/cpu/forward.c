@@ -1,0 +1,85 @@
+/* The two operators that read tables: the lookup, and the gradient of its per-id weights. */
+#include <string.h>
+
+#include "cpu/cpu.h"
+
+/* The work for each id, in elements. Even the narrowest row costs a cache line. */
+static int64_t typical_width(const tote_plan *plan) {
+  return tote_padded_width(plan->total_width / tote_max(plan->feature_count, 1));
+}
+
+typedef struct forwarding {
+  const tote_kernels *kernels;
+  const tote_buffer *output;
+} forwarding;
+
+static int64_t pool_part(const void *argument, const tote_part *part, int32_t worker) {
+  (void)worker;
+  const forwarding *f = argument;
+  const int width = part->table->width, vector = f->kernels->vector;
+  const int step = tote_tile_width(width, vector);
+  int64_t bad = 0;
+  for (int column = 0; column < width; column += step) {
+    const tote_tile tile = {column, (int)tote_min(step, width - column)};
+    bad = f->kernels->fixed->pool[part->table->type][(tile.width - 1) / vector](part, tile,
+                                                                                f->output);
+  }
+  return bad;
+}
+
+static int64_t gather_part(const void *argument, const tote_part *part, int32_t worker) {
+  (void)worker;
+  const forwarding *f = argument;
+  return f->kernels->gather[part->table->type](part, f->output);
+}
+
+/* Ids before the first offset are in no bag, and their results are zero. */
+static void zero_unbagged(const tote_bags *bags, void *results, int64_t bytes_each) {
+  const int64_t bytes = tote_offset(bags, 0) * bytes_each;
+  if (bytes) memset(results, 0, (size_t)bytes);
+}
+
+tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job) {
+  const tote_lookup *lookup = &job->lookup;
+  if (!tote_cpu_check_offsets(context, lookup)) return TOTE_OK;
+  const bool pools = lookup->plan.pooling != TOTE_POOL_NONE;
+  if (!pools)
+    zero_unbagged(&lookup->bags, job->output.data,
+                  lookup->plan.max_width * tote_float_size(job->output.type));
+  const forwarding f = {tote_kernels_of(context), &job->output};
+  const int64_t bad =
+      tote_cpu_visit_parts(context, lookup, pools ? TOTE_BY_BAG : TOTE_BY_POSITION,
+                           typical_width(&lookup->plan), pools ? pool_part : gather_part, &f);
+  (void)tote_cpu_accept_bad_ids(context, lookup, bad);
+  return TOTE_OK;
+}
+
+typedef struct differentiating {
+  const tote_kernels *kernels;
+  const tote_weight_gradient_job *job;
+  float *buffers;
+  int64_t buffer_width;
+} differentiating;
+
+static int64_t differentiate_part(const void *argument, const tote_part *part, int32_t worker) {
+  const differentiating *d = argument;
+  if (!d->job->wanted || d->job->wanted[part->slice.feature])
+    return d->kernels->weight_gradient(part, d->job, d->buffers + worker * d->buffer_width);
+  const tote_bags *bags = &part->lookup->bags;
+  const int64_t first = tote_offset(bags, part->first), end = tote_offset(bags, part->end);
+  for (int64_t p = first; p < end; p++) d->job->result[p] = 0.0f;
+  return d->kernels->count_bad_ids(bags->ids, first, end, part->table->rows);
+}
+
+tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job) {
+  const tote_lookup *lookup = &job->lookup;
+  if (!tote_cpu_check_offsets(context, lookup)) return TOTE_OK;
+  const int64_t width = tote_padded_width(lookup->plan.max_width);
+  TOTE_TRY(tote_reserve(context, context->team.threads * width * (int64_t)sizeof(float)));
+  zero_unbagged(&lookup->bags, job->result, sizeof(float));
+  const differentiating d = {tote_kernels_of(context), job, context->scratch.data, width};
+  const int64_t bad = tote_cpu_visit_parts(context, lookup, TOTE_BY_BAG,
+                                           typical_width(&lookup->plan), differentiate_part, &d);
+  (void)tote_cpu_accept_bad_ids(context, lookup, bad);
+  return TOTE_OK;
+}

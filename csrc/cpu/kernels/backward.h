@@ -1,0 +1,164 @@
+/* Kernels that sum each run of sorted items and pass the sum on. */
+#ifndef TOTE_CPU_KERNELS_BACKWARD_H
+#define TOTE_CPU_KERNELS_BACKWARD_H
+
+#include "cpu/kernels/prefetch.h"
+#include "rules/optimizers.h"
+
+/* Defined by the generated file that includes this one. */
+extern const tote_fixed_kernels TOTE_FIXED_KERNELS;
+
+/* Adds items [first, end) to sum[], which holds `span` from `column` on. */
+TOTE_RULE void add_items(const tote_group *group, int64_t first, int64_t end, int column,
+                         tote_span span, vf *sum) {
+  const tote_item *items = group->items;
+  const float *gradient = group->gradient + column;
+  const int64_t stride = group->gradient_stride, bytes = span.pieces * (int64_t)sizeof(vf);
+  const row_stream stream = row_stream_of(gradient, stride * 4, span.width * INT64_C(4));
+  const int64_t ahead = rows_ahead(bytes);
+  const int64_t prefetch_end = group->gradient_is_far ? group->count - ahead : 0;
+  for (int64_t n = first; n < end; n++) {
+    if (n < prefetch_end) prefetch_row(&stream, items[n + ahead].source, bytes);
+    const float *row = gradient + items[n].source * stride;
+    const vf scale = vf_set(items[n].scale);
+    TOTE_EACH_PIECE (i, span)
+      sum[i] = vf_fma(scale, tote_load_floats(row, tote_piece_at(span, i)), sum[i]);
+  }
+}
+
+TOTE_RULE void sum_tile(int vectors, const tote_group *group, int64_t first, int64_t end,
+                        tote_tile tile, float *to) {
+  const tote_span span = {tile.width, vectors};
+  vf sum[TOTE_MAX_TILE_VECTORS];
+  TOTE_EACH_PIECE (i, span) sum[i] = vf_set(0.0f);
+  add_items(group, first, end, tile.column, span, sum);
+  TOTE_EACH_PIECE (i, span) ((vf *)(to + tile.column))[i] = sum[i];
+}
+
+/* Sets an aligned, padded row to the sum of items [first, end). */
+static inline void sum_items(const tote_group *group, int64_t first, int64_t end, float *sum) {
+  const int width = group->table->width, step = tote_tile_width(width, TOTE_VECTOR);
+  for (int column = 0; column < width; column += step) {
+    const tote_tile tile = {column, (int)tote_min(step, width - column)};
+    TOTE_FIXED_KERNELS.sum[(tile.width - 1) / TOTE_VECTOR](group, first, end, tile, sum);
+  }
+}
+
+/* The same for a run of a block or more: its head, the blocks already summed, then its tail. */
+__attribute__((noinline, unused)) static void sum_long_run(const tote_group *group, int64_t first,
+                                                           int64_t end, float *buffer) {
+  const tote_span span = tote_span_of(group->table->width);
+  const int64_t first_block = tote_divide_up(first, group->block), end_block = end / group->block;
+  const int64_t padded = tote_padded_width(span.width);
+  vf *sum = (vf *)buffer, *tail = (vf *)(buffer + padded);
+  sum_items(group, first, first_block * group->block, buffer);
+  for (int64_t b = first_block; b < end_block; b++)
+    for (int i = 0; i < span.pieces; i++)
+      sum[i] += ((const vf *)(group->block_sums + b * padded))[i];
+  sum_items(group, end_block * group->block, end, (float *)tail);
+  for (int i = 0; i < span.pieces; i++) sum[i] += tail[i];
+}
+
+/* Puts a run's sum in g[], which is `buffer` unless the width is fixed and g[] is in registers. */
+TOTE_RULE void sum_run(const tote_group *group, int64_t first, int64_t end, bool fixed,
+                       tote_span span, float *buffer, vf *g) {
+  if (TOTE_UNLIKELY(end - first >= group->block)) {
+    sum_long_run(group, first, end, buffer);
+    if (fixed)
+      TOTE_EACH_PIECE (i, span) g[i] = ((const vf *)buffer)[i];
+  } else if (fixed) {
+    TOTE_EACH_PIECE (i, span) g[i] = vf_set(0.0f);
+    add_items(group, first, end, 0, span, g);
+  } else {
+    sum_items(group, first, end, buffer);
+  }
+}
+
+/* `fixed_width` is 0 for any width. */
+TOTE_RULE void update(tote_optimizer optimizer, tote_type type, int fixed_width,
+                      const tote_group *shared, const tote_runs *runs) {
+  /* Copies, which the compiler knows that no store to a table can change. */
+  const tote_group group = *shared;
+  const tote_table table = *group.table;
+  const tote_storage storage = group.job->lookup.storage;
+  const tote_run *run = runs->runs;
+  const int64_t count = runs->count;
+
+  const tote_span span = tote_span_of(fixed_width ? fixed_width : table.width);
+  const tote_row top = tote_row_at(optimizer, type, span, &storage, &table, 0);
+  const int64_t bytes[3] = {span.width * tote_float_size(type),
+                            tote_state_width(optimizer, 0, span.width) * 4,
+                            tote_state_width(optimizer, 1, span.width) * 4};
+  const row_stream streams[3] = {row_stream_of(top.weights, table.row_stride, bytes[0]),
+                                 row_stream_of(top.state[0], bytes[1], bytes[1]),
+                                 row_stream_of(top.state[1], bytes[2], bytes[2])};
+  const int64_t ahead = rows_ahead(bytes[0] + bytes[1] + bytes[2]);
+  vf registers[TOTE_MAX_FIXED_WIDTH / TOTE_VECTOR];
+  vf *g = fixed_width ? registers : (vf *)runs->buffer;
+
+  int64_t first = runs->first_item;
+  for (int64_t r = -ahead; r < count; r++) {
+    if (r + ahead < count) {
+      const int64_t later = run[r + ahead].row;
+      prefetch_row(&streams[0], later, bytes[0]);
+      if (bytes[1]) prefetch_row(&streams[1], later, bytes[1]);
+      if (bytes[2]) prefetch_row(&streams[2], later, bytes[2]);
+    }
+    if (r < 0) continue;
+    const int64_t end = run[r].end, number = run[r].row;
+    if (fixed_width && end - first < group.block)
+      sum_run(&group, first, end, true, span, runs->buffer, g);
+    else
+      sum_run(shared, first, end, fixed_width, span, runs->buffer, g);
+    const tote_row row = tote_row_at(optimizer, type, span, &storage, &table, number);
+    tote_update_row(optimizer, &row, number, &group.update, g);
+    first = end;
+  }
+}
+
+static inline void append(const tote_group *group, const tote_runs *runs) {
+  const tote_list *list = &group->job->to;
+  const tote_span span = tote_span_of(group->table->width);
+  const int64_t stride = group->job->lookup.plan.max_width;
+  int64_t first = runs->first_item;
+  for (int64_t r = 0; r < runs->count; first = runs->runs[r++].end) {
+    sum_run(group, first, runs->runs[r].end, false, span, runs->buffer, NULL);
+    float *to = list->values + (runs->first_entry + r) * stride;
+    list->rows[runs->first_entry + r] = group->table->first_row + runs->runs[r].row;
+    TOTE_EACH_PIECE (i, span)
+      tote_store_floats(to, tote_piece_at(span, i), ((vf *)runs->buffer)[i]);
+    if (stride > span.width) memset(to + span.width, 0, (size_t)(stride - span.width) * 4);
+  }
+}
+
+static inline void add_to_dense(const tote_group *group, const tote_runs *runs) {
+  const tote_span span = tote_span_of(group->table->width);
+  float *dense = group->job->dense + group->table->dense_offset;
+  const int64_t bytes = span.width * INT64_C(4), ahead = rows_ahead(bytes);
+  const row_stream stream = row_stream_of(dense, bytes, bytes);
+  int64_t first = runs->first_item;
+  for (int64_t r = 0; r < runs->count; first = runs->runs[r++].end) {
+    if (r + ahead < runs->count) prefetch_row(&stream, runs->runs[r + ahead].row, bytes);
+    sum_run(group, first, runs->runs[r].end, false, span, runs->buffer, NULL);
+    tote_add_to_row(dense + runs->runs[r].row * span.width, span, (const vf *)runs->buffer);
+  }
+}
+
+static inline void pack(tote_view gradient, int64_t start, int64_t stride, int64_t rows, int width,
+                        tote_clip clip, float *to) {
+  if (rows == 0) return;
+  const tote_span span = tote_span_of(width);
+  const int64_t size = tote_float_size(gradient.type), ahead = rows_ahead(width * size);
+  const row_stream stream =
+      row_stream_of(tote_float_at(gradient, start), stride * size, width * size);
+  for (int64_t r = 0; r < rows; r++, to += width) {
+    if (r + ahead < rows) prefetch_row(&stream, r + ahead, stream.bytes);
+    const void *from = tote_float_at(gradient, start + r * stride);
+    TOTE_EACH_PIECE (i, span) {
+      const tote_piece piece = tote_piece_at(span, i);
+      tote_store_floats(to, piece, tote_load_gradient(gradient.type, from, piece, clip));
+    }
+  }
+}
+
+#endif

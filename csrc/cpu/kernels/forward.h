@@ -1,0 +1,164 @@
+/* Kernels that read the rows that ids name. */
+#ifndef TOTE_CPU_KERNELS_FORWARD_H
+#define TOTE_CPU_KERNELS_FORWARD_H
+
+#include "cpu/kernels/prefetch.h"
+#include "rules/rows.h"
+
+/* Walks a range of ids, prefetching across the ends of bags. */
+typedef struct row_reader {
+  tote_view ids;
+  const char *weights;
+  row_stream stream;
+  int64_t rows, ahead, end, bad;
+  tote_bad_ids policy;
+} row_reader;
+
+TOTE_RULE row_reader start_reading(tote_type type, const tote_part *part, tote_tile tile,
+                                   int64_t first, int64_t end) {
+  const tote_table *table = part->table;
+  const int64_t size = tote_float_size(type), bytes = tile.width * size;
+  const char *weights =
+      table->rows ? part->lookup->storage.weights + table->weight_offset + tile.column * size
+                  : NULL;
+  const row_reader reader = {.ids = part->lookup->bags.ids,
+                             .weights = weights,
+                             .stream = row_stream_of(weights, table->row_stride, bytes),
+                             .rows = table->rows,
+                             .ahead = rows_ahead(bytes),
+                             .end = end,
+                             .policy = part->lookup->plan.bad_ids};
+  for (int64_t p = first; p < tote_min(first + reader.ahead, end); p++)
+    prefetch_row(&reader.stream, tote_int_at(reader.ids, p), bytes);
+  return reader;
+}
+
+/* False if the id at `position` stands for no row. */
+TOTE_RULE bool read_row(row_reader *reader, int64_t position, int64_t bytes, const char **row) {
+  if (position + reader->ahead < reader->end)
+    prefetch_row(&reader->stream, tote_int_at(reader->ids, position + reader->ahead), bytes);
+  int64_t id = tote_int_at(reader->ids, position);
+  if (TOTE_UNLIKELY((uint64_t)id >= (uint64_t)reader->rows)) {
+    id = tote_row_of_id(id, reader->rows, reader->policy, &reader->bad);
+    if (id < 0) return false;
+  }
+  *row = reader->weights + (uintptr_t)id * reader->stream.stride;
+  return true;
+}
+
+TOTE_RULE void *element_at(const tote_buffer *buffer, int64_t index) {
+  return (char *)buffer->data + index * tote_float_size(buffer->type);
+}
+
+/* Whether FP32 rows of the output should bypass the caches: they fill whole lines, and there are
+ * too many to still be cached when they are read. That saves fetching each line first. */
+TOTE_RULE bool streams(const tote_buffer *output, int64_t start, int64_t stride, int width) {
+  enum { LARGE_OUTPUT = 4 << 20, LINE_FLOATS = TOTE_LINE / sizeof(float) };
+  return output->type == TOTE_FP32 && output->count >= LARGE_OUTPUT &&
+         (uintptr_t)element_at(output, start) % TOTE_LINE == 0 &&
+         (stride | width) % LINE_FLOATS == 0;
+}
+
+__attribute__((noinline, unused)) static void store_rounded(tote_type type, void *row, int width,
+                                                            const vf *values) {
+  const tote_span span = tote_span_of(width);
+  for (int i = 0; i < span.pieces; i++) tote_store(type, row, tote_piece_at(span, i), values[i]);
+}
+
+TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_tile tile,
+                       const tote_buffer *output) {
+  const tote_bags *bags = &part->lookup->bags;
+  const float *weights = bags->weights;
+  const tote_span span = {tile.width, vectors};
+  const int64_t bytes = (int64_t)vectors * TOTE_VECTOR * tote_float_size(type);
+  const bool stream =
+      streams(output, part->slice.output + tile.column, part->slice.output_stride, tile.width);
+  int64_t position = tote_offset(bags, part->first);
+  row_reader reader = start_reading(type, part, tile, position, tote_offset(bags, part->end));
+
+  for (int64_t bag = part->first; bag < part->end; bag++) {
+    const int64_t end = tote_offset(bags, bag + 1), length = end - position;
+    vf sum[TOTE_MAX_TILE_VECTORS];
+    TOTE_EACH_PIECE (i, span) sum[i] = vf_set(0.0f);
+    for (const char *row = NULL; position < end; position++) {
+      if (!read_row(&reader, position, bytes, &row)) continue;
+      const vf weight = vf_set(weights ? weights[position] : 1.0f);
+      TOTE_EACH_PIECE (i, span)
+        sum[i] = vf_fma(weight, tote_load(type, row, tote_piece_at(span, i)), sum[i]);
+    }
+
+    const float factor = tote_bag_factor(part->lookup->plan.pooling, bags, bag, length);
+    TOTE_EACH_PIECE (i, span) sum[i] = sum[i] * factor;
+    void *out = element_at(output, tote_bag_output(&part->slice, bag) + tile.column);
+    if (stream) {
+      TOTE_EACH_PIECE (i, span) vf_stream((float *)out + tote_piece_at(span, i).column, sum[i]);
+    } else if (output->type == TOTE_FP32) {
+      TOTE_EACH_PIECE (i, span) tote_store(TOTE_FP32, out, tote_piece_at(span, i), sum[i]);
+    } else {
+      /* A call, so that each of these kernels does not carry its own copy of the conversions. */
+      vf copy[TOTE_MAX_TILE_VECTORS];
+      TOTE_EACH_PIECE (i, span) copy[i] = sum[i];
+      store_rounded(output->type, out, tile.width, copy);
+    }
+  }
+  if (stream) vf_stream_end();
+  return reader.bad;
+}
+
+/* No pooling: a row of output for each id. */
+TOTE_RULE int64_t gather(tote_type type, const tote_part *part, const tote_buffer *output) {
+  const tote_span span = tote_span_of(part->table->width);
+  const tote_type output_type = output->type;
+  const bool stream = streams(output, 0, span.width, span.width);
+  row_reader reader = start_reading(type, part, (tote_tile){0, span.width}, part->first, part->end);
+  for (int64_t position = part->first; position < part->end; position++) {
+    void *out = element_at(output, position * span.width);
+    const char *row = NULL;
+    if (!read_row(&reader, position, reader.stream.bytes, &row)) {
+      memset(out, 0, (size_t)(span.width * tote_float_size(output_type)));
+    } else if (stream) {
+      TOTE_EACH_PIECE (i, span) {
+        const tote_piece whole = {i * TOTE_VECTOR, TOTE_VECTOR};
+        vf_stream((float *)out + whole.column, tote_load(type, row, whole));
+      }
+    } else {
+      TOTE_EACH_PIECE (i, span) {
+        const tote_piece piece = tote_piece_at(span, i);
+        tote_store(output_type, out, piece, tote_load(type, row, piece));
+      }
+    }
+  }
+  if (stream) vf_stream_end();
+  return reader.bad;
+}
+
+static inline int64_t weight_gradient(const tote_part *part, const tote_weight_gradient_job *job,
+                                      float *buffer) {
+  const tote_bags *bags = &part->lookup->bags;
+  const tote_type type = part->table->type;
+  const tote_span span = tote_span_of(part->table->width);
+  const tote_clip clip = tote_clip_of(&job->step);
+  vf *g = (vf *)buffer;
+  int64_t position = tote_offset(bags, part->first);
+  row_reader reader =
+      start_reading(type, part, (tote_tile){0, span.width}, position, tote_offset(bags, part->end));
+
+  for (int64_t bag = part->first; bag < part->end; bag++) {
+    const int64_t end = tote_offset(bags, bag + 1);
+    const float factor = tote_bag_factor(part->lookup->plan.pooling, bags, bag, end - position);
+    const void *incoming = tote_float_at(job->gradient, tote_bag_output(&part->slice, bag));
+    TOTE_EACH_PIECE (i, span)
+      g[i] = tote_load_gradient(job->gradient.type, incoming, tote_piece_at(span, i), clip);
+    for (const char *row = NULL; position < end; position++) {
+      job->result[position] = 0.0f;
+      if (!read_row(&reader, position, reader.stream.bytes, &row)) continue;
+      vf dot = vf_set(0.0f);
+      TOTE_EACH_PIECE (i, span)
+        dot = vf_fma(g[i], tote_load(type, row, tote_piece_at(span, i)), dot);
+      job->result[position] = factor * vf_sum(dot);
+    }
+  }
+  return reader.bad;
+}
+
+#endif

@@ -1,0 +1,82 @@
+/* Host memory, on huge pages where it is large enough. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "core/system.h"
+#include "cpu/cpu.h"
+
+enum { HUGE_PAGE = 2 << 20, SMALLEST_MAPPING = 256 << 10 };
+
+/* AddressSanitizer guards the ends of heap blocks, but not of mappings. */
+#if defined(__SANITIZE_ADDRESS__)
+static bool is_mapped(int64_t bytes) { return bytes >= (INT64_C(1) << 28); }
+#else
+static bool is_mapped(int64_t bytes) { return bytes >= SMALLEST_MAPPING; }
+#endif
+
+static int64_t kibibytes(const char *path, const char *key) {
+  char text[64];
+  return tote_read_field(path, key, text, sizeof text) ? strtoll(text, NULL, 10) * 1024 : 0;
+}
+
+static int64_t free_bytes(void) {
+  return tote_min(kibibytes("/proc/meminfo", "MemAvailable"), tote_cgroup_limits().bytes);
+}
+
+tote_status tote_cpu_describe(int32_t device, tote_device_info *info) {
+  (void)device;
+  if (!tote_read_field("/proc/cpuinfo", "model name", info->name, sizeof info->name))
+    (void)snprintf(info->name, sizeof info->name, "CPU");
+  struct utsname system;
+  if (uname(&system) == 0)
+    (void)snprintf(info->architecture, sizeof info->architecture, "%.31s", system.machine);
+  info->total_bytes = tote_min(kibibytes("/proc/meminfo", "MemTotal"), tote_cgroup_limits().bytes);
+  info->free_bytes = free_bytes();
+  for (int level = 0; level < 8; level++) {
+    char path[64];
+    (void)snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/size", level);
+    info->cache_bytes = tote_max(info->cache_bytes, kibibytes(path, ""));
+  }
+  return TOTE_OK;
+}
+
+static void *map_huge(int64_t bytes) {
+  /* A mapping past the cgroup's limit would succeed, and the process be killed on using it. */
+  if (bytes > tote_cgroup_limits().bytes) return NULL;
+  const size_t size = (size_t)tote_round_up(bytes, HUGE_PAGE);
+  char *map =
+      mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (map == MAP_FAILED) return NULL;
+  const size_t lead = -(uintptr_t)map % HUGE_PAGE;
+  if (lead) (void)munmap(map, lead);
+  (void)munmap(map + lead + size, HUGE_PAGE - lead);
+  (void)madvise(map + lead, size, MADV_HUGEPAGE);
+  return map + lead;
+}
+
+tote_status tote_cpu_allocate(int32_t device, int64_t bytes, void **data) {
+  (void)device;
+  if (is_mapped(bytes))
+    *data = map_huge(bytes);
+  else if (posix_memalign(data, TOTE_LINE, (size_t)bytes) == 0)
+    memset(*data, 0, (size_t)bytes);
+  else
+    *data = NULL;
+  if (*data) return TOTE_OK;
+  return tote_fail(TOTE_OUT_OF_MEMORY,
+                   "out of memory: %" PRId64 " bytes were wanted and about %" PRId64
+                   " would fit; use smaller tables or batches, or 16-bit tables",
+                   bytes, free_bytes());
+}
+
+void tote_cpu_release(int32_t device, void *data, int64_t bytes) {
+  (void)device;
+  if (is_mapped(bytes))
+    (void)munmap(data, (size_t)tote_round_up(bytes, HUGE_PAGE));
+  else
+    free(data);
+}

@@ -1,0 +1,93 @@
+/* AVX2 with FMA and F16C. */
+#ifndef TOTE_CPU_SIMD_AVX2_H
+#define TOTE_CPU_SIMD_AVX2_H
+
+#include <immintrin.h>
+
+#include "rules/rule.h"
+
+#define TOTE_VECTOR 8
+typedef __m256 vf;
+typedef uint32_t vu __attribute__((vector_size(32)));
+typedef __m128i vh;
+
+TOTE_RULE vf vf_set(float x) { return _mm256_set1_ps(x); }
+TOTE_RULE vu vu_iota(void) { return (vu){0, 1, 2, 3, 4, 5, 6, 7}; }
+TOTE_RULE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+TOTE_RULE vf vf_sqrt(vf x) { return _mm256_sqrt_ps(x); }
+TOTE_RULE vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
+TOTE_RULE vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }
+TOTE_RULE vf vf_of_ints(vu x) { return _mm256_cvtepi32_ps((__m256i)x); }
+
+TOTE_RULE float vf_sum(vf x) {
+  const __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+  const __m128 two = four + _mm_movehl_ps(four, four);
+  return two[0] + two[1];
+}
+
+TOTE_RULE vu vu_widen(vh x) { return (vu)_mm256_cvtepu16_epi32(x); }
+
+TOTE_RULE vh vh_narrow(vu x) {
+  return _mm_packus_epi32(_mm256_castsi256_si128((__m256i)x),
+                          _mm256_extracti128_si256((__m256i)x, 1));
+}
+
+TOTE_RULE vf vf_of_half(vh x) { return _mm256_cvtph_ps(x); }
+TOTE_RULE vh vh_half_nearest(vf x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+TOTE_RULE vh vh_half_truncated(vf x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_ZERO); }
+
+TOTE_RULE __m256i first_lanes(int count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), (__m256i)vu_iota());
+}
+
+/* Stores fewer than 16 bytes, an even number. Masked stores are very slow on AMD. */
+TOTE_RULE void store_part(char *p, __m128i x, int bytes) {
+  if (bytes & 8) {
+    _mm_storeu_si64(p, x);
+    x = _mm_srli_si128(x, 8);
+  }
+  if (bytes & 4) {
+    _mm_storeu_si32(p + (bytes & 8), x);
+    x = _mm_srli_si128(x, 4);
+  }
+  if (bytes & 2) _mm_storeu_si16(p + (bytes & 12), x);
+}
+
+TOTE_RULE vf vf_load(const float *p, int count) {
+  return count == TOTE_VECTOR ? _mm256_loadu_ps(p) : _mm256_maskload_ps(p, first_lanes(count));
+}
+
+TOTE_RULE void vf_store(float *p, vf x, int count) {
+  if (count == TOTE_VECTOR) {
+    _mm256_storeu_ps(p, x);
+    return;
+  }
+  __m128 rest = _mm256_castps256_ps128(x);
+  if (count & 4) {
+    _mm_storeu_ps(p, rest);
+    rest = _mm256_extractf128_ps(x, 1);
+  }
+  store_part((char *)(p + (count & 4)), (__m128i)rest, (count & 3) * 4);
+}
+
+TOTE_RULE vh vh_load(const uint16_t *p, int count) {
+  if (count == TOTE_VECTOR) return _mm_loadu_si128((const vh *)p);
+  const vh pairs =
+      _mm_maskload_epi32((const int *)p, _mm256_castsi256_si128(first_lanes(count / 2)));
+  const vh last =
+      _mm_cmpeq_epi16(_mm_set1_epi16((short)(count - 1)), _mm_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7));
+  return pairs | (last & _mm_set1_epi16((short)p[count - 1]));
+}
+
+TOTE_RULE void vh_store(uint16_t *p, vh x, int count) {
+  if (count == TOTE_VECTOR)
+    _mm_storeu_si128((vh *)p, x);
+  else
+    store_part((char *)p, x, count * 2);
+}
+
+/* A whole, aligned vector, written past the caches. vf_stream_end orders such writes. */
+TOTE_RULE void vf_stream(float *p, vf x) { _mm256_stream_ps(p, x); }
+TOTE_RULE void vf_stream_end(void) { _mm_sfence(); }
+
+#endif

@@ -1,0 +1,82 @@
+/* The compiler's generic vectors, for any CPU. */
+#ifndef TOTE_CPU_SIMD_PORTABLE_H
+#define TOTE_CPU_SIMD_PORTABLE_H
+
+#include <string.h>
+
+#include "rules/rule.h"
+
+#define TOTE_VECTOR 4
+typedef float vf __attribute__((vector_size(16), may_alias));
+typedef uint32_t vu __attribute__((vector_size(16)));
+typedef int32_t vi __attribute__((vector_size(16)));
+typedef uint16_t vh __attribute__((vector_size(8)));
+
+TOTE_RULE vu choose(vi mask, vu yes, vu no) { return ((vu)mask & yes) | (~(vu)mask & no); }
+TOTE_RULE vu vu_set(uint32_t x) { return (vu){x, x, x, x}; }
+
+TOTE_RULE vf vf_set(float x) { return (vf){x, x, x, x}; }
+TOTE_RULE vu vu_iota(void) { return (vu){0, 1, 2, 3}; }
+TOTE_RULE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
+TOTE_RULE vf vf_sqrt(vf x) { return (vf){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
+TOTE_RULE vf vf_min(vf a, vf b) { return (vf)choose(a < b, (vu)a, (vu)b); }
+TOTE_RULE vf vf_max(vf a, vf b) { return (vf)choose(a > b, (vu)a, (vu)b); }
+TOTE_RULE float vf_sum(vf x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+TOTE_RULE vf vf_of_ints(vu x) { return __builtin_convertvector((vi)x, vf); }
+
+TOTE_RULE vu vu_widen(vh x) { return __builtin_convertvector(x, vu); }
+TOTE_RULE vh vh_narrow(vu x) { return __builtin_convertvector(x, vh); }
+
+/* FP16 has 13 fraction bits fewer than FP32, and an exponent bias smaller by 112. */
+enum { HALF_SHIFT = 13, HALF_REBIAS = 112 << 23, HALF_INFINITY = 0x7c00 };
+
+TOTE_RULE vf vf_of_half(vh x) {
+  const vu bits = vu_widen(x), magnitude = bits & 0x7fffu;
+  const vu normal = (magnitude << HALF_SHIFT) + (uint32_t)HALF_REBIAS;
+  const vu finite = choose((vi)magnitude < 0x400, (vu)(vf_of_ints(magnitude) * 0x1p-24f), normal);
+  const vu all = choose((vi)magnitude >= (int)HALF_INFINITY, normal | 0x7f800000u, finite);
+  return (vf)(all | (bits & 0x8000u) << 16);
+}
+
+TOTE_RULE vh to_half(vf x, bool nearest) {
+  const vu magnitude = (vu)x & 0x7fffffffu;
+  const vu nudge = nearest ? ((magnitude >> HALF_SHIFT) & 1u) + 0xfffu : vu_set(0);
+  const vu normal = (magnitude - (uint32_t)HALF_REBIAS + nudge) >> HALF_SHIFT;
+  /* Floats near 0.5 are spaced as FP16's subnormals are, so the addition does the rounding. */
+  const vf small = vf_min((vf)magnitude, vf_set(0x1p-14f));
+  const vu subnormal = nearest ? (vu)(small + 0.5f) - (vu)vf_set(0.5f)
+                               : (vu) __builtin_convertvector(small * 0x1p24f, vi);
+  const int32_t largest = nearest ? HALF_INFINITY : HALF_INFINITY - 1;
+  vu bits = choose((vi)normal > largest, vu_set((uint32_t)largest), normal);
+  bits = choose((vf)magnitude < 0x1p-14f, subnormal, bits);
+  bits = choose((vi)magnitude == 0x7f800000, vu_set(HALF_INFINITY), bits);
+  bits = choose((vi)magnitude > 0x7f800000, vu_set(0x7e00), bits);
+  return vh_narrow(bits | ((vu)x >> 16 & 0x8000u));
+}
+
+TOTE_RULE vh vh_half_nearest(vf x) { return to_half(x, true); }
+TOTE_RULE vh vh_half_truncated(vf x) { return to_half(x, false); }
+
+#define TOTE_LOAD_AND_STORE(vector, element)                                                       \
+  TOTE_RULE vector vector##_load(const element *p, int count) {                                    \
+    vector x;                                                                                      \
+    if (count < TOTE_VECTOR) return (vector){p[0], count > 1 ? p[1] : 0, count > 2 ? p[2] : 0, 0}; \
+    memcpy(&x, p, sizeof x);                                                                       \
+    return x;                                                                                      \
+  }                                                                                                \
+  TOTE_RULE void vector##_store(element p[], vector x, int count) {                                \
+    if (count == TOTE_VECTOR) {                                                                    \
+      memcpy(p, &x, sizeof x);                                                                     \
+      return;                                                                                      \
+    }                                                                                              \
+    p[0] = x[0];                                                                                   \
+    if (count > 1) p[1] = x[1];                                                                    \
+    if (count > 2) p[2] = x[2];                                                                    \
+  }
+TOTE_LOAD_AND_STORE(vf, float)
+TOTE_LOAD_AND_STORE(vh, uint16_t)
+
+TOTE_RULE void vf_stream(float *p, vf x) { vf_store(p, x, TOTE_VECTOR); }
+TOTE_RULE void vf_stream_end(void) {}
+
+#endif

@@ -1,0 +1,57 @@
+/* The vector interface that rules/rows.h describes, for the instruction set that this file is being
+ * compiled for. One thread holds a whole row. */
+#ifndef TOTE_CPU_SIMD_VECTOR_H
+#define TOTE_CPU_SIMD_VECTOR_H
+
+#include <string.h>
+
+#include "rules/rule.h"
+
+#if defined(TOTE_SIMD_AVX512)
+#include "cpu/simd/avx512.h"
+#elif defined(TOTE_SIMD_AVX2)
+#include "cpu/simd/avx2.h"
+#else
+#include "cpu/simd/portable.h"
+#endif
+
+TOTE_RULE vu vu_bits(vf x) { return (vu)x; }
+TOTE_RULE vf vf_of_bits(vu x) { return (vf)x; }
+TOTE_RULE vu vu_is_nan(vf x) { return (vu)(x != x); } /* NOLINT(misc-redundant-expression) */
+
+typedef struct tote_span {
+  int width, pieces;
+} tote_span;
+
+typedef struct tote_piece {
+  int column, count;
+} tote_piece;
+
+TOTE_RULE tote_span tote_span_of(int width) {
+  return (tote_span){width, (width + TOTE_VECTOR - 1) / TOTE_VECTOR};
+}
+
+TOTE_RULE tote_piece tote_piece_at(tote_span span, int i) {
+  const int column = i * TOTE_VECTOR;
+  return (tote_piece){column, i < span.pieces - 1 ? TOTE_VECTOR : span.width - column};
+}
+
+TOTE_RULE bool tote_span_leads(tote_span span) {
+  (void)span;
+  return true;
+}
+
+TOTE_RULE float vf_row_sum(tote_span span, vf x) {
+  (void)span;
+  return vf_sum(x);
+}
+
+/* Where the count of pieces is a constant, full unrolling is what keeps a row in registers. */
+#ifdef TOTE_FIXED_SHAPES
+#define TOTE_EACH_PIECE(i, span)                                                                   \
+  _Pragma("GCC unroll 32") for (int i = 0; (i) < (span).pieces; (i)++)
+#else
+#define TOTE_EACH_PIECE(i, span) for (int i = 0; (i) < (span).pieces; (i)++)
+#endif
+
+#endif

@@ -1,0 +1,238 @@
+#include "ops/embedding.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "rules/traits.h"
+
+enum { MAX_ALIGNMENT = 4096, DEFAULT_TABLE_ALIGNMENT = 128 };
+
+static tote_status check_alignment(const char *name, int32_t value) {
+  TOTE_REQUIRE(value >= 0 && value <= MAX_ALIGNMENT && (value & (value - 1)) == 0,
+               "%s is %d; use a power of two up to %d, or 0 for the default", name, value,
+               MAX_ALIGNMENT);
+  return TOTE_OK;
+}
+
+static tote_status check_options(const tote_embedding_options *o) {
+  TOTE_TRY(tote_check_range("options.table_count", o->table_count, 0, TOTE_MAX_TABLES));
+  TOTE_TRY(tote_check_range("options.feature_count", o->feature_count, 0, TOTE_MAX_TABLES));
+  TOTE_REQUIRE(o->tables || !o->table_count,
+               "options.tables is NULL but options.table_count is %" PRId64 "; pass the tables",
+               o->table_count);
+  TOTE_REQUIRE(o->feature_tables || !o->feature_count,
+               "options.feature_tables is NULL but options.feature_count is %" PRId64
+               "; pass each feature's table, or leave both zero",
+               o->feature_count);
+  TOTE_REQUIRE(!o->feature_tables || o->feature_count || !o->table_count,
+               "options.feature_count is 0 but options.feature_tables is set; give its length");
+  TOTE_TRY(tote_check_range("options.pooling", (int)o->pooling, 0, TOTE_POOL_NONE));
+  TOTE_TRY(tote_check_range("options.bad_ids", (int)o->bad_ids, 0, TOTE_BAD_IDS_ROW_ZERO));
+  TOTE_REQUIRE(tote_traits_of(o->optimizer).name,
+               "options.optimizer is %d; use a member of tote_optimizer", (int)o->optimizer);
+  TOTE_TRY(check_alignment("options.row_alignment", o->row_alignment));
+  return check_alignment("options.table_alignment", o->table_alignment);
+}
+
+static tote_status read_table(const tote_embedding_options *o, int64_t index,
+                              tote_table_options *table) {
+  char name[48];
+  (void)snprintf(name, sizeof name, "options.tables[%" PRId64 "]", index);
+  const size_t stride = o->tables->struct_size;
+  TOTE_TRY(tote_read_struct(name, (const char *)o->tables + (size_t)index * stride,
+                            TOTE_SIZE_THROUGH(tote_table_options, type), table, sizeof *table));
+  TOTE_REQUIRE(table->struct_size == stride,
+               "%s.struct_size is %zu; it must be %zu, as in the first table", name,
+               table->struct_size, stride);
+  TOTE_REQUIRE(table->rows >= 0, "%s.rows is %" PRId64 "; it must be 0 or more", name, table->rows);
+  TOTE_REQUIRE(table->width >= 1 && table->width <= TOTE_MAX_WIDTH,
+               "%s.width is %" PRId64 "; it must be from 1 to %" PRId64, name, table->width,
+               TOTE_MAX_WIDTH);
+  return tote_check_type(name, table->type, TOTE_FLOATS);
+}
+
+/* Puts a table behind those that `info` already counts. False if the sizes overflow. */
+static bool place_table(const tote_embedding_options *o, const tote_table_options *given,
+                        tote_embedding_info *info, tote_table *table) {
+  const int64_t size = tote_type_size(given->type);
+  const int64_t row_alignment = tote_max(o->row_alignment, size);
+  const int64_t alignment = o->table_alignment ? o->table_alignment : DEFAULT_TABLE_ALIGNMENT;
+  info->weight_bytes = tote_round_up(info->weight_bytes, tote_max(alignment, row_alignment));
+  *table = (tote_table){.rows = given->rows,
+                        .width = (int32_t)given->width,
+                        .type = given->type,
+                        .weight_offset = info->weight_bytes,
+                        .row_stride = tote_round_up(given->width * size, row_alignment),
+                        .first_row = info->total_rows,
+                        .dense_offset = info->dense_count};
+  for (int s = 0; s < 2; s++) {
+    info->state_count[s] = tote_round_up(info->state_count[s], tote_max(alignment / 4, 1));
+    table->state_offset[s] = info->state_count[s];
+    if (!tote_add_product(&info->state_count[s], given->rows,
+                          tote_state_width(o->optimizer, s, given->width)))
+      return false;
+  }
+  info->max_width = tote_max(info->max_width, given->width);
+  return tote_add_product(&info->weight_bytes, given->rows, table->row_stride) &&
+         tote_add_product(&info->total_rows, given->rows, 1) &&
+         tote_add_product(&info->dense_count, given->rows, given->width);
+}
+
+static tote_status plan_tables(const tote_embedding_options *o, tote_embedding_info *info,
+                               tote_table *tables) {
+  for (int64_t t = 0; t < o->table_count; t++) {
+    tote_table_options given;
+    TOTE_TRY(read_table(o, t, &given));
+    TOTE_REQUIRE(place_table(o, &given, info, &tables[t]),
+                 "options.tables[%" PRId64 "].rows is %" PRId64
+                 ", which makes the tables larger than 2^56 bytes; use fewer rows",
+                 t, given.rows);
+    TOTE_REQUIRE(o->pooling != TOTE_POOL_NONE || given.width == tables[0].width,
+                 "options.tables[%" PRId64 "].width is %" PRId64
+                 ", but TOTE_POOL_NONE needs one width and the first table's is %d; use an "
+                 "embedding for each width",
+                 t, given.width, tables[0].width);
+  }
+  return TOTE_OK;
+}
+
+static tote_status plan_features(const tote_embedding_options *o, tote_embedding_info *info,
+                                 tote_table *tables, tote_feature *features, int32_t *readers) {
+  for (int64_t f = 0; f < info->feature_count; f++) {
+    const int64_t t = o->feature_tables ? o->feature_tables[f] : f;
+    TOTE_REQUIRE(t >= 0 && t < o->table_count,
+                 "options.feature_tables[%" PRId64 "] is %" PRId64
+                 "; it must name one of the %" PRId64 " tables",
+                 f, t, o->table_count);
+    features[f] = (tote_feature){.column = info->total_width, .table = t};
+    info->total_width += tables[t].width;
+    tables[t].reader_count++;
+  }
+  int32_t end = 0;
+  for (int64_t t = 0; t < o->table_count; t++) {
+    end += tables[t].reader_count;
+    tables[t].first_reader = end;
+  }
+  for (int64_t f = info->feature_count - 1; f >= 0; f--)
+    readers[--tables[features[f].table].first_reader] = (int32_t)f;
+  return TOTE_OK;
+}
+
+/* The plan whose arrays start at `base`, and their size. */
+static tote_plan plan_at(const tote_embedding_info *info, void *base, int64_t *bytes) {
+  tote_plan plan = {.table_count = info->table_count,
+                    .feature_count = info->feature_count,
+                    .total_rows = info->total_rows,
+                    .total_width = info->total_width,
+                    .max_width = info->max_width,
+                    .pooling = info->pooling,
+                    .bad_ids = info->bad_ids,
+                    .optimizer = info->optimizer};
+  tote_carver carver = {base, 0};
+  plan.tables = tote_carve(&carver, info->table_count + 1, sizeof *plan.tables);
+  plan.features = tote_carve(&carver, info->feature_count, sizeof *plan.features);
+  plan.readers = tote_carve(&carver, info->feature_count, sizeof *plan.readers);
+  *bytes = carver.used;
+  return plan;
+}
+
+static tote_status no_memory(void) {
+  return tote_fail(TOTE_OUT_OF_MEMORY, "no host memory for an embedding; free some and try again");
+}
+
+static tote_status build(tote_context *context, const tote_embedding_options *o,
+                         tote_embedding *e) {
+  e->backend = context->backend;
+  e->backend_kind = context->options.backend;
+  e->device = context->options.device;
+  e->info =
+      (tote_embedding_info){.table_count = o->table_count,
+                            .feature_count = o->feature_tables ? o->feature_count : o->table_count,
+                            .pooling = o->pooling,
+                            .bad_ids = o->bad_ids,
+                            .optimizer = o->optimizer};
+  (void)plan_at(&e->info, NULL, &e->array_bytes);
+  e->arrays = calloc(1, (size_t)e->array_bytes);
+  if (!e->arrays) return no_memory();
+  const tote_plan empty = plan_at(&e->info, e->arrays, &e->array_bytes);
+  tote_table *tables = (tote_table *)empty.tables;
+  TOTE_TRY(plan_tables(o, &e->info, tables));
+  TOTE_TRY(
+      plan_features(o, &e->info, tables, (tote_feature *)empty.features, (int32_t *)empty.readers));
+  e->plan = e->device_plan = plan_at(&e->info, e->arrays, &e->array_bytes);
+  if (e->backend_kind == TOTE_BACKEND_CPU) return TOTE_OK;
+
+  /* Not from the context's allocator: an embedding may outlive the context that made it. */
+  TOTE_TRY(e->backend->allocate(e->device, e->array_bytes, &e->device_arrays));
+  e->device_plan = plan_at(&e->info, e->device_arrays, &e->array_bytes);
+  return e->backend->copy(context, e->device_arrays, e->arrays, e->array_bytes);
+}
+
+tote_status tote_embedding_create(tote_context *context, const tote_embedding_options *options,
+                                  tote_embedding **embedding) {
+  TOTE_REQUIRE_POINTER(embedding);
+  *embedding = NULL;
+  TOTE_TRY(tote_begin(context));
+  tote_embedding_options o;
+  TOTE_TRY(tote_read_struct("options", options,
+                            TOTE_SIZE_THROUGH(tote_embedding_options, table_alignment), &o,
+                            sizeof o));
+  TOTE_TRY(check_options(&o));
+  tote_embedding *made = calloc(1, sizeof *made);
+  if (!made) return no_memory();
+  const tote_status status = build(context, &o, made);
+  if (status == TOTE_OK)
+    *embedding = made;
+  else
+    tote_embedding_destroy(made);
+  return status;
+}
+
+void tote_embedding_destroy(tote_embedding *embedding) {
+  if (!embedding) return;
+  if (embedding->device_arrays)
+    embedding->backend->release(embedding->device, embedding->device_arrays,
+                                embedding->array_bytes);
+  free(embedding->arrays);
+  free(embedding);
+}
+
+tote_status tote_embedding_describe(const tote_embedding *embedding, tote_embedding_info *info) {
+  TOTE_REQUIRE_POINTER(embedding);
+  return tote_write_struct("info", &embedding->info, sizeof embedding->info, info,
+                           TOTE_SIZE_THROUGH(tote_embedding_info, optimizer));
+}
+
+tote_status tote_embedding_describe_table(const tote_embedding *embedding, int64_t table,
+                                          tote_table_info *info) {
+  TOTE_REQUIRE_POINTER(embedding);
+  TOTE_TRY(tote_check_range("table", table, 0, embedding->plan.table_count - 1));
+  const tote_table *t = &embedding->plan.tables[table];
+  tote_table_info result = {.rows = t->rows,
+                            .width = t->width,
+                            .weight_offset = t->weight_offset,
+                            .row_stride = t->row_stride,
+                            .first_row = t->first_row,
+                            .dense_offset = t->dense_offset,
+                            .type = t->type};
+  for (int s = 0; s < 2; s++) {
+    result.state_offset[s] = t->state_offset[s];
+    result.state_width[s] = tote_state_width(embedding->plan.optimizer, s, t->width);
+  }
+  return tote_write_struct("info", &result, sizeof result, info,
+                           TOTE_SIZE_THROUGH(tote_table_info, type));
+}
+
+tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embedding,
+                              tote_lookup *lookup) {
+  TOTE_TRY(tote_begin(context));
+  TOTE_REQUIRE_POINTER(embedding);
+  TOTE_REQUIRE(embedding->backend == context->backend &&
+                   embedding->device == context->options.device,
+               "embedding was made for %s device %d, but context is on %s device %d; create one "
+               "for each device",
+               tote_backend_name(embedding->backend_kind), embedding->device,
+               tote_backend_name(context->options.backend), context->options.device);
+  *lookup = (tote_lookup){.plan = embedding->device_plan, .host_plan = &embedding->plan};
+  return TOTE_OK;
+}

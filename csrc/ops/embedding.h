@@ -1,0 +1,37 @@
+/* The embedding behind the public handle, and the checks that its operators share. */
+#ifndef TOTE_OPS_EMBEDDING_H
+#define TOTE_OPS_EMBEDDING_H
+
+#include "core/context.h"
+
+struct tote_embedding {
+  tote_plan plan, device_plan;
+  tote_embedding_info info;
+  const tote_backend_table *backend;
+  tote_backend backend_kind;
+  int32_t device;
+  void *arrays, *device_arrays; /* what the two plans point into; the CPU needs only the first */
+  int64_t array_bytes;
+};
+
+/* tote_begin for an operator on an embedding; starts `lookup`. */
+tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embedding,
+                              tote_lookup *lookup);
+
+/* Each checks a caller's struct and turns it into what back ends take. */
+tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables *tables,
+                             bool for_update, tote_storage *storage);
+tote_status tote_read_batch(tote_context *context, const tote_embedding *embedding,
+                            const tote_batch *batch, tote_bags *bags);
+tote_status tote_read_step(const tote_embedding *embedding, const tote_step *given,
+                           tote_step *step);
+
+/* Checks an output, or its gradient, against the batch. */
+tote_status tote_check_output(const char *name, tote_view array, const tote_bags *bags);
+
+/* Starts a job that reads a batch and its output's gradient. `step` may be NULL. */
+tote_status tote_begin_backward(tote_context *context, const tote_embedding *embedding,
+                                const tote_batch *batch, const tote_view *gradient,
+                                const tote_step *step, tote_backward_job *job);
+
+#endif

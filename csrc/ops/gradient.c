@@ -1,0 +1,112 @@
+/* The split path. All but the last operator are the backward pass with another source or sink. */
+#include "ops/embedding.h"
+
+#define LEAST_SPARSE TOTE_SIZE_THROUGH(tote_sparse, count)
+
+static tote_status read_sparse(const tote_embedding *embedding, const tote_sparse *given,
+                               tote_list *list) {
+  tote_sparse s;
+  TOTE_TRY(tote_read_struct("sparse", given, LEAST_SPARSE, &s, sizeof s));
+  TOTE_TRY(tote_check_range("sparse.rows.count", s.rows.count, 0, TOTE_MAX_IDS));
+  TOTE_TRY(tote_check_array("sparse.rows", tote_view_of(s.rows), TOTE_ONLY(TOTE_INT64)));
+  TOTE_TRY(tote_check_sized("sparse.values", tote_view_of(s.values), TOTE_ONLY(TOTE_FP32),
+                            s.rows.count * embedding->plan.max_width,
+                            "the capacity times the widest table's width"));
+  *list = (tote_list){s.rows.data, s.values.data, s.count.data, s.rows.count};
+  return tote_check_sized("sparse.count", tote_view_of(s.count), TOTE_ONLY(TOTE_INT64), 1,
+                          "the number of entries");
+}
+
+tote_status tote_sparse_alloc(tote_context *context, const tote_embedding *embedding,
+                              int64_t capacity, tote_sparse *sparse) {
+  tote_lookup lookup;
+  TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
+  tote_sparse made = {0};
+  TOTE_TRY(tote_write_struct("sparse", &made, sizeof made, sparse, LEAST_SPARSE));
+  TOTE_TRY(tote_check_range("capacity", capacity, 0, TOTE_MAX_IDS));
+  tote_status status = tote_alloc(context, TOTE_INT64, capacity, &sparse->rows);
+  if (status == TOTE_OK)
+    status = tote_alloc(context, TOTE_FP32, capacity * lookup.plan.max_width, &sparse->values);
+  if (status == TOTE_OK) status = tote_alloc(context, TOTE_INT64, 1, &sparse->count);
+  if (status != TOTE_OK) tote_sparse_free(context, sparse);
+  return status;
+}
+
+void tote_sparse_free(tote_context *context, tote_sparse *sparse) {
+  if (!sparse) return;
+  tote_free(context, &sparse->rows);
+  tote_free(context, &sparse->values);
+  tote_free(context, &sparse->count);
+}
+
+tote_status tote_embedding_gradient(tote_context *context, const tote_embedding *embedding,
+                                    const tote_batch *batch, const tote_view *gradient,
+                                    const tote_step *step, const tote_sparse *sparse) {
+  tote_backward_job job;
+  TOTE_TRY(tote_begin_backward(context, embedding, batch, gradient, step, &job));
+  TOTE_TRY(read_sparse(embedding, sparse, &job.to));
+  job.sink = TOTE_SINK_LIST;
+  return tote_end(context, context->backend->backward(context, &job));
+}
+
+tote_status tote_embedding_coalesce(tote_context *context, const tote_embedding *embedding,
+                                    const tote_sparse *from, const tote_sparse *to) {
+  tote_backward_job job = {.sink = TOTE_SINK_LIST};
+  TOTE_TRY(tote_begin_lookup(context, embedding, &job.lookup));
+  TOTE_REQUIRE_POINTER(from);
+  TOTE_REQUIRE_POINTER(to);
+  TOTE_TRY(read_sparse(embedding, from, &job.from));
+  TOTE_TRY(read_sparse(embedding, to, &job.to));
+  TOTE_REQUIRE(
+      job.from.count != job.to.count &&
+          (!job.to.values || (job.from.rows != job.to.rows && job.from.values != job.to.values)),
+      "from and to are the same list; coalesce into another one");
+  return tote_end(context, context->backend->backward(context, &job));
+}
+
+tote_status tote_embedding_apply(tote_context *context, const tote_embedding *embedding,
+                                 const tote_tables *tables, const tote_sparse *sparse,
+                                 const tote_step *step) {
+  tote_backward_job job = {.sink = TOTE_SINK_UPDATE};
+  TOTE_TRY(tote_begin_lookup(context, embedding, &job.lookup));
+  TOTE_TRY(tote_read_tables(embedding, tables, true, &job.lookup.storage));
+  TOTE_TRY(read_sparse(embedding, sparse, &job.from));
+  TOTE_TRY(tote_read_step(embedding, step, &job.step));
+  job.step.max_gradient = 0.0f; /* it bound the gradient when the list was made */
+  return tote_end(context, context->backend->backward(context, &job));
+}
+
+tote_status tote_embedding_dense_gradient(tote_context *context, const tote_embedding *embedding,
+                                          const tote_batch *batch, const tote_view *gradient,
+                                          const tote_step *step, const tote_buffer *dense) {
+  tote_backward_job job;
+  TOTE_TRY(tote_begin_backward(context, embedding, batch, gradient, step, &job));
+  TOTE_REQUIRE_POINTER(dense);
+  TOTE_TRY(tote_check_sized("dense", tote_view_of(*dense), TOTE_ONLY(TOTE_FP32),
+                            embedding->info.dense_count, "one for each weight"));
+  job.sink = TOTE_SINK_DENSE;
+  job.dense = dense->data;
+  return tote_end(context, context->backend->backward(context, &job));
+}
+
+tote_status tote_embedding_weight_gradient(tote_context *context, const tote_embedding *embedding,
+                                           const tote_tables *tables, const tote_batch *batch,
+                                           const tote_view *gradient, const tote_step *step,
+                                           const tote_view *wanted, const tote_buffer *result) {
+  tote_backward_job checked;
+  TOTE_TRY(tote_begin_backward(context, embedding, batch, gradient, step, &checked));
+  tote_weight_gradient_job job = {checked.lookup, checked.gradient, checked.step, NULL, NULL};
+  TOTE_REQUIRE(embedding->plan.pooling != TOTE_POOL_NONE,
+               "embedding has TOTE_POOL_NONE, which takes no weights; use a pooling mode");
+  TOTE_TRY(tote_read_tables(embedding, tables, false, &job.lookup.storage));
+  if (wanted) {
+    TOTE_TRY(tote_check_optional("wanted", *wanted, TOTE_ONLY(TOTE_BYTE),
+                                 embedding->plan.feature_count, "one for each feature"));
+    job.wanted = wanted->data;
+  }
+  TOTE_REQUIRE_POINTER(result);
+  TOTE_TRY(tote_check_sized("result", tote_view_of(*result), TOTE_ONLY(TOTE_FP32),
+                            job.lookup.bags.ids.count, "one for each id"));
+  job.result = result->data;
+  return tote_end(context, context->backend->weight_gradient(context, &job));
+}

@@ -1,0 +1,167 @@
+/* The optimizers. Each rule takes a row's summed gradient in g[], updates the row's state, and
+ * leaves the new weights in g[]. tote_update_row then limits, rounds and stores them. */
+#ifndef TOTE_RULES_OPTIMIZERS_H
+#define TOTE_RULES_OPTIMIZERS_H
+
+#include "rules/plan.h"
+#include "rules/rows.h"
+#include "rules/traits.h"
+
+typedef struct tote_row {
+  void *weights;
+  float *state[2];
+  tote_type type;
+  tote_span span;
+} tote_row;
+
+TOTE_VECTOR_RULE tote_row tote_row_at(tote_optimizer optimizer, tote_type type, tote_span span,
+                                      const tote_storage *storage, const tote_table *table,
+                                      int64_t number) {
+  tote_row row;
+  row.weights = storage->weights + table->weight_offset + number * table->row_stride;
+  for (int s = 0; s < 2; s++) {
+    const int64_t width = tote_state_width(optimizer, s, span.width);
+    row.state[s] = width ? storage->state[s] + table->state_offset[s] + number * width : NULL;
+  }
+  row.type = type;
+  row.span = span;
+  return row;
+}
+
+TOTE_VECTOR_RULE vf tote_weights(const tote_row *row, int i) {
+  return tote_load(row->type, row->weights, tote_piece_at(row->span, i));
+}
+
+TOTE_VECTOR_RULE vf tote_state(const tote_row *row, int state, int i) {
+  return tote_load_floats(row->state[state], tote_piece_at(row->span, i));
+}
+
+TOTE_VECTOR_RULE void tote_set_state(const tote_row *row, int state, int i, vf x) {
+  tote_store_floats(row->state[state], tote_piece_at(row->span, i), x);
+}
+
+TOTE_VECTOR_RULE float tote_sum_of_squares(tote_span span, const vf *x) {
+  vf sum = vf_set(0.0f);
+  TOTE_EACH_PIECE (i, span) sum = vf_fma(x[i], x[i], sum);
+  return vf_row_sum(span, sum);
+}
+
+/* Row-wise state becomes keep * state + add * mean(squares). Threads that share the row all read it
+ * before they meet in the sum, and one writes it after. */
+TOTE_VECTOR_RULE float tote_rowwise_moment(const tote_row *row, int state, float keep, float add,
+                                           vf squares) {
+  const float old = *row->state[state];
+  const float sum = vf_row_sum(row->span, squares);
+  const float moment = keep * old + add / (float)row->span.width * sum;
+  if (tote_span_leads(row->span)) *row->state[state] = moment;
+  return moment;
+}
+
+/* g = w - rate * g */
+TOTE_VECTOR_RULE void tote_descend(const tote_row *row, float rate, vf *g) {
+  TOTE_EACH_PIECE (i, row->span) g[i] = vf_fma(vf_set(-rate), g[i], tote_weights(row, i));
+}
+
+TOTE_VECTOR_RULE void tote_adagrad(const tote_row *row, const tote_update *u, vf *g) {
+  TOTE_EACH_PIECE (i, row->span) {
+    const vf sum = vf_fma(g[i], g[i], tote_state(row, 0, i));
+    tote_set_state(row, 0, i, sum);
+    g[i] = vf_fma(vf_set(-u->rate), g[i] / (vf_sqrt(sum) + u->epsilon), tote_weights(row, i));
+  }
+}
+
+TOTE_VECTOR_RULE void tote_rowwise_adagrad(const tote_row *row, const tote_update *u, vf *g) {
+  vf squares = vf_set(0.0f);
+  if (u->l2)
+    TOTE_EACH_PIECE (i, row->span)
+      g[i] = vf_fma(vf_set(u->weight_decay), tote_weights(row, i), g[i]);
+  TOTE_EACH_PIECE (i, row->span) squares = vf_fma(g[i], g[i], squares);
+  const float sum = tote_rowwise_moment(row, 0, 1.0f, 1.0f, squares);
+  const float rate = u->rate / (sqrtf(sum) + u->epsilon);
+  const float keep = u->l2 ? 1.0f : 1.0f - u->rate * u->weight_decay;
+  TOTE_EACH_PIECE (i, row->span) g[i] = vf_fma(vf_set(-rate), g[i], tote_weights(row, i) * keep);
+}
+
+/* Turns g into Adam's direction, decoupled decay included. */
+TOTE_VECTOR_RULE void tote_adam_direction(const tote_row *row, const tote_update *u, bool rowwise,
+                                          vf *g) {
+  float row_scale = 0.0f;
+  if (rowwise) {
+    vf squares = vf_set(0.0f);
+    TOTE_EACH_PIECE (i, row->span) squares = vf_fma(g[i], g[i], squares);
+    const float v = tote_rowwise_moment(row, 1, u->beta2, 1.0f - u->beta2, squares);
+    row_scale = u->correction1 / (sqrtf(v * u->correction2) + u->epsilon);
+  }
+  TOTE_EACH_PIECE (i, row->span) {
+    const vf m = vf_fma(vf_set(u->beta1), tote_state(row, 0, i), g[i] * (1.0f - u->beta1));
+    tote_set_state(row, 0, i, m);
+    vf direction = m * row_scale;
+    if (!rowwise) {
+      const vf v = vf_fma(vf_set(u->beta2), tote_state(row, 1, i), g[i] * g[i] * (1.0f - u->beta2));
+      tote_set_state(row, 1, i, v);
+      direction = m * u->correction1 / (vf_sqrt(v * u->correction2) + u->epsilon);
+    }
+    g[i] = vf_fma(vf_set(u->weight_decay), tote_weights(row, i), direction);
+  }
+}
+
+/* eta * |w| / (|x| + decay * |w|), or 1 if either norm is zero: a row of zeros must be able to
+ * move, and 0/0 must not reach the table. */
+TOTE_VECTOR_RULE float tote_trust_ratio(const tote_row *row, const vf *x, float eta, float decay) {
+  vf squares = vf_set(0.0f);
+  TOTE_EACH_PIECE (i, row->span) {
+    const vf w = tote_weights(row, i);
+    squares = vf_fma(w, w, squares);
+  }
+  const float w_norm = sqrtf(vf_row_sum(row->span, squares));
+  const float x_norm = sqrtf(tote_sum_of_squares(row->span, x));
+  return w_norm > 0.0f && x_norm > 0.0f ? eta * w_norm / (x_norm + decay * w_norm) : 1.0f;
+}
+
+TOTE_VECTOR_RULE void tote_lars(const tote_row *row, const tote_update *u, vf *g) {
+  const float rate = u->rate * tote_trust_ratio(row, g, u->eta, u->weight_decay);
+  TOTE_EACH_PIECE (i, row->span) {
+    const vf w = tote_weights(row, i);
+    const vf m = vf_fma(vf_set(u->momentum), tote_state(row, 0, i),
+                        vf_fma(vf_set(u->weight_decay), w, g[i]) * rate);
+    tote_set_state(row, 0, i, m);
+    g[i] = w - m;
+  }
+}
+
+TOTE_VECTOR_RULE void tote_update_row(tote_optimizer optimizer, const tote_row *row, int64_t number,
+                                      const tote_update *u, vf *g) {
+  const bool rowwise = tote_traits_of(optimizer).state[1] == TOTE_PER_ROW;
+  switch (optimizer) {
+  case TOTE_SGD: tote_descend(row, u->rate, g); break;
+  case TOTE_ADAGRAD: tote_adagrad(row, u, g); break;
+  case TOTE_ROWWISE_ADAGRAD: tote_rowwise_adagrad(row, u, g); break;
+  case TOTE_ADAM:
+  case TOTE_PARTIAL_ROWWISE_ADAM:
+    tote_adam_direction(row, u, rowwise, g);
+    tote_descend(row, u->rate, g);
+    break;
+  case TOTE_LAMB:
+  case TOTE_PARTIAL_ROWWISE_LAMB:
+    tote_adam_direction(row, u, rowwise, g);
+    tote_descend(row, u->rate * tote_trust_ratio(row, g, 1.0f, 0.0f), g);
+    break;
+  case TOTE_LARS: tote_lars(row, u, g); break;
+  }
+
+  if (TOTE_UNLIKELY(u->max_norm > 0.0f)) {
+    const float norm = sqrtf(tote_sum_of_squares(row->span, g));
+    if (norm > u->max_norm)
+      TOTE_EACH_PIECE (i, row->span) g[i] = g[i] * (u->max_norm / norm);
+  }
+  if (row->type != TOTE_FP32 && u->stochastic) {
+    const uint64_t key = tote_random_key(u->key, number);
+    TOTE_EACH_PIECE (i, row->span)
+      tote_store_stochastic(row->type, row->weights, tote_piece_at(row->span, i), g[i], key);
+  } else {
+    TOTE_EACH_PIECE (i, row->span)
+      tote_store(row->type, row->weights, tote_piece_at(row->span, i), g[i]);
+  }
+}
+
+#endif

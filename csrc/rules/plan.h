@@ -1,0 +1,54 @@
+/* An embedding as back ends see it. */
+#ifndef TOTE_RULES_PLAN_H
+#define TOTE_RULES_PLAN_H
+
+#include "rules/rule.h"
+
+/* The fields mean what they do in tote_table_info. */
+typedef struct tote_table {
+  int64_t rows;
+  int64_t weight_offset, row_stride;
+  int64_t state_offset[2];
+  int64_t first_row, dense_offset;
+  int32_t width;
+  tote_type type;
+  int32_t first_reader, reader_count; /* its features, as a range of tote_plan.readers */
+} tote_table;
+
+typedef struct tote_feature {
+  int64_t column; /* where it starts in a pooled sample's output */
+  int64_t table;
+} tote_feature;
+
+typedef struct tote_plan {
+  const tote_table *tables;
+  const tote_feature *features;
+  const int32_t *readers; /* the features, grouped by table */
+  int64_t table_count, feature_count;
+  int64_t total_rows, total_width, max_width;
+  tote_pooling pooling;
+  tote_bad_ids bad_ids;
+  tote_optimizer optimizer;
+} tote_plan;
+
+/* A tote_tables that has been checked against the plan. */
+typedef struct tote_storage {
+  char *weights;
+  float *state[2];
+  int64_t *updates;
+} tote_storage;
+
+/* The table that holds a row numbered through all tables. */
+TOTE_RULE int64_t tote_table_of_row(const tote_plan *plan, int64_t row) {
+  int64_t low = 0, high = plan->table_count;
+  while (high - low > 1) {
+    const int64_t middle = (low + high) / 2;
+    if (plan->tables[middle].first_row <= row)
+      low = middle;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+#endif

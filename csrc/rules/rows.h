@@ -1,0 +1,97 @@
+/* Reading and writing pieces of a row, in each number format.
+ *
+ * Include a back end's vector header first. It defines:
+ *   vf, vu, vh    TOTE_VECTOR floats, uint32s and uint16s; vf and vu have C's operators
+ *   tote_span     a row's width and the part of it that this thread holds, as span.pieces vectors
+ *   tote_piece    the column and the count of one of these vectors, from tote_piece_at(span, i)
+ *   loads that give zeros past `count`, stores that write nothing past it, and the functions on
+ *   vectors used below. vf_row_sum adds up a vector over all the threads that hold the row. */
+#ifndef TOTE_RULES_ROWS_H
+#define TOTE_RULES_ROWS_H
+
+#include "rules/step.h"
+
+TOTE_VECTOR_RULE vf tote_load_floats(const float *row, tote_piece piece) {
+  return vf_load(row + piece.column, piece.count);
+}
+
+TOTE_VECTOR_RULE void tote_store_floats(float *row, tote_piece piece, vf x) {
+  vf_store(row + piece.column, x, piece.count);
+}
+
+TOTE_VECTOR_RULE void tote_add_to_row(float *row, tote_span span, const vf *x) {
+  TOTE_EACH_PIECE (i, span) {
+    const tote_piece piece = tote_piece_at(span, i);
+    tote_store_floats(row, piece, tote_load_floats(row, piece) + x[i]);
+  }
+}
+
+TOTE_VECTOR_RULE vf tote_load(tote_type type, const void *row, tote_piece piece) {
+  if (type == TOTE_FP32) return tote_load_floats((const float *)row, piece);
+  const vh bits = vh_load((const uint16_t *)row + piece.column, piece.count);
+  return type == TOTE_FP16 ? vf_of_half(bits) : vf_of_bits(vu_widen(bits) << 16);
+}
+
+/* Adds `nudge` to the 16 bits that BF16 drops. A NaN would carry into its sign, so it is only made
+ * quiet. */
+TOTE_VECTOR_RULE vh tote_to_bf16(vf x, vu nudge) {
+  const vu bits = vu_bits(x), nan = vu_is_nan(x);
+  return vh_narrow(((bits + (nudge & ~nan)) | (nan & 0x400000u)) >> 16);
+}
+
+/* Rounds to nearest, ties to even. */
+TOTE_VECTOR_RULE void tote_store(tote_type type, void *row, tote_piece piece, vf x) {
+  if (type == TOTE_FP32) {
+    tote_store_floats((float *)row, piece, x);
+    return;
+  }
+  const vh bits =
+      type == TOTE_FP16 ? vh_half_nearest(x) : tote_to_bf16(x, ((vu_bits(x) >> 16) & 1u) + 0x7fffu);
+  vh_store((uint16_t *)row + piece.column, bits, piece.count);
+}
+
+/* Random bits for the columns of a row, whose key comes from tote_random_key. Use the high ones. */
+TOTE_VECTOR_RULE vu tote_random_bits(uint64_t key, tote_piece piece) {
+  const uint32_t golden = 0x9e3779b9u;
+  vu x = vu_iota() * golden + ((uint32_t)piece.column * golden + (uint32_t)key);
+  x = (x ^ (x >> 16)) * 0x85ebca6bu + (uint32_t)(key >> 32);
+  return (x ^ (x >> 15)) * 0xc2b2ae35u;
+}
+
+/* For 16-bit types: adds a random fraction of the type's spacing to the magnitude, and truncates.
+ */
+TOTE_VECTOR_RULE void tote_store_stochastic(tote_type type, void *row, tote_piece piece, vf x,
+                                            uint64_t key) {
+  const vu random = tote_random_bits(key, piece);
+  vh bits;
+  if (type == TOTE_FP16) {
+    /* FP16's spacing stops shrinking at 2^-14; ignoring that would bias subnormals to zero. */
+    const vf power = vf_of_bits(vu_bits(x) & 0x7f800000u);
+    const vf unit = vf_min(vf_max(power, vf_set(1.0f / 16384)), vf_set(32768.0f));
+    const vf away = vf_of_bits(vu_bits(unit) | (vu_bits(x) & 0x80000000u));
+    bits = vh_half_truncated(vf_fma(vf_of_ints(random >> 19) * (1.0f / 8388608), away, x));
+  } else {
+    bits = tote_to_bf16(x, random >> 16);
+  }
+  vh_store((uint16_t *)row + piece.column, bits, piece.count);
+}
+
+/* Fills a piece uniformly. Not fused, so that back ends with and without FMA agree. */
+TOTE_VECTOR_RULE void tote_store_random(tote_type type, void *row, tote_piece piece, uint64_t key,
+                                        float low, float high) {
+  const vf unit = vf_of_ints(tote_random_bits(key, piece) >> 8) * (1.0f / 16777216);
+  tote_store(type, row, piece, unit * (high - low) + low);
+}
+
+/* A piece of the output's gradient, clamped. NaN passes through. With a loss scale an infinity
+ * becomes NaN, so that the overflow still skips the step. */
+TOTE_VECTOR_RULE vf tote_load_gradient(tote_type type, const void *row, tote_piece piece,
+                                       tote_clip clip) {
+  const vf x = tote_load(type, row, piece);
+  if (clip.limit == 0.0f) return x;
+  const vf clamped = vf_min(vf_set(clip.limit), vf_max(vf_set(-clip.limit), x));
+  if (clip.keep_overflow) return clamped + x * 0.0f;
+  return clamped;
+}
+
+#endif
