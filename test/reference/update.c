@@ -37,7 +37,7 @@ int64_t reference_state_width(tote_optimizer optimizer, int state, int64_t width
 typedef struct update {
   reference_row row;
   const tote_step *step;
-  double number;
+  double correction[2]; /* of Adam's moments, for their start at zero */
   double rate;
   double scale;
 } update;
@@ -76,8 +76,8 @@ static void rowwise_adagrad(const update *u) {
 }
 
 static double adam_direction(const update *u, bool rowwise, int64_t d) {
-  double m = u->row.state[0][d] / (1 - pow(u->step->beta1, u->number));
-  double v = u->row.state[1][rowwise ? 0 : d] / (1 - pow(u->step->beta2, u->number));
+  double m = u->row.state[0][d] / u->correction[0];
+  double v = u->row.state[1][rowwise ? 0 : d] / u->correction[1];
   return m / (sqrt(v) + u->step->epsilon) + u->step->weight_decay * u->row.weights[d];
 }
 
@@ -115,11 +115,12 @@ static void lars(const update *u) {
 
 void reference_update_row(tote_optimizer optimizer, const tote_step *step, int64_t number,
                           int64_t table, const reference_row *row) {
-  update u = {.row = *row,
-              .step = step,
-              .number = (double)number,
-              .rate = on_device_or(step->device_learning_rate, step->learning_rate),
-              .scale = loss_scale(step) != 0 ? loss_scale(step) : 1};
+  update u = {
+      .row = *row,
+      .step = step,
+      .correction = {1 - pow(step->beta1, (double)number), 1 - pow(step->beta2, (double)number)},
+      .rate = on_device_or(step->device_learning_rate, step->learning_rate),
+      .scale = loss_scale(step) != 0 ? loss_scale(step) : 1};
   if (step->table_factors.count)
     u.rate *= reference_load(TOTE_FP32, step->table_factors.data, table);
   switch (optimizer) {

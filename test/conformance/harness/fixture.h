@@ -1,0 +1,147 @@
+/* Embeddings paired with the FP64 reference, random batches, and the comparisons between the two.
+ * Batches, gradients and steps are in host memory; each check uploads its own copy. */
+#ifndef TOTE_TEST_FIXTURE_H
+#define TOTE_TEST_FIXTURE_H
+
+#include "harness.h"
+#include "variants.h"
+
+#define LIST_ITEM(item) item,
+static const tote_type ROW_TYPES[] = {TOTE_EACH_ROW_TYPE(LIST_ITEM)};
+static const tote_optimizer OPTIMIZERS[] = {TOTE_EACH_OPTIMIZER(LIST_ITEM)};
+static const tote_type FLOAT_TYPES[] = {TOTE_FP32, TOTE_FP16, TOTE_BF16};
+static const tote_type INDEX_TYPES[] = {TOTE_INT32, TOTE_INT64};
+static const tote_pooling POOLINGS[] = {TOTE_POOL_SUM, TOTE_POOL_MEAN, TOTE_POOL_NONE};
+
+#define PICK(array) ((array)[random_below(COUNT(array))])
+
+/* The next width after `width` that is at, under or over a kernel's; 0 after the last. */
+int64_t next_edge_width(int64_t width);
+
+/* Models */
+
+#define MAX_SHAPES 320
+
+typedef struct table_shape {
+  int64_t rows;
+  int64_t width;
+  tote_type type;
+} table_shape;
+
+typedef struct model_shape {
+  table_shape tables[MAX_SHAPES]; /* up to the first with no width */
+  int32_t features[MAX_SHAPES];
+  int64_t feature_count; /* 0: one for each table */
+  tote_pooling pooling;
+  tote_bad_ids bad_ids;
+  tote_optimizer optimizer;
+  int32_t row_alignment;
+  int32_t table_alignment;
+  bool untrained; /* zero state and no updates, in place of random state and a few */
+} model_shape;
+
+typedef struct model {
+  tote_embedding *embedding;
+  tote_embedding_info info;
+  tote_table_info *layout;
+  tote_tables tables; /* on the device, with guards round them and in their padding */
+  tote_tables image;  /* on the host: the same, as last seen */
+  reference_model reference;
+} model;
+
+/* Only the embedding, info and layout: for tables that the case provides. */
+model *new_plan(const model_shape *shape);
+
+/* With weights between -1 and 1. */
+model *new_model(const model_shape *shape);
+
+/* Rounds the reference's weights and state, and writes them and its count to the device. */
+void store_model(model *m);
+void fill_weights(model *m, double value);
+
+/* Buffer 0 to 3 of a tote_tables: the weights, each state and the count. */
+#define TABLE_BUFFERS 4
+tote_buffer *table_buffer(tote_tables *tables, int index);
+
+/* Array 0 to 2 of a table: its weights, or each state. */
+typedef struct table_array {
+  const char *name;
+  double *values; /* the reference's, [row][column] */
+  int64_t width;
+  tote_type type;
+  int64_t offset, stride; /* in bytes, within the buffer of the same index */
+} table_array;
+
+#define TABLE_ARRAYS 3
+table_array table_array_of(const model *m, int64_t table, int index);
+
+/* Batches and steps */
+
+typedef struct batch_shape {
+  int64_t samples; /* with ranks, the most for a feature and rank */
+  int64_t min_length, max_length;
+  int64_t ranks; /* 0: no batch_sizes */
+  int64_t first_offset;
+  bool int32_ids, int32_offsets;
+  bool weights, divisors;
+  bool missing_ids, bad_ids; /* some of the ids are -1; some are outside their table */
+} batch_shape;
+
+/* Leaves out the ranks, weights and divisors that the model's pooling does not take. */
+tote_batch random_batch(const model *m, batch_shape shape);
+tote_batch batch_of(tote_view ids, tote_view offsets);
+tote_batch single_id_bags(tote_view ids);
+tote_view random_gradient(const model *m, const tote_batch *batch, tote_type type);
+
+tote_step default_step(const model *m);
+
+/* Each of the optimizer's settings but decay, large enough to show if it is misused. */
+tote_step plain_step(const model *m);
+
+/* The same with decay, where the optimizer has it, and with clipping, a max norm that about half of
+ * table 0's rows exceed, and stochastic rounding. */
+tote_step busy_step(const model *m);
+
+/* The inputs of a call, on the device. A step always gets a `skipped` flag. */
+typedef struct inputs {
+  tote_batch batch;
+  tote_view gradient;
+  const tote_step *step;
+} inputs;
+
+tote_batch upload_batch(const tote_batch *batch);
+const tote_step *upload_step(const tote_step *step); /* NULL stays NULL */
+inputs upload_inputs(const tote_batch *batch, tote_view gradient, const tote_step *step);
+
+/* An empty list with guards. */
+tote_sparse new_sparse(const model *m, int64_t capacity);
+
+/* Comparisons. Their tolerances are in compare.c. */
+
+tote_view check_forward(model *m, const tote_batch *batch, tote_type output_type);
+void check_backward(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step);
+tote_view check_weight_gradient(model *m, const tote_batch *batch, tote_view gradient,
+                                const tote_step *step, tote_view wanted);
+void check_dense_gradient(model *m, const tote_batch *batch, tote_view gradient,
+                          const tote_step *step);
+
+/* Makes a batch's sparse gradient, checks it, and applies it. */
+void check_split_step(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step);
+
+/* Every call that takes a batch, on a random gradient. The output has the gradient's type. */
+void check_every_call(model *m, const tote_batch *batch, tote_type type, const tote_step *step);
+
+/* Adds a batch to a list on the device and to the reference's gradient. */
+void accumulate(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step,
+                const tote_sparse *sparse);
+
+/* From entry `first` on, a list must be the reference's gradient, in ascending order of rows. */
+void check_sparse(const model *m, const tote_sparse *sparse, int64_t first);
+
+/* Applies a list on the device, and the reference's gradient, which is then cleared. */
+void check_apply(model *m, const tote_sparse *sparse, const tote_step *step);
+
+/* The weights, the state and the count must have the bits that they had when last seen. */
+void check_unchanged(model *m);
+
+#endif
