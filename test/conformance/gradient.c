@@ -222,16 +222,17 @@ CASE(gradient, a_list_that_would_overflow_is_left_unchanged) {
   accumulate(m, &batch, gradient, NULL, &exact);
   check_sparse(m, &exact, 0);
   OK(tote_embedding_coalesce(context(), m->embedding, &exact, &one_short));
-  const tote_sparse *lists[] = {&none, &one_short};
+  const tote_sparse lists[] = {none, one_short};
   for (int i = 0; i < COUNT(lists); i++) {
-    tote_view rows = download(lists[i]->rows), values = download(lists[i]->values);
-    FAILS(tote_embedding_gradient(context(), m->embedding, &in.batch, &in.gradient, NULL, lists[i]),
-          TOTE_TOO_SMALL, "capacity");
-    FAILS(tote_embedding_coalesce(context(), m->embedding, &exact, lists[i]), TOTE_TOO_SMALL,
+    tote_view rows = download(lists[i].rows), values = download(lists[i].values);
+    FAILS(
+        tote_embedding_gradient(context(), m->embedding, &in.batch, &in.gradient, NULL, &lists[i]),
+        TOTE_TOO_SMALL, "capacity");
+    FAILS(tote_embedding_coalesce(context(), m->embedding, &exact, &lists[i]), TOTE_TOO_SMALL,
           "capacity");
-    CHECK(same_bits(download(lists[i]->rows), rows));
-    CHECK(same_bits(download(lists[i]->values), values));
-    CHECK_EQUAL(entries(lists[i]), 4 * i);
+    CHECK(same_bits(download(lists[i].rows), rows));
+    CHECK(same_bits(download(lists[i].values), values));
+    CHECK_EQUAL(entries(&lists[i]), 4 * i);
   }
 }
 

@@ -19,7 +19,7 @@ static void check_layout(const model_shape *shape) {
     const table_shape *asked = &shape->tables[t];
     int64_t size = tote_type_size(asked->type);
     CHECK(at->rows == asked->rows && at->width == asked->width && at->type == asked->type);
-    CHECK_EQUAL(at->row_stride, (at->width * size + row_unit - 1) / row_unit * row_unit);
+    CHECK(at->row_stride == (at->width * size + row_unit - 1) / row_unit * row_unit);
     CHECK(at->weight_offset % table_unit == 0 && at->weight_offset % row_unit == 0);
     CHECK(at->weight_offset % size == 0 && at->weight_offset >= weight_end);
     weight_end = at->weight_offset + at->rows * at->row_stride;

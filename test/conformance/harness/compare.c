@@ -156,7 +156,7 @@ static void check_row(model *m, int64_t t, int64_t r, int index, const char *buf
                a.name, (long long)t, (long long)r, (long long)table->hits[r], (long long)d, actual,
                expected[d], tolerance);
     double spacing = far ? reference_spacing(a.type, expected[d]) : 0;
-    if (spacing > 4 * tolerance) {
+    if (far && spacing > 4 * tolerance) {
       double nearest = reference_round(a.type, expected[d]);
       far->seen += actual != nearest;
       far->expected += fabs(expected[d] - nearest) / spacing;
