@@ -19,3 +19,7 @@ MAX_TILE_VECTORS = 16
 # These widths and optimizers get updates of their own, which keep the whole row in registers.
 FIXED_WIDTHS = [16, 32, 64, 128]
 FIXED_OPTIMIZERS = ["SGD", "ROWWISE_ADAGRAD"]
+
+# GPU backward kernels that hold a row in registers, tried in order: the vectors in each of up to
+# 32 lanes, and whether rows must be made of whole, aligned vectors. Other rows go through memory.
+GPU_SHAPES = [(1, True), (2, True), (4, True), (1, False)]

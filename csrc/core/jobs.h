@@ -39,6 +39,14 @@ typedef struct tote_backward_job {
   float *dense;
 } tote_backward_job;
 
+/* All the gradient values that a job reads. A list's count must have been checked. */
+TOTE_RULE tote_view tote_incoming(const tote_backward_job *job) {
+  if (!job->from.count) return job->gradient;
+  const tote_view values = {job->from.values, *job->from.count * job->lookup.plan.max_width,
+                            TOTE_FP32};
+  return values;
+}
+
 /* An update divides the loss scale out; a gradient that is handed back keeps it. */
 TOTE_RULE float tote_sink_scale(const tote_backward_job *job) {
   return job->sink == TOTE_SINK_UPDATE ? 1.0f / tote_loss_scale(&job->step) : 1.0f;

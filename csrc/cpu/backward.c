@@ -37,18 +37,13 @@ static bool check_step(tote_context *context, const tote_backward_job *job) {
   return true;
 }
 
-static tote_view incoming(const tote_backward_job *job) {
-  if (!job->from.count) return job->gradient;
-  return (tote_view){job->from.values, *job->from.count * job->lookup.plan.max_width, TOTE_FP32};
-}
-
 static int64_t find_overflow(const void *argument, int64_t first, int64_t end) {
   const backward *b = argument;
-  return tote_kernels_of(b->context)->any_overflow(incoming(b->job), first, end);
+  return tote_kernels_of(b->context)->any_overflow(tote_incoming(b->job), first, end);
 }
 
 static bool must_skip(const backward *b) {
-  const int64_t count = incoming(b->job).count;
+  const int64_t count = tote_incoming(b->job).count;
   return tote_is_told_to_skip(&b->job->step) ||
          (tote_has_loss_scale(&b->job->step) &&
           tote_parallel_sum(&b->context->team, count, count, find_overflow, b));

@@ -5,19 +5,12 @@
  *   tote_span     a row's width and the part of it that this thread holds, as span.pieces vectors
  *   tote_piece    the column and the count of one of these vectors, from tote_piece_at(span, i)
  *   loads that give zeros past `count`, stores that write nothing past it, and the functions on
- *   vectors used below. vf_row_sum adds up a vector over all the threads that hold the row. */
+ *   vectors used below. vf_min and vf_max give their second argument if either is NaN.
+ *   vf_row_sum adds up a vector over all the threads that hold the row. */
 #ifndef TOTE_RULES_ROWS_H
 #define TOTE_RULES_ROWS_H
 
 #include "rules/step.h"
-
-TOTE_VECTOR_RULE vf tote_load_floats(const float *row, tote_piece piece) {
-  return vf_load(row + piece.column, piece.count);
-}
-
-TOTE_VECTOR_RULE void tote_store_floats(float *row, tote_piece piece, vf x) {
-  vf_store(row + piece.column, x, piece.count);
-}
 
 TOTE_VECTOR_RULE void tote_add_to_row(float *row, tote_span span, const vf *x) {
   TOTE_EACH_PIECE (i, span) {
@@ -26,10 +19,13 @@ TOTE_VECTOR_RULE void tote_add_to_row(float *row, tote_span span, const vf *x) {
   }
 }
 
+TOTE_VECTOR_RULE vf tote_widen(tote_type type, vh bits) {
+  return type == TOTE_FP16 ? vf_of_half(bits) : vf_of_bits(vu_widen(bits) << 16);
+}
+
 TOTE_VECTOR_RULE vf tote_load(tote_type type, const void *row, tote_piece piece) {
   if (type == TOTE_FP32) return tote_load_floats((const float *)row, piece);
-  const vh bits = vh_load((const uint16_t *)row + piece.column, piece.count);
-  return type == TOTE_FP16 ? vf_of_half(bits) : vf_of_bits(vu_widen(bits) << 16);
+  return tote_widen(type, tote_load_halves((const uint16_t *)row, piece));
 }
 
 /* Adds `nudge` to the 16 bits that BF16 drops. A NaN would carry into its sign, so it is only made
@@ -47,7 +43,7 @@ TOTE_VECTOR_RULE void tote_store(tote_type type, void *row, tote_piece piece, vf
   }
   const vh bits =
       type == TOTE_FP16 ? vh_half_nearest(x) : tote_to_bf16(x, ((vu_bits(x) >> 16) & 1u) + 0x7fffu);
-  vh_store((uint16_t *)row + piece.column, bits, piece.count);
+  tote_store_halves((uint16_t *)row, piece, bits);
 }
 
 /* Random bits for the columns of a row, whose key comes from tote_random_key. Use the high ones. */
@@ -73,7 +69,7 @@ TOTE_VECTOR_RULE void tote_store_stochastic(tote_type type, void *row, tote_piec
   } else {
     bits = tote_to_bf16(x, random >> 16);
   }
-  vh_store((uint16_t *)row + piece.column, bits, piece.count);
+  tote_store_halves((uint16_t *)row, piece, bits);
 }
 
 /* Fills a piece uniformly. Not fused, so that back ends with and without FMA agree. */

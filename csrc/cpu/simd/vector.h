@@ -36,6 +36,22 @@ TOTE_RULE tote_piece tote_piece_at(tote_span span, int i) {
   return (tote_piece){column, i < span.pieces - 1 ? TOTE_VECTOR : span.width - column};
 }
 
+TOTE_RULE vf tote_load_floats(const float *row, tote_piece piece) {
+  return vf_load(row + piece.column, piece.count);
+}
+
+TOTE_RULE void tote_store_floats(float *row, tote_piece piece, vf x) {
+  vf_store(row + piece.column, x, piece.count);
+}
+
+TOTE_RULE vh tote_load_halves(const uint16_t *row, tote_piece piece) {
+  return vh_load(row + piece.column, piece.count);
+}
+
+TOTE_RULE void tote_store_halves(uint16_t *row, tote_piece piece, vh x) {
+  vh_store(row + piece.column, x, piece.count);
+}
+
 TOTE_RULE bool tote_span_leads(tote_span span) {
   (void)span;
   return true;

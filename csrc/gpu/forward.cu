@@ -1,0 +1,235 @@
+/* The operators that read tables. A group of lanes takes a bag: each lane reads and checks one id,
+ * and the group then loads those rows together, several at a time. */
+#include "gpu/batch.h"
+#include "rules/rows.h"
+#include "variants.h"
+
+enum { IN_FLIGHT = 4 }; /* rows; no group has fewer lanes */
+
+template <typename Job> struct reading {
+  Job job;
+  tote_reporter reporter;
+  int lanes;
+};
+using forwarding = reading<tote_forward_job>;
+
+TOTE_DEVICE const char *row_address(const tote_lookup &lookup, const tote_table &table,
+                                    int64_t row) {
+  return lookup.storage.weights + table.weight_offset + row * table.row_stride;
+}
+
+/* How a lane reads a row: by element, by vector, or two 16-bit vectors in one 128-bit load. */
+enum access { ELEMENTS, VECTORS, PAIRS };
+struct alignas(16) vh_pair {
+  vh first, second;
+};
+
+template <tote_type TYPE, access ACCESS> struct row_part {
+  static constexpr int PIECES = ACCESS == PAIRS ? 2 : 1;
+  vf at[PIECES];
+
+  /* Zeros if `count` is not positive. */
+  __device__ __forceinline__ void load(const char *row, int column, int count) {
+    if constexpr (ACCESS == PAIRS) {
+      vh_pair pair = {};
+      if (count > 0) pair = *reinterpret_cast<const vh_pair *>(row + column * sizeof(uint16_t));
+      at[0] = tote_widen(TYPE, pair.first);
+      at[1] = tote_widen(TYPE, pair.second);
+    } else {
+      at[0] = tote_load(TYPE, row, {column, count, ACCESS == VECTORS});
+    }
+  }
+};
+
+template <tote_type TYPE, access ACCESS>
+TOTE_DEVICE void pool_bag(const forwarding &f, const tote_table &table, int64_t bag, void *out) {
+  using part = row_part<TYPE, ACCESS>;
+  const tote_lookup &lookup = f.job.lookup;
+  const int lanes = f.lanes, lane = tote_lane(lanes), width = table.width;
+  const int64_t first = tote_offset(&lookup.bags, bag), end = tote_offset(&lookup.bags, bag + 1);
+  const int64_t rows = table.rows, stride = table.row_stride, base = table.weight_offset;
+
+  /* A row wider than the group takes several passes over the ids. */
+  for (int tile = 0; tile < width; tile += lanes * part::PIECES * TOTE_VECTOR) {
+    const int column = tile + lane * part::PIECES * TOTE_VECTOR;
+    part sum = {};
+    for (int64_t window = first; window < end; window += lanes) {
+      const int count = static_cast<int>(tote_min(lanes, end - window));
+      const int64_t row =
+          lane < count ? tote_read_id(lookup, f.reporter, window + lane, rows, tile == 0) : -1;
+      const int64_t place = row < 0 ? -1 : base + row * stride;
+      const float weight =
+          row >= 0 && lookup.bags.weights ? lookup.bags.weights[window + lane] : 1.0f;
+      for (int j = 0; j < count; j += IN_FLIGHT) {
+        part x[IN_FLIGHT];
+        TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+          const int64_t at = tote_shuffle(place, j + u, lanes);
+          x[u].load(lookup.storage.weights + tote_max(at, 0), column, at < 0 ? 0 : width - column);
+        }
+        TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+          const vf factor = vf_set(lookup.bags.weights ? tote_shuffle(weight, j + u, lanes) : 1.0f);
+          TOTE_UNROLL for (int i = 0; i < part::PIECES; i++) {
+            sum.at[i] = vf_fma(factor, x[u].at[i], sum.at[i]);
+          }
+        }
+      }
+    }
+    const float factor = tote_bag_factor(lookup.plan.pooling, &lookup.bags, bag, end - first);
+    const bool whole = ACCESS != ELEMENTS && tote_holds_vectors(out, f.job.output.type);
+    TOTE_UNROLL for (int i = 0; i < part::PIECES; i++) {
+      const int at = column + i * TOTE_VECTOR;
+      tote_store(f.job.output.type, out, {at, width - at, whole}, sum.at[i] * factor);
+    }
+  }
+}
+
+/* Whether a table's rows are made of aligned runs of `bytes`. */
+TOTE_RULE bool is_made_of(const tote_lookup &lookup, const tote_table &table, int64_t bytes) {
+  const auto base = reinterpret_cast<int64_t>(lookup.storage.weights);
+  return ((base | table.weight_offset | table.row_stride |
+           table.width * tote_float_size(table.type)) &
+          (bytes - 1)) == 0;
+}
+
+template <tote_type TYPE>
+TOTE_DEVICE void pool_typed(const forwarding &f, const tote_table &table, int64_t bag, void *out) {
+  if constexpr (TYPE != TOTE_FP32) {
+    if (is_made_of(f.job.lookup, table, sizeof(vh_pair)))
+      return pool_bag<TYPE, PAIRS>(f, table, bag, out);
+  }
+  if (is_made_of(f.job.lookup, table, TOTE_VECTOR * tote_float_size(TYPE)))
+    return pool_bag<TYPE, VECTORS>(f, table, bag, out);
+  pool_bag<TYPE, ELEMENTS>(f, table, bag, out);
+}
+
+TOTE_DEVICE void *output_at(const tote_buffer &output, int64_t index) {
+  return static_cast<char *>(output.data) + index * tote_float_size(output.type);
+}
+
+TOTE_KERNEL pool(TOTE_ARGUMENT(forwarding) f) {
+  if (tote_is_cancelled(f.reporter, f.lanes)) return;
+  const tote_lookup &lookup = f.job.lookup;
+  TOTE_EACH_ITEM (bag, lookup.bags.count, f.lanes) {
+    const tote_slice slice = tote_slice_holding(lookup, bag);
+    const tote_table &table = lookup.plan.tables[slice.table];
+    void *out = output_at(f.job.output, tote_bag_output(&slice, bag));
+#define POOL(TYPE)                                                                                 \
+  if (table.type == (TYPE)) pool_typed<TYPE>(f, table, bag, out);
+    TOTE_EACH_ROW_TYPE(POOL)
+  }
+}
+
+/* No pooling: a group takes as many positions as it has lanes, whatever bags they are in. */
+TOTE_KERNEL gather(TOTE_ARGUMENT(forwarding) f) {
+  if (tote_is_cancelled(f.reporter, f.lanes)) return;
+  const tote_lookup &lookup = f.job.lookup;
+  const tote_bags &bags = lookup.bags;
+  const int lanes = f.lanes, width = static_cast<int>(lookup.plan.max_width);
+  TOTE_EACH_ITEM (window, tote_divide_up(bags.ids.count, lanes), lanes) {
+    const int64_t first = window * lanes, position = first + tote_lane(lanes);
+    int64_t place = -1;
+    int own_type = TOTE_FP32;
+    if (position < bags.ids.count && position >= tote_offset(&bags, 0)) {
+      const int64_t bag = tote_bag_of_position(&bags, 0, bags.count, position);
+      const tote_table &table = lookup.plan.tables[tote_slice_holding(lookup, bag).table];
+      const int64_t row = tote_read_id(lookup, f.reporter, position, table.rows, true);
+      own_type = table.type;
+      if (row >= 0) {
+        place = table.weight_offset + row * table.row_stride;
+        tote_prefetch_bytes(row_address(lookup, table, row), width * tote_float_size(table.type));
+      }
+    }
+    for (int j = 0; j < tote_min(lanes, bags.ids.count - first); j++) {
+      const int64_t at = tote_shuffle(place, j, lanes);
+      const auto type = static_cast<tote_type>(tote_shuffle(own_type, j, lanes));
+      const char *row = lookup.storage.weights + tote_max(at, 0);
+      void *out = output_at(f.job.output, (first + j) * width);
+      tote_span span = tote_span_of(width, lanes, out, f.job.output.type);
+      span.whole = span.whole && tote_holds_vectors(row, type);
+      TOTE_EACH_PIECE (i, span) {
+        const tote_piece piece = tote_piece_at(span, i);
+        tote_store(f.job.output.type, out, piece,
+                   at < 0 ? vf_set(0.0f) : tote_load(type, row, piece));
+      }
+    }
+  }
+}
+
+TOTE_KERNEL weight_gradient(TOTE_ARGUMENT(reading<tote_weight_gradient_job>) w) {
+  if (tote_is_cancelled(w.reporter, w.lanes)) return;
+  const tote_lookup &lookup = w.job.lookup;
+  const tote_view &gradient = w.job.gradient;
+  const tote_clip clip = tote_clip_of(&w.job.step);
+  const int lanes = w.lanes, lane = tote_lane(lanes);
+  TOTE_EACH_ITEM (bag, lookup.bags.count, lanes) {
+    const tote_slice slice = tote_slice_holding(lookup, bag);
+    const tote_table &table = lookup.plan.tables[slice.table];
+    const bool wanted = !w.job.wanted || w.job.wanted[slice.feature];
+    const void *incoming = tote_float_at(gradient, tote_bag_output(&slice, bag));
+    tote_span span = tote_span_of(table.width, lanes, incoming, gradient.type);
+    span.whole = span.whole && is_made_of(lookup, table, TOTE_VECTOR * tote_float_size(table.type));
+    const int64_t first = tote_offset(&lookup.bags, bag), end = tote_offset(&lookup.bags, bag + 1);
+    const float factor = tote_bag_factor(lookup.plan.pooling, &lookup.bags, bag, end - first);
+
+    for (int64_t window = first; window < end; window += lanes) {
+      const int count = static_cast<int>(tote_min(lanes, end - window));
+      const int64_t own =
+          lane < count ? tote_read_id(lookup, w.reporter, window + lane, table.rows, true) : -1;
+      if (!wanted) continue;
+      if (own >= 0) tote_prefetch_bytes(row_address(lookup, table, own), table.row_stride);
+      float result = 0.0f;
+      for (int j = 0; j < count; j++) {
+        const int64_t row = tote_shuffle(own, j, lanes);
+        if (row < 0) continue;
+        vf dot = vf_set(0.0f);
+        TOTE_EACH_PIECE (i, span) {
+          const tote_piece piece = tote_piece_at(span, i);
+          dot = vf_fma(tote_load_gradient(gradient.type, incoming, piece, clip),
+                       tote_load(table.type, row_address(lookup, table, row), piece), dot);
+        }
+        const float sum = vf_row_sum(span, dot);
+        if (lane == j) result = factor * sum;
+      }
+      if (lane < count) w.job.result[window + lane] = result;
+    }
+  }
+}
+
+/* Checks the batch, and sizes groups to the features' mean row. `packs` if a lane can take 128 bits
+ * of any type. */
+template <typename Job>
+static tote_status begin_reading(tote_context *context, const Job &job, bool packs,
+                                 reading<Job> *r) {
+  const tote_plan &plan = *job.lookup.host_plan;
+  int64_t vectors = 0;
+  for (int64_t f = 0; f < plan.feature_count; f++) {
+    const tote_table &table = plan.tables[plan.features[f].table];
+    const bool pairs =
+        packs && table.type != TOTE_FP32 && is_made_of(job.lookup, table, sizeof(vh_pair));
+    vectors += tote_divide_up(table.width, pairs ? 2 * TOTE_VECTOR : TOTE_VECTOR);
+  }
+  *r = {job, tote_gpu_of(context)->reporter,
+        tote_lanes_for(vectors / tote_max(plan.feature_count, 1))};
+  tote_carver size = {};
+  tote_carve_starts(&size, job.lookup);
+  TOTE_TRY(tote_core->reserve(context, size.used));
+  return tote_gpu_begin_batch(context, &r->job.lookup,
+                              static_cast<tote_slice_start *>(context->scratch.data));
+}
+
+tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job) {
+  const tote_bags &bags = job->lookup.bags;
+  const bool pools = job->lookup.plan.pooling != TOTE_POOL_NONE;
+  forwarding f;
+  TOTE_TRY(begin_reading(context, *job, pools, &f));
+  return pools ? tote_launch(context, pool, tote_blocks(bags.count, f.lanes), f)
+               : tote_launch(context, gather, tote_blocks(bags.ids.count), f);
+}
+
+tote_status tote_gpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job) {
+  const tote_bags &bags = job->lookup.bags;
+  reading<tote_weight_gradient_job> w;
+  TOTE_TRY(begin_reading(context, *job, false, &w));
+  if (bags.ids.count) TOTE_TRY(tote_gpu_zero(context, job->result, bags.ids.count * 4));
+  return tote_launch(context, weight_gradient, tote_blocks(bags.count, w.lanes), w);
+}

@@ -1,0 +1,65 @@
+/* What every kernel needs: its place in the grid, and a way to report faults. */
+#ifndef TOTE_GPU_KERNEL_H
+#define TOTE_GPU_KERNEL_H
+
+#include "gpu/vector.h"
+
+#define TOTE_KERNEL static __global__ __launch_bounds__(TOTE_BLOCK) void
+#define TOTE_ARGUMENT(type) const TOTE_GRID_CONSTANT type
+
+/* Kernels stride over their work, so a grid can stop short of every platform's limit. */
+static inline int64_t tote_blocks(int64_t items, int lanes = 1) {
+  return tote_min(tote_divide_up(items, TOTE_BLOCK / lanes), INT64_C(1) << 22);
+}
+
+/* The lanes for a row of this many vectors. Fewer than 4 would waste most of each memory access,
+ * and at most 32 makes kernels the same for warps of 32 and of 64. */
+static inline int tote_lanes_for(int64_t vectors) {
+  int lanes = 4;
+  while (lanes < 32 && lanes < vectors) lanes *= 2;
+  return lanes;
+}
+
+TOTE_DEVICE int64_t tote_group_index(int lanes) {
+  return (static_cast<int64_t>(blockIdx.x) * TOTE_BLOCK + threadIdx.x) >> (__ffs(lanes) - 1);
+}
+
+TOTE_DEVICE int64_t tote_group_count(int lanes) {
+  return static_cast<int64_t>(gridDim.x) * TOTE_BLOCK >> (__ffs(lanes) - 1);
+}
+
+/* Shares items 0 to count - 1 among the grid's groups of `lanes` threads. */
+#define TOTE_EACH_ITEM(i, count, lanes)                                                            \
+  for (int64_t i = tote_group_index(lanes); (i) < (count); (i) += tote_group_count(lanes))
+
+/* Records the call's first fault, unless the host has yet to read an earlier call's. True if
+ * `fault` is one. */
+TOTE_DEVICE bool tote_faulted(const tote_reporter &reporter, const tote_fault &fault) {
+  if (fault.kind == TOTE_FAULT_NONE) return false;
+  volatile tote_fault *report = reporter.fault;
+  if (atomicExch(&reporter.state->cancelled, 1) == 0 && report->kind == TOTE_FAULT_NONE) {
+    report->number = fault.number;
+    report->index = fault.index;
+    report->value = fault.value;
+    report->limit = fault.limit;
+    report->feature = fault.feature;
+    report->bag = fault.bag;
+    __threadfence_system();
+    report->kind = fault.kind;
+  }
+  return true;
+}
+
+/* The flag can rise while a kernel runs, and a group must stay or leave as one. */
+TOTE_DEVICE bool tote_is_cancelled(const tote_reporter &reporter, int lanes) {
+  const bool cancelled = reporter.state->cancelled;
+  return lanes == 1 ? cancelled : tote_ballot(cancelled, lanes) != 0;
+}
+
+TOTE_DEVICE void tote_prefetch_bytes(const void *start, int64_t bytes) {
+  enum { LINE = 128, MOST = 8 * LINE };
+  for (int64_t at = 0; at < bytes && at < MOST; at += LINE)
+    tote_prefetch(static_cast<const char *>(start) + at);
+}
+
+#endif

@@ -1,0 +1,24 @@
+#include "gpu/kernel.h"
+#include "rules/rows.h"
+
+struct randomizing {
+  tote_randomize_job job;
+  int lanes;
+};
+
+TOTE_KERNEL randomize(TOTE_ARGUMENT(randomizing) r) {
+  const tote_table &table = r.job.table;
+  TOTE_EACH_ITEM (number, table.rows, r.lanes) {
+    char *row = r.job.weights + table.weight_offset + number * table.row_stride;
+    const tote_span span = tote_span_of(table.width, r.lanes, row, table.type);
+    const uint64_t key = tote_random_key(r.job.key, number);
+    TOTE_EACH_PIECE (i, span)
+      tote_store_random(table.type, row, tote_piece_at(span, i), key, r.job.low, r.job.high);
+  }
+}
+
+tote_status tote_gpu_randomize(tote_context *context, const tote_randomize_job *job) {
+  const int lanes = tote_lanes_for(tote_divide_up(job->table.width, TOTE_VECTOR));
+  return tote_launch(context, randomize, tote_blocks(job->table.rows, lanes),
+                     randomizing{*job, lanes});
+}

@@ -1,0 +1,140 @@
+/* The vector interface that rules/rows.h describes, for a group of threads that hold one row. A
+ * thread's vector is four neighbouring columns, which is one 128-bit access in FP32. */
+#ifndef TOTE_GPU_VECTOR_H
+#define TOTE_GPU_VECTOR_H
+
+#include "gpu/gpu.h"
+
+#define TOTE_VECTOR 4
+#define TOTE_DEVICE static __device__ __forceinline__
+
+template <typename T, int COUNT = TOTE_VECTOR> struct alignas(COUNT * sizeof(T)) tote_vector {
+  T at[COUNT];
+};
+using vf = tote_vector<float>;
+using vu = tote_vector<uint32_t>;
+using vh = tote_vector<uint16_t>;
+
+/* A vector from an expression in `k`. */
+#define TOTE_MAP(...)                                                                              \
+  {                                                                                                \
+    const auto element = [&](int k) { return __VA_ARGS__; };                                       \
+    return {{element(0), element(1), element(2), element(3)}};                                     \
+  }
+
+#define TOTE_OPERATOR(vector, scalar, op)                                                          \
+  TOTE_DEVICE vector operator op(vector a, vector b) TOTE_MAP(a.at[k] op b.at[k])                  \
+      TOTE_DEVICE vector                                                                           \
+      operator op(vector a, scalar b) TOTE_MAP(a.at[k] op b)
+
+/* clang-format off */
+TOTE_OPERATOR(vf, float, +)
+TOTE_OPERATOR(vf, float, -)
+TOTE_OPERATOR(vf, float, *)
+TOTE_OPERATOR(vf, float, /)
+TOTE_OPERATOR(vu, uint32_t, +)
+TOTE_OPERATOR(vu, uint32_t, *)
+TOTE_OPERATOR(vu, uint32_t, &)
+TOTE_OPERATOR(vu, uint32_t, |)
+TOTE_OPERATOR(vu, uint32_t, ^)
+TOTE_OPERATOR(vu, uint32_t, <<)
+TOTE_OPERATOR(vu, uint32_t, >>)
+TOTE_DEVICE vu operator~(vu x) TOTE_MAP(~x.at[k])
+
+TOTE_DEVICE vf vf_set(float x) { return {{x, x, x, x}}; }
+TOTE_DEVICE vu vu_iota() { return {{0, 1, 2, 3}}; }
+TOTE_DEVICE vf vf_fma(vf a, vf b, vf c) TOTE_MAP(fmaf(a.at[k], b.at[k], c.at[k]))
+TOTE_DEVICE vf vf_sqrt(vf x) TOTE_MAP(sqrtf(x.at[k]))
+TOTE_DEVICE vf vf_min(vf a, vf b) TOTE_MAP(a.at[k] < b.at[k] ? a.at[k] : b.at[k])
+TOTE_DEVICE vf vf_max(vf a, vf b) TOTE_MAP(a.at[k] > b.at[k] ? a.at[k] : b.at[k])
+TOTE_DEVICE vf vf_of_ints(vu x) TOTE_MAP(static_cast<float>(static_cast<int32_t>(x.at[k])))
+TOTE_DEVICE vf vf_of_bits(vu x) TOTE_MAP(__uint_as_float(x.at[k]))
+TOTE_DEVICE vu vu_bits(vf x) TOTE_MAP(__float_as_uint(x.at[k]))
+TOTE_DEVICE vu vu_is_nan(vf x) TOTE_MAP(x.at[k] != x.at[k] ? ~0u : 0u)
+
+TOTE_DEVICE vu vu_widen(vh x) TOTE_MAP(static_cast<uint32_t>(x.at[k]))
+TOTE_DEVICE vh vh_narrow(vu x) TOTE_MAP(static_cast<uint16_t>(x.at[k]))
+TOTE_DEVICE vf vf_of_half(vh x) TOTE_MAP(tote_half_to_float(x.at[k]))
+TOTE_DEVICE vh vh_half_nearest(vf x) TOTE_MAP(tote_float_to_half(x.at[k]))
+TOTE_DEVICE vh vh_half_truncated(vf x) TOTE_MAP(tote_float_to_half_truncated(x.at[k]))
+    /* clang-format on */
+
+    /* Piece i of a row is the vector number i * lanes + lane, so a group's accesses are contiguous.
+     */
+    struct tote_span {
+  int width, pieces;
+  int lanes;
+  bool whole; /* the width and every address allow whole vectors */
+};
+
+struct tote_piece {
+  int column, count; /* the count is 0 or less past the row's end */
+  bool whole;
+};
+
+TOTE_DEVICE int tote_lane(int lanes) { return static_cast<int>(threadIdx.x) & (lanes - 1); }
+
+TOTE_RULE int tote_piece_count(int width, int lanes) {
+  return (width + lanes * TOTE_VECTOR - 1) / (lanes * TOTE_VECTOR);
+}
+
+TOTE_RULE bool tote_holds_vectors(const void *address, tote_type type) {
+  return reinterpret_cast<uintptr_t>(address) % (type == TOTE_FP32 ? sizeof(vf) : sizeof(vh)) == 0;
+}
+
+/* The span of the row at `address`. */
+TOTE_DEVICE tote_span tote_span_of(int width, int lanes, const void *address, tote_type type) {
+  return {width, tote_piece_count(width, lanes), lanes,
+          width % TOTE_VECTOR == 0 && tote_holds_vectors(address, type)};
+}
+
+TOTE_DEVICE tote_piece tote_piece_at(tote_span span, int i) {
+  const int column = (i * span.lanes + tote_lane(span.lanes)) * TOTE_VECTOR;
+  return {column, span.width - column, span.whole};
+}
+
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#define TOTE_UNROLL _Pragma("unroll")
+#else
+#define TOTE_UNROLL
+#endif
+#define TOTE_EACH_PIECE(i, span) TOTE_UNROLL for (int i = 0; (i) < (span).pieces; (i)++)
+
+template <typename T> TOTE_DEVICE tote_vector<T> tote_load_piece(const T *row, tote_piece piece) {
+  if (piece.whole) {
+    tote_vector<T> x = {};
+    if (piece.count > 0) x = *reinterpret_cast<const tote_vector<T> *>(row + piece.column);
+    return x;
+  }
+  TOTE_MAP(k < piece.count ? row[piece.column + k] : T())
+}
+
+template <typename T>
+TOTE_DEVICE void tote_store_piece(T *row, tote_piece piece, tote_vector<T> x) {
+  if (piece.whole) {
+    if (piece.count > 0) *reinterpret_cast<tote_vector<T> *>(row + piece.column) = x;
+    return;
+  }
+  TOTE_UNROLL for (int k = 0; k < TOTE_VECTOR; k++) {
+    if (k < piece.count) row[piece.column + k] = x.at[k];
+  }
+}
+
+#define tote_load_floats tote_load_piece<float>
+#define tote_store_floats tote_store_piece<float>
+#define tote_load_halves tote_load_piece<uint16_t>
+#define tote_store_halves tote_store_piece<uint16_t>
+
+TOTE_DEVICE bool tote_span_leads(tote_span span) { return tote_lane(span.lanes) == 0; }
+
+/* Every lane gets the same bits, and what each read before is ordered before what any writes after.
+ */
+TOTE_DEVICE float vf_row_sum(tote_span span, vf x) {
+  float sum = (x.at[0] + x.at[1]) + (x.at[2] + x.at[3]);
+  for (int mask = span.lanes / 2; mask > 0; mask /= 2)
+    sum += tote_shuffle_xor(sum, mask, span.lanes);
+  tote_sync_group(span.lanes);
+  return sum;
+}
+
+#endif
