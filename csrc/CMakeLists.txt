@@ -35,3 +35,5 @@ target_link_libraries(tote PRIVATE $<BUILD_INTERFACE:tote_variants> OpenMP::Open
 # OpenMP's threads and the fork handler outlive any dlclose.
 target_link_options(tote PRIVATE LINKER:-z,nodelete)
 tote_warnings(tote)
+
+add_subdirectory(terminal)

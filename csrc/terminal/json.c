@@ -1,0 +1,87 @@
+#include "json.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <wchar.h>
+
+/* A message can quote paths and variables, whose bytes need not be UTF-8. */
+static void write_string(const char *text) {
+  setlocale(LC_CTYPE, "C.UTF-8");
+  putchar('"');
+  for (size_t left = strlen(text), length; left; text += length, left -= length) {
+    wchar_t letter;
+    length = mbrtowc(&letter, text, left, &(mbstate_t){0});
+    if (length > left || letter > 0x10ffff) {
+      fputs("\\ufffd", stdout);
+      length = 1;
+    } else if (letter < ' ' || letter == '"' || letter == '\\') {
+      printf("\\u%04x", (unsigned)letter);
+    } else {
+      fwrite(text, 1, length, stdout);
+    }
+  }
+  putchar('"');
+}
+
+static void start_line(const json_writer *json) {
+  if (!json->on_one_line) printf("\n%*s", 2 * json->depth, "");
+}
+
+static void write_key(json_writer *json, const char *key) {
+  if (json->has_members) putchar(',');
+  if (json->depth) start_line(json);
+  if (key) printf("\"%s\": ", key);
+  json->has_members = true;
+}
+
+static void open_with(json_writer *json, const char *key, char bracket) {
+  write_key(json, key);
+  putchar(bracket);
+  json->depth++;
+  json->has_members = false;
+}
+
+static void close_with(json_writer *json, char bracket) {
+  json->depth--;
+  if (json->has_members) start_line(json);
+  putchar(bracket);
+  json->has_members = json->depth > 0;
+  if (!json->depth) putchar('\n');
+}
+
+void json_open(json_writer *json, const char *key) { open_with(json, key, '{'); }
+
+void json_close(json_writer *json) { close_with(json, '}'); }
+
+void json_open_list(json_writer *json, const char *key) { open_with(json, key, '['); }
+
+void json_close_list(json_writer *json) { close_with(json, ']'); }
+
+void json_text(json_writer *json, const char *key, const char *value) {
+  write_key(json, key);
+  if (value)
+    write_string(value);
+  else
+    fputs("null", stdout);
+}
+
+void json_real(json_writer *json, const char *key, double value) {
+  write_key(json, key);
+  if (isfinite(value))
+    printf("%.12g", value);
+  else
+    fputs("null", stdout);
+}
+
+void json_integer(json_writer *json, const char *key, int64_t value) {
+  write_key(json, key);
+  printf("%" PRId64, value);
+}
+
+void json_bool(json_writer *json, const char *key, bool value) {
+  write_key(json, key);
+  fputs(value ? "true" : "false", stdout);
+}
