@@ -1,0 +1,13 @@
+add_executable(movielens movielens/csv.c movielens/dataset.c movielens/main.c movielens/model.c)
+target_link_libraries(movielens PRIVATE Tote::tote m)
+tote_warnings(movielens)
+
+if(TOTE_BUILD_TESTS)
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  foreach(suite Training Reading)
+    string(TOLOWER "movielens_${suite}" name)
+    add_test(NAME ${name} COMMAND Python3::Interpreter
+             "${CMAKE_CURRENT_SOURCE_DIR}/movielens/test_movielens.py" $<TARGET_FILE:movielens> ${suite})
+    set_tests_properties(${name} PROPERTIES LABELS cpu)
+  endforeach()
+endif()

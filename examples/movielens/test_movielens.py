@@ -1,0 +1,167 @@
+"""Runs the example on made-up ratings: test_movielens.py PROGRAM [unittest's arguments].
+
+TOTE_TEST_BACKEND names the back end. The sizes are small enough for an emulated one.
+"""
+
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+BACKEND = os.environ.get("TOTE_TEST_BACKEND", "cpu")
+GENRES = ["Comedy", "Drama", "Film-Noir", "War"]
+
+
+def make_up(stars, users=60, movies=200, each=60):
+    """Returns movies.csv and ratings.csv, with ratings from stars(rng, user, movie)."""
+    rng = random.Random(7)
+    movie_rows = [
+        f"{movie * 3},Film {movie},{GENRES[movie % 2]}" + ("", "|Film-Noir", "|War")[movie % 3]
+        for movie in range(movies)
+    ]
+    rating_rows = [
+        f"{user * 5},{movie * 3},{stars(rng, user, movie)},964982703"
+        for user in range(users)
+        for movie in rng.sample(range(movies), each)
+    ]
+    return (
+        "\n".join(["movieId,title,genres", *movie_rows, ""]),
+        "\n".join(["userId,movieId,rating,timestamp", *rating_rows, ""]),
+    )
+
+
+def by_taste(rng, user, movie):
+    """Half the users like comedies and half dramas, so no user or movie is better on average."""
+    return rng.choice([4.0, 4.5, 5.0] if user % 2 == movie % 2 else [1.0, 2.5, 3.5])
+
+
+def run(movies, ratings, *flags):
+    with tempfile.TemporaryDirectory(prefix="movie lens ") as folder:
+        for name, text in [("movies.csv", movies), ("ratings.csv", ratings)]:
+            if text is not None:
+                Path(folder, name).write_bytes(text.encode() if isinstance(text, str) else text)
+        command = [PROGRAM, folder, "--backend", BACKEND, *flags]
+        return subprocess.run(command, capture_output=True, text=True, errors="replace")
+
+
+class Example(unittest.TestCase):
+    def output(self, *arguments):
+        result = run(*arguments)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return result.stdout
+
+    def assert_refused(self, message, *arguments):
+        result = run(*arguments)
+        self.assertEqual(result.returncode, 1, result.stdout + result.stderr)
+        self.assertIn(message, result.stderr)
+
+
+class Training(Example):
+    def auc(self, *arguments):
+        return float(re.search(r"held-out AUC (\S+),", self.output(*arguments))[1])
+
+    def test_learns_how_users_and_genres_interact(self):
+        self.assertGreater(self.auc(*make_up(by_taste)), 0.97)
+
+    def test_cannot_predict_noise(self):
+        # Held-out ratings that leaked into training would be remembered.
+        files = make_up(lambda rng, *_: rng.choice([1.0, 5.0]))
+        self.assertAlmostEqual(self.auc(*files, "--epochs", "30"), 0.5, delta=0.08)
+
+    def test_the_seed_decides_the_run(self):
+        files = make_up(by_taste, users=10)
+        first, again, other = (self.output(*files, "--seed", seed) for seed in "334")
+        self.assertEqual(first, again)
+        self.assertNotEqual(first, other)
+
+    def test_refuses_what_has_no_auc(self):
+        self.assert_refused("have 0 under 4", *make_up(lambda *_: 4.0, users=2))
+        self.assert_refused("has 6 ratings", *make_up(by_taste, users=2, each=3))
+
+    def test_refuses_bad_flags(self):
+        for flag, value in [("--seed", "-1"), ("--epochs", "2.5"), ("--backend", "tpu")]:
+            self.assert_refused(f'{flag} is "{value}"', None, None, flag, value)
+
+
+def each_row(change):
+    return lambda text: "".join(",".join(change(row.split(","))) + "\n" for row in text.split("\n"))
+
+
+class Reading(Example):
+    movies, ratings = make_up(by_taste, users=10, movies=30, each=20)
+
+    def test_reads_files_as_people_save_them(self):
+        expected = self.output(self.movies, self.ratings, "--epochs", "1")
+        self.assertIn("200 ratings, 10 users, 30 movies, 4 genres", expected)
+        forms = {
+            "CRLF": lambda text: text.replace("\n", "\r\n"),
+            "CR": lambda text: text.replace("\n", "\r"),
+            "byte-order mark": lambda text: "\ufeff" + text,
+            "no last line end": str.rstrip,
+            "blank rows": lambda text: "\n" + text.replace("\n", "\n\n  \n,,\n"),
+            "notes above": lambda text: 'sep=,\n"Films, 2018"\n' + text,
+            "tabs": lambda text: text.replace(",", "\t"),
+            "semicolons, decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+            "spaces": lambda text: text.replace(",", " , ").replace("|", " | "),
+            "other names": lambda text: text.replace("movieId", "MOVIE_ID").replace("rId", "r id"),
+            "awkward titles": lambda text: text.replace("Film 1,", '"A, ""B""\n\nand C",'),
+            "an inch mark": lambda text: text.replace("Film 2,", '12" Single,'),
+            "Latin-1 titles": lambda text: text.replace("Film ", "Amélie ").encode("latin-1"),
+            "ids as floats": lambda text: re.sub(r"(?m)^(\d+),", r"\1.0,", text),
+            "all quoted": each_row(lambda fields: [f'"{field}"' for field in fields]),
+            "columns reversed": each_row(reversed),
+            "a column more": each_row(lambda fields: ["", *fields]),
+        }
+        for name, save in forms.items():
+            with self.subTest(name):
+                found = self.output(save(self.movies), save(self.ratings), "--epochs", "1")
+                self.assertEqual(found, expected)
+
+    def test_says_what_is_wrong_with_a_rating(self):
+        for row, message in [
+            ("99,3,five,0", 'ratings.csv:202: rating is "five"; write a rating as'),
+            ("99,3,,0", 'ratings.csv:202: rating is ""'),
+            ("99,3,nan,0", 'rating is "nan"'),
+            ("99,3,8,0", 'rating is "8"'),
+            ("99,3,4 stars,0", 'rating is "4 stars"'),
+            ("1.000,3,4,0", 'ratings.csv:202: userId is "1.000"; write an id as'),
+            ("9" * 19 + ",3,4,0", "userId is"),
+            ("99,4,4,0", 'ratings.csv:202: movieId is "4"; add that movie'),
+            ("99,3,4,5,0", "has 5 fields and the header has 4"),
+            ("99,3", "has 2 fields and the header has 4"),
+            ("99,3,4,0\n99,3,1,0", "user 99 also rates movie 3 on line 20"),
+        ]:
+            with self.subTest(row):
+                self.assert_refused(message, self.movies, self.ratings + row)
+
+    def test_says_what_is_wrong_with_a_movie(self):
+        for row, message in [
+            ('1,"Two\nlines",War\nx,Film,War', 'movies.csv:34: movieId is "x"'),
+            ("1,Good, Bad,War", 'movies.csv:32: the row that starts with "1" has 4 fields'),
+            ('1,"Film,War\n2,Film,War', "movies.csv:32: a quoted field is not closed"),
+            ('1,"Film,War\n2,"Film",War', "movies.csv:32: a quoted field is not closed"),
+            ("3,Again,War", "movie 3 is also on line"),
+            ("1,Film," + "War|" * 33, "keep to 32 genres"),
+        ]:
+            with self.subTest(row):
+                self.assert_refused(message, self.movies + row, self.ratings)
+
+    def test_says_what_is_wrong_with_a_file(self):
+        for ratings, message in [
+            (None, "ratings.csv: No such file"),
+            ("", "ratings.csv:1: found no column named userId"),
+            (self.ratings.replace("rating", "stars"), "found no column named rating"),
+            (self.ratings.replace("timestamp", "Rating"), "2 columns are named rating"),
+            (self.ratings.encode("utf-16"), "save it as CSV UTF-8"),
+        ]:
+            with self.subTest(message):
+                self.assert_refused(message, self.movies, ratings)
+
+
+if __name__ == "__main__":
+    PROGRAM = sys.argv.pop(1)
+    unittest.main()
