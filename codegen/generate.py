@@ -17,7 +17,9 @@ def main(template: str, output: str, *settings: str) -> None:
         keep_trailing_newline=True,
     )
     values = {name: value for name, value in vars(variants).items() if name.isupper()}
-    values.update(setting.split("=", 1) for setting in settings)
+    for setting in settings:
+        name, value = setting.split("=", 1)
+        values[name] = value
     text = environment.get_template(template).render(values)
     Path(output).write_text(f"/* Generated from codegen/{template}. */\n{text}", encoding="utf-8")
 

@@ -3,10 +3,9 @@ target_link_libraries(movielens PRIVATE Tote::tote m)
 tote_warnings(movielens)
 
 if(TOTE_BUILD_TESTS)
-  find_package(Python3 REQUIRED COMPONENTS Interpreter)
   foreach(suite Training Reading)
     string(TOLOWER "movielens_${suite}" name)
-    add_test(NAME ${name} COMMAND Python3::Interpreter
+    add_test(NAME ${name} COMMAND "${TOTE_PYTHON}"
              "${CMAKE_CURRENT_SOURCE_DIR}/movielens/test_movielens.py" $<TARGET_FILE:movielens> ${suite})
     set_tests_properties(${name} PROPERTIES LABELS cpu)
   endforeach()

@@ -150,7 +150,7 @@ tote_build() (
   python=$(tote_python_with jinja2) || tote_fail "no Python has Jinja2; install python3-jinja2"
 
   local configure=(cmake -S "$tote_root" -B "$folder" -DCMAKE_BUILD_TYPE=Release
-    "-DPython3_EXECUTABLE=$python" "${@:3}")
+    "-DTOTE_PYTHON=$python" "${@:3}")
   tote_has ninja && configure+=(-G Ninja)
   # CMake's cache outlives a move, a dropped argument and a change of tools, so any of those
   # starts it afresh.

@@ -11,8 +11,12 @@
 
 enum { HUGE_PAGE = 2 << 20, SMALLEST_MAPPING = 256 << 10 };
 
+#if !defined(__has_feature)
+#define __has_feature(name) 0 /* GCC before 14 */
+#endif
+
 /* AddressSanitizer guards the ends of heap blocks, but not of mappings. */
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 static bool is_mapped(int64_t bytes) { return bytes >= (INT64_C(1) << 28); }
 #else
 static bool is_mapped(int64_t bytes) { return bytes >= SMALLEST_MAPPING; }
