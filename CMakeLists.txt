@@ -31,6 +31,7 @@ endif()
 
 include(cmake/Codegen.cmake)
 add_subdirectory(csrc)
+add_subdirectory(csrc/gpu)
 if(TOTE_BUILD_TESTS)
   enable_testing()
 endif()

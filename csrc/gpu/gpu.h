@@ -8,6 +8,9 @@
 
 enum { TOTE_BLOCK = 256 }; /* threads */
 
+/* In one launch. HIP counts a grid's threads in 32 bits. */
+enum { TOTE_MAX_BLOCKS = UINT32_MAX / TOTE_BLOCK };
+
 /* In device memory, one for each context. */
 struct tote_device_state {
   unsigned long long bad_ids;

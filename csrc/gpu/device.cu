@@ -1,0 +1,112 @@
+/* Finding devices, saying why one cannot be used, and making one current. */
+#include "gpu/runtime.h"
+
+#ifdef TOTE_PLATFORM_HIP
+#include "gpu/platform/hip_host.h"
+#else
+#include "gpu/platform/cuda_host.h"
+#endif
+
+tote_status tote_gpu_check(tote_error error, const char *action, tote_status status) {
+  if (error == TOTE_GPU(Success)) return TOTE_OK;
+  /* Left in place, it would pass for the failure of a later sort, or of the application's work. */
+  (void)TOTE_GPU(GetLastError)();
+  const bool is_sticky = error == TOTE_GPU(ErrorIllegalAddress) ||
+                         error == TOTE_GPU(ErrorLaunchFailure) || error == TOTE_GPU(ErrorAssert);
+  return tote_core->fail(status, "could not %s: %s (%s)%s", action, TOTE_GPU(GetErrorString)(error),
+                         TOTE_GPU(GetErrorName)(error),
+                         is_sticky ? "; some earlier kernel of this process failed, and the process "
+                                     "must restart. Check that every array is in this GPU's memory"
+                                   : "");
+}
+
+/* In the default capture mode, an allocation or a wait here would break a graph that the
+ * application is capturing on some other stream, even in another thread. */
+tote_device_scope::tote_device_scope(int device)
+    : error(tote_get_current(&previous)), restores(error == TOTE_GPU(Success)) {
+  if (restores) error = TOTE_GPU(SetDevice)(device);
+  if (entered()) (void)TOTE_GPU(ThreadExchangeStreamCaptureMode)(&capture_mode);
+}
+
+tote_device_scope::~tote_device_scope() {
+  if (entered()) (void)TOTE_GPU(ThreadExchangeStreamCaptureMode)(&capture_mode);
+  if (restores) tote_set_current(previous);
+}
+
+tote_status tote_gpu_count(int32_t *count) {
+  int found = 0;
+  TOTE_TRY(tote_count_devices(&found));
+  *count = found;
+  return TOTE_OK;
+}
+
+static tote_status get_properties(int device, tote_properties *card) {
+  return tote_gpu_check(TOTE_GPU(GetDeviceProperties)(card, device), "describe the GPU",
+                        TOTE_UNAVAILABLE);
+}
+
+tote_status tote_gpu_describe(int32_t device, tote_device_info *info) {
+  tote_properties card;
+  TOTE_TRY(get_properties(device, &card));
+  (void)snprintf(info->name, sizeof info->name, "%s", card.name);
+  tote_name_architecture(&card, info->architecture, sizeof info->architecture);
+  TOTE_TRY(tote_gpu_check(TOTE_GPU(DeviceGetPCIBusId)(info->bus_id, sizeof info->bus_id, device),
+                          "find the GPU's bus address"));
+  info->compute_major = card.major;
+  info->compute_minor = card.minor;
+  info->total_bytes = static_cast<int64_t>(card.totalGlobalMem);
+  info->cache_bytes = card.l2CacheSize;
+
+  /* A card that is full, or is another process's alone, has no memory to offer. */
+  const tote_device_scope scope(device);
+  size_t free_bytes = 0, total_bytes = 0;
+  if (!scope.entered() || TOTE_GPU(MemGetInfo)(&free_bytes, &total_bytes) != TOTE_GPU(Success)) {
+    (void)TOTE_GPU(GetLastError)();
+    free_bytes = 0;
+  }
+  info->free_bytes = static_cast<int64_t>(free_bytes);
+  return TOTE_OK;
+}
+
+static __global__ void probe() {}
+
+/* The runtime knows best which machine code or PTX suits a card, so let it load a kernel. */
+static tote_status check_code(int device, const tote_properties *card) {
+  TOTE_GPU(FuncAttributes) attributes;
+  const tote_error error =
+      TOTE_GPU(FuncGetAttributes)(&attributes, reinterpret_cast<const void *>(probe));
+  if (!tote_means_no_code(error))
+    return tote_gpu_check(error, "load Tote's kernels", TOTE_UNAVAILABLE);
+  (void)TOTE_GPU(GetLastError)();
+  char architecture[32];
+  tote_name_architecture(card, architecture, sizeof architecture);
+  if (card->major < 7)
+    return tote_core->fail(TOTE_UNAVAILABLE,
+                           "GPU %d (%s, %s) is too old; Tote needs compute capability 7.0 or later",
+                           device, card->name, architecture);
+  return tote_core->fail(TOTE_UNAVAILABLE,
+                         "GPU %d (%s) is %s, and Tote was compiled for " TOTE_ARCHITECTURES
+                         " (%s); rebuild it with that card in " TOTE_ARCHITECTURE_SETTING
+                         ", and a toolkit that supports it",
+                         device, card->name, architecture, TOTE_GPU(GetErrorName)(error));
+}
+
+static tote_status check_stream(const tote_context *context) {
+  if (!context->options.stream) return TOTE_OK;
+  int owner = 0;
+  TOTE_TRY(tote_gpu_check(tote_device_of_stream(tote_stream_of(context), &owner),
+                          "use options.stream", TOTE_INVALID_ARGUMENT));
+  if (owner == context->options.device) return TOTE_OK;
+  return tote_core->fail(TOTE_INVALID_ARGUMENT,
+                         "options.stream belongs to GPU %d, but options.device is %d; create the "
+                         "stream while that device is current",
+                         owner, context->options.device);
+}
+
+tote_status tote_gpu_check_device(const tote_context *context, int *multiprocessors) {
+  tote_properties card;
+  TOTE_TRY(get_properties(context->options.device, &card));
+  *multiprocessors = card.multiProcessorCount;
+  TOTE_TRY(check_code(context->options.device, &card));
+  return check_stream(context);
+}

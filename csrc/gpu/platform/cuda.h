@@ -1,0 +1,53 @@
+/* NVIDIA's side of platform.h. */
+#ifndef TOTE_GPU_PLATFORM_CUDA_H
+#define TOTE_GPU_PLATFORM_CUDA_H
+
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#define TOTE_WARP 32
+#define TOTE_GPU(name) cuda##name
+
+#if CUDART_VERSION >= 11070
+#define TOTE_GRID_CONSTANT __grid_constant__
+#else
+#define TOTE_GRID_CONSTANT
+#endif
+
+using tote_current = void *; /* a CUcontext */
+
+static inline cudaError_t tote_allocate_mapped(void **data, size_t bytes) {
+  return cudaHostAlloc(data, bytes, cudaHostAllocMapped);
+}
+
+static inline void tote_free_mapped(void *data) { (void)cudaFreeHost(data); }
+
+TOTE_DEVICE unsigned tote_group_start(int lanes) { return threadIdx.x & (TOTE_WARP - lanes); }
+
+TOTE_DEVICE unsigned tote_group_mask(int lanes) {
+  return 0xffffffffu >> (32 - lanes) << tote_group_start(lanes);
+}
+
+template <typename Word> TOTE_DEVICE Word tote_shuffle_word(Word x, int source, int lanes) {
+  return __shfl_sync(tote_group_mask(lanes), x, source, lanes);
+}
+
+template <typename Word> TOTE_DEVICE Word tote_shuffle_xor_word(Word x, int mask, int lanes) {
+  return __shfl_xor_sync(tote_group_mask(lanes), x, mask, lanes);
+}
+
+TOTE_DEVICE uint32_t tote_ballot(bool predicate, int lanes) {
+  /* Another group that votes at the same time can show in the result. */
+  const unsigned mask = tote_group_mask(lanes);
+  return (__ballot_sync(mask, predicate) & mask) >> tote_group_start(lanes);
+}
+
+TOTE_DEVICE void tote_sync_group(int lanes) { __syncwarp(tote_group_mask(lanes)); }
+
+TOTE_DEVICE void tote_prefetch([[maybe_unused]] const void *address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
+#endif
+}
+
+#endif

@@ -1,0 +1,87 @@
+/* NVIDIA's side of device.cu. */
+#ifndef TOTE_GPU_PLATFORM_CUDA_HOST_H
+#define TOTE_GPU_PLATFORM_CUDA_HOST_H
+
+#include <stdio.h>
+
+#include "gpu/gpu.h"
+
+#define TOTE_ARCHITECTURE_SETTING "CMAKE_CUDA_ARCHITECTURES"
+
+using tote_properties = cudaDeviceProp;
+
+static tote_status tote_count_devices(int *count) {
+  const cudaError_t error = cudaGetDeviceCount(count);
+  if (error == cudaSuccess && *count > 0) return TOTE_OK;
+  (void)cudaGetLastError();
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess) driver = 0;
+  if (error == cudaErrorStubLibrary)
+    return tote_core->fail(TOTE_UNAVAILABLE, "libcuda.so.1 is the toolkit's stub, not a driver; "
+                                             "take its `stubs` folder out of LD_LIBRARY_PATH");
+  if (error == cudaErrorInsufficientDriver && driver == 0)
+    return tote_core->fail(TOTE_UNAVAILABLE,
+                           "no NVIDIA driver is installed (libcuda.so.1 was not found); use a "
+                           "machine with a GPU, or give the container access to one");
+  if (error == cudaErrorInsufficientDriver)
+    return tote_core->fail(TOTE_UNAVAILABLE,
+                           "the NVIDIA driver is too old: it supports CUDA %d.%d, and Tote was "
+                           "built with %d.%d; update it, or rebuild Tote with an older toolkit",
+                           driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000,
+                           CUDART_VERSION % 1000 / 10);
+  if (error == cudaSuccess || error == cudaErrorNoDevice)
+    return tote_core->fail(TOTE_UNAVAILABLE, "the NVIDIA driver sees no GPU; check nvidia-smi, "
+                                             "CUDA_VISIBLE_DEVICES and what the job asked for");
+  return tote_core->fail(TOTE_UNAVAILABLE,
+                         "the NVIDIA driver cannot start: %s (%s); check nvidia-smi, and do not "
+                         "fork a process that has used CUDA",
+                         cudaGetErrorString(error), cudaGetErrorName(error));
+}
+
+static bool tote_means_no_code(cudaError_t error) {
+  return error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction ||
+         error == cudaErrorUnsupportedPtxVersion;
+}
+
+static void tote_name_architecture(const tote_properties *card, char *name, size_t size) {
+  (void)snprintf(name, size, "sm_%d%d", card->major, card->minor);
+}
+
+/* A function of the driver, without linking to it. NULL if there is no driver. */
+template <typename Function> static Function *tote_driver_function(const char *name) {
+  void *function = nullptr;
+#if CUDART_VERSION >= 12050
+  (void)cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
+#else
+  (void)cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
+#endif
+  return reinterpret_cast<Function *>(function);
+}
+
+/* What is current is the driver's context, not a device's number. A thread with none reads as
+ * device 0, and setting that number again would start a context, of hundreds of megabytes, on a
+ * card that may be another job's. */
+static cudaError_t tote_get_current(tote_current *current) {
+  static auto *const get = tote_driver_function<int(void **)>("cuCtxGetCurrent");
+  return get && get(current) == 0 ? cudaSuccess : cudaErrorInitializationError;
+}
+
+static void tote_set_current(tote_current current) {
+  static auto *const set = tote_driver_function<int(void *)>("cuCtxSetCurrent");
+  if (set) (void)set(current);
+}
+
+/* cudaStreamGetDevice came only with CUDA 12.8. */
+static cudaError_t tote_device_of_stream(cudaStream_t stream, int *device) {
+  static auto *const get = tote_driver_function<int(cudaStream_t, void **)>("cuStreamGetCtx");
+  tote_current current = nullptr, owner = nullptr;
+  if (tote_get_current(&current) != cudaSuccess || !get || get(stream, &owner) != 0)
+    return cudaErrorInvalidResourceHandle;
+  if (owner == current) return cudaGetDevice(device);
+  tote_set_current(owner);
+  const cudaError_t error = cudaGetDevice(device);
+  tote_set_current(current);
+  return error;
+}
+
+#endif

@@ -1,0 +1,47 @@
+/* AMD's side of platform.h. The lanes of a wavefront run in step, so no call takes a mask. */
+#ifndef TOTE_GPU_PLATFORM_HIP_H
+#define TOTE_GPU_PLATFORM_HIP_H
+
+#include <hip/hip_runtime.h>
+
+#include <hip/hip_fp16.h>
+
+/* The data-centre cards are 64 wide, and those from gfx10 on 32. */
+#if defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__) || __AMDGCN_WAVEFRONT_SIZE == 32
+#define TOTE_WARP 32
+#else
+#define TOTE_WARP 64
+#endif
+#define TOTE_GPU(name) hip##name
+#define TOTE_GRID_CONSTANT
+
+using tote_current = int; /* a device */
+
+static inline hipError_t tote_allocate_mapped(void **data, size_t bytes) {
+  return hipHostMalloc(data, bytes, hipHostMallocMapped | hipHostMallocCoherent);
+}
+
+static inline void tote_free_mapped(void *data) { (void)hipHostFree(data); }
+
+template <typename Word> TOTE_DEVICE Word tote_shuffle_word(Word x, int source, int lanes) {
+  return __shfl(x, source, lanes);
+}
+
+template <typename Word> TOTE_DEVICE Word tote_shuffle_xor_word(Word x, int mask, int lanes) {
+  return __shfl_xor(x, mask, lanes);
+}
+
+TOTE_DEVICE uint32_t tote_ballot(bool predicate, int lanes) {
+  const unsigned start = threadIdx.x & (TOTE_WARP - lanes);
+  return static_cast<uint32_t>(__ballot(predicate) >> start) & (0xffffffffu >> (32 - lanes));
+}
+
+TOTE_DEVICE void tote_sync_group(int /* lanes */) {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+TOTE_DEVICE void tote_prefetch(const void * /* address */) {}
+
+#endif

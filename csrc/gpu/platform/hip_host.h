@@ -1,0 +1,88 @@
+/* AMD's side of device.cu. */
+#ifndef TOTE_GPU_PLATFORM_HIP_HOST_H
+#define TOTE_GPU_PLATFORM_HIP_HOST_H
+
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "gpu/gpu.h"
+
+#define TOTE_ARCHITECTURE_SETTING "PYTORCH_ROCM_ARCH"
+
+#ifndef TOTE_TOPOLOGY
+#define TOTE_TOPOLOGY "/sys/class/kfd/kfd/topology/nodes/*/properties"
+#endif
+
+using tote_properties = hipDeviceProp_t;
+
+/* The version of a node of the driver's topology, such as 90010 for gfx90a; 0 for a CPU. */
+static int tote_read_node(const char *path) {
+  FILE *file = fopen(path, "re");
+  if (!file) return 0;
+  static const char key[] = "gfx_target_version ";
+  int version = 0;
+  for (char line[128]; fgets(line, sizeof line, file);)
+    if (strncmp(line, key, sizeof key - 1) == 0)
+      version = static_cast<int>(strtol(line + sizeof key - 1, nullptr, 10));
+  (void)fclose(file);
+  return version;
+}
+
+/* The runtime of ROCm 5 aborts the process when it starts on cards that it finds no code for, so
+ * this asks the kernel's driver first. */
+static tote_status tote_check_topology() {
+  if (getenv("HSA_OVERRIDE_GFX_VERSION") || strstr(TOTE_ARCHITECTURES, "generic")) return TOTE_OK;
+  char name[32] = "";
+  bool has_code = false;
+  glob_t nodes = {};
+  (void)glob(TOTE_TOPOLOGY, 0, nullptr, &nodes);
+  for (size_t i = 0; i < nodes.gl_pathc && !has_code; i++) {
+    const int version = tote_read_node(nodes.gl_pathv[i]);
+    if (version <= 0) continue;
+    (void)snprintf(name, sizeof name, "gfx%d%x%x", version / 10000, version / 100 % 100,
+                   version % 100);
+    has_code = strstr(TOTE_ARCHITECTURES, name) != nullptr;
+  }
+  globfree(&nodes);
+  if (has_code || !name[0]) return TOTE_OK;
+  return tote_core->fail(TOTE_UNAVAILABLE,
+                         "the AMD GPU is %s, and Tote was compiled for " TOTE_ARCHITECTURES
+                         "; rebuild it with that card in " TOTE_ARCHITECTURE_SETTING,
+                         name);
+}
+
+static tote_status tote_count_devices(int *count) {
+  TOTE_TRY(tote_check_topology());
+  const hipError_t error = hipGetDeviceCount(count);
+  if (error == hipSuccess && *count > 0) return TOTE_OK;
+  (void)hipGetLastError();
+  if (error == hipSuccess || error == hipErrorNoDevice)
+    return tote_core->fail(TOTE_UNAVAILABLE,
+                           "no AMD GPU or no driver was found; check rocminfo, HIP_VISIBLE_DEVICES "
+                           "and your access to /dev/kfd");
+  return tote_core->fail(TOTE_UNAVAILABLE, "the AMD driver cannot start: %s; check rocminfo",
+                         hipGetErrorName(error));
+}
+
+static bool tote_means_no_code(hipError_t error) {
+  return error == hipErrorNoBinaryForGpu || error == hipErrorInvalidDeviceFunction;
+}
+
+/* Without the features that follow, as in "gfx90a:sramecc+:xnack-". */
+static void tote_name_architecture(const tote_properties *card, char *name, size_t size) {
+  (void)snprintf(name, size, "%.*s", static_cast<int>(strcspn(card->gcnArchName, ":")),
+                 card->gcnArchName);
+}
+
+/* Setting a device allocates nothing on it, so here its number will do. */
+static hipError_t tote_get_current(tote_current *current) { return hipGetDevice(current); }
+static void tote_set_current(tote_current current) { (void)hipSetDevice(current); }
+
+static hipError_t tote_device_of_stream(hipStream_t stream, int *device) {
+  if (stream == hipStreamPerThread) return hipGetDevice(device);
+  *device = hipGetStreamDeviceId(stream);
+  return *device >= 0 ? hipSuccess : hipErrorInvalidHandle;
+}
+
+#endif

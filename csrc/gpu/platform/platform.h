@@ -1,0 +1,55 @@
+/* What differs between CUDA and HIP.
+ *
+ * Kernels work in groups of `lanes` consecutive threads: a power of two from 1 to 32, so a group
+ * lies within a warp of either width. All of a group must make the same call. Groups may diverge
+ * from each other, and whole groups may exit. Each platform's header defines:
+ *   TOTE_WARP                      32 or 64, in device code only
+ *   TOTE_GPU(Name)                 cudaName or hipName
+ *   TOTE_GRID_CONSTANT             lets a kernel take the address of its argument without a copy
+ *   tote_ballot(predicate, lanes)  bit i is the predicate of the group's lane i
+ *   tote_sync_group(lanes)         orders memory accesses among the group
+ *   tote_prefetch(address)         into L2, where there is an instruction for that */
+#ifndef TOTE_GPU_PLATFORM_PLATFORM_H
+#define TOTE_GPU_PLATFORM_PLATFORM_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include <type_traits>
+
+#define TOTE_DEVICE static __device__ __forceinline__
+
+#ifdef TOTE_PLATFORM_HIP
+#include "gpu/platform/hip.h"
+#else
+#include "gpu/platform/cuda.h"
+#endif
+
+template <typename To, typename From> TOTE_DEVICE To tote_bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From), "both must have 32 bits, or 64");
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <typename T>
+using tote_word = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+
+/* The `x` of the group's lane `source`. */
+template <typename T> TOTE_DEVICE T tote_shuffle(T x, int source, int lanes) {
+  return tote_bit_cast<T>(tote_shuffle_word(tote_bit_cast<tote_word<T>>(x), source, lanes));
+}
+
+/* The `x` of the lane whose number differs from this one's in the bits of `mask`. */
+template <typename T> TOTE_DEVICE T tote_shuffle_xor(T x, int mask, int lanes) {
+  return tote_bit_cast<T>(tote_shuffle_xor_word(tote_bit_cast<tote_word<T>>(x), mask, lanes));
+}
+
+TOTE_DEVICE float tote_half_to_float(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
+TOTE_DEVICE uint16_t tote_float_to_half(float x) { return __half_as_ushort(__float2half_rn(x)); }
+
+TOTE_DEVICE uint16_t tote_float_to_half_truncated(float x) {
+  return __half_as_ushort(__float2half_rz(x));
+}
+
+#endif

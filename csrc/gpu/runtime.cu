@@ -1,0 +1,230 @@
+/* The plug-in's table: contexts, memory, copies and launches. */
+#include "gpu/runtime.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+const tote_host *tote_core;
+
+namespace {
+
+
+struct outgrown {
+  tote_arena scratch;
+  outgrown *next;
+};
+
+struct context_state : tote_gpu {
+  /* A captured graph keeps the address of the scratch memory, so that must outlive its growth. */
+  bool scratch_is_captured;
+  outgrown *kept;
+};
+
+const tote_host *host;
+
+context_state *state_of(const tote_context *context) {
+  return static_cast<context_state *>(static_cast<tote_gpu *>(context->state));
+}
+
+tote_status no_host_memory() {
+  return host->fail(TOTE_OUT_OF_MEMORY, "no host memory for a GPU context; free some and try again");
+}
+
+/* ---- Memory */
+
+tote_status allocate(int32_t device, int64_t bytes, void **data) {
+  const tote_device_scope scope(device);
+  TOTE_TRY(scope.check());
+  const tote_error error = TOTE_GPU(Malloc)(data, static_cast<size_t>(bytes));
+  if (error == TOTE_GPU(Success)) return TOTE_OK;
+  *data = nullptr;
+  if (error != TOTE_GPU(ErrorMemoryAllocation)) return tote_gpu_check(error, "allocate memory");
+  (void)TOTE_GPU(GetLastError)();
+  size_t free_bytes = 0, total_bytes = 0;
+  TOTE_TRY(tote_gpu_check(TOTE_GPU(MemGetInfo)(&free_bytes, &total_bytes), "allocate memory",
+                          TOTE_OUT_OF_MEMORY));
+  const double gib = 1 << 30;
+  return host->fail(TOTE_OUT_OF_MEMORY,
+                    "GPU %d is out of memory: %" PRId64 " bytes (%.2f GiB) were wanted, and at most "
+                    "%zu (%.2f GiB) of its %.2f GiB would fit; use fewer rows, 16-bit tables, a "
+                    "row-wise optimizer or a smaller batch",
+                    device, bytes, static_cast<double>(bytes) / gib, free_bytes,
+                    static_cast<double>(free_bytes) / gib, static_cast<double>(total_bytes) / gib);
+}
+
+/* Both runtimes wait for the device's work before they free. */
+void release(int32_t device, void *data, int64_t /* bytes */) {
+  const tote_device_scope scope(device);
+  if (!scope.entered() || TOTE_GPU(Free)(data) != TOTE_GPU(Success)) (void)TOTE_GPU(GetLastError)();
+}
+
+tote_status is_capturing(const tote_context *context, bool *capturing) {
+  auto status = TOTE_GPU(StreamCaptureStatusNone);
+  TOTE_TRY(tote_gpu_check(TOTE_GPU(StreamIsCapturing)(tote_stream_of(context), &status),
+                          "use the context's stream"));
+  *capturing = status != TOTE_GPU(StreamCaptureStatusNone);
+  return TOTE_OK;
+}
+
+/* The core's `reserve`, made safe for graphs. A caller's allocator may know how to serve a capture,
+ * as PyTorch's does. */
+tote_status reserve(tote_context *context, int64_t bytes) {
+  context_state *state = state_of(context);
+  bool capturing = false;
+  TOTE_TRY(is_capturing(context, &capturing));
+  if (bytes > context->scratch.bytes) {
+    if (capturing && !context->options.allocate)
+      return host->fail(TOTE_INVALID_ARGUMENT,
+                        "scratch memory must grow from %" PRId64 " to %" PRId64
+                        " bytes, but the stream is being captured; warm up with the same calls on "
+                        "this context before the capture",
+                        context->scratch.bytes, bytes);
+    if (state->scratch_is_captured && context->scratch.data) {
+      auto *old = static_cast<outgrown *>(malloc(sizeof(outgrown)));
+      if (!old) return no_host_memory();
+      *old = {context->scratch, state->kept};
+      state->kept = old;
+      context->scratch = {};
+    }
+    state->scratch_is_captured = false;
+    TOTE_TRY(host->reserve(context, bytes));
+  }
+  state->scratch_is_captured |= capturing;
+  return TOTE_OK;
+}
+
+tote_status copy_and_wait(tote_context *context, void *to, const void *from, int64_t bytes) {
+  bool capturing = false;
+  TOTE_TRY(is_capturing(context, &capturing));
+  if (capturing)
+    return host->fail(TOTE_INVALID_ARGUMENT,
+                      "this call waits for the GPU, but the stream is being captured; copy, "
+                      "synchronize and create embeddings before or after the capture");
+  TOTE_TRY(tote_gpu_check(TOTE_GPU(MemcpyAsync)(to, from, static_cast<size_t>(bytes),
+                                                TOTE_GPU(MemcpyDefault), tote_stream_of(context)),
+                          "copy"));
+  return tote_gpu_check(TOTE_GPU(StreamSynchronize)(tote_stream_of(context)), "finish queued work");
+}
+
+tote_status synchronize(tote_context *context) {
+  return copy_and_wait(context, &context->report->bad_ids,
+                       &state_of(context)->reporter.state->bad_ids, sizeof(int64_t));
+}
+
+/* ---- Contexts */
+
+/* On a stream of its own: the context's may be under capture, which would defer and repeat it. */
+tote_status zero_at_once(void *data, size_t bytes) {
+  tote_stream stream = nullptr;
+  TOTE_TRY(tote_gpu_check(TOTE_GPU(StreamCreateWithFlags)(&stream, TOTE_GPU(StreamNonBlocking)),
+                          "create a stream"));
+  tote_error error = TOTE_GPU(MemsetAsync)(data, 0, bytes, stream);
+  if (error == TOTE_GPU(Success)) error = TOTE_GPU(StreamSynchronize)(stream);
+  (void)TOTE_GPU(StreamDestroy)(stream);
+  return tote_gpu_check(error, "set up a context");
+}
+
+tote_status make_reporter(tote_context *context, tote_reporter *reporter) {
+  void *report = nullptr, *mapped = nullptr, *device_state = nullptr;
+  TOTE_TRY(tote_gpu_check(tote_allocate_mapped(&report, sizeof(tote_report)),
+                          "allocate pinned host memory", TOTE_OUT_OF_MEMORY));
+  context->report = static_cast<tote_report *>(memset(report, 0, sizeof(tote_report)));
+  TOTE_TRY(tote_gpu_check(TOTE_GPU(HostGetDevicePointer)(&mapped, report, 0), "map host memory"));
+  reporter->fault = &static_cast<tote_report *>(mapped)->fault;
+  TOTE_TRY(allocate(context->options.device, sizeof(tote_device_state), &device_state));
+  reporter->state = static_cast<tote_device_state *>(device_state);
+  return zero_at_once(device_state, sizeof(tote_device_state));
+}
+
+void close_context(tote_context *context) {
+  const tote_context_options *options = &context->options;
+  const tote_device_scope scope(options->device);
+  context_state *state = state_of(context);
+  while (outgrown *old = state->kept) {
+    if (options->release)
+      options->release(options->user, old->scratch.data, old->scratch.bytes);
+    else
+      release(options->device, old->scratch.data, old->scratch.bytes);
+    state->kept = old->next;
+    free(old);
+  }
+  /* This waits for the whole device, so also for a graph that was launched on another stream. */
+  if (state->reporter.state) release(options->device, state->reporter.state, 0);
+  if (context->report && scope.entered()) tote_free_mapped(context->report);
+  free(state);
+}
+
+tote_status open_context(tote_context *context) {
+  const tote_device_scope scope(context->options.device);
+  TOTE_TRY(scope.check(TOTE_UNAVAILABLE));
+  int multiprocessors = 0;
+  TOTE_TRY(tote_gpu_check_device(context, &multiprocessors));
+  auto *state = static_cast<context_state *>(calloc(1, sizeof(context_state)));
+  if (!state) return no_host_memory();
+  state->multiprocessors = multiprocessors;
+  context->state = static_cast<tote_gpu *>(state);
+  const tote_status status = make_reporter(context, &state->reporter);
+  if (status != TOTE_OK) close_context(context);
+  return status;
+}
+
+/* An entry of the table that runs `function` with the context's device current. */
+template <auto function, typename... Arguments>
+tote_status on_device(tote_context *context, Arguments... arguments) {
+  const tote_device_scope scope(context->options.device);
+  TOTE_TRY(scope.check());
+  return function(context, arguments...);
+}
+
+tote_backend_table make_table() {
+  tote_backend_table table = {};
+  table.version = TOTE_VERSION;
+  table.size = sizeof table;
+  table.count = tote_gpu_count;
+  table.describe = tote_gpu_describe;
+  table.open = open_context;
+  table.close = close_context;
+  table.synchronize = on_device<synchronize>;
+  table.allocate = allocate;
+  table.release = release;
+  table.copy = on_device<copy_and_wait>;
+  table.zero = on_device<tote_gpu_zero>;
+  table.randomize = on_device<tote_gpu_randomize>;
+  table.forward = on_device<tote_gpu_forward>;
+  table.backward = on_device<tote_gpu_backward>;
+  table.weight_gradient = on_device<tote_gpu_weight_gradient>;
+  return table;
+}
+
+} // namespace
+
+tote_status tote_gpu_zero(tote_context *context, void *data, int64_t bytes) {
+  if (bytes == 0) return TOTE_OK;
+  return tote_gpu_check(
+      TOTE_GPU(MemsetAsync)(data, 0, static_cast<size_t>(bytes), tote_stream_of(context)),
+      "zero memory");
+}
+
+tote_status tote_gpu_launch(tote_context *context, const void *kernel, int64_t blocks,
+                            void *argument) {
+  if (blocks == 0) return TOTE_OK;
+  if (blocks < 0 || blocks > TOTE_MAX_BLOCKS)
+    return host->fail(TOTE_INVALID_ARGUMENT,
+                      "the call needs %" PRId64 " blocks of threads, more than one launch holds; "
+                      "split the batch",
+                      blocks);
+  return tote_gpu_check(TOTE_GPU(LaunchKernel)(kernel, dim3(static_cast<unsigned>(blocks)),
+                                               dim3(TOTE_BLOCK), &argument, 0,
+                                               tote_stream_of(context)),
+                        "launch a kernel");
+}
+
+const tote_backend_table *tote_plugin(const tote_host *given) {
+  static const tote_backend_table table = make_table();
+  static tote_host with_graphs;
+  host = given;
+  with_graphs = *given;
+  with_graphs.reserve = reserve;
+  tote_core = &with_graphs;
+  return &table;
+}

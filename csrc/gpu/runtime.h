@@ -1,0 +1,44 @@
+/* What the files that talk to the GPU's runtime share. Kernels need only gpu.h. */
+#ifndef TOTE_GPU_RUNTIME_H
+#define TOTE_GPU_RUNTIME_H
+
+#include "gpu/gpu.h"
+
+using tote_error = TOTE_GPU(Error_t);
+using tote_stream = TOTE_GPU(Stream_t);
+
+static inline tote_stream tote_stream_of(const tote_context *context) {
+  return static_cast<tote_stream>(context->options.stream);
+}
+
+/* TOTE_OK, or `status` with a message that begins "could not <action>". */
+tote_status tote_gpu_check(tote_error error, const char *action,
+                           tote_status status = TOTE_DEVICE_ERROR);
+
+/* Makes a device current, and leaves the thread as it was found. */
+class tote_device_scope {
+public:
+  explicit tote_device_scope(int device);
+  ~tote_device_scope();
+  tote_device_scope(const tote_device_scope &) = delete;
+  tote_device_scope &operator=(const tote_device_scope &) = delete;
+
+  bool entered() const { return error == TOTE_GPU(Success); }
+  tote_status check(tote_status status = TOTE_DEVICE_ERROR) const {
+    return tote_gpu_check(error, "use the GPU", status);
+  }
+
+private:
+  tote_current previous{};
+  TOTE_GPU(StreamCaptureMode) capture_mode = TOTE_GPU(StreamCaptureModeRelaxed);
+  tote_error error;
+  bool restores;
+};
+
+/* device.cu */
+tote_status tote_gpu_count(int32_t *count);
+tote_status tote_gpu_describe(int32_t device, tote_device_info *info);
+/* Can this build run on the context's device, which is current, and is the stream that device's? */
+tote_status tote_gpu_check_device(const tote_context *context, int *multiprocessors);
+
+#endif
