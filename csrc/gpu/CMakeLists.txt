@@ -38,7 +38,7 @@ endfunction()
 
 function(tote_add_plugin name)
   string(TOUPPER ${name} NAME)
-  set(TOTE_${NAME} OFF CACHE STRING "Build the ${NAME} plug-in: AUTO, ON or OFF")
+  set(TOTE_${NAME} AUTO CACHE STRING "Build the ${NAME} plug-in: AUTO, ON or OFF")
   set_property(CACHE TOTE_${NAME} PROPERTY STRINGS AUTO ON OFF)
   string(TOUPPER "${TOTE_${NAME}}" choice)
   set(problem "")

@@ -6,7 +6,6 @@
 #include "gpu/gpu.h"
 
 #define TOTE_VECTOR 4
-#define TOTE_DEVICE static __device__ __forceinline__
 
 template <typename T, int COUNT = TOTE_VECTOR> struct alignas(COUNT * sizeof(T)) tote_vector {
   T at[COUNT];

@@ -8,7 +8,10 @@
 
 #include "tote/tote.h"
 
-#if defined(__CUDACC__) || defined(__HIPCC__)
+#if defined(__CUDACC__)
+#define TOTE_RULE static __host__ __device__ __forceinline__
+#define TOTE_VECTOR_RULE static __device__ __forceinline__
+#elif defined(__HIPCC__) /* which has those names only after its runtime's header */
 #define TOTE_RULE static inline __attribute__((always_inline, host, device))
 #define TOTE_VECTOR_RULE static inline __attribute__((always_inline, device))
 #else
