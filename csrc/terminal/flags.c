@@ -41,7 +41,6 @@ static const char *list_choices(const command_flag *flag, char text[TEXT_SIZE]) 
 static void print_help(command_flags flags, const char *usage) {
   puts(usage);
   for (const command_flag *flag = flags.list; flag < flags.list + flags.count; flag++) {
-    if (flag->refusal) continue;
     char text[TEXT_SIZE];
     int length = printf("  %s", flag->name);
     if (flag->integer) length += printf(" %lld", (long long)*flag->integer);
@@ -89,7 +88,6 @@ void flags_parse(command_flags flags, const char *usage, int count, char **argum
     const char *value = argument[length] ? argument + length + 1 : NULL;
     command_flag *flag = find(flags, argument, length);
     flag->given = true;
-    if (flag->refusal) refuse("%s is not supported: %s", flag->name, flag->refusal);
     if (flag->on || flag->off) {
       if (value) refuse("%s takes no value, but was given '%s'", flag->name, value);
       *(flag->on ? flag->on : flag->off) = flag->on != NULL;
@@ -97,7 +95,9 @@ void flags_parse(command_flags flags, const char *usage, int count, char **argum
     }
     if (!value && i + 1 == count) refuse("%s needs a value", flag->name);
     if (!value) value = arguments[++i];
-    if (flag->choice)
+    if (flag->text)
+      *flag->text = value;
+    else if (flag->choice)
       store_choice(flag, value);
     else
       store_number(flag, value);

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Exactly one of on, off, integer, real, choice and refusal is set. */
+/* Exactly one of on, off, integer, real, choice and text is set. */
 typedef struct command_flag {
   const char *name;
   const char *help;
@@ -17,7 +17,7 @@ typedef struct command_flag {
   double least, most; /* of an integer or a real */
   int *choice;
   const char *(*choice_name)(int choice); /* NULL after the last */
-  const char *refusal;                    /* why the flag cannot be used */
+  const char **text;
   bool given;
 } command_flag;
 

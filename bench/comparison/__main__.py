@@ -1,0 +1,141 @@
+"""The command line: picks rows, starts a worker for each peer of each, and prints the report."""
+
+import argparse
+import fnmatch
+import json
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from comparison import report
+from comparison.method import Json
+from comparison.row import Row
+from comparison.rows import ROWS
+from comparison.setup import PEERS, Peer, build_library, interpreter
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {2**31 - 1}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bench/compare",
+        description="Times Tote against FBGEMM and PyTorch on the CPU.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help="a row's name or a pattern such as 'skewed-*'")
+    add("--list", action="store_true", help="list the rows and stop")
+    add("--peer", choices=PEERS, action="append", help="run only this peer; may be repeated")
+    add("--iters", type=_positive, default=20, help="timed calls on each side (20)")
+    add("--threads", type=_positive, default=0, help="threads on each side (all)")
+    add("--seed", type=_positive, default=1, help="of tables, ids and gradients (1)")
+    add("--library", type=Path, help="a built libtote.so, in place of building one")
+    add("--json", action="store_true", help="print JSON in place of the Markdown table")
+    add("--save", type=argparse.FileType("w"), metavar="FILE", help="also write the JSON here")
+    return parser
+
+
+def _select(patterns: Sequence[str]) -> list[Row]:
+    chosen = set()
+    for pattern in patterns or ["*"]:
+        if not (names := fnmatch.filter(ROWS, pattern)):
+            sys.exit(f"compare: no row matches {pattern!r}; the rows are {', '.join(ROWS)}")
+        chosen.update(names)
+    return [row for row in ROWS.values() if row.name in chosen]
+
+
+def _run_worker(
+    row: Row, peer: Peer, variables: Mapping[str, str], options: argparse.Namespace
+) -> Json:
+    request = {name: getattr(options, name) for name in ("iters", "threads", "seed")}
+    request.update(row=row.name, family=peer.family, library=str(options.library))
+    command = [interpreter(peer.fbgemm_version), "-m", "comparison.worker", json.dumps(request)]
+    environment = {**os.environ, **variables, **row.environment}
+    worker = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
+    if worker.returncode != 0:
+        return {"failed": f"its worker ended with status {worker.returncode}"}
+    run: Json = json.loads(worker.stdout.splitlines()[-1])
+    if "setting" in run:
+        run["setting"] += "".join(f", {name}={value}" for name, value in variables.items())
+    return run
+
+
+def _ratio(run: Json) -> float:
+    """Peers are ranked by ratio, not time: the machine's speed drifts between workers."""
+    if "failed" in run:
+        return 0  # First, so that no other variant hides it.
+    return float(run["ratio"]["median"]) if "ratio" in run else math.inf
+
+
+def _run_peer(row: Row, name: str, options: argparse.Namespace) -> Json:
+    peer = PEERS[name]
+    if reason := row.job.refusal(peer.family):
+        run = {"skipped": reason}
+    else:
+        run = min((_run_worker(row, peer, each, options) for each in peer.variants), key=_ratio)
+    print(f"  {name}: {report.progress(run)}", file=sys.stderr)
+    return run
+
+
+def _run_row(row: Row, peers: Iterable[str], options: argparse.Namespace) -> Json:
+    print(f"{row.name}: {row.title}", file=sys.stderr)
+    runs = {name: _run_peer(row, name, options) for name in peers}
+    failed = any("failed" in run for run in runs.values())
+    timed = [name for name, run in runs.items() if "ratio" in run and not failed]
+    fastest = min(timed, key=lambda name: _ratio(runs[name]), default=None)
+    return {
+        "name": row.name,
+        "title": row.title,
+        "environment": dict(row.environment),
+        "floor": row.floor,
+        "goal": row.goal,
+        "failed": failed,
+        "fastest": fastest,
+        "ratio": _ratio(runs[fastest]) if fastest else None,
+        "peers": runs,
+    }
+
+
+def _machine(results: Sequence[Json]) -> Json | None:
+    """The machine as a row sees it that holds nothing back, if there is one."""
+    plain_first = sorted(results, key=lambda row: len(row["environment"]))
+    runs = (run for row in plain_first for run in row["peers"].values())
+    return next((run["machine"] for run in runs if "machine" in run), None)
+
+
+def main() -> None:
+    options = _parser().parse_intermixed_args()
+    rows = _select(options.rows)
+    if options.list:
+        print(report.table([("Name", "Row"), *((row.name, row.title) for row in rows)]))
+        return
+    options.library = (options.library or build_library()).resolve()
+    if not options.library.is_file():
+        sys.exit(f"compare: --library: {options.library} is not a file")
+    peers = [name for name in PEERS if name in (options.peer or PEERS)]
+    for name in peers:  # Install before any timing.
+        interpreter(PEERS[name].fbgemm_version)
+
+    results = [_run_row(row, peers, options) for row in rows]
+    summary = {"machine": _machine(results), "iters": options.iters, "seed": options.seed}
+    summary["rows"] = results
+    text = json.dumps(summary, indent=2)
+    print(text if options.json else report.markdown(summary))
+    if options.save:
+        print(text, file=options.save, flush=True)
+    if failed := [row["name"] for row in results if row["failed"]]:
+        sys.exit(f"compare: these rows failed, for the reasons above: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

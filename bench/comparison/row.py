@@ -1,0 +1,35 @@
+"""A row of the comparison."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from comparison.method import Match
+
+if TYPE_CHECKING:
+    from comparison.library import Library
+
+
+class Job(Protocol):
+    """What a row computes. Each group of rows has its own kind. A peer is named by its family."""
+
+    @property
+    def bytes_needed(self) -> int:
+        """Memory for Tote and one peer together."""
+
+    def refusal(self, peer: str) -> str | None:
+        """Why the peer cannot run this job, if it cannot."""
+
+    def match(self, library: "Library", peer: str, seed: int) -> AbstractContextManager[Match]:
+        """Sets both sides up. Only a worker calls it."""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    job: Job
+    floor: float | None = None
+    goal: float | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,5 @@
+"""Every row, by name. A new group of rows is one more entry here."""
+
+from comparison.training import rows as training
+
+ROWS = {row.name: row for row in [*training.ROWS]}

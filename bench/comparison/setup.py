@@ -1,0 +1,64 @@
+"""The peers, their Python environments, and the build of libtote."""
+
+import functools
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# Each FBGEMM release loads under one PyTorch release only.
+_TORCH_FOR_FBGEMM = {"1.8.0": "2.13.*", "1.9.0": "2.14.*"}
+
+
+@dataclass(frozen=True)
+class Peer:
+    family: str
+    fbgemm_version: str  # names its Python environment
+    variants: tuple[Mapping[str, str], ...] = ({},)  # variables to try; the fastest counts
+
+
+PEERS = {
+    # 1.9's row-wise Adagrad is several times slower than 1.8's, so the older release stays a peer.
+    "fbgemm-1.8": Peer("fbgemm", "1.8.0"),
+    "fbgemm-1.9": Peer("fbgemm", "1.9.0", ({}, {"FBGEMM_FORCE_AUTOVEC": "1"})),
+    "pytorch": Peer("pytorch", "1.9.0"),
+}
+
+
+def _set_up(script: str, *arguments: str) -> Path:
+    """Runs a script over scripts/setup.sh, and returns the path that it prints."""
+    command = ["bash", "-euc", f'source "$0"; {script}', f"{ROOT}/scripts/setup.sh", *arguments]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if result.returncode != 0:
+        sys.exit(result.returncode)  # It has said why.
+    return Path(result.stdout.removesuffix("\n"))
+
+
+def build_library() -> Path:
+    build = 'tote_need_build_tools; to=$(tote_build_folder bench); tote_build "$to" tote'
+    return _set_up(f'{build}; printf "%s\\n" "$to"') / "lib/libtote.so"
+
+
+def _installed_fbgemm(python: str) -> str:
+    probe = "import importlib.metadata as m, cffi; print(m.version('fbgemm-gpu-cpu'))"
+    try:
+        return subprocess.check_output([python, "-c", probe], text=True).strip()
+    except (OSError, subprocess.CalledProcessError):
+        sys.exit(
+            f"compare: {python}, in TOTE_PEER_PYTHON, is no Python with fbgemm-gpu-cpu and cffi"
+        )
+
+
+@functools.cache
+def interpreter(fbgemm_version: str) -> str:
+    """A Python with this release: one that TOTE_PEER_PYTHON lists, else a private one."""
+    for python in filter(None, os.environ.get("TOTE_PEER_PYTHON", "").split(os.pathsep)):
+        if _installed_fbgemm(python) == fbgemm_version:
+            return python
+    torch = _TORCH_FOR_FBGEMM[fbgemm_version]
+    packages = (f"fbgemm-gpu-cpu=={fbgemm_version}", f"torch=={torch}", "numpy", "cffi")
+    return str(_set_up('tote_venv "$@"', f"fbgemm-{fbgemm_version}", *packages) / "bin/python")

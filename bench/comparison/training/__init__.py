@@ -1,0 +1,1 @@
+"""The training rows: forward alone, and whole steps."""

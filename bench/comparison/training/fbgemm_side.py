@@ -1,0 +1,54 @@
+"""The fbgemm-gpu-cpu wheel, through its training module."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from comparison.batches import Batch
+from comparison.training.side import EPSILON, LEARNING_RATE, Prepared
+from comparison.training.task import Task
+
+_OPTIMIZERS = {
+    "sgd": "EXACT_SGD",
+    "adagrad": "EXACT_ADAGRAD",
+    "rowwise_adagrad": "EXACT_ROWWISE_ADAGRAD",
+}
+
+
+def _create_module(task: Task) -> Any:
+    # The wheel has no types, and importing it takes a second that other peers need not wait.
+    training = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_training")
+    common = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_common")
+    configs = importlib.import_module("fbgemm_gpu.split_embedding_configs")
+    place = (common.EmbeddingLocation.HOST, training.ComputeDevice.CPU)
+    return training.SplitTableBatchedEmbeddingBagsCodegen(
+        [(table.rows, table.width, *place) for table in task.shape.tables],
+        weights_precision=configs.SparseType.from_dtype(getattr(torch, task.table_type)),
+        optimizer=configs.EmbOptimType[_OPTIMIZERS[task.optimizer]],
+        pooling_mode=common.PoolingMode[task.pooling.upper()],
+        bounds_check_mode=common.BoundsCheckMode.WARNING,
+        stochastic_rounding=True,
+        learning_rate=LEARNING_RATE,
+        eps=EPSILON,
+        device=torch.device("cpu"),
+    )
+
+
+class FbgemmSide:
+    def __init__(self, task: Task, weights: Sequence[torch.Tensor]) -> None:
+        self._module = _create_module(task)
+        self.tables: list[torch.Tensor] = self._module.split_embedding_weights()
+        for table, values in zip(self.tables, weights, strict=True):
+            table.copy_(values)
+
+    def prepare(self, batch: Batch, gradient: torch.Tensor | None) -> Prepared:
+        def run() -> Sequence[torch.Tensor]:
+            with torch.set_grad_enabled(gradient is not None):
+                output = self._module(batch.ids, batch.offsets, batch.weights)
+            if gradient is not None:
+                output.backward(gradient)
+            return [output.detach()]
+
+        return run

@@ -1,0 +1,24 @@
+"""What each side of a training row provides, and the settings that all sides share."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import torch
+
+from comparison.batches import Batch
+
+LEARNING_RATE = 0.01
+EPSILON = 1e-8
+WEIGHT_RANGE = 0.1
+
+# A prepared call gives the output whole, or in one part for each table.
+Prepared = Callable[[], Sequence[torch.Tensor]]
+
+
+class Side(Protocol):
+    @property
+    def tables(self) -> Sequence[torch.Tensor]:
+        """The live weights."""
+
+    def prepare(self, batch: Batch, gradient: torch.Tensor | None) -> Prepared:
+        """Does all that is not timed. With a gradient the call is a step, else forward alone."""

@@ -1,0 +1,247 @@
+#include "check.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "console.h"
+#include "reference.h"
+
+enum { STEPS = 2, SAMPLES = 32 };
+
+/* Of an update or a gradient. No sum of gradients cancels, so FP32 stays well within it. */
+#define RELATIVE_ERROR 1e-3
+
+/* One place in the batch, and one row, of a table. */
+typedef struct sample {
+  int64_t index;
+  const bench_table *table;
+  tote_table_info layout;
+  int64_t position;
+  int64_t row;
+  double *before[3]; /* the row's weights and its two states */
+} sample;
+
+typedef struct checker {
+  bench_model *model;
+  const bench_options *options;
+  int64_t compared;
+} checker;
+
+static void expect(checker *check, const sample *at, const char *what, int64_t place,
+                   int64_t column, double actual, double expected, double tolerance) {
+  check->compared++;
+  if (!(fabs(actual - expected) <= tolerance))
+    fail("wrong result: in table %" PRId64 ", %s %" PRId64 ", column %" PRId64
+         " is %.9g, and the reference has %.9g",
+         at->index, what, place, column, actual, expected);
+}
+
+/* Copies elements from the device, as doubles, for free(). */
+static double *fetch(const checker *check, const tote_buffer *buffer, tote_type type, int64_t first,
+                     int64_t count) {
+  const int64_t size = tote_type_size(type);
+  void *raw = allocate(count, (size_t)size);
+  if (count)
+    require(
+        tote_copy(check->model->context, raw, (char *)buffer->data + first * size, count * size));
+  double *values = allocate(count, sizeof *values);
+  for (int64_t i = 0; i < count; i++) values[i] = reference_load(type, raw, i);
+  free(raw);
+  return values;
+}
+
+/* Part 0 of a row is its weights; parts 1 and 2 are its states. */
+static int64_t part_width(const sample *at, int part) {
+  return part ? at->layout.state_width[part - 1] : at->layout.width;
+}
+
+static double *fetch_part(const checker *check, const sample *at, int64_t row, int part) {
+  const tote_table_info *layout = &at->layout;
+  const tote_tables *tables = &check->model->tables;
+  const int64_t width = part_width(at, part);
+  if (part)
+    return fetch(check, &tables->state[part - 1], TOTE_FP32,
+                 layout->state_offset[part - 1] + row * width, width);
+  const int64_t first = layout->weight_offset + row * layout->row_stride;
+  return fetch(check, &tables->weights, layout->type, first / tote_type_size(layout->type), width);
+}
+
+/* The positions of the ids that are pooled together. */
+typedef struct pool {
+  int64_t first, count;
+} pool;
+
+static pool pool_at(const checker *check, int64_t position) {
+  if (check->options->pooling == TOTE_POOL_NONE) return (pool){position, 1};
+  const bench_workload *workload = check->model->workload;
+  const int64_t bag = workload_bag_at(workload, position), first = workload_offset(workload, bag);
+  return (pool){first, workload_offset(workload, bag + 1) - first};
+}
+
+static double bag_factor(const checker *check, int64_t position) {
+  return reference_bag_factor((tote_pooling)check->options->pooling,
+                              (double)pool_at(check, position).count);
+}
+
+static double id_factor(const checker *check, int64_t position) {
+  const float *weights = check->model->host_weights;
+  return bag_factor(check, position) * (weights ? (double)weights[position] : 1);
+}
+
+static void load_gradient(const checker *check, const sample *at, int64_t position, double *row) {
+  const bench_model *model = check->model;
+  const int64_t first = workload_output_offset(model->workload, at->table, position);
+  for (int64_t column = 0; column < at->table->width; column++)
+    row[column] = reference_load(model->gradient.type, model->host_gradient, first + column);
+}
+
+/* The bound on the error of an FP32 sum, from its terms' count and magnitudes. */
+static double sum_error(int64_t terms, double mass) {
+  return (double)(terms + 2) * (double)FLT_EPSILON * mass;
+}
+
+static void check_output(checker *check, const sample *at) {
+  const bench_model *model = check->model;
+  const bench_table *table = at->table;
+  const pool bag = pool_at(check, at->position);
+  const int64_t first = bag.first, terms = bag.count;
+  double *sum = allocate(table->width, sizeof *sum), *mass = allocate(table->width, sizeof *mass);
+  for (int64_t position = first; position < first + terms; position++) {
+    double *row = fetch_part(check, at, model->source.ids[position], 0);
+    const double factor = id_factor(check, position);
+    reference_add_row(sum, row, table->width, factor);
+    for (int64_t column = 0; column < table->width; column++)
+      mass[column] += fabs(factor * row[column]);
+    free(row);
+  }
+  const tote_type type = model->output.type;
+  double *actual = fetch(check, &model->output, type,
+                         workload_output_offset(model->workload, table, first), table->width);
+  for (int64_t column = 0; column < table->width; column++)
+    expect(check, at, "the output for the ids from", first, column, actual[column], sum[column],
+           sum_error(terms, mass[column]) + reference_spacing(type, sum[column]));
+  free(actual);
+  free(mass);
+  free(sum);
+}
+
+/* The sample's row must be the one at its position. */
+static void check_weight_gradient(checker *check, const sample *at) {
+  const int64_t width = at->table->width;
+  double *gradient = allocate(width, sizeof *gradient), dot = 0, mass = 0;
+  load_gradient(check, at, at->position, gradient);
+  for (int64_t i = 0; at->index < check->options->weighted_num_requires_grad && i < width; i++) {
+    const double term = bag_factor(check, at->position) * gradient[i] * at->before[0][i];
+    dot += term;
+    mass += fabs(term);
+  }
+  double *actual = fetch(check, &check->model->weight_gradient, TOTE_FP32, at->position, 1);
+  expect(check, at, "the gradient of weight", at->position, 0, *actual, dot,
+         sum_error(width, mass));
+  free(actual);
+  free(gradient);
+}
+
+/* Adds up the gradient of the sample's row, and says whether the batch names it. */
+static bool sum_gradient(const checker *check, const sample *at, double *sum) {
+  const bench_table *table = at->table;
+  const int64_t end = table->first_id + table->id_count;
+  double *row = allocate(table->width, sizeof *row);
+  bool named = false;
+  for (int64_t position = table->first_id; position < end; position++) {
+    if (check->model->source.ids[position] != at->row) continue;
+    load_gradient(check, at, position, row);
+    reference_add_row(sum, row, table->width, id_factor(check, position));
+    named = true;
+  }
+  free(row);
+  return named;
+}
+
+static void check_dense_gradient(checker *check, const sample *at, const double *gradient) {
+  const int64_t width = at->table->width;
+  double *actual = fetch(check, &check->model->dense_gradient, TOTE_FP32,
+                         at->layout.dense_offset + at->row * width, width);
+  for (int64_t column = 0; column < width; column++)
+    expect(check, at, "the gradient of row", at->row, column, actual[column], gradient[column],
+           RELATIVE_ERROR * fabs(gradient[column]));
+  free(actual);
+}
+
+/* `gradient` is NULL for a row that must not have changed. */
+static void check_update(checker *check, const sample *at, const double *gradient, int step) {
+  static const char *const names[] = {"row", "state 0 of row", "state 1 of row"};
+  double *expected[3];
+  for (int part = 0; part < 3; part++) {
+    expected[part] = allocate(part_width(at, part), sizeof(double));
+    reference_add_row(expected[part], at->before[part], part_width(at, part), 1);
+  }
+  const reference_row row = {at->table->width, gradient, expected[0], {expected[1], expected[2]}};
+  if (gradient)
+    reference_update_row(check->model->info.optimizer, &check->model->step, step, at->index, &row);
+
+  for (int part = 0; part < 3; part++) {
+    const tote_type type = part ? TOTE_FP32 : at->layout.type;
+    double *actual = fetch_part(check, at, at->row, part);
+    for (int64_t column = 0; column < part_width(at, part); column++) {
+      const double before = at->before[part][column], after = expected[part][column];
+      const double tolerance = RELATIVE_ERROR * fabs(after - before) +
+                               (type == TOTE_FP32 ? 4 : 1) * reference_spacing(type, after);
+      expect(check, at, names[part], at->row, column, actual[column], after,
+             gradient ? tolerance : 0);
+    }
+    free(actual);
+    free(expected[part]);
+  }
+}
+
+static void check_backward(checker *check, const sample *at, int step) {
+  const bench_model *model = check->model;
+  if (model->weight_gradient.count && model->source.ids[at->position] == at->row)
+    check_weight_gradient(check, at);
+  double *gradient = allocate(at->table->width, sizeof *gradient);
+  const bool named = sum_gradient(check, at, gradient);
+  if (check->options->dense) check_dense_gradient(check, at, gradient);
+  check_update(check, at, named && !check->options->dense ? gradient : NULL, step);
+  free(gradient);
+}
+
+/* Samples spread from the first table to the last. One in four takes a row at random, which the
+ * batch seldom names. */
+static sample pick(const bench_model *model, int number, bench_random *random) {
+  const bench_workload *workload = model->workload;
+  int64_t index = number * (workload->table_count - 1) / (SAMPLES - 1);
+  while (!workload->tables[index].id_count) index = (index + 1) % workload->table_count;
+  const bench_table *table = &workload->tables[index];
+  sample at = {.index = index, .table = table, .layout = model_table(model, index)};
+  at.position = table->first_id + random_below(random, table->id_count);
+  at.row = number % 4 == 1 ? random_below(random, table->rows) : model->source.ids[at.position];
+  return at;
+}
+
+int64_t check_model(bench_model *model) {
+  checker check = {.model = model, .options = &model->workload->options};
+  bench_random random = random_stream(check.options->seed, STREAM_CHECK);
+  model_draw(model, 0);
+  for (int step = 1; step <= STEPS; step++) {
+    progress("checking against the reference", step - 1, STEPS);
+    sample samples[SAMPLES];
+    model_forward(model, 0);
+    require(tote_synchronize(model->context));
+    for (int i = 0; i < SAMPLES; i++) {
+      sample *at = &samples[i];
+      *at = pick(model, i, &random);
+      check_output(&check, at);
+      for (int part = 0; part < 3; part++) at->before[part] = fetch_part(&check, at, at->row, part);
+    }
+    model_backward(model, 0);
+    require(tote_synchronize(model->context));
+    for (int i = 0; i < SAMPLES; i++) {
+      check_backward(&check, &samples[i], step);
+      for (int part = 0; part < 3; part++) free(samples[i].before[part]);
+    }
+  }
+  return check.compared;
+}

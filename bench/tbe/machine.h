@@ -1,0 +1,36 @@
+/* The device that the benchmark runs on, and its memory bandwidth. */
+#ifndef BENCH_MACHINE_H
+#define BENCH_MACHINE_H
+
+#include "options.h"
+
+typedef struct bench_machine {
+  tote_context *context;
+  tote_context_info info;
+  tote_device_info device;
+  bool is_cpu;
+  int host_threads;
+  int64_t host_free_bytes;
+  double bandwidth;             /* bytes a second; 0 if it was not measured */
+  const char *bandwidth_method; /* "read" or "copy" */
+} bench_machine;
+
+bench_machine machine_open(const bench_options *options);
+void machine_close(bench_machine *machine);
+
+/* Fails, saying how much is needed, unless both amounts are free. On the CPU they add up. */
+void machine_require_memory(const bench_machine *machine, double device_bytes, double host_bytes);
+
+/* The least memory that counts as far beyond the last-level cache. */
+int64_t machine_beyond_cache(const bench_machine *machine);
+
+/* It measures nothing for tables that fit in the cache, whose speed is not the memory's. */
+void machine_measure_bandwidth(bench_machine *machine, int64_t table_bytes);
+
+/* Pushes other data out of the caches by going over a buffer, and waits for that. */
+void machine_flush_cache(const bench_machine *machine, const tote_buffer *buffer);
+
+/* A steady clock, in seconds. */
+double now(void);
+
+#endif

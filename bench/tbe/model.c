@@ -1,0 +1,224 @@
+#include "model.h"
+
+#include <stdlib.h>
+
+#include "console.h"
+#include "reference.h"
+
+#define WEIGHT_RANGE 0.1F
+#define SCRATCH_BYTES_PER_LOOKUP 48 /* and one copy of the gradient */
+
+static int slot_count(const bench_options *options) {
+  return options->iters < TIMING_SLOTS ? (int)options->iters : TIMING_SLOTS;
+}
+
+static double bytes_of(const tote_buffer *buffer) {
+  return (double)buffer->count * (double)tote_type_size(buffer->type);
+}
+
+static void require_memory(const bench_model *model, const bench_machine *machine) {
+  const bench_workload *workload = model->workload;
+  const bench_options *options = &workload->options;
+  const tote_embedding_info *info = &model->info;
+  const double lookups = (double)workload->lookups, outputs = (double)workload->output_count;
+  const double output = outputs * (double)tote_type_size((tote_type)options->output_dtype);
+  const double state = 4 * ((double)info->state_count[0] + (double)info->state_count[1]);
+  const double dense = options->dense ? 4 * (double)info->dense_count : 0;
+  const double weights = options->weighted ? 4 * lookups : 0, offsets = 8 * (double)workload->bags;
+  const double batches = 8 * lookups * slot_count(options) + offsets + 2 * weights + 2 * output;
+  const double scratch = SCRATCH_BYTES_PER_LOOKUP * lookups + 4 * outputs;
+  const double flush = 0x1p20 * (double)options->flush_gpu_cache_size_mb;
+  machine_require_memory(machine,
+                         (double)info->weight_bytes + state + dense + batches + scratch + flush,
+                         ids_bytes(workload) + offsets + weights + output);
+}
+
+bench_model model_plan(const bench_workload *workload, const bench_machine *machine) {
+  const bench_options *options = &workload->options;
+  tote_table_options *tables = allocate(workload->table_count, sizeof *tables);
+  for (int64_t i = 0; i < workload->table_count; i++)
+    tables[i] = (tote_table_options){.struct_size = sizeof *tables,
+                                     .rows = workload->tables[i].rows,
+                                     .width = workload->tables[i].width,
+                                     .type = (tote_type)options->weights_precision};
+  const tote_embedding_options plan = {.struct_size = sizeof plan,
+                                       .tables = tables,
+                                       .table_count = workload->table_count,
+                                       .pooling = (tote_pooling)options->pooling,
+                                       .bad_ids = options->bad_ids,
+                                       .optimizer = (tote_optimizer)options->optimizer};
+  bench_model model = {.workload = workload,
+                       .context = machine->context,
+                       .info.struct_size = sizeof model.info,
+                       .tables.struct_size = sizeof model.tables,
+                       .step.struct_size = sizeof model.step};
+  require(tote_embedding_create(model.context, &plan, &model.embedding));
+  free(tables);
+  require(tote_embedding_describe(model.embedding, &model.info));
+  require(tote_step_defaults(model.embedding, &model.step));
+  if (options->stoc) {
+    model.step.rounding = TOTE_ROUND_STOCHASTIC;
+    model.step.seed = (uint64_t)options->seed;
+  }
+  require_memory(&model, machine);
+  return model;
+}
+
+/* `values` may be NULL, for zeros. */
+static tote_buffer upload(const bench_model *model, tote_type type, int64_t count,
+                          const void *values) {
+  tote_buffer buffer;
+  require(tote_alloc(model->context, type, count, &buffer));
+  if (values) require(tote_copy(model->context, buffer.data, values, count * tote_type_size(type)));
+  return buffer;
+}
+
+static void make_offsets(bench_model *model) {
+  const bench_workload *workload = model->workload;
+  int64_t *offsets = allocate(workload->bags + 1, sizeof *offsets);
+  for (int64_t bag = 0; bag <= workload->bags; bag++) offsets[bag] = workload_offset(workload, bag);
+  model->offsets = upload(model, TOTE_INT64, workload->bags + 1, offsets);
+  free(offsets);
+}
+
+/* Each column keeps one sign, so that a row's sum never cancels. Near zero, an Adagrad or Adam
+ * update turns on the order of summation, and could not be checked. */
+static void make_gradient(bench_model *model, bench_random *random) {
+  const bench_workload *workload = model->workload;
+  const tote_type type = (tote_type)workload->options.output_dtype;
+  const int64_t count = workload->output_count;
+  const int64_t width = workload->options.pooling == TOTE_POOL_NONE ? workload->tables[0].width
+                                                                    : workload->total_width;
+  model->host_gradient = allocate(count, (size_t)tote_type_size(type));
+  for (int64_t i = 0; i < count; i++) {
+    const double size = 0.1 + 0.9 * random_unit(random);
+    reference_store(type, model->host_gradient, i, i % width % 2 ? -size : size);
+  }
+  model->gradient = upload(model, type, count, model->host_gradient);
+  model->output = upload(model, type, count, NULL);
+}
+
+static void make_weights(bench_model *model, bench_random *random) {
+  const bench_workload *workload = model->workload;
+  model->host_weights = allocate(workload->lookups, sizeof(float));
+  for (int64_t i = 0; i < workload->lookups; i++)
+    model->host_weights[i] = (float)(0.5 + random_unit(random));
+  model->weights = upload(model, TOTE_FP32, workload->lookups, model->host_weights);
+  if (!workload->options.weighted_num_requires_grad) return;
+
+  uint8_t *wanted = allocate(workload->table_count, 1);
+  for (int64_t i = 0; i < workload->options.weighted_num_requires_grad; i++) wanted[i] = 1;
+  model->wanted = upload(model, TOTE_BYTE, workload->table_count, wanted);
+  model->weight_gradient = upload(model, TOTE_FP32, workload->lookups, NULL);
+  free(wanted);
+}
+
+void model_allocate(bench_model *model, const bench_machine *machine) {
+  const bench_workload *workload = model->workload;
+  const bench_options *options = &workload->options;
+  const char *stage = "filling tables";
+  progress(stage, 0, 1);
+  require(tote_tables_alloc(model->context, model->embedding, &model->tables));
+  for (int64_t i = 0; i < workload->table_count; i++) {
+    require(tote_tables_randomize(model->context, model->embedding, &model->tables, i,
+                                  (uint64_t)options->seed, -WEIGHT_RANGE, WEIGHT_RANGE));
+    progress(stage, i + 1, workload->table_count);
+  }
+  /* The state is zero already, but its pages would first be touched inside the timed calls. */
+  for (int i = 0; i < 2; i++) require(tote_zero(model->context, &model->tables.state[i]));
+
+  model->source = ids_create(workload, machine->host_threads);
+  for (int slot = 0; slot < slot_count(options); slot++)
+    model->ids[slot] = upload(model, TOTE_INT64, workload->lookups, NULL);
+  bench_random random = random_stream(options->seed, STREAM_VALUES);
+  make_offsets(model);
+  make_gradient(model, &random);
+  if (options->weighted) make_weights(model, &random);
+  if (options->dense)
+    model->dense_gradient = upload(model, TOTE_FP32, model->info.dense_count, NULL);
+}
+
+void model_destroy(bench_model *model) {
+  tote_buffer *buffers[] = {&model->offsets,       &model->weights, &model->output,
+                            &model->gradient,      &model->wanted,  &model->weight_gradient,
+                            &model->dense_gradient};
+  for (int i = 0; i < COUNT_OF(buffers); i++) tote_free(model->context, buffers[i]);
+  for (int slot = 0; slot < TIMING_SLOTS; slot++) tote_free(model->context, &model->ids[slot]);
+  tote_tables_free(model->context, &model->tables);
+  tote_embedding_destroy(model->embedding);
+  ids_destroy(&model->source);
+  free(model->host_gradient);
+  free(model->host_weights);
+}
+
+tote_table_info model_table(const bench_model *model, int64_t table) {
+  tote_table_info info = {.struct_size = sizeof info};
+  require(tote_embedding_describe_table(model->embedding, table, &info));
+  return info;
+}
+
+void model_draw(bench_model *model, int slot) {
+  ids_draw(&model->source);
+  require(tote_copy(model->context, model->ids[slot].data, model->source.ids,
+                    model->workload->lookups * (int64_t)sizeof(int64_t)));
+}
+
+static tote_batch batch_in(const bench_model *model, int slot) {
+  return (tote_batch){.struct_size = sizeof(tote_batch),
+                      .ids = tote_view_of(model->ids[slot]),
+                      .offsets = tote_view_of(model->offsets),
+                      .weights = tote_view_of(model->weights)};
+}
+
+void model_forward(const bench_model *model, int slot) {
+  const tote_batch batch = batch_in(model, slot);
+  require(tote_embedding_forward(model->context, model->embedding, &model->tables, &batch,
+                                 &model->output));
+}
+
+void model_backward(const bench_model *model, int slot) {
+  const tote_batch batch = batch_in(model, slot);
+  const tote_view gradient = tote_view_of(model->gradient), wanted = tote_view_of(model->wanted);
+  if (model->weight_gradient.count)
+    require(tote_embedding_weight_gradient(model->context, model->embedding, &model->tables, &batch,
+                                           &gradient, NULL, &wanted, &model->weight_gradient));
+  if (model->workload->options.dense) {
+    require(tote_zero(model->context, &model->dense_gradient));
+    require(tote_embedding_dense_gradient(model->context, model->embedding, &batch, &gradient, NULL,
+                                          &model->dense_gradient));
+  } else {
+    require(tote_embedding_backward(model->context, model->embedding, &model->tables, &batch,
+                                    &gradient, &model->step));
+  }
+}
+
+/* Ids, offsets, per-sample weights, and the output or its gradient. */
+static double batch_bytes(const bench_model *model) {
+  return bytes_of(&model->ids[0]) + bytes_of(&model->offsets) + bytes_of(&model->weights) +
+         bytes_of(&model->output);
+}
+
+/* The distinct rows that the batch names in the first `tables` tables. */
+static double row_bytes(const bench_model *model, int64_t tables, bool with_state) {
+  double bytes = 0;
+  for (int64_t i = 0; i < tables; i++) {
+    const tote_table_info table = model_table(model, i);
+    const int64_t state = with_state ? 4 * (table.state_width[0] + table.state_width[1]) : 0;
+    bytes += (double)model->source.tables[i].distinct *
+             (double)(table.width * tote_type_size(table.type) + state);
+  }
+  return bytes;
+}
+
+double model_forward_bytes(const bench_model *model) {
+  return batch_bytes(model) + row_bytes(model, model->workload->table_count, false);
+}
+
+double model_backward_bytes(const bench_model *model) {
+  const bench_options *options = &model->workload->options;
+  const double bytes = batch_bytes(model) + bytes_of(&model->weight_gradient);
+  if (options->dense)
+    return bytes + bytes_of(&model->dense_gradient) +
+           row_bytes(model, options->weighted_num_requires_grad, false);
+  return bytes + 2 * row_bytes(model, model->workload->table_count, true);
+}

@@ -1,0 +1,46 @@
+/* A workload's trainable tables on the device, with all that a step reads and writes. */
+#ifndef BENCH_MODEL_H
+#define BENCH_MODEL_H
+
+#include "ids.h"
+#include "timing.h"
+
+typedef struct bench_model {
+  const bench_workload *workload;
+  tote_context *context;
+  tote_embedding *embedding;
+  tote_embedding_info info;
+  tote_tables tables;
+  tote_step step;
+  id_source source;
+
+  /* On the device. Those that the options do not call for are zeroed structs. */
+  tote_buffer ids[TIMING_SLOTS];
+  tote_buffer offsets, weights, output, gradient;
+  tote_buffer wanted, weight_gradient, dense_gradient;
+
+  /* Host copies, for the check. */
+  void *host_gradient;
+  float *host_weights;
+} bench_model;
+
+/* Makes the plan, and fails if the run would not fit in memory. It allocates no table. */
+bench_model model_plan(const bench_workload *workload, const bench_machine *machine);
+
+void model_allocate(bench_model *model, const bench_machine *machine);
+void model_destroy(bench_model *model);
+
+tote_table_info model_table(const bench_model *model, int64_t table);
+
+/* Draws a batch into model->source and copies it to a slot. */
+void model_draw(bench_model *model, int slot);
+
+/* These queue their work. With --dense, backward makes a gradient and updates nothing. */
+void model_forward(const bench_model *model, int slot);
+void model_backward(const bench_model *model, int slot);
+
+/* The least bytes that each must move for the batch drawn last. */
+double model_forward_bytes(const bench_model *model);
+double model_backward_bytes(const bench_model *model);
+
+#endif

@@ -1,0 +1,163 @@
+#include "options.h"
+
+#include "console.h"
+#include "flags.h"
+
+static const char usage[] =
+    "usage: split_table_batched_embeddings [device] [FLAG...]\n\n"
+    "Times lookups and training steps over a batch of embedding tables, on a GPU if one is\n"
+    "usable and else on the CPU. Values shown are the defaults.\n";
+
+/* The whole numbers that a double holds exactly. */
+#define MOST 9007199254740991.0
+
+#define NAME_AT(index, ...)                                                                        \
+  static const char *const names[] = {__VA_ARGS__, NULL};                                          \
+  return names[index]
+
+const char *shape_name(int shape) { NAME_AT(shape, "flags", "mlperf", "criteo"); }
+
+const char *pooling_name(int pooling) { NAME_AT(pooling, "sum", "mean", "none"); }
+
+static const char *placement_name(int i) { NAME_AT(i, "device", "managed", "managed_caching"); }
+
+static const char *type_name(int i) { return i <= TOTE_BF16 ? tote_type_name((tote_type)i) : NULL; }
+
+static const char *optimizer_name(int i) {
+  return i <= TOTE_LARS ? tote_optimizer_name((tote_optimizer)i) : NULL;
+}
+
+/* FBGEMM's benchmark lets these pass, so they get a note and not a refusal. */
+static void note_if_given(command_flags flags, const char *name, const char *reason) {
+  if (flag_given(flags, name)) note("%s has no effect %s", name, reason);
+}
+
+static void settle_tables(command_flags flags, bench_options *options) {
+  static const char *const set_by_shape[] = {"--num-tables", "--embedding-dim", "--bag-size",
+                                             "--mixed"};
+  if (options->shape != SHAPE_FLAGS) {
+    for (int i = 0; i < COUNT_OF(set_by_shape); i++)
+      flags_refuse_together(flags, "--shape", set_by_shape[i]);
+    /* MLPerf's full tables take 97 GiB before any optimizer state. */
+    if (!flag_given(flags, "--num-embeddings"))
+      options->num_embeddings = options->shape == SHAPE_MLPERF ? 1000000 : INT64_MAX;
+  }
+  if (options->pooling == TOTE_POOL_NONE) {
+    if (options->mixed) refuse("--pooling none needs tables of one width; leave out --mixed");
+    note_if_given(flags, "--weighted", "with --pooling none");
+    options->weighted = false;
+  }
+  if (!options->weighted) {
+    note_if_given(flags, "--weighted-num-requires-grad", "without per-sample weights");
+    options->weighted_num_requires_grad = 0;
+  }
+}
+
+static void settle_recording(command_flags flags, bench_options *options) {
+  static const char *const for_drawing[] = {"--bag-size", "--alpha", "--reuse"};
+  if (!options->requests_data_file) {
+    if (options->tables) refuse("--tables picks from a file; name one with --requests_data_file");
+    return;
+  }
+  flags_refuse_together(flags, "--requests_data_file", "--shape");
+  for (int i = 0; i < COUNT_OF(for_drawing); i++)
+    note_if_given(flags, for_drawing[i], "with --requests_data_file");
+  options->alpha = 1;
+  options->reuse = 0;
+  if (options->tables) note_if_given(flags, "--num-tables", "with --tables");
+}
+
+static void settle_update(command_flags flags, bool row_wise, bench_options *options) {
+  static const char *const update_flags[] = {"--row-wise", "--no-row-wise", "--stoc"};
+  flags_refuse_together(flags, "--optimizer", "--row-wise");
+  flags_refuse_together(flags, "--optimizer", "--no-row-wise");
+  flags_refuse_together(flags, "--optimizer", "--dense");
+  if (!row_wise) options->optimizer = TOTE_ADAGRAD;
+  if (options->dense) {
+    for (int i = 0; i < COUNT_OF(update_flags); i++)
+      note_if_given(flags, update_flags[i], "with --dense, which updates nothing");
+    options->optimizer = TOTE_SGD; /* It has no state to allocate. */
+    options->stoc = false;
+  }
+}
+
+/* `mode` is a value of FBGEMM's BoundsCheckMode. */
+static tote_bad_ids bad_id_policy(int64_t mode) {
+  enum { FATAL = 0, NONE = 3, V2_FATAL = 6 };
+  if (mode == NONE) note("--bounds-check-mode 3 runs as 0: Tote always checks ids");
+  return mode == FATAL || mode == NONE || mode == V2_FATAL ? TOTE_BAD_IDS_FAIL
+                                                           : TOTE_BAD_IDS_ROW_ZERO;
+}
+
+bench_options options_parse(int count, char **arguments) {
+  bench_options o = {.num_tables = 32,
+                     .num_embeddings = 100000,
+                     .embedding_dim = 128,
+                     .batch_size = 512,
+                     .bag_size = 20,
+                     .alpha = 1,
+                     .optimizer = TOTE_ROWWISE_ADAGRAD,
+                     .iters = 100};
+  bool row_wise = true;
+  int placement = 0;
+  int64_t bounds_check_mode = 0;
+
+  /* clang-format off */
+  command_flag list[] = {
+    {"--num-tables", "tables, each read by one feature",
+     .integer = &o.num_tables, .least = 1, .most = TOTE_MAX_TABLES},
+    {"--num-embeddings", "rows in a table; with --shape, the most",
+     .integer = &o.num_embeddings, .least = 1, .most = MOST},
+    {"--embedding-dim", "columns in a table",
+     .integer = &o.embedding_dim, .least = 1, .most = TOTE_MAX_WIDTH},
+    {"--mixed", "widths from half to 1.5 times that", .on = &o.mixed},
+    {"--shape", "published tables and bag sizes, or the flags':",
+     .choice = &o.shape, .choice_name = shape_name},
+    {"--weights-precision", .choice = &o.weights_precision, .choice_name = type_name},
+    {"--output-dtype", .choice = &o.output_dtype, .choice_name = type_name},
+    {"--batch-size", "bags for each table",
+     .integer = &o.batch_size, .least = 1, .most = TOTE_MAX_IDS},
+    {"--bag-size", "ids in a bag", .integer = &o.bag_size, .least = 1, .most = TOTE_MAX_IDS},
+    {"--alpha", "1 or less: uniform ids; more: a Zipf law",
+     .real = &o.alpha, .least = 0, .most = 1000},
+    {"--reuse", "share of ids kept from the batch before", .real = &o.reuse, .least = 0, .most = 1},
+    {"--requests_data_file", "replay the batch in this file from torch.save",
+     .text = &o.requests_data_file},
+    {"--tables", "which of that file's tables, such as 0,3,4", .text = &o.tables},
+    {"--pooling", .choice = &o.pooling, .choice_name = pooling_name},
+    {"--weighted", "give each id a weight", .on = &o.weighted},
+    {"--weighted-num-requires-grad", "features whose weights get a gradient",
+     .integer = &o.weighted_num_requires_grad, .least = 0, .most = TOTE_MAX_TABLES},
+    {"--bounds-check-mode", "FBGEMM's BoundsCheckMode, as a number",
+     .integer = &bounds_check_mode, .least = 0, .most = 6},
+    {"--optimizer", .choice = &o.optimizer, .choice_name = optimizer_name},
+    {"--row-wise", "the same as --optimizer rowwise_adagrad", .on = &row_wise},
+    {"--no-row-wise", "the same as --optimizer adagrad", .off = &row_wise},
+    {"--stoc", "round 16-bit weights stochastically", .on = &o.stoc},
+    {"--dense", "make a dense gradient in place of the update", .on = &o.dense},
+    {"--iters", "timed calls of each kind", .integer = &o.iters, .least = 1, .most = 1e7},
+    {"--warmup-runs", "untimed calls before them",
+     .integer = &o.warmup_runs, .least = 0, .most = 1e7},
+    {"--flush-gpu-cache-size-mb", "MiB to sweep before each timed call",
+     .integer = &o.flush_gpu_cache_size_mb, .least = 0, .most = 1 << 20},
+    {"--backend", .choice = &o.backend, .choice_name = backend_choice},
+    {"--managed", "where tables live; only the first is supported:",
+     .choice = &placement, .choice_name = placement_name},
+    {"--threads", "on the CPU; 0 is all", .integer = &o.threads, .least = 0, .most = 4096},
+    {"--seed", "of tables, ids and gradients", .integer = &o.seed, .least = 0, .most = MOST},
+    {"--json", "print the results as JSON", .on = &o.json},
+  };
+  /* clang-format on */
+  const command_flags flags = {list, COUNT_OF(list)};
+  flags_parse(flags, usage, count, arguments);
+
+  if (placement != 0)
+    refuse("--managed %s is not supported: this release has no managed memory; use --managed "
+           "device",
+           placement_name(placement));
+  settle_tables(flags, &o);
+  settle_recording(flags, &o);
+  settle_update(flags, row_wise, &o);
+  o.bad_ids = bad_id_policy(bounds_check_mode);
+  return o;
+}

@@ -1,0 +1,50 @@
+/* The command line. Its flags and defaults are those of FBGEMM's benchmark, plus a few. */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include <stdbool.h>
+
+#include "tote/tote.h"
+
+typedef enum bench_shape { SHAPE_FLAGS, SHAPE_MLPERF, SHAPE_CRITEO } bench_shape;
+
+/* A choice among names is held as an int, whose enum the comment gives. */
+typedef struct bench_options {
+  int64_t num_tables;
+  int64_t num_embeddings; /* with a published shape, the most rows that a table gets */
+  int64_t embedding_dim;
+  bool mixed;
+  int shape;             /* bench_shape */
+  int weights_precision; /* tote_type */
+  int output_dtype;      /* tote_type */
+
+  int64_t batch_size;
+  int64_t bag_size;
+  double alpha;
+  double reuse;
+  const char *requests_data_file, *tables; /* NULL unless given */
+  int pooling;                             /* tote_pooling */
+  bool weighted;
+  int64_t weighted_num_requires_grad;
+  tote_bad_ids bad_ids;
+
+  int optimizer; /* tote_optimizer */
+  bool stoc;
+  bool dense;
+
+  int64_t iters;
+  int64_t warmup_runs;
+  int64_t flush_gpu_cache_size_mb;
+  int backend; /* tote_backend */
+  int64_t threads;
+  int64_t seed;
+  bool json;
+} bench_options;
+
+/* Parses the arguments that follow the subcommand. It exits on --help and on a fault. */
+bench_options options_parse(int count, char **arguments);
+
+const char *shape_name(int shape);
+const char *pooling_name(int pooling);
+
+#endif
