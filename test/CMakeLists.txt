@@ -54,6 +54,8 @@ else()
   tote_add_cpu_test(conformance tote_conformance)
 endif()
 
+add_subdirectory(cli)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/simt/CMakeLists.txt)
   add_subdirectory(simt)
 endif()

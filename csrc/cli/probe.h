@@ -1,0 +1,39 @@
+/* What the library says of each back end and device, found by opening a context on each. */
+#ifndef CLI_PROBE_H
+#define CLI_PROBE_H
+
+#include <limits.h>
+
+#include "nvml.h"
+#include "tote/tote.h"
+
+enum { PROBE_CPU, PROBE_CUDA, PROBE_HIP, PROBE_BACKENDS };
+enum { PROBE_MAX_DEVICES = 256 };
+
+typedef struct probed_device {
+  bool is_described;
+  tote_device_info info;
+  char failure[REASON_SIZE]; /* why it takes no context, or "" */
+} probed_device;
+
+typedef struct probed_backend {
+  tote_backend backend;
+  char plugin[PATH_MAX + 32]; /* where it is or would be; "" for the CPU */
+  bool is_built, is_loaded;
+  char failure[REASON_SIZE]; /* why no device is usable, or "" */
+  int32_t count;
+  probed_device devices[PROBE_MAX_DEVICES];
+} probed_backend;
+
+typedef struct probe {
+  probed_backend backends[PROBE_BACKENDS];
+  tote_isa isa; /* these two are the CPU's, if it is usable */
+  int32_t threads;
+  const char *default_backend; /* where a context with no options lands; NULL if it fails */
+} probe;
+
+/* When it returns, this process holds nothing on any GPU. */
+probe *probe_run(void);
+void probe_free(probe *found);
+
+#endif
