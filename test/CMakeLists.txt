@@ -41,9 +41,6 @@ if(CRITERION_INCLUDE_DIR AND CRITERION_LIBRARY)
 
   add_executable(tote_api_tests ${api_topics})
   target_link_libraries(tote_api_tests PRIVATE tote_criterion_main)
-  if(TOTE_SANITIZE)
-    target_compile_definitions(tote_api_tests PRIVATE TOTE_TEST_SANITIZED)
-  endif()
   tote_warnings(tote_api_tests)
 
   tote_add_cpu_test(conformance tote_tests)

@@ -7,7 +7,7 @@
 /* Counts the process's own allocations too. Sanitizers replace these functions themselves. */
 static _Thread_local int64_t heap_calls;
 
-#if defined(__GLIBC__) && !defined(TOTE_TEST_SANITIZED)
+#if defined(__GLIBC__) && !defined(TOTE_SANITIZED)
 #define COUNTS_HEAP_CALLS true
 #define COUNTED(name, parameters, arguments)                                                       \
   void *real_##name parameters __asm__("__libc_" #name);                                           \

@@ -62,8 +62,9 @@ TOTE_RULE float vf_row_sum(tote_span span, vf x) {
   return vf_sum(x);
 }
 
-/* Where the count of pieces is a constant, full unrolling is what keeps a row in registers. */
-#ifdef TOTE_FIXED_SHAPES
+/* Where the count of pieces is a constant, full unrolling is what keeps a row in registers.
+ * With a sanitizer's checks in every piece, it would take minutes to compile. */
+#if defined(TOTE_FIXED_SHAPES) && !defined(TOTE_SANITIZED)
 #define TOTE_EACH_PIECE(i, span)                                                                   \
   _Pragma("GCC unroll 32") for (int i = 0; (i) < (span).pieces; (i)++)
 #else
