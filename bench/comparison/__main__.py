@@ -11,16 +11,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from comparison import report
+from comparison.arguments import positive
 from comparison.method import Json
 from comparison.row import Row
 from comparison.rows import ROWS
 from comparison.setup import PEERS, Peer, build_library, interpreter
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**31:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {2**31 - 1}")
-    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,9 +28,9 @@ def _parser() -> argparse.ArgumentParser:
     add("rows", nargs="*", metavar="ROW", help="a row's name or a pattern such as 'skewed-*'")
     add("--list", action="store_true", help="list the rows and stop")
     add("--peer", choices=PEERS, action="append", help="run only this peer; may be repeated")
-    add("--iters", type=_positive, default=20, help="timed calls on each side (20)")
-    add("--threads", type=_positive, default=0, help="threads on each side (all)")
-    add("--seed", type=_positive, default=1, help="of tables, ids and gradients (1)")
+    add("--iters", type=positive, default=20, help="timed calls on each side (20)")
+    add("--threads", type=positive, default=0, help="threads on each side (all)")
+    add("--seed", type=positive, default=1, help="of tables, ids and gradients (1)")
     add("--library", type=Path, help="a built libtote.so, in place of building one")
     add("--json", action="store_true", help="print JSON in place of the Markdown table")
     add("--save", type=argparse.FileType("w"), metavar="FILE", help="also write the JSON here")

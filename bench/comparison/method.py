@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-_WARMUP_CALLS = 2
+WARMUP_CALLS = 2
 _TUNING_CALLS = 5
 
 Call = Callable[[], object]
@@ -77,7 +77,7 @@ def summarize(values: Sequence[float]) -> Json:
 def measure(match: Match, iterations: int) -> Json:
     checked = match.check()
     setting = _best_setting(match, min(iterations, _TUNING_CALLS))
-    pairs = _alternate(match, [setting] * (_WARMUP_CALLS + iterations))[_WARMUP_CALLS:]
+    pairs = _alternate(match, [setting] * (WARMUP_CALLS + iterations))[WARMUP_CALLS:]
     return {
         "setting": setting,
         "checked": checked,

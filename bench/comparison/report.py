@@ -11,8 +11,9 @@ def table(lines: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in ruled)
 
 
-def _spread(summary: Json) -> str:
-    return f"{summary['median']:.2f} ({summary['p25']:.2f}-{summary['p75']:.2f})"
+def spread(summary: Json, digits: int = 2) -> str:
+    median, low, high = (f"{summary[key]:.{digits}f}" for key in ("median", "p25", "p75"))
+    return f"{median} ({low}-{high})"
 
 
 def _verdict(row: Json) -> str:
@@ -42,10 +43,10 @@ def _cells(row: Json) -> list[str]:
     best = row["peers"][row["fastest"]]
     return [
         row["title"],
-        _spread(best["tote_ms"]),
+        spread(best["tote_ms"]),
         row["fastest"],
-        _spread(best["peer_ms"]),
-        _spread(best["ratio"]),
+        spread(best["peer_ms"]),
+        spread(best["ratio"]),
         *("" if row[key] is None else f"{row[key]:g}" for key in ("floor", "goal")),
         _verdict(row),
         _scratch(best),
@@ -59,7 +60,7 @@ def progress(run: Json) -> str:
     if "skipped" in run:
         return f"not run: {run['skipped']}"
     return (
-        f"{_spread(run['peer_ms'])} ms with {run['setting']}, Tote {_spread(run['tote_ms'])} ms, "
+        f"{spread(run['peer_ms'])} ms with {run['setting']}, Tote {spread(run['tote_ms'])} ms, "
         f"ratio {run['ratio']['median']:.2f}; agreed on {run['checked']}"
     )
 

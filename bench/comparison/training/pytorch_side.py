@@ -13,11 +13,10 @@ from comparison.training.side import EPSILON, LEARNING_RATE, Prepared
 from comparison.training.task import Task
 
 
-def _rowwise_adagrad(table: torch.Tensor) -> Callable[[], object]:
+def rowwise_adagrad(table: torch.Tensor) -> Callable[[], object]:
     """torch.optim has no row-wise Adagrad."""
-    squares = torch.zeros(len(table))
+    squares = torch.zeros(len(table), device=table.device)
 
-    @torch.no_grad()
     def update() -> None:
         assert table.grad is not None
         gradient = table.grad.coalesce()
@@ -25,24 +24,23 @@ def _rowwise_adagrad(table: torch.Tensor) -> Callable[[], object]:
         norms = torch.linalg.vector_norm(values, dim=1, dtype=torch.float32)
         squares.index_add_(0, rows, norms.square_(), alpha=1 / table.shape[1])
         factors = -LEARNING_RATE / squares[rows].sqrt_().add_(EPSILON)
-        table.index_add_(0, rows, values.mul_(factors[:, None]))
+        table.detach().index_add_(0, rows, values.mul_(factors[:, None]))
 
     return update
 
 
 def _updater(optimizer: str, table: torch.Tensor) -> Callable[[], object]:
-    if optimizer == "sgd":
-        return torch.optim.SGD([table], lr=LEARNING_RATE).step
-    if optimizer == "adagrad":
-        return torch.optim.Adagrad([table], lr=LEARNING_RATE, eps=EPSILON).step
-    if optimizer == "adam":
-        return torch.optim.SparseAdam([table], lr=LEARNING_RATE, eps=EPSILON).step
-    return _rowwise_adagrad(table)
+    if optimizer == "rowwise_adagrad":
+        return rowwise_adagrad(table)
+    kind = {"sgd": "SGD", "adagrad": "Adagrad", "adam": "SparseAdam"}[optimizer]
+    settings = {} if optimizer == "sgd" else {"eps": EPSILON}
+    step: Callable[[], object] = getattr(torch.optim, kind)([table], LEARNING_RATE, **settings).step
+    return step
 
 
 class PytorchSide:
     def __init__(self, task: Task, weights: Sequence[torch.Tensor]) -> None:
-        torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
+        torch.sparse.check_sparse_tensor_invariants.disable()
         self._task = task
         self.tables = [table.clone(memory_format=torch.contiguous_format) for table in weights]
         self._parameters = [table.detach().requires_grad_() for table in self.tables]

@@ -1,0 +1,178 @@
+"""The command line: runs each case through the C benchmark and then PyTorch, and prints a table."""
+
+import argparse
+import importlib.util
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from comparison import report
+from comparison.arguments import positive
+from comparison.method import WARMUP_CALLS, Json
+from comparison.setup import ROOT
+from comparison.shapes import Shape, Table
+
+_LAUNCHER = ROOT / "bench/split_table_batched_embeddings"
+_WIDTH, _BAG_SIZE, _MOST_TABLES = 128, 20, 32
+_SIZES = ("num_tables", "num_embeddings", "batch_size", "iters")  # flags that are passed on
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    precision: str = "fp32"
+    skewed: bool = False
+    one_id: bool = False
+
+
+_UNIFORM = Case("FP32, uniform")
+_FP16 = Case("FP16, uniform", precision="fp16")
+_CASES = (_UNIFORM, _FP16, Case("FP32, skewed", skewed=True), Case("FP32, one id", one_id=True))
+_SHARE_GOALS = {(_UNIFORM, "forward"): 0.85, (_FP16, "forward"): 0.85, (_UNIFORM, "backward"): 0.55}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bench/gpu_rows",
+        description="Times Tote on a GPU, beside a device-to-device copy and PyTorch.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--num-tables", type=positive, help=f"tables ({_MOST_TABLES}, or as many as fit)")
+    add("--num-embeddings", type=positive, default=1_000_000, help="rows in a table (1000000)")
+    add("--batch-size", type=positive, default=8192, help="bags for each table (8192)")
+    add("--iters", type=positive, default=20, help="timed calls on each side (20)")
+    add("--backend", choices=("gpu", "cpu"), default="gpu", help="cpu is a rehearsal (gpu)")
+    add("--program", type=Path, default=_LAUNCHER, help="the C benchmark, if built already")
+    add("--json", action="store_true", help="print JSON in place of the Markdown table")
+    return parser
+
+
+def _benchmark(options: argparse.Namespace, failure: str, *flags: str) -> Json:
+    command = [options.program, "--json", f"--backend={options.backend}", *flags]
+    try:
+        run = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    except OSError as error:
+        sys.exit(f"gpu_rows: cannot run {options.program}: {error.strerror}")
+    if run.returncode != 0:
+        sys.exit(f"gpu_rows: {failure} (status {run.returncode})")
+    result: Json = json.loads(run.stdout)
+    return result
+
+
+def _tables_that_fit(options: argparse.Namespace) -> int:
+    from comparison.gpu import peer
+
+    if options.backend == "cpu":
+        return 1
+    if not (free := peer.free_gpu_bytes()):
+        sys.exit(f"gpu_rows: the PyTorch of {sys.executable} sees no GPU; install one that does")
+    # PyTorch's backward holds a few copies of a gradient with a row for each lookup.
+    rows = options.num_embeddings + 5 * options.batch_size * _BAG_SIZE
+    return max(1, min(_MOST_TABLES, int(0.8 * free) // (4 * _WIDTH * rows)))
+
+
+def _run_case(case: Case, options: argparse.Namespace, flush_mb: int) -> tuple[Json, Json]:
+    from comparison.gpu import peer
+
+    print(f"{case.title}:", file=sys.stderr)
+    tables = [Table(options.num_embeddings, _WIDTH, _BAG_SIZE)] * options.num_tables
+    shape = Shape(tables, options.batch_size, skewed=case.skewed)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "batch.pt")
+        batch = peer.record(shape, case.one_id, path)
+        ours = _benchmark(
+            options,
+            f"the benchmark failed on '{case.title}'",
+            *(f"--{name.replace('_', '-')}={getattr(options, name)}" for name in _SIZES),
+            f"--embedding-dim={_WIDTH}",
+            f"--weights-precision={case.precision}",
+            f"--requests_data_file={path}",
+            f"--warmup-runs={WARMUP_CALLS}",
+            f"--flush-gpu-cache-size-mb={flush_mb}",
+        )
+    device = "cpu" if options.backend == "cpu" else "cuda"
+    return ours, peer.measure(shape, batch, case.precision, device, flush_mb, options.iters)
+
+
+def _row(case: Case, call: str, runs: dict[Case, tuple[Json, Json]]) -> Json:
+    ours, theirs = (side[call] for side in runs[case])
+    goal, met = None, None
+    if case.skewed or case.one_id:
+        goal = "no slower than uniform"
+        met = ours["ms"]["median"] <= runs[_UNIFORM][0][call]["ms"]["median"]
+    elif share := _SHARE_GOALS.get((case, call)):
+        goal = f"{share:.0%} of the copy"
+        met = None if ours["bandwidth_share"] is None else ours["bandwidth_share"] >= share
+    return {
+        "title": f"{case.title}, {call}",
+        "tote_ms": ours["ms"],
+        "gb_per_s": ours["gb_per_s"],
+        "copy_gb_per_s": runs[case][0]["machine"]["bandwidth_gb_per_s"],
+        "bandwidth_share": ours["bandwidth_share"],
+        "peer_ms": theirs,
+        "ratio": theirs["median"] / ours["ms"]["median"],
+        "goal": goal,
+        "goal_met": met,
+    }
+
+
+def _cells(row: Json) -> list[str]:
+    share = row["bandwidth_share"]
+    return [
+        row["title"],
+        report.spread(row["tote_ms"], digits=3),
+        f"{row['gb_per_s']:.0f}",
+        "" if share is None else f"{share:.0%} of {row['copy_gb_per_s']:.0f}",
+        report.spread(row["peer_ms"], digits=3),
+        f"{row['ratio']:.2f}",
+        row["goal"] or "",
+        {True: "met", False: "MISSED", None: ""}[row["goal_met"]],
+    ]
+
+
+def _markdown(summary: Json) -> str:
+    heading = (
+        "Tote {machine[tote]} on {machine[device]}, {machine[backend]}, {machine[isa]}: "
+        "{num_tables} tables of {num_embeddings} rows, batch {batch_size}.\n"
+        "Median (quartiles) of {iters} calls, each after a sweep of {flush_mb} MiB."
+    ).format_map(summary)
+    columns = (
+        "Row",
+        "Tote, ms",
+        "GB/s",
+        "Share of copy",
+        "PyTorch, ms",
+        "Ratio",
+        "Goal",
+        "Verdict",
+    )
+    return f"{heading}\n\n{report.table([columns, *map(_cells, summary['rows'])])}"
+
+
+def main() -> None:
+    options = _parser().parse_args()
+    options.program = options.program.resolve()
+    tiny = ("--num-tables=1", "--num-embeddings=8", "--batch-size=1", "--iters=1")
+    machine = _benchmark(options, "there is no usable GPU to time", *tiny)["machine"]
+    if not importlib.util.find_spec("torch"):
+        sys.exit("gpu_rows: python3 cannot import PyTorch; put a Python that can first on PATH")
+    fit = _tables_that_fit(options)
+    options.num_tables = options.num_tables or fit
+    flush_mb = 4 * ((machine["cache_bytes"] >> 20) or 64)
+
+    runs = {case: _run_case(case, options, flush_mb) for case in _CASES}
+    summary = {
+        "machine": runs[_UNIFORM][0]["machine"],
+        **{name: getattr(options, name) for name in _SIZES},
+        "flush_mb": flush_mb,
+        "rows": [_row(case, call, runs) for case in _CASES for call in ("forward", "backward")],
+    }
+    print(json.dumps(summary, indent=2) if options.json else _markdown(summary))
+
+
+if __name__ == "__main__":
+    main()

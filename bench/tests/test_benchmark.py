@@ -1,0 +1,267 @@
+"""Tests of the benchmark. Usage: test_benchmark.py PROGRAM [SUITE...]
+
+TOTE_TEST_BACKEND names the back end that the program should pick by itself. It is `cpu` if unset.
+"""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+import zipfile
+from pathlib import Path
+
+from saving import Tensor, save
+
+PROGRAM = Path(sys.argv.pop(1))
+BACKEND = os.environ.get("TOTE_TEST_BACKEND", "cpu")
+SMALL = "--num-tables 3 --num-embeddings 50 --embedding-dim 24 --batch-size 4 --iters 2"
+
+
+def run(flags, *more, program=PROGRAM, stdout=subprocess.PIPE, **variables):
+    if BACKEND == "cpu":
+        variables.update(CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1")
+    return subprocess.run(
+        [program, *flags.split(), *more],
+        env={**os.environ, **variables},
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    )
+
+
+class Case(unittest.TestCase):
+    def report(self, flags, *more, **variables):
+        result = run(flags, "--json", *more, **variables)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        report = json.loads(result.stdout)
+        self.assertEqual(report["machine"]["backend"], BACKEND)
+        self.assertGreater(report["checked_values"], 0)
+        return report
+
+    def assert_stops(self, result, status, message):
+        self.assertIn(message, result.stderr)
+        self.assertEqual(result.returncode, status, result.stderr)
+        self.assertFalse(result.stdout)
+
+
+class Running(Case):
+    def test_text_names_the_machine_and_each_timing(self):
+        result = run(f"device {SMALL}")
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertRegex(result.stdout, f"back end +{BACKEND}")
+        self.assertRegex(result.stdout, r"(?s)GB/s.*\nforward +\d.*\nbackward +\d.*\nstep +\d")
+        self.assertIn("timing backward", result.stderr)
+
+    def test_flags_reach_the_workload(self):
+        optimizers = ["sgd", "adam", "partial_rowwise_adam", "lamb", "partial_rowwise_lamb", "lars"]
+        for flags, expected in {
+            "": {"optimizer": "rowwise_adagrad", "lookups": 240, "total_width": 72},
+            "--no-row-wise --pooling=none": {"optimizer": "adagrad", "pooling": "none"},
+            "--weights-precision FP16 --stoc": {"weights_precision": "fp16", "stoc": True},
+            "--weights-precision bf16 --output-dtype fp16": {"output_dtype": "fp16"},
+            "--weighted --weighted-num-requires-grad 2 --pooling mean": {"weighted": True},
+            "--dense --mixed --bounds-check-mode 1": {"optimizer": None, "bad_ids": "row_zero"},
+            "--alpha 1.15 --reuse 0.5 --bag-size 7": {"alpha": 1.15, "reuse": 0.5, "lookups": 84},
+            "--managed device --flush-gpu-cache-size-mb 1 --warmup-runs 1": {"num_tables": 3},
+            **{f"--optimizer {name}": {"optimizer": name} for name in optimizers},
+        }.items():
+            with self.subTest(flags):
+                workload = self.report(f"{SMALL} {flags}")["workload"]
+                self.assertEqual({key: workload[key] for key in expected}, expected)
+
+    def test_published_shapes(self):
+        for shape, lookups, width in ("mlperf", 214, 128), ("criteo", 26, 16):
+            flags = f"--shape {shape} --num-embeddings 20 --batch-size 1 --iters 1"
+            workload = self.report(flags)["workload"]
+            self.assertEqual((workload["lookups"], workload["total_width"]), (lookups, 26 * width))
+            self.assertTrue(workload["rows_capped"])
+
+    def test_bytes_count_each_distinct_row_once(self):
+        # A skewed bag has no repeats, so each of these names all 50 rows.
+        report = self.report(f"{SMALL} --alpha 2 --bag-size 50")
+        batch = 8 * 600 + 8 * 13 + 4 * 4 * 72
+        self.assertEqual(report["forward"]["bytes"], batch + 150 * 96)
+        self.assertEqual(report["backward"]["bytes"], batch + 2 * 150 * (96 + 4))
+
+
+class Refusing(Case):
+    def test_help_shows_the_defaults(self):
+        text = run("--help").stdout
+        for default in (
+            *("alpha 1.0", "bag-size 20", "batch-size 512", "embedding-dim 128", "iters 100"),
+            *("num-embeddings 100000", "num-tables 32", "weights-precision fp32", "reuse 0.0"),
+            *("output-dtype fp32", "managed device", "pooling sum", "optimizer rowwise_adagrad"),
+        ):
+            self.assertIn(f"  --{default} ", text)
+
+    def test_bad_command_lines(self):
+        for flags, message in {
+            "dvice": "no subcommand 'dvice'",
+            "device extra": "'extra' is neither a flag",
+            "--batch": "no flag --batch;",
+            "--iters": "--iters needs a value",
+            "--iters 0": "--iters is '0'; it must be a whole number from 1 to",
+            "--iters=": "--iters is ''",
+            "--bag-size 2.5": "--bag-size is '2.5'",
+            "--num-embeddings 99999999999999999999": "--num-embeddings is '9999",
+            "--alpha nan": "--alpha is 'nan'",
+            "--reuse 1.5": "from 0 to 1",
+            "--stoc=1": "--stoc takes no value",
+            "--weights-precision int4": "one of fp32, fp16, bf16",
+            "--managed managed": "use --managed device",
+            "--optimizer sgd --no-row-wise": "cannot be used together",
+            "--shape criteo --bag-size 3": "cannot be used together",
+            "--pooling none --mixed": "leave out --mixed",
+            "--weighted --weighted-num-requires-grad 33": "cannot exceed the 32 tables",
+            "--alpha 2 --num-embeddings 19": "raise --num-embeddings",
+            "--batch-size 2000000000 --bag-size 2000000000": "lower --batch-size",
+            "--tables 0": "name one with --requests_data_file",
+        }.items():
+            with self.subTest(flags):
+                self.assert_stops(run(flags), 2, message)
+
+    def test_a_run_that_cannot_fit_allocates_nothing(self):
+        result = run("--num-embeddings 1000000000000")
+        self.assert_stops(result, 1, "GiB are free; lower --num-embeddings")
+        self.assertNotIn("filling tables", result.stderr)
+
+    def test_insisting_on_a_hidden_gpu_fails(self):
+        self.assert_stops(run(f"{SMALL} --backend gpu"), 1, "cuda")
+
+    def test_the_gpu_rows_fail_without_a_card(self):
+        result = run("--program", PROGRAM, program=Path(__file__).parents[1] / "gpu_rows")
+        self.assert_stops(result, 1, "no usable GPU")
+
+    def test_a_full_disk_is_reported(self):
+        with open("/dev/full", "w") as full:
+            self.assert_stops(run(SMALL, stdout=full), 1, "could not write")
+
+
+# Three tables of two bags; the second table is empty.
+IDS, OFFSETS = [7, 7, 3, 9, 0, 9, 1], [0, 3, 3, 3, 3, 4, 7]
+BATCH = Tensor(IDS), Tensor(OFFSETS), Tensor([3, 0, 0, 0, 1, 3], shape=(3, 2))
+REPLAY = "--num-tables 3 --batch-size 2 --num-embeddings 10 --embedding-dim 4 --iters 1"
+
+
+class Replaying(Case):
+    def file(self, content, name="batch.pt"):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        path = Path(folder.name, name)
+        path.write_bytes(content)
+        return f"--requests_data_file={path}"
+
+    def test_each_way_of_saving_gives_the_same_batch(self):
+        for name, content in {
+            "plain": save(BATCH),
+            "ZIP64": save(BATCH, zip64=True),
+            "protocol 4": save(BATCH, protocol=4),
+            "a list with no lengths": save(list(BATCH[:2])),
+            "int32": save((Tensor(IDS, "Int"), Tensor(OFFSETS, "Int"), None)),
+            "a slice": save((Tensor([-5, -5, *IDS], first=2), *BATCH[1:])),
+            "offsets from 1": save((Tensor([99, *IDS]), Tensor([at + 1 for at in OFFSETS]))),
+        }.items():
+            with self.subTest(name):
+                report = self.report(f"{REPLAY} --pooling mean --weighted", self.file(content))
+                self.assertEqual(report["forward"]["bytes"], 12 * 7 + 8 * 7 + 4 * 24 + 5 * 16)
+
+    def test_tables_picks_from_the_file(self):
+        for tables, count, lookups in ("2", 1, 4), ("2, 0,2", 3, 11), ("1,0", 2, 3):
+            flags = f"{REPLAY} --pooling none"
+            workload = self.report(flags, self.file(save(BATCH)), "--tables", tables)["workload"]
+            self.assertEqual((workload["num_tables"], workload["lookups"]), (count, lookups))
+
+    def test_the_name_stays_text_in_json(self):
+        report = self.report(REPLAY, self.file(save(BATCH), 'é "\\\n\udcff.pt'))
+        self.assertTrue(report["workload"]["requests_data_file"].endswith('é "\\\n\ufffd.pt'))
+
+    def test_flags_that_do_not_fit_the_file(self):
+        for flags, status, message in (
+            ("--num-tables 2 --batch-size 3", 1, "has a batch size of 2, not 3"),
+            ("--num-tables 2", 1, "has 7 offsets"),
+            ("--num-embeddings 9", 1, "has ids up to 9; raise --num-embeddings"),
+            ("--tables 1", 1, "have 0 ids"),
+            *((f"--tables={text}", 2, "from 0 to 2") for text in ("3", "-1", "0,", "0;1", "")),
+        ):
+            with self.subTest(flags):
+                self.assert_stops(run(f"{REPLAY} {flags}", self.file(save(BATCH))), status, message)
+
+    def test_bad_files(self):
+        for content, message in (
+            (b"", "is empty"),
+            (b"7,7,3\n", "not in the format"),
+            (b"PK\3\4", "cut short"),
+            (save(BATCH)[:-9], "cut short"),
+            (gzip.compress(save(BATCH)), "gunzip"),
+            (save(BATCH, compression=zipfile.ZIP_DEFLATED), "compressed members"),
+            (save({"offsets": BATCH[1], "indices": BATCH[0]}), "must hold a tuple"),
+            (save(BATCH[0]), "two tensors"),
+            (save((Tensor(IDS, "Float"), BATCH[1])), "int32 or int64"),
+            (save((Tensor(IDS * 2, shape=(7,), strides=(2,)), BATCH[1])), "contiguous"),
+            (save((Tensor(IDS, shape=(8,)), BATCH[1])), "cut short"),
+            (save((Tensor([-2, *IDS[1:]]), BATCH[1])), "has the id -2"),
+            (save((BATCH[0], Tensor([0, 3, 2, 3, 3, 4, 7]))), "offset 2 is 2"),
+            (save((BATCH[0], Tensor([0, 3, 3, 3, 3, 4, 8]))), "offset 6 is 8"),
+        ):
+            with self.subTest(message):
+                self.assert_stops(run(REPLAY, self.file(content)), 1, message)
+        self.assert_stops(run(REPLAY, self.file(b"") + ".absent"), 1, "No such file")
+
+
+class Checking(Case):
+    def test_a_wrong_result_gets_no_time(self):
+        spoiled = PROGRAM.with_name("tote_bench_spoiled")
+        for part, flags, message in (
+            ("output", "", "the output for the ids"),
+            ("weights", "", ", row "),
+            ("state", "", "state 0 of row"),
+            ("weight_gradient", "--weighted --weighted-num-requires-grad 3", "gradient of weight"),
+            ("dense", "--dense", "the gradient of row"),
+        ):
+            with self.subTest(part):
+                self.assertEqual(run(f"{SMALL} {flags}", program=spoiled).returncode, 0)
+                self.assert_stops(run(f"{SMALL} {flags}", program=spoiled, SPOIL=part), 1, message)
+
+
+class Measuring(Case):
+    def test_ids_follow_the_seed_and_not_the_threads(self):
+        flags = "--num-tables 5 --num-embeddings 2000 --embedding-dim 4 --iters 3 --alpha 1.15"
+        one, three, other = (
+            self.report(f"{flags} {more}") for more in ("--threads 1", "--threads 3", "--seed 9")
+        )
+        self.assertEqual((one["machine"]["threads"], three["machine"]["threads"]), (1, 3))
+        self.assertEqual(one["step"]["bytes"], three["step"]["bytes"])
+        self.assertNotEqual(one["step"]["bytes"], other["step"]["bytes"])
+
+    def test_ids_follow_their_law(self):
+        rows, draws = 5000, 4096
+        flags = f"--num-tables 1 --num-embeddings {rows} --embedding-dim 1 --batch-size {draws}"
+        for alpha in 0, 1.15, 1.6:
+            weights = [rank**-alpha for rank in range(1, rows + 1)]
+            total = sum(weights)
+            expected = sum(1 - (1 - weight / total) ** draws for weight in weights)
+            moved = self.report(f"{flags} --bag-size 1 --alpha {alpha}")["forward"]["bytes"]
+            distinct = (moved - 20 * draws - 8) / 4
+            self.assertAlmostEqual(distinct / expected, 1, delta=0.02)
+
+    def test_the_instruction_set_is_named(self):
+        self.assertEqual(self.report(SMALL, TOTE_ISA="portable")["machine"]["isa"], "portable")
+
+    def test_a_share_of_bandwidth_needs_tables_beyond_the_cache(self):
+        small = self.report(SMALL)
+        self.assertIsNone(small["forward"]["bandwidth_share"])
+        rows = (small["machine"]["cache_bytes"] or 64 << 20) // 96 + 1
+        large = self.report(f"{SMALL} --num-tables 1 --num-embeddings {rows}")
+        forward, bandwidth = large["forward"], large["machine"]["bandwidth_gb_per_s"]
+        speed = forward["bytes"] / forward["ms"]["median"] / 1e6
+        self.assertAlmostEqual(forward["gb_per_s"] / speed, 1)
+        self.assertAlmostEqual(forward["bandwidth_share"] * bandwidth / speed, 1)
+        self.assertTrue(large["tables_near_cache"])
+
+
+if __name__ == "__main__":
+    unittest.main()
