@@ -20,6 +20,13 @@ links_with_pkg_config() {
   LD_LIBRARY_PATH=$libraries "$scratch/program"
 }
 
+# runs_installed PROGRAM [ARG...]
+runs_installed() {
+  unset LD_LIBRARY_PATH
+  ldd "$prefix/bin/$1" | grep -F "=> $prefix/" >/dev/null
+  tote_quietly "$prefix/bin/$1" "${@:2}"
+}
+
 exports_the_api() {
   diff <(grep -ohP '^TOTE_API [^(]*\K\btote_\w+(?=\()' "$prefix"/include/tote/*.h | sort) \
     <(nm --dynamic --defined-only "$libraries/libtote.so" | awk '{ print $3 }' | sort)
@@ -48,6 +55,9 @@ run_install() {
   check "C and C++ link with find_package" links_with_cmake
   check "C links with pkg-config" links_with_pkg_config "${CC:-cc}" c99 from_c.c
   check "C++ links with pkg-config" links_with_pkg_config "${CXX:-c++}" c++11 from_cpp.cpp
+  check "the tote command runs on the library beside it" runs_installed tote self-test
+  check "the benchmark runs on the library beside it" runs_installed \
+    split_table_batched_embeddings --num-tables 2 --num-embeddings 1000 --batch-size 16 --iters 2
   check "libtote exports the headers' functions and nothing else" exports_the_api
   check "libtote needs only libc, libm and OpenMP" needs_only_libc_and_openmp
 }
