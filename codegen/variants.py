@@ -2,6 +2,7 @@
 
 # In the order of their values in the public enums.
 ROW_TYPES = ["FP32", "FP16", "BF16"]
+QUANTIZED_TYPES = ["FP8", "INT8", "INT4", "INT2"]  # for lookups only
 OPTIMIZERS = [
     "SGD",
     "ADAGRAD",

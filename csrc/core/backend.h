@@ -29,6 +29,7 @@ struct tote_context {
   void *state;                  /* the back end's own */
   tote_report *report;
   tote_arena scratch;      /* on the device, for the back end */
+  tote_arena staging;      /* on the device, for the entry points */
   tote_arena host_scratch; /* for the entry points */
   int64_t held_bytes, peak_bytes;
   char *fallback_reason;
@@ -61,6 +62,7 @@ struct tote_backend_table {
   tote_status (*forward)(tote_context *context, const tote_forward_job *job);
   tote_status (*backward)(tote_context *context, const tote_backward_job *job);
   tote_status (*weight_gradient)(tote_context *context, const tote_weight_gradient_job *job);
+  tote_status (*code)(tote_context *context, const tote_coding_job *job);
 };
 
 typedef struct tote_host {

@@ -38,7 +38,7 @@ tote_status tote_write_struct(const char *name, const void *from, size_t size, v
 }
 
 tote_status tote_check_type(const char *name, tote_type type, unsigned types) {
-  if (tote_type_size(type) && (types & TOTE_ONLY(type))) return TOTE_OK;
+  if ((unsigned)type < TOTE_TYPE_COUNT && (types & TOTE_ONLY(type))) return TOTE_OK;
   char list[128] = "";
   for (int t = 0; types >> t; t++) {
     if (!(types & TOTE_ONLY(t))) continue;

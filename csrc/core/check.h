@@ -26,6 +26,10 @@ tote_status tote_write_struct(const char *name, const void *from, size_t size, v
 #define TOTE_INTS (TOTE_ONLY(TOTE_INT32) | TOTE_ONLY(TOTE_INT64))
 #define TOTE_ANY_TYPE (TOTE_FLOATS | TOTE_INTS | TOTE_ONLY(TOTE_BYTE))
 
+#define TOTE_TABLE_TYPES                                                                           \
+  (TOTE_FLOATS | TOTE_ONLY(TOTE_FP8) | TOTE_ONLY(TOTE_INT8) | TOTE_ONLY(TOTE_INT4) |               \
+   TOTE_ONLY(TOTE_INT2))
+
 tote_status tote_check_type(const char *name, tote_type type, unsigned types);
 
 /* An array of any length. An empty one may have any pointer and type. */

@@ -21,6 +21,20 @@ tote_status tote_fail_with(tote_status status, const char *format, ...) {
 #define IN_BAG "[%" PRId64 "] is %" PRId64 " (feature %" PRId64 ", bag %" PRId64 ")"
 #define PLACE(fault) (fault)->index, (fault)->value, (fault)->feature, (fault)->bag
 
+static tote_status fail_on_value(const tote_fault *f) {
+  char source[32] = "values";
+  if (f->table >= 0) (void)snprintf(source, sizeof source, "table %" PRId64, f->table);
+  if (!tote_is_finite(f->number))
+    return tote_fail(TOTE_INVALID_DATA,
+                     "row %" PRId64
+                     " of %s holds an infinity or a NaN; replace it with a finite value",
+                     f->index, source);
+  return tote_fail(TOTE_INVALID_DATA,
+                   "row %" PRId64 " of %s reaches a magnitude of %g, beyond the range of the "
+                   "format; scale it, or use a wider format",
+                   f->index, source, f->number);
+}
+
 tote_status tote_fail_on(const tote_fault *f) {
   const tote_status data = TOTE_INVALID_DATA;
   switch ((tote_fault_kind)f->kind) {
@@ -61,6 +75,17 @@ tote_status tote_fail_on(const tote_fault *f) {
                      "the sparse gradient needs %" PRId64 " entries, but its capacity is %" PRId64
                      "; allocate a larger one, or coalesce or empty it",
                      f->value, f->limit);
+  case TOTE_FAULT_TABLE_ROW:
+    return tote_fail(data,
+                     "rows[%" PRId64 "] is %" PRId64 ", but the table has %" PRId64
+                     " rows; use a row below that",
+                     f->index, f->value, f->limit);
+  case TOTE_FAULT_REMAP:
+    return tote_fail(data,
+                     "tables.remap gives id %" PRId64 " of table %" PRId64 " the row %" PRId64
+                     ", but the table has %" PRId64 " rows; fill it with tote_tables_set_ids",
+                     f->index, f->table, f->value, f->limit);
+  case TOTE_FAULT_VALUE: return fail_on_value(f);
   case TOTE_FAULT_LEARNING_RATE:
     return tote_fail(data, "step.device_learning_rate holds %g; use a finite value of 0 or more",
                      f->number);

@@ -3,6 +3,7 @@
 #ifndef TOTE_CORE_JOBS_H
 #define TOTE_CORE_JOBS_H
 
+#include "rules/coding.h"
 #include "rules/list.h"
 #include "rules/step.h"
 

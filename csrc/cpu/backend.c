@@ -133,4 +133,5 @@ const tote_backend_table tote_cpu_backend = {
     .forward = tote_cpu_forward,
     .backward = tote_cpu_backward,
     .weight_gradient = tote_cpu_weight_gradient,
+    .code = tote_cpu_code,
 };

@@ -32,7 +32,7 @@ bool tote_cpu_accept_bad_ids(tote_context *context, const tote_lookup *lookup, i
     return true;
   }
   for (int64_t f = 0; f < plan->feature_count; f++) {
-    const int64_t rows = plan->tables[plan->features[f].table].rows;
+    const int64_t rows = plan->tables[plan->features[f].table].id_count;
     const int64_t end = tote_offset(bags, tote_feature_first_bag(bags, f + 1));
     for (int64_t p = tote_offset(bags, tote_feature_first_bag(bags, f)); p < end; p++)
       if (tote_id_is_bad(tote_int_at(bags->ids, p), rows))

@@ -42,7 +42,16 @@ typedef int64_t tote_visit(const void *argument, const tote_part *part, int32_t 
 int64_t tote_cpu_visit_parts(const tote_context *context, const tote_lookup *lookup, tote_unit unit,
                              int64_t width, tote_visit *visit, const void *argument);
 
-/* forward.c and backward.c */
+/* remap.c. Writes the rows of positions [first, end) of a part to the same places in `rows`. */
+typedef struct tote_remapping {
+  int64_t bad;  /* ids */
+  bool damaged; /* some row is outside the table */
+} tote_remapping;
+tote_remapping tote_cpu_remap(const tote_part *part, int64_t first, int64_t end, int64_t *rows);
+tote_fault tote_cpu_remap_fault(const tote_lookup *lookup, const int64_t *rows);
+
+/* coding.c, forward.c and backward.c */
+tote_status tote_cpu_code(tote_context *context, const tote_coding_job *job);
 tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job);
 tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job);
 tote_status tote_cpu_backward(tote_context *context, const tote_backward_job *job);

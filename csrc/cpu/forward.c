@@ -1,5 +1,5 @@
 /* The two operators that read tables: the lookup, and the gradient of its per-id weights. */
-#include <string.h>
+#include <stdatomic.h>
 
 #include "cpu/cpu.h"
 
@@ -11,11 +11,13 @@ static int64_t typical_width(const tote_plan *plan) {
 typedef struct forwarding {
   const tote_kernels *kernels;
   const tote_buffer *output;
+  const tote_lookup *remapped; /* the lookup with rows in place of ids, for pruned tables */
+  atomic_bool *damaged;
 } forwarding;
 
-static int64_t pool_part(const void *argument, const tote_part *part, int32_t worker) {
-  (void)worker;
-  const forwarding *f = argument;
+static int64_t read_part(const forwarding *f, const tote_part *part) {
+  if (part->lookup->plan.pooling == TOTE_POOL_NONE)
+    return f->kernels->gather[part->table->type](part, f->output);
   const int width = part->table->width, vector = f->kernels->vector;
   const int step = tote_tile_width(width, vector);
   int64_t bad = 0;
@@ -27,10 +29,20 @@ static int64_t pool_part(const void *argument, const tote_part *part, int32_t wo
   return bad;
 }
 
-static int64_t gather_part(const void *argument, const tote_part *part, int32_t worker) {
+static int64_t forward_part(const void *argument, const tote_part *part, int32_t worker) {
   (void)worker;
   const forwarding *f = argument;
-  return f->kernels->gather[part->table->type](part, f->output);
+  if (!part->table->remap) return read_part(f, part);
+  const tote_bags *bags = &part->lookup->bags;
+  const bool pools = part->lookup->plan.pooling != TOTE_POOL_NONE;
+  const tote_remapping result = tote_cpu_remap(
+      part, pools ? tote_offset(bags, part->first) : part->first,
+      pools ? tote_offset(bags, part->end) : part->end, (int64_t *)f->remapped->bags.ids.data);
+  if (result.damaged) atomic_store_explicit(f->damaged, true, memory_order_relaxed);
+  tote_part of_rows = *part;
+  of_rows.lookup = f->remapped;
+  (void)read_part(f, &of_rows);
+  return result.bad;
 }
 
 /* Ids before the first offset are in no bag, and their results are zero. */
@@ -46,11 +58,17 @@ tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job)
   if (!pools)
     zero_unbagged(&lookup->bags, job->output.data,
                   lookup->plan.max_width * tote_float_size(job->output.type));
-  const forwarding f = {tote_kernels_of(context), &job->output};
-  const int64_t bad =
-      tote_cpu_visit_parts(context, lookup, pools ? TOTE_BY_BAG : TOTE_BY_POSITION,
-                           typical_width(&lookup->plan), pools ? pool_part : gather_part, &f);
-  (void)tote_cpu_accept_bad_ids(context, lookup, bad);
+  tote_lookup remapped = *lookup;
+  if (lookup->plan.pruned) {
+    TOTE_TRY(tote_reserve(context, lookup->bags.ids.count * (int64_t)sizeof(int64_t)));
+    remapped.bags.ids = (tote_view){context->scratch.data, lookup->bags.ids.count, TOTE_INT64};
+  }
+  atomic_bool damaged = false;
+  const forwarding f = {tote_kernels_of(context), &job->output, &remapped, &damaged};
+  const int64_t bad = tote_cpu_visit_parts(context, lookup, pools ? TOTE_BY_BAG : TOTE_BY_POSITION,
+                                           typical_width(&lookup->plan), forward_part, &f);
+  if (tote_cpu_accept_bad_ids(context, lookup, bad) && damaged)
+    (void)tote_cpu_faulted(context, tote_cpu_remap_fault(lookup, context->scratch.data));
   return TOTE_OK;
 }
 

@@ -62,6 +62,15 @@ static inline int64_t tote_padded_width(int64_t width) {
   return tote_round_up(width, TOTE_LINE / sizeof(float));
 }
 
+/* Some groups of a coding job: those in a range whose row of bytes has `match` under `mask`. */
+typedef struct tote_groups {
+  int64_t first, end;
+  int64_t mask, match;
+} tote_groups;
+
+/* Stops at the first fault. */
+typedef tote_fault tote_code_kernel(const tote_coding_job *job, tote_groups groups);
+
 /* Kernels that read ids return how many were bad. */
 typedef int64_t tote_pool_kernel(const tote_part *part, tote_tile tile, const tote_buffer *output);
 typedef int64_t tote_gather_kernel(const tote_part *part, const tote_buffer *output);
@@ -71,7 +80,7 @@ typedef void tote_reduce_kernel(const tote_group *group, const tote_runs *runs);
 
 /* Kernels for one size of row each. Tiles are indexed by their count of vectors, less one. */
 typedef struct tote_fixed_kernels {
-  tote_pool_kernel *pool[TOTE_ROW_TYPE_COUNT][TOTE_MAX_TILE_VECTORS];
+  tote_pool_kernel *pool[TOTE_TYPE_COUNT][TOTE_MAX_TILE_VECTORS];
   tote_sum_kernel *sum[TOTE_MAX_TILE_VECTORS];
   tote_reduce_kernel *update[TOTE_FIXED_WIDTH_COUNT][TOTE_OPTIMIZER_COUNT][TOTE_ROW_TYPE_COUNT];
 } tote_fixed_kernels;
@@ -79,7 +88,8 @@ typedef struct tote_fixed_kernels {
 typedef struct tote_kernels {
   int vector; /* floats in a vector */
   const tote_fixed_kernels *fixed;
-  tote_gather_kernel *gather[TOTE_ROW_TYPE_COUNT];
+  tote_gather_kernel *gather[TOTE_TYPE_COUNT];
+  tote_code_kernel *code[TOTE_SCHEME_COUNT];
   tote_reduce_kernel *update[TOTE_OPTIMIZER_COUNT][TOTE_ROW_TYPE_COUNT];
   tote_reduce_kernel *append, *add_to_dense;
   void (*sum_items)(const tote_group *group, int64_t first, int64_t end, float *sum);

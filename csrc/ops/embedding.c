@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "ops/coding.h"
+#include "rules/remap.h"
 #include "rules/traits.h"
 
 enum { MAX_ALIGNMENT = 4096, DEFAULT_TABLE_ALIGNMENT = 128 };
@@ -34,13 +36,33 @@ static tote_status check_options(const tote_embedding_options *o) {
   return check_alignment("options.table_alignment", o->table_alignment);
 }
 
+/* The options that only a table for serving has. */
+static tote_status read_serving(const char *name, const tote_table_options *table,
+                                tote_minifloat *fp8) {
+  TOTE_REQUIRE((unsigned)table->remap <= TOTE_REMAP_HASH,
+               "%s.remap is %d; use a member of tote_remap", name, (int)table->remap);
+  TOTE_REQUIRE(table->remap || !table->id_count,
+               "%s.id_count is %" PRId64 " but it has no remap; set one, or leave both zero", name,
+               table->id_count);
+  TOTE_REQUIRE(!table->remap || table->id_count >= table->rows,
+               "%s.id_count is %" PRId64 "; it must be at least its %" PRId64 " rows", name,
+               table->id_count, table->rows);
+  if (table->type == TOTE_FP8)
+    return tote_read_fp8(name, table->exponent_bits, table->exponent_bias, 7, fp8);
+  TOTE_REQUIRE(
+      !table->exponent_bits && !table->exponent_bias,
+      "%s.exponent_bits is %d and its exponent_bias is %d, but only FP8 has them; leave both 0",
+      name, table->exponent_bits, table->exponent_bias);
+  return TOTE_OK;
+}
+
 static tote_status read_table(const tote_embedding_options *o, int64_t index,
-                              tote_table_options *table) {
+                              tote_table_options *table, tote_minifloat *fp8) {
   char name[48];
   (void)snprintf(name, sizeof name, "options.tables[%" PRId64 "]", index);
   const size_t stride = o->tables->struct_size;
   TOTE_TRY(tote_read_struct(name, (const char *)o->tables + (size_t)index * stride,
-                            TOTE_SIZE_THROUGH(tote_table_options, type), table, sizeof *table));
+                            TOTE_SIZE_THROUGH(tote_table_options, id_count), table, sizeof *table));
   TOTE_REQUIRE(table->struct_size == stride,
                "%s.struct_size is %zu; it must be %zu, as in the first table", name,
                table->struct_size, stride);
@@ -48,21 +70,29 @@ static tote_status read_table(const tote_embedding_options *o, int64_t index,
   TOTE_REQUIRE(table->width >= 1 && table->width <= TOTE_MAX_WIDTH,
                "%s.width is %" PRId64 "; it must be from 1 to %" PRId64, name, table->width,
                TOTE_MAX_WIDTH);
-  return tote_check_type(name, table->type, TOTE_FLOATS);
+  TOTE_TRY(tote_check_type(name, table->type, TOTE_TABLE_TYPES));
+  TOTE_REQUIRE(
+      o->optimizer == TOTE_SGD || !(table->remap || tote_is_quantized(table->type)),
+      "options.optimizer is %s, but %s is quantized or pruned and cannot be trained; leave it 0",
+      tote_optimizer_name(o->optimizer), name);
+  return read_serving(name, table, fp8);
 }
 
 /* Puts a table behind those that `info` already counts. False if the sizes overflow. */
 static bool place_table(const tote_embedding_options *o, const tote_table_options *given,
                         tote_embedding_info *info, tote_table *table) {
-  const int64_t size = tote_type_size(given->type);
-  const int64_t row_alignment = tote_max(o->row_alignment, size);
+  const int64_t row_alignment =
+      tote_max(o->row_alignment, tote_max(tote_type_size(given->type), 1));
   const int64_t alignment = o->table_alignment ? o->table_alignment : DEFAULT_TABLE_ALIGNMENT;
   info->weight_bytes = tote_round_up(info->weight_bytes, tote_max(alignment, row_alignment));
   *table = (tote_table){.rows = given->rows,
                         .width = (int32_t)given->width,
                         .type = given->type,
                         .weight_offset = info->weight_bytes,
-                        .row_stride = tote_round_up(given->width * size, row_alignment),
+                        .row_stride =
+                            tote_round_up(tote_row_bytes(given->type, given->width), row_alignment),
+                        .remap = given->remap,
+                        .id_count = given->remap ? given->id_count : given->rows,
                         .first_row = info->total_rows,
                         .dense_offset = info->dense_count};
   for (int s = 0; s < 2; s++) {
@@ -73,7 +103,11 @@ static bool place_table(const tote_embedding_options *o, const tote_table_option
       return false;
   }
   info->max_width = tote_max(info->max_width, given->width);
-  return tote_add_product(&info->weight_bytes, given->rows, table->row_stride) &&
+  if (!tote_add_product(&info->weight_bytes, given->rows, table->row_stride)) return false;
+  const int64_t remap_size = tote_remap_element_size(table);
+  if (given->remap)
+    table->remap_offset = info->remap_bytes = tote_round_up(info->remap_bytes, remap_size);
+  return tote_add_product(&info->remap_bytes, tote_remap_length(table), remap_size) &&
          tote_add_product(&info->total_rows, given->rows, 1) &&
          tote_add_product(&info->dense_count, given->rows, given->width);
 }
@@ -82,11 +116,13 @@ static tote_status plan_tables(const tote_embedding_options *o, tote_embedding_i
                                tote_table *tables) {
   for (int64_t t = 0; t < o->table_count; t++) {
     tote_table_options given;
-    TOTE_TRY(read_table(o, t, &given));
+    tote_minifloat fp8 = {0};
+    TOTE_TRY(read_table(o, t, &given, &fp8));
     TOTE_REQUIRE(place_table(o, &given, info, &tables[t]),
-                 "options.tables[%" PRId64 "].rows is %" PRId64
+                 "options.tables[%" PRId64 "].rows is %" PRId64 " and its id_count %" PRId64
                  ", which makes the tables larger than 2^56 bytes; use fewer rows",
-                 t, given.rows);
+                 t, given.rows, given.id_count);
+    tables[t].fp8 = fp8;
     TOTE_REQUIRE(o->pooling != TOTE_POOL_NONE || given.width == tables[0].width,
                  "options.tables[%" PRId64 "].width is %" PRId64
                  ", but TOTE_POOL_NONE needs one width and the first table's is %d; use an "
@@ -159,12 +195,19 @@ static tote_status build(tote_context *context, const tote_embedding_options *o,
   TOTE_TRY(plan_tables(o, &e->info, tables));
   TOTE_TRY(
       plan_features(o, &e->info, tables, (tote_feature *)empty.features, (int32_t *)empty.readers));
-  e->plan = e->device_plan = plan_at(&e->info, e->arrays, &e->array_bytes);
+  e->plan = plan_at(&e->info, e->arrays, &e->array_bytes);
+  for (int64_t t = 0; t < o->table_count; t++) {
+    e->plan.quantized |= tote_is_quantized(tables[t].type);
+    e->plan.pruned |= tables[t].remap != TOTE_REMAP_NONE;
+  }
+  e->device_plan = e->plan;
   if (e->backend_kind == TOTE_BACKEND_CPU) return TOTE_OK;
 
   /* Not from the context's allocator: an embedding may outlive the context that made it. */
   TOTE_TRY(e->backend->allocate(e->device, e->array_bytes, &e->device_arrays));
   e->device_plan = plan_at(&e->info, e->device_arrays, &e->array_bytes);
+  e->device_plan.quantized = e->plan.quantized;
+  e->device_plan.pruned = e->plan.pruned;
   return e->backend->copy(context, e->device_arrays, e->arrays, e->array_bytes);
 }
 
@@ -214,6 +257,13 @@ tote_status tote_embedding_describe_table(const tote_embedding *embedding, int64
                             .row_stride = t->row_stride,
                             .first_row = t->first_row,
                             .dense_offset = t->dense_offset,
+                            .row_bytes = tote_row_bytes(t->type, t->width),
+                            .id_count = t->id_count,
+                            .remap_offset = t->remap_offset,
+                            .remap_bytes = tote_remap_length(t) * tote_remap_element_size(t),
+                            .remap = t->remap,
+                            .exponent_bits = t->type == TOTE_FP8 ? 7 - t->fp8.fraction_bits : 0,
+                            .exponent_bias = t->fp8.bias,
                             .type = t->type};
   for (int s = 0; s < 2; s++) {
     result.state_offset[s] = t->state_offset[s];
@@ -234,5 +284,14 @@ tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embed
                tote_backend_name(embedding->backend_kind), embedding->device,
                tote_backend_name(context->options.backend), context->options.device);
   *lookup = (tote_lookup){.plan = embedding->device_plan, .host_plan = &embedding->plan};
+  return TOTE_OK;
+}
+
+tote_status tote_begin_training(tote_context *context, const tote_embedding *embedding,
+                                tote_lookup *lookup) {
+  TOTE_TRY(tote_begin_lookup(context, embedding, lookup));
+  TOTE_REQUIRE(!lookup->plan.quantized && !lookup->plan.pruned,
+               "embedding has a quantized or pruned table, so it has no gradients; train float "
+               "tables and convert them");
   return TOTE_OK;
 }

@@ -18,6 +18,10 @@ struct tote_embedding {
 tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embedding,
                               tote_lookup *lookup);
 
+/* The same for one that makes or applies a gradient. */
+tote_status tote_begin_training(tote_context *context, const tote_embedding *embedding,
+                                tote_lookup *lookup);
+
 /* Each checks a caller's struct and turns it into what back ends take. */
 tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables *tables,
                              bool for_update, tote_storage *storage);

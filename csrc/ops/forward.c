@@ -1,4 +1,5 @@
 /* Checking a batch's shapes, and the lookup itself. */
+#include "ops/coding.h"
 #include "ops/embedding.h"
 
 static tote_status too_large(void) {
@@ -127,6 +128,58 @@ tote_status tote_embedding_output_count(const tote_embedding *embedding, const t
   return TOTE_OK;
 }
 
+/* Encodes the next `samples` of an output, each of which has a part for features [first, end). */
+static tote_status encode_samples(tote_context *context, const tote_plan *plan, int64_t first,
+                                  int64_t end, int64_t samples, tote_coding_job *job) {
+  int64_t width = 0;
+  for (int64_t f = first; f < end; f++) width += feature_width(plan, f);
+  if (width == (end - first) * plan->max_width) { /* equal parts are one matrix */
+    samples *= end - first;
+    end = first + 1;
+    width = plan->max_width;
+  }
+  job->rows = samples;
+  job->value_stride = width * (int64_t)sizeof(float);
+  job->byte_stride = width + (end - first) * TOTE_FLOAT_SCALING;
+  if (samples == 0) return TOTE_OK;
+  for (int64_t f = first; f < end; f++)
+    TOTE_TRY(tote_code_part(context, job, feature_width(plan, f)));
+  job->values += (samples - 1) * job->value_stride;
+  job->bytes += (samples - 1) * job->byte_stride;
+  return TOTE_OK;
+}
+
+/* A BYTE output is the FP32 one, made in staging memory and then encoded. */
+static tote_status forward_to_bytes(tote_context *context, tote_forward_job *job,
+                                    tote_buffer output) {
+  const tote_plan *plan = job->lookup.host_plan;
+  const tote_bags *bags = &job->lookup.bags;
+  const bool pools = plan->pooling != TOTE_POOL_NONE;
+  const int64_t rows = bags->output_count == 0 ? 0 : pools ? bags->count : bags->ids.count;
+  TOTE_TRY(tote_check_sized("output", tote_view_of(output), TOTE_ONLY(TOTE_BYTE),
+                            bags->output_count + rows * TOTE_FLOAT_SCALING,
+                            "as tote_embedding_output_count gives plus 8 for each row"));
+  TOTE_TRY(tote_reserve_staging(context, bags->output_count * (int64_t)sizeof(float)));
+  job->output = (tote_buffer){context->staging.data, bags->output_count, TOTE_FP32};
+  TOTE_TRY(tote_end(context, context->backend->forward(context, job)));
+  if (rows == 0) return TOTE_OK;
+
+  tote_coding_job coding = {.scheme = TOTE_SCHEME_8BIT,
+                            .lenient = true,
+                            .values = job->output.data,
+                            .bytes = output.data};
+  if (!bags->starts)
+    return encode_samples(context, plan, 0, pools ? plan->feature_count : 1,
+                          pools ? bags->batch_size : rows, &coding);
+  for (int64_t rank = 0; rank < bags->ranks; rank++) {
+    for (int64_t f = 0; f < plan->feature_count; f++) {
+      const tote_slice slice = tote_slice_at(plan, bags, f * bags->ranks + rank);
+      TOTE_TRY(encode_samples(context, plan, f, f + 1, slice.end_bag - slice.first_bag, &coding));
+    }
+  }
+  return TOTE_OK;
+}
+
 tote_status tote_embedding_forward(tote_context *context, const tote_embedding *embedding,
                                    const tote_tables *tables, const tote_batch *batch,
                                    const tote_buffer *output) {
@@ -135,6 +188,7 @@ tote_status tote_embedding_forward(tote_context *context, const tote_embedding *
   TOTE_TRY(tote_read_tables(embedding, tables, false, &job.lookup.storage));
   TOTE_TRY(tote_read_batch(context, embedding, batch, &job.lookup.bags));
   TOTE_REQUIRE_POINTER(output);
+  if (output->type == TOTE_BYTE) return forward_to_bytes(context, &job, *output);
   TOTE_TRY(tote_check_output("output", tote_view_of(*output), &job.lookup.bags));
   job.output = *output;
   return tote_end(context, context->backend->forward(context, &job));

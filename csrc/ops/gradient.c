@@ -20,7 +20,7 @@ static tote_status read_sparse(const tote_embedding *embedding, const tote_spars
 tote_status tote_sparse_alloc(tote_context *context, const tote_embedding *embedding,
                               int64_t capacity, tote_sparse *sparse) {
   tote_lookup lookup;
-  TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
+  TOTE_TRY(tote_begin_training(context, embedding, &lookup));
   tote_sparse made = {0};
   TOTE_TRY(tote_write_struct("sparse", &made, sizeof made, sparse, LEAST_SPARSE));
   TOTE_TRY(tote_check_range("capacity", capacity, 0, TOTE_MAX_IDS));
@@ -52,7 +52,7 @@ tote_status tote_embedding_gradient(tote_context *context, const tote_embedding 
 tote_status tote_embedding_coalesce(tote_context *context, const tote_embedding *embedding,
                                     const tote_sparse *from, const tote_sparse *to) {
   tote_backward_job job = {.sink = TOTE_SINK_LIST};
-  TOTE_TRY(tote_begin_lookup(context, embedding, &job.lookup));
+  TOTE_TRY(tote_begin_training(context, embedding, &job.lookup));
   TOTE_REQUIRE_POINTER(from);
   TOTE_REQUIRE_POINTER(to);
   TOTE_TRY(read_sparse(embedding, from, &job.from));
@@ -68,7 +68,7 @@ tote_status tote_embedding_apply(tote_context *context, const tote_embedding *em
                                  const tote_tables *tables, const tote_sparse *sparse,
                                  const tote_step *step) {
   tote_backward_job job = {.sink = TOTE_SINK_UPDATE};
-  TOTE_TRY(tote_begin_lookup(context, embedding, &job.lookup));
+  TOTE_TRY(tote_begin_training(context, embedding, &job.lookup));
   TOTE_TRY(tote_read_tables(embedding, tables, true, &job.lookup.storage));
   TOTE_TRY(read_sparse(embedding, sparse, &job.from));
   TOTE_TRY(tote_read_step(embedding, step, &job.step));

@@ -2,19 +2,25 @@
 
 #define LEAST_TABLES TOTE_SIZE_THROUGH(tote_tables, updates)
 
+static tote_status check_bytes(const char *name, tote_buffer buffer, int64_t least,
+                               unsigned alignment) {
+  TOTE_TRY(tote_check_array(name, tote_view_of(buffer), TOTE_ANY_TYPE));
+  const int64_t bytes = buffer.count * tote_type_size(buffer.type);
+  TOTE_REQUIRE(bytes >= least, "%s holds %" PRId64 " bytes; this embedding needs %" PRId64, name,
+               bytes, least);
+  TOTE_REQUIRE((uintptr_t)buffer.data % alignment == 0,
+               "%s.data is %p; it must be aligned to %u bytes", name, buffer.data, alignment);
+  return TOTE_OK;
+}
+
 tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables *tables,
                              bool for_update, tote_storage *storage) {
   const tote_embedding_info *info = &embedding->info;
   tote_tables t;
   TOTE_TRY(tote_read_struct("tables", tables, LEAST_TABLES, &t, sizeof t));
-  TOTE_TRY(tote_check_array("tables.weights", tote_view_of(t.weights), TOTE_ANY_TYPE));
-  const int64_t bytes = t.weights.count * tote_type_size(t.weights.type);
-  TOTE_REQUIRE(bytes >= info->weight_bytes,
-               "tables.weights holds %" PRId64 " bytes; this embedding needs %" PRId64, bytes,
-               info->weight_bytes);
-  TOTE_REQUIRE((uintptr_t)t.weights.data % 4 == 0,
-               "tables.weights.data is %p; it must be aligned to 4 bytes", t.weights.data);
-  *storage = (tote_storage){.weights = t.weights.data};
+  TOTE_TRY(check_bytes("tables.weights", t.weights, info->weight_bytes, 4));
+  if (info->remap_bytes) TOTE_TRY(check_bytes("tables.remap", t.remap, info->remap_bytes, 8));
+  *storage = (tote_storage){.weights = t.weights.data, .remap = t.remap.data};
   if (!for_update) return TOTE_OK;
 
   for (int s = 0; s < 2; s++) {
@@ -40,6 +46,7 @@ tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embed
   tote_status status = tote_alloc(context, TOTE_BYTE, info->weight_bytes, &tables->weights);
   for (int s = 0; s < 2 && status == TOTE_OK; s++)
     status = tote_alloc(context, TOTE_FP32, info->state_count[s], &tables->state[s]);
+  if (status == TOTE_OK) status = tote_alloc(context, TOTE_BYTE, info->remap_bytes, &tables->remap);
   if (status == TOTE_OK) status = tote_alloc(context, TOTE_INT64, 1, &tables->updates);
   if (status != TOTE_OK) tote_tables_free(context, tables);
   return status;
@@ -50,6 +57,7 @@ void tote_tables_free(tote_context *context, tote_tables *tables) {
   tote_free(context, &tables->weights);
   tote_free(context, &tables->state[0]);
   tote_free(context, &tables->state[1]);
+  tote_free(context, &tables->remap);
   tote_free(context, &tables->updates);
 }
 
@@ -64,6 +72,10 @@ tote_status tote_tables_randomize(tote_context *context, const tote_embedding *e
   TOTE_REQUIRE(low <= high && tote_is_finite(high - low),
                "low is %g and high is %g; use finite values with low at most high", low, high);
   const int64_t end = table == TOTE_ALL_TABLES ? plan->table_count : table + 1;
+  for (int64_t t = tote_max(table, 0); t < end; t++)
+    TOTE_REQUIRE(!tote_is_quantized(plan->tables[t].type),
+                 "table %" PRId64 " is %s; fill a quantized table with tote_tables_write", t,
+                 tote_type_name(plan->tables[t].type));
   for (int64_t t = tote_max(table, 0); t < end; t++) {
     const tote_randomize_job job = {plan->tables[t], lookup.storage.weights,
                                     tote_table_key(seed, 0, t), low, high};

@@ -91,7 +91,7 @@ tote_status tote_begin_backward(tote_context *context, const tote_embedding *emb
                                 const tote_batch *batch, const tote_view *gradient,
                                 const tote_step *step, tote_backward_job *job) {
   *job = (tote_backward_job){0};
-  TOTE_TRY(tote_begin_lookup(context, embedding, &job->lookup));
+  TOTE_TRY(tote_begin_training(context, embedding, &job->lookup));
   TOTE_TRY(tote_read_batch(context, embedding, batch, &job->lookup.bags));
   TOTE_REQUIRE_POINTER(gradient);
   TOTE_TRY(tote_check_output("gradient", *gradient, &job->lookup.bags));

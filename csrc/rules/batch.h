@@ -115,7 +115,7 @@ TOTE_RULE tote_fault tote_id_fault(const tote_plan *plan, const tote_bags *bags,
   const int64_t id = tote_int_at(bags->ids, position);
   tote_fault fault = tote_fault_in_bag(tote_fault_of(TOTE_FAULT_ID, position, id, 0), plan, bags,
                                        tote_bag_of_position(bags, 0, bags->count, position));
-  fault.limit = plan->tables[plan->features[fault.feature].table].rows;
+  fault.limit = plan->tables[plan->features[fault.feature].table].id_count;
   return fault;
 }
 

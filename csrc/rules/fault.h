@@ -6,7 +6,7 @@
 
 typedef enum tote_fault_kind {
   TOTE_FAULT_NONE = 0,
-  TOTE_FAULT_ID, /* limit: the table's rows */
+  TOTE_FAULT_ID, /* limit: the table's id_count */
   TOTE_FAULT_OFFSET_NEGATIVE,
   TOTE_FAULT_OFFSET_PAST_END,  /* limit: the number of ids */
   TOTE_FAULT_OFFSET_DECREASES, /* limit: the offset before */
@@ -14,7 +14,10 @@ typedef enum tote_fault_kind {
   TOTE_FAULT_LIST_ROW,         /* limit: the rows of all tables */
   TOTE_FAULT_LIST_COUNT,       /* limit: the capacity */
   TOTE_FAULT_LIST_FULL,        /* value: the entries needed; limit: the capacity */
-  TOTE_FAULT_LEARNING_RATE,    /* the last three use `number` */
+  TOTE_FAULT_TABLE_ROW,        /* limit: the table's rows */
+  TOTE_FAULT_REMAP,            /* index: the id; limit: the table's rows */
+  TOTE_FAULT_VALUE,            /* index: the row. This and the rest use `number` */
+  TOTE_FAULT_LEARNING_RATE,
   TOTE_FAULT_LOSS_SCALE,
   TOTE_FAULT_TABLE_FACTOR
 } tote_fault_kind;
@@ -24,11 +27,12 @@ typedef struct tote_fault {
   float number;
   int64_t index, value, limit;
   int64_t feature, bag; /* of an id or an offset */
+  int64_t table;        /* of a remap or a value */
 } tote_fault;
 
 TOTE_RULE tote_fault tote_fault_of(tote_fault_kind kind, int64_t index, int64_t value,
                                    int64_t limit) {
-  const tote_fault fault = {kind, 0, index, value, limit, 0, 0};
+  const tote_fault fault = {kind, 0, index, value, limit, 0, 0, 0};
   return fault;
 }
 

@@ -2,7 +2,7 @@
 #ifndef TOTE_RULES_PLAN_H
 #define TOTE_RULES_PLAN_H
 
-#include "rules/rule.h"
+#include "rules/types.h"
 
 /* The fields mean what they do in tote_table_info. */
 typedef struct tote_table {
@@ -10,8 +10,11 @@ typedef struct tote_table {
   int64_t weight_offset, row_stride;
   int64_t state_offset[2];
   int64_t first_row, dense_offset;
+  int64_t id_count, remap_offset;
   int32_t width;
   tote_type type;
+  tote_remap remap;
+  tote_minifloat fp8;
   int32_t first_reader, reader_count; /* its features, as a range of tote_plan.readers */
 } tote_table;
 
@@ -29,11 +32,12 @@ typedef struct tote_plan {
   tote_pooling pooling;
   tote_bad_ids bad_ids;
   tote_optimizer optimizer;
+  bool quantized, pruned; /* is any table? */
 } tote_plan;
 
 /* A tote_tables that has been checked against the plan. */
 typedef struct tote_storage {
-  char *weights;
+  char *weights, *remap;
   float *state[2];
   int64_t *updates;
 } tote_storage;

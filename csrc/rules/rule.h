@@ -3,8 +3,10 @@
 #ifndef TOTE_RULES_RULE_H
 #define TOTE_RULES_RULE_H
 
+#include <float.h>
 #include <math.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "tote/tote.h"
 

@@ -38,13 +38,18 @@ typedef enum tote_type {
   TOTE_BF16 = 2,
   TOTE_INT32 = 3,
   TOTE_INT64 = 4,
-  TOTE_BYTE = 5
+  TOTE_BYTE = 5,
+  /* Quantized rows, for tables only; docs/quantization.md has their layouts. */
+  TOTE_FP8 = 6,
+  TOTE_INT8 = 7, /* these three: an FP16 scale and bias, then codes of that many bits */
+  TOTE_INT4 = 8,
+  TOTE_INT2 = 9
 } tote_type;
 
 /* "fp32", "int64" and so on; "unknown" for a value that is no type. */
 TOTE_API const char *tote_type_name(tote_type type);
 
-/* The bytes of one element; 0 for a value that is no type. */
+/* The bytes of one element; 0 for a value that is no type of array. */
 TOTE_API int64_t tote_type_size(tote_type type);
 
 /* `count` contiguous elements on the context's device, aligned to the element's size. A zeroed one

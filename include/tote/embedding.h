@@ -40,11 +40,23 @@ typedef enum tote_optimizer {
 /* "sgd", "rowwise_adagrad" and so on; "unknown" for a value that is no optimizer. */
 TOTE_API const char *tote_optimizer_name(tote_optimizer optimizer);
 
+/* How a pruned table finds the row of an id. An id that has no row reads as -1 does. */
+typedef enum tote_remap {
+  TOTE_REMAP_NONE = 0,
+  TOTE_REMAP_ARRAY = 1, /* an element for each id: the faster */
+  TOTE_REMAP_HASH = 2   /* four elements for each row: for ids far beyond the rows */
+} tote_remap;
+
+/* An embedding with a quantized or pruned table serves lookups, but has no gradients. */
 typedef struct tote_table_options {
   size_t struct_size; /* the same in every element of an array, whose stride it is */
   int64_t rows;
   int64_t width;
-  tote_type type; /* FP32, FP16 or BF16 */
+  tote_type type; /* FP32, FP16, BF16, FP8, INT8, INT4 or INT2 */
+  /* FP8 only: from 1 to 6 bits, and a bias from -32 to 100. Both 0 means 4 and 7. */
+  int32_t exponent_bits, exponent_bias;
+  tote_remap remap;
+  int64_t id_count; /* with a remap only: the rows before pruning, which ids are checked against */
 } tote_table_options;
 
 /* Its arrays are in host memory. */
@@ -80,6 +92,7 @@ typedef struct tote_embedding_info {
   int64_t dense_count;    /* rows times width, added up: the length of a dense gradient */
   int64_t weight_bytes;   /* the least that tote_tables.weights holds */
   int64_t state_count[2]; /* the least that each tote_tables.state holds */
+  int64_t remap_bytes;    /* the least that tote_tables.remap holds */
   tote_pooling pooling;
   tote_bad_ids bad_ids;
   tote_optimizer optimizer;
@@ -95,10 +108,15 @@ typedef struct tote_table_info {
   int64_t width;
   int64_t weight_offset;   /* in bytes */
   int64_t row_stride;      /* in bytes */
+  int64_t row_bytes;       /* the stride less its padding */
   int64_t state_offset[2]; /* in elements */
   int64_t state_width[2];  /* elements for each row: 0, 1 or the width */
   int64_t first_row;       /* the number that a sparse gradient gives its row 0 */
   int64_t dense_offset;    /* in elements of a dense gradient */
+  int64_t id_count;        /* the rows, unless it is pruned */
+  int64_t remap_offset, remap_bytes;
+  tote_remap remap;
+  int32_t exponent_bits, exponent_bias;
   tote_type type;
 } tote_table_info;
 

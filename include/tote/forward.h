@@ -30,7 +30,10 @@ TOTE_API tote_status tote_embedding_output_count(const tote_embedding *embedding
                                                  const tote_batch *batch, int64_t *count);
 
 /* `output` is FP32, FP16 or BF16, of exactly that count. Sums are made in FP32 and rounded once.
- * After a failure its content is unspecified. */
+ * After a failure its content is unspecified.
+ *
+ * A BYTE output has the row of each bag, or without pooling of each id, as TOTE_CODEC_8BIT encodes
+ * it, which takes 8 more bytes for each. */
 TOTE_API tote_status tote_embedding_forward(tote_context *context, const tote_embedding *embedding,
                                             const tote_tables *tables, const tote_batch *batch,
                                             const tote_buffer *output);

@@ -5,11 +5,12 @@
 #include "tote/embedding.h"
 
 /* To use memory of your own, fill this in; tote_embedding_describe gives the sizes and
- * tote_embedding_describe_table the layout. Lookups need only `weights`. */
+ * tote_embedding_describe_table the layout. Lookups need only `weights` and `remap`. */
 typedef struct tote_tables {
   size_t struct_size;
   tote_buffer weights;  /* of any type, aligned to 4 bytes; 64 is faster */
   tote_buffer state[2]; /* FP32, zero before the first update */
+  tote_buffer remap;    /* for pruned tables: of any type, aligned to 8 bytes */
   tote_buffer updates;  /* one INT64: the number of steps taken, which each step raises */
 } tote_tables;
 
@@ -24,9 +25,31 @@ TOTE_API void tote_tables_free(tote_context *context, tote_tables *tables);
 
 /* Draws the weights of one table, or of TOTE_ALL_TABLES, uniformly between `low` and `high`.
  * A weight depends only on the seed and its table, row and column, so every back end gives the same
- * bits. State is left as it is. */
+ * bits. State is left as it is. Quantized tables are refused. */
 TOTE_API tote_status tote_tables_randomize(tote_context *context, const tote_embedding *embedding,
                                            const tote_tables *tables, int64_t table, uint64_t seed,
                                            float low, float high);
+
+/* Replaces rows of one table: those that `rows`, INT32 or INT64, names, or if it is NULL those from
+ * `first_row` on. These are stored rows, not the ids of a pruned table. If a row is named twice,
+ * the last one counts. `values` is FP32, FP16 or BF16, to be converted to the table's type, or
+ * BYTE, tote_table_info.row_bytes for each row, to be stored as it is.
+ *
+ * A row outside the table, or a value that tote_quantize would refuse, fails the call with nothing
+ * written. A lookup that runs meanwhile may see part of a row replaced. */
+TOTE_API tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,
+                                       const tote_tables *tables, int64_t table, int64_t first_row,
+                                       const tote_view *rows, const tote_view *values);
+
+/* The reverse of tote_tables_write. */
+TOTE_API tote_status tote_tables_read(tote_context *context, const tote_embedding *embedding,
+                                      const tote_tables *tables, int64_t table, int64_t first_row,
+                                      const tote_view *rows, const tote_buffer *values);
+
+/* Fills the remap of a pruned table, which must be done before its first lookup. `ids` is in HOST
+ * memory, and has the id of each row, or -1 for a row not in use. It waits, as tote_copy does. */
+TOTE_API tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *embedding,
+                                         const tote_tables *tables, int64_t table,
+                                         const int64_t *ids, int64_t count);
 
 #endif

@@ -9,6 +9,7 @@
 #include "tote/forward.h"
 #include "tote/gradient.h"
 #include "tote/memory.h"
+#include "tote/quantize.h"
 #include "tote/tables.h"
 #include "tote/update.h"
 

@@ -3,9 +3,10 @@
 #define TOTE_CPU_KERNELS_FORWARD_H
 
 #include "cpu/kernels/prefetch.h"
-#include "rules/rows.h"
+#include "rules/codes.h"
 
-/* Walks a range of ids, prefetching across the ends of bags. */
+/* Walks a range of ids, prefetching across the ends of bags. It gives each row's address moved on
+ * by the columns before the tile, so a tile looks like a row but for its scale and bias. */
 typedef struct row_reader {
   tote_view ids;
   const char *weights;
@@ -17,10 +18,10 @@ typedef struct row_reader {
 TOTE_RULE row_reader start_reading(tote_type type, const tote_part *part, tote_tile tile,
                                    int64_t first, int64_t end) {
   const tote_table *table = part->table;
-  const int64_t size = tote_float_size(type), bytes = tile.width * size;
-  const char *weights =
-      table->rows ? part->lookup->storage.weights + table->weight_offset + tile.column * size
-                  : NULL;
+  const int64_t bytes = tote_row_bytes(type, tile.width);
+  const char *weights = table->rows ? part->lookup->storage.weights + table->weight_offset +
+                                          tote_code_bytes(tote_type_bits(type), tile.column)
+                                    : NULL;
   const row_reader reader = {.ids = part->lookup->bags.ids,
                              .weights = weights,
                              .stream = row_stream_of(weights, table->row_stride, bytes),
@@ -70,7 +71,10 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
   const tote_bags *bags = &part->lookup->bags;
   const float *weights = bags->weights;
   const tote_span span = {tile.width, vectors};
-  const int64_t bytes = (int64_t)vectors * TOTE_VECTOR * tote_float_size(type);
+  const int bits = tote_type_bits(type);
+  const int64_t bytes = tote_row_bytes(type, (int64_t)vectors * TOTE_VECTOR);
+  const int64_t before_tile = tote_code_bytes(bits, tile.column);
+  const tote_minifloat fp8 = part->table->fp8;
   const bool stream =
       streams(output, part->slice.output + tile.column, part->slice.output_stride, tile.width);
   int64_t position = tote_offset(bags, part->first);
@@ -78,14 +82,25 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
 
   for (int64_t bag = part->first; bag < part->end; bag++) {
     const int64_t end = tote_offset(bags, bag + 1), length = end - position;
-    vf sum[TOTE_MAX_TILE_VECTORS];
+    vf sum[TOTE_MAX_TILE_VECTORS], scalings = vf_set(0.0f);
     TOTE_EACH_PIECE (i, span) sum[i] = vf_set(0.0f);
     for (const char *row = NULL; position < end; position++) {
       if (!read_row(&reader, position, bytes, &row)) continue;
       const vf weight = vf_set(weights ? weights[position] : 1.0f);
-      TOTE_EACH_PIECE (i, span)
-        sum[i] = vf_fma(weight, tote_load(type, row, tote_piece_at(span, i)), sum[i]);
+      if (tote_is_scaled(type)) {
+        /* Biases are the same in every column, so they are added up apart. */
+        const vf scaling = tote_load_scaling(row - before_tile) * weight;
+        scalings += scaling;
+        TOTE_EACH_PIECE (i, span)
+          sum[i] = tote_add_codes(bits, sum[i], vf_even(scaling),
+                                  (const uint8_t *)row + TOTE_HALF_SCALING, tote_piece_at(span, i));
+      } else {
+        TOTE_EACH_PIECE (i, span)
+          sum[i] = vf_fma(weight, tote_load_any(type, fp8, row, tote_piece_at(span, i)), sum[i]);
+      }
     }
+    if (tote_is_scaled(type))
+      TOTE_EACH_PIECE (i, span) sum[i] = vf_in_order(bits, sum[i]) + vf_odd(scalings);
 
     const float factor = tote_bag_factor(part->lookup->plan.pooling, bags, bag, length);
     TOTE_EACH_PIECE (i, span) sum[i] = sum[i] * factor;
@@ -109,6 +124,7 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
 TOTE_RULE int64_t gather(tote_type type, const tote_part *part, const tote_buffer *output) {
   const tote_span span = tote_span_of(part->table->width);
   const tote_type output_type = output->type;
+  const tote_minifloat fp8 = part->table->fp8;
   const bool stream = streams(output, 0, span.width, span.width);
   row_reader reader = start_reading(type, part, (tote_tile){0, span.width}, part->first, part->end);
   for (int64_t position = part->first; position < part->end; position++) {
@@ -119,12 +135,12 @@ TOTE_RULE int64_t gather(tote_type type, const tote_part *part, const tote_buffe
     } else if (stream) {
       TOTE_EACH_PIECE (i, span) {
         const tote_piece whole = {i * TOTE_VECTOR, TOTE_VECTOR};
-        vf_stream((float *)out + whole.column, tote_load(type, row, whole));
+        vf_stream((float *)out + whole.column, tote_load_any(type, fp8, row, whole));
       }
     } else {
       TOTE_EACH_PIECE (i, span) {
         const tote_piece piece = tote_piece_at(span, i);
-        tote_store(output_type, out, piece, tote_load(type, row, piece));
+        tote_store(output_type, out, piece, tote_load_any(type, fp8, row, piece));
       }
     }
   }

@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-#include "rules/rule.h"
+#include "cpu/simd/bytes.h"
 
 #define TOTE_VECTOR 8
 typedef __m256 vf;
@@ -17,12 +17,20 @@ TOTE_RULE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 TOTE_RULE vf vf_sqrt(vf x) { return _mm256_sqrt_ps(x); }
 TOTE_RULE vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
 TOTE_RULE vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }
+TOTE_RULE vf vf_even(vf x) { return _mm256_moveldup_ps(x); }
+TOTE_RULE vf vf_odd(vf x) { return _mm256_movehdup_ps(x); }
 TOTE_RULE vf vf_of_ints(vu x) { return _mm256_cvtepi32_ps((__m256i)x); }
 
 TOTE_RULE float vf_sum(vf x) {
   const __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
   const __m128 two = four + _mm_movehl_ps(four, four);
   return two[0] + two[1];
+}
+
+TOTE_RULE float vf_largest(vf x) {
+  const __m128 four = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+  const __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+  return _mm_max_ss(two, _mm_movehdup_ps(two))[0];
 }
 
 TOTE_RULE vu vu_widen(vh x) { return (vu)_mm256_cvtepu16_epi32(x); }
@@ -33,6 +41,7 @@ TOTE_RULE vh vh_narrow(vu x) {
 }
 
 TOTE_RULE vf vf_of_half(vh x) { return _mm256_cvtph_ps(x); }
+TOTE_RULE vf vf_of_half_pair(uint32_t x) { return vf_of_half(_mm_set1_epi32((int)x)); }
 TOTE_RULE vh vh_half_nearest(vf x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 TOTE_RULE vh vh_half_truncated(vf x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_ZERO); }
 
@@ -84,6 +93,35 @@ TOTE_RULE void vh_store(uint16_t *p, vh x, int count) {
     _mm_storeu_si128((vh *)p, x);
   else
     store_part((char *)p, x, count * 2);
+}
+
+TOTE_RULE vu vu_load_codes(int bits, const uint8_t *p, int count) {
+  if (bits == 8 && count == TOTE_VECTOR) return (vu)_mm256_cvtepu8_epi32(_mm_loadu_si64(p));
+  const uint64_t bytes = load_code_bytes(bits, p, count, TOTE_VECTOR);
+  if (bits == 8) return (vu)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes));
+  const __m256i all = bits == 4 ? _mm256_set1_epi32((int)bytes) : _mm256_set1_epi16((short)bytes);
+  return ((vu)all >> vu_iota() * (uint32_t)bits) & ((1u << bits) - 1);
+}
+
+TOTE_RULE void vu_store_codes(int bits, uint8_t *p, vu x, int count) {
+  const vh halves = vh_narrow(x);
+  __m128i bytes = _mm_packus_epi16(halves, halves);
+  for (int held = bits; held < 8; held *= 2)
+    bytes = _mm_packus_epi16(_mm_maddubs_epi16(bytes, _mm_set1_epi16((short)(1 + (256 << held)))),
+                             bytes);
+  if (count < TOTE_VECTOR)
+    store_bytes(p, (uint64_t)_mm_cvtsi128_si64(bytes), tote_code_bytes(bits, count));
+  else
+    memcpy(p, &bytes, (size_t)bits);
+}
+
+/* A permute looks up scale * code in a register, and reads only the low two bits of each lane. */
+#define TOTE_ADDS_CODES(bits) ((bits) == 2)
+
+TOTE_RULE vf add_small_codes(int bits, vf sum, vf scale, const uint8_t *p, int count) {
+  const vu all = (vu)_mm256_set1_epi16((short)load_code_bytes(bits, p, count, TOTE_VECTOR));
+  return sum +
+         _mm256_permutevar_ps(vf_of_ints(vu_iota() & 3) * scale, (__m256i)(all >> vu_iota() * 2));
 }
 
 /* A whole, aligned vector, written past the caches. vf_stream_end orders such writes. */

@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-#include "rules/rule.h"
+#include "cpu/simd/bytes.h"
 
 #define TOTE_VECTOR 16
 typedef __m512 vf;
@@ -18,11 +18,15 @@ TOTE_RULE vf vf_sqrt(vf x) { return _mm512_sqrt_ps(x); }
 TOTE_RULE vf vf_min(vf a, vf b) { return _mm512_min_ps(a, b); }
 TOTE_RULE vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }
 TOTE_RULE float vf_sum(vf x) { return _mm512_reduce_add_ps(x); }
+TOTE_RULE float vf_largest(vf x) { return _mm512_reduce_max_ps(x); }
+TOTE_RULE vf vf_even(vf x) { return _mm512_moveldup_ps(x); }
+TOTE_RULE vf vf_odd(vf x) { return _mm512_movehdup_ps(x); }
 TOTE_RULE vf vf_of_ints(vu x) { return _mm512_cvtepi32_ps((__m512i)x); }
 
 TOTE_RULE vu vu_widen(vh x) { return (vu)_mm512_cvtepu16_epi32(x); }
 TOTE_RULE vh vh_narrow(vu x) { return _mm512_cvtepi32_epi16((__m512i)x); }
 TOTE_RULE vf vf_of_half(vh x) { return _mm512_cvtph_ps(x); }
+TOTE_RULE vf vf_of_half_pair(uint32_t x) { return vf_of_half(_mm256_set1_epi32((int)x)); }
 TOTE_RULE vh vh_half_nearest(vf x) { return _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 TOTE_RULE vh vh_half_truncated(vf x) { return _mm512_cvtps_ph(x, _MM_FROUND_TO_ZERO); }
 
@@ -49,6 +53,45 @@ TOTE_RULE void vh_store(uint16_t *p, vh x, int count) {
     _mm256_storeu_si256((vh *)p, x);
   else
     _mm256_mask_storeu_epi16(p, first_lanes(count), x);
+}
+
+TOTE_RULE vu vu_load_codes(int bits, const uint8_t *p, int count) {
+  if (bits == 8)
+    return (vu)_mm512_cvtepu8_epi32(count == TOTE_VECTOR
+                                        ? _mm_loadu_si128((const __m128i *)p)
+                                        : _mm_maskz_loadu_epi8(first_lanes(count), p));
+  const uint64_t bytes = load_code_bytes(bits, p, count, TOTE_VECTOR);
+  if (bits == 2) return ((vu)_mm512_set1_epi32((int)bytes) >> vu_iota() * 2) & 3;
+  const __m512i pairs = _mm512_cvtepu8_epi64(_mm_cvtsi64_si128((int64_t)bytes));
+  return (vu)(pairs | _mm512_slli_epi64(pairs, 28)) & 15;
+}
+
+TOTE_RULE void vu_store_codes(int bits, uint8_t *p, vu x, int count) {
+  __m128i bytes = _mm512_cvtepi32_epi8((__m512i)x);
+  for (int held = bits; held < 8; held *= 2)
+    bytes = _mm_packus_epi16(_mm_maddubs_epi16(bytes, _mm_set1_epi16((short)(1 + (256 << held)))),
+                             bytes);
+  if (count < TOTE_VECTOR)
+    _mm_mask_storeu_epi8(p, first_lanes((int)tote_code_bytes(bits, count)), bytes);
+  else
+    memcpy(p, &bytes, (size_t)bits * 2);
+}
+
+/* A permute looks up scale * code in a register. It reads only the low four bits of each lane, so
+ * one shift unpacks the codes; at 4 bits that interleaves the vector's two halves. */
+#define TOTE_ADDS_CODES(bits) ((bits) < 8)
+#define TOTE_REORDERS_CODES
+
+TOTE_RULE vf add_small_codes(int bits, vf sum, vf scale, const uint8_t *p, int count) {
+  const uint64_t bytes = load_code_bytes(bits, p, count, TOTE_VECTOR);
+  const vf table = vf_of_ints(vu_iota() & ((1u << bits) - 1)) * scale;
+  const vu codes = bits == 2 ? (vu)_mm512_set1_epi32((int)bytes) >> vu_iota() * 2
+                             : (vu)_mm512_set1_epi64((int64_t)bytes) >> vu_iota() / 2 * 4;
+  return sum + _mm512_permutexvar_ps((__m512i)codes, table);
+}
+
+TOTE_RULE vf vf_in_order(int bits, vf sum) {
+  return bits == 4 ? _mm512_permutexvar_ps((__m512i)(vu_iota() % 8 * 2 + vu_iota() / 8), sum) : sum;
 }
 
 /* A whole, aligned vector, written past the caches. vf_stream_end orders such writes. */

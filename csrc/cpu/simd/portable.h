@@ -2,9 +2,7 @@
 #ifndef TOTE_CPU_SIMD_PORTABLE_H
 #define TOTE_CPU_SIMD_PORTABLE_H
 
-#include <string.h>
-
-#include "rules/rule.h"
+#include "cpu/simd/bytes.h"
 
 #define TOTE_VECTOR 4
 typedef float vf __attribute__((vector_size(16), may_alias));
@@ -22,6 +20,14 @@ TOTE_RULE vf vf_sqrt(vf x) { return (vf){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), 
 TOTE_RULE vf vf_min(vf a, vf b) { return (vf)choose(a < b, (vu)a, (vu)b); }
 TOTE_RULE vf vf_max(vf a, vf b) { return (vf)choose(a > b, (vu)a, (vu)b); }
 TOTE_RULE float vf_sum(vf x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+TOTE_RULE vf vf_even(vf x) { return (vf){x[0], x[0], x[2], x[2]}; }
+TOTE_RULE vf vf_odd(vf x) { return (vf){x[1], x[1], x[3], x[3]}; }
+
+TOTE_RULE float vf_largest(vf x) {
+  const vf two = vf_max(vf_even(x), vf_odd(x));
+  return two[0] > two[2] ? two[0] : two[2];
+}
+
 TOTE_RULE vf vf_of_ints(vu x) { return __builtin_convertvector((vi)x, vf); }
 
 TOTE_RULE vu vu_widen(vh x) { return __builtin_convertvector(x, vu); }
@@ -36,6 +42,11 @@ TOTE_RULE vf vf_of_half(vh x) {
   const vu finite = choose((vi)magnitude < 0x400, (vu)(vf_of_ints(magnitude) * 0x1p-24f), normal);
   const vu all = choose((vi)magnitude >= (int)HALF_INFINITY, normal | 0x7f800000u, finite);
   return (vf)(all | (bits & 0x8000u) << 16);
+}
+
+TOTE_RULE vf vf_of_half_pair(uint32_t x) {
+  const uint16_t low = (uint16_t)x, high = (uint16_t)(x >> 16);
+  return vf_of_half((vh){low, high, low, high});
 }
 
 TOTE_RULE vh to_half(vf x, bool nearest) {
@@ -75,6 +86,16 @@ TOTE_RULE vh vh_half_truncated(vf x) { return to_half(x, false); }
   }
 TOTE_LOAD_AND_STORE(vf, float)
 TOTE_LOAD_AND_STORE(vh, uint16_t)
+
+TOTE_RULE vu vu_load_codes(int bits, const uint8_t *p, int count) {
+  const uint32_t x = (uint32_t)load_code_bytes(bits, p, count, TOTE_VECTOR);
+  return (vu){x, x >> bits, x >> 2 * bits, x >> 3 * bits} & ((1u << bits) - 1);
+}
+
+TOTE_RULE void vu_store_codes(int bits, uint8_t *p, vu x, int count) {
+  store_bytes(p, x[0] | x[1] << bits | x[2] << 2 * bits | x[3] << 3 * bits,
+              tote_code_bytes(bits, count));
+}
 
 TOTE_RULE void vf_stream(float *p, vf x) { vf_store(p, x, TOTE_VECTOR); }
 TOTE_RULE void vf_stream_end(void) {}

@@ -3,8 +3,6 @@
 #ifndef TOTE_CPU_SIMD_VECTOR_H
 #define TOTE_CPU_SIMD_VECTOR_H
 
-#include <string.h>
-
 #include "rules/rule.h"
 
 #if defined(TOTE_SIMD_AVX512)
@@ -18,6 +16,9 @@
 TOTE_RULE vu vu_bits(vf x) { return (vu)x; }
 TOTE_RULE vf vf_of_bits(vu x) { return (vf)x; }
 TOTE_RULE vu vu_is_nan(vf x) { return (vu)(x != x); } /* NOLINT(misc-redundant-expression) */
+
+TOTE_RULE float vf_first(vf x) { return x[0]; }
+TOTE_RULE uint32_t vu_first(vu x) { return x[0]; }
 
 typedef struct tote_span {
   int width, pieces;
@@ -52,6 +53,28 @@ TOTE_RULE void tote_store_halves(uint16_t *row, tote_piece piece, vh x) {
   vh_store(row + piece.column, x, piece.count);
 }
 
+TOTE_RULE vu tote_load_codes(int bits, const uint8_t *row, tote_piece piece) {
+  return vu_load_codes(bits, row + tote_code_bytes(bits, piece.column), piece.count);
+}
+
+TOTE_RULE void tote_store_codes(int bits, uint8_t *row, tote_piece piece, vu x) {
+  vu_store_codes(bits, row + tote_code_bytes(bits, piece.column), x, piece.count);
+}
+
+/* Adds scale * code to a sum whose lanes may be in any order until vf_in_order. */
+TOTE_RULE vf tote_add_codes(int bits, vf sum, vf scale, const uint8_t *row, tote_piece piece) {
+#ifdef TOTE_ADDS_CODES
+  if (TOTE_ADDS_CODES(bits))
+    return add_small_codes(bits, sum, scale, row + tote_code_bytes(bits, piece.column),
+                           piece.count);
+#endif
+  return vf_fma(scale, vf_of_ints(tote_load_codes(bits, row, piece)), sum);
+}
+
+#ifndef TOTE_REORDERS_CODES
+#define vf_in_order(bits, sum) (sum)
+#endif
+
 TOTE_RULE bool tote_span_leads(tote_span span) {
   (void)span;
   return true;
@@ -62,9 +85,13 @@ TOTE_RULE float vf_row_sum(tote_span span, vf x) {
   return vf_sum(x);
 }
 
-/* Where the count of pieces is a constant, full unrolling is what keeps a row in registers.
- * With a sanitizer's checks in every piece, it would take minutes to compile. */
-#if defined(TOTE_FIXED_SHAPES) && !defined(TOTE_SANITIZED)
+TOTE_RULE float vf_row_max(tote_span span, vf x) {
+  (void)span;
+  return vf_largest(x);
+}
+
+/* Where the count of pieces is a constant, full unrolling is what keeps a row in registers. */
+#ifdef TOTE_FIXED_SHAPES
 #define TOTE_EACH_PIECE(i, span)                                                                   \
   _Pragma("GCC unroll 32") for (int i = 0; (i) < (span).pieces; (i)++)
 #else

@@ -1,0 +1,53 @@
+/* Turns the ids of a pruned table into rows ahead of the lookup. Done within it, each prefetch of
+ * a row would first wait for the remap. */
+#include "rules/remap.h"
+
+#include "cpu/cpu.h"
+
+enum { AHEAD = 32 };
+
+/* `remap` and `type` stand in for the table's, so that they can be constants. */
+TOTE_RULE tote_remapping remap_ids(tote_remap remap, tote_type type, const tote_part *part,
+                                   int64_t first, int64_t end, int64_t *rows) {
+  tote_table table = *part->table;
+  table.remap = remap;
+  tote_view map = tote_remap_of(&part->lookup->storage, &table);
+  map.type = type;
+  const tote_view ids = part->lookup->bags.ids;
+  const tote_bad_ids policy = part->lookup->plan.bad_ids;
+  const uintptr_t size = type == TOTE_INT32 ? 4 : 8;
+  tote_remapping result = {0};
+  for (int64_t p = first - AHEAD; p < end; p++) {
+    if (p + AHEAD < end) {
+      const int64_t at = tote_remap_start(&table, tote_int_at(ids, p + AHEAD));
+      /* NOLINTNEXTLINE(performance-no-int-to-ptr): the id has not been checked */
+      __builtin_prefetch((const void *)((uintptr_t)map.data + (uintptr_t)at * size));
+    }
+    if (p < first) continue;
+    const int64_t id = tote_row_of_id(tote_int_at(ids, p), table.id_count, policy, &result.bad);
+    rows[p] = id < 0 ? -1 : tote_remapped(&table, map, id);
+    result.damaged |= tote_id_is_bad(rows[p], table.rows);
+  }
+  return result;
+}
+
+tote_remapping tote_cpu_remap(const tote_part *part, int64_t first, int64_t end, int64_t *rows) {
+  const tote_remap remap = part->table->remap;
+  if (tote_remap_type(part->table) == TOTE_INT64)
+    return remap_ids(remap, TOTE_INT64, part, first, end, rows);
+  return remap == TOTE_REMAP_ARRAY ? remap_ids(TOTE_REMAP_ARRAY, TOTE_INT32, part, first, end, rows)
+                                   : remap_ids(TOTE_REMAP_HASH, TOTE_INT32, part, first, end, rows);
+}
+
+tote_fault tote_cpu_remap_fault(const tote_lookup *lookup, const int64_t *rows) {
+  const tote_plan *plan = &lookup->plan;
+  const tote_bags *bags = &lookup->bags;
+  for (int64_t f = 0; f < plan->feature_count; f++) {
+    const tote_table *table = &plan->tables[plan->features[f].table];
+    const int64_t end = table->remap ? tote_offset(bags, tote_feature_first_bag(bags, f + 1)) : 0;
+    for (int64_t p = tote_offset(bags, tote_feature_first_bag(bags, f)); p < end; p++)
+      if (tote_id_is_bad(rows[p], table->rows))
+        return tote_remap_fault(plan, table, tote_int_at(bags->ids, p), rows[p]);
+  }
+  return tote_no_fault();
+}

@@ -1,0 +1,21 @@
+/* Setting up the jobs of rules/coding.h. */
+#ifndef TOTE_OPS_CODING_H
+#define TOTE_OPS_CODING_H
+
+#include "core/context.h"
+
+/* Checks the `exponent_bits` and `exponent_bias` of the struct called `name`. */
+tote_status tote_read_fp8(const char *name, int32_t bits, int32_t bias, int32_t default_bias,
+                          tote_minifloat *fp8);
+
+/* A job on the rows of a table that start at `bytes`. The caller adds `rows` and the values. */
+tote_coding_job tote_table_coding(const tote_table *table, tote_action action, void *bytes);
+
+/* Runs an 8BIT job, whose strides are set, on the part of each row that starts at job->values and
+ * job->bytes, and moves those two on to the next part. */
+tote_status tote_code_part(tote_context *context, tote_coding_job *job, int64_t width);
+
+/* Fills host memory of the table's remap_bytes, given the id of each row. */
+tote_status tote_build_remap(const tote_table *table, const int64_t *ids, void *remap);
+
+#endif

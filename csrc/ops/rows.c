@@ -1,0 +1,148 @@
+/* Reading and writing the rows of one table, and the remap of a pruned one. */
+#include "ops/coding.h"
+#include "ops/embedding.h"
+#include "rules/remap.h"
+
+static tote_scheme scheme_of(tote_type type) {
+  switch (type) {
+  case TOTE_FP8: return TOTE_SCHEME_HFP8;
+  case TOTE_INT8: return TOTE_SCHEME_INT8;
+  case TOTE_INT4: return TOTE_SCHEME_INT4;
+  case TOTE_INT2: return TOTE_SCHEME_INT2;
+  default: return TOTE_SCHEME_PLAIN;
+  }
+}
+
+tote_coding_job tote_table_coding(const tote_table *table, tote_action action, void *bytes) {
+  return (tote_coding_job){.action = action,
+                           .scheme = scheme_of(table->type),
+                           .scale_first = true,
+                           .plain_type = table->type,
+                           .minifloat = table->fp8,
+                           .largest =
+                               table->type == TOTE_FP8 ? tote_minifloat_limit(table->fp8, 1) : 0.0f,
+                           .width = table->width,
+                           .groups = 1,
+                           .group = table->width,
+                           .group_bytes = (int32_t)tote_row_bytes(table->type, table->width),
+                           .bytes = bytes,
+                           .byte_stride = table->row_stride,
+                           .table = -1};
+}
+
+static tote_status begin_table(tote_context *context, const tote_embedding *embedding,
+                               const tote_tables *tables, int64_t table, tote_storage *storage) {
+  tote_lookup lookup;
+  TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
+  TOTE_TRY(tote_check_range("table", table, 0, embedding->plan.table_count - 1));
+  return tote_read_tables(embedding, tables, false, storage);
+}
+
+static tote_status move_rows(tote_context *context, const tote_embedding *embedding,
+                             const tote_tables *tables, int64_t index, int64_t first_row,
+                             const tote_view *rows, tote_view values, tote_action action) {
+  tote_storage storage;
+  TOTE_TRY(begin_table(context, embedding, tables, index, &storage));
+  const tote_table *table = &embedding->plan.tables[index];
+  TOTE_TRY(tote_check_array("values", values, TOTE_FLOATS | TOTE_ONLY(TOTE_BYTE)));
+  tote_coding_job job = tote_table_coding(table, action, NULL);
+  if (values.type == TOTE_BYTE) {
+    job.scheme = TOTE_SCHEME_COPY;
+    job.width = job.group = job.group_bytes;
+  }
+  TOTE_REQUIRE(values.count % job.width == 0,
+               "values.count is %" PRId64 "; it must be a multiple of the %" PRId64 " in a row",
+               values.count, job.width);
+  job.rows = values.count / job.width;
+  if (rows) {
+    TOTE_REQUIRE(first_row == 0, "first_row is %" PRId64 " but rows is set; leave it 0", first_row);
+    TOTE_TRY(tote_check_range("rows.count", rows->count, 0, TOTE_MAX_IDS));
+    TOTE_TRY(tote_check_sized("rows", *rows, TOTE_INTS, job.rows, "one for each row of values"));
+    job.byte_rows = *rows;
+    job.byte_row_count = table->rows;
+  } else {
+    TOTE_REQUIRE(first_row >= 0 && first_row <= table->rows - job.rows,
+                 "first_row is %" PRId64 " and values has %" PRId64
+                 " rows; they must lie within the table's %" PRId64,
+                 first_row, job.rows, table->rows);
+  }
+  if (job.rows == 0) return TOTE_OK;
+  if (table->rows)
+    job.bytes = (uint8_t *)storage.weights + table->weight_offset + first_row * table->row_stride;
+  job.all_or_nothing = action == TOTE_ENCODE;
+  job.values = (char *)values.data;
+  job.value_type = values.type;
+  job.value_stride = job.width * tote_type_size(values.type);
+  return tote_end(context, context->backend->code(context, &job));
+}
+
+tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,
+                              const tote_tables *tables, int64_t table, int64_t first_row,
+                              const tote_view *rows, const tote_view *values) {
+  TOTE_REQUIRE_POINTER(values);
+  return move_rows(context, embedding, tables, table, first_row, rows, *values, TOTE_ENCODE);
+}
+
+tote_status tote_tables_read(tote_context *context, const tote_embedding *embedding,
+                             const tote_tables *tables, int64_t table, int64_t first_row,
+                             const tote_view *rows, const tote_buffer *values) {
+  TOTE_REQUIRE_POINTER(values);
+  return move_rows(context, embedding, tables, table, first_row, rows, tote_view_of(*values),
+                   TOTE_DECODE);
+}
+
+static void put(tote_view remap, int64_t index, int64_t value) {
+  if (remap.type == TOTE_INT64)
+    ((int64_t *)remap.data)[index] = value;
+  else
+    ((int32_t *)remap.data)[index] = (int32_t)value;
+}
+
+tote_status tote_build_remap(const tote_table *table, const int64_t *ids, void *memory) {
+  const tote_view remap = {memory, tote_remap_length(table), tote_remap_type(table)};
+  const bool hashed = table->remap == TOTE_REMAP_HASH;
+  memset(memory, hashed ? 0 : 0xff, (size_t)(remap.count * tote_remap_element_size(table)));
+  for (int64_t row = 0; row < table->rows; row++) {
+    const int64_t id = ids[row];
+    if (id == -1) continue;
+    if (id < 0 || id >= table->id_count)
+      return tote_fail(TOTE_INVALID_DATA,
+                       "ids[%" PRId64 "] is %" PRId64 "; it must be -1 or below the table's "
+                       "id_count, %" PRId64,
+                       row, id, table->id_count);
+    const int64_t earlier = tote_remapped(table, remap, id);
+    if (earlier != -1)
+      return tote_fail(TOTE_INVALID_DATA,
+                       "ids[%" PRId64 "] is %" PRId64 ", as ids[%" PRId64
+                       "] is; an id can have only one row",
+                       row, id, earlier);
+    int64_t at = tote_remap_start(table, id);
+    if (hashed) {
+      at = tote_hash_find(remap, at, id);
+      put(remap, at++, id + 1);
+    }
+    put(remap, at, row);
+  }
+  return TOTE_OK;
+}
+
+tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *embedding,
+                                const tote_tables *tables, int64_t table, const int64_t *ids,
+                                int64_t count) {
+  tote_storage storage;
+  TOTE_TRY(begin_table(context, embedding, tables, table, &storage));
+  const tote_table *t = &embedding->plan.tables[table];
+  TOTE_REQUIRE(t->remap != TOTE_REMAP_NONE,
+               "table is %" PRId64 ", which is not pruned; give it a remap in its options", table);
+  TOTE_TRY(tote_check_sized("ids", (tote_view){ids, count, TOTE_INT64}, TOTE_INTS, t->rows,
+                            "one for each row"));
+  const int64_t bytes = tote_remap_length(t) * tote_remap_element_size(t);
+  if (bytes == 0) return TOTE_OK;
+  /* Built aside, so that a bad id leaves the old remap whole. */
+  void *remap = NULL;
+  TOTE_TRY(tote_cpu_backend.allocate(0, bytes, &remap));
+  tote_status status = tote_build_remap(t, ids, remap);
+  if (status == TOTE_OK) status = tote_copy(context, storage.remap + t->remap_offset, remap, bytes);
+  tote_cpu_backend.release(0, remap, bytes);
+  return status;
+}

@@ -1,0 +1,290 @@
+/* The codecs, for one group of one row. The order of their operations is FBGEMM's, so that the
+ * bytes are too. The vector header also defines vf_row_max, vf_first and vu_first. */
+#ifndef TOTE_RULES_CODECS_H
+#define TOTE_RULES_CODECS_H
+
+#include "rules/codes.h"
+#include "rules/coding.h"
+
+#define TOTE_WHOLE 8388608.0f /* from here on floats are whole numbers, so adding it rounds */
+
+/* All ones in the lanes that lie within the row. */
+TOTE_VECTOR_RULE vu tote_within(tote_piece piece) {
+  return ((vu_iota() + (0u - (uint32_t)piece.count)) >> 31) * 0xffffffffu;
+}
+
+typedef struct tote_range {
+  float low, high; /* `high` is infinite if any value is infinite or NaN */
+} tote_range;
+
+TOTE_VECTOR_RULE tote_range tote_range_of(tote_type type, const void *values, tote_span span) {
+  vf low = vf_set(INFINITY), high = vf_set(-INFINITY), poison = vf_set(0.0f);
+  TOTE_EACH_PIECE (i, span) {
+    const tote_piece piece = tote_piece_at(span, i);
+    vf x = tote_load(type, values, piece);
+    poison = vf_of_bits(vu_bits(poison) | vu_bits(x * 0.0f));
+    if (piece.count < TOTE_VECTOR) x = vf_of_bits(vu_bits(x) | ~tote_within(piece));
+    low = vf_min(x, low);
+    high = vf_max(x, high);
+  }
+  /* Less a zero that is positive, which keeps the sign of a zero. */
+  high = vf_min(high - tote_abs(poison), vf_set(INFINITY));
+  const tote_range range = {-vf_row_max(span, low * -1.0f), vf_row_max(span, high)};
+  return range;
+}
+
+TOTE_VECTOR_RULE float tote_magnitude(tote_range range) {
+  return fabsf(range.low) > fabsf(range.high) ? fabsf(range.low) : fabsf(range.high);
+}
+
+TOTE_VECTOR_RULE uint32_t tote_half_bits(float x) {
+  return vu_first(vu_widen(vh_half_nearest(vf_set(x))));
+}
+
+TOTE_VECTOR_RULE float tote_half_value(uint32_t bits) { return vf_first(vf_of_half_pair(bits)); }
+
+/* What a group's range decides: code = (value - bias) * factor, and the words that are stored. */
+typedef struct tote_fit {
+  float bias, factor;
+  uint32_t words[2];
+  bool overflows;
+} tote_fit;
+
+TOTE_VECTOR_RULE tote_fit tote_fit_8bit(tote_range range) {
+  const float span = range.high - range.low;
+  const tote_fit fit = {range.low,
+                        255.0f / (span + 1e-8f),
+                        {tote_bits_of(span / 255.0f), tote_bits_of(range.low)},
+                        !tote_is_finite(span)};
+  return fit;
+}
+
+TOTE_VECTOR_RULE tote_fit tote_fit_nbit(int bits, tote_range range) {
+  const uint32_t bias_bits = tote_half_bits(range.low), half_one = 0x3c00;
+  const float bias = tote_half_value(bias_bits);
+  uint32_t scale_bits = tote_half_bits((range.high - bias) / (float)((1 << bits) - 1));
+  if ((scale_bits & 0x7fff) == 0) scale_bits = half_one;
+  const float scale = tote_half_value(scale_bits);
+  const tote_fit fit = {
+      bias, 1.0f / scale, {scale_bits | bias_bits << 16, 0}, !tote_is_finite(scale + bias)};
+  return fit;
+}
+
+TOTE_VECTOR_RULE tote_fit tote_fit_mx4(const tote_coding_job *job, int64_t number,
+                                       float magnitude) {
+  uint32_t nudge = 0;
+  if (job->rounding == TOTE_MX_EVEN) nudge = 0x1fffff;
+  if (job->rounding == TOTE_MX_CEIL) nudge = 0x7fffff;
+  if (job->rounding == TOTE_MX_NEAREST) nudge = 0x800000 - 0x3504f4; /* up from the root of 2 */
+  if (job->rounding == TOTE_MX_STOCHASTIC)
+    nudge = (uint32_t)(tote_random_key(job->key, number) >> 42);
+  const int exponent = (int)((tote_bits_of(magnitude) + nudge) >> 23);
+  const int byte = (int)tote_min(tote_max(exponent - 2, 0), 252);
+  const tote_fit fit = {0.0f, tote_power_of_two(127 - byte), {(uint32_t)byte, 0}, false};
+  return fit;
+}
+
+TOTE_VECTOR_RULE tote_fit tote_fit_of(tote_scheme scheme, const tote_coding_job *job,
+                                      int64_t number, tote_range range) {
+  const float magnitude = tote_magnitude(range);
+  tote_fit fit = {0.0f, 1.0f, {0, 0}, false};
+  if (scheme == TOTE_SCHEME_8BIT) {
+    fit = tote_fit_8bit(range);
+  } else if (scheme <= TOTE_SCHEME_INT2) {
+    fit = tote_fit_nbit(tote_scheme_bits(scheme), range);
+  } else if (scheme == TOTE_SCHEME_FP8_ROWWISE) {
+    fit.factor = job->largest / (1e-20f + magnitude);
+    fit.words[0] = tote_bits_of(fit.factor);
+    fit.overflows = fit.factor == 0.0f || !tote_is_finite(fit.factor);
+  } else if (scheme == TOTE_SCHEME_MX4) {
+    fit = tote_fit_mx4(job, number, magnitude);
+  } else if (scheme == TOTE_SCHEME_MSFP) {
+    fit.words[0] = tote_bits_of(magnitude) >> 23;
+  } else if (scheme != TOTE_SCHEME_HFP8 && tote_scheme_type(scheme, job) != TOTE_FP32) {
+    /* The least that each type rounds to infinity. */
+    const bool half = tote_scheme_type(scheme, job) == TOTE_FP16;
+    fit.overflows = magnitude >= (half ? 65520.0f : tote_float_of(0x7f7f8000));
+  }
+  fit.overflows |= !tote_is_finite(magnitude);
+  return fit;
+}
+
+TOTE_RULE tote_minifloat tote_mx4_minifloat(void) {
+  const tote_minifloat e2m1 = {4, 1, 1};
+  return e2m1;
+}
+
+TOTE_VECTOR_RULE vu tote_codes_of(tote_scheme scheme, const tote_coding_job *job, tote_fit fit,
+                                  vf x) {
+  if (scheme == TOTE_SCHEME_HFP8) return tote_to_minifloat(job->minifloat, job->largest, x);
+  if (scheme == TOTE_SCHEME_FP8_ROWWISE)
+    return tote_to_minifloat(job->minifloat, job->largest, x * fit.factor);
+  /* Setting the last bit sends a tie away from zero. */
+  if (scheme == TOTE_SCHEME_MX4)
+    return tote_to_minifloat(tote_mx4_minifloat(), 6.0f, vf_of_bits(vu_bits(x * fit.factor) | 1u));
+  const uint32_t top = (1u << tote_scheme_bits(scheme)) - 1;
+  vf code = (x - fit.bias) * fit.factor;
+  if (scheme != TOTE_SCHEME_8BIT) code = vf_min(vf_max(code, vf_set(0.0f)), vf_set((float)top));
+  return vu_bits(code + TOTE_WHOLE) & top;
+}
+
+/* `shared` is the group's largest exponent, with FP32's bias. */
+TOTE_VECTOR_RULE vf tote_round_msfp(const tote_coding_job *job, uint32_t shared, vf x) {
+  const vf magnitude = tote_abs(x);
+  const vf below_normal =
+      vf_set((float)(128 - job->minifloat.bias)) - vf_of_ints(vu_bits(magnitude) >> 23);
+  vf exponent =
+      vf_max(below_normal, vf_set(0.0f)) + (float)((int)shared - job->minifloat.fraction_bits);
+  exponent = vf_min(vf_max(exponent, vf_set(1.0f)), vf_set(254.0f));
+  const vf step = vf_of_bits(vu_bits(exponent + TOTE_WHOLE) << 23);
+  const vf rounded = (magnitude / step + TOTE_WHOLE - TOTE_WHOLE) * step;
+  return vf_of_bits(vu_bits(vf_min(rounded, vf_set(job->largest))) | (vu_bits(x) & TOTE_SIGN));
+}
+
+/* Where a group's codes and its scale lie. */
+TOTE_RULE uint8_t *tote_codes_in(tote_scheme scheme, const tote_coding_job *job, uint8_t *bytes) {
+  return scheme <= TOTE_SCHEME_INT2 && job->scale_first ? bytes + TOTE_HALF_SCALING : bytes;
+}
+
+TOTE_RULE uint8_t *tote_scale_in(tote_scheme scheme, const tote_coding_job *job, uint8_t *bytes) {
+  if (scheme == TOTE_SCHEME_MX4) return bytes + job->group_bytes - 1;
+  if (scheme == TOTE_SCHEME_8BIT || scheme == TOTE_SCHEME_FP8_ROWWISE)
+    return bytes + job->group_bytes - TOTE_FLOAT_SCALING;
+  return job->scale_first ? bytes : bytes + job->group_bytes - TOTE_HALF_SCALING;
+}
+
+TOTE_VECTOR_RULE void tote_store_fit(tote_scheme scheme, const tote_coding_job *job,
+                                     tote_unit_place place, tote_fit fit) {
+  uint8_t *scale = tote_scale_in(scheme, job, place.bytes);
+  if (scheme == TOTE_SCHEME_FP8_ROWWISE || scheme == TOTE_SCHEME_MX4) {
+    uint8_t *padding = place.bytes + tote_code_bytes(tote_scheme_bits(scheme), place.width);
+    while (padding < scale) *padding++ = 0;
+  }
+  if (scheme == TOTE_SCHEME_MX4)
+    *scale = (uint8_t)fit.words[0];
+  else
+    tote_store_word(scale, fit.words[0]);
+  if (scheme == TOTE_SCHEME_8BIT || scheme == TOTE_SCHEME_FP8_ROWWISE)
+    tote_store_word(scale + 4, fit.words[1]);
+}
+
+/* For TOTE_ENCODE and TOTE_CHECK. Returns 0, or the largest magnitude of a group it refuses. */
+TOTE_VECTOR_RULE float tote_encode(tote_scheme scheme, const tote_coding_job *job,
+                                   tote_unit_place place, tote_span span) {
+  const tote_type type = job->value_type;
+  const tote_range range = tote_range_of(type, place.values, span);
+  const tote_fit fit = tote_fit_of(scheme, job, place.number, range);
+  if (TOTE_UNLIKELY(fit.overflows) && !job->lenient) return tote_magnitude(range) + FLT_MIN;
+  if (job->action == TOTE_CHECK) return 0.0f;
+
+  const int bits = tote_scheme_bits(scheme);
+  uint8_t *codes = tote_codes_in(scheme, job, place.bytes);
+  TOTE_EACH_PIECE (i, span) {
+    const tote_piece piece = tote_piece_at(span, i);
+    const vf x = tote_load(type, place.values, piece);
+    if (bits) {
+      vu coded = tote_codes_of(scheme, job, fit, x);
+      if (bits < 8 && piece.count < TOTE_VECTOR) coded = coded & tote_within(piece);
+      tote_store_codes(bits, codes, piece, coded);
+    } else if (scheme == TOTE_SCHEME_BF16) {
+      tote_store_halves((uint16_t *)codes, piece, vh_narrow((vu_bits(x) + 0x8000u) >> 16));
+    } else {
+      tote_store(tote_scheme_type(scheme, job), codes, piece,
+                 scheme == TOTE_SCHEME_MSFP ? tote_round_msfp(job, fit.words[0], x) : x);
+    }
+  }
+  if (bits && scheme != TOTE_SCHEME_HFP8 && tote_span_leads(span))
+    tote_store_fit(scheme, job, place, fit);
+  return 0.0f;
+}
+
+/* What tote_decode needs of a group's scale, read once. */
+typedef struct tote_scaling {
+  vf first, second;
+} tote_scaling;
+
+TOTE_VECTOR_RULE tote_scaling tote_scaling_of(tote_scheme scheme, const tote_coding_job *job,
+                                              uint8_t *bytes) {
+  tote_scaling s = {vf_set(1.0f), vf_set(0.0f)};
+  if (!tote_scheme_bits(scheme) || scheme == TOTE_SCHEME_HFP8) return s;
+  const uint8_t *scale = tote_scale_in(scheme, job, bytes);
+  if (scheme == TOTE_SCHEME_MX4) {
+    /* In two factors, since neither end of the byte's range is a normal float. */
+    s.first = vf_set(tote_power_of_two(*scale / 2 - 63));
+    s.second = vf_set(tote_power_of_two(*scale - *scale / 2 - 64));
+  } else if (scheme == TOTE_SCHEME_8BIT || scheme == TOTE_SCHEME_FP8_ROWWISE) {
+    s.first = vf_set(tote_float_of(tote_load_word(scale)));
+    s.second = vf_set(tote_float_of(tote_load_word(scale + 4)));
+  } else {
+    s.first = tote_load_scaling(scale);
+  }
+  return s;
+}
+
+TOTE_VECTOR_RULE vf tote_decode(tote_scheme scheme, const tote_coding_job *job, uint8_t *bytes,
+                                tote_scaling s, tote_piece piece) {
+  const int bits = tote_scheme_bits(scheme);
+  if (!bits) return tote_load(tote_scheme_type(scheme, job), bytes, piece);
+  const vu codes = tote_load_codes(bits, tote_codes_in(scheme, job, bytes), piece);
+  if (scheme == TOTE_SCHEME_8BIT) return vf_fma(vf_of_ints(codes), s.first, s.second);
+  if (scheme <= TOTE_SCHEME_INT2) return tote_scale_codes(codes, s.first);
+  if (scheme == TOTE_SCHEME_MX4)
+    return tote_of_minifloat(tote_mx4_minifloat(), codes) * s.first * s.second;
+  const vf x = tote_of_minifloat(job->minifloat, codes);
+  if (scheme == TOTE_SCHEME_HFP8) return x;
+  return x / s.first;
+}
+
+TOTE_VECTOR_RULE void tote_measure_row(tote_scheme scheme, const tote_coding_job *job,
+                                       tote_unit_place place, tote_span span) {
+  tote_scaling scaling = {vf_set(1.0f), vf_set(0.0f)};
+  if (place.bytes) scaling = tote_scaling_of(scheme, job, place.bytes);
+  vf squares = vf_set(0.0f), error_squares = squares, largest = squares;
+  TOTE_EACH_PIECE (i, span) {
+    const tote_piece piece = tote_piece_at(span, i);
+    const vf x = tote_load(job->value_type, place.values, piece);
+    vf error = x;
+    if (place.bytes) error = x - tote_decode(scheme, job, place.bytes, scaling, piece);
+    error = vf_of_bits(vu_bits(tote_abs(error)) & tote_within(piece));
+    squares = vf_fma(x, x, squares);
+    error_squares = vf_fma(error, error, error_squares);
+    largest = vf_max(error, largest);
+  }
+  const tote_measure measure = {vf_row_sum(span, squares), vf_row_sum(span, error_squares),
+                                vf_row_max(span, largest)};
+  if (tote_span_leads(span)) job->measures[place.row] = measure;
+}
+
+TOTE_VECTOR_RULE void tote_copy_row(const tote_coding_job *job, tote_unit_place place,
+                                    tote_span span) {
+  uint8_t *values = (uint8_t *)place.values;
+  const bool reads = job->action == TOTE_DECODE;
+  TOTE_EACH_PIECE (i, span) {
+    const tote_piece piece = tote_piece_at(span, i);
+    tote_store_codes(8, reads ? values : place.bytes, piece,
+                     tote_load_codes(8, reads ? place.bytes : values, piece));
+  }
+}
+
+/* Does the job's action on one group, and returns what tote_encode does. `scheme` stands in for
+ * job->scheme, so that it can be a constant. */
+TOTE_VECTOR_RULE float tote_code(tote_scheme scheme, const tote_coding_job *job,
+                                 tote_unit_place place, tote_span span) {
+  if (scheme == TOTE_SCHEME_COPY) {
+    if (job->action != TOTE_CHECK) tote_copy_row(job, place, span);
+  } else if (job->action == TOTE_MEASURE) {
+    tote_measure_row(scheme, job, place, span);
+  } else if (job->action == TOTE_DECODE) {
+    const tote_scaling scaling = tote_scaling_of(scheme, job, place.bytes);
+    TOTE_EACH_PIECE (i, span) {
+      const tote_piece piece = tote_piece_at(span, i);
+      tote_store(job->value_type, place.values, piece,
+                 tote_decode(scheme, job, place.bytes, scaling, piece));
+    }
+  } else {
+    return tote_encode(scheme, job, place, span);
+  }
+  return 0.0f;
+}
+
+#endif

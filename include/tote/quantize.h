@@ -1,0 +1,63 @@
+/* Rows of numbers to bytes and back, in FBGEMM's formats. docs/quantization.md has the formulas. */
+#ifndef TOTE_QUANTIZE_H
+#define TOTE_QUANTIZE_H
+
+#include "tote/context.h"
+
+typedef enum tote_codec {
+  TOTE_CODEC_8BIT = 0,        /* a byte for each value, then an FP32 scale and bias */
+  TOTE_CODEC_NBIT = 1,        /* `bits` for each value, then an FP16 scale and bias */
+  TOTE_CODEC_HFP8 = 2,        /* an 8-bit float for each value */
+  TOTE_CODEC_FP8_ROWWISE = 3, /* those, scaled and padded to 4 bytes; an FP32 scale; an FP32 zero */
+  TOTE_CODEC_BF16 = 4,        /* a BF16 for each value, with ties rounded away from zero */
+  TOTE_CODEC_MSFP = 5,        /* an FP32 for each value, rounded as if its group had one exponent */
+  TOTE_CODEC_MX4 = 6          /* for each group: 4-bit floats, then a byte of exponent */
+} tote_codec;
+
+/* How MX4 rounds a group's largest magnitude to a power of two. */
+typedef enum tote_mx_rounding {
+  TOTE_MX_EVEN = 0, /* up from a significand above 1.75 */
+  TOTE_MX_FLOOR = 1,
+  TOTE_MX_CEIL = 2,
+  TOTE_MX_NEAREST = 3,
+  TOTE_MX_STOCHASTIC = 4
+} tote_mx_rounding;
+
+/* A setting that the codec does not have must stay zero. */
+typedef struct tote_format {
+  size_t struct_size;
+  int64_t width; /* the values in a row */
+  tote_codec codec;
+  /* If 0, quantizing fails with TOTE_INVALID_DATA and names a row that holds an infinity or a NaN,
+   * or whose scale or bias would overflow. If 1, no value fails a call. */
+  int32_t lenient;
+
+  int32_t bits;        /* NBIT: 8, 4 or 2. MSFP: the fraction's bits, from 0 to 22 */
+  int32_t scale_first; /* NBIT: 1 puts scale and bias before the codes, as tables have them */
+  /* HFP8 and FP8_ROWWISE: from 1 to 6 bits, and a bias from -32 to 100. Both 0 means 4 and 7 for
+   * HFP8, and 4 and 15 for FP8_ROWWISE. MSFP has only the bias. */
+  int32_t exponent_bits, exponent_bias;
+  /* HFP8, FP8_ROWWISE and MSFP: the largest magnitude. For the first two, 0 means the largest value
+   * below the top exponent, such as 240 for 4 and 7; for MSFP it means no limit. */
+  float largest;
+  int32_t group;             /* MSFP and MX4: the values that share an exponent; 0 means 32 */
+  tote_mx_rounding rounding; /* MX4 */
+  uint64_t seed;             /* of TOTE_MX_STOCHASTIC */
+  /* 8BIT, optional, and in HOST memory: cuts each row into parts of these widths, which add up to
+   * `width`. Each part has its own scale and bias, as in the BYTE output of a lookup. */
+  const int64_t *parts;
+  int64_t part_count;
+} tote_format;
+
+/* The size of one encoded row. */
+TOTE_API tote_status tote_format_row_bytes(const tote_format *format, int64_t *bytes);
+
+/* `values` is FP32, FP16 or BF16, and a whole number of rows. `encoded` is of any type and holds
+ * exactly as many rows. After a failure the content of the buffer is unspecified. */
+TOTE_API tote_status tote_quantize(tote_context *context, const tote_format *format,
+                                   const tote_view *values, const tote_buffer *encoded);
+
+TOTE_API tote_status tote_dequantize(tote_context *context, const tote_format *format,
+                                     const tote_view *encoded, const tote_buffer *values);
+
+#endif
