@@ -29,9 +29,10 @@ TOTE_RULE tote_fault code_groups(tote_scheme scheme, tote_action action, tote_ty
 }
 
 TOTE_RULE tote_fault code(tote_scheme scheme, const tote_coding_job *job, tote_groups groups) {
-  if (job->value_type == TOTE_FP32 && job->action == TOTE_ENCODE)
+  const bool common = scheme <= TOTE_SCHEME_INT2 && job->value_type == TOTE_FP32;
+  if (common && job->action == TOTE_ENCODE)
     return code_groups(scheme, TOTE_ENCODE, TOTE_FP32, job, groups);
-  if (job->value_type == TOTE_FP32 && job->action == TOTE_DECODE)
+  if (common && job->action == TOTE_DECODE)
     return code_groups(scheme, TOTE_DECODE, TOTE_FP32, job, groups);
   return code_groups(scheme, job->action, job->value_type, job, groups);
 }

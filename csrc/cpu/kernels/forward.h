@@ -15,8 +15,11 @@ typedef struct row_reader {
   tote_bad_ids policy;
 } row_reader;
 
-TOTE_RULE row_reader start_reading(tote_type type, const tote_part *part, tote_tile tile,
-                                   int64_t first, int64_t end) {
+/* What is not in a kernel's inner loop is a call, so that its many variants share one copy. */
+#define SHARED __attribute__((noinline, unused)) static
+
+SHARED row_reader start_reading(tote_type type, const tote_part *part, tote_tile tile,
+                                int64_t first, int64_t end) {
   const tote_table *table = part->table;
   const int64_t bytes = tote_row_bytes(type, tile.width);
   const char *weights = table->rows ? part->lookup->storage.weights + table->weight_offset +
@@ -53,17 +56,20 @@ TOTE_RULE void *element_at(const tote_buffer *buffer, int64_t index) {
 
 /* Whether FP32 rows of the output should bypass the caches: they fill whole lines, and there are
  * too many to still be cached when they are read. That saves fetching each line first. */
-TOTE_RULE bool streams(const tote_buffer *output, int64_t start, int64_t stride, int width) {
+SHARED bool streams(const tote_buffer *output, int64_t start, int64_t stride, int width) {
   enum { LARGE_OUTPUT = 4 << 20, LINE_FLOATS = TOTE_LINE / sizeof(float) };
   return output->type == TOTE_FP32 && output->count >= LARGE_OUTPUT &&
          (uintptr_t)element_at(output, start) % TOTE_LINE == 0 &&
          (stride | width) % LINE_FLOATS == 0;
 }
 
-__attribute__((noinline, unused)) static void store_rounded(tote_type type, void *row, int width,
-                                                            const vf *values) {
+SHARED void store_row(tote_type type, bool stream, void *row, int width, const vf *values) {
   const tote_span span = tote_span_of(width);
-  for (int i = 0; i < span.pieces; i++) tote_store(type, row, tote_piece_at(span, i), values[i]);
+  if (stream)
+    for (int i = 0; i < span.pieces; i++)
+      vf_stream((float *)row + tote_piece_at(span, i).column, values[i]);
+  else
+    for (int i = 0; i < span.pieces; i++) tote_store(type, row, tote_piece_at(span, i), values[i]);
 }
 
 TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_tile tile,
@@ -78,7 +84,8 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
   const bool stream =
       streams(output, part->slice.output + tile.column, part->slice.output_stride, tile.width);
   int64_t position = tote_offset(bags, part->first);
-  row_reader reader = start_reading(type, part, tile, position, tote_offset(bags, part->end));
+  const row_reader start = start_reading(type, part, tile, position, tote_offset(bags, part->end));
+  row_reader reader = start; /* whose address no call has seen, so it can live in registers */
 
   for (int64_t bag = part->first; bag < part->end; bag++) {
     const int64_t end = tote_offset(bags, bag + 1), length = end - position;
@@ -105,15 +112,13 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
     const float factor = tote_bag_factor(part->lookup->plan.pooling, bags, bag, length);
     TOTE_EACH_PIECE (i, span) sum[i] = sum[i] * factor;
     void *out = element_at(output, tote_bag_output(&part->slice, bag) + tile.column);
-    if (stream) {
-      TOTE_EACH_PIECE (i, span) vf_stream((float *)out + tote_piece_at(span, i).column, sum[i]);
-    } else if (output->type == TOTE_FP32) {
+    if (output->type == TOTE_FP32 && !stream) {
       TOTE_EACH_PIECE (i, span) tote_store(TOTE_FP32, out, tote_piece_at(span, i), sum[i]);
     } else {
-      /* A call, so that each of these kernels does not carry its own copy of the conversions. */
+
       vf copy[TOTE_MAX_TILE_VECTORS];
       TOTE_EACH_PIECE (i, span) copy[i] = sum[i];
-      store_rounded(output->type, out, tile.width, copy);
+      store_row(output->type, stream, out, tile.width, copy);
     }
   }
   if (stream) vf_stream_end();
