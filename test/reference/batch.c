@@ -73,6 +73,14 @@ typedef struct walk {
   reference_sums sums;
 } walk;
 
+/* The row of a good id; -1 if it was pruned. */
+static int64_t row_of(const reference_table *table, int64_t id) {
+  if (!table->ids) return id;
+  int64_t row = table->rows - 1;
+  while (row >= 0 && table->ids[row] != id) row--;
+  return row;
+}
+
 static int64_t walk_bag(const walk *w, int64_t feature, int64_t bag, int64_t output) {
   const tote_batch *batch = w->batch;
   int64_t begin = (int64_t)element(batch->offsets, bag);
@@ -85,12 +93,14 @@ static int64_t walk_bag(const walk *w, int64_t feature, int64_t bag, int64_t out
   for (l.position = begin; l.position < end; l.position++) {
     double id = element(batch->ids, l.position);
     if (id == -1) continue;
-    if (id < 0 || id >= (double)l.table->rows) {
+    if (id < 0 || id >= (double)(l.table->ids ? l.table->id_count : l.table->rows)) {
       bad_ids++;
       if (w->model->bad_ids != TOTE_BAD_IDS_ROW_ZERO || l.table->rows == 0) continue;
-      id = 0;
+      l.row = 0;
+    } else {
+      l.row = row_of(l.table, (int64_t)id);
+      if (l.row < 0) continue;
     }
-    l.row = (int64_t)id;
     l.output = w->model->pooling == TOTE_POOL_NONE ? l.position * l.table->width : output;
     l.weight = batch->weights.count ? element(batch->weights, l.position) : 1;
     w->visit(w, &l);
@@ -130,8 +140,12 @@ static double gradient_of(const walk *w, const lookup *l, int64_t column) {
 }
 
 static void visit_forward(const walk *w, const lookup *l) {
-  for (int64_t d = 0; d < l->table->width; d++)
-    add_term(w->sums, l->output + d, l->bag_factor * l->weight * weight_of(l, d));
+  double factor = l->bag_factor * l->weight;
+  for (int64_t d = 0; d < l->table->width; d++) {
+    add_term(w->sums, l->output + d, factor * weight_of(l, d));
+    if (l->table->hidden_mass)
+      w->sums.mass[l->output + d] += fabs(factor) * l->table->hidden_mass[l->row];
+  }
 }
 
 static void visit_weight_gradient(const walk *w, const lookup *l) {

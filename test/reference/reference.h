@@ -19,6 +19,28 @@ double reference_round(tote_type type, double value);
 double reference_load(tote_type type, const void *data, int64_t index);
 void reference_store(tote_type type, void *data, int64_t index, double value);
 
+/* Codecs, a row at a time. Encoded rows may lie at any address, and their padding is zero. */
+
+int64_t reference_encoded_bytes(const tote_format *format);
+
+/* Returns false for a row that must be refused unless the format is lenient; only HFP8 and BF16
+ * then give defined bytes. TOTE_MX_STOCHASTIC acts as TOTE_MX_FLOOR. */
+bool reference_encode(const tote_format *format, const float *values, uint8_t *row);
+void reference_decode(const tote_format *format, const uint8_t *row, float *values);
+
+/* The codes of one MX4 group that is scaled by 2^exponent. */
+void reference_mx4_group(const float *values, int64_t count, int exponent, uint8_t *codes);
+
+/* Stored rows of any type. Of `table`, only the width, the type and the FP8 settings are read. */
+
+bool reference_is_quantized(tote_type type);
+int64_t reference_row_bytes(const tote_table_info *table);
+void reference_store_row(const tote_table_info *table, const float *values, uint8_t *row);
+
+/* Returns the row's hidden mass: how much more than its own magnitude each value may bring to an
+ * FP32 sum, since its bias and its scaled code can be added apart and cancel. */
+double reference_load_row(const tote_table_info *table, const uint8_t *row, double *values);
+
 /* Rows */
 
 /* sum += factor * row. A pooled bag and a row's gradient are both sums of such terms. */
@@ -59,6 +81,9 @@ typedef struct reference_table {
   double *gradient;
   double *mass;  /* like gradient, but of magnitudes: it bounds the error of an FP32 sum */
   int64_t *hits; /* for each row, the ids that have added to its gradient */
+  double *hidden_mass; /* optional: reference_load_row's result for each row */
+  int64_t *ids;        /* of a pruned table: each row's id, or -1 */
+  int64_t id_count;    /* of a pruned table */
 } reference_table;
 
 typedef struct reference_model {
