@@ -26,6 +26,7 @@ endfunction()
 
 if(TOTE_SANITIZE)
   add_compile_options(-fsanitize=${TOTE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  add_compile_definitions(TOTE_SANITIZED)
   add_link_options(-fsanitize=${TOTE_SANITIZE})
 endif()
 
