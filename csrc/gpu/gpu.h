@@ -40,12 +40,16 @@ tote_status tote_gpu_zero(tote_context *context, void *data, int64_t bytes);
 tote_status tote_gpu_launch(tote_context *context, const void *kernel, int64_t blocks,
                             void *argument);
 
+#ifndef TOTE_KERNEL_ADDRESS /* the tests' emulator needs to see the kernel's type */
+#define TOTE_KERNEL_ADDRESS reinterpret_cast<const void *>
+#endif
+
 /* Queues `blocks` blocks of TOTE_BLOCK threads, or nothing if there are none. */
 template <typename Argument>
 tote_status tote_launch(tote_context *context, void (*kernel)(Argument), int64_t blocks,
                         Argument argument) {
   static_assert(sizeof argument <= 4096, "the limit on a kernel's arguments");
-  return tote_gpu_launch(context, reinterpret_cast<const void *>(kernel), blocks, &argument);
+  return tote_gpu_launch(context, TOTE_KERNEL_ADDRESS(kernel), blocks, &argument);
 }
 
 /* sort.cu. Each takes scratch memory of the size that its _bytes function gives. */

@@ -1,0 +1,148 @@
+/* The emulated cards, which is current, and errors. SIMT_CARD, such as 61, makes them cards of that
+ * compute capability for which the build has no code. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <utility>
+
+#include "emulator.h"
+
+namespace simt {
+namespace {
+
+std::recursive_mutex mutex;
+thread_local int current = -1;
+thread_local Error last_error = SIMT(Success);
+
+Error check_device(int device) {
+  return device >= 0 && device < DEVICES ? SIMT(Success) : failed(SIMT(ErrorInvalidDevice));
+}
+
+} // namespace
+
+Usage used;
+
+Lock::Lock() : lock_guard(mutex) {}
+
+Usage usage() {
+  const Lock lock;
+  return used;
+}
+
+int current_device() {
+  if (current < 0) (void)SIMT(SetDevice)(0);
+  return current;
+}
+
+Error failed(Error error) { return last_error = error; }
+
+void stop(const char *format, ...) { /* NOLINT(cert-dcl50-cpp): printf's formats get checked */
+  va_list arguments;
+  va_start(arguments, format);
+  fputs("SIMT emulator: ", stderr);
+  vfprintf(stderr, format, arguments);
+  fputs("\n", stderr);
+  va_end(arguments);
+  abort();
+}
+
+} // namespace simt
+
+using namespace simt;
+
+Error SIMT(GetLastError)() { return std::exchange(last_error, SIMT(Success)); }
+
+const char *SIMT(GetErrorName)(Error error) {
+#define NAME_OF(name) SIMT_LINE(SIMT(name)),
+  static const char *const names[] = {SIMT_EACH_ERROR(NAME_OF)};
+  return names[error];
+}
+
+const char *SIMT(GetErrorString)(Error /* error */) { return "the emulator refused"; }
+
+Error SIMT(GetDeviceCount)(int *count) {
+  *count = DEVICES;
+  return SIMT(Success);
+}
+
+Error SIMT(GetDevice)(int *device) {
+  *device = current < 0 ? 0 : current;
+  return SIMT(Success);
+}
+
+Error SIMT(SetDevice)(int device) {
+  const Lock lock;
+  SIMT_TRY(check_device(device));
+  current = device;
+  used.started[device] = true;
+  return SIMT(Success);
+}
+
+Error SIMT(GetDeviceProperties)(Properties *card, int device) {
+  SIMT_TRY(check_device(device));
+  const char *other = getenv("SIMT_CARD");
+  const int capability = other ? static_cast<int>(strtol(other, nullptr, 10)) : 90;
+  *card = {"SIMT emulator, warp " SIMT_LINE(SIMT_WARP), "gfx90a:xnack-", DEVICE_BYTES,
+           capability / 10, capability % 10, 1 << 20, 2};
+  return SIMT(Success);
+}
+
+Error SIMT(DeviceGetPCIBusId)(char *id, int size, int device) {
+  SIMT_TRY(check_device(device));
+  snprintf(id, size, "0000:%02X:00.0", device + 1);
+  return SIMT(Success);
+}
+
+Error SIMT(FuncGetAttributes)(SIMT(FuncAttributes) * /* attributes */, const void * /* kernel */) {
+  return getenv("SIMT_CARD") ? failed(SIMT(ErrorNoKernelImageForDevice)) : SIMT(Success);
+}
+
+#ifdef TOTE_PLATFORM_HIP
+
+int hipGetStreamDeviceId(hipStream_t stream) {
+  const Lock lock;
+  return device_of(stream);
+}
+
+#else
+
+/* A driver's context is the address of its device's flag in `used`. */
+
+static int get_context(bool **context) {
+  *context = current < 0 ? nullptr : &used.started[current];
+  return 0;
+}
+
+static int set_context(const bool *context) {
+  current = context ? static_cast<int>(context - used.started) : -1;
+  return 0;
+}
+
+static int get_context_of_stream(cudaStream_t stream, bool **context) {
+  const Lock lock;
+  if (device_of(stream) < 0) return 400;
+  *context = &used.started[device_of(stream)];
+  return 0;
+}
+
+cudaError_t cudaDriverGetVersion(int *version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function,
+                                             unsigned /* version */,
+                                             unsigned long long /* flags */) {
+  if (!strcmp(name, "cuCtxGetCurrent"))
+    *function = reinterpret_cast<void *>(get_context);
+  else if (!strcmp(name, "cuCtxSetCurrent"))
+    *function = reinterpret_cast<void *>(set_context);
+  else if (!strcmp(name, "cuStreamGetCtx"))
+    *function = reinterpret_cast<void *>(get_context_of_stream);
+  else
+    stop("%s is not emulated", name);
+  return cudaSuccess;
+}
+
+#endif

@@ -1,0 +1,29 @@
+/* The real header, with each call among lanes made to say where it is. A return address would not
+ * do: a CPU's compiler copies and merges calls. */
+#ifndef TOTE_SIMT_PLATFORM_H
+#define TOTE_SIMT_PLATFORM_H
+
+#include_next "gpu/platform/platform.h"
+
+static_assert(TOTE_WARP == SIMT_WARP, "the emulator and the kernels must agree");
+
+namespace simt {
+
+/* The arguments may hold calls of their own, so the site is noted after they are evaluated. */
+template <typename Function, typename... Arguments>
+auto call_at(const char *site, int lanes, Function function, Arguments... arguments) {
+  call = {site, lanes};
+  return function(arguments..., lanes);
+}
+
+} // namespace simt
+
+#define SIMT_FOR(function, x) function<std::decay_t<decltype(x)>>
+#define tote_shuffle(x, source, lanes)                                                             \
+  simt::call_at(SIMT_HERE, lanes, SIMT_FOR(tote_shuffle, x), x, source)
+#define tote_shuffle_xor(x, mask, lanes)                                                           \
+  simt::call_at(SIMT_HERE, lanes, SIMT_FOR(tote_shuffle_xor, x), x, mask)
+#define tote_ballot(predicate, lanes) simt::call_at(SIMT_HERE, lanes, tote_ballot, predicate)
+#define tote_sync_group(lanes) simt::call_at(SIMT_HERE, lanes, tote_sync_group)
+
+#endif

@@ -1,0 +1,11 @@
+#include "simt/primitives.h"
+
+namespace rocprim {
+
+template <typename T> using double_buffer = simt::Halves<T>;
+
+template <typename... Arguments> hipError_t radix_sort_pairs(Arguments &&...arguments) {
+  return simt::sort_pairs(arguments...);
+}
+
+} // namespace rocprim

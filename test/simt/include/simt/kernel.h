@@ -1,0 +1,107 @@
+/* What the emulator gives a kernel, under the names that CUDA and HIP share. */
+#ifndef TOTE_SIMT_KERNEL_H
+#define TOTE_SIMT_KERNEL_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include <type_traits>
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the vendors chose the names. */
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __shared__ static /* blocks run in turn */
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned width = 1, unsigned height = 1, unsigned depth = 1)
+      : x(width), y(height), z(depth) {}
+};
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+#define SIMT_TEXT(x) #x
+#define SIMT_LINE(line) SIMT_TEXT(line)
+#define SIMT_HERE __FILE__ ":" SIMT_LINE(__LINE__)
+
+namespace simt {
+
+/* Where in the source the running thread is about to meet others, and how many. */
+struct Call {
+  const char *site;
+  int lanes;
+};
+extern Call call;
+
+/* Each returns when all `call.lanes` threads of the caller's group have come to `call.site`. */
+uint64_t shuffle(uint64_t x, int source);
+uint64_t vote(bool predicate); /* as a warp's mask, in which other groups' bits are arbitrary */
+
+void sync_block(const char *site);
+void check_mask(unsigned mask); /* that it names the caller's group */
+
+enum class Rounding { NEAREST, TO_ZERO };
+uint16_t narrow(float x, Rounding rounding);
+float widen(uint16_t bits);
+
+template <typename T> T shuffle_word(T x, int source) {
+  static_assert(std::is_integral_v<T>, "the platform header shuffles bits");
+  return static_cast<T>(shuffle(x, source));
+}
+
+/* Threads switch only where they meet, so an atomic is a plain update. */
+template <typename T> T exchange(T *address, T value) {
+  static_assert(std::is_integral_v<T>, "floating-point atomics would make results vary");
+  const T old = *address;
+  *address = value;
+  return old;
+}
+
+template <typename T> using same = std::remove_cv_t<T>; /* keeps an argument out of deduction */
+
+} // namespace simt
+
+#define __syncthreads() simt::sync_block(SIMT_HERE)
+inline void __threadfence() {}
+inline void __threadfence_system() {}
+
+#define SIMT_ATOMIC(name, result)                                                                  \
+  template <typename T> T atomic##name(T *address, simt::same<T> x) {                              \
+    const T old = *address;                                                                        \
+    return simt::exchange<T>(address, result);                                                     \
+  }
+SIMT_ATOMIC(Add, (old + x))
+SIMT_ATOMIC(Sub, (old - x))
+SIMT_ATOMIC(And, (old & x))
+SIMT_ATOMIC(Or, (old | x))
+SIMT_ATOMIC(Min, (x < old ? x : old))
+SIMT_ATOMIC(Max, (x > old ? x : old))
+template <typename T> T atomicExch(T *address, simt::same<T> x) {
+  return simt::exchange(address, x);
+}
+template <typename T> T atomicCAS(T *address, simt::same<T> expected, simt::same<T> x) {
+  return simt::exchange(address, *address == expected ? x : *address);
+}
+
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+
+struct __half {
+  uint16_t bits;
+};
+inline __half __ushort_as_half(uint16_t bits) { return {bits}; }
+inline uint16_t __half_as_ushort(__half x) { return x.bits; }
+inline float __half2float(__half x) { return simt::widen(x.bits); }
+inline __half __float2half_rn(float x) { return {simt::narrow(x, simt::Rounding::NEAREST)}; }
+inline __half __float2half_rz(float x) { return {simt::narrow(x, simt::Rounding::TO_ZERO)}; }
+
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+#endif

@@ -1,0 +1,174 @@
+/* Streams, and graphs captured from them. */
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "emulator.h"
+
+namespace simt {
+
+struct Graph {
+  std::vector<std::function<void()>> work;
+};
+
+struct Stream {
+  int device = 0;
+  bool blocking = true; /* keeps in order with the default stream, and so shares its queue */
+  Graph queue;
+  std::unique_ptr<Graph> capture;
+  bool forbids_unsafe_calls = false, ruined = false;
+};
+
+namespace {
+
+enum { MAX_QUEUED = 1024 };
+
+Stream *const defaults = new Stream[DEVICES];
+std::vector<Stream *> &streams = *new std::vector<Stream *>;
+thread_local SIMT(StreamCaptureMode) thread_mode = SIMT(StreamCaptureModeGlobal);
+
+Graph &queue_of(Stream *stream) {
+  return stream && !stream->blocking ? stream->queue : defaults[device_of(stream)].queue;
+}
+
+void run_queue(Stream *stream) {
+  Graph &queue = queue_of(stream);
+  if (queue.work.empty()) return;
+  const Access access(device_of(stream));
+  for (const auto &work : queue.work) work();
+  queue.work.clear();
+}
+
+Error ruin(Stream *stream, Error error) {
+  stream->ruined = true;
+  return failed(error);
+}
+
+/* The default stream would have to wait for a blocking stream that is being captured. */
+Error check_stream(const Stream *stream) {
+  if (device_of(stream) < 0) return failed(SIMT(ErrorInvalidResourceHandle));
+  for (Stream *other : streams)
+    if (!stream && other->capture && other->blocking && other->device == current_device())
+      return ruin(other, SIMT(ErrorStreamCaptureImplicit));
+  return SIMT(Success);
+}
+
+} // namespace
+
+int device_of(const Stream *stream) {
+  if (!stream) return current_device();
+  return std::count(streams.begin(), streams.end(), stream) ? stream->device : -1;
+}
+
+void finish_device(int device) {
+  used.waits++;
+  for (Stream *stream : streams)
+    if (stream->device == device) run_queue(stream);
+  const Access access(device);
+  for (const auto &work : std::exchange(defaults[device].queue.work, {})) work();
+}
+
+Error check_unsafe_call() {
+  for (Stream *stream : streams)
+    if (stream->capture && stream->forbids_unsafe_calls &&
+        thread_mode != SIMT(StreamCaptureModeRelaxed))
+      return ruin(stream, SIMT(ErrorStreamCaptureUnsupported));
+  return SIMT(Success);
+}
+
+Error enqueue(Stream *stream, std::function<void()> work) {
+  const Lock lock;
+  SIMT_TRY(check_stream(stream));
+  if (device_of(stream) != current_device()) return failed(SIMT(ErrorInvalidResourceHandle));
+  if (stream && stream->capture) {
+    if (stream->ruined) return failed(SIMT(ErrorStreamCaptureInvalidated));
+    stream->capture->work.push_back(std::move(work));
+    return SIMT(Success);
+  }
+  queue_of(stream).work.push_back(std::move(work));
+  if (queue_of(stream).work.size() == MAX_QUEUED) run_queue(stream);
+  return SIMT(Success);
+}
+
+} // namespace simt
+
+using namespace simt;
+
+Error SIMT(StreamCreateWithFlags)(Stream **stream, unsigned flags) {
+  const Lock lock;
+  *stream = streams.emplace_back(new Stream);
+  (*stream)->device = current_device();
+  (*stream)->blocking = flags != SIMT(StreamNonBlocking);
+  return SIMT(Success);
+}
+
+Error SIMT(StreamDestroy)(Stream *stream) {
+  const Lock lock;
+  if (!stream || device_of(stream) < 0) return failed(SIMT(ErrorInvalidResourceHandle));
+  run_queue(stream);
+  streams.erase(std::find(streams.begin(), streams.end(), stream));
+  delete stream;
+  return SIMT(Success);
+}
+
+Error SIMT(StreamSynchronize)(Stream *stream) {
+  const Lock lock;
+  SIMT_TRY(check_stream(stream));
+  if (stream && stream->capture) return ruin(stream, SIMT(ErrorStreamCaptureUnsupported));
+  used.waits++;
+  run_queue(stream);
+  return SIMT(Success);
+}
+
+Error SIMT(ThreadExchangeStreamCaptureMode)(SIMT(StreamCaptureMode) * mode) {
+  std::swap(*mode, thread_mode);
+  return SIMT(Success);
+}
+
+Error SIMT(StreamIsCapturing)(Stream *stream, SIMT(StreamCaptureStatus) * status) {
+  const Lock lock;
+  SIMT_TRY(check_stream(stream));
+  *status =
+      stream && stream->capture ? SIMT(StreamCaptureStatusActive) : SIMT(StreamCaptureStatusNone);
+  return SIMT(Success);
+}
+
+Error SIMT(StreamBeginCapture)(Stream *stream, SIMT(StreamCaptureMode) mode) {
+  const Lock lock;
+  if (!stream) return failed(SIMT(ErrorStreamCaptureUnsupported));
+  SIMT_TRY(check_stream(stream));
+  if (stream->capture) return failed(SIMT(ErrorIllegalState));
+  stream->capture = std::make_unique<Graph>();
+  stream->forbids_unsafe_calls = mode != SIMT(StreamCaptureModeRelaxed);
+  stream->ruined = false;
+  return SIMT(Success);
+}
+
+Error SIMT(StreamEndCapture)(Stream *stream, Graph **graph) {
+  const Lock lock;
+  *graph = nullptr;
+  SIMT_TRY(check_stream(stream));
+  if (!stream || !stream->capture) return failed(SIMT(ErrorIllegalState));
+  std::unique_ptr<Graph> captured = std::move(stream->capture);
+  if (stream->ruined) return failed(SIMT(ErrorStreamCaptureInvalidated));
+  *graph = captured.release();
+  return SIMT(Success);
+}
+
+Error SIMT(GraphInstantiateWithFlags)(Graph **ready, Graph *graph, unsigned long long /* flags */) {
+  *ready = new Graph(*graph);
+  return SIMT(Success);
+}
+
+Error SIMT(GraphLaunch)(Graph *ready, Stream *stream) {
+  for (const auto &work : ready->work) SIMT_TRY(enqueue(stream, work));
+  return SIMT(Success);
+}
+
+Error SIMT(GraphDestroy)(Graph *graph) {
+  delete graph;
+  return SIMT(Success);
+}
+
+Error SIMT(GraphExecDestroy)(Graph *ready) { return SIMT(GraphDestroy)(ready); }
