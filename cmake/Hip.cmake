@@ -28,7 +28,9 @@ macro(tote_find_hip)
   separate_arguments(extra UNIX_COMMAND "$ENV{HIPFLAGS} ${CMAKE_HIP_FLAGS}")
   list(APPEND link_flags ${extra})
   # Multiplies and adds are fused only where a rule says so, as on the CPU.
-  set(flags ${link_flags} -DTOTE_PLATFORM_HIP -ffp-contract=off -fPIC -fvisibility=hidden -Wall)
+  # A loop over a row's pieces is unrolled only in the kernels that know their number.
+  set(flags ${link_flags} -DTOTE_PLATFORM_HIP -ffp-contract=off -fPIC -fvisibility=hidden -Wall
+            -Wno-pass-failed)
   if(TOTE_WERROR)
     list(APPEND flags -Werror)
   endif()

@@ -100,6 +100,7 @@ TOTE_KERNEL decide(TOTE_ARGUMENT(tote_pass) pass) {
   __syncthreads();
   if (threadIdx.x == 0) {
     progress = {};
+    tote_report_bad_id(pass.job.lookup, pass.reporter);
     /* Read as it was written: a plain load could come from a stale cache line. */
     pass.verdict->proceed =
         atomicOr(&pass.reporter.state->cancelled, 0) == 0 && commit(pass, &progress);

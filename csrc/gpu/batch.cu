@@ -23,8 +23,13 @@ TOTE_KERNEL check_offsets(TOTE_ARGUMENT(checking) c) {
     tote_faulted(c.reporter, tote_offset_fault(&c.lookup.plan, &c.lookup.bags, i));
 }
 
+TOTE_KERNEL report_bad_id(TOTE_ARGUMENT(checking) c) {
+  if (threadIdx.x == 0) tote_report_bad_id(c.lookup, c.reporter);
+}
+
 tote_status tote_gpu_begin(tote_context *context) {
-  return tote_gpu_zero(context, &tote_gpu_of(context)->reporter.state->cancelled, sizeof(int32_t));
+  return tote_gpu_zero(context, &tote_gpu_of(context)->reporter.state->cancelled,
+                       sizeof(tote_device_state) - offsetof(tote_device_state, cancelled));
 }
 
 tote_status tote_gpu_begin_batch(tote_context *context, tote_lookup *lookup,
@@ -42,4 +47,9 @@ tote_status tote_gpu_begin_batch(tote_context *context, tote_lookup *lookup,
   }
   return tote_launch(context, check_offsets, tote_blocks(bags.count + 1),
                      checking{*lookup, tote_gpu_of(context)->reporter});
+}
+
+tote_status tote_gpu_end_batch(tote_context *context, const tote_lookup &lookup) {
+  if (lookup.plan.bad_ids != TOTE_BAD_IDS_FAIL) return TOTE_OK;
+  return tote_launch(context, report_bad_id, 1, checking{lookup, tote_gpu_of(context)->reporter});
 }

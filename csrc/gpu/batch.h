@@ -10,7 +10,7 @@ static inline tote_slice_start *tote_carve_starts(tote_carver *carver, const tot
   return static_cast<tote_slice_start *>(tote_carve(carver, count, sizeof(tote_slice_start)));
 }
 
-/* Clears the flag that cancels a call. */
+/* Forgets the faults of the call before. */
 tote_status tote_gpu_begin(tote_context *context);
 
 /* The same; then moves the slices' starts to `starts` on the device, and checks the offsets. Later
@@ -18,7 +18,17 @@ tote_status tote_gpu_begin(tote_context *context);
 tote_status tote_gpu_begin_batch(tote_context *context, tote_lookup *lookup,
                                  tote_slice_start *starts);
 
-/* The row that a position names, or -1. A bad id is counted or reported if `checks`. */
+/* Reports the first bad id that the call's kernels have read, and cancels those that follow. */
+tote_status tote_gpu_end_batch(tote_context *context, const tote_lookup &lookup);
+
+/* The same, for one thread of a kernel that comes after them. */
+TOTE_DEVICE void tote_report_bad_id(const tote_lookup &lookup, const tote_reporter &reporter) {
+  if (const unsigned long long first = reporter.state->first_bad_id)
+    tote_faulted(reporter, tote_id_fault(&lookup.plan, &lookup.bags, static_cast<int64_t>(~first)));
+}
+
+/* The row that a position names, or -1. If `checks`, a bad id is counted, or noted for
+ * tote_gpu_end_batch. */
 TOTE_DEVICE int64_t tote_read_id(const tote_lookup &lookup, const tote_reporter &reporter,
                                  int64_t position, int64_t rows, bool checks) {
   int64_t bad = 0;
@@ -26,7 +36,7 @@ TOTE_DEVICE int64_t tote_read_id(const tote_lookup &lookup, const tote_reporter 
       tote_row_of_id(tote_int_at(lookup.bags.ids, position), rows, lookup.plan.bad_ids, &bad);
   if (TOTE_UNLIKELY(bad && checks)) {
     if (lookup.plan.bad_ids == TOTE_BAD_IDS_FAIL)
-      tote_faulted(reporter, tote_id_fault(&lookup.plan, &lookup.bags, position));
+      atomicMax(&reporter.state->first_bad_id, ~static_cast<unsigned long long>(position));
     else
       atomicAdd(&reporter.state->bad_ids, 1ULL);
   }

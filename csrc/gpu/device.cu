@@ -15,9 +15,10 @@ tote_status tote_gpu_check(tote_error error, const char *action, tote_status sta
                          error == TOTE_GPU(ErrorLaunchFailure) || error == TOTE_GPU(ErrorAssert);
   return tote_core->fail(status, "could not %s: %s (%s)%s", action, TOTE_GPU(GetErrorString)(error),
                          TOTE_GPU(GetErrorName)(error),
-                         is_sticky ? "; some earlier kernel of this process failed, and the process "
-                                     "must restart. Check that every array is in this GPU's memory"
-                                   : "");
+                         is_sticky
+                             ? "; some earlier kernel of this process failed, and the process "
+                               "must restart. Check that every array is in this GPU's memory"
+                             : "");
 }
 
 /* In the default capture mode, an allocation or a wait here would break a graph that the

@@ -222,8 +222,9 @@ tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job)
   const bool pools = job->lookup.plan.pooling != TOTE_POOL_NONE;
   forwarding f;
   TOTE_TRY(begin_reading(context, *job, pools, &f));
-  return pools ? tote_launch(context, pool, tote_blocks(bags.count, f.lanes), f)
-               : tote_launch(context, gather, tote_blocks(bags.ids.count), f);
+  TOTE_TRY(pools ? tote_launch(context, pool, tote_blocks(bags.count, f.lanes), f)
+                 : tote_launch(context, gather, tote_blocks(bags.ids.count), f));
+  return tote_gpu_end_batch(context, f.job.lookup);
 }
 
 tote_status tote_gpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job) {
@@ -231,5 +232,6 @@ tote_status tote_gpu_weight_gradient(tote_context *context, const tote_weight_gr
   reading<tote_weight_gradient_job> w;
   TOTE_TRY(begin_reading(context, *job, false, &w));
   if (bags.ids.count) TOTE_TRY(tote_gpu_zero(context, job->result, bags.ids.count * 4));
-  return tote_launch(context, weight_gradient, tote_blocks(bags.count, w.lanes), w);
+  TOTE_TRY(tote_launch(context, weight_gradient, tote_blocks(bags.count, w.lanes), w));
+  return tote_gpu_end_batch(context, w.job.lookup);
 }

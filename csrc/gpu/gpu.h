@@ -11,11 +11,12 @@ enum { TOTE_BLOCK = 256 }; /* threads */
 /* In one launch. HIP counts a grid's threads in 32 bits. */
 enum { TOTE_MAX_BLOCKS = UINT32_MAX / TOTE_BLOCK };
 
-/* In device memory, one for each context. */
+/* In device memory, one for each context. Each call starts by zeroing all but `bad_ids`. */
 struct tote_device_state {
   unsigned long long bad_ids;
   /* The running call has found a fault, and its later kernels must do nothing. */
   int32_t cancelled;
+  unsigned long long first_bad_id; /* the complement of its position, so that 0 is none */
 };
 
 /* What kernels need to report. */

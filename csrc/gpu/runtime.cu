@@ -8,7 +8,6 @@ const tote_host *tote_core;
 
 namespace {
 
-
 struct outgrown {
   tote_arena scratch;
   outgrown *next;
@@ -27,7 +26,8 @@ context_state *state_of(const tote_context *context) {
 }
 
 tote_status no_host_memory() {
-  return host->fail(TOTE_OUT_OF_MEMORY, "no host memory for a GPU context; free some and try again");
+  return host->fail(TOTE_OUT_OF_MEMORY,
+                    "no host memory for a GPU context; free some and try again");
 }
 
 /* ---- Memory */
@@ -45,7 +45,8 @@ tote_status allocate(int32_t device, int64_t bytes, void **data) {
                           TOTE_OUT_OF_MEMORY));
   const double gib = 1 << 30;
   return host->fail(TOTE_OUT_OF_MEMORY,
-                    "GPU %d is out of memory: %" PRId64 " bytes (%.2f GiB) were wanted, and at most "
+                    "GPU %d is out of memory: %" PRId64
+                    " bytes (%.2f GiB) were wanted, and at most "
                     "%zu (%.2f GiB) of its %.2f GiB would fit; use fewer rows, 16-bit tables, a "
                     "row-wise optimizer or a smaller batch",
                     device, bytes, static_cast<double>(bytes) / gib, free_bytes,

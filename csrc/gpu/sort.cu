@@ -101,7 +101,8 @@ tote_status scan(tote_context *context, const uint32_t *from, uint32_t *to, int6
   auto size = static_cast<size_t>(*bytes);
   tote_error error = TOTE_GPU(Success);
   if (count > 0)
-    error = exclusive_sum(scratch, size, from, to, static_cast<int>(count), tote_stream_of(context));
+    error =
+        exclusive_sum(scratch, size, from, to, static_cast<int>(count), tote_stream_of(context));
   *bytes = static_cast<int64_t>(size);
   return tote_gpu_check(error, "scan");
 }

@@ -203,7 +203,6 @@ static job lookup_job(void) {
 }
 
 CASE(threads, contexts_on_several_threads_share_an_embedding) {
-  if (on_emulator()) skip("the emulator serves one host thread");
   job j = lookup_job();
   reader readers[4];
   for (int i = 0; i < COUNT(readers); i++)

@@ -41,3 +41,17 @@ set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-san
 
 tote_add_emulator(cuda sm_90)
 tote_add_emulator(hip gfx90a TOTE_PLATFORM_HIP)
+
+# tote_add_simt_test(NAME BACKEND COMMAND...)
+function(tote_add_simt_test name backend)
+  add_test(NAME simt_${name}_${backend} COMMAND ${ARGN})
+  set_tests_properties(simt_${name}_${backend} PROPERTIES LABELS simt TIMEOUT 1200
+    ENVIRONMENT "TOTE_TEST_BACKEND=${backend};TOTE_PLUGIN_DIR=${PROJECT_BINARY_DIR}/simt"
+    ENVIRONMENT_MODIFICATION
+      "CUDA_VISIBLE_DEVICES=unset:;HIP_VISIBLE_DEVICES=unset:;ROCR_VISIBLE_DEVICES=unset:")
+endfunction()
+
+add_dependencies(tote_simt tote_conformance)
+foreach(backend cuda hip)
+  tote_add_simt_test(conformance ${backend} tote_conformance)
+endforeach()

@@ -83,8 +83,13 @@ Error SIMT(GetDeviceProperties)(Properties *card, int device) {
   SIMT_TRY(check_device(device));
   const char *other = getenv("SIMT_CARD");
   const int capability = other ? static_cast<int>(strtol(other, nullptr, 10)) : 90;
-  *card = {"SIMT emulator, warp " SIMT_LINE(SIMT_WARP), "gfx90a:xnack-", DEVICE_BYTES,
-           capability / 10, capability % 10, 1 << 20, 2};
+  *card = {"SIMT emulator, warp " SIMT_LINE(SIMT_WARP),
+           "gfx90a:xnack-",
+           DEVICE_BYTES,
+           capability / 10,
+           capability % 10,
+           1 << 20,
+           2};
   return SIMT(Success);
 }
 

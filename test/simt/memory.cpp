@@ -32,8 +32,7 @@ size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * 
 
 /* -1 for the host. */
 int owner_of(const void *address) {
-  const size_t offset =
-      reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(mapping);
+  const size_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(mapping);
   return mapping && offset < DEVICES * SPAN ? static_cast<int>(offset / SPAN) : -1;
 }
 
@@ -57,8 +56,8 @@ void explain_fault(int /* signal */, siginfo_t *info, void * /* context */) {
 
 char *base_of(int device) {
   if (!mapping) {
-    void *made =
-        mmap(nullptr, DEVICES * SPAN, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *made = mmap(nullptr, DEVICES * SPAN, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (made == MAP_FAILED) stop("no address space for the devices");
     mapping = static_cast<char *>(made);
     struct sigaction handler = {};
@@ -117,9 +116,9 @@ Access::~Access() {
   if (size) mprotect(start, size, PROT_NONE);
 }
 
-/* The argument's types are unknown, so a pointer is any word that is the address of something in the
- * upper half of user space, where heaps and stacks lie. Only its top bits change, in case it is a
- * number beside stale padding. */
+/* The argument's types are unknown, so a pointer is any word that is the address of something in
+ * the upper half of user space, where heaps and stacks lie. Only its top bits change, in case it is
+ * a number beside stale padding. */
 void spoil_host_pointers(void *argument, size_t bytes) {
   auto *words = static_cast<uintptr_t *>(argument);
   for (size_t i = 0; i < bytes / sizeof *words; i++)

@@ -96,7 +96,8 @@ void *new_fiber() {
   return top - 2 - SAVED_REGISTERS;
 }
 
-/* Takes the next thread and gives its fiber: null if it has not begun, the host's if none is left. */
+/* Takes the next thread and gives its fiber: null if it has not begun, the host's if none is left.
+ */
 void *take_next() {
   if (!block.ready_count) return block.host;
   threadIdx.x = block.ready[--block.ready_count];

@@ -1,5 +1,5 @@
-/* The calls that CUDA's and HIP's runtimes share. The includer defines SIMT(Name) to add its prefix.
- * Work runs only when something waits for it, as late as a GPU could run it. */
+/* The calls that CUDA's and HIP's runtimes share. The includer defines SIMT(Name) to add its
+ * prefix. Work runs only when something waits for it, as late as a GPU could run it. */
 #ifndef TOTE_SIMT_RUNTIME_H
 #define TOTE_SIMT_RUNTIME_H
 

@@ -1,0 +1,17 @@
+# shellcheck shell=bash disable=SC2154 # test/run sets $folder and $scratch
+# The GPU kernels, run on the CPU.
+
+step simt plain "the GPU kernels on the emulator, at both warp widths, under ASan and UBSan"
+needs_simt() {
+  want_criterion
+  tote_want g++ tote_compiles "${CXX:-c++}" c++ cstdio
+}
+run_simt() {
+  if [[ $(uname -m) != x86_64 ]]; then
+    skip "the emulator" "it switches threads in x86-64 assembly"
+    return
+  fi
+  build sanitize tote_simt -DTOTE_BUILD_TESTS=ON -DTOTE_CUDA=OFF -DTOTE_HIP=OFF \
+    -DTOTE_SANITIZE=address,undefined
+  UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 run_ctest -L simt
+}
