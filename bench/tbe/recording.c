@@ -96,8 +96,10 @@ bench_recording recording_read(const bench_options *options) {
   const file_span archive = archive_open(path);
   saved_tensor saved[TENSORS] = {0};
   tensors_read(archive, saved, TENSORS);
-  if (saved[IDS].rank != 1 || saved[OFFSETS].rank != 1)
-    fail("%s must start with two tensors of one dimension: the indices and the offsets", path);
+  if (!saved[IDS].element_size || !saved[OFFSETS].element_size)
+    fail("%s must start with the indices and the offsets, as two tensors of one dimension, "
+         "contiguous and int32 or int64",
+         path);
 
   bench_recording recording = {0};
   int64_t *chosen = choose_tables(options, count_tables(options, saved), &recording.table_count);

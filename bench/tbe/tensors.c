@@ -22,8 +22,7 @@ typedef struct pickle {
 } pickle;
 
 static _Noreturn void unexpected(file_span file) {
-  fail("%s must hold a tuple (indices, offsets, lengths) of contiguous int32 or int64 tensors",
-       file.path);
+  fail("%s must hold a tuple (indices, offsets, lengths) of tensors", file.path);
 }
 
 static void push(pickle *p, token next) {
@@ -94,17 +93,16 @@ static saved_tensor tensor_from(file_span archive, const pickle *p, int storage)
   if (storage < 5 || storage + 2 * MOST_RANK + 3 >= p->count) unexpected(archive);
   const token type = p->tokens[storage - 5], member = p->tokens[storage - 4];
   const token *first = &p->tokens[storage + 1], *sizes = first + 1;
-  saved_tensor tensor = {.element_size = is_text(type, "LongStorage") ? 8 : 4};
+  saved_tensor tensor = {0};
   while (tensor.rank < MOST_RANK && sizes[tensor.rank].kind == NUMBER) tensor.rank++;
-  if ((tensor.element_size == 4 && !is_text(type, "IntStorage")) || member.kind != TEXT ||
-      member.text.size > 20 || !tensor.rank)
-    unexpected(archive);
-  const uint64_t count = sizes[tensor.rank - 1].number, size = (uint64_t)tensor.element_size;
+  if (!tensor.rank || member.kind != TEXT || member.text.size > 20) unexpected(archive);
+  const uint64_t count = sizes[tensor.rank - 1].number;
   if (count > archive.size || first->number > archive.size) unexpected(archive);
   tensor.count = (int64_t)count;
-  if (tensor.rank > 1) return tensor;
+  const uint64_t size = is_text(type, "LongStorage") ? 8 : is_text(type, "IntStorage") ? 4 : 0;
+  if (!size || tensor.rank > 1 || (count > 1 && sizes[2].number != 1)) return tensor;
 
-  if (count > 1 && sizes[2].number != 1) unexpected(archive);
+  tensor.element_size = (int64_t)size;
   char name[32];
   snprintf(name, sizeof name, "data/%.*s", (int)member.text.size, member.text.data);
   tensor.elements = span_part(archive_member(archive, name), first->number * size, count * size);

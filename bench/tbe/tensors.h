@@ -5,12 +5,11 @@
 #include "archive.h"
 #include "tote/tote.h"
 
-/* Integers in one or two dimensions. */
 typedef struct saved_tensor {
   int rank;
-  int64_t count; /* along the last dimension */
-  int64_t element_size;
-  file_span elements; /* if the rank is 1 */
+  int64_t count;        /* along the last dimension */
+  int64_t element_size; /* 0 unless it is a contiguous run of int32 or int64 */
+  file_span elements;
 } saved_tensor;
 
 /* Reads up to `most` tensors from the start of the saved tuple or list. */

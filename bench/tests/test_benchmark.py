@@ -162,6 +162,7 @@ class Replaying(Case):
             "protocol 4": save(BATCH, protocol=4),
             "a list with no lengths": save(list(BATCH[:2])),
             "int32": save((Tensor(IDS, "Int"), Tensor(OFFSETS, "Int"), None)),
+            "lengths as floats": save((*BATCH[:2], Tensor([0] * 6, "Float", shape=(3, 2)))),
             "a slice": save((Tensor([-5, -5, *IDS], first=2), *BATCH[1:])),
             "offsets from 1": save((Tensor([99, *IDS]), Tensor([at + 1 for at in OFFSETS]))),
         }.items():

@@ -1,6 +1,6 @@
 """The fbgemm-gpu-cpu wheel, through its training module."""
 
-import importlib
+import importlib.metadata
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,12 +36,20 @@ def _create_module(task: Task) -> Any:
     )
 
 
+def _misplaced_rows(task: Task, table: torch.Tensor) -> int:
+    """1.8's row-wise Adagrad gives the update of a row beyond 4 GiB to the row 4 GiB before it."""
+    old = importlib.metadata.version("fbgemm-gpu-cpu").startswith("1.8.")
+    beyond = len(table) - 2**32 // (table.shape[1] * table.element_size())
+    return max(0, beyond) if old and task.optimizer == "rowwise_adagrad" else 0
+
+
 class FbgemmSide:
     def __init__(self, task: Task, weights: Sequence[torch.Tensor]) -> None:
         self._module = _create_module(task)
         self.tables: list[torch.Tensor] = self._module.split_embedding_weights()
         for table, values in zip(self.tables, weights, strict=True):
             table.copy_(values)
+        self.unsound_rows = [_misplaced_rows(task, table) for table in self.tables]
 
     def prepare(self, batch: Batch, gradient: torch.Tensor | None) -> Prepared:
         def run() -> Sequence[torch.Tensor]:

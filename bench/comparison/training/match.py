@@ -67,16 +67,19 @@ class TrainingMatch:
         """For each table, rows that the batch names and others, which must stay as they are."""
         parts = batch.split(self._task.shape.batch_size)
         samples = []
-        for table, part in zip(self.tote.tables, parts, strict=True):
+        for table, part, margin in zip(
+            self.tote.tables, parts, self.peer.unsound_rows, strict=True
+        ):
             named = part.ids[:: max(1, len(part.ids) // _SAMPLED_ROWS)]
             others = torch.randint(len(table), (_SAMPLED_ROWS // 4,), generator=self._random)
-            samples.append(torch.cat([named, others]))
+            rows = torch.cat([named, others])
+            samples.append(rows[(rows >= margin) & (rows < len(table) - margin)])
         return samples
 
     def _check_updates(self, batch: Batch, setting: str) -> None:
         samples = self._sample_rows(batch)
 
-        def read(side: Side) -> list[torch.Tensor]:
+        def read(side: ToteSide | Side) -> list[torch.Tensor]:
             return [table[rows].float() for table, rows in zip(side.tables, samples, strict=True)]
 
         before = read(self.tote), read(self.peer)
@@ -100,6 +103,8 @@ class TrainingMatch:
         # The same rows get a second gradient, so that the optimizer's state counts too.
         for setting in self.settings:
             self._check_updates(batch, setting)
+        if any(self.peer.unsound_rows):
+            return "outputs, and updates away from the rows that it mixes up beyond 4 GiB"
         return "outputs and updates"
 
     def calls(self, setting: str) -> tuple[Call, Call]:

@@ -43,6 +43,7 @@ class PytorchSide:
         torch.sparse.check_sparse_tensor_invariants.disable()
         self._task = task
         self.tables = [table.clone(memory_format=torch.contiguous_format) for table in weights]
+        self.unsound_rows = [0] * len(weights)
         self._parameters = [table.detach().requires_grad_() for table in self.tables]
         self._updaters = [_updater(task.optimizer, table) for table in self._parameters]
         self._gradient: torch.Tensor | None = None

@@ -20,5 +20,9 @@ class Side(Protocol):
     def tables(self) -> Sequence[torch.Tensor]:
         """The live weights."""
 
+    @property
+    def unsound_rows(self) -> Sequence[int]:
+        """For each table, the rows at either end that this side is known to update wrongly."""
+
     def prepare(self, batch: Batch, gradient: torch.Tensor | None) -> Prepared:
         """Does all that is not timed. With a gradient the call is a step, else forward alone."""
