@@ -29,7 +29,6 @@ struct tote_context {
   void *state;                  /* the back end's own */
   tote_report *report;
   tote_arena scratch;      /* on the device, for the back end */
-  tote_arena staging;      /* on the device, for the entry points */
   tote_arena host_scratch; /* for the entry points */
   int64_t held_bytes, peak_bytes;
   char *fallback_reason;

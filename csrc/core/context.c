@@ -70,7 +70,6 @@ void tote_context_destroy(tote_context *context) {
   (void)context->backend->synchronize(context);
   tote_release(context, context->scratch.data, context->scratch.bytes);
   context->backend->close(context);
-  tote_release(context, context->staging.data, context->staging.bytes);
   free(context->host_scratch.data);
   free(context);
 }
@@ -104,8 +103,7 @@ tote_status tote_context_describe(const tote_context *context, tote_context_info
                                     .fallback_reason = context->fallback_reason,
                                     .held_bytes = context->held_bytes,
                                     .peak_bytes = context->peak_bytes,
-                                    .scratch_bytes =
-                                        context->scratch.bytes + context->staging.bytes,
+                                    .scratch_bytes = context->scratch.bytes,
                                     .bad_ids = context->report->bad_ids};
   return tote_write_struct("info", &result, sizeof result, info,
                            TOTE_SIZE_THROUGH(tote_context_info, bad_ids));

@@ -28,9 +28,8 @@ tote_status tote_end(tote_context *context, tote_status status);
 tote_status tote_allocate(tote_context *context, int64_t bytes, void **data);
 void tote_release(tote_context *context, void *data, int64_t bytes);
 
-/* Make the context's scratch, staging and host_scratch at least `bytes` long. */
+/* Make context->scratch and context->host_scratch at least `bytes` long. */
 tote_status tote_reserve(tote_context *context, int64_t bytes);
-tote_status tote_reserve_staging(tote_context *context, int64_t bytes);
 tote_status tote_reserve_host(tote_context *context, int64_t bytes);
 
 #endif

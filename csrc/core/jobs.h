@@ -25,6 +25,7 @@ typedef struct tote_lookup {
 typedef struct tote_forward_job {
   tote_lookup lookup;
   tote_buffer output;
+  bool staged; /* the output has no data, and is to be left at the start of scratch memory */
 } tote_forward_job;
 
 /* What becomes of each distinct row's summed gradient. */

@@ -36,7 +36,8 @@ void tote_release(tote_context *context, void *data, int64_t bytes) {
   context->held_bytes -= bytes;
 }
 
-static tote_status grow(tote_context *context, tote_arena *scratch, int64_t bytes) {
+tote_status tote_reserve(tote_context *context, int64_t bytes) {
+  tote_arena *scratch = &context->scratch;
   if (bytes <= scratch->bytes) return TOTE_OK;
   /* Batches vary in size: with some room to spare, the next one seldom has to allocate. */
   bytes += bytes / 16;
@@ -45,14 +46,6 @@ static tote_status grow(tote_context *context, tote_arena *scratch, int64_t byte
   TOTE_TRY(tote_allocate(context, bytes, &scratch->data));
   scratch->bytes = bytes;
   return TOTE_OK;
-}
-
-tote_status tote_reserve(tote_context *context, int64_t bytes) {
-  return grow(context, &context->scratch, bytes);
-}
-
-tote_status tote_reserve_staging(tote_context *context, int64_t bytes) {
-  return grow(context, &context->staging, bytes);
 }
 
 tote_status tote_reserve_host(tote_context *context, int64_t bytes) {

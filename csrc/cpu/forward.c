@@ -51,24 +51,32 @@ static void zero_unbagged(const tote_bags *bags, void *results, int64_t bytes_ea
   if (bytes) memset(results, 0, (size_t)bytes);
 }
 
+static int64_t lay_out(const tote_forward_job *job, void *base, tote_buffer *output,
+                       tote_lookup *remapped) {
+  tote_carver carver = {base, 0};
+  const int64_t ids = job->lookup.plan.pruned ? job->lookup.bags.ids.count : 0;
+  if (job->staged) output->data = tote_carve(&carver, output->count, sizeof(float));
+  remapped->bags.ids = (tote_view){tote_carve(&carver, ids, sizeof(int64_t)), ids, TOTE_INT64};
+  return carver.used;
+}
+
 tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job) {
   const tote_lookup *lookup = &job->lookup;
   if (!tote_cpu_check_offsets(context, lookup)) return TOTE_OK;
+  tote_buffer output = job->output;
+  tote_lookup remapped = *lookup;
+  TOTE_TRY(tote_reserve(context, lay_out(job, NULL, &output, &remapped)));
+  (void)lay_out(job, context->scratch.data, &output, &remapped);
   const bool pools = lookup->plan.pooling != TOTE_POOL_NONE;
   if (!pools)
-    zero_unbagged(&lookup->bags, job->output.data,
-                  lookup->plan.max_width * tote_float_size(job->output.type));
-  tote_lookup remapped = *lookup;
-  if (lookup->plan.pruned) {
-    TOTE_TRY(tote_reserve(context, lookup->bags.ids.count * (int64_t)sizeof(int64_t)));
-    remapped.bags.ids = (tote_view){context->scratch.data, lookup->bags.ids.count, TOTE_INT64};
-  }
+    zero_unbagged(&lookup->bags, output.data,
+                  lookup->plan.max_width * tote_float_size(output.type));
   atomic_bool damaged = false;
-  const forwarding f = {tote_kernels_of(context), &job->output, &remapped, &damaged};
+  const forwarding f = {tote_kernels_of(context), &output, &remapped, &damaged};
   const int64_t bad = tote_cpu_visit_parts(context, lookup, pools ? TOTE_BY_BAG : TOTE_BY_POSITION,
                                            typical_width(&lookup->plan), forward_part, &f);
   if (tote_cpu_accept_bad_ids(context, lookup, bad) && damaged)
-    (void)tote_cpu_faulted(context, tote_cpu_remap_fault(lookup, context->scratch.data));
+    (void)tote_cpu_faulted(context, tote_cpu_remap_fault(lookup, remapped.bags.ids.data));
   return TOTE_OK;
 }
 

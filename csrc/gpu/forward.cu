@@ -1,7 +1,8 @@
 /* The operators that read tables. A group of lanes takes a bag: each lane reads and checks one id,
  * and the group then loads those rows together, several at a time. */
 #include "gpu/batch.h"
-#include "rules/rows.h"
+#include "gpu/parts.h"
+#include "rules/remap.h"
 #include "variants.h"
 
 enum { IN_FLIGHT = 4 }; /* rows; no group has fewer lanes */
@@ -18,95 +19,82 @@ TOTE_DEVICE const char *row_address(const tote_lookup &lookup, const tote_table 
   return lookup.storage.weights + table.weight_offset + row * table.row_stride;
 }
 
-/* How a lane reads a row: by element, by vector, or two 16-bit vectors in one 128-bit load. */
-enum access { ELEMENTS, VECTORS, PAIRS };
-struct alignas(16) vh_pair {
-  vh first, second;
-};
+/* tote_read_id, for a table that may be pruned if SERVES. */
+template <bool SERVES>
+TOTE_DEVICE int64_t read_row(const forwarding &f, const tote_table &table, int64_t position,
+                             bool checks) {
+  const tote_lookup &lookup = f.job.lookup;
+  const int64_t id = tote_read_id(lookup, f.reporter, position, table.id_count, checks);
+  if (!SERVES || !table.remap || id < 0) return id;
+  const int64_t row = tote_remapped(&table, tote_remap_of(&lookup.storage, &table), id);
+  if (!tote_id_is_bad(row, table.rows)) return row;
+  tote_faulted(f.reporter, tote_remap_fault(&lookup.plan, &table, id, row));
+  return -1;
+}
 
-template <tote_type TYPE, access ACCESS> struct row_part {
-  static constexpr int PIECES = ACCESS == PAIRS ? 2 : 1;
-  vf at[PIECES];
-
-  /* Zeros if `count` is not positive. */
-  __device__ __forceinline__ void load(const char *row, int column, int count) {
-    if constexpr (ACCESS == PAIRS) {
-      vh_pair pair = {};
-      if (count > 0) pair = *reinterpret_cast<const vh_pair *>(row + column * sizeof(uint16_t));
-      at[0] = tote_widen(TYPE, pair.first);
-      at[1] = tote_widen(TYPE, pair.second);
-    } else {
-      at[0] = tote_load(TYPE, row, {column, count, ACCESS == VECTORS});
-    }
-  }
-};
-
-template <tote_type TYPE, access ACCESS>
+template <bool SERVES, tote_type TYPE, tote_access ACCESS>
 TOTE_DEVICE void pool_bag(const forwarding &f, const tote_table &table, int64_t bag, void *out) {
-  using part = row_part<TYPE, ACCESS>;
+  constexpr int PIECES = tote_part_pieces(TYPE, ACCESS);
   const tote_lookup &lookup = f.job.lookup;
   const int lanes = f.lanes, lane = tote_lane(lanes), width = table.width;
   const int64_t first = tote_offset(&lookup.bags, bag), end = tote_offset(&lookup.bags, bag + 1);
-  const int64_t rows = table.rows, stride = table.row_stride, base = table.weight_offset;
+  const tote_minifloat fp8 = table.fp8;
 
   /* A row wider than the group takes several passes over the ids. */
-  for (int tile = 0; tile < width; tile += lanes * part::PIECES * TOTE_VECTOR) {
-    const int column = tile + lane * part::PIECES * TOTE_VECTOR;
-    part sum = {};
+  for (int tile = 0; tile < width; tile += lanes * PIECES * TOTE_VECTOR) {
+    const int column = tile + lane * PIECES * TOTE_VECTOR;
+    vf sum[PIECES] = {};
     for (int64_t window = first; window < end; window += lanes) {
       const int count = static_cast<int>(tote_min(lanes, end - window));
-      const int64_t row =
-          lane < count ? tote_read_id(lookup, f.reporter, window + lane, rows, tile == 0) : -1;
-      const int64_t place = row < 0 ? -1 : base + row * stride;
+      const int64_t row = lane < count ? read_row<SERVES>(f, table, window + lane, tile == 0) : -1;
+      const int64_t place = row < 0 ? -1 : table.weight_offset + row * table.row_stride;
       const float weight =
           row >= 0 && lookup.bags.weights ? lookup.bags.weights[window + lane] : 1.0f;
+      /* Each lane loads little of a quantized row, too little to keep memory busy by itself. */
+      if (tote_is_quantized(TYPE) && row >= 0 && tile == 0)
+        tote_prefetch_bytes(lookup.storage.weights + place, table.row_stride);
       for (int j = 0; j < count; j += IN_FLIGHT) {
-        part x[IN_FLIGHT];
+        tote_row_part<TYPE, ACCESS> x[IN_FLIGHT];
         TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
           const int64_t at = tote_shuffle(place, j + u, lanes);
-          x[u].load(lookup.storage.weights + tote_max(at, 0), column, at < 0 ? 0 : width - column);
+          if (at >= 0 && column < width)
+            x[u].load(lookup.storage.weights + at, fp8, column, width - column);
         }
         TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
           const vf factor = vf_set(lookup.bags.weights ? tote_shuffle(weight, j + u, lanes) : 1.0f);
-          TOTE_UNROLL for (int i = 0; i < part::PIECES; i++) {
-            sum.at[i] = vf_fma(factor, x[u].at[i], sum.at[i]);
+          TOTE_UNROLL for (int i = 0; i < PIECES; i++) {
+            sum[i] = vf_fma(factor, x[u].piece(fp8, i), sum[i]);
           }
         }
       }
     }
     const float factor = tote_bag_factor(lookup.plan.pooling, &lookup.bags, bag, end - first);
-    const bool whole = ACCESS != ELEMENTS && tote_holds_vectors(out, f.job.output.type);
-    TOTE_UNROLL for (int i = 0; i < part::PIECES; i++) {
+    const bool whole = width % TOTE_VECTOR == 0 && tote_holds_vectors(out, f.job.output.type);
+    TOTE_UNROLL for (int i = 0; i < PIECES; i++) {
       const int at = column + i * TOTE_VECTOR;
-      tote_store(f.job.output.type, out, {at, width - at, whole}, sum.at[i] * factor);
+      tote_store(f.job.output.type, out, {at, width - at, whole}, sum[i] * factor);
     }
   }
 }
 
-/* Whether a table's rows are made of aligned runs of `bytes`. */
-TOTE_RULE bool is_made_of(const tote_lookup &lookup, const tote_table &table, int64_t bytes) {
-  const auto base = reinterpret_cast<int64_t>(lookup.storage.weights);
-  return ((base | table.weight_offset | table.row_stride |
-           table.width * tote_float_size(table.type)) &
-          (bytes - 1)) == 0;
-}
-
-template <tote_type TYPE>
+template <bool SERVES, tote_type TYPE>
 TOTE_DEVICE void pool_typed(const forwarding &f, const tote_table &table, int64_t bag, void *out) {
+  const tote_access access = tote_access_of(f.job.lookup, table);
   if constexpr (TYPE != TOTE_FP32) {
-    if (is_made_of(f.job.lookup, table, sizeof(vh_pair)))
-      return pool_bag<TYPE, PAIRS>(f, table, bag, out);
+    if (access == TOTE_WIDE) return pool_bag<SERVES, TYPE, TOTE_WIDE>(f, table, bag, out);
   }
-  if (is_made_of(f.job.lookup, table, TOTE_VECTOR * tote_float_size(TYPE)))
-    return pool_bag<TYPE, VECTORS>(f, table, bag, out);
-  pool_bag<TYPE, ELEMENTS>(f, table, bag, out);
+  if constexpr (TYPE < TOTE_FP8) {
+    if (access == TOTE_VECTORS) return pool_bag<SERVES, TYPE, TOTE_VECTORS>(f, table, bag, out);
+  }
+  pool_bag<SERVES, TYPE, TOTE_ELEMENTS>(f, table, bag, out);
 }
 
 TOTE_DEVICE void *output_at(const tote_buffer &output, int64_t index) {
   return static_cast<char *>(output.data) + index * tote_float_size(output.type);
 }
 
-TOTE_KERNEL pool(TOTE_ARGUMENT(forwarding) f) {
+/* Training has a kernel of its own, without the registers that quantized and pruned tables take. */
+template <bool SERVES> TOTE_KERNEL pool(TOTE_ARGUMENT(forwarding) f) {
   if (tote_is_cancelled(f.reporter, f.lanes)) return;
   const tote_lookup &lookup = f.job.lookup;
   TOTE_EACH_ITEM (bag, lookup.bags.count, f.lanes) {
@@ -114,8 +102,11 @@ TOTE_KERNEL pool(TOTE_ARGUMENT(forwarding) f) {
     const tote_table &table = lookup.plan.tables[slice.table];
     void *out = output_at(f.job.output, tote_bag_output(&slice, bag));
 #define POOL(TYPE)                                                                                 \
-  if (table.type == (TYPE)) pool_typed<TYPE>(f, table, bag, out);
+  if (table.type == (TYPE)) pool_typed<SERVES, TYPE>(f, table, bag, out);
     TOTE_EACH_ROW_TYPE(POOL)
+    if constexpr (SERVES) {
+      TOTE_EACH_QUANTIZED_TYPE(POOL)
+    }
   }
 }
 
@@ -128,28 +119,30 @@ TOTE_KERNEL gather(TOTE_ARGUMENT(forwarding) f) {
   TOTE_EACH_ITEM (window, tote_divide_up(bags.ids.count, lanes), lanes) {
     const int64_t first = window * lanes, position = first + tote_lane(lanes);
     int64_t place = -1;
-    int own_type = TOTE_FP32;
+    int own_table = 0;
     if (position < bags.ids.count && position >= tote_offset(&bags, 0)) {
       const int64_t bag = tote_bag_of_position(&bags, 0, bags.count, position);
-      const tote_table &table = lookup.plan.tables[tote_slice_holding(lookup, bag).table];
-      const int64_t row = tote_read_id(lookup, f.reporter, position, table.rows, true);
-      own_type = table.type;
+      own_table = static_cast<int>(tote_slice_holding(lookup, bag).table);
+      const tote_table &table = lookup.plan.tables[own_table];
+      const int64_t row = read_row<true>(f, table, position, true);
       if (row >= 0) {
         place = table.weight_offset + row * table.row_stride;
-        tote_prefetch_bytes(row_address(lookup, table, row), width * tote_float_size(table.type));
+        tote_prefetch_bytes(row_address(lookup, table, row), tote_row_bytes(table.type, width));
       }
     }
     for (int j = 0; j < tote_min(lanes, bags.ids.count - first); j++) {
       const int64_t at = tote_shuffle(place, j, lanes);
-      const auto type = static_cast<tote_type>(tote_shuffle(own_type, j, lanes));
+      const tote_table &table = lookup.plan.tables[tote_shuffle(own_table, j, lanes)];
+      const tote_type type = table.type;
+      const tote_minifloat fp8 = table.fp8;
       const char *row = lookup.storage.weights + tote_max(at, 0);
       void *out = output_at(f.job.output, (first + j) * width);
       tote_span span = tote_span_of(width, lanes, out, f.job.output.type);
-      span.whole = span.whole && tote_holds_vectors(row, type);
+      span.whole = span.whole && (tote_is_quantized(type) || tote_holds_vectors(row, type));
       TOTE_EACH_PIECE (i, span) {
         const tote_piece piece = tote_piece_at(span, i);
         tote_store(f.job.output.type, out, piece,
-                   at < 0 ? vf_set(0.0f) : tote_load(type, row, piece));
+                   at < 0 ? vf_set(0.0f) : tote_load_any(type, fp8, row, piece));
       }
     }
   }
@@ -167,7 +160,7 @@ TOTE_KERNEL weight_gradient(TOTE_ARGUMENT(reading<tote_weight_gradient_job>) w) 
     const bool wanted = !w.job.wanted || w.job.wanted[slice.feature];
     const void *incoming = tote_float_at(gradient, tote_bag_output(&slice, bag));
     tote_span span = tote_span_of(table.width, lanes, incoming, gradient.type);
-    span.whole = span.whole && is_made_of(lookup, table, TOTE_VECTOR * tote_float_size(table.type));
+    span.whole = span.whole && tote_access_of(lookup, table) != TOTE_ELEMENTS;
     const int64_t first = tote_offset(&lookup.bags, bag), end = tote_offset(&lookup.bags, bag + 1);
     const float factor = tote_bag_factor(lookup.plan.pooling, &lookup.bags, bag, end - first);
 
@@ -195,34 +188,38 @@ TOTE_KERNEL weight_gradient(TOTE_ARGUMENT(reading<tote_weight_gradient_job>) w) 
   }
 }
 
-/* Checks the batch, and sizes groups to the features' mean row. `packs` if a lane can take 128 bits
- * of any type. */
+/* Checks the batch, and sizes groups to the features' mean row. `pools` if lanes take a
+ * tote_row_part. `staged` is the elements to leave free at the start of scratch memory. */
 template <typename Job>
-static tote_status begin_reading(tote_context *context, const Job &job, bool packs,
+static tote_status begin_reading(tote_context *context, const Job &job, bool pools, int64_t staged,
                                  reading<Job> *r) {
   const tote_plan &plan = *job.lookup.host_plan;
   int64_t vectors = 0;
   for (int64_t f = 0; f < plan.feature_count; f++) {
     const tote_table &table = plan.tables[plan.features[f].table];
-    const bool pairs =
-        packs && table.type != TOTE_FP32 && is_made_of(job.lookup, table, sizeof(vh_pair));
-    vectors += tote_divide_up(table.width, pairs ? 2 * TOTE_VECTOR : TOTE_VECTOR);
+    const int pieces = pools ? tote_part_pieces(table.type, tote_access_of(job.lookup, table)) : 1;
+    vectors += tote_divide_up(table.width, static_cast<int64_t>(pieces) * TOTE_VECTOR);
   }
   *r = {job, tote_gpu_of(context)->reporter,
         tote_lanes_for(vectors / tote_max(plan.feature_count, 1))};
-  tote_carver size = {};
+  tote_carver carver = {};
+  tote_carve(&carver, staged, sizeof(float));
+  tote_carver size = carver;
   tote_carve_starts(&size, job.lookup);
   TOTE_TRY(tote_core->reserve(context, size.used));
-  return tote_gpu_begin_batch(context, &r->job.lookup,
-                              static_cast<tote_slice_start *>(context->scratch.data));
+  carver.base = static_cast<char *>(context->scratch.data);
+  return tote_gpu_begin_batch(context, &r->job.lookup, tote_carve_starts(&carver, job.lookup));
 }
 
 tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job) {
   const tote_bags &bags = job->lookup.bags;
   const bool pools = job->lookup.plan.pooling != TOTE_POOL_NONE;
   forwarding f;
-  TOTE_TRY(begin_reading(context, *job, pools, &f));
-  TOTE_TRY(pools ? tote_launch(context, pool, tote_blocks(bags.count, f.lanes), f)
+  TOTE_TRY(begin_reading(context, *job, pools, job->staged ? job->output.count : 0, &f));
+  if (job->staged) f.job.output.data = context->scratch.data;
+  const bool serves = job->lookup.plan.quantized || job->lookup.plan.pruned;
+  TOTE_TRY(pools ? tote_launch(context, serves ? pool<true> : pool<false>,
+                               tote_blocks(bags.count, f.lanes), f)
                  : tote_launch(context, gather, tote_blocks(bags.ids.count), f));
   return tote_gpu_end_batch(context, f.job.lookup);
 }
@@ -230,7 +227,7 @@ tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job)
 tote_status tote_gpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job) {
   const tote_bags &bags = job->lookup.bags;
   reading<tote_weight_gradient_job> w;
-  TOTE_TRY(begin_reading(context, *job, false, &w));
+  TOTE_TRY(begin_reading(context, *job, false, 0, &w));
   if (bags.ids.count) TOTE_TRY(tote_gpu_zero(context, job->result, bags.ids.count * 4));
   TOTE_TRY(tote_launch(context, weight_gradient, tote_blocks(bags.count, w.lanes), w));
   return tote_gpu_end_batch(context, w.job.lookup);

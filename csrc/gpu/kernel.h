@@ -44,6 +44,7 @@ TOTE_DEVICE bool tote_faulted(const tote_reporter &reporter, const tote_fault &f
     report->limit = fault.limit;
     report->feature = fault.feature;
     report->bag = fault.bag;
+    report->table = fault.table;
     __threadfence_system();
     report->kind = fault.kind;
   }

@@ -194,6 +194,7 @@ tote_backend_table make_table() {
   table.forward = on_device<tote_gpu_forward>;
   table.backward = on_device<tote_gpu_backward>;
   table.weight_gradient = on_device<tote_gpu_weight_gradient>;
+  table.code = on_device<tote_gpu_code>;
   return table;
 }
 

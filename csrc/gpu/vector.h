@@ -6,6 +6,7 @@
 #include "gpu/gpu.h"
 
 #define TOTE_VECTOR 4
+#define TOTE_METHOD __device__ __forceinline__
 
 template <typename T, int COUNT = TOTE_VECTOR> struct alignas(COUNT * sizeof(T)) tote_vector {
   T at[COUNT];
@@ -47,6 +48,13 @@ TOTE_DEVICE vf vf_sqrt(vf x) TOTE_MAP(sqrtf(x.at[k]))
 TOTE_DEVICE vf vf_min(vf a, vf b) TOTE_MAP(a.at[k] < b.at[k] ? a.at[k] : b.at[k])
 TOTE_DEVICE vf vf_max(vf a, vf b) TOTE_MAP(a.at[k] > b.at[k] ? a.at[k] : b.at[k])
 TOTE_DEVICE vf vf_of_ints(vu x) TOTE_MAP(static_cast<float>(static_cast<int32_t>(x.at[k])))
+/* Converting runs at a fraction of the rate of an OR and a subtraction. */
+TOTE_DEVICE vf vf_of_codes(vu x) TOTE_MAP(__uint_as_float(x.at[k] | 0x4b000000u) - 8388608.0f)
+TOTE_DEVICE vf vf_even(vf x) TOTE_MAP(x.at[k & 2])
+TOTE_DEVICE vf vf_odd(vf x) TOTE_MAP(x.at[k | 1])
+TOTE_DEVICE float vf_first(vf x) { return x.at[0]; }
+TOTE_DEVICE uint32_t vu_first(vu x) { return x.at[0]; }
+TOTE_DEVICE vu vu_of_word(int bits, uint32_t x) TOTE_MAP((x >> k * bits) & ((1u << bits) - 1))
 TOTE_DEVICE vf vf_of_bits(vu x) TOTE_MAP(__uint_as_float(x.at[k]))
 TOTE_DEVICE vu vu_bits(vf x) TOTE_MAP(__float_as_uint(x.at[k]))
 TOTE_DEVICE vu vu_is_nan(vf x) TOTE_MAP(x.at[k] != x.at[k] ? ~0u : 0u)
@@ -54,6 +62,7 @@ TOTE_DEVICE vu vu_is_nan(vf x) TOTE_MAP(x.at[k] != x.at[k] ? ~0u : 0u)
 TOTE_DEVICE vu vu_widen(vh x) TOTE_MAP(static_cast<uint32_t>(x.at[k]))
 TOTE_DEVICE vh vh_narrow(vu x) TOTE_MAP(static_cast<uint16_t>(x.at[k]))
 TOTE_DEVICE vf vf_of_half(vh x) TOTE_MAP(tote_half_to_float(x.at[k]))
+TOTE_DEVICE vf vf_of_half_pair(uint32_t x) TOTE_MAP(tote_half_to_float(static_cast<uint16_t>(x >> k % 2 * 16)))
 TOTE_DEVICE vh vh_half_nearest(vf x) TOTE_MAP(tote_float_to_half(x.at[k]))
 TOTE_DEVICE vh vh_half_truncated(vf x) TOTE_MAP(tote_float_to_half_truncated(x.at[k]))
     /* clang-format on */
@@ -124,6 +133,37 @@ TOTE_DEVICE void tote_store_piece(T *row, tote_piece piece, tote_vector<T> x) {
 #define tote_load_halves tote_load_piece<uint16_t>
 #define tote_store_halves tote_store_piece<uint16_t>
 
+/* A piece's codes take `bits` / 2 bytes, which are one access if they are aligned. */
+TOTE_DEVICE bool tote_is_one_access(int bits, const uint8_t *p, int count) {
+  return bits > 2 && count >= TOTE_VECTOR && reinterpret_cast<uintptr_t>(p) % (bits / 2) == 0;
+}
+
+TOTE_DEVICE vu tote_load_codes(int bits, const uint8_t *row, tote_piece piece) {
+  const uint8_t *p = row + piece.column / TOTE_VECTOR * (bits / 2);
+  if (tote_is_one_access(bits, p, piece.count))
+    return vu_of_word(bits, bits == 8 ? *reinterpret_cast<const uint32_t *>(p)
+                                      : *reinterpret_cast<const uint16_t *>(p));
+  uint32_t word = 0;
+  TOTE_UNROLL for (int k = 0; k < bits / 2; k++) {
+    if (k * 8 / bits < piece.count) word |= static_cast<uint32_t>(p[k]) << 8 * k;
+  }
+  return vu_of_word(bits, word);
+}
+
+TOTE_DEVICE void tote_store_codes(int bits, uint8_t *row, tote_piece piece, vu x) {
+  uint8_t *p = row + piece.column / TOTE_VECTOR * (bits / 2);
+  const uint32_t word = x.at[0] | x.at[1] << bits | x.at[2] << 2 * bits | x.at[3] << 3 * bits;
+  if (!tote_is_one_access(bits, p, piece.count)) {
+    TOTE_UNROLL for (int k = 0; k < bits / 2; k++) {
+      if (k * 8 / bits < piece.count) p[k] = static_cast<uint8_t>(word >> 8 * k);
+    }
+  } else if (bits == 8) {
+    *reinterpret_cast<uint32_t *>(p) = word;
+  } else {
+    *reinterpret_cast<uint16_t *>(p) = static_cast<uint16_t>(word);
+  }
+}
+
 TOTE_DEVICE bool tote_span_leads(tote_span span) { return tote_lane(span.lanes) == 0; }
 
 /* Every lane gets the same bits, and what each read before is ordered before what any writes after.
@@ -134,6 +174,14 @@ TOTE_DEVICE float vf_row_sum(tote_span span, vf x) {
     sum += tote_shuffle_xor(sum, mask, span.lanes);
   tote_sync_group(span.lanes);
   return sum;
+}
+
+/* Of values that are not NaN. */
+TOTE_DEVICE float vf_row_max(tote_span span, vf x) {
+  float most = fmaxf(fmaxf(x.at[0], x.at[1]), fmaxf(x.at[2], x.at[3]));
+  for (int mask = span.lanes / 2; mask > 0; mask /= 2)
+    most = fmaxf(most, tote_shuffle_xor(most, mask, span.lanes));
+  return most;
 }
 
 #endif

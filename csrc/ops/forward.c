@@ -149,7 +149,7 @@ static tote_status encode_samples(tote_context *context, const tote_plan *plan, 
   return TOTE_OK;
 }
 
-/* A BYTE output is the FP32 one, made in staging memory and then encoded. */
+/* A BYTE output is the FP32 one, made in scratch memory and then encoded. */
 static tote_status forward_to_bytes(tote_context *context, tote_forward_job *job,
                                     tote_buffer output) {
   const tote_plan *plan = job->lookup.host_plan;
@@ -159,14 +159,14 @@ static tote_status forward_to_bytes(tote_context *context, tote_forward_job *job
   TOTE_TRY(tote_check_sized("output", tote_view_of(output), TOTE_ONLY(TOTE_BYTE),
                             bags->output_count + rows * TOTE_FLOAT_SCALING,
                             "as tote_embedding_output_count gives plus 8 for each row"));
-  TOTE_TRY(tote_reserve_staging(context, bags->output_count * (int64_t)sizeof(float)));
-  job->output = (tote_buffer){context->staging.data, bags->output_count, TOTE_FP32};
+  job->staged = true;
+  job->output = (tote_buffer){NULL, bags->output_count, TOTE_FP32};
   TOTE_TRY(tote_end(context, context->backend->forward(context, job)));
   if (rows == 0) return TOTE_OK;
 
   tote_coding_job coding = {.scheme = TOTE_SCHEME_8BIT,
                             .lenient = true,
-                            .values = job->output.data,
+                            .values = context->scratch.data,
                             .bytes = output.data};
   if (!bags->starts)
     return encode_samples(context, plan, 0, pools ? plan->feature_count : 1,
@@ -184,6 +184,7 @@ tote_status tote_embedding_forward(tote_context *context, const tote_embedding *
                                    const tote_tables *tables, const tote_batch *batch,
                                    const tote_buffer *output) {
   tote_forward_job job;
+  job.staged = false;
   TOTE_TRY(tote_begin_lookup(context, embedding, &job.lookup));
   TOTE_TRY(tote_read_tables(embedding, tables, false, &job.lookup.storage));
   TOTE_TRY(tote_read_batch(context, embedding, batch, &job.lookup.bags));

@@ -2,6 +2,7 @@
  *
  * Beyond what rules/rows.h needs, the vector header defines:
  *   tote_load_codes, tote_store_codes   a piece's codes of 8, 4 or 2 bits, lowest bits first
+ *   vf_of_codes                         those as floats
  *   vf_of_half_pair                     the two FP16s of a word, in the even and the odd lanes
  *   vf_even, vf_odd                     the even, or the odd, lanes in both places */
 #ifndef TOTE_RULES_CODES_H
@@ -52,7 +53,7 @@ TOTE_VECTOR_RULE vf tote_load_scaling(const void *row) {
 }
 
 TOTE_VECTOR_RULE vf tote_scale_codes(vu codes, vf scaling) {
-  return vf_fma(vf_of_ints(codes), vf_even(scaling), vf_odd(scaling));
+  return vf_fma(vf_of_codes(codes), vf_even(scaling), vf_odd(scaling));
 }
 
 /* A piece of a table's row, of any type. */

@@ -17,6 +17,7 @@ TOTE_RULE vu vu_bits(vf x) { return (vu)x; }
 TOTE_RULE vf vf_of_bits(vu x) { return (vf)x; }
 TOTE_RULE vu vu_is_nan(vf x) { return (vu)(x != x); } /* NOLINT(misc-redundant-expression) */
 
+TOTE_RULE vf vf_of_codes(vu x) { return vf_of_ints(x); }
 TOTE_RULE float vf_first(vf x) { return x[0]; }
 TOTE_RULE uint32_t vu_first(vu x) { return x[0]; }
 
