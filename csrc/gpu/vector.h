@@ -44,6 +44,7 @@ TOTE_DEVICE vu operator~(vu x) TOTE_MAP(~x.at[k])
 TOTE_DEVICE vf vf_set(float x) { return {{x, x, x, x}}; }
 TOTE_DEVICE vu vu_iota() { return {{0, 1, 2, 3}}; }
 TOTE_DEVICE vf vf_fma(vf a, vf b, vf c) TOTE_MAP(fmaf(a.at[k], b.at[k], c.at[k]))
+TOTE_DEVICE vf vf_fma_exact(vf a, vf b, vf c) { return vf_fma(a, b, c); }
 TOTE_DEVICE vf vf_sqrt(vf x) TOTE_MAP(sqrtf(x.at[k]))
 TOTE_DEVICE vf vf_min(vf a, vf b) TOTE_MAP(a.at[k] < b.at[k] ? a.at[k] : b.at[k])
 TOTE_DEVICE vf vf_max(vf a, vf b) TOTE_MAP(a.at[k] > b.at[k] ? a.at[k] : b.at[k])

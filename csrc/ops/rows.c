@@ -134,8 +134,9 @@ tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *emb
   const tote_table *t = &embedding->plan.tables[table];
   TOTE_REQUIRE(t->remap != TOTE_REMAP_NONE,
                "table is %" PRId64 ", which is not pruned; give it a remap in its options", table);
-  TOTE_TRY(tote_check_sized("ids", (tote_view){ids, count, TOTE_INT64}, TOTE_INTS, t->rows,
-                            "one for each row"));
+  TOTE_REQUIRE(count == t->rows,
+               "count is %" PRId64 "; it must be %" PRId64 ", one id for each row", count, t->rows);
+  TOTE_REQUIRE(ids || count == 0, "ids is NULL; point it at the id of each row");
   const int64_t bytes = tote_remap_length(t) * tote_remap_element_size(t);
   if (bytes == 0) return TOTE_OK;
   /* Built aside, so that a bad id leaves the old remap whole. */

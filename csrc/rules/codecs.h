@@ -1,5 +1,5 @@
 /* The codecs, for one group of one row. The order of their operations is FBGEMM's, so that the
- * bytes are too. The vector header also defines vf_row_max, vf_first and vu_first. */
+ * bytes are too. The vector header also defines vf_fma_exact, vf_row_max, vf_first and vu_first. */
 #ifndef TOTE_RULES_CODECS_H
 #define TOTE_RULES_CODECS_H
 
@@ -226,7 +226,7 @@ TOTE_VECTOR_RULE vf tote_decode(tote_scheme scheme, const tote_coding_job *job, 
   const int bits = tote_scheme_bits(scheme);
   if (!bits) return tote_load(tote_scheme_type(scheme, job), bytes, piece);
   const vu codes = tote_load_codes(bits, tote_codes_in(scheme, job, bytes), piece);
-  if (scheme == TOTE_SCHEME_8BIT) return vf_fma(vf_of_codes(codes), s.first, s.second);
+  if (scheme == TOTE_SCHEME_8BIT) return vf_fma_exact(vf_of_codes(codes), s.first, s.second);
   if (scheme <= TOTE_SCHEME_INT2) return tote_scale_codes(codes, s.first);
   if (scheme == TOTE_SCHEME_MX4)
     return tote_of_minifloat(tote_mx4_minifloat(), codes) * s.first * s.second;

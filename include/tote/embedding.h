@@ -22,7 +22,7 @@ typedef enum tote_pooling {
 typedef enum tote_bad_ids {
   TOTE_BAD_IDS_FAIL = 0,    /* TOTE_INVALID_DATA, with no table changed */
   TOTE_BAD_IDS_SKIP = 1,    /* count it, and treat it as -1 */
-  TOTE_BAD_IDS_ROW_ZERO = 2 /* count it, and use row 0; skip it if the table is empty */
+  TOTE_BAD_IDS_ROW_ZERO = 2 /* count it, and use id 0; skip it if the table is empty */
 } tote_bad_ids;
 
 /* docs/training.md has the formulas. State is FP32; a row-wise state is one value for each row. */

@@ -53,7 +53,8 @@ typedef struct tote_format {
 TOTE_API tote_status tote_format_row_bytes(const tote_format *format, int64_t *bytes);
 
 /* `values` is FP32, FP16 or BF16, and a whole number of rows. `encoded` is of any type and holds
- * exactly as many rows. After a failure the content of the buffer is unspecified. */
+ * exactly as many rows; BF16 and MSFP need it aligned to 2 and 4 bytes. After a failure the content
+ * of the buffer is unspecified. */
 TOTE_API tote_status tote_quantize(tote_context *context, const tote_format *format,
                                    const tote_view *values, const tote_buffer *encoded);
 

@@ -14,6 +14,7 @@ typedef __m256i vh;
 TOTE_RULE vf vf_set(float x) { return _mm512_set1_ps(x); }
 TOTE_RULE vu vu_iota(void) { return (vu){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }
 TOTE_RULE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
+TOTE_RULE vf vf_fma_exact(vf a, vf b, vf c) { return vf_fma(a, b, c); }
 TOTE_RULE vf vf_sqrt(vf x) { return _mm512_sqrt_ps(x); }
 TOTE_RULE vf vf_min(vf a, vf b) { return _mm512_min_ps(a, b); }
 TOTE_RULE vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }

@@ -23,6 +23,12 @@ TOTE_RULE float vf_sum(vf x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 TOTE_RULE vf vf_even(vf x) { return (vf){x[0], x[0], x[2], x[2]}; }
 TOTE_RULE vf vf_odd(vf x) { return (vf){x[1], x[1], x[3], x[3]}; }
 
+/* vf_fma rounds twice here. This one rounds once, for results that are the same on every CPU. */
+TOTE_RULE vf vf_fma_exact(vf a, vf b, vf c) {
+  for (int i = 0; i < TOTE_VECTOR; i++) c[i] = fmaf(a[i], b[i], c[i]);
+  return c;
+}
+
 TOTE_RULE float vf_largest(vf x) {
   const vf two = vf_max(vf_even(x), vf_odd(x));
   return two[0] > two[2] ? two[0] : two[2];
