@@ -16,6 +16,8 @@ from comparison.setup import ROOT
 _TYPES = {
     torch.float32: "TOTE_FP32",
     torch.float16: "TOTE_FP16",
+    torch.bfloat16: "TOTE_BF16",
+    torch.uint8: "TOTE_BYTE",
     torch.int32: "TOTE_INT32",
     torch.int64: "TOTE_INT64",
 }

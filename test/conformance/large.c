@@ -1,47 +1,7 @@
 /* Sizes and ids past 32 bits. On the CPU the tables are mappings that are barely touched. */
-#define _DEFAULT_SOURCE
 #include <math.h>
-#include <sys/mman.h>
 
 #include "fixture.h"
-
-static void unmap(tote_context *owner, void *object) {
-  (void)owner;
-  const tote_buffer *buffer = object;
-  munmap(buffer->data, (size_t)bytes_of(tote_view_of(*buffer)));
-}
-
-static void free_buffer(tote_context *owner, void *object) { tote_free(owner, object); }
-
-/* Zeroed. `touched` says that the case writes all of it, so that it needs real memory. */
-static tote_buffer large_buffer(tote_type type, int64_t count, bool touched) {
-  tote_buffer *buffer = host_array(1, sizeof *buffer);
-  *buffer = (tote_buffer){NULL, count, type};
-  int64_t bytes = bytes_of(tote_view_of(*buffer));
-  if (!count) return *buffer;
-  if (on_cpu() && !touched) {
-    buffer->data = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (buffer->data == MAP_FAILED) skip("cannot map %lld bytes", (long long)bytes);
-    defer(unmap, buffer);
-    return *buffer;
-  }
-  if (is_small()) skip("needs %lld bytes, too many at small sizes", (long long)bytes);
-  tote_context_info info = context_info();
-  tote_device_info device = {.struct_size = sizeof device};
-  OK(tote_device_describe(info.backend, info.device, &device));
-  /* The CPU's other instruction sets may be running this case at the same time. */
-  if (device.free_bytes < bytes * (on_cpu() ? 4 : 1) + (INT64_C(1) << 30))
-    skip("needs %lld bytes, and only %lld are free", (long long)bytes,
-         (long long)device.free_bytes);
-  OK(tote_alloc(context(), type, count, buffer));
-  defer(free_buffer, buffer);
-  return *buffer;
-}
-
-static tote_buffer part(tote_buffer buffer, int64_t byte_offset, tote_type type, int64_t count) {
-  return (tote_buffer){(char *)buffer.data + byte_offset, count, type};
-}
 
 static void check_all(tote_buffer device, double expected) {
   tote_view values = download(device);
@@ -68,14 +28,15 @@ static void check_last_row(table_shape large, tote_optimizer optimizer, bool wit
   OK(tote_embedding_backward(on, m->embedding, tables, &in.batch, &in.gradient, in.step));
   bool sgd = optimizer == TOTE_SGD;
   double twice = sgd ? 0.5 : 0.25, once = 0.25; /* Adagrad's first step is the rate */
-  tote_buffer last_row = part(tables->weights, last * m->layout[0].row_stride, large.type, width);
+  tote_buffer last_row =
+      part_of(tables->weights, last * m->layout[0].row_stride, large.type, width);
   check_all(last_row, twice);
-  if (!sgd) check_all(part(tables->state[0], 4 * last * width, TOTE_FP32, width), 4);
+  if (!sgd) check_all(part_of(tables->state[0], 4 * last * width, TOTE_FP32, width), 4);
 
   tote_buffer output = device_buffer(TOTE_FP32, 2 * width);
   OK(tote_embedding_forward(on, m->embedding, tables, &in.batch, &output));
-  check_all(part(output, 0, TOTE_FP32, width), 2 * twice + once);
-  check_all(part(output, 4 * width, TOTE_FP32, width), 2 * twice);
+  check_all(part_of(output, 0, TOTE_FP32, width), 2 * twice + once);
+  check_all(part_of(output, 4 * width, TOTE_FP32, width), 2 * twice);
 
   tote_sparse sparse = new_sparse(m, 3);
   OK(tote_embedding_gradient(on, m->embedding, &in.batch, &in.gradient, NULL, &sparse));
@@ -94,7 +55,7 @@ static void check_last_row(table_shape large, tote_optimizer optimizer, bool wit
   if (!with_dense) return;
   tote_buffer dense = large_buffer(TOTE_FP32, m->info.dense_count, false);
   OK(tote_embedding_dense_gradient(on, m->embedding, &in.batch, &in.gradient, NULL, &dense));
-  check_all(part(dense, 4 * last * width, TOTE_FP32, 2 * width), -2);
+  check_all(part_of(dense, 4 * last * width, TOTE_FP32, 2 * width), -2);
 }
 
 CASE(large, a_table_and_its_state_past_2_to_the_31_elements) {
@@ -118,12 +79,12 @@ CASE(large, an_output_and_a_gradient_past_2_to_the_31_bytes) {
                              with_element(constant_array(TOTE_INT32, bags + 1, 0), bags, 2));
   tote_batch batch = upload_batch(&host);
   OK(tote_embedding_forward(context(), m->embedding, &m->tables, &batch, &output));
-  check_all(part(output, 0, TOTE_FP32, 4 * width), 0);
-  check_all(part(output, 4 * (bags - 1) * width, TOTE_FP32, width), 6);
+  check_all(part_of(output, 0, TOTE_FP32, 4 * width), 0);
+  check_all(part_of(output, 4 * (bags - 1) * width, TOTE_FP32, width), 6);
 
   tote_step step = default_step(m);
   step.learning_rate = 1;
   tote_view gradient = tote_view_of(output);
   OK(tote_embedding_backward(context(), m->embedding, &m->tables, &batch, &gradient, &step));
-  check_all(part(m->tables.weights, m->layout[0].row_stride, TOTE_FP32, width), 3 - 12);
+  check_all(part_of(m->tables.weights, m->layout[0].row_stride, TOTE_FP32, width), 3 - 12);
 }

@@ -96,11 +96,10 @@ static int64_t walk_bag(const walk *w, int64_t feature, int64_t bag, int64_t out
     if (id < 0 || id >= (double)(l.table->ids ? l.table->id_count : l.table->rows)) {
       bad_ids++;
       if (w->model->bad_ids != TOTE_BAD_IDS_ROW_ZERO || l.table->rows == 0) continue;
-      l.row = 0;
-    } else {
-      l.row = row_of(l.table, (int64_t)id);
-      if (l.row < 0) continue;
+      id = 0;
     }
+    l.row = row_of(l.table, (int64_t)id);
+    if (l.row < 0) continue;
     l.output = w->model->pooling == TOTE_POOL_NONE ? l.position * l.table->width : output;
     l.weight = batch->weights.count ? element(batch->weights, l.position) : 1;
     w->visit(w, &l);

@@ -79,8 +79,8 @@ typedef struct reference_table {
   double *weights;
   double *state[2];
   double *gradient;
-  double *mass;  /* like gradient, but of magnitudes: it bounds the error of an FP32 sum */
-  int64_t *hits; /* for each row, the ids that have added to its gradient */
+  double *mass;        /* like gradient, but of magnitudes: it bounds the error of an FP32 sum */
+  int64_t *hits;       /* for each row, the ids that have added to its gradient */
   double *hidden_mass; /* optional: reference_load_row's result for each row */
   int64_t *ids;        /* of a pruned table: each row's id, or -1 */
   int64_t id_count;    /* of a pruned table */

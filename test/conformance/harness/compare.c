@@ -42,8 +42,9 @@ tote_view check_forward(model *m, const tote_batch *batch, tote_type output_type
   OK(tote_embedding_output_count(m->embedding, &device, &count));
   CHECK_EQUAL(count, reference_output_count(&m->reference, batch));
   tote_buffer output = device_buffer(output_type, count);
-  tote_tables weights_only = {.struct_size = sizeof weights_only, .weights = m->tables.weights};
-  OK(tote_embedding_forward(context(), m->embedding, &weights_only, &device, &output));
+  tote_tables no_state = {
+      .struct_size = sizeof no_state, .weights = m->tables.weights, .remap = m->tables.remap};
+  OK(tote_embedding_forward(context(), m->embedding, &no_state, &device, &output));
 
   reference_sums expected = new_sums(count);
   int64_t bad_ids = reference_forward(&m->reference, batch, expected);

@@ -10,6 +10,9 @@
 static const tote_type ROW_TYPES[] = {TOTE_EACH_ROW_TYPE(LIST_ITEM)};
 static const tote_optimizer OPTIMIZERS[] = {TOTE_EACH_OPTIMIZER(LIST_ITEM)};
 static const tote_type FLOAT_TYPES[] = {TOTE_FP32, TOTE_FP16, TOTE_BF16};
+static const tote_type TABLE_TYPES[] = {TOTE_FP32, TOTE_FP16, TOTE_BF16, TOTE_FP8,
+                                        TOTE_INT8, TOTE_INT4, TOTE_INT2};
+static const tote_type QUANTIZED_TYPES[] = {TOTE_FP8, TOTE_INT8, TOTE_INT4, TOTE_INT2};
 static const tote_type INDEX_TYPES[] = {TOTE_INT32, TOTE_INT64};
 static const tote_pooling POOLINGS[] = {TOTE_POOL_SUM, TOTE_POOL_MEAN, TOTE_POOL_NONE};
 
@@ -28,6 +31,13 @@ typedef struct table_shape {
   tote_type type;
 } table_shape;
 
+/* What only a table that serves has. A pruned one gets random ids, and a few rows with none. */
+typedef struct serving_shape {
+  int32_t exponent_bits, exponent_bias;
+  tote_remap remap;
+  int64_t id_count;
+} serving_shape;
+
 typedef struct model_shape {
   table_shape tables[MAX_SHAPES]; /* up to the first with no width */
   int32_t features[MAX_SHAPES];
@@ -38,6 +48,7 @@ typedef struct model_shape {
   int32_t row_alignment;
   int32_t table_alignment;
   bool untrained; /* zero state and no updates, in place of random state and a few */
+  serving_shape serving[MAX_SHAPES];
 } model_shape;
 
 typedef struct model {
@@ -58,6 +69,9 @@ model *new_model(const model_shape *shape);
 /* Rounds the reference's weights and state, and writes them and its count to the device. */
 void store_model(model *m);
 void fill_weights(model *m, double value);
+
+/* Gives a pruned table these ids, one for each row, on the device and in the reference. */
+void store_ids(model *m, int64_t table, const int64_t *ids);
 
 /* Buffer 0 to 3 of a tote_tables: the weights, each state and the count. */
 #define TABLE_BUFFERS 4
@@ -143,5 +157,25 @@ void check_apply(model *m, const tote_sparse *sparse, const tote_step *step);
 
 /* The weights, the state and the count must have the bits that they had when last seen. */
 void check_unchanged(model *m);
+
+/* Quantizing. These comparisons are exact, and a format needs no struct_size. */
+
+float *floats_of(tote_view array);
+
+/* Rows that differ in centre and spread. */
+tote_view random_rows(tote_type type, int64_t rows, int64_t width);
+
+void check_bytes(const char *what, tote_view actual, tote_view expected, int64_t row_bytes);
+
+/* An element must be `expected`, rounded to FP32 and then to the array's type. */
+void check_rounded(tote_view actual, int64_t index, double expected);
+
+/* Each returns the device's result. The first checks only its size and its guards. */
+tote_view quantized(tote_format format, tote_view values);
+tote_view check_quantize(tote_format format, tote_view values);
+tote_view check_dequantize(tote_format format, tote_view encoded, tote_type type);
+
+/* A BYTE output must be the reference's encoding of the FP32 output, which is checked too. */
+void check_byte_forward(model *m, const tote_batch *batch);
 
 #endif

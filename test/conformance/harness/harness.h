@@ -96,6 +96,11 @@ void *host_array(int64_t count, size_t size); /* zeroed */
 tote_buffer host_buffer(tote_type type, int64_t count);
 tote_buffer device_buffer(tote_type type, int64_t count);
 
+/* Zeroed, with no guards. `touched` says that the case writes all of it, so that it needs real
+ * memory. It skips the case if there is too little. */
+tote_buffer large_buffer(tote_type type, int64_t count, bool touched);
+tote_buffer part_of(tote_buffer buffer, int64_t byte_offset, tote_type type, int64_t count);
+
 /* A copy on the device that must never change. An empty view stays empty. */
 tote_view upload(tote_view host);
 tote_buffer upload_writable(tote_view host);

@@ -13,13 +13,16 @@ tote_batch single_id_bags(tote_view ids) {
   return batch_of(ids, tote_view_of(offsets));
 }
 
-static double random_id(const batch_shape *shape, int64_t rows) {
+static double random_id(const batch_shape *shape, const reference_table *table) {
+  int64_t count = table->ids ? table->id_count : table->rows;
   if (shape->bad_ids && one_in(6)) {
     double far = shape->int32_ids ? 0x1p31 : 0x1p63;
-    const double bad[] = {(double)rows, -2, -far, far / 2, shape->int32_ids ? far - 1 : 0x1p32};
+    const double bad[] = {(double)count, -2, -far, far / 2, shape->int32_ids ? far - 1 : 0x1p32};
     return PICK(bad);
   }
-  return rows == 0 || (shape->missing_ids && one_in(5)) ? -1 : (double)random_below(rows);
+  if (count == 0 || (shape->missing_ids && one_in(5))) return -1;
+  bool kept = table->ids && table->rows && !one_in(3);
+  return (double)(kept ? table->ids[random_below(table->rows)] : random_below(count));
 }
 
 static tote_view random_divisors(int64_t bags) {
@@ -44,11 +47,11 @@ tote_batch random_batch(const model *m, batch_shape shape) {
   int64_t count = 0, bag = 0;
   while (count < shape.first_offset) ids[count++] = 1e9; /* in no bag, so never bad */
   for (int64_t b = 0; b < blocks; b++) {
-    int64_t rows = r->tables[r->feature_tables[b / ranks]].rows;
+    const reference_table *table = &r->tables[r->feature_tables[b / ranks]];
     for (int64_t sample = 0; sample < sizes[b]; sample++) {
       offsets[bag++] = (double)count;
       int64_t length = shape.min_length + random_below(shape.max_length - shape.min_length + 1);
-      for (int64_t i = 0; i < length; i++) ids[count++] = random_id(&shape, rows);
+      for (int64_t i = 0; i < length; i++) ids[count++] = random_id(&shape, table);
     }
   }
   offsets[bags] = (double)count;

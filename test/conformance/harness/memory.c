@@ -75,6 +75,10 @@ tote_buffer device_buffer(tote_type type, int64_t count) {
   return place((tote_view){NULL, count, type}, true);
 }
 
+tote_buffer part_of(tote_buffer buffer, int64_t byte_offset, tote_type type, int64_t count) {
+  return (tote_buffer){(char *)buffer.data + byte_offset, count, type};
+}
+
 tote_view upload(tote_view host) { return tote_view_of(place(host, false)); }
 tote_buffer upload_writable(tote_view host) { return place(host, true); }
 

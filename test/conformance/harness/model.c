@@ -32,8 +32,11 @@ static void destroy_embedding(tote_context *owner, void *object) {
 model *new_plan(const model_shape *shape) {
   tote_table_options *tables = host_array(MAX_SHAPES, sizeof *tables);
   int64_t count = 0;
-  for (const table_shape *t = shape->tables; count < MAX_SHAPES && t->width; t++)
-    tables[count++] = (tote_table_options){sizeof *tables, t->rows, t->width, t->type};
+  for (const table_shape *t = shape->tables; count < MAX_SHAPES && t->width; t++, count++) {
+    const serving_shape *s = &shape->serving[count];
+    tables[count] = (tote_table_options){sizeof *tables,   t->rows,          t->width, t->type,
+                                         s->exponent_bits, s->exponent_bias, s->remap, s->id_count};
+  }
   tote_embedding_options options = {.struct_size = sizeof options,
                                     .tables = count ? tables : NULL,
                                     .table_count = count,
@@ -73,6 +76,7 @@ static reference_table new_reference_table(const model_shape *shape, const table
                            .gradient = host_array(count, sizeof(double)),
                            .mass = host_array(count, sizeof(double)),
                            .hits = host_array(t->rows, sizeof(int64_t))};
+  if (reference_is_quantized(t->type)) table.hidden_mass = host_array(t->rows, sizeof(double));
   for (int s = 0; s < 2; s++) {
     /* Sums of squares stay clear of zero, where the formulas magnify rounding errors. */
     bool squares =
@@ -82,6 +86,24 @@ static reference_table new_reference_table(const model_shape *shape, const table
                                    squares ? high / 4 : -high, high);
   }
   return table;
+}
+
+void store_ids(model *m, int64_t table, const int64_t *ids) {
+  reference_table *r = &m->reference.tables[table];
+  r->ids = memcpy(host_array(r->rows, sizeof *ids), ids, (size_t)r->rows * sizeof *ids);
+  r->id_count = m->layout[table].id_count;
+  OK(tote_tables_set_ids(context(), m->embedding, &m->tables, table, ids, r->rows));
+}
+
+/* Distinct, since each is drawn from a stretch of its own, and then shuffled. */
+static const int64_t *random_ids(int64_t rows, int64_t id_count) {
+  int64_t *ids = host_array(rows, sizeof *ids);
+  for (int64_t r = 0; r < rows; r++) {
+    int64_t stretch = id_count / rows, other = random_below(r + 1);
+    ids[r] = ids[other];
+    ids[other] = one_in(8) ? -1 : r * stretch + random_below(stretch);
+  }
+  return ids;
 }
 
 model *new_model(const model_shape *shape) {
@@ -109,6 +131,12 @@ model *new_model(const model_shape *shape) {
     memset(image->data, GUARD_BYTE, (size_t)bytes_of(tote_view_of(*image)));
   }
   store_model(m);
+
+  m->tables.remap = device_buffer(TOTE_INT64, (m->info.remap_bytes + 7) / 8);
+  for (int64_t t = 0; t < r->table_count; t++) {
+    const serving_shape *s = &shape->serving[t];
+    if (s->remap) store_ids(m, t, random_ids(r->tables[t].rows, s->id_count));
+  }
   return m;
 }
 
@@ -129,9 +157,22 @@ table_array table_array_of(const model *m, int64_t table, int index) {
                        4 * at->state_offset[s],   4 * width};
 }
 
+static void store_quantized(model *m, int64_t t) {
+  const reference_table *table = &m->reference.tables[t];
+  const tote_table_info *at = &m->layout[t];
+  const float *values = floats_of(array_of(TOTE_FP32, table->weights, table->rows * table->width));
+  for (int64_t r = 0; r < table->rows; r++) {
+    uint8_t *row = (uint8_t *)m->image.weights.data + at->weight_offset + r * at->row_stride;
+    reference_store_row(at, values + r * table->width, row);
+    table->hidden_mass[r] = reference_load_row(at, row, table->weights + r * table->width);
+  }
+}
+
 void store_model(model *m) {
   for (int64_t t = 0; t < m->reference.table_count; t++) {
-    for (int i = 0; i < TABLE_ARRAYS; i++) {
+    bool is_quantized = reference_is_quantized(m->layout[t].type);
+    if (is_quantized) store_quantized(m, t);
+    for (int i = is_quantized; i < TABLE_ARRAYS; i++) {
       table_array a = table_array_of(m, t, i);
       for (int64_t r = 0; a.width && r < m->reference.tables[t].rows; r++) {
         char *row = (char *)table_buffer(&m->image, i)->data + a.offset + r * a.stride;
