@@ -4,7 +4,7 @@ if(NOT OpenMP_C_FOUND)
 endif()
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.c ops/*.c cpu/*.c)
+file(GLOB sources CONFIGURE_DEPENDS checkpoint/*.c core/*.c ops/*.c cpu/*.c)
 
 # Only the kernels are compiled for an instruction set, so the rest runs on any CPU.
 set(isas portable)

@@ -16,7 +16,11 @@
 tote_status tote_read_struct(const char *name, const void *from, size_t least, void *to,
                              size_t size);
 
-/* The reverse, into a caller's struct whose struct_size is set. */
+/* The same for an element of an array, whose stride is the first element's struct_size. */
+tote_status tote_read_element(const char *name, const void *array, int64_t index, size_t least,
+                              void *to, size_t size);
+
+/* The reverse of tote_read_struct, into a caller's struct whose struct_size is set. */
 tote_status tote_write_struct(const char *name, const void *from, size_t size, void *to,
                               size_t least);
 

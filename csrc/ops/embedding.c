@@ -60,12 +60,9 @@ static tote_status read_table(const tote_embedding_options *o, int64_t index,
                               tote_table_options *table, tote_minifloat *fp8) {
   char name[48];
   (void)snprintf(name, sizeof name, "options.tables[%" PRId64 "]", index);
-  const size_t stride = o->tables->struct_size;
-  TOTE_TRY(tote_read_struct(name, (const char *)o->tables + (size_t)index * stride,
-                            TOTE_SIZE_THROUGH(tote_table_options, id_count), table, sizeof *table));
-  TOTE_REQUIRE(table->struct_size == stride,
-               "%s.struct_size is %zu; it must be %zu, as in the first table", name,
-               table->struct_size, stride);
+  TOTE_TRY(tote_read_element(name, o->tables, index,
+                             TOTE_SIZE_THROUGH(tote_table_options, id_count), table,
+                             sizeof *table));
   TOTE_REQUIRE(table->rows >= 0, "%s.rows is %" PRId64 "; it must be 0 or more", name, table->rows);
   TOTE_REQUIRE(table->width >= 1 && table->width <= TOTE_MAX_WIDTH,
                "%s.width is %" PRId64 "; it must be from 1 to %" PRId64, name, table->width,
@@ -176,11 +173,11 @@ static tote_status no_memory(void) {
   return tote_fail(TOTE_OUT_OF_MEMORY, "no host memory for an embedding; free some and try again");
 }
 
-static tote_status build(tote_context *context, const tote_embedding_options *o,
-                         tote_embedding *e) {
-  e->backend = context->backend;
-  e->backend_kind = context->options.backend;
-  e->device = context->options.device;
+static tote_status build(const tote_embedding_options *o, tote_embedding *e) {
+  e->backend = &tote_cpu_backend;
+  e->backend_kind = TOTE_BACKEND_CPU;
+  e->row_alignment = o->row_alignment;
+  e->table_alignment = o->table_alignment;
   e->info =
       (tote_embedding_info){.table_count = o->table_count,
                             .feature_count = o->feature_tables ? o->feature_count : o->table_count,
@@ -201,6 +198,13 @@ static tote_status build(tote_context *context, const tote_embedding_options *o,
     e->plan.pruned |= tables[t].remap != TOTE_REMAP_NONE;
   }
   e->device_plan = e->plan;
+  return TOTE_OK;
+}
+
+static tote_status move_to_device(tote_context *context, tote_embedding *e) {
+  e->backend = context->backend;
+  e->backend_kind = context->options.backend;
+  e->device = context->options.device;
   if (e->backend_kind == TOTE_BACKEND_CPU) return TOTE_OK;
 
   /* Not from the context's allocator: an embedding may outlive the context that made it. */
@@ -211,11 +215,7 @@ static tote_status build(tote_context *context, const tote_embedding_options *o,
   return e->backend->copy(context, e->device_arrays, e->arrays, e->array_bytes);
 }
 
-tote_status tote_embedding_create(tote_context *context, const tote_embedding_options *options,
-                                  tote_embedding **embedding) {
-  TOTE_REQUIRE_POINTER(embedding);
-  *embedding = NULL;
-  TOTE_TRY(tote_begin(context));
+tote_status tote_embedding_plan(const tote_embedding_options *options, tote_embedding **embedding) {
   tote_embedding_options o;
   TOTE_TRY(tote_read_struct("options", options,
                             TOTE_SIZE_THROUGH(tote_embedding_options, table_alignment), &o,
@@ -223,11 +223,25 @@ tote_status tote_embedding_create(tote_context *context, const tote_embedding_op
   TOTE_TRY(check_options(&o));
   tote_embedding *made = calloc(1, sizeof *made);
   if (!made) return no_memory();
-  const tote_status status = build(context, &o, made);
+  const tote_status status = build(&o, made);
   if (status == TOTE_OK)
     *embedding = made;
   else
     tote_embedding_destroy(made);
+  return status;
+}
+
+tote_status tote_embedding_create(tote_context *context, const tote_embedding_options *options,
+                                  tote_embedding **embedding) {
+  TOTE_REQUIRE_POINTER(embedding);
+  *embedding = NULL;
+  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_embedding_plan(options, embedding));
+  const tote_status status = move_to_device(context, *embedding);
+  if (status != TOTE_OK) {
+    tote_embedding_destroy(*embedding);
+    *embedding = NULL;
+  }
   return status;
 }
 
@@ -238,6 +252,28 @@ void tote_embedding_destroy(tote_embedding *embedding) {
                                 embedding->array_bytes);
   free(embedding->arrays);
   free(embedding);
+}
+
+tote_embedding_options tote_options_of(const tote_embedding *e) {
+  return (tote_embedding_options){.struct_size = sizeof(tote_embedding_options),
+                                  .table_count = e->plan.table_count,
+                                  .feature_count = e->plan.feature_count,
+                                  .pooling = e->plan.pooling,
+                                  .bad_ids = e->plan.bad_ids,
+                                  .optimizer = e->plan.optimizer,
+                                  .row_alignment = e->row_alignment,
+                                  .table_alignment = e->table_alignment};
+}
+
+tote_table_options tote_table_options_of(const tote_table *t) {
+  return (tote_table_options){.struct_size = sizeof(tote_table_options),
+                              .rows = t->rows,
+                              .width = t->width,
+                              .type = t->type,
+                              .exponent_bits = t->type == TOTE_FP8 ? 7 - t->fp8.fraction_bits : 0,
+                              .exponent_bias = t->fp8.bias,
+                              .remap = t->remap,
+                              .id_count = t->remap ? t->id_count : 0};
 }
 
 tote_status tote_embedding_describe(const tote_embedding *embedding, tote_embedding_info *info) {
@@ -262,7 +298,7 @@ tote_status tote_embedding_describe_table(const tote_embedding *embedding, int64
                             .remap_offset = t->remap_offset,
                             .remap_bytes = tote_remap_length(t) * tote_remap_element_size(t),
                             .remap = t->remap,
-                            .exponent_bits = t->type == TOTE_FP8 ? 7 - t->fp8.fraction_bits : 0,
+                            .exponent_bits = tote_table_options_of(t).exponent_bits,
                             .exponent_bias = t->fp8.bias,
                             .type = t->type};
   for (int s = 0; s < 2; s++) {

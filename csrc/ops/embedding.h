@@ -10,9 +10,17 @@ struct tote_embedding {
   const tote_backend_table *backend;
   tote_backend backend_kind;
   int32_t device;
+  int32_t row_alignment, table_alignment; /* as in its options */
   void *arrays, *device_arrays; /* what the two plans point into; the CPU needs only the first */
   int64_t array_bytes;
 };
+
+/* Creates an embedding for the CPU, which takes no context. */
+tote_status tote_embedding_plan(const tote_embedding_options *options, tote_embedding **embedding);
+
+/* The options that made them. An embedding's come without their arrays. */
+tote_embedding_options tote_options_of(const tote_embedding *embedding);
+tote_table_options tote_table_options_of(const tote_table *table);
 
 /* tote_begin for an operator on an embedding; starts `lookup`. */
 tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embedding,

@@ -22,8 +22,10 @@ typedef enum tote_status {
   TOTE_INVALID_DATA = 2,     /* an id, an offset or another value inside an array is wrong */
   TOTE_TOO_SMALL = 3,        /* a result whose size depends on the data did not fit */
   TOTE_OUT_OF_MEMORY = 4,
-  TOTE_UNAVAILABLE = 5, /* the back end, device or instruction set asked for cannot be used */
-  TOTE_DEVICE_ERROR = 6 /* the GPU runtime reported a failure */
+  TOTE_UNAVAILABLE = 5,  /* the back end, device or instruction set asked for cannot be used */
+  TOTE_DEVICE_ERROR = 6, /* the GPU runtime reported a failure */
+  TOTE_IO_ERROR = 7,     /* the system could not open, read or write a file */
+  TOTE_BAD_FILE = 8      /* a file is truncated, inconsistent, damaged or too new */
 } tote_status;
 
 /* What the calling thread's latest failed call found wrong; "" before the first failure. */

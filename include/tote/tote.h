@@ -3,7 +3,9 @@
 #define TOTE_TOTE_H
 
 #include "tote/base.h"
+#include "tote/checkpoint.h"
 #include "tote/context.h"
+#include "tote/convert.h"
 #include "tote/device.h"
 #include "tote/embedding.h"
 #include "tote/forward.h"

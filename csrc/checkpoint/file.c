@@ -1,0 +1,143 @@
+#include "checkpoint/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "checkpoint/json.h"
+
+tote_status tote_about(const char *path, tote_status status) {
+  if (status == TOTE_OK) return TOTE_OK;
+  char text[TOTE_MESSAGE_SIZE];
+  (void)snprintf(text, sizeof text, "%.400s: %.600s", *path ? path : "\"\"", tote_last_error());
+  for (char *at = text; *at;) {
+    const uint8_t first = (uint8_t)at[0];
+    const int length = tote_utf8_length(at);
+    if (!length || first < ' ' || first == 0x7f || (first == 0xc2 && (uint8_t)at[1] < 0xa0))
+      *at++ = '?';
+    else
+      at += length;
+  }
+  return tote_fail(status, "%s", text);
+}
+
+tote_status tote_fail_to(const char *what) {
+  const bool full = errno == ENOSPC || errno == EDQUOT;
+  const char *fix = full             ? "; free some space, or save elsewhere"
+                    : errno == EFBIG ? "; raise `ulimit -f`, or save elsewhere"
+                                     : "";
+  return tote_fail(errno == ENOMEM ? TOTE_OUT_OF_MEMORY : TOTE_IO_ERROR, "cannot %s: %m%s", what,
+                   fix);
+}
+
+static tote_status check_regular(const struct stat *about) {
+  if (S_ISREG(about->st_mode)) return TOTE_OK;
+  return tote_fail(TOTE_IO_ERROR, "it is a %s; give the path of a regular file",
+                   S_ISDIR(about->st_mode) ? "folder" : "pipe, socket or device");
+}
+
+tote_status tote_file_open(const char *path, int *file, int64_t *bytes) {
+  struct stat about;
+  *file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not make it wait */
+  if (*file < 0 || fstat(*file, &about)) return tote_fail_to("open it");
+  *bytes = about.st_size;
+  return check_regular(&about);
+}
+
+tote_status tote_file_read(int file, int64_t offset, void *to, int64_t bytes) {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t got = pread(file, (char *)to + done, (size_t)(bytes - done), offset + done);
+    if (got < 0 && errno != EINTR) return tote_fail_to("read it");
+    TOTE_REQUIRE_IN_FILE(got, "it was truncated while open; replace files by renaming");
+    done += tote_max(got, 0);
+  }
+  return TOTE_OK;
+}
+
+tote_status tote_file_write(int file, int64_t offset, const void *from, int64_t bytes) {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t put =
+        pwrite(file, (const char *)from + done, (size_t)(bytes - done), offset + done);
+    if (put < 0 && errno != EINTR) return tote_fail_to("write it");
+    done += tote_max(put, 0);
+  }
+  return TOTE_OK;
+}
+
+/* Gives the draft a name that nothing else has, and a file if it has none yet. */
+static tote_status name_draft(tote_draft *d) {
+  char link[32];
+  (void)snprintf(link, sizeof link, "/proc/self/fd/%d", d->file);
+  for (int attempt = 0; attempt < 100; attempt++) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_REALTIME, &now);
+    (void)snprintf(d->temporary, sizeof d->temporary, ".tote-%d-%ld.tmp", getpid(),
+                   now.tv_nsec + attempt);
+    if (d->file < 0) {
+      d->file = openat(d->folder, d->temporary, O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
+      if (d->file >= 0) return TOTE_OK;
+    } else if (!linkat(AT_FDCWD, link, d->folder, d->temporary, AT_SYMLINK_FOLLOW)) {
+      return TOTE_OK;
+    }
+    if (errno != EEXIST) break;
+  }
+  *d->temporary = 0;
+  return tote_fail_to("create a file in its folder");
+}
+
+static tote_status open_folder(tote_draft *d, const char *path) {
+  d->path = realpath(path, NULL); /* so that a symbolic link stays one */
+  if (!d->path && errno == ENOENT && *path) d->path = strdup(path);
+  if (!d->path) return tote_fail_to("write it");
+  char *slash = strrchr(d->path, '/');
+  d->name = slash ? slash + 1 : d->path;
+  if (slash) *slash = 0;
+  d->folder = open(!slash ? "." : *d->path ? d->path : "/", O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+  return d->folder < 0 ? tote_fail_to("open its folder") : TOTE_OK;
+}
+
+tote_status tote_draft_start(tote_draft *d, const char *path, int64_t bytes) {
+  struct stat old;
+  const bool replaces = !stat(path, &old);
+  if (replaces) TOTE_TRY(check_regular(&old));
+  TOTE_TRY(open_folder(d, path));
+
+  /* Passing this limit would raise a signal that ends the process. */
+  struct rlimit limit;
+  if (!getrlimit(RLIMIT_FSIZE, &limit) && (rlim_t)bytes > limit.rlim_cur) {
+    errno = EFBIG;
+    return tote_fail_to("write it");
+  }
+  /* A file with no name leaves no litter after a kill. NFS and some others have no such files. */
+  if (!access("/proc/self/fd", X_OK))
+    d->file = openat(d->folder, ".", O_WRONLY | O_CLOEXEC | O_TMPFILE, 0666);
+  if (d->file < 0) TOTE_TRY(name_draft(d));
+  if (replaces) (void)fchmod(d->file, old.st_mode & 0777);
+  /* Finds a full disk at once, on the file systems that can tell. */
+  if (fallocate(d->file, 0, 0, bytes) && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+    return tote_fail_to("write it");
+  return TOTE_OK;
+}
+
+tote_status tote_draft_commit(tote_draft *d) {
+  if (fsync(d->file)) return tote_fail_to("write it");
+  if (!*d->temporary) TOTE_TRY(name_draft(d));
+  if (renameat(d->folder, d->temporary, d->folder, d->name)) return tote_fail_to("replace it");
+  *d->temporary = 0;
+  if (fsync(d->folder) && errno != EINVAL) /* which says that folders need none here */
+    return tote_fail_to("sync its folder, so a power cut may bring the old file back");
+  return TOTE_OK;
+}
+
+void tote_draft_end(tote_draft *d) {
+  if (d->file >= 0) (void)close(d->file);
+  if (*d->temporary) (void)unlinkat(d->folder, d->temporary, 0);
+  if (d->folder >= 0) (void)close(d->folder);
+  free(d->path);
+  *d = TOTE_NO_DRAFT;
+}

@@ -1,0 +1,39 @@
+/* Reading files, and replacing them atomically. Messages lack the path until tote_about adds it. */
+#ifndef TOTE_CHECKPOINT_FILE_H
+#define TOTE_CHECKPOINT_FILE_H
+
+#include "core/error.h"
+
+#define TOTE_REQUIRE_IN_FILE(condition, ...)                                                       \
+  do {                                                                                             \
+    if (!(condition)) return tote_fail(TOTE_BAD_FILE, __VA_ARGS__);                                \
+  } while (0)
+
+/* Passes a status on. If it is a failure, puts the path before the message, and a ? in place of
+ * whatever in it is not printable UTF-8, since names come from files. */
+tote_status tote_about(const char *path, tote_status status);
+
+/* `what` completes "cannot". The reason is errno's. */
+tote_status tote_fail_to(const char *what);
+
+tote_status tote_file_open(const char *path, int *file, int64_t *bytes);
+tote_status tote_file_read(int file, int64_t offset, void *to, int64_t bytes);
+tote_status tote_file_write(int file, int64_t offset, const void *from, int64_t bytes);
+
+/* A new file that is to take the place of `path`. */
+typedef struct tote_draft {
+  int file, folder;
+  char *path;
+  const char *name;   /* in the folder */
+  char temporary[48]; /* its own name there; "" while it has none */
+} tote_draft;
+
+#define TOTE_NO_DRAFT ((tote_draft){.file = -1, .folder = -1})
+
+tote_status tote_draft_start(tote_draft *draft, const char *path, int64_t bytes);
+tote_status tote_draft_commit(tote_draft *draft);
+
+/* Frees it, and removes the file unless it was committed. */
+void tote_draft_end(tote_draft *draft);
+
+#endif

@@ -1,0 +1,151 @@
+/* What reading and writing a checkpoint share. docs/checkpoints.md describes the format. */
+#ifndef TOTE_CHECKPOINT_FORMAT_H
+#define TOTE_CHECKPOINT_FORMAT_H
+
+#include "checkpoint/checksum.h"
+#include "checkpoint/file.h"
+#include "checkpoint/json.h"
+#include "ops/embedding.h"
+
+enum {
+  TOTE_FORMAT = 1,
+  TOTE_MAX_HEADER = 100000000, /* as in the safetensors package */
+  TOTE_LENGTH_BYTES = 8,       /* before the header */
+  TOTE_CHUNK = 1 << 20,        /* rows move in pieces of about this, which the L2 cache can hold */
+  TOTE_CHUNK_ROOM = 4 * TOTE_MAX_WIDTH /* holds a piece, which is at least one row */
+};
+
+static inline int64_t tote_chunk_rows(int64_t stride) { return tote_max(TOTE_CHUNK / stride, 1); }
+
+/* Ends a message about a damaged file. */
+#define TOTE_RESTORE "; copy or save it again"
+
+/* A header starts with its checksum, which covers all that follows. */
+#define TOTE_PREFIX "{\"__metadata__\":{\"tote_checksum\":\"%016" PRIx64
+enum { TOTE_PREFIX_BYTES = 50, TOTE_SUMMED_FROM = TOTE_LENGTH_BYTES + TOTE_PREFIX_BYTES };
+
+/* layout.c: a table has up to four parts, and each is a tensor. */
+typedef enum tote_part_kind {
+  TOTE_WEIGHTS,
+  TOTE_STATE_0,
+  TOTE_STATE_1,
+  TOTE_REMAP,
+  TOTE_PARTS
+} tote_part_kind;
+
+typedef struct tote_part {
+  tote_part_kind kind;
+  const char *suffix; /* after the table's name */
+  tote_type type;     /* of an element in the file */
+  int rank;           /* 0 if the table has no such part */
+  int64_t rows, row_bytes, file_stride;
+  int64_t offset, stride; /* in its buffer of a tote_tables, in bytes */
+} tote_part;
+
+tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part_kind kind);
+char *tote_part_data(const tote_storage *storage, const tote_part *part);
+
+/* Moves rows within a buffer from one stride to another, and zeroes their padding. */
+void tote_restride(char *buffer, int64_t rows, int64_t row_bytes, int64_t from, int64_t to);
+
+typedef struct tote_tensor {
+  const char *name, *suffix; /* which together name it */
+  const char *dtype;
+  int64_t rank, shape[2]; /* the first two sizes, or 1 */
+  int64_t offset, bytes;  /* in the file */
+  int64_t elements;       /* these two are for reading */
+  bool claimed;
+} tote_tensor;
+
+/* With no offset yet. */
+tote_tensor tote_tensor_of(const tote_part *part, const char *name);
+
+const char *tote_dtype_of(tote_type type);
+
+/* For qsort and bsearch. */
+int tote_compare_names(const void *a, const void *b);
+
+/* Sorts by name. Returns a tensor whose name another has too, or NULL. */
+const tote_tensor *tote_sort_by_name(tote_tensor *tensors, int64_t count);
+
+/* Checks tables for a copy of all that they hold. The count of updates may be absent with SGD. */
+tote_status tote_read_all(const tote_embedding *embedding, const tote_tables *tables,
+                          tote_storage *storage);
+
+/* metadata.c: all that a checkpoint holds besides tensors. */
+typedef struct tote_contents {
+  const tote_embedding *embedding;
+  const char **names;
+  int64_t updates;
+  tote_step step; /* its struct_size is 0 if there is none */
+} tote_contents;
+
+void tote_write_contents(FILE *out, const tote_contents *contents);
+tote_status tote_read_contents(tote_checkpoint *checkpoint, char *text);
+
+/* header.c */
+typedef struct tote_mapping tote_mapping;
+
+struct tote_checkpoint {
+  char *path;
+  int file;
+  int64_t file_bytes, data_start;
+  int32_t format;
+  char *header; /* which names point into */
+  tote_tensor *tensors;
+  int64_t tensor_count, other_tensors;
+  tote_table_options *tables;
+  int32_t *features;
+  tote_embedding_options options; /* over those two */
+  tote_embedding *embedding;      /* for the CPU, with its offsets counted in the file */
+  tote_contents contents;
+  int64_t (*offsets)[TOTE_PARTS]; /* of each table's parts in the file */
+  tote_mapping *mappings;
+};
+
+tote_status tote_read_header(tote_checkpoint *checkpoint);
+tote_status tote_add_table(tote_checkpoint *checkpoint, const char *name,
+                           const tote_table_options *table);
+
+/* Makes room for element `count` in the array that `pointer` points to, as elements are added. */
+tote_status tote_grow(void *pointer, int64_t count, size_t size);
+
+/* load.c */
+void tote_unmap_all(tote_checkpoint *checkpoint);
+
+/* Moves an embedding with the file's tables to the file's offsets and strides. */
+void tote_place_in_file(const tote_checkpoint *checkpoint, tote_embedding *embedding);
+
+/* Copies rows of a part from the file to the device, where they have the part's stride. */
+tote_status tote_load_rows(tote_context *context, const tote_checkpoint *checkpoint, int64_t table,
+                           const tote_part *part, int64_t first, int64_t rows, char *to);
+
+/* save.c: a file on its way. Parts may come in any order, but each one whole and by itself. */
+typedef struct tote_writer {
+  tote_draft draft;
+  char *header;
+  size_t header_bytes;
+  int64_t (*offsets)[TOTE_PARTS];
+  int64_t at; /* in the file */
+  tote_hash hash;
+  uint64_t checksum;
+} tote_writer;
+
+/* Starts a call that reads all of `tables`. */
+tote_status tote_begin_copy(tote_context *context, const tote_embedding *embedding,
+                            const tote_tables *tables, tote_storage *storage, int64_t *updates);
+
+/* tote_writer_end must follow, whatever this returns. */
+tote_status tote_writer_start(tote_writer *writer, const char *path,
+                              const tote_embedding *embedding, int64_t updates,
+                              const tote_save_options *options);
+void tote_writer_seek(tote_writer *writer, int64_t table, tote_part_kind kind);
+
+/* Adds rows from host or device memory, where they have the part's stride. */
+tote_status tote_writer_add(tote_context *context, tote_writer *writer, const tote_part *part,
+                            const char *from, int64_t rows);
+
+/* Commits the file if `status` is TOTE_OK, and frees the writer. */
+tote_status tote_writer_end(tote_writer *writer, tote_status status);
+
+#endif

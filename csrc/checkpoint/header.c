@@ -1,0 +1,249 @@
+/* From the bytes of a header to a checkpoint whose every size has been checked. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/format.h"
+
+tote_status tote_grow(void *pointer, int64_t count, size_t size) {
+  if (count & (count - 1)) return TOTE_OK;
+  void *array = NULL;
+  memcpy(&array, pointer, sizeof array);
+  array = realloc(array, (size_t)tote_max(2 * count, 1) * size);
+  if (!array) return tote_fail_to("read its header");
+  memcpy(pointer, &array, sizeof array);
+  return TOTE_OK;
+}
+
+tote_status tote_add_table(tote_checkpoint *c, const char *name, const tote_table_options *table) {
+  const int64_t count = c->options.table_count;
+  TOTE_REQUIRE_IN_FILE(count < TOTE_MAX_TABLES, "it has more than 2^20 tables; split it");
+  TOTE_TRY(tote_grow(&c->tables, count, sizeof *c->tables));
+  TOTE_TRY(tote_grow(&c->contents.names, count, sizeof *c->contents.names));
+  c->tables[count] = *table;
+  c->contents.names[c->options.table_count++] = name;
+  return TOTE_OK;
+}
+
+static tote_status read_text(tote_checkpoint *c) {
+  char start[TOTE_LENGTH_BYTES + 2] = "";
+  TOTE_REQUIRE_IN_FILE(c->file_bytes >= (int64_t)sizeof start,
+                       "it is truncated: it has only %" PRId64 " bytes" TOTE_RESTORE,
+                       c->file_bytes);
+  TOTE_TRY(tote_file_read(c->file, 0, start, sizeof start - 1));
+  uint64_t length = 0;
+  memcpy(&length, start, sizeof length);
+  TOTE_REQUIRE_IN_FILE(length <= UINT32_MAX && strspn(start + TOTE_LENGTH_BYTES, "{ \t\r\n"),
+                       "it is not a safetensors file: it starts with \"%s\"; unpack, fetch or "
+                       "convert the file that you mean",
+                       start);
+  TOTE_REQUIRE_IN_FILE(length <= TOTE_MAX_HEADER,
+                       "its header has %" PRIu64 " bytes, above the limit of %d; split the file",
+                       length, TOTE_MAX_HEADER);
+  c->data_start = TOTE_LENGTH_BYTES + (int64_t)length;
+  TOTE_REQUIRE_IN_FILE(c->data_start <= c->file_bytes,
+                       "it is truncated: it has %" PRId64
+                       " bytes, and its header alone needs %" PRId64 TOTE_RESTORE,
+                       c->file_bytes, c->data_start);
+  c->header = calloc(length + 1, 1);
+  if (!c->header) return tote_fail_to("read its header");
+  return tote_file_read(c->file, TOTE_LENGTH_BYTES, c->header, (int64_t)length);
+}
+
+/* The entries of "__metadata__" that are Tote's; NULL where absent. */
+typedef struct entries {
+  const char *format, *checksum, *contents;
+} entries;
+
+static void read_metadata(tote_json *json, entries *found) {
+  if (tote_json_take(json, "null")) return;
+  for (const char *key = tote_json_key(json, true); key; key = tote_json_key(json, false)) {
+    const char **entry = !strcmp(key, "tote_format")     ? &found->format
+                         : !strcmp(key, "tote_checksum") ? &found->checksum
+                         : !strcmp(key, "tote")          ? &found->contents
+                                                         : NULL;
+    tote_json_expect(json, !entry || !*entry, "each of Tote's entries once");
+    if (entry)
+      *entry = tote_json_text(json);
+    else
+      tote_json_skip(json);
+  }
+}
+
+/* Keeps the first two numbers, and returns how many there are. `product` is -1 if it overflows. */
+static int64_t read_sizes(tote_json *json, int64_t sizes[2], int64_t *product) {
+  int64_t count = 0;
+  sizes[0] = sizes[1] = *product = 1;
+  for (; tote_json_item(json, !count); count++) {
+    const int64_t size = tote_json_integer(json, 0, TOTE_MAX_BYTES), before = *product;
+    if (count < 2) sizes[count] = size;
+    *product = 0;
+    if (size && (before < 0 || !tote_add_product(product, before, size))) *product = -1;
+  }
+  return count;
+}
+
+static tote_tensor read_tensor(tote_json *json, const char *name) {
+  tote_tensor tensor = {.name = name, .suffix = "", .rank = -1};
+  int64_t range[2] = {0}, ends = -1, unused = 0;
+  for (const char *key = tote_json_key(json, true); key; key = tote_json_key(json, false)) {
+    const bool dtype = !strcmp(key, "dtype"), shape = !strcmp(key, "shape"),
+               offsets = !strcmp(key, "data_offsets");
+    tote_json_expect(
+        json, !(dtype && tensor.dtype) && !(shape && tensor.rank >= 0) && !(offsets && ends >= 0),
+        "each of a tensor's fields once");
+    if (dtype)
+      tensor.dtype = tote_json_text(json);
+    else if (shape)
+      tensor.rank = read_sizes(json, tensor.shape, &tensor.elements);
+    else if (offsets)
+      ends = read_sizes(json, range, &unused);
+    else
+      tote_json_skip(json);
+  }
+  tote_json_expect(json, tensor.dtype && tensor.rank >= 0 && ends == 2 && range[0] <= range[1],
+                   "a tensor with a dtype, a shape and two rising data_offsets");
+  tensor.offset = range[0];
+  tensor.bytes = range[1] - range[0];
+  return tensor;
+}
+
+static tote_status check_format(const entries *found) {
+  if (!found->format || !strcmp(found->format, "1")) return TOTE_OK;
+  const bool number = *found->format > '0' && !found->format[strspn(found->format, "0123456789")];
+  TOTE_REQUIRE_IN_FILE(number, "its tote_format is \"%.20s\", which is no version" TOTE_RESTORE,
+                       found->format);
+  return tote_fail(TOTE_BAD_FILE,
+                   "it has format version %.20s, and Tote " TOTE_VERSION
+                   " reads up to version %d; upgrade Tote",
+                   found->format, TOTE_FORMAT);
+}
+
+static tote_status parse(tote_checkpoint *c, entries *found) {
+  tote_json json = {c->header, NULL};
+  TOTE_TRY(tote_grow(&c->tensors, 0, sizeof *c->tensors));
+  for (const char *key = tote_json_key(&json, true); key; key = tote_json_key(&json, false)) {
+    if (!strcmp(key, "__metadata__")) {
+      read_metadata(&json, found);
+      continue;
+    }
+    TOTE_TRY(tote_grow(&c->tensors, c->tensor_count, sizeof *c->tensors));
+    c->tensors[c->tensor_count] = read_tensor(&json, key);
+    c->tensors[c->tensor_count++].offset += c->data_start;
+  }
+  tote_json_end(&json, c->header + c->data_start - TOTE_LENGTH_BYTES);
+  TOTE_TRY(check_format(found)); /* first, since a newer format may break any other rule */
+  TOTE_REQUIRE_IN_FILE(!json.expected,
+                       "its header is damaged: at byte %td, expected %s" TOTE_RESTORE,
+                       json.at - c->header + TOTE_LENGTH_BYTES, json.expected);
+  return TOTE_OK;
+}
+
+static int compare_places(const void *a, const void *b) {
+  const tote_tensor *x = a, *y = b;
+  const int64_t order = x->offset != y->offset ? x->offset - y->offset : x->bytes - y->bytes;
+  return (order > 0) - (order < 0);
+}
+
+/* TOTE_TYPE_COUNT for a dtype that Tote has no type for. */
+static tote_type type_of(const tote_tensor *tensor) {
+  for (tote_type type = TOTE_FP32; type <= TOTE_BYTE; type++)
+    if (!strcmp(tensor->dtype, tote_dtype_of(type))) return type;
+  return (tote_type)TOTE_TYPE_COUNT;
+}
+
+/* They must fill the rest of the file, with no gap and no overlap. Leaves them sorted by name. */
+static tote_status check_tensors(tote_checkpoint *c) {
+  qsort(c->tensors, (size_t)c->tensor_count, sizeof *c->tensors, compare_places);
+  int64_t end = c->data_start;
+  for (const tote_tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++) {
+    const int64_t size = tote_type_size(type_of(t));
+    TOTE_REQUIRE_IN_FILE(!size || t->elements * size == t->bytes,
+                         "it is inconsistent: tensor \"%.100s\" has %" PRId64
+                         " bytes, which its dtype and shape do not make" TOTE_RESTORE,
+                         t->name, t->bytes);
+    TOTE_REQUIRE_IN_FILE(t->offset == end,
+                         "it is inconsistent: tensor \"%.100s\" starts at byte %" PRId64
+                         ", but what precedes it ends at %" PRId64 TOTE_RESTORE,
+                         t->name, t->offset, end);
+    end += t->bytes;
+  }
+  TOTE_REQUIRE_IN_FILE(end == c->file_bytes,
+                       "it is %s: it has %" PRId64
+                       " bytes, but its tensors end at %" PRId64 TOTE_RESTORE,
+                       end > c->file_bytes ? "truncated" : "inconsistent", c->file_bytes, end);
+  const tote_tensor *twice = tote_sort_by_name(c->tensors, c->tensor_count);
+  TOTE_REQUIRE_IN_FILE(!twice, "it is inconsistent: two tensors are named \"%.100s\"" TOTE_RESTORE,
+                       twice->name);
+  return TOTE_OK;
+}
+
+static tote_status find_plain_tables(tote_checkpoint *c) {
+  for (const tote_tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++) {
+    const tote_table_options table = {
+        .struct_size = sizeof table, .rows = t->shape[0], .width = t->shape[1], .type = type_of(t)};
+    if (t->rank == 2 && (TOTE_ONLY(table.type) & TOTE_FLOATS) && table.width >= 1 &&
+        table.width <= TOTE_MAX_WIDTH)
+      TOTE_TRY(tote_add_table(c, t->name, &table));
+  }
+  return TOTE_OK;
+}
+
+/* The options and the step must pass the checks that a caller's would. */
+static tote_status plan(tote_checkpoint *c) {
+  c->options.struct_size = sizeof c->options;
+  c->options.tables = c->tables;
+  c->options.feature_tables = c->features;
+  tote_status status = tote_embedding_plan(&c->options, &c->embedding);
+  c->contents.embedding = c->embedding;
+  if (status == TOTE_OK && c->contents.step.struct_size)
+    status = tote_read_step(c->embedding, &c->contents.step, &(tote_step){0});
+  TOTE_REQUIRE_IN_FILE(status != TOTE_INVALID_ARGUMENT,
+                       "it is inconsistent: its saved settings are refused (%s)" TOTE_RESTORE,
+                       tote_last_error());
+  return status;
+}
+
+static tote_status find_part(tote_checkpoint *c, int64_t table, tote_part_kind kind) {
+  const tote_part part = tote_part_of(c->embedding, table, kind);
+  if (!part.rank) return TOTE_OK;
+  const tote_tensor wanted = tote_tensor_of(&part, c->contents.names[table]);
+  tote_tensor *found =
+      bsearch(&wanted, c->tensors, (size_t)c->tensor_count, sizeof wanted, tote_compare_names);
+  char width[24] = "";
+  if (wanted.rank == 2) (void)snprintf(width, sizeof width, ", %" PRId64, wanted.shape[1]);
+  TOTE_REQUIRE_IN_FILE(found && !found->claimed && !strcmp(found->dtype, wanted.dtype) &&
+                           found->rank == wanted.rank && found->shape[0] == wanted.shape[0] &&
+                           found->shape[1] == wanted.shape[1],
+                       "it is inconsistent: table %" PRId64
+                       " needs a tensor \"%.100s%s\" of its own, of %s [%" PRId64
+                       "%s]" TOTE_RESTORE,
+                       table, wanted.name, wanted.suffix, wanted.dtype, wanted.shape[0], width);
+  found->claimed = true;
+  c->other_tensors--;
+  c->offsets[table][kind] = found->offset;
+  return TOTE_OK;
+}
+
+tote_status tote_read_header(tote_checkpoint *c) {
+  entries found = {0};
+  TOTE_TRY(read_text(c));
+  TOTE_TRY(parse(c, &found));
+  TOTE_TRY(check_tensors(c));
+  if (found.format || found.checksum) {
+    TOTE_REQUIRE_IN_FILE(found.format && found.contents,
+                         "it is inconsistent: its metadata lacks \"%s\"" TOTE_RESTORE,
+                         found.format ? "tote" : "tote_format");
+    c->format = TOTE_FORMAT;
+    TOTE_TRY(tote_read_contents(c, (char *)found.contents));
+  } else {
+    TOTE_TRY(find_plain_tables(c));
+  }
+  TOTE_TRY(plan(c));
+  c->other_tensors = c->tensor_count;
+  c->offsets = calloc((size_t)c->options.table_count + 1, sizeof *c->offsets);
+  if (!c->offsets) return tote_fail_to("read its header");
+  for (int64_t t = 0; t < c->options.table_count; t++)
+    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) TOTE_TRY(find_part(c, t, kind));
+  tote_place_in_file(c, c->embedding);
+  return TOTE_OK;
+}

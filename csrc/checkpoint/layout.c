@@ -1,0 +1,92 @@
+/* The tensors that an embedding's tables become. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/format.h"
+#include "rules/remap.h"
+#include "rules/traits.h"
+
+tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part_kind kind) {
+  static const char *const suffixes[] = {"", ".state0", ".state1", ".remap"};
+  const tote_table *t = &embedding->plan.tables[table];
+  tote_part part = {.kind = kind, .suffix = suffixes[kind], .rank = 2, .rows = t->rows};
+  if (kind == TOTE_WEIGHTS) {
+    /* Floats lose their padding, so as to be ordinary tensors. */
+    const bool quantized = tote_is_quantized(t->type);
+    part.type = quantized ? TOTE_BYTE : t->type;
+    part.row_bytes = tote_row_bytes(t->type, t->width);
+    part.file_stride = quantized ? t->row_stride : part.row_bytes;
+    part.offset = t->weight_offset;
+    part.stride = t->row_stride;
+    return part;
+  }
+  if (kind == TOTE_REMAP) {
+    part.type = tote_remap_type(t);
+    part.rank = t->remap == TOTE_REMAP_HASH ? 2 : t->remap == TOTE_REMAP_ARRAY;
+    part.rows = t->remap == TOTE_REMAP_HASH ? tote_hash_slots(t) : t->id_count;
+    part.row_bytes = part.rank * tote_remap_element_size(t);
+    part.offset = t->remap_offset;
+  } else {
+    const int state = kind == TOTE_STATE_1;
+    const tote_state_shape shape = tote_traits_of(embedding->plan.optimizer).state[state];
+    part.type = TOTE_FP32;
+    part.rank = shape == TOTE_PER_WEIGHT ? 2 : shape == TOTE_PER_ROW;
+    part.row_bytes = 4 * tote_state_width(embedding->plan.optimizer, state, t->width);
+    part.offset = 4 * t->state_offset[state];
+  }
+  part.stride = part.file_stride = part.row_bytes;
+  return part;
+}
+
+char *tote_part_data(const tote_storage *storage, const tote_part *part) {
+  char *const buffers[] = {storage->weights, (char *)storage->state[0], (char *)storage->state[1],
+                           storage->remap};
+  return part->rows ? buffers[part->kind] + part->offset : NULL;
+}
+
+void tote_restride(char *buffer, int64_t rows, int64_t row_bytes, int64_t from, int64_t to) {
+  if (from == row_bytes && to == row_bytes) return;
+  for (int64_t i = 0; i < rows; i++) {
+    const int64_t row = to > from ? rows - 1 - i : i;
+    memmove(buffer + row * to, buffer + row * from, (size_t)row_bytes);
+    memset(buffer + row * to + row_bytes, 0, (size_t)(to - row_bytes));
+  }
+}
+
+const char *tote_dtype_of(tote_type type) {
+  static const char *const dtypes[] = {"F32", "F16", "BF16", "I32", "I64", "U8"};
+  return dtypes[type];
+}
+
+tote_tensor tote_tensor_of(const tote_part *part, const char *name) {
+  return (tote_tensor){.name = name,
+                       .suffix = part->suffix,
+                       .dtype = tote_dtype_of(part->type),
+                       .rank = part->rank,
+                       .shape = {part->rows, part->file_stride / tote_type_size(part->type)},
+                       .bytes = part->rows * part->file_stride};
+}
+
+int tote_compare_names(const void *a, const void *b) {
+  const tote_tensor *left = a, *right = b;
+  const char *x = left->name, *y = right->name, *after_x = left->suffix, *after_y = right->suffix;
+  for (;; x++, y++) {
+    if (!*x) x = after_x, after_x = "";
+    if (!*y) y = after_y, after_y = "";
+    if (*x != *y || !*x) return (uint8_t)*x - (uint8_t)*y;
+  }
+}
+
+const tote_tensor *tote_sort_by_name(tote_tensor *tensors, int64_t count) {
+  qsort(tensors, (size_t)count, sizeof *tensors, tote_compare_names);
+  for (int64_t i = 1; i < count; i++)
+    if (!tote_compare_names(&tensors[i - 1], &tensors[i])) return &tensors[i];
+  return NULL;
+}
+
+tote_status tote_read_all(const tote_embedding *embedding, const tote_tables *tables,
+                          tote_storage *storage) {
+  TOTE_TRY(tote_read_tables(embedding, tables, false, storage));
+  if (embedding->plan.optimizer == TOTE_SGD && !tables->updates.count) return TOTE_OK;
+  return tote_read_tables(embedding, tables, true, storage);
+}

@@ -1,0 +1,194 @@
+/* The JSON in a header's "tote" entry. One list of fields drives both writing and reading. */
+#include <string.h>
+
+#include "checkpoint/format.h"
+
+typedef enum field_kind { INT32, COUNT, SEED, FLOAT, TEXT, CHOICE } field_kind;
+
+typedef struct field {
+  const char *name; /* NULL after the last */
+  size_t offset;
+  field_kind kind;
+  const char *(*word)(unsigned value); /* of an enum; "unknown" after its last value */
+} field;
+
+#define WORDS(function, ...)                                                                       \
+  static const char *function(unsigned value) {                                                    \
+    static const char *const words[] = {__VA_ARGS__};                                              \
+    return value < sizeof words / sizeof *words ? words[value] : "unknown";                        \
+  }
+WORDS(pooling_word, "sum", "mean", "none")
+WORDS(policy_word, "fail", "skip", "row_zero")
+WORDS(remap_word, "none", "array", "hash")
+WORDS(decay_word, "default", "l2")
+WORDS(rounding_word, "nearest", "stochastic")
+static const char *type_word(unsigned value) { return tote_type_name(value); }
+static const char *optimizer_word(unsigned value) { return tote_optimizer_name(value); }
+
+typedef struct saved_options {
+  tote_embedding_options options;
+  int64_t updates;
+} saved_options;
+
+typedef struct saved_table {
+  tote_table_options options;
+  const char *name;
+} saved_table;
+
+#define OPTION(member) #member, offsetof(saved_options, options.member)
+#define TABLE(member) #member, offsetof(saved_table, options.member)
+#define STEP(member) #member, offsetof(tote_step, member)
+
+static const field OPTION_FIELDS[] = {{OPTION(pooling), CHOICE, pooling_word},
+                                      {OPTION(bad_ids), CHOICE, policy_word},
+                                      {OPTION(optimizer), CHOICE, optimizer_word},
+                                      {OPTION(row_alignment), INT32, NULL},
+                                      {OPTION(table_alignment), INT32, NULL},
+                                      {"updates", offsetof(saved_options, updates), COUNT, NULL},
+                                      {0}};
+static const field TABLE_FIELDS[] = {{"name", offsetof(saved_table, name), TEXT, NULL},
+                                     {TABLE(rows), COUNT, NULL},
+                                     {TABLE(width), COUNT, NULL},
+                                     {TABLE(type), CHOICE, type_word},
+                                     {TABLE(exponent_bits), INT32, NULL},
+                                     {TABLE(exponent_bias), INT32, NULL},
+                                     {TABLE(remap), CHOICE, remap_word},
+                                     {TABLE(id_count), COUNT, NULL},
+                                     {0}};
+static const field STEP_FIELDS[] = {
+    {STEP(learning_rate), FLOAT, NULL}, {STEP(epsilon), FLOAT, NULL},
+    {STEP(beta1), FLOAT, NULL},         {STEP(beta2), FLOAT, NULL},
+    {STEP(momentum), FLOAT, NULL},      {STEP(eta), FLOAT, NULL},
+    {STEP(weight_decay), FLOAT, NULL},  {STEP(decay), CHOICE, decay_word},
+    {STEP(max_gradient), FLOAT, NULL},  {STEP(max_norm), FLOAT, NULL},
+    {STEP(loss_scale), FLOAT, NULL},    {STEP(rounding), CHOICE, rounding_word},
+    {STEP(seed), SEED, NULL},           {0}};
+
+static void write_text(FILE *out, const char *text) {
+  fputc('"', out);
+  tote_json_escape(out, text);
+  fputc('"', out);
+}
+
+/* Opens an object, and leaves it open. */
+static void write_fields(FILE *out, const field *fields, const void *object) {
+  for (const field *f = fields; f->name; f++) {
+    const void *value = (const char *)object + f->offset;
+    fprintf(out, "%c\"%s\":", f == fields ? '{' : ',', f->name);
+    switch (f->kind) {
+    case INT32: fprintf(out, "%d", *(const int32_t *)value); break;
+    case COUNT: fprintf(out, "%" PRId64, *(const int64_t *)value); break;
+    case SEED: fprintf(out, "%" PRIu64, *(const uint64_t *)value); break;
+    case FLOAT: tote_json_write_float(out, *(const float *)value); break;
+    case TEXT: write_text(out, *(const char *const *)value); break;
+    case CHOICE: write_text(out, f->word(*(const unsigned *)value)); break;
+    }
+  }
+}
+
+void tote_write_contents(FILE *out, const tote_contents *contents) {
+  const tote_plan *plan = &contents->embedding->plan;
+  write_fields(out, OPTION_FIELDS,
+               &(saved_options){tote_options_of(contents->embedding), contents->updates});
+  if (contents->step.struct_size) {
+    fputs(",\"step\":", out);
+    write_fields(out, STEP_FIELDS, &contents->step);
+    fputc('}', out);
+  }
+  fputs(",\"features\":[", out);
+  for (int64_t f = 0; f < plan->feature_count; f++)
+    fprintf(out, "%s%" PRId64, f ? "," : "", plan->features[f].table);
+  fputs("],\"tables\":[", out);
+  for (int64_t t = 0; t < plan->table_count; t++) {
+    if (t) fputc(',', out);
+    write_fields(out, TABLE_FIELDS,
+                 &(saved_table){tote_table_options_of(&plan->tables[t]), contents->names[t]});
+    fputc('}', out);
+  }
+  fputs("]}", out);
+}
+
+static unsigned read_choice(tote_json *json, const field *f) {
+  const char *word = tote_json_text(json);
+  for (unsigned i = 0; strcmp(f->word(i), "unknown"); i++)
+    if (!strcmp(word, f->word(i))) return i;
+  tote_json_expect(json, false, "one of the words that the format has for it");
+  return 0;
+}
+
+/* `seen` has a bit for each field that the object has given. */
+static void read_field(tote_json *json, const char *key, const field *fields, void *object,
+                       unsigned *seen) {
+  const field *f = fields;
+  while (f->name && strcmp(f->name, key)) f++;
+  tote_json_expect(json, f->name && !(*seen >> (f - fields) & 1), "a known field, given once");
+  if (json->expected) return;
+  *seen |= 1u << (f - fields);
+  void *value = (char *)object + f->offset;
+  switch (f->kind) {
+  case INT32: *(int32_t *)value = (int32_t)tote_json_integer(json, -INT32_MAX, INT32_MAX); break;
+  case COUNT: *(int64_t *)value = tote_json_integer(json, 0, INT64_MAX); break;
+  case SEED: *(uint64_t *)value = tote_json_unsigned(json); break;
+  case FLOAT: *(float *)value = tote_json_float(json); break;
+  case TEXT: *(const char **)value = tote_json_text(json); break;
+  case CHOICE: *(unsigned *)value = read_choice(json, f); break;
+  }
+}
+
+/* Returns the last key that it read. */
+static const char *read_object(tote_json *json, const field *fields, void *object) {
+  const char *last = "";
+  unsigned seen = 0;
+  for (const char *key = tote_json_key(json, true); key; key = tote_json_key(json, false))
+    read_field(json, last = key, fields, object, &seen);
+  return last;
+}
+
+static tote_status read_features(tote_checkpoint *c, tote_json *json) {
+  int64_t *count = &c->options.feature_count;
+  for (bool first = true; tote_json_item(json, first); first = false) {
+    tote_json_expect(json, *count < TOTE_MAX_TABLES, "no more than 2^20 features");
+    TOTE_TRY(tote_grow(&c->features, *count, sizeof *c->features));
+    c->features[(*count)++] = (int32_t)tote_json_integer(json, 0, INT32_MAX);
+  }
+  return TOTE_OK;
+}
+
+static tote_status read_tables(tote_checkpoint *c, tote_json *json, const char **last) {
+  for (bool first = true; tote_json_item(json, first); first = false) {
+    saved_table table = {.options.struct_size = sizeof table.options};
+    *last = read_object(json, TABLE_FIELDS, &table);
+    tote_json_expect(json, table.name, "a name for each table");
+    TOTE_TRY(tote_add_table(c, table.name, &table.options));
+  }
+  return TOTE_OK;
+}
+
+tote_status tote_read_contents(tote_checkpoint *c, char *text) {
+  const char *end = text + strlen(text), *last = "";
+  tote_json json = {text, NULL};
+  saved_options saved = {0};
+  unsigned seen = 0;
+  for (const char *key = tote_json_key(&json, true); key; key = tote_json_key(&json, false)) {
+    last = key;
+    if (!strcmp(key, "features") && !c->features) {
+      TOTE_TRY(read_features(c, &json));
+    } else if (!strcmp(key, "tables") && !c->tables) {
+      TOTE_TRY(read_tables(c, &json, &last));
+    } else if (!strcmp(key, "step") && !c->contents.step.struct_size) {
+      c->contents.step.struct_size = sizeof c->contents.step;
+      last = read_object(&json, STEP_FIELDS, &c->contents.step);
+    } else {
+      read_field(&json, key, OPTION_FIELDS, &saved, &seen);
+    }
+  }
+  tote_json_end(&json, end);
+  TOTE_REQUIRE_IN_FILE(!json.expected,
+                       "its \"tote\" metadata is damaged: at \"%.100s\", expected %s" TOTE_RESTORE,
+                       last, json.expected);
+  saved.options.table_count = c->options.table_count;
+  saved.options.feature_count = c->options.feature_count;
+  c->options = saved.options;
+  c->contents.updates = saved.updates;
+  return TOTE_OK;
+}

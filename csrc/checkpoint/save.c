@@ -1,0 +1,213 @@
+/* Laying a file out and writing it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/format.h"
+
+enum { MOST_ALIGNED = 128, NAME_SIZE = 16 };
+
+/* What only the making of a header needs. */
+typedef struct outline {
+  tote_contents contents;
+  char (*default_names)[NAME_SIZE];
+  tote_tensor *tensors;
+  int64_t tensor_count;
+} outline;
+
+static tote_status check_name(int64_t table, const char *name) {
+  TOTE_REQUIRE(name, "options.names[%" PRId64 "] is NULL; give each table a name", table);
+  const char *at = name;
+  while (*at && tote_utf8_length(at)) at += tote_utf8_length(at);
+  TOTE_REQUIRE(!*at && strcmp(name, "__metadata__"),
+               "options.names[%" PRId64 "] is \"%.100s\"; use UTF-8 other than \"__metadata__\"",
+               table, name);
+  return TOTE_OK;
+}
+
+static tote_status read_options(const tote_save_options *given, outline *o) {
+  const tote_embedding *embedding = o->contents.embedding;
+  const int64_t count = embedding->plan.table_count;
+  tote_save_options options = {0};
+  if (given)
+    TOTE_TRY(tote_read_struct("options", given, TOTE_SIZE_THROUGH(tote_save_options, step),
+                              &options, sizeof options));
+  if (options.step) TOTE_TRY(tote_read_step(embedding, options.step, &o->contents.step));
+  TOTE_REQUIRE(options.name_count == (options.names ? count : 0),
+               "options.name_count is %" PRId64 "; give a name to each of the %" PRId64
+               " tables, or leave options.names and its count zero",
+               options.name_count, count);
+  o->contents.names = calloc((size_t)count + 1, sizeof *o->contents.names);
+  o->default_names = calloc((size_t)count + 1, NAME_SIZE);
+  if (!o->contents.names || !o->default_names) return tote_fail_to("write it");
+  for (int64_t t = 0; t < count; t++) {
+    (void)snprintf(o->default_names[t], NAME_SIZE, "table%d", (int)t);
+    o->contents.names[t] = options.names ? options.names[t] : o->default_names[t];
+    TOTE_TRY(check_name(t, o->contents.names[t]));
+  }
+  return TOTE_OK;
+}
+
+/* Safetensors allows no gaps. But in falling order of the power of two that divides their strides,
+ * tensors need none for each row to be as aligned as its stride lets it be. */
+static int64_t place_tensors(tote_writer *w, outline *o) {
+  const tote_embedding *embedding = o->contents.embedding;
+  int64_t end = 0;
+  for (int64_t alignment = MOST_ALIGNED; alignment; alignment /= 2) {
+    for (int64_t i = 0; i < TOTE_PARTS * embedding->plan.table_count; i++) {
+      const int64_t t = i % embedding->plan.table_count;
+      const tote_part part = tote_part_of(embedding, t, i / embedding->plan.table_count);
+      if (!part.rank || tote_min(part.file_stride & -part.file_stride, MOST_ALIGNED) != alignment)
+        continue;
+      tote_tensor *tensor = &o->tensors[o->tensor_count++];
+      *tensor = tote_tensor_of(&part, o->contents.names[t]);
+      w->offsets[t][part.kind] = tensor->offset = end;
+      end += tensor->bytes;
+    }
+  }
+  return end;
+}
+
+/* Closes a stream in memory, and says whether it took all that was written. */
+static bool close_stream(FILE *stream) {
+  const bool failed = ferror(stream);
+  return !fclose(stream) && !failed;
+}
+
+static void write_tensor(FILE *out, const tote_tensor *t) {
+  fputs(",\"", out);
+  tote_json_escape(out, t->name);
+  fprintf(out, "%s\":{\"dtype\":\"%s\",\"shape\":[%" PRId64, t->suffix, t->dtype, t->shape[0]);
+  if (t->rank == 2) fprintf(out, ",%" PRId64, t->shape[1]);
+  fprintf(out, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", t->offset, t->offset + t->bytes);
+}
+
+/* All that precedes the data, with room for the length and the checksum. */
+static tote_status make_header(tote_writer *w, const outline *o) {
+  char *contents = NULL;
+  size_t size = 0;
+  FILE *out = open_memstream(&contents, &size);
+  if (out) tote_write_contents(out, &o->contents);
+  out = out && close_stream(out) ? open_memstream(&w->header, &w->header_bytes) : NULL;
+  if (out) {
+    fprintf(out, "%*s\",\"tote_format\":\"%d\",\"tote\":\"", TOTE_SUMMED_FROM, "", TOTE_FORMAT);
+    tote_json_escape(out, contents);
+    fputs("\"}", out);
+    for (int64_t i = 0; i < o->tensor_count; i++) write_tensor(out, &o->tensors[i]);
+    fputc('}', out);
+    fprintf(out, "%*s", (int)(-ftell(out) & (MOST_ALIGNED - 1)), "");
+  }
+  free(contents);
+  if (!out || !close_stream(out)) return tote_fail_to("write it");
+  TOTE_REQUIRE(w->header_bytes - TOTE_LENGTH_BYTES <= TOTE_MAX_HEADER,
+               "its header would have %zu bytes, above the limit of %d; save fewer tables in a "
+               "file, or shorten their names",
+               w->header_bytes - TOTE_LENGTH_BYTES, TOTE_MAX_HEADER);
+  return TOTE_OK;
+}
+
+static tote_status start(tote_writer *w, const char *path, const tote_save_options *options,
+                         outline *o) {
+  TOTE_TRY(read_options(options, o));
+  const size_t tables = (size_t)o->contents.embedding->plan.table_count + 1;
+  o->tensors = calloc(tables * TOTE_PARTS, sizeof *o->tensors);
+  w->offsets = calloc(tables, sizeof *w->offsets);
+  if (!o->tensors || !w->offsets) return tote_fail_to("write it");
+  const int64_t data_bytes = place_tensors(w, o);
+  const tote_tensor *twice = tote_sort_by_name(o->tensors, o->tensor_count);
+  TOTE_REQUIRE(!twice, "two tensors would be named \"%.100s%s\"; rename a table", twice->name,
+               twice->suffix);
+  TOTE_TRY(make_header(w, o));
+  w->hash = tote_hash_start(TOTE_SUMMED_FROM);
+  tote_hash_add(&w->hash, w->header + TOTE_SUMMED_FROM,
+                (int64_t)w->header_bytes - TOTE_SUMMED_FROM);
+  return tote_draft_start(&w->draft, path, (int64_t)w->header_bytes + data_bytes);
+}
+
+tote_status tote_writer_start(tote_writer *writer, const char *path,
+                              const tote_embedding *embedding, int64_t updates,
+                              const tote_save_options *options) {
+  *writer = (tote_writer){.draft = TOTE_NO_DRAFT};
+  TOTE_REQUIRE(updates >= 0, "tables.updates holds %" PRId64 "; it must be 0 or more", updates);
+  outline o = {.contents = {.embedding = embedding, .updates = updates}};
+  const tote_status status = start(writer, path, options, &o);
+  free(o.contents.names);
+  free(o.default_names);
+  free(o.tensors);
+  return status;
+}
+
+void tote_writer_seek(tote_writer *w, int64_t table, tote_part_kind kind) {
+  w->checksum += tote_hash_value(&w->hash);
+  w->at = (int64_t)w->header_bytes + w->offsets[table][kind];
+  w->hash = tote_hash_start((uint64_t)w->at);
+}
+
+tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_part *part,
+                            const char *from, int64_t rows) {
+  TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_ROOM));
+  char *buffer = context->host_scratch.data;
+  const int64_t most = tote_chunk_rows(part->stride);
+  for (int64_t done = 0; done < rows; done += most) {
+    const int64_t count = tote_min(most, rows - done), bytes = count * part->file_stride;
+    /* Copied on the CPU too, so that the checksum is of the very bytes that are written. */
+    TOTE_TRY(tote_copy(context, buffer, from + done * part->stride, count * part->stride));
+    tote_restride(buffer, count, part->row_bytes, part->stride, part->file_stride);
+    tote_hash_add(&w->hash, buffer, bytes);
+    TOTE_TRY(tote_file_write(w->draft.file, w->at, buffer, bytes));
+    w->at += bytes;
+  }
+  return TOTE_OK;
+}
+
+static tote_status finish(tote_writer *w) {
+  const uint64_t length = w->header_bytes - TOTE_LENGTH_BYTES;
+  char prefix[TOTE_PREFIX_BYTES + 1];
+  (void)snprintf(prefix, sizeof prefix, TOTE_PREFIX, w->checksum + tote_hash_value(&w->hash));
+  memcpy(w->header, &length, sizeof length);
+  memcpy(w->header + sizeof length, prefix, TOTE_PREFIX_BYTES);
+  TOTE_TRY(tote_file_write(w->draft.file, 0, w->header, (int64_t)w->header_bytes));
+  return tote_draft_commit(&w->draft);
+}
+
+tote_status tote_writer_end(tote_writer *w, tote_status status) {
+  if (status == TOTE_OK) status = finish(w);
+  tote_draft_end(&w->draft);
+  free(w->header);
+  free(w->offsets);
+  return status;
+}
+
+static tote_status write_parts(tote_context *context, tote_writer *writer,
+                               const tote_embedding *embedding, const tote_storage *storage) {
+  for (int64_t t = 0; t < embedding->plan.table_count; t++) {
+    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) {
+      const tote_part part = tote_part_of(embedding, t, kind);
+      if (!part.rank) continue;
+      tote_writer_seek(writer, t, kind);
+      TOTE_TRY(tote_writer_add(context, writer, &part, tote_part_data(storage, &part), part.rows));
+    }
+  }
+  return TOTE_OK;
+}
+
+tote_status tote_begin_copy(tote_context *context, const tote_embedding *embedding,
+                            const tote_tables *tables, tote_storage *storage, int64_t *updates) {
+  tote_lookup lookup;
+  TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
+  TOTE_TRY(tote_read_all(embedding, tables, storage));
+  *updates = 0;
+  return tote_copy(context, updates, storage->updates, storage->updates ? sizeof *updates : 0);
+}
+
+tote_status tote_checkpoint_save(tote_context *context, const tote_embedding *embedding,
+                                 const tote_tables *tables, const char *path,
+                                 const tote_save_options *options) {
+  tote_storage storage;
+  int64_t updates = 0;
+  TOTE_TRY(tote_begin_copy(context, embedding, tables, &storage, &updates));
+  TOTE_REQUIRE_POINTER(path);
+  tote_writer writer;
+  tote_status status = tote_writer_start(&writer, path, embedding, updates, options);
+  if (status == TOTE_OK) status = write_parts(context, &writer, embedding, &storage);
+  return tote_about(path, tote_writer_end(&writer, status));
+}

@@ -1,0 +1,61 @@
+/* From trained tables to tables for serving: a type for each, and optional pruning.
+ *
+ * The work goes through the context's device a few megabytes at a time, and each call waits for it.
+ * A row that tote_tables_write would refuse fails the call, which then leaves nothing behind. */
+#ifndef TOTE_CONVERT_H
+#define TOTE_CONVERT_H
+
+#include "tote/checkpoint.h"
+
+/* What becomes of one table, which must be FP32, FP16 or BF16, and not pruned. */
+typedef struct tote_conversion {
+  size_t struct_size; /* the same in every element of an array, whose stride it is */
+  tote_type type;
+  int32_t exponent_bits, exponent_bias; /* as in tote_table_options */
+  tote_remap remap;
+  /* With a remap only: how many rows stay. They are those of the largest L2 norm, and among equals
+   * the first. Their ids do not change. */
+  int64_t rows;
+} tote_conversion;
+
+typedef struct tote_conversion_report {
+  size_t struct_size;   /* set it in every element, as above */
+  int64_t bytes_before; /* of the weights, without padding */
+  int64_t bytes_after;  /* of the weights, their padding and the remap */
+  /* Over the rows that stay: the L2 norm of the error divided by that of the values, and the
+   * largest error of one value. */
+  double relative_error, largest_error;
+  double pruned_norm; /* the L2 norm of the rows that went, divided by that of all rows */
+} tote_conversion_report;
+
+/* Its arrays are in host memory. */
+typedef struct tote_convert_options {
+  size_t struct_size;
+  const tote_conversion *tables;
+  tote_conversion_report *reports; /* optional */
+  int64_t table_count;             /* of both arrays: one for each table */
+  int32_t row_alignment;           /* as in tote_embedding_options */
+  /* Optional. It is called on the caller's thread as `done` rises from 0 to `total`, which is
+   * above 0. */
+  void (*progress)(void *user, int64_t done, int64_t total);
+  void *user;
+} tote_convert_options;
+
+/* Creates an embedding with the same features, pooling and policy for bad ids, and allocates its
+ * tables. Set `converted_tables->struct_size` first. */
+TOTE_API tote_status tote_convert(tote_context *context, const tote_embedding *embedding,
+                                  const tote_tables *tables, const tote_convert_options *options,
+                                  tote_embedding **converted, tote_tables *converted_tables);
+
+/* Writes the file that tote_convert and tote_checkpoint_save would, but never holds the result. */
+TOTE_API tote_status tote_convert_and_save(tote_context *context, const tote_embedding *embedding,
+                                           const tote_tables *tables,
+                                           const tote_convert_options *options, const char *path,
+                                           const tote_save_options *save_options);
+
+/* The same from file to file, holding neither. `path` may be the checkpoint's own. */
+TOTE_API tote_status tote_convert_checkpoint(tote_context *context,
+                                             const tote_checkpoint *checkpoint,
+                                             const tote_convert_options *options, const char *path);
+
+#endif

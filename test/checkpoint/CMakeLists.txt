@@ -1,0 +1,18 @@
+add_executable(tote_checkpoint_tests atomic.c fuzz.c reading.c
+  ../conformance/harness/plain_main.c ../conformance/harness/targets.c)
+target_compile_definitions(tote_checkpoint_tests PRIVATE _GNU_SOURCE
+  "VERSION_1=\"${CMAKE_CURRENT_SOURCE_DIR}/version-1.safetensors\"")
+target_link_libraries(tote_checkpoint_tests PRIVATE tote_harness)
+tote_warnings(tote_checkpoint_tests)
+tote_add_cpu_test(checkpoint tote_checkpoint_tests /portable)
+
+add_executable(tote_train train.c)
+target_link_libraries(tote_train PRIVATE tote_terminal)
+tote_warnings(tote_train)
+
+if(TOTE_SANITIZE MATCHES fuzzer-no-link)
+  add_executable(tote_fuzz_checkpoint fuzz.c)
+  target_compile_definitions(tote_fuzz_checkpoint PRIVATE _GNU_SOURCE)
+  target_link_options(tote_fuzz_checkpoint PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(tote_fuzz_checkpoint PRIVATE tote)
+endif()
