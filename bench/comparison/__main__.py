@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     add("rows", nargs="*", metavar="ROW", help="a row's name or a pattern such as 'skewed-*'")
     add("--list", action="store_true", help="list the rows and stop")
     add("--peer", choices=PEERS, action="append", help="run only this peer; may be repeated")
-    add("--iters", type=positive, default=20, help="timed calls on each side (20)")
+    add("--iters", type=positive, default=20, help="timed samples on each side (20)")
     add("--threads", type=positive, default=0, help="threads on each side (all)")
     add("--seed", type=positive, default=1, help="of tables, ids and gradients (1)")
     add("--library", type=Path, help="a built libtote.so, in place of building one")
@@ -74,7 +74,9 @@ def _run_peer(row: Row, name: str, options: argparse.Namespace) -> Json:
     if reason := row.job.refusal(peer.family):
         run = {"skipped": reason}
     else:
-        run = min((_run_worker(row, peer, each, options) for each in peer.variants), key=_ratio)
+        more = row.fbgemm_variants if peer.family == "fbgemm" else ({},)
+        variants = ({**first, **second} for first in peer.variants for second in more)
+        run = min((_run_worker(row, peer, each, options) for each in variants), key=_ratio)
     print(f"  {name}: {report.progress(run)}", file=sys.stderr)
     return run
 

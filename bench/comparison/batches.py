@@ -1,5 +1,6 @@
 """Seeded batches of ids."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +8,11 @@ import torch
 from comparison.shapes import Shape, Table
 
 ZIPF_EXPONENT = 1.15
+ID_TYPES = {"int64 ids": torch.int64, "int32 ids": torch.int32}
+
+
+# A call that is ready to run on a batch. It gives the output whole, or in a part for each table.
+Prepared = Callable[[], Sequence[torch.Tensor]]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ import os
 import re
 import shlex
 import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +93,23 @@ class Library:
         context = self.ffi.new("tote_context **")
         self.call("context_create", options, context)
         return context[0]
+
+    def create_tables(
+        self, cleanup: ExitStack, tables: Sequence[Mapping[str, int]], **options: int
+    ) -> tuple[Any, Any, Any]:
+        """A context, an embedding and its zeroed tables, which are freed when `cleanup` closes."""
+        context = self.create_context()
+        cleanup.callback(self.lib.tote_context_destroy, context)
+        specs = [self.struct("table_options", **table) for table in tables]
+        array = self.ffi.new("tote_table_options[]", [spec[0] for spec in specs])
+        plan = self.struct("embedding_options", tables=array, table_count=len(specs), **options)
+        embedding = self.ffi.new("tote_embedding **")
+        self.call("embedding_create", context, plan, embedding)
+        cleanup.callback(self.lib.tote_embedding_destroy, embedding[0])
+        storage = self.struct("tables")
+        self.call("tables_alloc", context, embedding[0], storage)
+        cleanup.callback(self.lib.tote_tables_free, context, storage)
+        return context, embedding[0], storage
 
     def describe_cpu(self) -> Any:
         return self.describe("device_describe", "device_info", self.lib.TOTE_BACKEND_CPU, 0)

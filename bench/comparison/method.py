@@ -1,10 +1,12 @@
 """The method, which is the same for every kind of row: check, tune the peer, alternate, time."""
 
 import gc
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 WARMUP_CALLS = 2
@@ -16,6 +18,17 @@ Json = dict[str, Any]
 
 class DisagreementError(Exception):
     """Tote and a peer computed different results."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A sample is one percentile of the times of some calls."""
+
+    calls: int = 1
+    percentile: int = 50
+
+    def of(self, times: Sequence[float]) -> float:
+        return sorted(times)[math.ceil(len(times) * self.percentile / 100) - 1]
 
 
 class Match(Protocol):
@@ -74,10 +87,12 @@ def summarize(values: Sequence[float]) -> Json:
     return {"median": median, "p25": low, "p75": high}
 
 
-def measure(match: Match, iterations: int) -> Json:
-    checked = match.check()
-    setting = _best_setting(match, min(iterations, _TUNING_CALLS))
-    pairs = _alternate(match, [setting] * (WARMUP_CALLS + iterations))[WARMUP_CALLS:]
+def measure(match: Match, iterations: int, sampling: Sampling) -> Json:
+    checked, size = match.check(), sampling.calls
+    setting = _best_setting(match, size * min(iterations, _TUNING_CALLS))
+    times = _alternate(match, [setting] * (WARMUP_CALLS + size * iterations))[WARMUP_CALLS:]
+    groups = (zip(*times[i : i + size], strict=True) for i in range(0, len(times), size))
+    pairs = [(sampling.of(ours), sampling.of(theirs)) for ours, theirs in groups]
     return {
         "setting": setting,
         "checked": checked,

@@ -12,6 +12,8 @@ def table(lines: Sequence[Sequence[str]]) -> str:
 
 
 def spread(summary: Json, digits: int = 2) -> str:
+    while 0 < summary["median"] < 10.0 ** (1 - digits):  # Keep two digits of a tiny time.
+        digits += 1
     median, low, high = (f"{summary[key]:.{digits}f}" for key in ("median", "p25", "p75"))
     return f"{median} ({low}-{high})"
 
@@ -72,7 +74,9 @@ def markdown(report: Json) -> str:
         for peer, run in row["peers"].items()
         if "skipped" in run
     ]
-    heading = f"Median (quartiles) of {report['iters']} calls; a ratio is peer time over Tote time."
+    heading = (
+        f"Median (quartiles) of {report['iters']} samples; a ratio is peer time over Tote time."
+    )
     if machine := report["machine"]:
         heading = (
             f"Tote {machine['tote']} on {machine['device']}, {machine['isa']}, "

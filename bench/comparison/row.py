@@ -5,10 +5,18 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from comparison.method import Match
+from comparison.method import Match, Sampling
 
 if TYPE_CHECKING:
     from comparison.library import Library
+
+
+AVX2 = {
+    "TOTE_ISA": "avx2",
+    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 class Job(Protocol):
@@ -33,3 +41,6 @@ class Row:
     floor: float | None = None
     goal: float | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
+    threads: int = 0  # on each side, whatever the command line says
+    sampling: Sampling = field(default_factory=Sampling)
+    fbgemm_variants: tuple[Mapping[str, str], ...] = ({},)  # variables to try; the fastest counts

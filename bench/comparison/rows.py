@@ -1,5 +1,7 @@
 """Every row, by name. A new group of rows is one more entry here."""
 
+from comparison.inference import rows as inference
+from comparison.quantize import rows as quantize
 from comparison.training import rows as training
 
-ROWS = {row.name: row for row in [*training.ROWS]}
+ROWS = {row.name: row for row in [*training.ROWS, *inference.ROWS, *quantize.ROWS]}

@@ -3,6 +3,7 @@
 import ctypes
 import importlib.metadata
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -34,17 +35,19 @@ def _warn_of_two_pools() -> None:
 
 def _run(request: Json) -> Json:
     _keep_freed_memory()
-    library = Library(Path(request["library"]), request["threads"])
+    row = ROWS[request["row"]]
+    library = Library(Path(request["library"]), row.threads or request["threads"])
     threads, isa = library.threading()
     torch.set_num_threads(threads)
+    os.environ.setdefault("FBGEMM_TBE_MAX_NUM_THREADS", str(threads))  # for quantized lookups
     _warn_of_two_pools()
 
-    job, cpu = ROWS[request["row"]].job, library.describe_cpu()
+    job, cpu = row.job, library.describe_cpu()
     if job.bytes_needed > cpu.free_bytes:
         needed, free = job.bytes_needed / 2**30, cpu.free_bytes / 2**30
         return {"skipped": f"it needs {needed:.1f} GiB of memory, and {free:.1f} GiB are free"}
     with job.match(library, request["family"], request["seed"]) as match:
-        result = measure(match, request["iters"])
+        result = measure(match, request["iters"], row.sampling)
     result["versions"] = {
         name: importlib.metadata.version(name) for name in ("fbgemm-gpu-cpu", "torch")
     }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "console.h"
 #include "reference.h"
@@ -38,14 +39,19 @@ static void expect(checker *check, const sample *at, const char *what, int64_t p
          at->index, what, place, column, actual, expected);
 }
 
-/* Copies elements from the device, as doubles, for free(). */
+/* Copies bytes from the device, for free(). */
+static uint8_t *fetch_bytes(const checker *check, const tote_buffer *buffer, int64_t first,
+                            int64_t count) {
+  uint8_t *bytes = allocate(count, 1);
+  if (count) require(tote_copy(check->model->context, bytes, (char *)buffer->data + first, count));
+  return bytes;
+}
+
+/* The same for elements, as doubles. */
 static double *fetch(const checker *check, const tote_buffer *buffer, tote_type type, int64_t first,
                      int64_t count) {
   const int64_t size = tote_type_size(type);
-  void *raw = allocate(count, (size_t)size);
-  if (count)
-    require(
-        tote_copy(check->model->context, raw, (char *)buffer->data + first * size, count * size));
+  uint8_t *raw = fetch_bytes(check, buffer, first * size, count * size);
   double *values = allocate(count, sizeof *values);
   for (int64_t i = 0; i < count; i++) values[i] = reference_load(type, raw, i);
   free(raw);
@@ -57,15 +63,22 @@ static int64_t part_width(const sample *at, int part) {
   return part ? at->layout.state_width[part - 1] : at->layout.width;
 }
 
-static double *fetch_part(const checker *check, const sample *at, int64_t row, int part) {
+/* `hidden` gets the result of reference_load_row. */
+static double *fetch_row(const checker *check, const sample *at, int64_t row, double *hidden) {
   const tote_table_info *layout = &at->layout;
-  const tote_tables *tables = &check->model->tables;
+  uint8_t *bytes = fetch_bytes(check, &check->model->tables.weights,
+                               layout->weight_offset + row * layout->row_stride, layout->row_bytes);
+  double *values = allocate(layout->width, sizeof *values);
+  *hidden = reference_load_row(layout, bytes, values);
+  free(bytes);
+  return values;
+}
+
+static double *fetch_part(const checker *check, const sample *at, int64_t row, int part) {
+  if (part == 0) return fetch_row(check, at, row, &(double){0});
   const int64_t width = part_width(at, part);
-  if (part)
-    return fetch(check, &tables->state[part - 1], TOTE_FP32,
-                 layout->state_offset[part - 1] + row * width, width);
-  const int64_t first = layout->weight_offset + row * layout->row_stride;
-  return fetch(check, &tables->weights, layout->type, first / tote_type_size(layout->type), width);
+  return fetch(check, &check->model->tables.state[part - 1], TOTE_FP32,
+               at->layout.state_offset[part - 1] + row * width, width);
 }
 
 /* The positions of the ids that are pooled together. */
@@ -102,6 +115,25 @@ static double sum_error(int64_t terms, double mass) {
   return (double)(terms + 2) * (double)FLT_EPSILON * mass;
 }
 
+/* A row of the output. `step` is how far apart the values of an INT8 row lie, and else stays 0. */
+static double *fetch_output(const checker *check, int64_t first, const bench_table *table,
+                            double *step) {
+  const tote_buffer *output = &check->model->output;
+  if (output->type != TOTE_BYTE) return fetch(check, output, output->type, first, table->width);
+  const tote_format format = {.struct_size = sizeof format, .width = table->width};
+  uint8_t *bytes = fetch_bytes(check, output, first, table->output_width);
+  float *decoded = allocate(table->width, sizeof *decoded), scale = 0;
+  double *values = allocate(table->width, sizeof *values);
+  reference_decode(&format, bytes, decoded);
+  for (int64_t column = 0; column < table->width; column++)
+    values[column] = (double)decoded[column];
+  memcpy(&scale, bytes + table->width, sizeof scale);
+  *step = (double)scale;
+  free(decoded);
+  free(bytes);
+  return values;
+}
+
 static void check_output(checker *check, const sample *at) {
   const bench_model *model = check->model;
   const bench_table *table = at->table;
@@ -109,19 +141,20 @@ static void check_output(checker *check, const sample *at) {
   const int64_t first = bag.first, terms = bag.count;
   double *sum = allocate(table->width, sizeof *sum), *mass = allocate(table->width, sizeof *mass);
   for (int64_t position = first; position < first + terms; position++) {
-    double *row = fetch_part(check, at, model->source.ids[position], 0);
+    double hidden = 0, *row = fetch_row(check, at, model->source.ids[position], &hidden);
     const double factor = id_factor(check, position);
     reference_add_row(sum, row, table->width, factor);
     for (int64_t column = 0; column < table->width; column++)
-      mass[column] += fabs(factor * row[column]);
+      mass[column] += fabs(factor) * (fabs(row[column]) + hidden);
     free(row);
   }
-  const tote_type type = model->output.type;
-  double *actual = fetch(check, &model->output, type,
-                         workload_output_offset(model->workload, table, first), table->width);
+  const tote_type type = model->output.type == TOTE_BYTE ? TOTE_FP32 : model->output.type;
+  double step = 0;
+  double *actual =
+      fetch_output(check, workload_output_offset(model->workload, table, first), table, &step);
   for (int64_t column = 0; column < table->width; column++)
     expect(check, at, "the output for the ids from", first, column, actual[column], sum[column],
-           sum_error(terms, mass[column]) + reference_spacing(type, sum[column]));
+           sum_error(terms, mass[column]) + reference_spacing(type, sum[column]) + step);
   free(actual);
   free(mass);
   free(sum);
@@ -236,10 +269,10 @@ int64_t check_model(bench_model *model) {
       check_output(&check, at);
       for (int part = 0; part < 3; part++) at->before[part] = fetch_part(&check, at, at->row, part);
     }
-    model_backward(model, 0);
+    if (!check.options->serving) model_backward(model, 0);
     require(tote_synchronize(model->context));
     for (int i = 0; i < SAMPLES; i++) {
-      check_backward(&check, &samples[i], step);
+      if (!check.options->serving) check_backward(&check, &samples[i], step);
       for (int part = 0; part < 3; part++) free(samples[i].before[part]);
     }
   }

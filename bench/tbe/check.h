@@ -5,7 +5,8 @@
 #include "model.h"
 
 /* Takes two steps on one batch, the second with the state that the first left, and compares samples
- * of all that they write. It fails on a difference, and else returns the values it compared. */
+ * of all that they write; when serving, only lookups. It fails on a difference, and else returns
+ * the values it compared. */
 int64_t check_model(bench_model *model);
 
 #endif

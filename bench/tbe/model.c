@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "console.h"
+#include "fill.h"
 #include "reference.h"
 
-#define WEIGHT_RANGE 0.1F
 #define SCRATCH_BYTES_PER_LOOKUP 48 /* and one copy of the gradient */
 
 static int slot_count(const bench_options *options) {
@@ -16,31 +16,49 @@ static double bytes_of(const tote_buffer *buffer) {
   return (double)buffer->count * (double)tote_type_size(buffer->type);
 }
 
+static tote_type output_type(const bench_options *options) {
+  return options->output_dtype == TOTE_INT8 ? TOTE_BYTE : (tote_type)options->output_dtype;
+}
+
 static void require_memory(const bench_model *model, const bench_machine *machine) {
   const bench_workload *workload = model->workload;
   const bench_options *options = &workload->options;
   const tote_embedding_info *info = &model->info;
   const double lookups = (double)workload->lookups, outputs = (double)workload->output_count;
-  const double output = outputs * (double)tote_type_size((tote_type)options->output_dtype);
+  const double output = outputs * (double)tote_type_size(output_type(options));
   const double state = 4 * ((double)info->state_count[0] + (double)info->state_count[1]);
+  const double remap = (double)info->remap_bytes;
   const double dense = options->dense ? 4 * (double)info->dense_count : 0;
   const double weights = options->weighted ? 4 * lookups : 0, offsets = 8 * (double)workload->bags;
   const double batches = 8 * lookups * slot_count(options) + offsets + 2 * weights + 2 * output;
   const double scratch = SCRATCH_BYTES_PER_LOOKUP * lookups + 4 * outputs;
   const double flush = 0x1p20 * (double)options->flush_gpu_cache_size_mb;
-  machine_require_memory(machine,
-                         (double)info->weight_bytes + state + dense + batches + scratch + flush,
-                         ids_bytes(workload) + offsets + weights + output);
+  machine_require_memory(
+      machine, (double)info->weight_bytes + state + remap + dense + batches + scratch + flush,
+      ids_bytes(workload) + offsets + weights + output);
+}
+
+static tote_table_options table_options(const bench_options *options, const bench_table *table) {
+  tote_table_options made = {.struct_size = sizeof made,
+                             .rows = table->rows,
+                             .width = table->width,
+                             .type = (tote_type)options->weights_precision};
+  if (made.type == TOTE_FP8) {
+    made.exponent_bits = (int32_t)options->fp8_exponent_bits;
+    made.exponent_bias = (int32_t)options->fp8_exponent_bias;
+  }
+  if (options->index_remapping) {
+    made.remap = TOTE_REMAP_ARRAY;
+    made.id_count = table->rows;
+  }
+  return made;
 }
 
 bench_model model_plan(const bench_workload *workload, const bench_machine *machine) {
   const bench_options *options = &workload->options;
   tote_table_options *tables = allocate(workload->table_count, sizeof *tables);
   for (int64_t i = 0; i < workload->table_count; i++)
-    tables[i] = (tote_table_options){.struct_size = sizeof *tables,
-                                     .rows = workload->tables[i].rows,
-                                     .width = workload->tables[i].width,
-                                     .type = (tote_type)options->weights_precision};
+    tables[i] = table_options(options, &workload->tables[i]);
   const tote_embedding_options plan = {.struct_size = sizeof plan,
                                        .tables = tables,
                                        .table_count = workload->table_count,
@@ -95,7 +113,6 @@ static void make_gradient(bench_model *model, bench_random *random) {
     reference_store(type, model->host_gradient, i, i % width % 2 ? -size : size);
   }
   model->gradient = upload(model, type, count, model->host_gradient);
-  model->output = upload(model, type, count, NULL);
 }
 
 static void make_weights(bench_model *model, bench_random *random) {
@@ -116,14 +133,8 @@ static void make_weights(bench_model *model, bench_random *random) {
 void model_allocate(bench_model *model, const bench_machine *machine) {
   const bench_workload *workload = model->workload;
   const bench_options *options = &workload->options;
-  const char *stage = "filling tables";
-  progress(stage, 0, 1);
   require(tote_tables_alloc(model->context, model->embedding, &model->tables));
-  for (int64_t i = 0; i < workload->table_count; i++) {
-    require(tote_tables_randomize(model->context, model->embedding, &model->tables, i,
-                                  (uint64_t)options->seed, -WEIGHT_RANGE, WEIGHT_RANGE));
-    progress(stage, i + 1, workload->table_count);
-  }
+  fill_tables(model);
   /* The state is zero already, but its pages would first be touched inside the timed calls. */
   for (int i = 0; i < 2; i++) require(tote_zero(model->context, &model->tables.state[i]));
 
@@ -132,7 +143,8 @@ void model_allocate(bench_model *model, const bench_machine *machine) {
     model->ids[slot] = upload(model, TOTE_INT64, workload->lookups, NULL);
   bench_random random = random_stream(options->seed, STREAM_VALUES);
   make_offsets(model);
-  make_gradient(model, &random);
+  model->output = upload(model, output_type(options), workload->output_count, NULL);
+  if (!options->serving) make_gradient(model, &random);
   if (options->weighted) make_weights(model, &random);
   if (options->dense)
     model->dense_gradient = upload(model, TOTE_FP32, model->info.dense_count, NULL);
@@ -204,8 +216,8 @@ static double row_bytes(const bench_model *model, int64_t tables, bool with_stat
   for (int64_t i = 0; i < tables; i++) {
     const tote_table_info table = model_table(model, i);
     const int64_t state = with_state ? 4 * (table.state_width[0] + table.state_width[1]) : 0;
-    bytes += (double)model->source.tables[i].distinct *
-             (double)(table.width * tote_type_size(table.type) + state);
+    const int64_t remap = table.remap ? table.remap_bytes / table.id_count : 0;
+    bytes += (double)model->source.tables[i].distinct * (double)(table.row_bytes + state + remap);
   }
   return bytes;
 }

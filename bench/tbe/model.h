@@ -1,4 +1,4 @@
-/* A workload's trainable tables on the device, with all that a step reads and writes. */
+/* A workload's tables on the device, with all that a step reads and writes. */
 #ifndef BENCH_MODEL_H
 #define BENCH_MODEL_H
 

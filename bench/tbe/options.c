@@ -4,9 +4,12 @@
 #include "flags.h"
 
 static const char usage[] =
-    "usage: split_table_batched_embeddings [device] [FLAG...]\n\n"
-    "Times lookups and training steps over a batch of embedding tables, on a GPU if one is\n"
-    "usable and else on the CPU. Values shown are the defaults.\n";
+    "usage: split_table_batched_embeddings [SUBCOMMAND] [FLAG...]\n\n"
+    "Times a batch of embedding tables, on a GPU if one is usable and else on the CPU.\n\n"
+    "  device       lookups and training steps (the default)\n"
+    "  nbit-device  lookups in quantized tables\n"
+    "  nbit-cpu     the same, always on the CPU\n\n"
+    "Values shown are the defaults.\n";
 
 /* The whole numbers that a double holds exactly. */
 #define MOST 9007199254740991.0
@@ -21,7 +24,18 @@ const char *pooling_name(int pooling) { NAME_AT(pooling, "sum", "mean", "none");
 
 static const char *placement_name(int i) { NAME_AT(i, "device", "managed", "managed_caching"); }
 
-static const char *type_name(int i) { return i <= TOTE_BF16 ? tote_type_name((tote_type)i) : NULL; }
+/* Each list extends the one before it. */
+static const tote_type types[] = {TOTE_FP32, TOTE_FP16, TOTE_BF16, TOTE_INT8,
+                                  TOTE_INT4, TOTE_INT2, TOTE_FP8};
+enum { FLOAT_TYPES = 3, OUTPUT_TYPES = 4, INT4_CHOICE = 4 };
+
+static const char *table_type(int i) {
+  return i < COUNT_OF(types) ? tote_type_name(types[i]) : NULL;
+}
+
+static const char *output_type(int i) { return i < OUTPUT_TYPES ? table_type(i) : NULL; }
+
+static const char *float_type(int i) { return i < FLOAT_TYPES ? table_type(i) : NULL; }
 
 static const char *optimizer_name(int i) {
   return i <= TOTE_LARS ? tote_optimizer_name((tote_optimizer)i) : NULL;
@@ -81,6 +95,34 @@ static void settle_update(command_flags flags, bool row_wise, bench_options *opt
   }
 }
 
+static void settle_training(command_flags flags) {
+  static const char *const for_serving[] = {"--index-remapping", "--fp8-exponent-bits",
+                                            "--fp8-exponent-bias"};
+  for (int i = 0; i < COUNT_OF(for_serving); i++)
+    if (flag_given(flags, for_serving[i]))
+      refuse("%s is for the subcommands nbit-cpu and nbit-device", for_serving[i]);
+}
+
+static void settle_serving(command_flags flags, bench_job job, bench_options *options) {
+  static const char *const for_training[] = {"--optimizer",   "--row-wise",
+                                             "--no-row-wise", "--stoc",
+                                             "--dense",       "--weighted-num-requires-grad"};
+  for (int i = 0; i < COUNT_OF(for_training); i++)
+    note_if_given(flags, for_training[i], "on lookups");
+  options->optimizer = TOTE_SGD; /* It has no state to allocate. */
+  options->stoc = options->dense = false;
+  options->weighted_num_requires_grad = 0;
+  if (options->weights_precision != TOTE_FP8) {
+    note_if_given(flags, "--fp8-exponent-bits", "without --weights-precision fp8");
+    note_if_given(flags, "--fp8-exponent-bias", "without --weights-precision fp8");
+  }
+  if (job != JOB_SERVE_ON_CPU) return;
+  if (options->backend != TOTE_BACKEND_AUTO && options->backend != TOTE_BACKEND_CPU)
+    refuse("nbit-cpu runs on the CPU; use nbit-device with --backend %s",
+           backend_choice(options->backend));
+  options->backend = TOTE_BACKEND_CPU;
+}
+
 /* `mode` is a value of FBGEMM's BoundsCheckMode. */
 static tote_bad_ids bad_id_policy(int64_t mode) {
   enum { FATAL = 0, NONE = 3, V2_FATAL = 6 };
@@ -89,8 +131,14 @@ static tote_bad_ids bad_id_policy(int64_t mode) {
                                                            : TOTE_BAD_IDS_ROW_ZERO;
 }
 
-bench_options options_parse(int count, char **arguments) {
-  bench_options o = {.num_tables = 32,
+bench_options options_parse(const char *subcommand, bench_job job, int count, char **arguments) {
+  const bool serving = job != JOB_TRAIN;
+  bench_options o = {.subcommand = subcommand,
+                     .serving = serving,
+                     .weights_precision = serving ? INT4_CHOICE : 0,
+                     .fp8_exponent_bits = 4,
+                     .fp8_exponent_bias = 7,
+                     .num_tables = 32,
                      .num_embeddings = 100000,
                      .embedding_dim = 128,
                      .batch_size = 512,
@@ -113,8 +161,15 @@ bench_options options_parse(int count, char **arguments) {
     {"--mixed", "widths from half to 1.5 times that", .on = &o.mixed},
     {"--shape", "published tables and bag sizes, or the flags':",
      .choice = &o.shape, .choice_name = shape_name},
-    {"--weights-precision", .choice = &o.weights_precision, .choice_name = type_name},
-    {"--output-dtype", .choice = &o.output_dtype, .choice_name = type_name},
+    {"--weights-precision",
+     .choice = &o.weights_precision, .choice_name = serving ? table_type : float_type},
+    {"--output-dtype",
+     .choice = &o.output_dtype, .choice_name = serving ? output_type : float_type},
+    {"--fp8-exponent-bits", "nbit: of FP8 tables",
+     .integer = &o.fp8_exponent_bits, .least = 1, .most = 6},
+    {"--fp8-exponent-bias", "nbit: of FP8 tables",
+     .integer = &o.fp8_exponent_bias, .least = -32, .most = 100},
+    {"--index-remapping", "nbit: find each row through an array", .on = &o.index_remapping},
     {"--batch-size", "bags for each table",
      .integer = &o.batch_size, .least = 1, .most = TOTE_MAX_IDS},
     {"--bag-size", "ids in a bag", .integer = &o.bag_size, .least = 1, .most = TOTE_MAX_IDS},
@@ -155,9 +210,16 @@ bench_options options_parse(int count, char **arguments) {
     refuse("--managed %s is not supported: this release has no managed memory; use --managed "
            "device",
            placement_name(placement));
+  o.weights_precision = types[o.weights_precision];
+  o.output_dtype = types[o.output_dtype];
+  if (serving) {
+    settle_serving(flags, job, &o);
+  } else {
+    settle_training(flags);
+    settle_update(flags, row_wise, &o);
+  }
   settle_tables(flags, &o);
   settle_recording(flags, &o);
-  settle_update(flags, row_wise, &o);
   o.bad_ids = bad_id_policy(bounds_check_mode);
   return o;
 }

@@ -8,15 +8,21 @@
 
 typedef enum bench_shape { SHAPE_FLAGS, SHAPE_MLPERF, SHAPE_CRITEO } bench_shape;
 
+typedef enum bench_job { JOB_TRAIN, JOB_SERVE, JOB_SERVE_ON_CPU } bench_job;
+
 /* A choice among names is held as an int, whose enum the comment gives. */
 typedef struct bench_options {
+  const char *subcommand;
+  bool serving;
   int64_t num_tables;
   int64_t num_embeddings; /* with a published shape, the most rows that a table gets */
   int64_t embedding_dim;
   bool mixed;
   int shape;             /* bench_shape */
   int weights_precision; /* tote_type */
-  int output_dtype;      /* tote_type */
+  int output_dtype;      /* tote_type: INT8 stands for the BYTE output */
+  bool index_remapping;
+  int64_t fp8_exponent_bits, fp8_exponent_bias;
 
   int64_t batch_size;
   int64_t bag_size;
@@ -42,7 +48,7 @@ typedef struct bench_options {
 } bench_options;
 
 /* Parses the arguments that follow the subcommand. It exits on --help and on a fault. */
-bench_options options_parse(int count, char **arguments);
+bench_options options_parse(const char *subcommand, bench_job job, int count, char **arguments);
 
 const char *shape_name(int shape);
 const char *pooling_name(int pooling);

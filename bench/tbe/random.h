@@ -9,7 +9,7 @@ typedef struct bench_random {
 } bench_random;
 
 /* Each use of the seed has its own stream. Table i's ids take STREAM_IDS + i. */
-enum { STREAM_WIDTHS, STREAM_VALUES, STREAM_CHECK, STREAM_IDS };
+enum { STREAM_WIDTHS, STREAM_VALUES, STREAM_CHECK, STREAM_ROWS, STREAM_IDS };
 
 static inline uint64_t random_bits(bench_random *random) {
   uint64_t x = random->state += UINT64_C(0x9e3779b97f4a7c15);

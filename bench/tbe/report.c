@@ -27,7 +27,9 @@ static int64_t scratch_bytes(const bench_report *report) {
 }
 
 static const char *optimizer_name(const bench_options *options) {
-  return options->dense ? NULL : tote_optimizer_name((tote_optimizer)options->optimizer);
+  return options->dense || options->serving
+             ? NULL
+             : tote_optimizer_name((tote_optimizer)options->optimizer);
 }
 
 static void print_machine(const bench_report *report) {
@@ -60,8 +62,8 @@ static void print_workload(const bench_report *report) {
   else
     printf(" in the %s shape", shape_name(options->shape));
   if (workload->capped) printf(", capped at %" PRId64 " rows", options->num_embeddings);
-  printf(", %s, %.1f MiB\n", tote_type_name((tote_type)options->weights_precision),
-         (double)report->weight_bytes / MIB);
+  printf(", %s%s, %.1f MiB\n", tote_type_name((tote_type)options->weights_precision),
+         options->index_remapping ? ", remapped" : "", (double)report->weight_bytes / MIB);
 
   printf("batch      %" PRId64 " samples, %" PRId64 " ", options->batch_size, workload->lookups);
   if (options->requests_data_file)
@@ -73,8 +75,9 @@ static void print_workload(const bench_report *report) {
   if (options->reuse > 0) printf(", %g%% reused", 100 * options->reuse);
   printf("%s, pooling %s, %s output\n", options->weighted ? ", weighted" : "",
          pooling_name(options->pooling), tote_type_name((tote_type)options->output_dtype));
-  printf("update     %s%s\n", options->dense ? "none: a dense gradient" : optimizer_name(options),
-         options->stoc ? ", stochastic rounding" : "");
+  if (!options->serving)
+    printf("update     %s%s\n", options->dense ? "none: a dense gradient" : optimizer_name(options),
+           options->stoc ? ", stochastic rounding" : "");
   printf("check      %" PRId64 " sampled values agree with the FP64 reference\n",
          report->checked_values);
 }
@@ -99,9 +102,10 @@ static void print_timings(const bench_report *report) {
          timing_calls_per_sample(report->machine, options),
          options->flush_gpu_cache_size_mb ? " after a cache flush" : "");
   puts("MB is the least a call must move: ids, offsets, weights, the output or its gradient, and");
-  puts(options->dense ? "each distinct row read once (forward) or the dense gradient (backward)."
-                      : "each distinct row, read (forward) or read and written with its state "
-                        "(backward).");
+  puts(options->serving ? "each distinct row, read once."
+       : options->dense ? "each distinct row read once (forward) or the dense gradient (backward)."
+                        : "each distinct row, read (forward) or read and written with its state "
+                          "(backward).");
   if (report->machine->bandwidth > 0 && tables_near_cache(report))
     puts("* The tables are not far beyond the cache, so this is no measure of memory traffic.");
 }
@@ -136,6 +140,7 @@ static void write_workload(json_writer *json, const bench_report *report) {
   json_integer(json, "total_width", workload->total_width);
   json_integer(json, "weight_bytes", report->weight_bytes);
   json_text(json, "weights_precision", tote_type_name((tote_type)options->weights_precision));
+  json_bool(json, "index_remapping", options->index_remapping);
   json_text(json, "output_dtype", tote_type_name((tote_type)options->output_dtype));
   json_integer(json, "batch_size", options->batch_size);
   json_integer(json, "lookups", workload->lookups);
@@ -169,7 +174,7 @@ static void write_json(const bench_report *report) {
   const bench_options *options = &report->workload->options;
   json_writer json = {0};
   json_open(&json, NULL);
-  json_text(&json, "subcommand", report->subcommand);
+  json_text(&json, "subcommand", options->subcommand);
   write_machine(&json, report);
   write_workload(&json, report);
   json_integer(&json, "seed", options->seed);

@@ -6,7 +6,6 @@
 #include "workload.h"
 
 typedef struct bench_report {
-  const char *subcommand;
   const bench_machine *machine;
   const bench_workload *workload;
   int64_t weight_bytes;

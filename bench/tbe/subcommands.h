@@ -1,4 +1,4 @@
-/* Each subcommand has a file of its name, and a line in main.c. */
+/* What the subcommands in main.c run. */
 #ifndef BENCH_SUBCOMMANDS_H
 #define BENCH_SUBCOMMANDS_H
 

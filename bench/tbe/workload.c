@@ -67,7 +67,9 @@ bench_workload workload_create(const bench_options *options) {
     table.first_id = workload.lookups;
     table.id_count = recorded ? recorded[workload.bags + options->batch_size] - table.first_id
                               : options->batch_size * table.bag_size;
-    table.first_column = workload.total_width;
+    table.first_column = workload.output_width;
+    table.output_width = table.width + (options->output_dtype == TOTE_INT8 ? 8 : 0);
+    workload.output_width += table.output_width;
     workload.tables[i] = table;
     workload.lookups += table.id_count;
     workload.bags += options->batch_size;
@@ -78,8 +80,8 @@ bench_workload workload_create(const bench_options *options) {
              TOTE_MAX_IDS);
   }
   workload.output_count = options->pooling == TOTE_POOL_NONE
-                              ? workload.lookups * workload.tables[0].width
-                              : options->batch_size * workload.total_width;
+                              ? workload.lookups * workload.tables[0].output_width
+                              : options->batch_size * workload.output_width;
   return workload;
 }
 
@@ -110,7 +112,7 @@ int64_t workload_bag_at(const bench_workload *workload, int64_t position) {
 
 int64_t workload_output_offset(const bench_workload *workload, const bench_table *table,
                                int64_t position) {
-  if (workload->options.pooling == TOTE_POOL_NONE) return position * table->width;
+  if (workload->options.pooling == TOTE_POOL_NONE) return position * table->output_width;
   const int64_t sample = workload_bag_at(workload, position) % workload->options.batch_size;
-  return sample * workload->total_width + table->first_column;
+  return sample * workload->output_width + table->first_column;
 }

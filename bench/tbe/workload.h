@@ -9,6 +9,7 @@ typedef struct bench_table {
   int64_t bag_size;           /* of bags that are drawn */
   int64_t first_id, id_count; /* in a batch */
   int64_t first_column;       /* in a pooled sample */
+  int64_t output_width;       /* with INT8 output, the scale and bias count too */
 } bench_table;
 
 typedef struct bench_workload {
@@ -19,6 +20,7 @@ typedef struct bench_workload {
   int64_t lookups; /* in a batch */
   int64_t bags;
   int64_t total_width;
+  int64_t output_width; /* of a pooled sample */
   int64_t output_count;
   bool capped; /* a published table was cut to options.num_embeddings rows */
 } bench_workload;

@@ -73,6 +73,20 @@ class Running(Case):
                 workload = self.report(f"{SMALL} {flags}")["workload"]
                 self.assertEqual({key: workload[key] for key in expected}, expected)
 
+    def test_quantized_lookups(self):
+        for flags, expected in {
+            "": {"weights_precision": "int4", "weight_bytes": 2 * 896 + 800, "optimizer": None},
+            "--weights-precision int8 --weighted --pooling mean": {"weights_precision": "int8"},
+            "--weights-precision int2 --mixed --output-dtype int8": {"output_dtype": "int8"},
+            "--weights-precision fp8 --fp8-exponent-bits 5 --fp8-exponent-bias 15": {},
+            "--weights-precision fp16 --index-remapping --stoc": {"index_remapping": True},
+            "--pooling none --output-dtype int8 --index-remapping": {"pooling": "none"},
+        }.items():
+            with self.subTest(flags):
+                report = self.report(f"nbit-device {SMALL} {flags}")
+                self.assertEqual({key: report["workload"][key] for key in expected}, expected)
+                self.assertEqual(report.keys() & {"forward", "backward", "step"}, {"forward"})
+
     def test_published_shapes(self):
         for shape, lookups, width in ("mlperf", 214, 128), ("criteo", 26, 16):
             flags = f"--shape {shape} --num-embeddings 20 --batch-size 1 --iters 1"
@@ -112,6 +126,9 @@ class Refusing(Case):
             "--reuse 1.5": "from 0 to 1",
             "--stoc=1": "--stoc takes no value",
             "--weights-precision int4": "one of fp32, fp16, bf16",
+            "--index-remapping": "is for the subcommands nbit-cpu and nbit-device",
+            "nbit-cpu --backend cuda": "use nbit-device with --backend cuda",
+            "nbit-cpu --output-dtype int4": "one of fp32, fp16, bf16, int8",
             "--managed managed": "use --managed device",
             "--optimizer sgd --no-row-wise": "cannot be used together",
             "--shape criteo --bag-size 3": "cannot be used together",
@@ -218,14 +235,15 @@ class Checking(Case):
         spoiled = PROGRAM.with_name("tote_bench_spoiled")
         for part, flags, message in (
             ("output", "", "the output for the ids"),
+            ("output", "nbit-cpu", "the output for the ids"),
             ("weights", "", ", row "),
             ("state", "", "state 0 of row"),
             ("weight_gradient", "--weighted --weighted-num-requires-grad 3", "gradient of weight"),
             ("dense", "--dense", "the gradient of row"),
         ):
             with self.subTest(part):
-                self.assertEqual(run(f"{SMALL} {flags}", program=spoiled).returncode, 0)
-                self.assert_stops(run(f"{SMALL} {flags}", program=spoiled, SPOIL=part), 1, message)
+                self.assertEqual(run(f"{flags} {SMALL}", program=spoiled).returncode, 0)
+                self.assert_stops(run(f"{flags} {SMALL}", program=spoiled, SPOIL=part), 1, message)
 
 
 class Measuring(Case):

@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 from comparison.library import Library
-from comparison.method import DisagreementError, measure
+from comparison.method import DisagreementError, Sampling, measure
 from comparison.rows import ROWS
 
 BUILD = Path(sys.argv.pop(1))
@@ -21,6 +21,8 @@ library = Library(LIBRARY, threads=1)
 
 
 def shrunk(task):
+    if hasattr(task, "rows"):
+        return dataclasses.replace(task, rows=300)
     shape = task.shape
     tables = [dataclasses.replace(table, rows=min(table.rows, 300)) for table in shape.tables[:6]]
     return dataclasses.replace(task, shape=dataclasses.replace(shape, tables=tables, batch_size=16))
@@ -41,7 +43,7 @@ class Agreement(unittest.TestCase):
                     self.subTest(row.name, peer=peer),
                     shrunk(row.job).match(library, peer, 1) as m,
                 ):
-                    result = measure(m, 1)
+                    result = measure(m, 1, Sampling())
                     ratio = result["peer_ms"]["median"] / result["tote_ms"]["median"]
                     self.assertEqual(result["ratio"]["median"], ratio)
 
@@ -49,6 +51,21 @@ class Agreement(unittest.TestCase):
         with shrunk(ROWS["default-forward"].job).match(library, "fbgemm", 1) as match:
             match.peer.tables[-1][:, -1] *= 1.01
             self.assertRaisesRegex(DisagreementError, "the output differs", match.check)
+
+    def test_a_different_quantized_table_is_noticed(self):
+        with shrunk(ROWS["int4-uniform"].job).match(library, "fbgemm", 1) as match:
+            match.tote.rows[-1][:, -1] ^= 1
+            self.assertRaisesRegex(DisagreementError, "the output differs", match.check)
+
+    def test_a_different_byte_is_noticed(self):
+        with shrunk(ROWS["quantize-4"].job).match(library, "fbgemm", 1) as match:
+            encode = match.operator
+            match.operator = lambda values: encode(values) ^ 1
+            self.assertRaisesRegex(DisagreementError, "the output differs", match.check)
+
+    def test_percentiles(self):
+        times = range(200, 0, -1)
+        self.assertEqual((Sampling(200, 50).of(times), Sampling(200, 99).of(times)), (100, 198))
 
     def test_a_different_update_is_noticed(self):
         with (

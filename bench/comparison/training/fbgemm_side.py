@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from comparison.batches import Batch
-from comparison.training.side import EPSILON, LEARNING_RATE, Prepared
+from comparison.batches import Batch, Prepared
+from comparison.training.side import EPSILON, LEARNING_RATE
 from comparison.training.task import Task
 
 _OPTIMIZERS = {

@@ -5,34 +5,22 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from comparison.batches import Batch, Batches
+from comparison.agreement import require_close
+from comparison.batches import ID_TYPES, Batch, Batches
 from comparison.library import Library
-from comparison.method import Call, DisagreementError, Json
+from comparison.method import Call, Json
 from comparison.training.fbgemm_side import FbgemmSide
 from comparison.training.pytorch_side import PytorchSide
 from comparison.training.side import Side
 from comparison.training.task import Task
 from comparison.training.tote_side import ToteSide
 
-_ID_TYPES = {"int64 ids": torch.int64, "int32 ids": torch.int32}
 _SAMPLED_ROWS = 1024
 _SCRATCH_BYTES_PER_LOOKUP = 48  # the most that a step may use, beside one copy of the gradient
 
 
-def _require_close(
-    what: str, ours: torch.Tensor, theirs: torch.Tensor, allowed: torch.Tensor
-) -> None:
-    wrong = ~((ours - theirs).abs() <= allowed)  # Written so that a NaN is wrong.
-    if wrong.any():
-        place = tuple(wrong.nonzero()[0].tolist())
-        raise DisagreementError(
-            f"{what} differs in {int(wrong.sum())} of {wrong.numel()} elements, first at "
-            f"{place}: Tote has {float(ours[place]):.7g} and the peer {float(theirs[place]):.7g}"
-        )
-
-
 class TrainingMatch:
-    settings = tuple(_ID_TYPES)
+    settings = tuple(ID_TYPES)
 
     def __init__(self, task: Task, tote: ToteSide, peer: Side, seed: int) -> None:
         self._task, self.tote, self.peer = task, tote, peer
@@ -52,8 +40,7 @@ class TrainingMatch:
         self, batch: Batch, setting: str, gradient: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         ours, theirs = (
-            side.prepare(batch.to(_ID_TYPES[setting]), gradient)()
-            for side in (self.tote, self.peer)
+            side.prepare(batch.to(ID_TYPES[setting]), gradient)() for side in (self.tote, self.peer)
         )
         return ours[0], torch.cat(list(theirs), self._task.table_axis)
 
@@ -61,7 +48,7 @@ class TrainingMatch:
         ours, theirs = self._run_both(batch, setting, None)
         # PyTorch rounds the output of a 16-bit table to 16 bits.
         relative = max(1e-5, self._precision)
-        _require_close(f"with {setting}, the output", ours, theirs, relative * theirs.abs().max())
+        require_close(f"with {setting}, the output", ours, theirs, relative * theirs.abs().max())
 
     def _sample_rows(self, batch: Batch) -> list[torch.Tensor]:
         """For each table, rows that the batch names and others, which must stay as they are."""
@@ -89,7 +76,7 @@ class TrainingMatch:
         for index in range(len(samples)):
             ours, theirs = (after[side][index] - before[side][index] for side in (0, 1))
             allowed = 1e-3 * theirs.abs() + rounding * (after[1][index].abs() + theirs.abs())
-            _require_close(f"with {setting}, table {index}'s update", ours, theirs, allowed)
+            require_close(f"with {setting}, table {index}'s update", ours, theirs, allowed)
 
     def check(self) -> str:
         batch = self._batches.draw()
@@ -108,7 +95,7 @@ class TrainingMatch:
         return "outputs and updates"
 
     def calls(self, setting: str) -> tuple[Call, Call]:
-        batch, id_type = self._batches.draw(), _ID_TYPES[setting]
+        batch, id_type = self._batches.draw(), ID_TYPES[setting]
         return (
             self.tote.prepare(batch.to(id_type), self._gradient),
             self.peer.prepare(batch.to(id_type), self._gradient),

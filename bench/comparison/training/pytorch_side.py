@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch.nn import functional
 
-from comparison.batches import Batch
-from comparison.training.side import EPSILON, LEARNING_RATE, Prepared
+from comparison.batches import Batch, Prepared
+from comparison.training.side import EPSILON, LEARNING_RATE
 from comparison.training.task import Task
 
 

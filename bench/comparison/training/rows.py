@@ -1,16 +1,10 @@
 """The training rows, each with its floor and goal as ratios to the fastest peer."""
 
-from comparison.row import Row
+from comparison.row import AVX2, Row
 from comparison.shapes import CRITEO, MIXED, MLPERF, Shape, Table
 from comparison.training.task import Task
 
 _HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
-_AVX2 = {
-    "TOTE_ISA": "avx2",
-    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-}
 
 _FORWARD = Task(Shape(), step=False)
 _STEP = Task(Shape())
@@ -21,7 +15,7 @@ ROWS = [
     Row("default-step", "default, step", _STEP, 1.4, 2.5),
     Row("huge-forward", "default, peer on huge pages, forward", _FORWARD, environment=_HUGE_PAGES),
     Row("huge-step", "default, peer on huge pages, step", _STEP, environment=_HUGE_PAGES),
-    Row("avx2-step", "default, both held to AVX2, step", _STEP, 1.4, 2.5, _AVX2),
+    Row("avx2-step", "default, both held to AVX2, step", _STEP, 1.4, 2.5, AVX2),
     Row("skewed-forward", "skewed, forward", Task(_SKEWED, step=False), 1.5, 2.5),
     Row("skewed-step", "skewed, step", Task(_SKEWED), 1.7, 3),
     Row("sgd-step", "SGD, step", Task(Shape(), optimizer="sgd"), 2.5, 6),

@@ -1,18 +1,15 @@
 """What each side of a training row provides, and the settings that all sides share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
 
-from comparison.batches import Batch
+from comparison.batches import Batch, Prepared
 
 LEARNING_RATE = 0.01
 EPSILON = 1e-8
 WEIGHT_RANGE = 0.1
-
-# A prepared call gives the output whole, or in one part for each table.
-Prepared = Callable[[], Sequence[torch.Tensor]]
 
 
 class Side(Protocol):

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import torch
 
-from comparison.batches import Batch
+from comparison.batches import Batch, Prepared
 from comparison.library import Library
-from comparison.training.side import EPSILON, LEARNING_RATE, WEIGHT_RANGE, Prepared
+from comparison.training.side import EPSILON, LEARNING_RATE, WEIGHT_RANGE
 from comparison.training.task import Task
 
 
@@ -17,42 +17,23 @@ class ToteSide:
     def __init__(self, task: Task, library: Library, seed: int, cleanup: ExitStack) -> None:
         self._task, self._library = task, library
         self._element: torch.dtype = getattr(torch, task.table_type)
-        self._context = library.create_context()
-        cleanup.callback(library.lib.tote_context_destroy, self._context)
-        self._create_embedding(cleanup)
-        self._create_tables(seed, cleanup)
+        element = library.type_of(self._element)
+        self._context, self._embedding, self._tables = library.create_tables(
+            cleanup,
+            [{"rows": t.rows, "width": t.width, "type": element} for t in task.shape.tables],
+            pooling=getattr(library.lib, f"TOTE_POOL_{task.pooling.upper()}"),
+            optimizer=getattr(library.lib, f"TOTE_{task.optimizer.upper()}"),
+        )
+        self._fill_tables(seed)
         self.tables = [self._table(index) for index in range(len(task.shape.tables))]
         self._create_step()
 
         # From PyTorch's allocator, as the peers' outputs are.
         self._output = torch.zeros(task.output_shape)
 
-    def _create_embedding(self, cleanup: ExitStack) -> None:
-        task, library, lib = self._task, self._library, self._library.lib
-        element = library.type_of(self._element)
-        specs = [
-            library.struct("table_options", rows=table.rows, width=table.width, type=element)
-            for table in task.shape.tables
-        ]
-        tables = library.ffi.new("tote_table_options[]", [spec[0] for spec in specs])
-        options = library.struct(
-            "embedding_options",
-            tables=tables,
-            table_count=len(specs),
-            pooling=getattr(lib, f"TOTE_POOL_{task.pooling.upper()}"),
-            optimizer=getattr(lib, f"TOTE_{task.optimizer.upper()}"),
-        )
-        embedding = library.ffi.new("tote_embedding **")
-        library.call("embedding_create", self._context, options, embedding)
-        self._embedding = embedding[0]
-        cleanup.callback(lib.tote_embedding_destroy, self._embedding)
-
-    def _create_tables(self, seed: int, cleanup: ExitStack) -> None:
+    def _fill_tables(self, seed: int) -> None:
         library = self._library
-        self._tables = library.struct("tables")
         target = (self._context, self._embedding, self._tables)
-        library.call("tables_alloc", *target)
-        cleanup.callback(library.lib.tote_tables_free, self._context, self._tables)
         all_tables = -1
         library.call("tables_randomize", *target, all_tables, seed, -WEIGHT_RANGE, WEIGHT_RANGE)
         for state in self._tables.state:

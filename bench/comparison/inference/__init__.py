@@ -1,0 +1,1 @@
+"""The inference rows: lookups in quantized and pruned tables."""

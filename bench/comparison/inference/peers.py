@@ -1,0 +1,78 @@
+"""The peers, each on a copy of Tote's bytes. A peer has one or more ways of being called."""
+
+import functools
+import importlib
+import warnings
+from collections.abc import Callable, Sequence
+
+import torch
+from torch.nn import functional
+
+from comparison.batches import Batch, Prepared
+from comparison.inference.task import Task
+
+Tensors = Sequence[torch.Tensor]
+Ways = dict[str, Callable[[Batch], Prepared]]
+
+
+def fbgemm(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
+    inference = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_inference")
+    common = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_common")
+    types = importlib.import_module("fbgemm_gpu.split_embedding_configs").SparseType
+    module = inference.IntNBitTableBatchedEmbeddingBagsCodegen(
+        [
+            ("", len(rows), table.width, types[task.table_type], common.EmbeddingLocation.HOST)
+            for rows, table in zip(tables, task.shape.tables, strict=True)
+        ],
+        index_remapping=remaps,
+        use_array_for_index_remapping=task.remap != "HASH",
+        bounds_check_mode=common.BoundsCheckMode.WARNING,
+        output_dtype=types.FP32,
+        device="cpu",
+    )
+    module.initialize_weights()
+    for (theirs, _), ours in zip(module.split_embedding_weights(False), tables, strict=True):
+        theirs.copy_(ours)
+    with warnings.catch_warnings():  # Deprecated, but how servers shed the cost of Python.
+        warnings.simplefilter("ignore")
+        scripted = torch.jit.script(module)
+
+    def prepare(form: Callable[..., torch.Tensor], batch: Batch) -> Prepared:
+        return lambda: [form(batch.ids, batch.offsets)]
+
+    forms = {"eager": module.forward, "TorchScript": scripted.forward}
+    return {name: functools.partial(prepare, form) for name, form in forms.items()}
+
+
+def _pytorch_table(kind: str, rows: torch.Tensor) -> torch.Tensor:
+    """PyTorch keeps the scale and bias after the codes, and at 8 bits as FP32."""
+    if kind == "FP16":
+        return rows.clone().view(torch.float16)
+    scaling = rows[:, :4].contiguous()
+    if kind == "INT8":
+        scaling = scaling.view(torch.float16).float().view(torch.uint8)
+    return torch.cat([rows[:, 4:], scaling], 1)
+
+
+def pytorch(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
+    """It is spared some work: ids come already split by table, and outputs are not joined."""
+    kind = task.table_type
+    weights = [_pytorch_table(kind, rows) for rows in tables]
+    name = {"INT8": "byte", "INT4": "4bit", "INT2": "2bit"}.get(kind)
+    operator = name and getattr(torch.ops.quantized, f"embedding_bag_{name}_rowwise_offsets")
+
+    def look_up(index: int, part: Batch) -> torch.Tensor:
+        arguments = (weights[index], part.ids, part.offsets)
+        if not operator:
+            return functional.embedding_bag(
+                part.ids, weights[index], part.offsets, mode="sum", include_last_offset=True
+            )
+        remap = None if remaps is None else remaps[index]
+        output: torch.Tensor = operator(*arguments, False, 0, remap is not None, None, remap, True)
+        return output
+
+    def prepare(batch: Batch) -> Prepared:
+        parts = batch.split(task.shape.batch_size)
+        return lambda: [look_up(index, part) for index, part in enumerate(parts)]
+
+    return {"eager": prepare}

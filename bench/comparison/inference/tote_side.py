@@ -1,0 +1,63 @@
+"""Tote, through its C API."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import torch
+
+from comparison.batches import Batch, Prepared
+from comparison.inference.task import Task
+from comparison.library import Library
+from comparison.shapes import Table
+
+
+class ToteSide:
+    """It quantizes random tables, whose bytes the peer copies. `cleanup` frees them."""
+
+    def __init__(self, task: Task, library: Library, seed: int, cleanup: ExitStack) -> None:
+        self._task, self._library = task, library
+        self._random = torch.Generator().manual_seed(seed)
+        tables = task.shape.tables
+        self._target = library.create_tables(cleanup, [self._options(table) for table in tables])
+        self.rows = [self._fill(index) for index in range(len(tables))]
+        self.remaps = None
+        if task.remap != "NONE":
+            self.remaps = [self._prune(index, table) for index, table in enumerate(tables)]
+        self._output = torch.zeros(task.shape.batch_size, sum(table.width for table in tables))
+
+    def _options(self, table: Table) -> dict[str, int]:
+        task, lib = self._task, self._library.lib
+        options = {"width": table.width, "type": getattr(lib, f"TOTE_{task.table_type}")}
+        if task.remap == "NONE":
+            return {**options, "rows": table.rows}
+        remap = getattr(lib, f"TOTE_REMAP_{task.remap}")
+        return {**options, "rows": table.rows // 2, "remap": remap, "id_count": table.rows}
+
+    def _fill(self, index: int) -> torch.Tensor:
+        """Returns the table's bytes, as [row][byte]."""
+        library, (_, embedding, tables) = self._library, self._target
+        info = library.describe("embedding_describe_table", "table_info", embedding, index)
+        values = torch.empty(info.rows, info.width).uniform_(-1, 1, generator=self._random)
+        view = library.ffi.new("tote_view *", library.array(values))
+        library.call("tables_write", *self._target, index, 0, library.ffi.NULL, view)
+        return library.tensor(tables.weights, torch.uint8).as_strided(
+            (info.rows, info.row_bytes), (info.row_stride, 1), info.weight_offset
+        )
+
+    def _prune(self, index: int, table: Table) -> torch.Tensor:
+        """Returns the row of each id, or -1."""
+        kept = torch.randperm(table.rows, generator=self._random)[: table.rows // 2].sort().values
+        self._library.call("tables_set_ids", *self._target, index, kept.tolist(), len(kept))
+        return torch.full((table.rows,), -1).scatter_(0, kept, torch.arange(len(kept))).int()
+
+    def prepare(self, batch: Batch) -> Prepared:
+        library = self._library
+        arrays = {"ids": library.array(batch.ids), "offsets": library.array(batch.offsets)}
+        output = library.ffi.new("tote_buffer *", library.array(self._output))
+        arguments = (*self._target, library.struct("batch", **arrays), output)
+
+        def run(_keep_alive: object = batch) -> Sequence[torch.Tensor]:
+            library.call("embedding_forward", *arguments)
+            return [self._output]
+
+        return run

@@ -1,0 +1,1 @@
+"""The quantize rows: a whole table to bytes, and back."""

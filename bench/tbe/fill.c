@@ -1,0 +1,63 @@
+#include "fill.h"
+
+#include <stdlib.h>
+
+#include "console.h"
+#include "reference.h"
+
+#define WEIGHT_RANGE 0.1F
+
+/* Quantized rows are made from windows on this many random values, which is faster than drawing
+ * each. A window holds at least one row. */
+enum { WINDOW = TOTE_MAX_WIDTH, POOL = 2 * WINDOW };
+
+static tote_buffer draw_pool(tote_context *context, bench_random *random) {
+  float *values = allocate(POOL, sizeof *values);
+  for (int i = 0; i < POOL; i++) values[i] = WEIGHT_RANGE * (float)(2 * random_unit(random) - 1);
+  tote_buffer pool;
+  require(tote_alloc(context, TOTE_FP32, POOL, &pool));
+  require(tote_copy(context, pool.data, values, POOL * sizeof *values));
+  free(values);
+  return pool;
+}
+
+static void write_rows(const bench_model *model, int64_t index, const float *pool,
+                       bench_random *random) {
+  const bench_table *table = &model->workload->tables[index];
+  const int64_t most = WINDOW / table->width;
+  for (int64_t row = 0; row < table->rows; row += most) {
+    const int64_t rows = table->rows - row < most ? table->rows - row : most;
+    const tote_view window = {pool + random_below(random, WINDOW), rows * table->width, TOTE_FP32};
+    require(tote_tables_write(model->context, model->embedding, &model->tables, index, row, NULL,
+                              &window));
+  }
+}
+
+/* As in FBGEMM's benchmark, no row is pruned and each id names the row of its own number. */
+static void set_ids(const bench_model *model, int64_t index) {
+  const int64_t rows = model->workload->tables[index].rows;
+  int64_t *ids = allocate(rows, sizeof *ids);
+  for (int64_t row = 0; row < rows; row++) ids[row] = row;
+  require(tote_tables_set_ids(model->context, model->embedding, &model->tables, index, ids, rows));
+  free(ids);
+}
+
+void fill_tables(const bench_model *model) {
+  const bench_options *options = &model->workload->options;
+  const int64_t count = model->workload->table_count;
+  bench_random random = random_stream(options->seed, STREAM_ROWS);
+  tote_buffer pool = {0};
+  if (reference_is_quantized((tote_type)options->weights_precision))
+    pool = draw_pool(model->context, &random);
+  for (int64_t i = 0; i < count; i++) {
+    progress("filling tables", i, count);
+    if (pool.count)
+      write_rows(model, i, pool.data, &random);
+    else
+      require(tote_tables_randomize(model->context, model->embedding, &model->tables, i,
+                                    (uint64_t)options->seed, -WEIGHT_RANGE, WEIGHT_RANGE));
+    if (options->index_remapping) set_ids(model, i);
+  }
+  require(tote_synchronize(model->context));
+  tote_free(model->context, &pool);
+}

@@ -1,0 +1,9 @@
+/* Seeded content for a model's tables. */
+#ifndef BENCH_FILL_H
+#define BENCH_FILL_H
+
+#include "model.h"
+
+void fill_tables(const bench_model *model);
+
+#endif
