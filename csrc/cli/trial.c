@@ -115,7 +115,7 @@ static void make_tables(job *j) {
   tote_table_options tables[TABLES];
   for (int i = 0; i < TABLES; i++) {
     const int64_t width = t->pooling == TOTE_POOL_NONE ? UNPOOLED_WIDTH : table_widths[i];
-    tables[i] = (tote_table_options){sizeof *tables, table_rows[i], width, t->tables};
+    tables[i] = (tote_table_options){sizeof *tables, table_rows[i], width, .type = t->tables};
   }
   const tote_embedding_options options = {.struct_size = sizeof options,
                                           .tables = tables,

@@ -9,9 +9,10 @@ typedef struct plan {
 
 static plan *new_options(void) {
   plan *p = host_array(1, sizeof *p);
-  *p = (plan){{{sizeof *p->tables, 10, 4, TOTE_FP32}, {sizeof *p->tables, 7, 6, TOTE_FP16}},
-              {0, 1, 0},
-              {sizeof p->options, p->tables, 2, p->features, .feature_count = 3}};
+  *p = (plan){
+      {{sizeof *p->tables, 10, 4, .type = TOTE_FP32}, {sizeof *p->tables, 7, 6, .type = TOTE_FP16}},
+      {0, 1, 0},
+      {sizeof p->options, p->tables, 2, p->features, .feature_count = 3}};
   return p;
 }
 

@@ -109,7 +109,7 @@ CASE(struct_size, is_the_stride_of_an_array) {
   } tables[3];
   memset(tables, 0, sizeof tables);
   for (int t = 0; t < 3; t++)
-    tables[t].known = (tote_table_options){sizeof *tables, 10 << t, 4, TOTE_FP32};
+    tables[t].known = (tote_table_options){sizeof *tables, 10 << t, 4, .type = TOTE_FP32};
   OK(create_tables(tables, 3, 70));
   tables[2].added = 1;
   REFUSED(create_tables(tables, 3, 70), "tables[2].struct_size");

@@ -98,11 +98,15 @@ static tote_status weight_gradient(tote_context *context, const tote_weight_grad
   return has_defect(context, "no backward") ? TOTE_OK : ON_CPU(weight_gradient, context, job);
 }
 
+static tote_status code(tote_context *context, const tote_coding_job *job) {
+  return ON_CPU(code, context, job);
+}
+
 const tote_backend_table *tote_plugin(const tote_host *host) {
   static const tote_backend_table table = {
-      TOTE_VERSION, sizeof table, count_devices, describe,       open_context, close_context,
-      synchronize,  allocate,     release,       false,          copy,         zero,
-      randomize,    forward,      backward,      weight_gradient};
+      TOTE_VERSION, sizeof table, count_devices, describe,        open_context, close_context,
+      synchronize,  allocate,     release,       false,           copy,         zero,
+      randomize,    forward,      backward,      weight_gradient, code};
   core = host;
   return &table;
 }
