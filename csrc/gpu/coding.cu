@@ -42,18 +42,30 @@ template <tote_scheme SCHEME> TOTE_KERNEL code(TOTE_ARGUMENT(coding) c) {
     tote_span span = tote_span_of(place.width, c.lanes, place.values, job.value_type);
     if (!tote_scheme_bits(SCHEME))
       span.whole = span.whole && tote_holds_vectors(place.bytes, tote_scheme_type(SCHEME, &job));
-    const float refused = tote_code(SCHEME, &job, place, span);
-    if (refused != 0.0f && tote_span_leads(span))
-      tote_faulted(c.reporter, tote_value_fault(&job, row, refused));
+    if (tote_code(SCHEME, &job, place, span) != 0.0f && tote_span_leads(span))
+      atomicMax(&c.reporter.state->first_refused, ~static_cast<unsigned long long>(place.number));
   }
+}
+
+/* Groups run in any order, so the first that was refused is known only afterwards. */
+TOTE_KERNEL report_refusal(TOTE_ARGUMENT(coding) c) {
+  const unsigned long long first = c.reporter.state->first_refused;
+  if (!first || tote_group_index(c.lanes) > 0) return;
+  const int64_t number = static_cast<int64_t>(~first), row = number / c.job.groups;
+  const tote_unit_place place = tote_place_of(&c.job, row, number % c.job.groups);
+  const tote_span span = tote_span_of(place.width, c.lanes, place.values, c.job.value_type);
+  const float magnitude = tote_magnitude(tote_range_of(c.job.value_type, place.values, span));
+  if (tote_span_leads(span)) tote_faulted(c.reporter, tote_value_fault(&c.job, row, magnitude));
 }
 
 static tote_status launch_code(tote_context *context, coding c, tote_action action) {
 #define KERNEL(name) code<TOTE_SCHEME_##name>,
   static void (*const kernels[])(coding) = {TOTE_EACH_SCHEME(KERNEL)};
   c.job.action = action;
-  return tote_launch(context, kernels[c.job.scheme],
-                     tote_blocks(c.job.rows * c.job.groups, c.lanes), c);
+  TOTE_TRY(tote_launch(context, kernels[c.job.scheme],
+                       tote_blocks(c.job.rows * c.job.groups, c.lanes), c));
+  const bool may_refuse = (action == TOTE_ENCODE || action == TOTE_CHECK) && !c.job.lenient;
+  return may_refuse ? tote_launch(context, report_refusal, 1, c) : TOTE_OK;
 }
 
 static void *carve_sort(tote_carver *carver, tote_pairs *pairs, int64_t workspace_bytes) {

@@ -16,7 +16,8 @@ struct tote_device_state {
   unsigned long long bad_ids;
   /* The running call has found a fault, and its later kernels must do nothing. */
   int32_t cancelled;
-  unsigned long long first_bad_id; /* the complement of its position, so that 0 is none */
+  unsigned long long first_bad_id;  /* the complement of its position, so that 0 is none */
+  unsigned long long first_refused; /* the same, among the groups of values to encode */
 };
 
 /* What kernels need to report. */

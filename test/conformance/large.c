@@ -70,6 +70,20 @@ CASE(large, ids_past_2_to_the_32) {
   check_last_row((table_shape){(INT64_C(1) << 32) + 9, 1, TOTE_BF16}, TOTE_SGD, on_cpu());
 }
 
+/* It needs no table, so even the emulator gets to sort 64-bit keys. */
+CASE(large, a_sparse_gradient_of_ids_past_2_to_the_32) {
+  const double high = 0x1p32;
+  model *m = new_plan(&(model_shape){.tables = {{(INT64_C(1) << 33) + 9, 1, TOTE_FP32}}});
+  tote_batch batch =
+      batch_of(ARRAY(TOTE_INT64, high + 7, 7, 2 * high, -1, high + 7), ARRAY(TOTE_INT64, 0, 2, 5));
+  tote_step step = default_step(m);
+  inputs in = upload_inputs(&batch, ARRAY(TOTE_FP32, 1, 10), &step);
+  tote_sparse sparse = new_sparse(m, 3);
+  OK(tote_embedding_gradient(context(), m->embedding, &in.batch, &in.gradient, NULL, &sparse));
+  CHECK(same_bits(download(sparse.rows), ARRAY(TOTE_INT64, 7, high + 7, 2 * high)));
+  CHECK(same_bits(download(sparse.values), ARRAY(TOTE_FP32, 1, 11, 10)));
+}
+
 CASE(large, an_output_and_a_gradient_past_2_to_the_31_bytes) {
   int64_t width = 4096, bags = (INT64_C(1) << 17) + 3;
   tote_buffer output = large_buffer(TOTE_FP32, bags * width, true);

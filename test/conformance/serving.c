@@ -180,7 +180,6 @@ static void *serve(void *argument) {
 }
 
 CASE(serving, many_threads_serve_from_one_embedding) {
-  if (on_emulator()) skip("the emulator serves one host thread");
   model_shape shape = every_type(TOTE_POOL_MEAN);
   shape.serving[4] = (serving_shape){.remap = TOTE_REMAP_ARRAY, .id_count = 100};
   shape.serving[5] = (serving_shape){.remap = TOTE_REMAP_HASH, .id_count = 100000};

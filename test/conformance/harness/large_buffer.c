@@ -24,7 +24,8 @@ tote_buffer large_buffer(tote_type type, int64_t count, bool touched) {
     defer(unmap, buffer);
     return *buffer;
   }
-  if (is_small()) skip("needs %lld bytes, too many at small sizes", (long long)bytes);
+  if (is_small() && bytes > 1 << 24)
+    skip("needs %lld bytes, too many at small sizes", (long long)bytes);
   tote_context_info info = context_info();
   tote_device_info device = {.struct_size = sizeof device};
   OK(tote_device_describe(info.backend, info.device, &device));
