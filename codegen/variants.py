@@ -18,6 +18,7 @@ OPTIMIZERS = [
 MAX_TILE_VECTORS = 16
 
 # These widths and optimizers get updates of their own, which keep the whole row in registers.
+# On a GPU the optimizers get kernels of their own for the common shapes.
 FIXED_WIDTHS = [16, 32, 64, 128]
 FIXED_OPTIMIZERS = ["SGD", "ROWWISE_ADAGRAD"]
 

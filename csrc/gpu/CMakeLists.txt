@@ -14,6 +14,7 @@ endif()
 #   compiler, environment     the program, and NAME=VALUE settings to run it with
 #   architectures             for people to read
 #   flags, link_flags         to compile, and to link
+#   code_flags                more to compile with, which a probe can do without
 include("${PROJECT_SOURCE_DIR}/cmake/Cuda.cmake")
 include("${PROJECT_SOURCE_DIR}/cmake/Hip.cmake")
 
@@ -67,7 +68,7 @@ function(tote_add_plugin name)
     add_custom_command(
       OUTPUT "${object}"
       COMMAND "${CMAKE_COMMAND}" -E env ${environment} ${CMAKE_${NAME}_COMPILER_LAUNCHER} "${compiler}"
-              ${common_flags} ${flags} "-DTOTE_ARCHITECTURES=\"${architectures}\""
+              ${common_flags} ${flags} ${code_flags} "-DTOTE_ARCHITECTURES=\"${architectures}\""
               -MD -MF "${object}.d" -c "${source}" -o "${object}"
       DEPENDS "${source}" tote_variants_header
       DEPFILE "${object}.d"

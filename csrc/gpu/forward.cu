@@ -95,9 +95,7 @@ TOTE_DEVICE void *output_at(const tote_buffer &output, int64_t index) {
 
 /* Quantized and pruned tables take more registers, so fewer of their blocks fit a multiprocessor.
  */
-template <bool SERVES>
-static __global__ __launch_bounds__(TOTE_BLOCK,
-                                    SERVES ? 2 : 3) void pool(TOTE_ARGUMENT(forwarding) f) {
+template <bool SERVES> TOTE_KERNEL_OF(SERVES ? 2 : 3) pool(TOTE_ARGUMENT(forwarding) f) {
   if (tote_is_cancelled(f.reporter, f.lanes)) return;
   const tote_lookup &lookup = f.job.lookup;
   TOTE_EACH_ITEM (bag, lookup.bags.count, f.lanes) {

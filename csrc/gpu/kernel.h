@@ -4,7 +4,10 @@
 
 #include "gpu/vector.h"
 
-#define TOTE_KERNEL static __global__ __launch_bounds__(TOTE_BLOCK) void
+/* A kernel gets the registers that let a multiprocessor hold `blocks` blocks: 64 each for 4, and
+ * 128 for 2. Left to choose, nvcc spills a few to reach the next step. */
+#define TOTE_KERNEL_OF(blocks) static __global__ TOTE_BOUNDS(TOTE_BLOCK, blocks) void
+#define TOTE_KERNEL TOTE_KERNEL_OF(2)
 #define TOTE_ARGUMENT(type) const TOTE_GRID_CONSTANT type
 
 /* Kernels stride over their work, so a grid can stop short of every platform's limit. */

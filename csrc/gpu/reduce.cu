@@ -16,7 +16,7 @@ TOTE_DEVICE int chunk_width(const tote_pass &pass, int64_t chunk) {
   return pass.job.lookup.plan.tables[source.table].width;
 }
 
-template <typename Shape> TOTE_KERNEL sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
+template <typename Shape> TOTE_KERNEL_OF(Shape::BLOCKS) sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
   if (!pass.verdict->proceed) return;
   const int lanes = pass.lanes;
   vf registers[Shape::REGISTERS];
@@ -69,28 +69,39 @@ struct run {
   int32_t table;
 };
 
-/* Sinks. Each lane that holds the start of a run calls `prefetch`; the group then calls `take`. */
+/* Sinks. Each lane that holds the start of a run calls `prefetch`; the group then calls `take`.
+ * A LEAN one needs few registers. */
 
-template <tote_optimizer OPTIMIZER> struct to_optimizer {
+enum { ANY_OPTIMIZER = -1 }; /* the plan's, at run time */
+
+template <int OPTIMIZER> struct to_optimizer {
+  static constexpr bool LEAN = OPTIMIZER != ANY_OPTIMIZER;
+  TOTE_DEVICE tote_optimizer optimizer(const tote_pass &pass) {
+    if constexpr (OPTIMIZER == ANY_OPTIMIZER)
+      return pass.job.lookup.plan.optimizer;
+    else
+      return static_cast<tote_optimizer>(OPTIMIZER);
+  }
   TOTE_DEVICE tote_row row_of(const tote_pass &pass, const run &r, tote_span span) {
     const tote_table &table = pass.job.lookup.plan.tables[r.table];
-    return tote_row_at(OPTIMIZER, table.type, span, &pass.job.lookup.storage, &table,
+    return tote_row_at(optimizer(pass), table.type, span, &pass.job.lookup.storage, &table,
                        r.key - table.first_row);
   }
   TOTE_DEVICE void prefetch(const tote_pass &pass, const run &r, tote_span span) {
     const tote_row row = row_of(pass, r, span);
     tote_prefetch_bytes(row.weights, span.width * tote_float_size(row.type));
-    tote_prefetch_bytes(row.state[0], tote_state_width(OPTIMIZER, 0, span.width) * 4);
-    tote_prefetch_bytes(row.state[1], tote_state_width(OPTIMIZER, 1, span.width) * 4);
+    tote_prefetch_bytes(row.state[0], tote_state_width(optimizer(pass), 0, span.width) * 4);
+    tote_prefetch_bytes(row.state[1], tote_state_width(optimizer(pass), 1, span.width) * 4);
   }
   TOTE_DEVICE void take(const tote_pass &pass, const run &r, tote_span span, vf *sum) {
     const tote_row row = row_of(pass, r, span);
     const int64_t number = r.key - pass.job.lookup.plan.tables[r.table].first_row;
-    tote_update_row(OPTIMIZER, &row, number, &pass.updates[r.table], sum);
+    tote_update_row(optimizer(pass), &row, number, &pass.updates[r.table], sum);
   }
 };
 
 struct to_gradient {
+  static constexpr bool LEAN = false;
   TOTE_DEVICE void prefetch(const tote_pass &, const run &, tote_span) {}
   TOTE_DEVICE void take(const tote_pass &pass, const run &r, tote_span span, vf *sum) {
     const tote_backward_job &job = pass.job;
@@ -109,7 +120,9 @@ struct to_gradient {
   }
 };
 
-template <typename Shape, typename Sink> TOTE_KERNEL reduce(TOTE_ARGUMENT(tote_pass) pass) {
+template <typename Shape, typename Sink>
+TOTE_KERNEL_OF(Sink::LEAN ? Shape::BLOCKS : 2)
+reduce(TOTE_ARGUMENT(tote_pass) pass) {
   if (!pass.verdict->proceed) return;
   const tote_plan &plan = pass.job.lookup.plan;
   const int lanes = pass.lanes;
@@ -203,11 +216,15 @@ static tote_status reduce_as(tote_context *context, const tote_pass &pass) {
     TOTE_TRY(tote_launch(context, combine_carries,
                          tote_blocks(pass.chunks >> level * TOTE_FAN_BITS, pass.lanes),
                          combining{pass, level}));
+  if (pass.job.sink != TOTE_SINK_UPDATE)
+    return tote_launch(context, reduce<Shape, to_gradient>, blocks, pass);
 #define UPDATE(OPTIMIZER)                                                                          \
-  if (pass.job.sink == TOTE_SINK_UPDATE && pass.job.lookup.plan.optimizer == (OPTIMIZER))          \
+  if (pass.job.lookup.plan.optimizer == (OPTIMIZER))                                               \
     return tote_launch(context, reduce<Shape, to_optimizer<OPTIMIZER>>, blocks, pass);
-  TOTE_EACH_OPTIMIZER(UPDATE)
-  return tote_launch(context, reduce<Shape, to_gradient>, blocks, pass);
+  if constexpr (Shape::COMMON) {
+    TOTE_EACH_FIXED_OPTIMIZER(UPDATE)
+  }
+  return tote_launch(context, reduce<Shape, to_optimizer<ANY_OPTIMIZER>>, blocks, pass);
 }
 
 tote_status tote_gpu_reduce(tote_context *context, const tote_pass &pass) {

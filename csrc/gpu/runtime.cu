@@ -61,8 +61,9 @@ void release(int32_t device, void *data, int64_t /* bytes */) {
 
 tote_status is_capturing(const tote_context *context, bool *capturing) {
   auto status = TOTE_GPU(StreamCaptureStatusNone);
-  TOTE_TRY(tote_gpu_check(TOTE_GPU(StreamIsCapturing)(tote_stream_of(context), &status),
-                          "use the context's stream"));
+  if (context->options.stream) /* the default stream cannot be captured */
+    TOTE_TRY(tote_gpu_check(TOTE_GPU(StreamIsCapturing)(tote_stream_of(context), &status),
+                            "use the context's stream"));
   *capturing = status != TOTE_GPU(StreamCaptureStatusNone);
   return TOTE_OK;
 }

@@ -10,6 +10,8 @@
 template <int PIECES, bool WHOLE> struct tote_shape {
   static constexpr int REGISTERS = PIECES ? PIECES : 1;
   static constexpr int IN_FLIGHT = PIECES == 1 ? 4 : PIECES == 2 ? 2 : 1; /* rows */
+  static constexpr int BLOCKS = WHOLE && PIECES == 1 ? 4 : 2;             /* on a multiprocessor */
+  static constexpr bool COMMON = WHOLE && PIECES <= 2; /* worth a kernel for one optimizer */
 
   TOTE_DEVICE tote_span span(const tote_pass &pass, int width) {
     return {width, PIECES ? PIECES : tote_piece_count(width, pass.lanes), pass.lanes,

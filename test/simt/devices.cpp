@@ -75,7 +75,7 @@ Error SIMT(SetDevice)(int device) {
   const Lock lock;
   SIMT_TRY(check_device(device));
   current = device;
-  used.started[device] = true;
+  used.selections[device]++;
   return SIMT(Success);
 }
 
@@ -112,22 +112,22 @@ int hipGetStreamDeviceId(hipStream_t stream) {
 
 #else
 
-/* A driver's context is the address of its device's flag in `used`. */
+/* A driver's context is the address of its device's count in `used`. */
 
-static int get_context(bool **context) {
-  *context = current < 0 ? nullptr : &used.started[current];
+static int get_context(int64_t **context) {
+  *context = current < 0 ? nullptr : &used.selections[current];
   return 0;
 }
 
-static int set_context(const bool *context) {
-  current = context ? static_cast<int>(context - used.started) : -1;
+static int set_context(const int64_t *context) {
+  current = context ? static_cast<int>(context - used.selections) : -1;
   return 0;
 }
 
-static int get_context_of_stream(cudaStream_t stream, bool **context) {
+static int get_context_of_stream(cudaStream_t stream, int64_t **context) {
   const Lock lock;
   if (device_of(stream) < 0) return 400;
-  *context = &used.started[device_of(stream)];
+  *context = &used.selections[device_of(stream)];
   return 0;
 }
 

@@ -7,6 +7,7 @@
 
 #define TOTE_WARP 32
 #define TOTE_GPU(name) cuda##name
+#define TOTE_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
 
 #if CUDART_VERSION >= 11070
 #define TOTE_GRID_CONSTANT __grid_constant__
@@ -43,6 +44,10 @@ TOTE_DEVICE uint32_t tote_ballot(bool predicate, int lanes) {
 }
 
 TOTE_DEVICE void tote_sync_group(int lanes) { __syncwarp(tote_group_mask(lanes)); }
+
+TOTE_DEVICE uint16_t tote_float_to_half_truncated(float x) {
+  return __half_as_ushort(__float2half_rz(x));
+}
 
 TOTE_DEVICE void tote_prefetch([[maybe_unused]] const void *address) {
 #ifdef __CUDA_ARCH__

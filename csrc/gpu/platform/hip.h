@@ -13,6 +13,7 @@
 #define TOTE_WARP 64
 #endif
 #define TOTE_GPU(name) hip##name
+#define TOTE_BOUNDS(threads, blocks) __launch_bounds__(threads)
 #define TOTE_GRID_CONSTANT
 
 using tote_current = int; /* a device */
@@ -40,6 +41,11 @@ TOTE_DEVICE void tote_sync_group(int /* lanes */) {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
   __builtin_amdgcn_wave_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+/* The __float2half_rz of HIP 5 rounds to nearest, which would bias stochastic rounding. */
+TOTE_DEVICE uint16_t tote_float_to_half_truncated(float x) {
+  return static_cast<uint16_t>(__builtin_bit_cast(uint32_t, __builtin_amdgcn_cvt_pkrtz(x, 0.0f)));
 }
 
 TOTE_DEVICE void tote_prefetch(const void * /* address */) {}

@@ -5,9 +5,11 @@
  * from each other, and whole groups may exit. Each platform's header defines:
  *   TOTE_WARP                      32 or 64, in device code only
  *   TOTE_GPU(Name)                 cudaName or hipName
+ *   TOTE_BOUNDS(threads, blocks)   a kernel's launch bounds
  *   TOTE_GRID_CONSTANT             lets a kernel take the address of its argument without a copy
  *   tote_ballot(predicate, lanes)  bit i is the predicate of the group's lane i
  *   tote_sync_group(lanes)         orders memory accesses among the group
+ *   tote_float_to_half_truncated   rounds toward zero
  *   tote_prefetch(address)         into L2, where there is an instruction for that */
 #ifndef TOTE_GPU_PLATFORM_PLATFORM_H
 #define TOTE_GPU_PLATFORM_PLATFORM_H
@@ -47,9 +49,5 @@ template <typename T> TOTE_DEVICE T tote_shuffle_xor(T x, int mask, int lanes) {
 
 TOTE_DEVICE float tote_half_to_float(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 TOTE_DEVICE uint16_t tote_float_to_half(float x) { return __half_as_ushort(__float2half_rn(x)); }
-
-TOTE_DEVICE uint16_t tote_float_to_half_truncated(float x) {
-  return __half_as_ushort(__float2half_rz(x));
-}
 
 #endif

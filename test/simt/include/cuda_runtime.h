@@ -38,6 +38,8 @@ inline unsigned __ballot_sync(unsigned mask, bool predicate) {
 
 inline void __syncwarp(unsigned mask) { (void)__ballot_sync(mask, false); }
 
+inline __half __float2half_rz(float x) { return {simt::narrow(x, simt::Rounding::TO_ZERO)}; }
+
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 #endif

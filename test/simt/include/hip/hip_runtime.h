@@ -39,6 +39,11 @@ inline uint64_t __ballot(bool predicate) { return simt::vote(predicate); }
 inline void __builtin_amdgcn_wave_barrier() { (void)simt::vote(false); }
 inline void __builtin_amdgcn_fence(int /* order */, const char * /* scope */) {}
 
+inline uint32_t __builtin_amdgcn_cvt_pkrtz(float low, float high) {
+  const uint32_t upper = simt::narrow(high, simt::Rounding::TO_ZERO);
+  return upper << 16 | simt::narrow(low, simt::Rounding::TO_ZERO);
+}
+
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 #endif

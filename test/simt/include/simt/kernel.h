@@ -2,6 +2,7 @@
 #ifndef TOTE_SIMT_KERNEL_H
 #define TOTE_SIMT_KERNEL_H
 
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -61,10 +62,16 @@ template <typename T> T exchange(T *address, T value) {
   return old;
 }
 
+/* A GPU puts -0 below +0, where the C library may give either. */
+inline float larger(float a, float b) {
+  return a == b && signbit(a) ? b : a == b ? a : fmaxf(a, b);
+}
+
 template <typename T> using same = std::remove_cv_t<T>; /* keeps an argument out of deduction */
 
 } // namespace simt
 
+#define fmaxf simt::larger
 #define __syncthreads() simt::sync_block(SIMT_HERE)
 inline void __threadfence() {}
 inline void __threadfence_system() {}
@@ -100,7 +107,6 @@ inline __half __ushort_as_half(uint16_t bits) { return {bits}; }
 inline uint16_t __half_as_ushort(__half x) { return x.bits; }
 inline float __half2float(__half x) { return simt::widen(x.bits); }
 inline __half __float2half_rn(float x) { return {simt::narrow(x, simt::Rounding::NEAREST)}; }
-inline __half __float2half_rz(float x) { return {simt::narrow(x, simt::Rounding::TO_ZERO)}; }
 
 /* NOLINTEND(bugprone-reserved-identifier) */
 

@@ -56,7 +56,7 @@ enum { DEVICES = 2 };
 /* What the process has asked for so far. */
 struct Usage {
   int64_t allocations, waits;
-  bool started[DEVICES];
+  int64_t selections[DEVICES]; /* each would start the runtime on that device */
 };
 SIMT_API Usage usage();
 
