@@ -53,8 +53,7 @@ else()
 endif()
 
 add_subdirectory(cli)
-
 add_subdirectory(checkpoint)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/simt/CMakeLists.txt)
-  add_subdirectory(simt)
-endif()
+add_subdirectory(driver)
+add_subdirectory(gpu)
+add_subdirectory(simt)

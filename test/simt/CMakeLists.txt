@@ -14,17 +14,22 @@ set(CMAKE_CXX_FLAGS_RELEASE -O1)
 set_directory_properties(PROPERTIES EXCLUDE_FROM_ALL ON)
 
 # Left to itself the compiler shares each rule among the kernels, and is done in far less time.
-set_source_files_properties(${TOTE_GPU_SOURCES} PROPERTIES LANGUAGE CXX
+set_source_files_properties(${TOTE_GPU_SOURCES} ../gpu/runtime.cu planted.cu PROPERTIES LANGUAGE CXX
   COMPILE_DEFINITIONS always_inline=unused)
 
 add_custom_target(tote_simt)
 
 function(tote_add_emulator name architecture)
+  set(headers simt_headers_${name})
+  add_library(${headers} INTERFACE)
+  target_include_directories(${headers} INTERFACE include "${PROJECT_SOURCE_DIR}/csrc"
+                                                  "${PROJECT_SOURCE_DIR}/include")
+  target_compile_definitions(${headers} INTERFACE ${ARGN} "TOTE_ARCHITECTURES=\"${architecture}\"")
+  target_compile_options(${headers} INTERFACE
+    $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -fno-math-errno -fno-strict-aliasing>)
+
   add_library(simt_${name} OBJECT devices.cpp halves.cpp memory.cpp streams.cpp threads.cpp)
-  target_include_directories(simt_${name} PUBLIC include "${PROJECT_SOURCE_DIR}/csrc"
-                                                 "${PROJECT_SOURCE_DIR}/include")
-  target_compile_definitions(simt_${name} PUBLIC ${ARGN} "TOTE_ARCHITECTURES=\"${architecture}\"")
-  target_compile_options(simt_${name} PUBLIC -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
+  target_link_libraries(simt_${name} PUBLIC ${headers})
   tote_warnings(simt_${name})
 
   add_library(tote_simt_${name} SHARED ${TOTE_GPU_SOURCES})
@@ -33,7 +38,16 @@ function(tote_add_emulator name architecture)
   target_link_libraries(tote_simt_${name} PRIVATE simt_${name} tote_variants)
   target_link_options(tote_simt_${name} PRIVATE LINKER:-Bsymbolic)
   tote_warnings(tote_simt_${name})
-  add_dependencies(tote_simt tote_simt_${name})
+
+  # It shares the plug-in's emulator, as an application shares the driver.
+  add_executable(simt_cases_${name} ../gpu/runtime.cu)
+  target_link_libraries(simt_cases_${name} PRIVATE tote_runtime_cases tote_simt_${name} ${headers})
+  tote_warnings(simt_cases_${name})
+
+  add_executable(simt_planted_${name} planted.cu)
+  target_link_libraries(simt_planted_${name} PRIVATE simt_${name})
+  tote_warnings(simt_planted_${name})
+  add_dependencies(tote_simt simt_cases_${name} simt_planted_${name})
 endfunction()
 
 # The scheduler is most of a kernel's time, and holds nothing for a sanitizer to find.
@@ -51,7 +65,22 @@ function(tote_add_simt_test name backend)
       "CUDA_VISIBLE_DEVICES=unset:;HIP_VISIBLE_DEVICES=unset:;ROCR_VISIBLE_DEVICES=unset:")
 endfunction()
 
-add_dependencies(tote_simt tote_conformance)
+add_dependencies(tote_simt tote_conformance tote_cli tote_choose movielens
+                 split_table_batched_embeddings)
+set(python "${TOTE_PYTHON}" -B)
+set(root "${PROJECT_SOURCE_DIR}")
 foreach(backend cuda hip)
   tote_add_simt_test(conformance ${backend} tote_conformance)
+  tote_add_simt_test(runtime ${backend} simt_cases_${backend})
+  tote_add_simt_test(planted ${backend} ${python} "${root}/test/simt/test_planted.py"
+                     $<TARGET_FILE:simt_planted_${backend}> ${TOTE_SANITIZE})
+  tote_add_simt_test(self_test ${backend} tote_cli self-test --backend ${backend})
 endforeach()
+tote_add_simt_test(example cuda ${python} "${root}/examples/movielens/test_movielens.py"
+                   $<TARGET_FILE:movielens> Training.test_learns_how_users_and_genres_interact)
+tote_add_simt_test(benchmark cuda ${python} "${root}/bench/tests/test_benchmark.py"
+                   $<TARGET_FILE:split_table_batched_embeddings>
+                   Running.test_text_names_the_machine_and_each_timing
+                   Running.test_flags_reach_the_workload)
+tote_add_simt_test(choice cuda ${python} "${root}/test/driver/test_choice.py"
+                   "${PROJECT_BINARY_DIR}" "${PROJECT_BINARY_DIR}/simt" Emulated)
