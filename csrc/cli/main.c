@@ -13,10 +13,12 @@ static const struct {
 } subcommands[] = {
     {"info", "show the back ends and GPUs, or pick the least busy GPUs", run_info},
     {"self-test", "check a device against the CPU", run_self_test},
+    {"inspect", "show the tables and settings in a checkpoint", run_inspect},
+    {"quantize", "convert a checkpoint's tables for serving", run_quantize},
 };
 
 static void print_help(void) {
-  puts("usage: tote SUBCOMMAND [FLAG...]\n       tote --version\n");
+  puts("usage: tote SUBCOMMAND [ARGUMENT...]\n       tote --version\n");
   for (int i = 0; i < COUNT_OF(subcommands); i++)
     printf("  %-12s%s\n", subcommands[i].name, subcommands[i].help);
   puts("\n`tote SUBCOMMAND --help` lists a subcommand's flags.");

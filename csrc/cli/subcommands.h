@@ -4,5 +4,7 @@
 
 void run_info(int count, char **arguments);
 void run_self_test(int count, char **arguments);
+void run_inspect(int count, char **arguments);
+void run_quantize(int count, char **arguments);
 
 #endif

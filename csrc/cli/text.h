@@ -1,4 +1,4 @@
-/* Text from drivers and the library, which must not steer the terminal or forge a line. */
+/* Text from drivers, files and the library, which must not steer the terminal or forge a line. */
 #ifndef CLI_TEXT_H
 #define CLI_TEXT_H
 

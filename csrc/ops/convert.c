@@ -22,6 +22,7 @@ typedef struct converter {
   tote_convert_options options;
   const tote_embedding *from;
   const tote_checkpoint *file; /* if NULL, the rows are in `source` */
+  bool read_failed;
   tote_embedding *to;
   tote_writer *writer; /* if NULL, they go to `target` */
   tote_storage source, target;
@@ -36,6 +37,10 @@ static tote_status no_memory(void) {
   return tote_fail(TOTE_OUT_OF_MEMORY, "no host memory for a conversion; free some and try again");
 }
 
+static tote_status about_source(const converter *c, tote_status status) {
+  return c->file ? tote_about(c->file->path, status) : status;
+}
+
 static void *report_at(const converter *c, int64_t table) {
   return (char *)c->options.reports + (size_t)table * c->options.reports->struct_size;
 }
@@ -47,9 +52,11 @@ static tote_status read_conversion(const converter *c, int64_t t, tote_table_opt
   TOTE_TRY(tote_read_element(name, c->options.tables, t, TOTE_SIZE_THROUGH(tote_conversion, rows),
                              &given, sizeof given));
   const tote_table *from = &c->from->plan.tables[t];
-  TOTE_REQUIRE(!tote_is_quantized(from->type) && !from->remap,
-               "table %" PRId64 " is %s already; convert the tables that were trained", t,
-               from->remap ? "pruned" : "quantized");
+  if (tote_is_quantized(from->type) || from->remap)
+    return about_source(c, tote_fail(TOTE_INVALID_ARGUMENT,
+                                     "table %" PRId64
+                                     " is %s already; convert the tables that were trained",
+                                     t, from->remap ? "pruned" : "quantized"));
   TOTE_REQUIRE(given.remap || !given.rows,
                "%s.rows is %" PRId64 " but it has no remap; set one, or leave both zero", name,
                given.rows);
@@ -123,8 +130,11 @@ static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
   job->first_row = first;
   job->values =
       c->file ? c->device->values : tote_part_data(&c->source, &part) + first * part.stride;
-  return c->file ? tote_load_rows(c->context, c->file, t, &part, first, rows, job->values)
-                 : TOTE_OK;
+  if (!c->file) return TOTE_OK;
+  const tote_status status =
+      tote_load_rows(c->context, c->file, t, &part, first, rows, job->values);
+  c->read_failed = status != TOTE_OK;
+  return status;
 }
 
 static tote_status run(converter *c, const tote_coding_job *job) {
@@ -309,11 +319,9 @@ static tote_status convert_to_file(converter *c, const tote_convert_options *opt
   if (status == TOTE_OK) status = convert(c);
   c->writer = NULL;
   tote_embedding_destroy(c->to);
-  const bool in_source = status == TOTE_INVALID_DATA || status == TOTE_BAD_FILE;
+  const bool in_source = c->read_failed || status == TOTE_INVALID_DATA;
   status = tote_writer_end(&writer, status);
-  return !in_source ? tote_about(path, status)
-         : c->file  ? tote_about(c->file->path, status)
-                    : status;
+  return in_source ? about_source(c, status) : tote_about(path, status);
 }
 
 tote_status tote_convert_and_save(tote_context *context, const tote_embedding *embedding,

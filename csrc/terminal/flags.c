@@ -74,6 +74,21 @@ static void store_number(const command_flag *flag, const char *value) {
            flag->integer ? "whole " : "", flag->least, flag->most);
 }
 
+void flag_store(const command_flag *flag, const char *value) {
+  if (flag->text)
+    flag->text[flag->text_count ? (*flag->text_count)++ : 0] = value;
+  else if (flag->choice)
+    store_choice(flag, value);
+  else
+    store_number(flag, value);
+}
+
+static command_flag *next_operand(command_flags flags) {
+  for (int i = 0; i < flags.count; i++)
+    if (flags.list[i].name[0] != '-' && !flags.list[i].given) return &flags.list[i];
+  return NULL;
+}
+
 void flags_parse(command_flags flags, const char *usage, int count, char **arguments) {
   for (int i = 0; i < count; i++)
     if (!strcmp(arguments[i], "--help") || !strcmp(arguments[i], "-h")) {
@@ -83,7 +98,13 @@ void flags_parse(command_flags flags, const char *usage, int count, char **argum
     }
   for (int i = 0; i < count; i++) {
     const char *argument = arguments[i];
-    if (argument[0] != '-') refuse("'%s' is neither a flag nor a flag's value", argument);
+    if (argument[0] != '-') {
+      command_flag *operand = next_operand(flags);
+      if (!operand) refuse("'%s' is neither a flag nor a flag's value", argument);
+      operand->given = true;
+      flag_store(operand, argument);
+      continue;
+    }
     const size_t length = strcspn(argument, "=");
     const char *value = argument[length] ? argument + length + 1 : NULL;
     command_flag *flag = find(flags, argument, length);
@@ -94,12 +115,8 @@ void flags_parse(command_flags flags, const char *usage, int count, char **argum
       continue;
     }
     if (!value && i + 1 == count) refuse("%s needs a value", flag->name);
-    if (!value) value = arguments[++i];
-    if (flag->text)
-      *flag->text = value;
-    else if (flag->choice)
-      store_choice(flag, value);
-    else
-      store_number(flag, value);
+    flag_store(flag, value ? value : arguments[++i]);
   }
+  const command_flag *missing = next_operand(flags);
+  if (missing) refuse("%s is missing; give %s", missing->name, missing->help);
 }

@@ -7,7 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Exactly one of on, off, integer, real, choice and text is set. */
+/* Exactly one of on, off, integer, real, choice and text is set. A name with no dash, such as
+ * "FILE", is an operand: a text that must be given, in its turn among the other operands. */
 typedef struct command_flag {
   const char *name;
   const char *help;
@@ -18,6 +19,7 @@ typedef struct command_flag {
   int *choice;
   const char *(*choice_name)(int choice); /* NULL after the last */
   const char **text;
+  int *text_count; /* if set, every value is kept, and `text` has room for all the arguments */
   bool given;
 } command_flag;
 
@@ -28,6 +30,9 @@ typedef struct command_flags {
 
 /* Stores each flag's value. With --help it prints `usage` and the flags, and exits. */
 void flags_parse(command_flags flags, const char *usage, int count, char **arguments);
+
+/* Checks and stores one value, as flags_parse does. */
+void flag_store(const command_flag *flag, const char *value);
 
 bool flag_given(command_flags flags, const char *name);
 

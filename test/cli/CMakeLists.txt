@@ -24,7 +24,7 @@ foreach(backend cuda hip)
   target_link_libraries(tote_fake_${backend} PRIVATE tote)
 endforeach()
 
-foreach(topic info pick self_test usage)
+foreach(topic files info pick self_test usage)
   tote_add_cpu_test(cli_${topic} "${CMAKE_COMMAND}" -E env
     "TOTE_TEST_COMMAND=$<TARGET_FILE:tote_cli>" "TOTE_TEST_FAKES=${CMAKE_CURRENT_BINARY_DIR}"
     "${TOTE_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py" -v)

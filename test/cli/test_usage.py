@@ -25,6 +25,9 @@ class Usage(Case):
             "info --watch --interval nan": "--interval is 'nan'",
             "self-test --backend tpu": "'tpu'",
             "self-test --device -1": "--device is '-1'",
+            "inspect": "FILE is missing",
+            "inspect a b": "'b'",
+            "quantize a --json": "OUT is missing",
         }.items():
             with self.subTest(arguments):
                 result = self.tote(arguments, status=2)

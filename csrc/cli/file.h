@@ -1,0 +1,43 @@
+/* What `tote inspect` and `tote quantize` share: an open checkpoint, and ways to print it. */
+#ifndef CLI_FILE_H
+#define CLI_FILE_H
+
+#include "console.h"
+
+#define WHAT_TABLES_ARE "only 2-D tensors of F32, F16 or BF16, from 1 to 2^20 wide, are tables"
+
+typedef struct table_file {
+  tote_checkpoint *checkpoint;
+  tote_checkpoint_info info;
+  tote_embedding_options options;
+} table_file;
+
+static inline table_file open_tables(const char *path, bool verify) {
+  table_file f = {.info.struct_size = sizeof f.info, .options.struct_size = sizeof f.options};
+  require(tote_checkpoint_open(path, &f.checkpoint));
+  require(tote_checkpoint_describe(f.checkpoint, &f.info));
+  require(tote_checkpoint_options(f.checkpoint, &f.options));
+  if (verify) require(tote_checkpoint_verify(f.checkpoint));
+  return f;
+}
+
+static inline tote_table_info table_in(const table_file *file, int64_t table) {
+  tote_table_info info = {.struct_size = sizeof info};
+  require(tote_checkpoint_describe_table(file->checkpoint, table, &info));
+  return info;
+}
+
+static inline const char *remap_name(tote_remap remap) {
+  return (const char *[]){"none", "array", "hash"}[remap];
+}
+
+/* Takes 10 columns, after a space. */
+static inline void print_size(int64_t bytes) {
+  static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+  double size = (double)bytes;
+  int unit = 0;
+  while (size >= 1024 && unit < COUNT_OF(units) - 1) size /= 1024, unit++;
+  printf(" %6.*f %-3s", unit > 0, size, units[unit]);
+}
+
+#endif

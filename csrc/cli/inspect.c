@@ -1,0 +1,153 @@
+/* `tote inspect`: what a checkpoint's header says. */
+#include <inttypes.h>
+#include <stddef.h>
+
+#include "file.h"
+#include "flags.h"
+#include "json.h"
+#include "subcommands.h"
+#include "text.h"
+
+static const char *const POOLINGS[] = {"sum", "mean", "none"};
+static const char *const POLICIES[] = {"fail", "skip", "row_zero"};
+static const char *const DECAYS[] = {"default", "l2"};
+static const char *const ROUNDINGS[] = {"nearest", "stochastic"};
+
+#define SETTING(name) #name, offsetof(tote_step, name)
+static const struct {
+  const char *name;
+  size_t offset;
+} SETTINGS[] = {{SETTING(learning_rate)}, {SETTING(epsilon)},      {SETTING(beta1)},
+                {SETTING(beta2)},         {SETTING(momentum)},     {SETTING(eta)},
+                {SETTING(weight_decay)},  {SETTING(max_gradient)}, {SETTING(max_norm)},
+                {SETTING(loss_scale)}};
+
+static float setting(const tote_step *step, int index) {
+  return *(const float *)((const char *)step + SETTINGS[index].offset);
+}
+
+static tote_step saved_step(const table_file *file) {
+  tote_step step = {.struct_size = sizeof step};
+  require(tote_checkpoint_step(file->checkpoint, &step));
+  return step;
+}
+
+static int64_t feature_count(const table_file *file) {
+  return file->options.feature_tables ? file->options.feature_count : file->info.table_count;
+}
+
+static int64_t state_bytes(const tote_table_info *table) {
+  return table->rows * (table->state_width[0] + table->state_width[1]) * (int64_t)sizeof(float);
+}
+
+static void print_step(tote_step step) {
+  fputs("step       ", stdout);
+  for (int i = 0; i < COUNT_OF(SETTINGS); i++)
+    if (i == 0 || setting(&step, i) != 0) printf("%s %g, ", SETTINGS[i].name, setting(&step, i));
+  if (step.decay) printf("decay %s, ", DECAYS[step.decay]);
+  printf("rounding %s, seed %" PRIu64 "\n", ROUNDINGS[step.rounding], step.seed);
+}
+
+static void print_table(const table_file *file, int64_t index) {
+  const tote_table_info t = table_in(file, index);
+  printf("%12" PRId64 " %7" PRId64 "  %-4s", t.rows, t.width, tote_type_name(t.type));
+  print_size(t.rows * t.row_stride + t.remap_bytes);
+  print_size(state_bytes(&t));
+  print_text("  ", file->info.names[index]);
+  if (t.type == TOTE_FP8) printf(" (%d exponent bits, bias %d)", t.exponent_bits, t.exponent_bias);
+  if (t.remap) printf(" (pruned from %" PRId64 " rows, %s)", t.id_count, remap_name(t.remap));
+  putchar('\n');
+}
+
+static void print_file(const table_file *file, bool verified) {
+  const tote_checkpoint_info *info = &file->info;
+  const tote_embedding_options *o = &file->options;
+  printf("size       %" PRId64 " bytes\n", info->file_bytes);
+  if (info->format) {
+    printf("format     %d\n", info->format);
+    printf("checksum   %s\n", verified ? "matches" : "not checked; --verify reads the whole file");
+    printf("lookup     %" PRId64 " features, pooling %s, bad_ids %s\n", feature_count(file),
+           POOLINGS[o->pooling], POLICIES[o->bad_ids]);
+    printf("optimizer  %s, %" PRId64 " updates\n", tote_optimizer_name(o->optimizer),
+           info->updates);
+  } else {
+    puts("format     plain safetensors, from another program");
+  }
+  if (info->has_step) print_step(saved_step(file));
+  printf("tables     %" PRId64 "\n", info->table_count);
+  if (info->other_tensors)
+    printf("others     %" PRId64 " passed over%s\n", info->other_tensors,
+           info->format ? "" : ": " WHAT_TABLES_ARE);
+  if (info->table_count) puts("\n        rows   width  type    weights      state  name");
+  for (int64_t t = 0; t < info->table_count; t++) print_table(file, t);
+}
+
+static void write_step(json_writer *json, tote_step step) {
+  char seed[24]; /* as text, since many readers hold only 53 bits of a number */
+  snprintf(seed, sizeof seed, "%" PRIu64, step.seed);
+  json_open(json, "step");
+  for (int i = 0; i < COUNT_OF(SETTINGS); i++) json_real(json, SETTINGS[i].name, setting(&step, i));
+  json_text(json, "decay", DECAYS[step.decay]);
+  json_text(json, "rounding", ROUNDINGS[step.rounding]);
+  json_text(json, "seed", seed);
+  json_close(json);
+}
+
+static void write_table(json_writer *json, const table_file *file, int64_t index) {
+  const tote_table_info t = table_in(file, index);
+  json_open(json, NULL);
+  json_text(json, "name", file->info.names[index]);
+  json_integer(json, "rows", t.rows);
+  json_integer(json, "width", t.width);
+  json_text(json, "type", tote_type_name(t.type));
+  json_integer(json, "exponent_bits", t.exponent_bits);
+  json_integer(json, "exponent_bias", t.exponent_bias);
+  json_text(json, "remap", remap_name(t.remap));
+  json_integer(json, "id_count", t.id_count);
+  json_integer(json, "weight_bytes", t.rows * t.row_stride);
+  json_integer(json, "state_bytes", state_bytes(&t));
+  json_integer(json, "remap_bytes", t.remap_bytes);
+  json_close(json);
+}
+
+static void write_file(const table_file *file, bool verified) {
+  const tote_embedding_options *o = &file->options;
+  json_writer json = {0};
+  json_open(&json, NULL);
+  json_integer(&json, "file_bytes", file->info.file_bytes);
+  json_integer(&json, "format", file->info.format);
+  json_bool(&json, "verified", verified);
+  json_text(&json, "pooling", POOLINGS[o->pooling]);
+  json_text(&json, "bad_ids", POLICIES[o->bad_ids]);
+  json_text(&json, "optimizer", tote_optimizer_name(o->optimizer));
+  json_integer(&json, "updates", file->info.updates);
+  if (file->info.has_step)
+    write_step(&json, saved_step(file));
+  else
+    json_text(&json, "step", NULL);
+  json_open_list(&json, "features");
+  for (int64_t f = 0; f < feature_count(file); f++)
+    json_integer(&json, NULL, o->feature_tables ? o->feature_tables[f] : f);
+  json_close_list(&json);
+  json_open_list(&json, "tables");
+  for (int64_t t = 0; t < file->info.table_count; t++) write_table(&json, file, t);
+  json_close_list(&json);
+  json_integer(&json, "other_tensors", file->info.other_tensors);
+  json_close(&json);
+}
+
+void run_inspect(int count, char **arguments) {
+  const char *path = NULL;
+  bool verify = false, json = false;
+  command_flag list[] = {
+      {"FILE", "a checkpoint, or another safetensors file", .text = &path},
+      {"--verify", "read the whole file, and check it against its checksum", .on = &verify},
+      {"--json", "print JSON", .on = &json},
+  };
+  flags_parse((command_flags){list, COUNT_OF(list)},
+              "usage: tote inspect FILE [FLAG...]\nShows a file's tables and settings.\n", count,
+              arguments);
+  const table_file file = open_tables(path, verify);
+  (json ? write_file : print_file)(&file, verify);
+  tote_checkpoint_close(file.checkpoint);
+}

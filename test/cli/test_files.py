@@ -1,0 +1,172 @@
+"""`tote inspect` and `tote quantize`."""
+
+import contextlib
+import json
+import math
+import os
+import pty
+import re
+import struct
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from machine import COMMAND, Case, machine
+
+STORED = Path(__file__).resolve().parents[1] / "checkpoint"
+ROWS = [[0, 1, 2, 3], [0, 0, 0, 0.75], [-30, 0, 0, 15], [0, 0.25, 3, 3]]
+
+
+def write(path, tensors):
+    """Writes lists, or lists of rows, as FP32 tensors."""
+    header, data = {}, b""
+    for name, rows in tensors.items():
+        nested = isinstance(rows[0], list)
+        values = [value for row in rows for value in row] if nested else rows
+        header[name] = {
+            "dtype": "F32",
+            "shape": [len(rows), len(rows[0])] if nested else [len(rows)],
+            "data_offsets": [len(data), len(data) + 4 * len(values)],
+        }
+        data += struct.pack(f"<{len(values)}f", *values)
+    text = json.dumps(header).encode()
+    Path(path).write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+class Files(Case):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(folder.name)
+        Path("trained").write_bytes((STORED / "version-1-training.safetensors").read_bytes())
+        Path("served").write_bytes((STORED / "version-1.safetensors").read_bytes())
+        Path("damaged").write_bytes(Path("trained").read_bytes()[:-1] + b"!")
+        write("plain", {"a": ROWS, "a=b": ROWS, "bias": [1.0]})
+
+    def tables(self, arguments):
+        return {t["name"]: t for t in json.loads(self.tote(f"{arguments} --json").stdout)["tables"]}
+
+
+class Inspect(Files):
+    def test_text(self):
+        text = self.tote("inspect trained").stdout
+        self.assertIn("optimizer  partial_rowwise_adam, 3 updates\n", text)
+        self.assertIn("4 features, pooling mean, bad_ids fail\n", text)
+        self.assertIn("beta2 0.999, rounding stochastic, seed 18446744073709551615\n", text)
+        self.assertRegex(text, r"\n +7 +32  fp16 +448 B +924 B +user\n")
+        self.assertIn("int2 (pruned from 5 rows, hash)\n", self.tote("inspect served").stdout)
+
+    def test_json(self):
+        found = json.loads(self.tote("inspect --json --verify trained").stdout)
+        self.assert_has(found, format=1, verified=True, updates=3, features=[0, 1, 2, 0])
+        self.assert_has(found["step"], seed=str(2**64 - 1), rounding="stochastic")
+        self.assertAlmostEqual(found["step"]["learning_rate"], 0.1)
+        self.assert_has(found["tables"][1], name="item", rows=9, weight_bytes=180, state_bytes=216)
+        served = self.tables("inspect served")
+        self.assert_has(served["int4"], remap="array", id_count=5, remap_bytes=20, weight_bytes=16)
+        self.assert_has(served["fp8"], exponent_bits=4, exponent_bias=7)
+
+    def test_a_file_from_another_program(self):
+        found = json.loads(self.tote("inspect plain --json").stdout)
+        self.assert_has(found, format=0, step=None, other_tensors=1, features=[0, 1])
+        self.assertIn("1 passed over: only 2-D tensors", self.tote("inspect plain").stdout)
+        self.assertIn("no checksum", self.tote("inspect plain --verify", status=1).stderr)
+
+    def test_bad_files(self):
+        Path("short").write_bytes(Path("trained").read_bytes()[:-1])
+        self.assertIn("not checked", self.tote("inspect damaged").stdout)
+        for arguments, words in {
+            "damaged --verify": "damaged: it does not match its checksum",
+            "short": "short: it is truncated",
+            "absent": "absent: cannot open it",
+            ".": "it is a folder",
+        }.items():
+            with self.subTest(arguments):
+                result = self.tote(f"inspect {arguments}", status=1)
+                self.assertEqual(result.stdout, "")
+                self.assertIn(words, result.stderr)
+
+    def test_names_stay_text(self):
+        name = 'é"\\\n\x1b[2J\x9b%s'
+        write("odd", {name: ROWS})
+        for command in "inspect odd", "quantize odd out", "inspect out":
+            self.assertIn('  é"\\??[2J?%s\n', self.tote(command).stdout)
+            self.assertEqual(list(self.tables(command)), [name])
+
+
+class Quantize(Files):
+    def test_a_checkpoint_keeps_its_options_and_loses_its_state(self):
+        result = self.tote("quantize trained out --verify")
+        self.assertEqual(result.stderr, "quantizing\n")
+        self.assertRegex(result.stdout, r"\nin all +820 B +461 B")
+        found = json.loads(self.tote("inspect out --verify --json").stdout)
+        self.assert_has(found, pooling="mean", features=[0, 1, 2, 0], optimizer="sgd", step=None)
+        self.assert_has(found["tables"][0], name="user", type="int8", state_bytes=0)
+
+    def test_the_report(self):
+        # In 2 bits, only 0.25 falls between two codes. Row 1 has the least norm.
+        report = self.tables("quantize plain out --type int2 --keep 0.75")["a"]
+        self.assert_has(report, rows=3, bytes_before=64, bytes_after=31, largest_error=0.25)
+        kept = sum(value**2 for row in ROWS for value in row) - 0.75**2
+        self.assertAlmostEqual(report["relative_error"], 0.25 / math.sqrt(kept))
+        self.assertAlmostEqual(report["pruned_norm"], 0.75 / math.sqrt(kept + 0.75**2))
+
+    def test_a_name_sets_one_table_apart(self):
+        flags = "--type a=b=fp8 --type int4 --keep=0.5 --keep a=1 --remap hash --exponent-bits 5"
+        result = self.tote(f"quantize {flags} --row-alignment 16 plain out")
+        self.assertIn("that are no tables: 1", result.stderr)
+        found = self.tables("inspect out")
+        self.assert_has(found["a"], type="int4", remap="none", rows=4, weight_bytes=64)
+        self.assert_has(found["a=b"], type="fp8", remap="hash", rows=2, exponent_bits=5)
+
+    def test_a_failure_leaves_out_as_it_was(self):
+        write("nan", {"a": [*ROWS, [0, math.nan, 0, 0]]})
+        write("empty", {"bias": [1.0]})
+        os.symlink("plain", "link")
+        Path("out").write_text("old")
+        before = {path: path.read_bytes() for path in Path().iterdir()}
+        for arguments, status, words in [
+            ("plain out --type int3", 2, "--type is 'int3'; it must be one of int8, int4"),
+            ("plain out --type int3 --type int8", 2, "'int3'"),
+            ("plain out --type b=int4", 2, "no table is named 'b'"),
+            ("plain out --keep 50", 2, "--keep is '50'; it must be a number from 0 to 1"),
+            ("plain out --keep a=0,5", 2, "--keep is '0,5'"),
+            ("plain out --remap hash", 2, "--remap applies to --keep"),
+            ("plain out --exponent-bias 9", 2, "apply to --type fp8"),
+            ("plain out --row-alignment 24", 2, "power of two"),
+            ("plain link", 2, "IN and OUT are one file"),
+            ("served out", 1, "served: table 3 is quantized already"),
+            ("damaged out --verify", 1, "checksum"),
+            ("empty out", 1, "empty: it has no tables"),
+            ("nan out", 1, 'nan: in "a", row 4'),
+            ("plain no/out", 1, "no/out: cannot open its folder"),
+        ]:
+            with self.subTest(arguments):
+                result = self.tote(f"quantize {arguments}", status=status)
+                self.assertEqual(result.stdout, "")
+                self.assertIn(words, result.stderr)
+                self.assertEqual({path: path.read_bytes() for path in Path().iterdir()}, before)
+
+    def test_a_terminal_gets_a_bar(self):
+        ours, theirs = pty.openpty()
+        command = [COMMAND, "quantize", "trained", "out"]
+        env = machine(TERM="xterm")
+        subprocess.run(command, env=env, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+        os.close(theirs)
+        screen = b""
+        with contextlib.suppress(OSError):  # which is how a terminal ends
+            while piece := os.read(ours, 4096):
+                screen += piece
+        os.close(ours)
+        # The tables hold 224, 45 and 96 values.
+        self.assertEqual(
+            [len(bar) for bar in re.findall(rb"\r\[(#*) *\]", screen)], [0, 14, 17, 24]
+        )
+        self.assertIn(b"quantizing, 61%", screen)
+        self.assertTrue(screen.endswith(b"\r\x1b[K"))
+
+
+if __name__ == "__main__":
+    unittest.main()
