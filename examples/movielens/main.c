@@ -1,21 +1,24 @@
-/* Trains a rating model on nine tenths of a MovieLens folder, and tests it on the other tenth. */
+/* Trains a rating model on nine tenths of a MovieLens folder, and tests it on the other tenth.
+ * Then saves it, quantizes it, and serves that tenth again from each file. */
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdbool.h>
 #include <string.h>
 
+#include "files.h"
 #include "model.h"
 #include "support.h"
 
 static const char usage[] =
-    "usage: movielens FOLDER [--seed N] [--epochs N] [--backend NAME]\n"
+    "usage: movielens FOLDER [--seed N] [--epochs N] [--backend NAME] [--output FOLDER]\n"
     "  FOLDER     holds MovieLens's ratings.csv and movies.csv\n"
     "  --seed     of the split, the first weights and the order of training (default 1)\n"
     "  --epochs   passes over the training ratings (default 10)\n"
-    "  --backend  auto, gpu, cpu, cuda or hip (default auto)";
+    "  --backend  auto, gpu, cpu, cuda or hip (default auto)\n"
+    "  --output   a folder to keep the model's files in (default: none are kept)";
 
 typedef struct settings {
-  const char *folder;
+  const char *folder, *output;
   int64_t seed, epochs;
   tote_backend backend;
 } settings;
@@ -34,17 +37,17 @@ static tote_backend parse_backend(const char *text) {
 }
 
 static settings parse_arguments(int argc, char **argv) {
-  static const struct option flags[] = {{"seed", required_argument, NULL, 's'},
-                                        {"epochs", required_argument, NULL, 'e'},
-                                        {"backend", required_argument, NULL, 'b'},
-                                        {"help", no_argument, NULL, 'h'},
-                                        {NULL, 0, NULL, 0}};
+  static const struct option flags[] = {
+      {"seed", required_argument, NULL, 's'},    {"epochs", required_argument, NULL, 'e'},
+      {"backend", required_argument, NULL, 'b'}, {"output", required_argument, NULL, 'o'},
+      {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0}};
   settings chosen = {.seed = 1, .epochs = 10};
   for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
     switch (flag) {
     case 's': chosen.seed = parse_count("--seed", optarg); break;
     case 'e': chosen.epochs = parse_count("--epochs", optarg); break;
     case 'b': chosen.backend = parse_backend(optarg); break;
+    case 'o': chosen.output = optarg; break;
     case 'h': puts(usage); exit(0);
     default: fail("%s", usage);
     }
@@ -102,6 +105,24 @@ static double evaluate(model *m, const rating *ratings, int64_t count) {
   return area;
 }
 
+/* What a server does, whichever device did the training. */
+static void serve(const char *trained, const dataset *data, const rating *ratings, int64_t count) {
+  static const tote_type types[] = {TOTE_FP32, TOTE_FP16, TOTE_FP8,
+                                    TOTE_INT8, TOTE_INT4, TOTE_INT2};
+  const tote_context_options options = {.struct_size = sizeof options, .backend = TOTE_BACKEND_CPU};
+  tote_context *context = NULL;
+  check(tote_context_create(&options, &context));
+  puts("\nserved from     bytes     AUC");
+  for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
+    const char *name = tote_type_name(types[i]), *path = file_named(name);
+    model_quantize(context, trained, path, types[i]);
+    model *m = model_map(context, data, path);
+    printf("%-8s %12" PRId64 "  %.4f\n", name, model_file_bytes(m), evaluate(m, ratings, count));
+    model_destroy(m);
+  }
+  tote_context_destroy(context);
+}
+
 int main(int argc, char **argv) {
   const settings chosen = parse_arguments(argc, argv);
   setvbuf(stdout, NULL, _IOLBF, 0);
@@ -112,6 +133,7 @@ int main(int argc, char **argv) {
   if (data.rating_count < 20)
     fail("%s/ratings.csv has %" PRId64 " ratings; holding out a tenth takes 20 or more",
          chosen.folder, data.rating_count);
+  files_start(chosen.output);
 
   uint64_t random = (uint64_t)chosen.seed;
   shuffle(data.ratings, data.rating_count, &random);
@@ -132,9 +154,12 @@ int main(int argc, char **argv) {
   }
   printf("held-out AUC %.4f, for a rating of 4 or more, on %" PRId64 " ratings\n",
          evaluate(m, data.ratings + training, held_out), held_out);
-
+  const char *trained = file_named("trained");
+  model_save(m, trained);
   model_destroy(m);
   tote_context_destroy(context);
+
+  serve(trained, &data, data.ratings + training, held_out);
   dataset_free(&data);
   return 0;
 }

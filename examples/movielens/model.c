@@ -18,7 +18,8 @@ typedef float sample[FEATURES][WIDTH]; /* Tote's layout of one rating's pooled v
 struct model {
   const dataset *data;
   tote_context *context;
-  tote_embedding *embedding;
+  tote_checkpoint *file; /* if set, it owns the embedding and the tables */
+  const tote_embedding *embedding;
   tote_tables tables;
   tote_step step;
   tote_buffer ids, offsets, vectors; /* on the device */
@@ -29,11 +30,18 @@ void check(tote_status status) {
   if (status != TOTE_OK) fail("%s", tote_last_error());
 }
 
-model *model_create(tote_context *context, const dataset *data, uint64_t seed) {
+static model *without_tables(tote_context *context, const dataset *data) {
   model *m = allocate(1, sizeof *m);
   m->data = data;
   m->context = context;
+  check(tote_alloc(context, TOTE_INT64, MAX_IDS, &m->ids));
+  check(tote_alloc(context, TOTE_INT64, FEATURES * BATCH + 1, &m->offsets));
+  check(tote_alloc(context, TOTE_FP32, BATCH * FEATURES * WIDTH, &m->vectors));
+  return m;
+}
 
+model *model_create(tote_context *context, const dataset *data, uint64_t seed) {
+  model *m = without_tables(context, data);
   const tote_table_options tables[FEATURES] = {
       [USER] = {.struct_size = sizeof *tables, .rows = data->user_count, .width = WIDTH},
       [MOVIE] = {.struct_size = sizeof *tables, .rows = data->movie_count, .width = WIDTH},
@@ -44,7 +52,9 @@ model *model_create(tote_context *context, const dataset *data, uint64_t seed) {
                                           .table_count = FEATURES,
                                           .pooling = TOTE_POOL_MEAN,
                                           .optimizer = TOTE_ADAGRAD};
-  check(tote_embedding_create(context, &options, &m->embedding));
+  tote_embedding *embedding = NULL;
+  check(tote_embedding_create(context, &options, &embedding));
+  m->embedding = embedding;
 
   m->tables.struct_size = sizeof m->tables;
   check(tote_tables_alloc(context, m->embedding, &m->tables));
@@ -55,10 +65,6 @@ model *model_create(tote_context *context, const dataset *data, uint64_t seed) {
   check(tote_step_defaults(m->embedding, &m->step));
   m->step.learning_rate = LEARNING_RATE;
   m->step.epsilon = EPSILON;
-
-  check(tote_alloc(context, TOTE_INT64, MAX_IDS, &m->ids));
-  check(tote_alloc(context, TOTE_INT64, FEATURES * BATCH + 1, &m->offsets));
-  check(tote_alloc(context, TOTE_FP32, BATCH * FEATURES * WIDTH, &m->vectors));
   return m;
 }
 
@@ -66,9 +72,46 @@ void model_destroy(model *m) {
   tote_free(m->context, &m->ids);
   tote_free(m->context, &m->offsets);
   tote_free(m->context, &m->vectors);
-  tote_tables_free(m->context, &m->tables);
-  tote_embedding_destroy(m->embedding);
+  if (m->file) {
+    tote_checkpoint_close(m->file);
+  } else {
+    tote_tables_free(m->context, &m->tables);
+    tote_embedding_destroy((tote_embedding *)m->embedding);
+  }
   free(m);
+}
+
+void model_save(const model *m, const char *path) {
+  const char *names[FEATURES] = {[USER] = "users", [MOVIE] = "movies", [GENRES] = "genres"};
+  const tote_save_options options = {
+      .struct_size = sizeof options, .names = names, .name_count = FEATURES, .step = &m->step};
+  check(tote_checkpoint_save(m->context, m->embedding, &m->tables, path, &options));
+}
+
+void model_quantize(tote_context *context, const char *from, const char *to, tote_type type) {
+  const tote_conversion each = {.struct_size = sizeof each, .type = type};
+  const tote_conversion tables[FEATURES] = {each, each, each};
+  const tote_convert_options options = {
+      .struct_size = sizeof options, .tables = tables, .table_count = FEATURES};
+  tote_checkpoint *trained = NULL;
+  check(tote_checkpoint_open(from, &trained));
+  check(tote_convert_checkpoint(context, trained, &options, to));
+  tote_checkpoint_close(trained);
+}
+
+model *model_map(tote_context *context, const dataset *data, const char *path) {
+  model *m = without_tables(context, data);
+  const tote_tables *tables = NULL;
+  check(tote_checkpoint_open(path, &m->file));
+  check(tote_checkpoint_map(m->file, NULL, &m->embedding, &tables));
+  m->tables = *tables;
+  return m;
+}
+
+int64_t model_file_bytes(const model *mapped) {
+  tote_checkpoint_info info = {.struct_size = sizeof info};
+  check(tote_checkpoint_describe(mapped->file, &info));
+  return info.file_bytes;
 }
 
 /* Copies `count` elements to the start of a device buffer, and returns a view of them. */

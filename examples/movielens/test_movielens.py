@@ -11,6 +11,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 BACKEND = os.environ.get("TOTE_TEST_BACKEND", "cpu")
 GENRES = ["Comedy", "Drama", "Film-Noir", "War"]
@@ -77,6 +78,34 @@ class Training(Example):
         first, again, other = (self.output(*files, "--seed", seed) for seed in "334")
         self.assertEqual(first, again)
         self.assertNotEqual(first, other)
+
+    def test_serves_from_a_file_of_each_precision(self):
+        with tempfile.TemporaryDirectory() as folder:
+            files = make_up(lambda rng, *pair: min(5, by_taste(rng, *pair) + rng.choice([0, 1.5])))
+            output = self.output(*files, "--output", f"{folder}/new")
+            kept = {path.stem: path.stat().st_size for path in Path(folder, "new").iterdir()}
+        rows = re.findall(r"(?m)^(\w+) +(\d+)  (\S+)$", output)
+        auc = {name: float(area) for name, _, area in rows}
+        self.assertEqual(list(auc), ["fp32", "fp16", "fp8", "int8", "int4", "int2"])
+        self.assertGreater(kept.pop("trained"), kept["fp32"])
+        self.assertEqual({name: int(size) for name, size, _ in rows}, kept)
+        order = ["int2", "int4", "fp8", "int8", "fp16", "fp32"]
+        self.assertEqual(sorted(kept, key=kept.get), order)
+        trained = float(re.search(r"held-out AUC (\S+),", output)[1])
+        self.assertGreater(trained, 0.75)
+        for name, allowed in zip(order, (0.04, 0.02, 0.01, 0.002, 0.001, 0.0002), strict=True):
+            self.assertAlmostEqual(auc[name], trained, delta=allowed)
+        self.assertNotEqual(auc["int2"], auc["fp32"])
+
+    def test_keeps_no_files_unless_asked(self):
+        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TMPDIR=folder):
+            self.assertIn("int2", self.output(*make_up(by_taste, users=2)))
+            self.assertEqual(os.listdir(folder), [])
+
+    def test_refuses_an_output_folder_before_training(self):
+        result = run(*make_up(by_taste, users=2), "--output", __file__)
+        self.assertIn("Not a directory; give --output", result.stderr)
+        self.assertNotIn("epoch", result.stdout)
 
     def test_refuses_what_has_no_auc(self):
         self.assert_refused("have 0 under 4", *make_up(lambda *_: 4.0, users=2))
