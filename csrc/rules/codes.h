@@ -16,11 +16,13 @@
 /* At any alignment. */
 TOTE_RULE uint32_t tote_load_word(const void *from) {
   uint32_t word = 0;
-  memcpy(&word, from, sizeof word);
+  __builtin_memcpy(&word, from, sizeof word);
   return word;
 }
 
-TOTE_RULE void tote_store_word(void *to, uint32_t word) { memcpy(to, &word, sizeof word); }
+TOTE_RULE void tote_store_word(void *to, uint32_t word) {
+  __builtin_memcpy(to, &word, sizeof word);
+}
 
 TOTE_VECTOR_RULE vf tote_abs(vf x) { return vf_of_bits(vu_bits(x) & ~TOTE_SIGN); }
 

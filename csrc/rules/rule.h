@@ -1,5 +1,6 @@
 /* Rules are the arithmetic and the checks that every back end shares. They compile as C for the
- * CPU and as device code for GPUs, and are always inlined so that constant arguments fold. */
+ * CPU and as device code for GPUs, and are always inlined so that constant arguments fold. They
+ * copy bytes with __builtin_memcpy, as HIP has no memcpy on the device yet when they are read. */
 #ifndef TOTE_RULES_RULE_H
 #define TOTE_RULES_RULE_H
 

@@ -35,13 +35,13 @@ TOTE_RULE int64_t tote_row_bytes(tote_type type, int64_t width) {
 
 TOTE_RULE uint32_t tote_bits_of(float x) {
   uint32_t bits = 0;
-  memcpy(&bits, &x, sizeof bits);
+  __builtin_memcpy(&bits, &x, sizeof bits);
   return bits;
 }
 
 TOTE_RULE float tote_float_of(uint32_t bits) {
   float x = 0;
-  memcpy(&x, &bits, sizeof x);
+  __builtin_memcpy(&x, &bits, sizeof x);
   return x;
 }
 

@@ -38,7 +38,7 @@ run_card() {
   build_for_card
   cmake --build "$folder" --target "tote_${backend}_cases" --parallel "$(nproc)"
   "$folder/bin/tote" info
-  "$folder/bin/tote" self-test --backend $backend # with no usable card, it says why
+  "$folder/bin/tote" self-test --backend "$backend" # with no usable card, it says why
   export TOTE_TEST_BACKEND=$backend
   check "the conformance suite" "$folder/bin/tote_conformance"
   check "streams, graphs and devices" "$folder/bin/tote_${backend}_cases"

@@ -30,7 +30,7 @@
 template <typename To, typename From> TOTE_DEVICE To tote_bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From), "both must have 32 bits, or 64");
   To to;
-  memcpy(&to, &from, sizeof to);
+  __builtin_memcpy(&to, &from, sizeof to);
   return to;
 }
 
