@@ -44,6 +44,23 @@ static float read_stars(const csv *file, int column) {
   return stars;
 }
 
+/* Any other name may be one of these in another spelling, which would split a genre in two. */
+static void warn_if_unusual(const csv *file, const char *path, const char *name) {
+  static const char *const usual[] = {"Action",   "Adventure",   "Animation",
+                                      "Children", "Children's",  "Comedy",
+                                      "Crime",    "Documentary", "Drama",
+                                      "Fantasy",  "Film-Noir",   "Horror",
+                                      "IMAX",     "Musical",     "Mystery",
+                                      "Romance",  "Sci-Fi",      "Thriller",
+                                      "War",      "Western",     "(no genres listed)"};
+  for (size_t i = 0; i < sizeof usual / sizeof *usual; i++)
+    if (strcasecmp(name, usual[i]) == 0) return;
+  fprintf(stderr,
+          "movielens: %s:%" PRId64 ": \"%.80s\" is none of MovieLens's genres, so it counts as a "
+          "new one; check its spelling\n",
+          path, csv_line(file), name);
+}
+
 /* Splits a field such as "Comedy|Drama", and adds to `names` the genres that are new. */
 static void read_genres(const csv *file, int column, dataset *data, const char **names,
                         movie *entry) {
@@ -70,7 +87,9 @@ static void read_movies(const char *path, dataset *data) {
     movie *entry = &data->movies[data->movie_count++];
     entry->id = read_id(file, ID);
     entry->line = csv_line(file);
+    int64_t genre = data->genre_count;
     read_genres(file, GENRES, data, names, entry);
+    for (; genre < data->genre_count; genre++) warn_if_unusual(file, path, names[genre]);
   }
   csv_close(file);
 

@@ -150,6 +150,11 @@ class Reading(Example):
                 found = self.output(save(self.movies), save(self.ratings), "--epochs", "1")
                 self.assertEqual(found, expected)
 
+    def test_warns_once_of_each_genre_that_may_be_misspelled(self):
+        result = run(self.movies + "1,A,Drama.|WAR\n2,B,Drama.", self.ratings, "--epochs", "1")
+        self.assertIn("5 genres", result.stdout)
+        self.assertRegex(result.stderr, r'^[^\n]*movies.csv:32: "Drama\." is none of [^\n]*\n$')
+
     def test_says_what_is_wrong_with_a_rating(self):
         for row, message in [
             ("99,3,five,0", 'ratings.csv:202: rating is "five"; write a rating as'),
