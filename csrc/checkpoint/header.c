@@ -32,10 +32,13 @@ static tote_status read_text(tote_checkpoint *c) {
   TOTE_TRY(tote_file_read(c->file, 0, start, sizeof start - 1));
   uint64_t length = 0;
   memcpy(&length, start, sizeof length);
-  TOTE_REQUIRE_IN_FILE(length <= UINT32_MAX && strspn(start + TOTE_LENGTH_BYTES, "{ \t\r\n"),
+  TOTE_REQUIRE_IN_FILE(length <= UINT32_MAX,
                        "it is not a safetensors file: it starts with \"%s\"; unpack, fetch or "
                        "convert the file that you mean",
                        start);
+  TOTE_REQUIRE_IN_FILE(strspn(start + TOTE_LENGTH_BYTES, "{ \t\r\n"),
+                       "it is not a safetensors file, or is damaged: no JSON object starts at byte "
+                       "8; unpack, fetch or convert the file that you mean");
   TOTE_REQUIRE_IN_FILE(length <= TOTE_MAX_HEADER,
                        "its header has %" PRIu64 " bytes, above the limit of %d; split the file",
                        length, TOTE_MAX_HEADER);

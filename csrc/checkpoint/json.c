@@ -85,12 +85,16 @@ static int unescape(tote_json *json, char *to) {
   return length;
 }
 
-const char *tote_json_text(tote_json *json) {
+/* A C string cannot hold a NUL, but one that nobody will read can lose it. */
+static const char *read_string(tote_json *json, bool drops_nul) {
   tote_json_expect(json, tote_json_take(json, "\""), "a string");
   char *text = json->at, *to = text;
   while (!json->expected && *json->at != '"') {
     if (*json->at == '\\') {
-      to += unescape(json, to);
+      if (drops_nul && !strncmp(json->at, "\\u0000", 6))
+        json->at += 6;
+      else
+        to += unescape(json, to);
       continue;
     }
     int length = (uint8_t)*json->at < ' ' ? 0 : tote_utf8_length(json->at);
@@ -102,6 +106,8 @@ const char *tote_json_text(tote_json *json) {
   *to = 0;
   return text;
 }
+
+const char *tote_json_text(tote_json *json) { return read_string(json, false); }
 
 /* The digits that start here, but only the first if it is a zero. */
 static size_t whole_length(const char *at) { return *at == '0' ? 1 : strspn(at, DIGITS); }
@@ -166,7 +172,7 @@ static void skip(tote_json *json, int depth) {
   else if (next == '[')
     for (bool first = true; tote_json_item(json, first); first = false) skip(json, depth + 1);
   else if (next == '"')
-    (void)tote_json_text(json);
+    (void)read_string(json, true);
   else if (!tote_json_take(json, "true") && !tote_json_take(json, "false") &&
            !tote_json_take(json, "null"))
     (void)tote_json_float(json);

@@ -183,7 +183,7 @@ CASE(reading, a_newer_or_inconsistent_file_is_explained) {
 
 CASE(reading, a_malformed_header_is_explained) {
   const char *cases[][2] = {
-      {"[]", "not a safetensors file"},
+      {"[]", "not a safetensors file, or is damaged: no JSON object"},
       {"{" WHOLE ",}", "at byte 64, expected a string"},
       {"{" WHOLE "}x", "expected the end"},
       {"{'a':{'dtype':'F32','shape':[2]}}", "a tensor with"},
@@ -218,7 +218,7 @@ CASE(reading, what_is_no_table_is_passed_over) {
   const tote_checkpoint *checkpoint = open_checkpoint(plain_file(
       quoted(
           " {\r\n\t'__metadata__' : null, 'new':{'dtype':'F4','shape':[2,4],'data_offsets':[0,4],"
-          "'more':[{'x':-1.5e+3},true,false,null,'']}," TENSOR(
+          "'more':[{'x':-1.5e+3},true,false,null,'\\u0000']}," TENSOR(
               "\\ud83d\\ude00\\u00e9\\u20ac\\/", "1, 1",
               "4,8") "," TENSOR("thin", "5,0", "8,8") "," TENSOR("wide", "0,1048577",
                                                                  "8,8") "," TENSOR("cube", "0,2,2",
