@@ -22,12 +22,16 @@ foreach(isa IN LISTS isas)
   if(NOT TOTE_SANITIZE) # -O3 would copy each loop for every branch in it
     list(APPEND flags_${isa} $<$<CONFIG:Release>:-O2> -ftree-vectorize)
   endif()
-  foreach(kind fixed kernels)
+  foreach(kind patterns fixed kernels)
     tote_generate(cpu_${kind}.c.j2 cpu_${kind}_${isa}.c isa=${isa} unrolled=${unrolled})
     set(source "${TOTE_GENERATED}/cpu_${kind}_${isa}.c")
     set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "${flags_${isa}}")
     list(PREPEND sources "${source}")
   endforeach()
+  if(unrolled) # these loops test a type that never changes, so there the copies pay
+    set_property(SOURCE "${TOTE_GENERATED}/cpu_patterns_${isa}.c" APPEND
+                 PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+  endif()
 endforeach()
 
 add_library(tote SHARED ${sources})

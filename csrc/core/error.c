@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "rules/problems.h"
+
 static _Thread_local char message[TOTE_MESSAGE_SIZE];
 
 const char *tote_last_error(void) { return message; }
@@ -33,6 +35,64 @@ static tote_status fail_on_value(const tote_fault *f) {
                    "row %" PRId64 " of %s reaches a magnitude of %g, beyond the range of the "
                    "format; scale it, or use a wider format",
                    f->index, source, f->number);
+}
+
+#define ELEMENT "%s[%" PRId64 "] is %" PRId64
+#define OF(fault) (fault)->name, (fault)->index, (fault)->value
+
+static tote_status fail_on_array(const tote_fault *f) {
+  const tote_status data = TOTE_INVALID_DATA;
+  switch ((tote_problem)f->problem) {
+  case TOTE_IS_NEGATIVE:
+    return tote_fail(data, ELEMENT ", which is negative; use 0 or more", OF(f));
+  case TOTE_IS_OUTSIDE:
+    return tote_fail(data, ELEMENT "; it must be 0 or more, and below %" PRId64, OF(f), f->limit);
+  case TOTE_IS_NOT: return tote_fail(data, ELEMENT "; it must be %" PRId64, OF(f), f->limit);
+  case TOTE_IS_NO_MULTIPLE:
+    return tote_fail(data, ELEMENT "; it must be a positive multiple of the %" PRId64 " buckets",
+                     OF(f), f->limit);
+  case TOTE_DECREASES:
+    return tote_fail(data, ELEMENT ", less than the %" PRId64 " before it; it must never decrease",
+                     OF(f), f->limit);
+  case TOTE_DOES_NOT_ADD_UP:
+    return tote_fail(data,
+                     "%s covers %" PRId64 " in all, but the data has %" PRId64
+                     "; make the lengths add up to the data",
+                     f->name, f->value, f->limit);
+  case TOTE_IS_MISSIZED:
+    return tote_fail(data,
+                     "%s must have the %" PRId64
+                     " rows or columns that are selected, but has %" PRId64 "; resize it",
+                     f->name, f->value, f->limit);
+  case TOTE_OVERFLOWS:
+    return tote_fail(data, "%s overflows %s at element %" PRId64 "; use smaller values%s", f->name,
+                     tote_type_name((tote_type)f->limit), f->index,
+                     f->limit == TOTE_INT32 ? ", or int64 for the result" : "");
+  case TOTE_DOES_NOT_FIT:
+    return tote_fail(TOTE_TOO_SMALL,
+                     "%s needs room for %" PRId64 " rows, but has it for %" PRId64
+                     "; allocate a larger one",
+                     f->name, f->value, f->limit);
+  case TOTE_LACKS:
+    return tote_fail(data, "%s lacks %" PRId64 " and repeats another index; use each one once",
+                     f->name, f->index);
+  case TOTE_OVERLAPS:
+    return tote_fail(data,
+                     "block %" PRId64 " of %s writes some of the columns of block %" PRId64
+                     "; give them different columns, or exactly the same ones and floats to add",
+                     f->index, f->name, f->value);
+  case TOTE_HAS_NO_BIN:
+    return tote_fail(data,
+                     "%s[%" PRId64 "] falls in bin %" PRId64 ", but there are %" PRId64
+                     "; widen calibration.range",
+                     OF(f), f->limit);
+  }
+  return data;
+}
+
+tote_status tote_fail_in_entry(tote_status status, int64_t entry) {
+  if (status == TOTE_OK) return TOTE_OK;
+  return tote_fail(status, "in entry %" PRId64 " of the list: %s", entry, message);
 }
 
 tote_status tote_fail_on(const tote_fault *f) {
@@ -85,6 +145,8 @@ tote_status tote_fail_on(const tote_fault *f) {
                      "tables.remap gives id %" PRId64 " of table %" PRId64 " the row %" PRId64
                      ", but the table has %" PRId64 " rows; fill it with tote_tables_set_ids",
                      f->index, f->table, f->value, f->limit);
+  case TOTE_FAULT_ARRAY:
+    return f->feature ? tote_fail_in_entry(fail_on_array(f), f->feature - 1) : fail_on_array(f);
   case TOTE_FAULT_VALUE: return fail_on_value(f);
   case TOTE_FAULT_LEARNING_RATE:
     return tote_fail(data, "step.device_learning_rate holds %g; use a finite value of 0 or more",

@@ -22,6 +22,9 @@ tote_status tote_fail_with(tote_status status, const char *format, ...)
 
 #define TOTE_REQUIRE_POINTER(name) TOTE_REQUIRE(name, #name " is NULL; pass a valid pointer")
 
+/* Passes a status on. If it is a failure, the message gains which entry of a list it is about. */
+tote_status tote_fail_in_entry(tote_status status, int64_t entry);
+
 /* Words a fault that a back end found. */
 tote_status tote_fail_on(const tote_fault *fault);
 

@@ -134,4 +134,5 @@ const tote_backend_table tote_cpu_backend = {
     .backward = tote_cpu_backward,
     .weight_gradient = tote_cpu_weight_gradient,
     .code = tote_cpu_code,
+    .patterns = &tote_cpu_patterns,
 };

@@ -50,6 +50,9 @@ typedef struct tote_remapping {
 tote_remapping tote_cpu_remap(const tote_part *part, int64_t first, int64_t end, int64_t *rows);
 tote_fault tote_cpu_remap_fault(const tote_lookup *lookup, const int64_t *rows);
 
+/* patterns.c */
+extern const struct tote_patterns tote_cpu_patterns;
+
 /* coding.c, forward.c and backward.c */
 tote_status tote_cpu_code(tote_context *context, const tote_coding_job *job);
 tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job);

@@ -88,6 +88,7 @@ typedef struct tote_fixed_kernels {
 typedef struct tote_kernels {
   int vector; /* floats in a vector */
   const tote_fixed_kernels *fixed;
+  const struct tote_pattern_kernels *patterns; /* cpu/patterns.h */
   tote_gather_kernel *gather[TOTE_TYPE_COUNT];
   tote_code_kernel *code[TOTE_SCHEME_COUNT];
   tote_reduce_kernel *update[TOTE_OPTIMIZER_COUNT][TOTE_ROW_TYPE_COUNT];

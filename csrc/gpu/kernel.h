@@ -48,6 +48,8 @@ TOTE_DEVICE bool tote_faulted(const tote_reporter &reporter, const tote_fault &f
     report->feature = fault.feature;
     report->bag = fault.bag;
     report->table = fault.table;
+    report->problem = fault.problem;
+    report->name = fault.name;
     __threadfence_system();
     report->kind = fault.kind;
   }

@@ -16,6 +16,7 @@ typedef enum tote_fault_kind {
   TOTE_FAULT_LIST_FULL,        /* value: the entries needed; limit: the capacity */
   TOTE_FAULT_TABLE_ROW,        /* limit: the table's rows */
   TOTE_FAULT_REMAP,            /* index: the id; limit: the table's rows */
+  TOTE_FAULT_ARRAY,            /* `problem` says more; feature: tote_chain's `entry` */
   TOTE_FAULT_VALUE,            /* index: the row. This and the rest use `number` */
   TOTE_FAULT_LEARNING_RATE,
   TOTE_FAULT_LOSS_SCALE,
@@ -28,11 +29,13 @@ typedef struct tote_fault {
   int64_t index, value, limit;
   int64_t feature, bag; /* of an id or an offset */
   int64_t table;        /* of a remap or a value */
+  int32_t problem;      /* a tote_problem */
+  const char *name;     /* of the array that has it: a literal, which only the host reads */
 } tote_fault;
 
 TOTE_RULE tote_fault tote_fault_of(tote_fault_kind kind, int64_t index, int64_t value,
                                    int64_t limit) {
-  const tote_fault fault = {kind, 0, index, value, limit, 0, 0, 0};
+  const tote_fault fault = {kind, 0, index, value, limit, 0, 0, 0, 0, NULL};
   return fault;
 }
 

@@ -36,14 +36,16 @@ TOTE_VECTOR_RULE vh tote_to_bf16(vf x, vu nudge) {
 }
 
 /* Rounds to nearest, ties to even. */
+TOTE_VECTOR_RULE vh tote_narrow(tote_type type, vf x) {
+  if (type == TOTE_FP16) return vh_half_nearest(x);
+  return tote_to_bf16(x, ((vu_bits(x) >> 16) & 1u) + 0x7fffu);
+}
+
 TOTE_VECTOR_RULE void tote_store(tote_type type, void *row, tote_piece piece, vf x) {
-  if (type == TOTE_FP32) {
+  if (type == TOTE_FP32)
     tote_store_floats((float *)row, piece, x);
-    return;
-  }
-  const vh bits =
-      type == TOTE_FP16 ? vh_half_nearest(x) : tote_to_bf16(x, ((vu_bits(x) >> 16) & 1u) + 0x7fffu);
-  tote_store_halves((uint16_t *)row, piece, bits);
+  else
+    tote_store_halves((uint16_t *)row, piece, tote_narrow(type, x));
 }
 
 /* Random bits for the columns of a row, whose key comes from tote_random_key. Use the high ones. */

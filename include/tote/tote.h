@@ -3,15 +3,20 @@
 #define TOTE_TOTE_H
 
 #include "tote/base.h"
+#include "tote/calibration.h"
 #include "tote/checkpoint.h"
 #include "tote/context.h"
 #include "tote/convert.h"
 #include "tote/device.h"
 #include "tote/embedding.h"
+#include "tote/features.h"
 #include "tote/forward.h"
 #include "tote/gradient.h"
+#include "tote/jagged.h"
+#include "tote/layout.h"
 #include "tote/memory.h"
 #include "tote/quantize.h"
+#include "tote/segments.h"
 #include "tote/tables.h"
 #include "tote/update.h"
 

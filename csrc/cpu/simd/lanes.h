@@ -1,0 +1,90 @@
+/* The interface that rules/maps.h describes. One thread takes a whole item. */
+#ifndef TOTE_CPU_SIMD_LANES_H
+#define TOTE_CPU_SIMD_LANES_H
+
+#include "cpu/simd/vector.h"
+#include "rules/rows.h"
+
+#define TOTE_LANES_ARE_DEFINED
+#define tote_lane(lanes) ((void)(lanes), 0)
+#define tote_lanes_sum(x, lanes) ((void)(lanes), (x))
+#define tote_span_at(width, lanes, addresses, type)                                                \
+  ((void)(lanes), (void)(addresses), tote_span_of((int)(width)))
+#define tote_single() ((tote_piece){0, 1})
+
+/* Where lengths vary, a wrong guess at a loop's end costs more than writing too much. So short
+ * stretches are written a whole burst at a time if there is room. Long ones go to the C library. */
+enum { CHUNK = TOTE_VECTOR > 4 ? 32 : 16, BURST = 128, LONG_STRETCH = 2048 };
+
+typedef uint64_t longs __attribute__((vector_size(CHUNK), aligned(1), may_alias));
+typedef uint32_t ints __attribute__((vector_size(CHUNK), aligned(1), may_alias));
+
+/* Covers from `size` to twice as many bytes. */
+TOTE_RULE void write_ends(char *to, const char *from, int64_t step, int64_t bytes, int size) {
+  memcpy(to, from, (size_t)size);
+  memcpy(to + bytes - size, from + (bytes - size) * step, (size_t)size);
+}
+
+/* With a `step` of 0, `from` is one chunk that is written over and over. */
+TOTE_RULE void write_bytes(char *to, const char *from, int64_t step, int64_t bytes, int64_t room) {
+  if (room >= bytes + BURST) {
+    int64_t done = 0;
+    do {
+      for (int i = 0; i < BURST; i += CHUNK)
+        *(longs *)(to + done + i) = *(const longs *)(from + (done + i) * step);
+      done += BURST;
+    } while (done < bytes);
+  } else if (bytes >= CHUNK) {
+    for (int64_t i = 0; i < bytes - CHUNK; i += CHUNK)
+      *(longs *)(to + i) = *(const longs *)(from + i * step);
+    *(longs *)(to + bytes - CHUNK) = *(const longs *)(from + (bytes - CHUNK) * step);
+  } else if (bytes >= 16) {
+    write_ends(to, from, step, bytes, 16);
+  } else if (bytes >= 8) {
+    write_ends(to, from, step, bytes, 8);
+  } else if (bytes >= 4) {
+    write_ends(to, from, step, bytes, 4);
+  } else if (bytes >= 2) {
+    write_ends(to, from, step, bytes, 2);
+  } else if (bytes) {
+    *to = *from;
+  }
+}
+
+TOTE_RULE void tote_move(char *to, const char *from, int64_t bytes, int64_t room) {
+  if (TOTE_UNLIKELY(bytes >= LONG_STRETCH))
+    memcpy(to, from, (size_t)bytes);
+  else
+    write_bytes(to, from, 1, bytes, room);
+}
+
+TOTE_RULE void tote_fill(char *to, uint64_t pattern, int64_t bytes, int64_t room) {
+  const longs chunk = (longs){0} + pattern;
+  if (TOTE_UNLIKELY(bytes >= LONG_STRETCH && pattern == 0))
+    memset(to, 0, (size_t)bytes);
+  else
+    write_bytes(to, (const char *)&chunk, 0, bytes, room);
+}
+
+#define COUNT_UP(vector, element)                                                                  \
+  do {                                                                                             \
+    static const element steps[] = {0, 1, 2, 3, 4, 5, 6, 7};                                       \
+    vector x = *(const vector *)steps + (element)start;                                            \
+    int64_t done = 0;                                                                              \
+    while (done + BURST / (int)sizeof(element) <= room) {                                          \
+      for (int i = 0; i < BURST / CHUNK; i++, x += CHUNK / (int)sizeof(element))                   \
+        *(vector *)(to + done * (int)sizeof(element) + i * CHUNK) = x;                             \
+      done += BURST / (int)sizeof(element);                                                        \
+      if (done >= count) return;                                                                   \
+    }                                                                                              \
+    for (; done < count; done++) ((element *)to)[done] = (element)(start + done);                  \
+  } while (0)
+
+TOTE_RULE void tote_count_up(char *to, int size, int64_t start, int64_t count, int64_t room) {
+  if (size == 4)
+    COUNT_UP(ints, uint32_t);
+  else
+    COUNT_UP(longs, uint64_t);
+}
+
+#endif

@@ -1,0 +1,395 @@
+/* Sums, ranges and selections over segments. */
+#include "ops/chain.h"
+
+tote_status tote_cumsum(tote_context *context, tote_form form, int64_t rows,
+                        const tote_view *values, const tote_buffer *sums) {
+  int64_t length = 0;
+  TOTE_TRY(tote_begin(context));
+  TOTE_REQUIRE(form == TOTE_OFFSETS || form == TOTE_STARTS || form == TOTE_ENDS,
+               "form is %d; use TOTE_OFFSETS, TOTE_STARTS or TOTE_ENDS", (int)form);
+  TOTE_TRY(tote_check_range("rows", rows, 0, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_check_input("values", values, TOTE_INTS));
+  TOTE_TRY(tote_check_multiple("values", values->count, rows, "rows", &length));
+  TOTE_TRY(tote_check_result("sums", sums, TOTE_INTS, values->count + (form == TOTE_OFFSETS) * rows,
+                             "one for each value, and for TOTE_OFFSETS one more in each row"));
+  const tote_scan_job job = {.name = "values",
+                             .from = *values,
+                             .to = *sums,
+                             .rows = rows,
+                             .length = length - (form == TOTE_STARTS),
+                             .from_stride = length,
+                             .lead = form != TOTE_ENDS};
+  tote_chain chain = {.context = context};
+  while (tote_runs_chain(&chain)) tote_link_scan(&chain, &job);
+  return chain.status;
+}
+
+tote_status tote_ranges(tote_context *context, const tote_segments *segments,
+                        const tote_buffer *positions) {
+  const char *name = "segments.array";
+  tote_copy_job job = {.filling = TOTE_FILL_COUNT, .width = 1, .name = "positions"};
+  TOTE_TRY(tote_begin(context));
+  TOTE_REQUIRE_POINTER(segments);
+  TOTE_TRY(tote_check_segments(name, segments, &job.count));
+  TOTE_TRY(tote_check_buffer("positions", positions, TOTE_INTS));
+  job.to = *positions;
+  tote_chain chain = {.context = context};
+  while (tote_runs_chain(&chain)) {
+    job.cuts = tote_link_cuts(&chain, name, segments, TOTE_COVERS, positions->count);
+    tote_link_copy(&chain, &job);
+  }
+  return chain.status;
+}
+
+tote_status tote_invert_permutation(tote_context *context, const tote_view *permutation,
+                                    const tote_buffer *inverse) {
+  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_check_input("permutation", permutation, TOTE_INTS));
+  const int64_t count = permutation->count;
+  TOTE_TRY(tote_check_result("inverse", inverse,
+                             count > INT32_MAX ? TOTE_ONLY(TOTE_INT64) : TOTE_INTS, count,
+                             "as many as the permutation"));
+  const tote_invert m = {*permutation, *inverse};
+  tote_chain chain = {.context = context};
+  while (tote_runs_chain(&chain)) {
+    tote_link_pad(&chain, *inverse, (tote_view){0}, -1);
+    TOTE_LINK_MAP(&chain, invert, &m, count, 1);
+    TOTE_LINK_MAP(&chain, find_gaps, &m, count, 1);
+  }
+  return chain.status;
+}
+
+/* ---- Sums */
+
+static void link_sums(tote_chain *chain, tote_sums m) {
+  if (!m.count) return;
+  const int64_t blocks = m.values.count / TOTE_SUM_BLOCK;
+  m.blocks = tote_take(chain, blocks, sizeof(tote_partial));
+  if (m.cuts || m.width >= TOTE_SUM_BLOCK)
+    TOTE_LINK_GROUP_MAP(chain, block_sums, &m, blocks, TOTE_SUM_BLOCK / 4, TOTE_SUM_BLOCK);
+  const int64_t length = tote_min(m.values.count / m.count, TOTE_SUM_BLOCK);
+  TOTE_LINK_GROUP_MAP(chain, sums, &m, m.count, 8 + length / 4, length);
+}
+
+tote_status tote_segment_sums(tote_context *context, const tote_segments *segments, int64_t width,
+                              const tote_view *values, const tote_buffer *sums) {
+  const char *name = "segments.array";
+  tote_sums m = {.name = "values", .width = width};
+  TOTE_TRY(tote_begin(context));
+  TOTE_REQUIRE_POINTER(segments);
+  TOTE_TRY(tote_check_segments(name, segments, &m.count));
+  TOTE_TRY(tote_read_factor("width", &m.width, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_check_input("values", values, TOTE_FLOATS | TOTE_INTS));
+  const unsigned types = values->count && !tote_is_float(values->type)
+                             ? TOTE_INTS
+                             : tote_typed_as(*values, TOTE_FLOATS | TOTE_INTS);
+  TOTE_TRY(tote_check_result("sums", sums, types, m.count, "one for each segment"));
+  m.values = values->count ? *values : (tote_view){.type = sums->type};
+  m.sums = *sums;
+  tote_chain chain = {.context = context};
+  while (tote_runs_chain(&chain)) {
+    m.cuts = tote_link_cuts(&chain, name, segments, TOTE_WITHIN, values->count / m.width);
+    link_sums(&chain, m);
+  }
+  return chain.status;
+}
+
+/* ---- Selecting segments */
+
+static const char SEGMENTS[] = "selection.segments.array", INDICES[] = "selection.indices";
+
+typedef struct selecting {
+  tote_selection s;
+  int64_t choices, picks; /* in one group, and in all */
+  int64_t rows;           /* of the values; negative if there are none to count */
+} selecting;
+
+static tote_status read_selection(const tote_selection *selection, selecting *c) {
+  int64_t count = 0, spans = 0;
+  TOTE_TRY(TOTE_READ(c->s, selection, width));
+  TOTE_TRY(tote_check_segments(SEGMENTS, &c->s.segments, &count));
+  TOTE_TRY(tote_check_array(INDICES, c->s.indices, TOTE_INTS));
+  TOTE_TRY(tote_read_factor("selection.groups", &c->s.groups, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_read_factor("selection.span", &c->s.span, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_read_factor("selection.width", &c->s.width, TOTE_MAX_SPAN));
+  TOTE_TRY(
+      tote_check_multiple("selection.segments", count, c->s.span, "of selection.span", &spans));
+  TOTE_TRY(tote_check_multiple("selection.segments, counted in spans,", spans, c->s.groups,
+                               "of selection.groups", &c->choices));
+  c->picks = c->s.indices.count;
+  c->rows = -1;
+  return tote_check_product("selection.groups", &c->picks, c->s.groups);
+}
+
+static tote_pick pick_of(tote_chain *chain, const selecting *c) {
+  return (tote_pick){.name = INDICES,
+                     .indices = c->s.indices,
+                     .count = tote_divisor_of((uint64_t)c->s.indices.count),
+                     .choices = c->choices,
+                     .step = c->s.span,
+                     .sources = tote_take(chain, c->picks, sizeof(tote_source))};
+}
+
+/* A job that has the cuts and the sources of the result. `lengths` and `sum` are optional. */
+static tote_copy_job link_selection(tote_chain *chain, const selecting *c, tote_total total,
+                                    tote_buffer lengths, tote_buffer sum) {
+  const tote_fit fit = c->rows < 0 ? TOTE_WITHIN : TOTE_COVERS;
+  tote_segments segments = c->s.segments;
+  tote_pick pick = pick_of(chain, c);
+  if (segments.form == TOTE_LENGTHS && c->s.span > 1) { /* a sum costs less than a running sum */
+    const tote_buffer spans = tote_take_longs(chain, c->s.groups * c->choices);
+    link_sums(chain, (tote_sums){SEGMENTS, NULL, spans.count, c->s.span, segments.array, true, NULL,
+                                 spans});
+    segments.array = tote_view_of(spans);
+    pick.step = 1;
+  }
+  pick.cuts =
+      tote_link_cuts(chain, SEGMENTS, &segments, fit, c->rows < 0 ? TOTE_ANY_ROWS : c->rows);
+  pick.lengths = lengths.count && c->s.span == 1 ? lengths : tote_take_longs(chain, c->picks);
+  TOTE_LINK_MAP(chain, pick, &pick, c->picks, 4);
+  return (tote_copy_job){
+      .count = c->picks,
+      .cuts = tote_link_lengths(chain, "the selection", tote_view_of(pick.lengths), total, sum),
+      .sources = pick.sources,
+      .name = "selected.rows"};
+}
+
+static void link_span_lengths(tote_chain *chain, const selecting *c, tote_buffer lengths) {
+  const tote_pick pick = pick_of(chain, c);
+  TOTE_LINK_MAP(chain, pick, &pick, c->picks, 4);
+  tote_link_copy(chain, &(tote_copy_job){.count = c->picks,
+                                         .length = 1,
+                                         .sources = pick.sources,
+                                         .width = c->s.span,
+                                         .to = lengths,
+                                         .from = c->s.segments.array});
+}
+
+static void link_filling(tote_chain *chain, tote_copy_job *job, tote_filling filling, int64_t width,
+                         tote_view from, tote_buffer to) {
+  job->filling = filling;
+  job->width = width;
+  job->from = from;
+  job->to = to;
+  tote_link_copy(chain, job);
+}
+
+static void limit_to(tote_total *total, const char *name, int64_t rows) {
+  if (!total->name || rows < total->rows) *total = (tote_total){name, TOTE_CAPACITY, rows};
+}
+
+static tote_status check_selected(const selecting *c, const tote_selected *out, tote_view values,
+                                  tote_view weights) {
+  const tote_segments *segments = &c->s.segments;
+  int64_t lengths = c->picks;
+  TOTE_TRY(tote_check_product("selection.span", &lengths, c->s.span));
+  TOTE_REQUIRE(
+      segments->form == TOTE_LENGTHS || !out->lengths.count,
+      "selected.lengths needs selection.segments as TOTE_LENGTHS; pass those, or leave it out");
+  TOTE_REQUIRE(segments->form != TOTE_STARTS || c->rows >= 0,
+               "values is NULL, so TOTE_STARTS has no end; pass the values, or another form");
+  TOTE_REQUIRE(c->rows >= 0 || !(out->values.count || out->weights.count || weights.count),
+               "values is NULL, but selected.values or weights are given; pass the values");
+  TOTE_REQUIRE(weights.count || !out->weights.count || !values.count,
+               "weights is empty, but selected.weights is not; pass both or neither");
+  TOTE_TRY(
+      tote_check_buffer("selected.values", &out->values, tote_typed_as(values, TOTE_ANY_TYPE)));
+  TOTE_TRY(
+      tote_check_buffer("selected.weights", &out->weights, tote_typed_as(weights, TOTE_ANY_TYPE)));
+  TOTE_TRY(tote_check_buffer("selected.rows", &out->rows, TOTE_INTS));
+  TOTE_TRY(tote_check_optional("selected.lengths", tote_view_of(out->lengths),
+                               tote_typed_as(segments->array, TOTE_INTS), lengths,
+                               "one for each selected segment"));
+  return tote_check_optional("selected.total", tote_view_of(out->total), TOTE_INTS, 1, "the total");
+}
+
+tote_status tote_select_segments(tote_context *context, const tote_selection *selection,
+                                 const tote_view *values, const tote_view *weights,
+                                 const tote_selected *selected) {
+  const tote_view none = {0}, from = values ? *values : none, weighted = weights ? *weights : none;
+  selecting c;
+  tote_selected out;
+  int64_t weight_width = 0;
+  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(read_selection(selection, &c));
+  TOTE_TRY(TOTE_READ(out, selected, total));
+  TOTE_TRY(tote_check_array("values", from, TOTE_ANY_TYPE));
+  TOTE_TRY(tote_check_array("weights", weighted, TOTE_ANY_TYPE));
+  if (values)
+    TOTE_TRY(tote_check_multiple("values", from.count, c.s.width, "of selection.width", &c.rows));
+  TOTE_TRY(check_selected(&c, &out, from, weighted));
+  if (weighted.count)
+    TOTE_TRY(
+        tote_check_multiple("weights", weighted.count, c.rows, "rows of values", &weight_width));
+
+  /* An empty result that has a pointer is too small; one that has none is left out. */
+  tote_total total = {0};
+  if (out.values.data) limit_to(&total, "selected.values", out.values.count / c.s.width);
+  if (out.weights.data && weight_width)
+    limit_to(&total, "selected.weights", out.weights.count / weight_width);
+  if (out.rows.data) limit_to(&total, "selected.rows", out.rows.count);
+
+  tote_chain chain = {.context = context};
+  while (tote_runs_chain(&chain)) {
+    tote_copy_job job = link_selection(&chain, &c, total, out.lengths, out.total);
+    if (out.lengths.count && c.s.span > 1) link_span_lengths(&chain, &c, out.lengths);
+    link_filling(&chain, &job, TOTE_FILL_COPY, c.s.width, from, out.values);
+    link_filling(&chain, &job, TOTE_FILL_COPY, weight_width, weighted, out.weights);
+    link_filling(&chain, &job, TOTE_FILL_COUNT, 1, none, out.rows);
+  }
+  return chain.status;
+}
+
+tote_status tote_select_segments_gradient(tote_context *context, const tote_selection *selection,
+                                          const tote_view *gradient, const tote_buffer *result) {
+  const tote_buffer none = {0};
+  selecting c;
+  tote_total total = {"gradient", TOTE_FILLS, 0};
+  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(read_selection(selection, &c));
+  TOTE_TRY(tote_check_input("gradient", gradient, TOTE_FLOATS));
+  TOTE_TRY(tote_check_buffer("result", result, tote_typed_as(*gradient, TOTE_FLOATS)));
+  const int64_t width = c.s.width;
+  TOTE_TRY(
+      tote_check_multiple("gradient", gradient->count, width, "of selection.width", &total.rows));
+  TOTE_TRY(tote_check_multiple("result", result->count, width, "of selection.width", &c.rows));
+  tote_chain chain = {.context = context};
+  while (tote_runs_chain(&chain)) {
+    tote_copy_job job = link_selection(&chain, &c, total, none, none);
+    const tote_buffer rows = tote_take_longs(&chain, total.rows);
+    link_filling(&chain, &job, TOTE_FILL_COUNT, 1, tote_view_of(none), rows);
+    const tote_sort_job keys = tote_link_sort(&chain, "gradient", tote_view_of(rows), c.rows);
+    tote_link_row_sums(&chain, &keys, *gradient, width, width, *result);
+  }
+  return chain.status;
+}
+
+/* ---- Selecting rows */
+
+/* One matrix of a selection. Its rows are `stride` apart among the selected elements. */
+typedef struct matrix {
+  int64_t rows, width, count, stride;
+  int64_t first_value, first_index, first_selected;
+} matrix;
+
+typedef struct row_selecting {
+  tote_row_selection s;
+  int64_t rows;         /* if there is one matrix */
+  int64_t joined_width; /* of all the matrices */
+  int64_t selected;     /* elements */
+} row_selecting;
+
+static tote_status add_matrix(row_selecting *c, int64_t i, matrix *sums) {
+  const tote_row_selection *s = &c->s;
+  TOTE_TRY(tote_check_range("selection.rows", s->rows[i], 0, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_check_range("selection.widths", s->widths[i], 1, TOTE_MAX_SPAN));
+  TOTE_TRY(tote_check_range("selection.counts", s->counts[i], 0, TOTE_MAX_BYTES));
+  TOTE_REQUIRE(!s->side_by_side || s->counts[i] == s->counts[0],
+               "selection.counts is %" PRId64 "; side by side, all must be %" PRId64, s->counts[i],
+               s->counts[0]);
+  TOTE_REQUIRE(tote_add_product(&sums->first_value, s->rows[i], s->widths[i]) &&
+                   tote_add_product(&c->selected, s->counts[i], s->widths[i]),
+               "the matrices are larger than any memory; check selection.rows, widths and counts");
+  sums->first_index += s->counts[i];
+  c->joined_width += s->widths[i];
+  return TOTE_OK;
+}
+
+/* `name` and `values` are the array that is shaped as the matrices. */
+static tote_status read_row_selection(const tote_row_selection *selection, const char *name,
+                                      int64_t values, row_selecting *c) {
+  tote_row_selection *s = &c->s;
+  TOTE_TRY(TOTE_READ(c->s, selection, side_by_side));
+  TOTE_TRY(tote_check_array(INDICES, s->indices, TOTE_INTS));
+  TOTE_TRY(tote_check_range("selection.matrix_count", s->matrix_count, 0, INT32_MAX));
+  TOTE_TRY(tote_check_range("selection.side_by_side", s->side_by_side, 0, s->matrix_count > 0));
+  c->rows = c->joined_width = c->selected = 0;
+  if (!s->matrix_count) {
+    TOTE_TRY(tote_read_factor("selection.width", &s->width, TOTE_MAX_SPAN));
+    TOTE_TRY(tote_check_multiple(name, values, s->width, "of selection.width", &c->rows));
+    c->selected = s->indices.count;
+    return tote_check_product("selection.width", &c->selected, s->width);
+  }
+  TOTE_REQUIRE(s->rows && s->widths && s->counts && !s->width,
+               "selection.matrix_count is %" PRId64
+               "; so set selection.rows, widths and counts, and leave selection.width 0",
+               s->matrix_count);
+  matrix sums = {0};
+  for (int64_t i = 0; i < s->matrix_count; i++)
+    TOTE_TRY(tote_fail_in_entry(add_matrix(c, i, &sums), i));
+  TOTE_REQUIRE(values == sums.first_value,
+               "%s.count is %" PRId64 "; it must be %" PRId64 ", the elements of the matrices",
+               name, values, sums.first_value);
+  return tote_check_sized(INDICES, s->indices, TOTE_INTS, sums.first_index,
+                          "the sum of selection.counts");
+}
+
+/* Moves `m`, which starts as zeros, on to matrix i. False after the last. */
+static bool next_matrix(tote_chain *chain, const row_selecting *c, int64_t i, matrix *m) {
+  const tote_row_selection *s = &c->s;
+  if (!s->matrix_count) {
+    *m = (matrix){c->rows, s->width, s->indices.count, s->width, 0, 0, 0};
+    return i == 0;
+  }
+  if (i == s->matrix_count) return false;
+  chain->entry = i + 1;
+  chain->used = 0;
+  *m = (matrix){s->rows[i],
+                s->widths[i],
+                s->counts[i],
+                s->side_by_side ? c->joined_width : s->widths[i],
+                m->first_value + m->rows * m->width,
+                m->first_index + m->count,
+                m->first_selected + (s->side_by_side ? 1 : m->count) * m->width};
+  return true;
+}
+
+tote_status tote_select_rows(tote_context *context, const tote_row_selection *selection,
+                             const tote_view *values, const tote_buffer *output) {
+  row_selecting c;
+  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_check_input("values", values, TOTE_ANY_TYPE));
+  TOTE_TRY(read_row_selection(selection, "values", values->count, &c));
+  TOTE_TRY(tote_check_result("output", output, tote_typed_as(*values, TOTE_ANY_TYPE), c.selected,
+                             "a row for each index"));
+  tote_chain chain = {.context = context};
+  while (tote_runs_chain(&chain)) {
+    matrix m = {0};
+    for (int64_t i = 0; next_matrix(&chain, &c, i, &m); i++)
+      tote_link_copy(&chain, &(tote_copy_job){
+                                 .filling = TOTE_FILL_GATHER,
+                                 .count = m.count,
+                                 .length = 1,
+                                 .gap = m.stride - m.width,
+                                 .source = {0, m.rows},
+                                 .width = m.width,
+                                 .to = tote_subbuffer(*output, m.first_selected, m.count * m.width),
+                                 .from = tote_subview(*values, m.first_value, m.rows * m.width),
+                                 .indices = tote_subview(c.s.indices, m.first_index, m.count),
+                                 .name = INDICES});
+  }
+  return chain.status;
+}
+
+tote_status tote_select_rows_gradient(tote_context *context, const tote_row_selection *selection,
+                                      const tote_view *gradient, const tote_buffer *result) {
+  row_selecting c;
+  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_check_input("gradient", gradient, TOTE_FLOATS));
+  TOTE_TRY(tote_check_buffer("result", result, tote_typed_as(*gradient, TOTE_FLOATS)));
+  TOTE_TRY(read_row_selection(selection, "result", result->count, &c));
+  TOTE_TRY(
+      tote_check_sized("gradient", *gradient, TOTE_FLOATS, c.selected, "a row for each index"));
+  tote_chain chain = {.context = context};
+  while (tote_runs_chain(&chain)) {
+    matrix m = {0};
+    for (int64_t i = 0; next_matrix(&chain, &c, i, &m); i++) {
+      const tote_sort_job keys = tote_link_sort(
+          &chain, INDICES, tote_subview(c.s.indices, m.first_index, m.count), m.rows);
+      tote_link_row_sums(&chain, &keys,
+                         tote_subview(*gradient, m.first_selected, m.count * m.width), m.stride,
+                         m.width, tote_subbuffer(*result, m.first_value, m.rows * m.width));
+    }
+  }
+  return chain.status;
+}

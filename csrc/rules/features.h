@@ -1,0 +1,154 @@
+/* Maps over bags of ids. */
+#ifndef TOTE_RULES_FEATURES_H
+#define TOTE_RULES_FEATURES_H
+
+#include "rules/sums.h"
+
+/* Bags with their tables. Keys number the rows of all the tables. */
+typedef struct tote_keyed {
+  const int64_t *bags, *first_rows;
+  const int64_t *tables; /* cuts of the features, or NULL */
+  int64_t features, table_count, batch;
+} tote_keyed;
+
+/* The features that share a feature's table. */
+TOTE_RULE tote_source tote_table_features(const tote_keyed *k, int64_t feature) {
+  tote_source shared = {feature, 1};
+  if (!k->tables) return shared;
+  const int64_t *cut = k->tables + tote_find_cut(k->tables, 0, k->table_count, feature);
+  shared.start = cut[0];
+  shared.rows = cut[1] - cut[0];
+  return shared;
+}
+
+/* An item for each feature: its ids, and the keys that they may have. */
+typedef struct tote_key_ranges {
+  tote_keyed keyed;
+  int64_t *cuts;
+  tote_source *sources;
+} tote_key_ranges;
+
+TOTE_RULE tote_fault tote_key_ranges_at(const tote_key_ranges *m, int64_t feature) {
+  const tote_keyed *k = &m->keyed;
+  const tote_source shared = tote_table_features(k, feature);
+  const int64_t first = k->first_rows[feature];
+  const tote_source keys = {first, k->first_rows[shared.start + shared.rows] - first};
+  m->sources[feature] = keys;
+  if (feature == 0) m->cuts[0] = 0;
+  m->cuts[feature + 1] = k->bags[(feature + 1) * k->batch];
+  if (first == k->first_rows[shared.start]) return tote_no_fault();
+  return tote_problem_in("batch.first_rows", TOTE_IS_NOT, feature, first,
+                         k->first_rows[shared.start]);
+}
+
+/* Sorted keys, and for each the position that it came from. Sorting leaves each table's keys in
+ * the range that its ids had. */
+typedef struct tote_mark_distinct {
+  tote_keyed keyed;
+  const int64_t *keys;
+  int64_t *order;
+  int32_t *marks;       /* 1 for the first key of each value */
+  const int64_t *ranks; /* the running sums of those */
+  tote_view ids;
+  tote_buffer distinct, inverse, lengths, offsets;
+} tote_mark_distinct, tote_list_distinct, tote_share_distinct, tote_find_outputs;
+
+TOTE_RULE tote_fault tote_mark_distinct_at(const tote_mark_distinct *m, int64_t i) {
+  m->marks[i] = i == 0 || m->keys[i] != m->keys[i - 1];
+  return tote_no_fault();
+}
+
+TOTE_RULE tote_fault tote_list_distinct_at(const tote_list_distinct *m, int64_t i) {
+  const int64_t rank = m->ranks[i + 1] - 1;
+  tote_set_int(m->inverse, m->order[i], rank);
+  if (m->marks[i]) tote_set_int(m->distinct, rank, tote_int_at(m->ids, m->order[i]));
+  return tote_no_fault();
+}
+
+/* An item for each bag. */
+TOTE_RULE tote_fault tote_share_distinct_at(const tote_share_distinct *m, int64_t bag) {
+  const tote_keyed *k = &m->keyed;
+  const tote_source shared = tote_table_features(k, bag / k->batch);
+  const int64_t first = shared.start * k->batch, bags = shared.rows * k->batch;
+  const int64_t before = m->ranks[k->bags[first]], ids = m->ranks[k->bags[first + bags]] - before;
+  const int64_t each = ids / bags, longer = ids % bags, done = bag - first + 1;
+  if (bag == 0) tote_set_int(m->offsets, 0, 0);
+  tote_set_int(m->lengths, bag, each + (done <= longer));
+  tote_set_int(m->offsets, bag + 1, before + each * done + tote_min(done, longer));
+  return tote_no_fault();
+}
+
+/* Turns a position into the place of its bag in a [sample][feature] output. */
+TOTE_RULE tote_fault tote_find_outputs_at(const tote_find_outputs *m, int64_t i) {
+  const tote_keyed *k = &m->keyed;
+  const int64_t bag = tote_find_cut(k->bags, 0, k->features * k->batch, m->order[i]);
+  m->order[i] = bag % k->batch * k->features + bag / k->batch;
+  return tote_no_fault();
+}
+
+/* An item for each feature and request, in that order. */
+typedef struct tote_request_sources {
+  const int64_t *requests, *bags; /* without bags, each is one row */
+  tote_divisor count;             /* of the requests */
+  int64_t features, padding;
+  bool broadcast;
+  tote_source *sources;
+  int64_t *lengths;
+} tote_request_sources;
+
+TOTE_RULE tote_fault tote_request_sources_at(const tote_request_sources *m, int64_t i) {
+  const tote_division place = tote_divide((uint64_t)i, m->count);
+  const int64_t feature = (int64_t)place.quotient, request = (int64_t)place.remainder;
+  const int64_t before = m->requests[request], items = m->requests[request + 1] - before;
+  tote_source source = {before * m->features + feature * items, items};
+  if (m->broadcast) {
+    source.start = request * m->features + feature;
+    source.rows = 1;
+  }
+  if (m->bags) {
+    source.rows = m->bags[source.start + source.rows] - m->bags[source.start];
+    source.start = m->bags[source.start];
+  }
+  const uint64_t rows = tote_saturated_product((uint64_t)source.rows, m->broadcast ? items : 1);
+  m->sources[i] = source;
+  m->lengths[i] = (rows < TOTE_ANY_ROWS ? (int64_t)rows : TOTE_ANY_ROWS) +
+                  (place.remainder + 1 == m->count.value) * m->padding;
+  return tote_no_fault();
+}
+
+/* An item for each bag. */
+typedef struct tote_unary {
+  const int64_t *bags;
+  const tote_source *tables; /* of each feature */
+  tote_divisor batch;
+  int64_t features, tasks, rows;
+  tote_view ids, weights;
+  tote_buffer output;
+} tote_unary;
+
+#ifdef TOTE_LANES_ARE_DEFINED
+
+TOTE_VECTOR_RULE tote_fault tote_unary_at(const tote_unary *m, int64_t bag, int lanes) {
+  const tote_division place = tote_divide((uint64_t)bag, m->batch);
+  const tote_source table = m->tables[place.quotient];
+  const int64_t first = m->bags[bag] + tote_lane(lanes), end = m->bags[bag + 1];
+  int64_t bad = -1, to = (int64_t)place.remainder * m->features + (int64_t)place.quotient;
+  for (int64_t task = 0; task < m->tasks; task++, to += (int64_t)m->batch.value * m->features) {
+    const int64_t start = task * m->rows + table.start;
+    float sum = 0;
+    for (int64_t p = first; p < end; p += lanes) {
+      const int64_t id = tote_int_at(m->ids, p);
+      if (TOTE_UNLIKELY(tote_is_outside(id, table.rows))) {
+        bad = p;
+        break;
+      }
+      sum += tote_float_element(m->weights, start + id);
+    }
+    sum = tote_lanes_sum(sum, lanes);
+    if (tote_lane(lanes) == 0) tote_set_float(m->output, to, sum);
+  }
+  return bad < 0 ? tote_no_fault() : tote_index_fault("batch.ids", m->ids, bad, table.rows);
+}
+
+#endif
+#endif

@@ -1,0 +1,135 @@
+/* Maps between the jagged and the dense form of a tensor, and products with a jagged matrix. */
+#ifndef TOTE_RULES_JAGGED_H
+#define TOTE_RULES_JAGGED_H
+
+#include "rules/sums.h"
+
+enum { TOTE_MAX_LEVELS = 5 };
+
+/* An item for each innermost segment of the form that is being written. */
+typedef struct tote_dense_sources {
+  int levels;
+  const int64_t *cuts[TOTE_MAX_LEVELS];
+  int64_t counts[TOTE_MAX_LEVELS], max_lengths[TOTE_MAX_LEVELS];
+  int64_t strides[TOTE_MAX_LEVELS]; /* the dense form's innermost segments under one of a level */
+  tote_source *sources;
+} tote_dense_sources, tote_jagged_sources;
+
+TOTE_RULE tote_fault tote_dense_sources_at(const tote_dense_sources *m, int64_t i) {
+  const int last = m->levels - 1;
+  tote_source source = {0, 0};
+  int64_t segment = last ? i / m->strides[0] : i;
+  for (int level = 0; level < last && segment >= 0; level++) {
+    const int64_t *cut = m->cuts[level] + segment;
+    segment = cut[0] + i % m->strides[level] / m->strides[level + 1];
+    if (segment >= cut[1]) segment = -1;
+  }
+  if (segment >= 0) {
+    source.start = m->cuts[last][segment];
+    source.rows = m->cuts[last][segment + 1] - source.start;
+  }
+  m->sources[i] = source;
+  return tote_no_fault();
+}
+
+TOTE_RULE tote_fault tote_jagged_sources_at(const tote_jagged_sources *m, int64_t i) {
+  const int last = m->levels - 1;
+  tote_source source = {0, m->max_lengths[last]};
+  int64_t segment = i;
+  for (int level = last - 1; level >= 0 && source.rows; level--) {
+    const int64_t parent = tote_find_cut(m->cuts[level], 0, m->counts[level], segment);
+    const int64_t position = segment - m->cuts[level][parent];
+    if (position < m->max_lengths[level])
+      source.start += position * m->strides[level + 1];
+    else
+      source.rows = 0;
+    segment = parent;
+  }
+  source.start = source.rows ? (source.start + segment * m->strides[0]) * source.rows : 0;
+  m->sources[i] = source;
+  return tote_no_fault();
+}
+
+/* An item for each segment and head. */
+typedef struct tote_product {
+  const int64_t *cuts;
+  int64_t heads, max_length, width;
+  tote_view vectors, values, gradient;
+  tote_buffer to;
+} tote_product, tote_vectors_gradient, tote_values_gradient;
+
+#ifdef TOTE_LANES_ARE_DEFINED
+
+/* One head of one segment. */
+typedef struct tote_head {
+  int64_t start, stride; /* among the values */
+  int64_t rows, used;
+  tote_span span;
+} tote_head;
+
+TOTE_VECTOR_RULE tote_head tote_head_at(const tote_product *m, int64_t i, int lanes) {
+  const int64_t segment = i / m->heads, stride = m->heads * m->width;
+  const int64_t rows = m->cuts[segment + 1] - m->cuts[segment];
+  const uintptr_t addresses =
+      (uintptr_t)m->values.data | (uintptr_t)m->gradient.data | (uintptr_t)m->to.data;
+  const tote_head head = {m->cuts[segment] * stride + i % m->heads * m->width, stride, rows,
+                          tote_min(rows, m->max_length),
+                          tote_span_at(m->width, lanes, addresses, m->to.type)};
+  return head;
+}
+
+TOTE_VECTOR_RULE vf tote_load_at(tote_view array, int64_t start, tote_piece piece) {
+  return tote_load(array.type, tote_float_at(array, start), piece);
+}
+
+TOTE_VECTOR_RULE void tote_store_at(tote_buffer array, int64_t start, tote_piece piece, vf x) {
+  tote_store(array.type, (char *)array.data + start * tote_float_size(array.type), piece, x);
+}
+
+TOTE_VECTOR_RULE tote_fault tote_product_at(const tote_product *m, int64_t i, int lanes) {
+  const tote_head head = tote_head_at(m, i, lanes);
+  TOTE_EACH_PIECE (k, head.span) {
+    const tote_piece piece = tote_piece_at(head.span, k);
+    vf sum = vf_set(0.0f);
+    for (int64_t r = 0; r < head.used; r++)
+      sum = vf_fma(vf_set(tote_float_element(m->vectors, i * m->max_length + r)),
+                   tote_load_at(m->values, head.start + r * head.stride, piece), sum);
+    tote_store_at(m->to, i * m->width, piece, sum);
+  }
+  return tote_no_fault();
+}
+
+TOTE_VECTOR_RULE tote_fault tote_vectors_gradient_at(const tote_product *m, int64_t i, int lanes) {
+  const tote_head head = tote_head_at(m, i, lanes);
+  for (int64_t r = 0; r < head.used; r++) {
+    vf sum = vf_set(0.0f);
+    TOTE_EACH_PIECE (k, head.span) {
+      const tote_piece piece = tote_piece_at(head.span, k);
+      sum = vf_fma(tote_load_at(m->gradient, i * m->width, piece),
+                   tote_load_at(m->values, head.start + r * head.stride, piece), sum);
+    }
+    const float dot = vf_row_sum(head.span, sum);
+    if (tote_span_leads(head.span)) tote_set_float(m->to, i * m->max_length + r, dot);
+  }
+  for (int64_t r = head.used + tote_lane(lanes); r < m->max_length; r += lanes)
+    tote_set_float(m->to, i * m->max_length + r, 0.0f);
+  return tote_no_fault();
+}
+
+TOTE_VECTOR_RULE tote_fault tote_values_gradient_at(const tote_product *m, int64_t i, int lanes) {
+  const tote_head head = tote_head_at(m, i, lanes);
+  for (int64_t r = 0; r < head.rows; r++) {
+    const bool used = r < head.used;
+    const float factor = used ? tote_float_element(m->vectors, i * m->max_length + r) : 0.0f;
+    TOTE_EACH_PIECE (k, head.span) {
+      const tote_piece piece = tote_piece_at(head.span, k);
+      vf x = vf_set(0.0f);
+      if (used) x = tote_load_at(m->gradient, i * m->width, piece) * factor;
+      tote_store_at(m->to, head.start + r * head.stride, piece, x);
+    }
+  }
+  return tote_no_fault();
+}
+
+#endif
+#endif

@@ -1,0 +1,101 @@
+/* Operators on bags of ids, which go feature by feature. segments.h has the conventions. */
+#ifndef TOTE_FEATURES_H
+#define TOTE_FEATURES_H
+
+#include "tote/segments.h"
+
+/* Sends each id to a bucket and renumbers it; docs/operators.md has the formulas. */
+typedef struct tote_bucketing {
+  size_t struct_size;
+  int64_t buckets;
+  tote_segments bags;
+  tote_view ids;     /* read as unsigned */
+  tote_view weights; /* optional: a row of any type and width for each id */
+  int32_t keep_ids;  /* 1: do not renumber */
+  /* One for each feature. Without it, ids are dealt out in turn, and the rest must be left out. */
+  tote_view block_sizes;
+  /* Optional, for each feature: */
+  tote_view batch_sizes;  /* its bags; else all have as many */
+  tote_view total_blocks; /* else as many as buckets */
+  tote_view bounds;       /* buckets + 1 ascending ids from 0, for buckets of uneven size */
+  tote_view keeps_ids;    /* a BYTE that overrides keep_ids */
+} tote_bucketing;
+
+/* The ids go bucket by bucket, and keep their order within one. */
+typedef struct tote_bucketed {
+  size_t struct_size;
+  tote_buffer lengths;      /* [bucket][bag] */
+  tote_buffer ids, weights; /* typed as the inputs */
+  /* Optional, and typed as the ids: */
+  tote_buffer positions; /* for each new id, its position in its old bag */
+  tote_buffer places;    /* for each old id, its index among the new */
+  tote_buffer buckets;   /* for each old id, its bucket */
+} tote_bucketed;
+
+TOTE_API tote_status tote_bucketize(tote_context *context, const tote_bucketing *bucketing,
+                                    const tote_bucketed *bucketed);
+
+/* Neighbouring features may share a table. All have one batch size. */
+typedef struct tote_table_ids {
+  size_t struct_size;
+  tote_segments bags;
+  tote_view ids;
+  /* One for each feature and one more: the first row of its table, if the tables lay one after
+   * another, and then the rows of them all. */
+  tote_view first_rows;
+  tote_segments tables; /* optional: cuts the features. Without it, each has its own table */
+} tote_table_ids;
+
+typedef struct tote_distinct {
+  size_t struct_size;
+  /* The distinct ids of each table, ascending. The count is a capacity. */
+  tote_buffer ids;
+  tote_buffer inverse; /* for each old id, its index among them */
+  /* New bags that share their table's ids evenly, earlier bags taking the remainder. */
+  tote_buffer lengths, offsets;
+  tote_buffer total; /* optional, one integer: the distinct ids */
+} tote_distinct;
+
+TOTE_API tote_status tote_unique_ids(tote_context *context, const tote_table_ids *batch,
+                                     const tote_distinct *distinct);
+
+/* Pools tables of width 1. `weights` is [task][row] and `output` is [task][sample][feature]. */
+TOTE_API tote_status tote_unary_lookup(tote_context *context, const tote_table_ids *batch,
+                                       int64_t tasks, const tote_view *weights,
+                                       const tote_buffer *output);
+
+/* Overwrites `result`, which is shaped as the weights. */
+TOTE_API tote_status tote_unary_lookup_gradient(tote_context *context, const tote_table_ids *batch,
+                                                int64_t tasks, const tote_view *gradient,
+                                                const tote_buffer *result);
+
+/* Turns [request][feature][item] into [feature][request][item]. */
+typedef struct tote_requests {
+  size_t struct_size;
+  tote_segments requests; /* cut the items */
+  int64_t items;
+  tote_segments bags; /* optional: what moves is bags of rows, not single rows */
+  int64_t width;
+  int32_t broadcast; /* 1: the input is [request][feature], and is copied for each item */
+  int64_t padded;    /* without bags: zeros fill each feature up to this many items */
+} tote_requests;
+
+/* Any type. `output` has exactly the rows of the result. */
+TOTE_API tote_status tote_reorder_requests(tote_context *context, const tote_requests *requests,
+                                           const tote_view *values, const tote_buffer *output);
+
+/* Joins the batches of several features into one. The lists are in HOST memory. */
+typedef struct tote_feature_inputs {
+  size_t struct_size;
+  int64_t count;
+  const tote_view *ids;
+  const tote_segments *bags;
+  const tote_view *weights; /* optional. FP32; an empty one stands for ones */
+} tote_feature_inputs;
+
+/* `weights` is NULL if the inputs' list is. */
+TOTE_API tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs *inputs,
+                                         const tote_buffer *ids, const tote_buffer *offsets,
+                                         const tote_buffer *weights);
+
+#endif
