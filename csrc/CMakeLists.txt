@@ -22,6 +22,9 @@ foreach(isa IN LISTS isas)
   if(NOT TOTE_SANITIZE) # -O3 would copy each loop for every branch in it
     list(APPEND flags_${isa} $<$<CONFIG:Release>:-O2> -ftree-vectorize)
   endif()
+  if(TOTE_SANITIZE MATCHES fuzzer) # it is after the parser, and runs only the portable kernels
+    list(APPEND flags_${isa} -fno-sanitize=all $<$<STREQUAL:${isa},portable>:-fsanitize=address>)
+  endif()
   foreach(kind patterns fixed kernels)
     tote_generate(cpu_${kind}.c.j2 cpu_${kind}_${isa}.c isa=${isa} unrolled=${unrolled})
     set(source "${TOTE_GENERATED}/cpu_${kind}_${isa}.c")

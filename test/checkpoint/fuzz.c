@@ -67,8 +67,10 @@ static void use(tote_context *context, tote_checkpoint *checkpoint) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static tote_context *context;
-  const tote_context_options options = {
-      .struct_size = sizeof options, .backend = TOTE_BACKEND_CPU, .threads = 1};
+  const tote_context_options options = {.struct_size = sizeof options,
+                                        .backend = TOTE_BACKEND_CPU,
+                                        .isa = TOTE_ISA_PORTABLE,
+                                        .threads = 1};
   if (!context) PROMISE(!tote_context_create(&options, &context));
   char path[32];
   const int file = memfd_create("checkpoint", 0);
