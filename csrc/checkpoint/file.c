@@ -26,15 +26,6 @@ tote_status tote_about(const char *path, tote_status status) {
   return tote_fail(status, "%s", text);
 }
 
-tote_status tote_fail_to(const char *what) {
-  const bool full = errno == ENOSPC || errno == EDQUOT;
-  const char *fix = full             ? "; free some space, or save elsewhere"
-                    : errno == EFBIG ? "; raise `ulimit -f`, or save elsewhere"
-                                     : "";
-  return tote_fail(errno == ENOMEM ? TOTE_OUT_OF_MEMORY : TOTE_IO_ERROR, "cannot %s: %m%s", what,
-                   fix);
-}
-
 static tote_status check_regular(const struct stat *about) {
   if (S_ISREG(about->st_mode)) return TOTE_OK;
   return tote_fail(TOTE_IO_ERROR, "it is a %s; give the path of a regular file",

@@ -2,6 +2,8 @@
 #ifndef TOTE_CHECKPOINT_FILE_H
 #define TOTE_CHECKPOINT_FILE_H
 
+#include <errno.h>
+
 #include "core/error.h"
 
 #define TOTE_REQUIRE_IN_FILE(condition, ...)                                                       \
@@ -14,7 +16,14 @@
 tote_status tote_about(const char *path, tote_status status);
 
 /* `what` completes "cannot". The reason is errno's. */
-tote_status tote_fail_to(const char *what);
+static inline tote_status tote_fail_to(const char *what) {
+  const bool full = errno == ENOSPC || errno == EDQUOT;
+  const char *fix = full             ? "; free some space, or save elsewhere"
+                    : errno == EFBIG ? "; raise `ulimit -f`, or save elsewhere"
+                                     : "";
+  const tote_status status = errno == ENOMEM ? TOTE_OUT_OF_MEMORY : TOTE_IO_ERROR;
+  return tote_fail(status, "cannot %s: %m%s", what, fix);
+}
 
 tote_status tote_file_open(const char *path, int *file, int64_t *bytes);
 tote_status tote_file_read(int file, int64_t offset, void *to, int64_t bytes);

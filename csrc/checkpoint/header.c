@@ -8,9 +8,9 @@ tote_status tote_grow(void *pointer, int64_t count, size_t size) {
   if (count & (count - 1)) return TOTE_OK;
   void *array = NULL;
   memcpy(&array, pointer, sizeof array);
-  array = realloc(array, (size_t)tote_max(2 * count, 1) * size);
-  if (!array) return tote_fail_to("read its header");
-  memcpy(pointer, &array, sizeof array);
+  void *grown = realloc(array, (size_t)tote_max(2 * count, 1) * size);
+  if (!grown) return tote_fail_to("read its header");
+  memcpy(pointer, &grown, sizeof grown);
   return TOTE_OK;
 }
 

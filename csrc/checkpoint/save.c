@@ -6,6 +6,8 @@
 
 enum { MOST_ALIGNED = 128, NAME_SIZE = 16 };
 
+#define LEAST_OPTIONS (offsetof(tote_save_options, step) + sizeof(void *))
+
 /* What only the making of a header needs. */
 typedef struct outline {
   tote_contents contents;
@@ -28,9 +30,7 @@ static tote_status read_options(const tote_save_options *given, outline *o) {
   const tote_embedding *embedding = o->contents.embedding;
   const int64_t count = embedding->plan.table_count;
   tote_save_options options = {0};
-  if (given)
-    TOTE_TRY(tote_read_struct("options", given, TOTE_SIZE_THROUGH(tote_save_options, step),
-                              &options, sizeof options));
+  if (given) TOTE_TRY(tote_read_struct("options", given, LEAST_OPTIONS, &options, sizeof options));
   if (options.step) TOTE_TRY(tote_read_step(embedding, options.step, &o->contents.step));
   TOTE_REQUIRE(options.name_count == (options.names ? count : 0),
                "options.name_count is %" PRId64 "; give a name to each of the %" PRId64

@@ -27,7 +27,8 @@ static bool struck(char letter) {
   const size_t count = strlen(faults.calls);
   if (count + 1 < sizeof faults.calls && (!count || faults.calls[count - 1] != letter))
     faults.calls[count] = letter;
-  if (!faults.countdown || --faults.countdown) return false;
+  if (!faults.countdown) return false;
+  if (--faults.countdown) return false;
   if (!faults.error) raise(SIGKILL);
   errno = faults.error;
   return true;
