@@ -17,19 +17,29 @@ typedef struct tote_range {
   float low, high; /* `high` is infinite if any value is infinite or NaN */
 } tote_range;
 
-TOTE_VECTOR_RULE tote_range tote_range_of(tote_type type, const void *values, tote_span span) {
-  vf low = vf_set(INFINITY), high = vf_set(-INFINITY), poison = vf_set(0.0f);
-  TOTE_EACH_PIECE (i, span) {
-    const tote_piece piece = tote_piece_at(span, i);
-    vf x = tote_load(type, values, piece);
-    poison = vf_of_bits(vu_bits(poison) | vu_bits(x * 0.0f));
-    if (piece.count < TOTE_VECTOR) x = vf_of_bits(vu_bits(x) | ~tote_within(piece));
-    low = vf_min(x, low);
-    high = vf_max(x, high);
-  }
+/* A range in the making, lane by lane. */
+typedef struct tote_extremes {
+  vf low, high, poison;
+} tote_extremes;
+
+TOTE_VECTOR_RULE tote_extremes tote_no_extremes(void) {
+  const tote_extremes none = {vf_set(INFINITY), vf_set(-INFINITY), vf_set(0.0f)};
+  return none;
+}
+
+TOTE_VECTOR_RULE void tote_extend(tote_extremes *e, tote_type type, const void *values,
+                                  tote_piece piece) {
+  vf x = tote_load(type, values, piece);
+  e->poison = vf_of_bits(vu_bits(e->poison) | vu_bits(x * 0.0f));
+  if (piece.count < TOTE_VECTOR) x = vf_of_bits(vu_bits(x) | ~tote_within(piece));
+  e->low = vf_min(x, e->low);
+  e->high = vf_max(x, e->high);
+}
+
+TOTE_VECTOR_RULE tote_range tote_range_of(tote_extremes e, tote_span span) {
   /* Less a zero that is positive, which keeps the sign of a zero. */
-  high = vf_min(high - tote_abs(poison), vf_set(INFINITY));
-  const tote_range range = {-vf_row_max(span, low * -1.0f), vf_row_max(span, high)};
+  const vf high = vf_min(e.high - tote_abs(e.poison), vf_set(INFINITY));
+  const tote_range range = {-vf_row_max(span, e.low * -1.0f), vf_row_max(span, high)};
   return range;
 }
 
@@ -128,6 +138,12 @@ TOTE_VECTOR_RULE vu tote_codes_of(tote_scheme scheme, const tote_coding_job *job
   return vu_bits(code + TOTE_WHOLE) & top;
 }
 
+/* The rest of a last byte is zero. */
+TOTE_VECTOR_RULE void tote_put_codes(int bits, uint8_t *row, tote_piece piece, vu codes) {
+  if (bits < 8 && piece.count < TOTE_VECTOR) codes = codes & tote_within(piece);
+  tote_store_codes(bits, row, piece, codes);
+}
+
 /* `shared` is the group's largest exponent, with FP32's bias. */
 TOTE_VECTOR_RULE vf tote_round_msfp(const tote_coding_job *job, uint32_t shared, vf x) {
   const vf magnitude = tote_abs(x);
@@ -172,7 +188,9 @@ TOTE_VECTOR_RULE void tote_store_fit(tote_scheme scheme, const tote_coding_job *
 TOTE_VECTOR_RULE float tote_encode(tote_scheme scheme, const tote_coding_job *job,
                                    tote_unit_place place, tote_span span) {
   const tote_type type = job->value_type;
-  const tote_range range = tote_range_of(type, place.values, span);
+  tote_extremes extremes = tote_no_extremes();
+  TOTE_EACH_PIECE (i, span) tote_extend(&extremes, type, place.values, tote_piece_at(span, i));
+  const tote_range range = tote_range_of(extremes, span);
   const tote_fit fit = tote_fit_of(scheme, job, place.number, range);
   if (TOTE_UNLIKELY(fit.overflows) && !job->lenient) return tote_magnitude(range) + FLT_MIN;
   if (job->action == TOTE_CHECK) return 0.0f;
@@ -183,9 +201,7 @@ TOTE_VECTOR_RULE float tote_encode(tote_scheme scheme, const tote_coding_job *jo
     const tote_piece piece = tote_piece_at(span, i);
     const vf x = tote_load(type, place.values, piece);
     if (bits) {
-      vu coded = tote_codes_of(scheme, job, fit, x);
-      if (bits < 8 && piece.count < TOTE_VECTOR) coded = coded & tote_within(piece);
-      tote_store_codes(bits, codes, piece, coded);
+      tote_put_codes(bits, codes, piece, tote_codes_of(scheme, job, fit, x));
     } else if (scheme == TOTE_SCHEME_BF16) {
       tote_store_halves((uint16_t *)codes, piece, vh_narrow((vu_bits(x) + 0x8000u) >> 16));
     } else {

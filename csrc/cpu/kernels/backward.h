@@ -106,6 +106,7 @@ TOTE_RULE void update(tote_optimizer optimizer, tote_type type, int fixed_width,
     }
     if (r < 0) continue;
     const int64_t end = run[r].end, number = run[r].row;
+    /* A call that saw the copy's address would push it out of registers. */
     if (fixed_width && end - first < group.block)
       sum_run(&group, first, end, true, span, runs->buffer, g);
     else

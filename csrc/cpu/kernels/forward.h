@@ -2,6 +2,7 @@
 #ifndef TOTE_CPU_KERNELS_FORWARD_H
 #define TOTE_CPU_KERNELS_FORWARD_H
 
+#include "cpu/kernels/codes.h"
 #include "cpu/kernels/prefetch.h"
 #include "rules/codes.h"
 
@@ -39,8 +40,13 @@ SHARED row_reader start_reading(tote_type type, const tote_part *part, tote_tile
 
 /* False if the id at `position` stands for no row. */
 TOTE_RULE bool read_row(row_reader *reader, int64_t position, int64_t bytes, const char **row) {
-  if (position + reader->ahead < reader->end)
+  enum { SHORT_ROW = 4 * TOTE_LINE, SOON = 12 };
+  if (position + reader->ahead < reader->end) {
     prefetch_row(&reader->stream, tote_int_at(reader->ids, position + reader->ahead), bytes);
+    /* Short rows come so fast that the CPU drops some requests. Asking twice gains a tenth. */
+    if (bytes <= SHORT_ROW)
+      prefetch_row(&reader->stream, tote_int_at(reader->ids, position + SOON), bytes);
+  }
   int64_t id = tote_int_at(reader->ids, position);
   if (TOTE_UNLIKELY((uint64_t)id >= (uint64_t)reader->rows)) {
     id = tote_row_of_id(id, reader->rows, reader->policy, &reader->bad);
@@ -54,13 +60,11 @@ TOTE_RULE void *element_at(const tote_buffer *buffer, int64_t index) {
   return (char *)buffer->data + index * tote_float_size(buffer->type);
 }
 
-/* Whether FP32 rows of the output should bypass the caches: they fill whole lines, and there are
- * too many to still be cached when they are read. That saves fetching each line first. */
-SHARED bool streams(const tote_buffer *output, int64_t start, int64_t stride, int width) {
-  enum { LARGE_OUTPUT = 4 << 20, LINE_FLOATS = TOTE_LINE / sizeof(float) };
-  return output->type == TOTE_FP32 && output->count >= LARGE_OUTPUT &&
-         (uintptr_t)element_at(output, start) % TOTE_LINE == 0 &&
-         (stride | width) % LINE_FLOATS == 0;
+SHARED bool streams(const tote_part *part, const tote_buffer *output, int64_t start, int64_t stride,
+                    int width) {
+  const int64_t moved = part->lookup->bags.ids.count * part->table->row_stride + output->count * 4;
+  return output->type == TOTE_FP32 &&
+         worth_streaming(moved, element_at(output, start), (stride | width) * 4);
 }
 
 SHARED void store_row(tote_type type, bool stream, void *row, int width, const vf *values) {
@@ -81,8 +85,8 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
   const int64_t bytes = tote_row_bytes(type, (int64_t)vectors * TOTE_VECTOR);
   const int64_t before_tile = tote_code_bytes(bits, tile.column);
   const tote_minifloat fp8 = part->table->fp8;
-  const bool stream =
-      streams(output, part->slice.output + tile.column, part->slice.output_stride, tile.width);
+  const bool stream = streams(part, output, part->slice.output + tile.column,
+                              part->slice.output_stride, tile.width);
   int64_t position = tote_offset(bags, part->first);
   const row_reader start = start_reading(type, part, tile, position, tote_offset(bags, part->end));
   row_reader reader = start; /* whose address no call has seen, so it can live in registers */
@@ -98,16 +102,16 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
         /* Biases are the same in every column, so they are added up apart. */
         const vf scaling = tote_load_scaling(row - before_tile) * weight;
         scalings += scaling;
-        TOTE_EACH_PIECE (i, span)
-          sum[i] = tote_add_codes(bits, sum[i], vf_even(scaling),
-                                  (const uint8_t *)row + TOTE_HALF_SCALING, tote_piece_at(span, i));
+        add_codes(bits, span, vf_even(scaling), (const uint8_t *)row + TOTE_HALF_SCALING, sum);
       } else {
         TOTE_EACH_PIECE (i, span)
           sum[i] = vf_fma(weight, tote_load_any(type, fp8, row, tote_piece_at(span, i)), sum[i]);
       }
     }
-    if (tote_is_scaled(type))
-      TOTE_EACH_PIECE (i, span) sum[i] = vf_in_order(bits, sum[i]) + vf_odd(scalings);
+    if (tote_is_scaled(type)) {
+      finish_codes(bits, span, sum);
+      TOTE_EACH_PIECE (i, span) sum[i] += vf_odd(scalings);
+    }
 
     const float factor = tote_bag_factor(part->lookup->plan.pooling, bags, bag, length);
     TOTE_EACH_PIECE (i, span) sum[i] = sum[i] * factor;
@@ -115,7 +119,6 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
     if (output->type == TOTE_FP32 && !stream) {
       TOTE_EACH_PIECE (i, span) tote_store(TOTE_FP32, out, tote_piece_at(span, i), sum[i]);
     } else {
-
       vf copy[TOTE_MAX_TILE_VECTORS];
       TOTE_EACH_PIECE (i, span) copy[i] = sum[i];
       store_row(output->type, stream, out, tile.width, copy);
@@ -130,7 +133,7 @@ TOTE_RULE int64_t gather(tote_type type, const tote_part *part, const tote_buffe
   const tote_span span = tote_span_of(part->table->width);
   const tote_type output_type = output->type;
   const tote_minifloat fp8 = part->table->fp8;
-  const bool stream = streams(output, 0, span.width, span.width);
+  const bool stream = streams(part, output, 0, span.width, span.width);
   row_reader reader = start_reading(type, part, (tote_tile){0, span.width}, part->first, part->end);
   for (int64_t position = part->first; position < part->end; position++) {
     void *out = element_at(output, position * span.width);

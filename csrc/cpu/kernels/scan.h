@@ -6,17 +6,26 @@
 #include "cpu/simd/vector.h"
 #include "rules/rows.h"
 
+/* Compiles a loop once for each type of a view's integers. */
+#define WITH_INT_TYPE(view, loop)                                                                  \
+  if ((view).type == TOTE_INT64) {                                                                 \
+    loop;                                                                                          \
+  } else {                                                                                         \
+    loop;                                                                                          \
+  } /* NOLINT(bugprone-branch-clone) */
+
 static inline int64_t count_bad_ids(tote_view ids, int64_t first, int64_t end, int64_t rows) {
   int64_t bad = 0;
-  for (int64_t p = first; p < end; p++) bad += tote_id_is_bad(tote_int_at(ids, p), rows);
+  WITH_INT_TYPE(ids, for (int64_t p = first; p < end; p++) bad +=
+                     tote_id_is_bad(tote_int_at(ids, p), rows));
   return bad;
 }
 
 /* Compares each of offsets [first, end) with the next. */
 static inline bool any_decrease(tote_view offsets, int64_t first, int64_t end) {
   int64_t found = 0;
-  for (int64_t i = first; i < end; i++)
-    found |= tote_int_at(offsets, i + 1) < tote_int_at(offsets, i);
+  WITH_INT_TYPE(offsets, for (int64_t i = first; i < end; i++) found |=
+                         tote_int_at(offsets, i + 1) < tote_int_at(offsets, i));
   return found;
 }
 

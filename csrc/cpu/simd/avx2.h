@@ -22,6 +22,12 @@ TOTE_RULE vf vf_even(vf x) { return _mm256_moveldup_ps(x); }
 TOTE_RULE vf vf_odd(vf x) { return _mm256_movehdup_ps(x); }
 TOTE_RULE vf vf_of_ints(vu x) { return _mm256_cvtepi32_ps((__m256i)x); }
 
+TOTE_RULE void vf_interleave(vf even, vf odd, vf both[2]) {
+  const vf low = _mm256_unpacklo_ps(even, odd), high = _mm256_unpackhi_ps(even, odd);
+  both[0] = _mm256_permute2f128_ps(low, high, 0x20);
+  both[1] = _mm256_permute2f128_ps(low, high, 0x31);
+}
+
 TOTE_RULE float vf_sum(vf x) {
   const __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
   const __m128 two = four + _mm_movehl_ps(four, four);
@@ -114,6 +120,25 @@ TOTE_RULE void vu_store_codes(int bits, uint8_t *p, vu x, int count) {
     store_bytes(p, (uint64_t)_mm_cvtsi128_si64(bytes), tote_code_bytes(bits, count));
   else
     memcpy(p, &bytes, (size_t)bits);
+}
+
+/* Packing works within each half of a vector, so four vectors take few more steps than one. */
+#define TOTE_PACKS_FOUR
+
+TOTE_RULE void vu_store_four(int bits, uint8_t *p, const vu x[4]) {
+  const __m256i mixed = _mm256_packus_epi16(_mm256_packus_epi32((__m256i)x[0], (__m256i)x[1]),
+                                            _mm256_packus_epi32((__m256i)x[2], (__m256i)x[3]));
+  const __m256i bytes = _mm256_permutevar8x32_epi32(mixed, (__m256i)(vu){0, 4, 1, 5, 2, 6, 3, 7});
+  if (bits == 8) {
+    _mm256_storeu_si256((__m256i *)p, bytes);
+    return;
+  }
+  const __m256i pairs = _mm256_maddubs_epi16(bytes, _mm256_set1_epi16((short)(1 + (256 << bits))));
+  __m128i packed =
+      _mm_packus_epi16(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
+  if (bits == 2)
+    packed = _mm_packus_epi16(_mm_maddubs_epi16(packed, _mm_set1_epi16(1 + (256 << 4))), packed);
+  memcpy(p, &packed, (size_t)bits * 4);
 }
 
 /* A permute looks up scale * code in a register, and reads only the low two bits of each lane. */

@@ -23,6 +23,11 @@ TOTE_RULE float vf_sum(vf x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 TOTE_RULE vf vf_even(vf x) { return (vf){x[0], x[0], x[2], x[2]}; }
 TOTE_RULE vf vf_odd(vf x) { return (vf){x[1], x[1], x[3], x[3]}; }
 
+TOTE_RULE void vf_interleave(vf even, vf odd, vf both[2]) {
+  both[0] = (vf){even[0], odd[0], even[1], odd[1]};
+  both[1] = (vf){even[2], odd[2], even[3], odd[3]};
+}
+
 /* vf_fma rounds twice here. This one rounds once, for results that are the same on every CPU. */
 TOTE_RULE vf vf_fma_exact(vf a, vf b, vf c) {
   for (int i = 0; i < TOTE_VECTOR; i++) c[i] = fmaf(a[i], b[i], c[i]);

@@ -13,6 +13,24 @@
 #include "cpu/simd/portable.h"
 #endif
 
+/* Stand-ins for what only some instruction sets have a use for; see kernels/codes.h. */
+#ifndef TOTE_ADDS_CODES
+#define TOTE_ADDS_CODES(bits) false
+#define add_small_codes(bits, sum, scale, p, count) (sum)
+#endif
+#ifdef TOTE_REORDERS_CODES
+#define vf_interleave(even, odd, both) (void)0
+#else
+#define vf_in_order(bits, sum) (sum)
+#endif
+
+#ifndef TOTE_PACKS_FOUR
+TOTE_RULE void vu_store_four(int bits, uint8_t *p, const vu x[4]) {
+  for (int i = 0; i < 4; i++)
+    vu_store_codes(bits, p + tote_code_bytes(bits, (int64_t)i * TOTE_VECTOR), x[i], TOTE_VECTOR);
+}
+#endif
+
 TOTE_RULE vu vu_bits(vf x) { return (vu)x; }
 TOTE_RULE vf vf_of_bits(vu x) { return (vf)x; }
 TOTE_RULE vu vu_is_nan(vf x) { return (vu)(x != x); } /* NOLINT(misc-redundant-expression) */
@@ -61,20 +79,6 @@ TOTE_RULE vu tote_load_codes(int bits, const uint8_t *row, tote_piece piece) {
 TOTE_RULE void tote_store_codes(int bits, uint8_t *row, tote_piece piece, vu x) {
   vu_store_codes(bits, row + tote_code_bytes(bits, piece.column), x, piece.count);
 }
-
-/* Adds scale * code to a sum whose lanes may be in any order until vf_in_order. */
-TOTE_RULE vf tote_add_codes(int bits, vf sum, vf scale, const uint8_t *row, tote_piece piece) {
-#ifdef TOTE_ADDS_CODES
-  if (TOTE_ADDS_CODES(bits))
-    return add_small_codes(bits, sum, scale, row + tote_code_bytes(bits, piece.column),
-                           piece.count);
-#endif
-  return vf_fma(scale, vf_of_ints(tote_load_codes(bits, row, piece)), sum);
-}
-
-#ifndef TOTE_REORDERS_CODES
-#define vf_in_order(bits, sum) (sum)
-#endif
 
 TOTE_RULE bool tote_span_leads(tote_span span) {
   (void)span;
