@@ -10,6 +10,6 @@ add_dependencies(tote_choose tote_fake_driver)
 tote_warnings(tote_choose)
 
 tote_add_cpu_test(choice "${TOTE_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/test_choice.py"
-                  "${PROJECT_BINARY_DIR}" "" Broken)
+                  "${PROJECT_BINARY_DIR}" - Broken)
 tote_add_cpu_test(architectures "${CMAKE_COMMAND}" "-DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/tools"
                   -P "${CMAKE_CURRENT_SOURCE_DIR}/test_architectures.cmake")

@@ -9,6 +9,8 @@ import unittest
 from pathlib import Path
 
 BUILD, PLUGINS = Path(sys.argv.pop(1)), sys.argv.pop(1)
+if PLUGINS == "-":  # none; CMake would drop an empty argument
+    PLUGINS = ""
 
 
 class Choice(unittest.TestCase):
