@@ -68,10 +68,12 @@ TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_pass) pass) {
   }
 }
 
+/* Counts in 32 bits, which the sort allows: CUDA 12.1 never finishes compiling this loop in 64. */
 TOTE_KERNEL mark_heads(TOTE_ARGUMENT(tote_pass) pass) {
-  TOTE_EACH_ITEM (i, pass.count, 1) {
-    const int64_t key = tote_key_at(pass, i);
-    pass.heads[i] = key < pass.job.lookup.plan.total_rows && key != tote_key_at(pass, i - 1);
+  const uint32_t stride = gridDim.x * TOTE_BLOCK;
+  for (uint32_t i = blockIdx.x * TOTE_BLOCK + threadIdx.x; i < pass.count; i += stride) {
+    const int64_t key = tote_key_at(pass, i), before = tote_key_at(pass, int64_t{i} - 1);
+    pass.heads[i] = key < pass.job.lookup.plan.total_rows && key != before;
   }
 }
 

@@ -1,6 +1,7 @@
 """Falling back to the CPU, and saying why: test_choice.py BUILD PLUG-INS SUITE"""
 
-import ctypes.util
+import contextlib
+import ctypes
 import os
 import subprocess
 import sys
@@ -88,7 +89,8 @@ class Cuda(Choice):
         self.assert_falls_back(reason, LD_LIBRARY_PATH=BUILD / "test/driver", **variables)
 
     def test_no_driver(self):
-        if ctypes.util.find_library("cuda"):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL("libcuda.so.1")
             self.skipTest("this machine has a driver")
         self.assert_falls_back("cuda: no NVIDIA driver is installed")
 

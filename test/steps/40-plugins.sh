@@ -71,6 +71,7 @@ run_cuda12() {
       cuda-nvcc-impl cuda-cudart-static cuda-cccl cuda-cuobjdump cuda-nvdisasm
   fi
   PATH=$PATH:$toolkit/bin
+  ulimit -t 600 # this compiler has been seen to loop for ever
   check_plugin cuda cuda12 -DTOTE_CUDA=ON -DTOTE_HIP=OFF -DCMAKE_CUDA_ARCHITECTURES=70-real \
     "-DCMAKE_CUDA_COMPILER=$toolkit/bin/nvcc"
 }
