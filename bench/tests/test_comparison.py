@@ -101,6 +101,7 @@ class Commands(unittest.TestCase):
         result = command("comparison.gpu", "--backend=cpu", "--program", program, *sizes)
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertEqual(len([line for line in result.stdout.split("\n") if "| FP" in line]), 8)
+        self.assertRegex(result.stdout, r"INT8, uniform, forward .*\n.*INT4, .* 70% of the copy")
         self.assertRegex(
             result.stdout, r"one id, backward .* no slower than uniform \| (met|MISSED)"
         )

@@ -27,11 +27,27 @@ class Case:
     skewed: bool = False
     one_id: bool = False
 
+    @property
+    def quantized(self) -> bool:
+        """Such tables are not trained, and embedding_bag does not read them."""
+        return self.precision.startswith("int")
+
+    @property
+    def calls(self) -> tuple[str, ...]:
+        return ("forward",) if self.quantized else ("forward", "backward")
+
 
 _UNIFORM = Case("FP32, uniform")
 _FP16 = Case("FP16, uniform", precision="fp16")
-_CASES = (_UNIFORM, _FP16, Case("FP32, skewed", skewed=True), Case("FP32, one id", one_id=True))
-_SHARE_GOALS = {(_UNIFORM, "forward"): 0.85, (_FP16, "forward"): 0.85, (_UNIFORM, "backward"): 0.55}
+_SKEWED = (Case("FP32, skewed", skewed=True), Case("FP32, one id", one_id=True))
+_QUANTIZED = (Case("INT8, uniform", precision="int8"), Case("INT4, uniform", precision="int4"))
+_CASES = (_UNIFORM, _FP16, *_SKEWED, *_QUANTIZED)
+_SHARE_GOALS = {
+    (_UNIFORM, "forward"): 0.85,
+    (_FP16, "forward"): 0.85,
+    (_UNIFORM, "backward"): 0.55,
+    **{(case, "forward"): 0.70 for case in _QUANTIZED},
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -51,8 +67,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _benchmark(options: argparse.Namespace, failure: str, *flags: str) -> Json:
-    command = [options.program, "--json", f"--backend={options.backend}", *flags]
+def _benchmark(options: argparse.Namespace, failure: str, subcommand: str, *flags: str) -> Json:
+    command = [options.program, subcommand, "--json", f"--backend={options.backend}", *flags]
     try:
         run = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     except OSError as error:
@@ -87,6 +103,7 @@ def _run_case(case: Case, options: argparse.Namespace, flush_mb: int) -> tuple[J
         ours = _benchmark(
             options,
             f"the benchmark failed on '{case.title}'",
+            "nbit-device" if case.quantized else "device",
             *(f"--{name.replace('_', '-')}={getattr(options, name)}" for name in _SIZES),
             f"--embedding-dim={_WIDTH}",
             f"--weights-precision={case.precision}",
@@ -94,12 +111,14 @@ def _run_case(case: Case, options: argparse.Namespace, flush_mb: int) -> tuple[J
             f"--warmup-runs={WARMUP_CALLS}",
             f"--flush-gpu-cache-size-mb={flush_mb}",
         )
+    if case.quantized:
+        return ours, {}
     device = "cpu" if options.backend == "cpu" else "cuda"
     return ours, peer.measure(shape, batch, case.precision, device, flush_mb, options.iters)
 
 
 def _row(case: Case, call: str, runs: dict[Case, tuple[Json, Json]]) -> Json:
-    ours, theirs = (side[call] for side in runs[case])
+    ours, theirs = runs[case][0][call], runs[case][1].get(call)
     goal, met = None, None
     if case.skewed or case.one_id:
         goal = "no slower than uniform"
@@ -114,7 +133,7 @@ def _row(case: Case, call: str, runs: dict[Case, tuple[Json, Json]]) -> Json:
         "copy_gb_per_s": runs[case][0]["machine"]["bandwidth_gb_per_s"],
         "bandwidth_share": ours["bandwidth_share"],
         "peer_ms": theirs,
-        "ratio": theirs["median"] / ours["ms"]["median"],
+        "ratio": theirs["median"] / ours["ms"]["median"] if theirs else None,
         "goal": goal,
         "goal_met": met,
     }
@@ -127,8 +146,8 @@ def _cells(row: Json) -> list[str]:
         report.spread(row["tote_ms"], digits=3),
         f"{row['gb_per_s']:.0f}",
         "" if share is None else f"{share:.0%} of {row['copy_gb_per_s']:.0f}",
-        report.spread(row["peer_ms"], digits=3),
-        f"{row['ratio']:.2f}",
+        report.spread(row["peer_ms"], digits=3) if row["peer_ms"] else "",
+        f"{row['ratio']:.2f}" if row["peer_ms"] else "",
         row["goal"] or "",
         {True: "met", False: "MISSED", None: ""}[row["goal_met"]],
     ]
@@ -157,7 +176,7 @@ def main() -> None:
     options = _parser().parse_args()
     options.program = options.program.resolve()
     tiny = ("--num-tables=1", "--num-embeddings=8", "--batch-size=1", "--iters=1")
-    machine = _benchmark(options, "there is no usable GPU to time", *tiny)["machine"]
+    machine = _benchmark(options, "there is no usable GPU to time", "device", *tiny)["machine"]
     if not importlib.util.find_spec("torch"):
         sys.exit("gpu_rows: python3 cannot import PyTorch; put a Python that can first on PATH")
     fit = _tables_that_fit(options)
@@ -169,7 +188,7 @@ def main() -> None:
         "machine": runs[_UNIFORM][0]["machine"],
         **{name: getattr(options, name) for name in _SIZES},
         "flush_mb": flush_mb,
-        "rows": [_row(case, call, runs) for case in _CASES for call in ("forward", "backward")],
+        "rows": [_row(case, call, runs) for case in _CASES for call in case.calls],
     }
     print(json.dumps(summary, indent=2) if options.json else _markdown(summary))
 
