@@ -23,6 +23,8 @@ SMALL = "--num-tables 3 --num-embeddings 50 --embedding-dim 24 --batch-size 4 --
 def run(flags, *more, program=PROGRAM, stdout=subprocess.PIPE, **variables):
     if BACKEND == "cpu":
         variables.update(CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1")
+    if BACKEND == "hip":  # The emulator offers both kinds of GPU, and CUDA would come first.
+        variables.update(CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="0")
     return subprocess.run(
         [program, *flags.split(), *more],
         env={**os.environ, **variables},

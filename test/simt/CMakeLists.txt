@@ -75,12 +75,10 @@ foreach(backend cuda hip)
   tote_add_simt_test(planted ${backend} ${python} "${root}/test/simt/test_planted.py"
                      $<TARGET_FILE:simt_planted_${backend}> ${TOTE_SANITIZE})
   tote_add_simt_test(self_test ${backend} tote_cli self-test --backend ${backend})
+  tote_add_simt_test(example ${backend} ${python} "${root}/examples/movielens/test_movielens.py"
+                     $<TARGET_FILE:movielens> Training.test_learns_how_users_and_genres_interact)
+  tote_add_simt_test(benchmark ${backend} ${python} "${root}/bench/tests/test_benchmark.py"
+                     $<TARGET_FILE:split_table_batched_embeddings> Running)
 endforeach()
-tote_add_simt_test(example cuda ${python} "${root}/examples/movielens/test_movielens.py"
-                   $<TARGET_FILE:movielens> Training.test_learns_how_users_and_genres_interact)
-tote_add_simt_test(benchmark cuda ${python} "${root}/bench/tests/test_benchmark.py"
-                   $<TARGET_FILE:split_table_batched_embeddings>
-                   Running.test_text_names_the_machine_and_each_timing
-                   Running.test_flags_reach_the_workload)
 tote_add_simt_test(choice cuda ${python} "${root}/test/driver/test_choice.py"
                    "${PROJECT_BINARY_DIR}" "${PROJECT_BINARY_DIR}/simt" Emulated)
