@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 WARMUP_CALLS = 2
 _TUNING_CALLS = 5
+_FEWEST_SAMPLES, _BUDGET_MS = 5, 4000  # for a peer so slow that more samples would tell nothing new
 
 Call = Callable[[], object]
 Json = dict[str, Any]
@@ -89,13 +90,16 @@ def summarize(values: Sequence[float]) -> Json:
 
 def measure(match: Match, iterations: int, sampling: Sampling) -> Json:
     checked, size = match.check(), sampling.calls
-    setting = _best_setting(match, size * min(iterations, _TUNING_CALLS))
+    affordable = int(_BUDGET_MS / size / _alternate(match, match.settings[:1])[0][1])
+    iterations = min(iterations, max(affordable, _FEWEST_SAMPLES))
+    setting = _best_setting(match, size * min(_TUNING_CALLS, math.ceil(iterations / 4)))
     times = _alternate(match, [setting] * (WARMUP_CALLS + size * iterations))[WARMUP_CALLS:]
     groups = (zip(*times[i : i + size], strict=True) for i in range(0, len(times), size))
     pairs = [(sampling.of(ours), sampling.of(theirs)) for ours, theirs in groups]
     return {
         "setting": setting,
         "checked": checked,
+        "samples": iterations,
         "tote_ms": summarize([ours for ours, _ in pairs]),
         "peer_ms": summarize([theirs for _, theirs in pairs]),
         "ratio": summarize([theirs / ours for ours, theirs in pairs]),

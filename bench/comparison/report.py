@@ -74,9 +74,7 @@ def markdown(report: Json) -> str:
         for peer, run in row["peers"].items()
         if "skipped" in run
     ]
-    heading = (
-        f"Median (quartiles) of {report['iters']} samples; a ratio is peer time over Tote time."
-    )
+    heading = f"Median (quartiles) of {report['iters']} samples at most. A ratio is peer over Tote."
     if machine := report["machine"]:
         heading = (
             f"Tote {machine['tote']} on {machine['device']}, {machine['isa']}, "

@@ -58,6 +58,11 @@ CASE(codecs, wide_rows_and_many_rows_match_the_reference) {
   }
 }
 
+/* The CPU writes this many values past its caches. */
+CASE(codecs, streamed_rows_match_the_reference) {
+  check_both_ways(2, sized(44000, 5), 144, TOTE_FP32, TOTE_FP32);
+}
+
 CASE(codecs, no_rows_are_allowed) {
   for (int f = 0; f < COUNT(FORMATS); f++) check_both_ways(f, 0, 8, TOTE_FP32, TOTE_FP16);
 }

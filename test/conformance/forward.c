@@ -39,6 +39,20 @@ CASE(forward, every_kernel_matches_the_reference) {
   }
 }
 
+/* The CPU writes an output this large past its caches. */
+CASE(forward, a_streamed_output_matches_the_reference) {
+  for (int i = 0; i < 2; i++) {
+    const bool pools = i == 0;
+    model *m = new_model(&(model_shape){{{50, 272, TOTE_FP32}, {50, 272, TOTE_INT4}},
+                                        .pooling = pools ? TOTE_POOL_MEAN : TOTE_POOL_NONE});
+    tote_batch batch = random_batch(
+        m, (batch_shape){
+               .samples = sized(12000, 3), .min_length = 1, .max_length = 1, .missing_ids = true});
+    check_forward(m, &batch, TOTE_FP32);
+    release_all();
+  }
+}
+
 CASE(forward, sums_and_means_by_hand) {
   model_shape shape = {.tables = {{4, 1, TOTE_FP32}, {4, 2, TOTE_FP16}}};
   tote_batch batch =
