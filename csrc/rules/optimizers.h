@@ -19,10 +19,11 @@ TOTE_VECTOR_RULE tote_row tote_row_at(tote_optimizer optimizer, tote_type type, 
                                       int64_t number) {
   tote_row row;
   row.weights = storage->weights + table->weight_offset + number * table->row_stride;
-  for (int s = 0; s < 2; s++) {
-    const int64_t width = tote_state_width(optimizer, s, span.width);
-    row.state[s] = width ? storage->state[s] + table->state_offset[s] + number * width : NULL;
-  }
+  /* With a loop here, CUDA 12 learns the span too late to keep the row's sums in registers. */
+  const int64_t first = tote_state_width(optimizer, 0, span.width);
+  const int64_t second = tote_state_width(optimizer, 1, span.width);
+  row.state[0] = first ? storage->state[0] + table->state_offset[0] + number * first : NULL;
+  row.state[1] = second ? storage->state[1] + table->state_offset[1] + number * second : NULL;
   row.type = type;
   row.span = span;
   return row;
