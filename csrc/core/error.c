@@ -38,9 +38,16 @@ static tote_status fail_on_value(const tote_fault *f) {
 }
 
 #define ELEMENT "%s[%" PRId64 "] is %" PRId64
-#define OF(fault) (fault)->name, (fault)->index, (fault)->value
+#define OF(fault) name, (fault)->index, (fault)->value
+
+const char *tote_name_text(tote_name name) {
+#define TEXT(name, text) text,
+  static const char *const texts[] = {"an array", TOTE_EACH_NAME(TEXT)};
+  return texts[name];
+}
 
 static tote_status fail_on_array(const tote_fault *f) {
+  const char *name = tote_name_text((tote_name)f->name);
   const tote_status data = TOTE_INVALID_DATA;
   switch ((tote_problem)f->problem) {
   case TOTE_IS_NEGATIVE:
@@ -58,29 +65,29 @@ static tote_status fail_on_array(const tote_fault *f) {
     return tote_fail(data,
                      "%s covers %" PRId64 " in all, but the data has %" PRId64
                      "; make the lengths add up to the data",
-                     f->name, f->value, f->limit);
+                     name, f->value, f->limit);
   case TOTE_IS_MISSIZED:
     return tote_fail(data,
                      "%s must have the %" PRId64
                      " rows or columns that are selected, but has %" PRId64 "; resize it",
-                     f->name, f->value, f->limit);
+                     name, f->value, f->limit);
   case TOTE_OVERFLOWS:
-    return tote_fail(data, "%s overflows %s at element %" PRId64 "; use smaller values%s", f->name,
+    return tote_fail(data, "%s overflows %s at element %" PRId64 "; use smaller values%s", name,
                      tote_type_name((tote_type)f->limit), f->index,
                      f->limit == TOTE_INT32 ? ", or int64 for the result" : "");
   case TOTE_DOES_NOT_FIT:
     return tote_fail(TOTE_TOO_SMALL,
                      "%s needs room for %" PRId64 " rows, but has it for %" PRId64
                      "; allocate a larger one",
-                     f->name, f->value, f->limit);
+                     name, f->value, f->limit);
   case TOTE_LACKS:
     return tote_fail(data, "%s lacks %" PRId64 " and repeats another index; use each one once",
-                     f->name, f->index);
+                     name, f->index);
   case TOTE_OVERLAPS:
     return tote_fail(data,
                      "block %" PRId64 " of %s writes some of the columns of block %" PRId64
                      "; give them different columns, or exactly the same ones and floats to add",
-                     f->index, f->name, f->value);
+                     f->index, name, f->value);
   case TOTE_HAS_NO_BIN:
     return tote_fail(data,
                      "%s[%" PRId64 "] falls in bin %" PRId64 ", but there are %" PRId64

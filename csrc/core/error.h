@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "core/backend.h"
+#include "rules/names.h"
 
 enum { TOTE_MESSAGE_SIZE = 1024 };
 
@@ -24,6 +25,8 @@ tote_status tote_fail_with(tote_status status, const char *format, ...)
 
 /* Passes a status on. If it is a failure, the message gains which entry of a list it is about. */
 tote_status tote_fail_in_entry(tote_status status, int64_t entry);
+
+const char *tote_name_text(tote_name name);
 
 /* Words a fault that a back end found. */
 tote_status tote_fail_on(const tote_fault *fault);

@@ -196,6 +196,7 @@ tote_backend_table make_table() {
   table.backward = on_device<tote_gpu_backward>;
   table.weight_gradient = on_device<tote_gpu_weight_gradient>;
   table.code = on_device<tote_gpu_code>;
+  table.patterns = tote_gpu_patterns();
   return table;
 }
 

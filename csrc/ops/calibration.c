@@ -1,8 +1,6 @@
 /* Histogram binning calibration. */
 #include "ops/chain.h"
 
-static const char BAGS[] = "calibration.bags.array";
-
 static tote_status check_doubles(const char *name, const double *doubles, int64_t count) {
   return tote_check_array(name, (tote_view){doubles, count, TOTE_INT64}, TOTE_INTS);
 }
@@ -44,7 +42,7 @@ tote_status tote_calibrate(tote_context *context, const tote_calibration *calibr
   TOTE_TRY(read_bins(c));
   TOTE_TRY(read_weights(c));
   TOTE_TRY(tote_check_input("logits", logits, TOTE_FLOATS));
-  TOTE_TRY(tote_check_segments(BAGS, &c->bags, &bags));
+  TOTE_TRY(tote_check_segments(TOTE_IN_CALIBRATION_BAGS, &c->bags, &bags));
   TOTE_TRY(tote_check_array("calibration.categories", c->categories, TOTE_INTS));
   const bool has_bags = bags || c->categories.count;
   TOTE_REQUIRE(!has_bags || bags == logits->count,
@@ -58,7 +56,9 @@ tote_status tote_calibrate(tote_context *context, const tote_calibration *calibr
   m.bins = *bins;
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
-    if (has_bags) m.bags = tote_link_cuts(&chain, BAGS, &c->bags, TOTE_COVERS, c->categories.count);
+    if (has_bags)
+      m.bags = tote_link_cuts(&chain, TOTE_IN_CALIBRATION_BAGS, &c->bags, TOTE_COVERS,
+                              c->categories.count);
     TOTE_LINK_MAP(&chain, calibrated, &m, logits->count, 32);
   }
   return chain.status;

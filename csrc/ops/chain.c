@@ -43,12 +43,12 @@ tote_status tote_check_product(const char *name, int64_t *total, int64_t factor)
   return TOTE_OK;
 }
 
-tote_status tote_check_segments(const char *name, const tote_segments *segments, int64_t *count) {
+tote_status tote_check_segments(tote_name name, const tote_segments *segments, int64_t *count) {
   TOTE_REQUIRE((unsigned)segments->form <= TOTE_ENDS,
                "the form of %s is %d; use TOTE_OFFSETS, TOTE_LENGTHS, TOTE_STARTS or TOTE_ENDS",
-               name, (int)segments->form);
+               tote_name_text(name), (int)segments->form);
   *count = tote_segment_count(segments);
-  return tote_check_array(name, segments->array, TOTE_INTS);
+  return tote_check_array(tote_name_text(name), segments->array, TOTE_INTS);
 }
 
 /* ---- Links */
@@ -68,11 +68,6 @@ bool tote_runs_chain(tote_chain *chain) {
   if (chain->started) {
     chain->status = tote_end(context, chain->status);
     if (chain->status != TOTE_OK || chain->most <= context->scratch.bytes) return false;
-  }
-  if (!patterns_of(chain)) {
-    chain->status =
-        tote_fail(TOTE_UNAVAILABLE, "this operator is unsupported on a GPU; use the CPU");
-    return false;
   }
   *chain = (tote_chain){.context = context, .started = true, .most = chain->most};
   chain->status = patterns_of(chain)->begin(chain, chain->most);
@@ -118,20 +113,20 @@ void tote_link_pad(tote_chain *chain, tote_buffer to, tote_view from, double pad
                                          .padding = padding});
 }
 
-tote_sort_job tote_link_sort(tote_chain *chain, const char *name, tote_view keys, int64_t limit) {
+tote_sort_job tote_link_sort(tote_chain *chain, tote_name name, tote_view keys, int64_t limit) {
   tote_sort_job job = {name, keys, limit, NULL, NULL};
   job.sorted = tote_take(chain, keys.count, sizeof(int64_t));
   job.order = tote_take(chain, keys.count, sizeof(int64_t));
   if (chain->status == TOTE_OK && keys.count > TOTE_MAX_SORTED)
     note(chain,
          tote_fail(TOTE_INVALID_ARGUMENT,
-                   "%s has %" PRId64 " entries, and at most 2^31 - 1 can be sorted; split it", name,
-                   keys.count));
+                   "%s has %" PRId64 " entries, and at most 2^31 - 1 can be sorted; split it",
+                   tote_name_text(name), keys.count));
   if (chain->status == TOTE_OK && keys.count) note(chain, patterns_of(chain)->sort(chain, &job));
   return job;
 }
 
-int64_t *tote_link_lengths(tote_chain *chain, const char *name, tote_view lengths, tote_total total,
+int64_t *tote_link_lengths(tote_chain *chain, tote_name name, tote_view lengths, tote_total total,
                            tote_buffer sum) {
   const tote_scan_job job = {
       name,  lengths, tote_take_longs(chain, lengths.count + 1), 1, lengths.count, 0, 1, true,
@@ -140,8 +135,8 @@ int64_t *tote_link_lengths(tote_chain *chain, const char *name, tote_view length
   return job.to.data;
 }
 
-const int64_t *tote_link_cuts(tote_chain *chain, const char *name, const tote_segments *segments,
-                              tote_fit fit, int64_t rows) {
+const int64_t *tote_link_cuts(tote_chain *chain, tote_name name, const tote_segments *segments,
+                              tote_extent fit, int64_t rows) {
   const tote_view array = segments->array;
   const tote_total total = {name, fit, rows};
   if (segments->form == TOTE_LENGTHS)

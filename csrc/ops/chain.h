@@ -42,7 +42,7 @@ tote_status tote_check_multiple(const char *name, int64_t count, int64_t each, c
 tote_status tote_check_product(const char *name, int64_t *total, int64_t factor);
 
 /* `name` is that of the segments' array. */
-tote_status tote_check_segments(const char *name, const tote_segments *segments, int64_t *count);
+tote_status tote_check_segments(tote_name name, const tote_segments *segments, int64_t *count);
 
 static inline int64_t tote_segment_count(const tote_segments *segments) {
   return segments->array.count - (segments->form == TOTE_OFFSETS && segments->array.count);
@@ -71,15 +71,15 @@ const void *tote_link_upload(tote_chain *chain, const void *words, int64_t count
 /* Writes `from` to the start of `to`, and `padding` to the rest. */
 void tote_link_pad(tote_chain *chain, tote_buffer to, tote_view from, double padding);
 
-tote_sort_job tote_link_sort(tote_chain *chain, const char *name, tote_view keys, int64_t limit);
+tote_sort_job tote_link_sort(tote_chain *chain, tote_name name, tote_view keys, int64_t limit);
 
 /* Lengths to cuts. `name` is that of the lengths, and `sum` is optional. */
-int64_t *tote_link_lengths(tote_chain *chain, const char *name, tote_view lengths, tote_total total,
+int64_t *tote_link_lengths(tote_chain *chain, tote_name name, tote_view lengths, tote_total total,
                            tote_buffer sum);
 
 /* Segments in any form to cuts. `name` is that of their array. */
-const int64_t *tote_link_cuts(tote_chain *chain, const char *name, const tote_segments *segments,
-                              tote_fit fit, int64_t rows);
+const int64_t *tote_link_cuts(tote_chain *chain, tote_name name, const tote_segments *segments,
+                              tote_extent fit, int64_t rows);
 
 /* Adds each row of `from` to the row of `to` that its key names, and zeroes the others. */
 void tote_link_row_sums(tote_chain *chain, const tote_sort_job *keys, tote_view from,

@@ -3,8 +3,6 @@
 
 /* ---- Bucketizing */
 
-static const char BUCKETED_BAGS[] = "bucketing.bags.array";
-
 static tote_status read_features(tote_partition_job *job) {
   const char *why = "one for each block size";
   const tote_bucketing *in = &job->in;
@@ -53,7 +51,7 @@ tote_status tote_bucketize(tote_context *context, const tote_bucketing *bucketin
   TOTE_TRY(TOTE_READ(job.out, bucketed, buckets));
   TOTE_TRY(tote_check_range("bucketing.buckets", in->buckets, 1, INT32_MAX));
   TOTE_TRY(tote_check_range("bucketing.keep_ids", in->keep_ids, 0, 1));
-  TOTE_TRY(tote_check_segments(BUCKETED_BAGS, &in->bags, &job.bag_count));
+  TOTE_TRY(tote_check_segments(TOTE_IN_BUCKETING_BAGS, &in->bags, &job.bag_count));
   TOTE_TRY(tote_check_array("bucketing.ids", in->ids, TOTE_INTS));
   TOTE_TRY(tote_check_range("bucketing.ids.count", in->ids.count, 0, TOTE_MAX_SORTED));
   TOTE_TRY(tote_check_array("bucketing.weights", in->weights, TOTE_ANY_TYPE));
@@ -62,10 +60,11 @@ tote_status tote_bucketize(tote_context *context, const tote_bucketing *bucketin
   job.weight_bytes *= tote_type_size(in->weights.type);
   TOTE_TRY(read_features(&job));
   TOTE_TRY(check_bucketed(&job));
-  const tote_total bags = {"bucketing.batch_sizes", TOTE_COVERS, job.bag_count};
+  const tote_total bags = {TOTE_IN_BATCH_SIZES, TOTE_COVERS, job.bag_count};
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
-    job.bags = tote_link_cuts(&chain, BUCKETED_BAGS, &in->bags, TOTE_COVERS, in->ids.count);
+    job.bags =
+        tote_link_cuts(&chain, TOTE_IN_BUCKETING_BAGS, &in->bags, TOTE_COVERS, in->ids.count);
     job.features =
         in->batch_sizes.count
             ? tote_link_lengths(&chain, bags.name, in->batch_sizes, bags, (tote_buffer){0})
@@ -79,8 +78,6 @@ tote_status tote_bucketize(tote_context *context, const tote_bucketing *bucketin
 
 /* ---- Ids with their tables */
 
-static const char BAGS[] = "batch.bags.array", TABLES[] = "batch.tables.array";
-
 typedef struct keying {
   tote_table_ids batch;
   int64_t bags;
@@ -91,10 +88,10 @@ typedef struct keying {
 static tote_status read_batch(const tote_table_ids *batch, keying *k) {
   tote_keyed *keyed = &k->map.keyed;
   TOTE_TRY(TOTE_READ(k->batch, batch, tables));
-  TOTE_TRY(tote_check_segments(BAGS, &k->batch.bags, &k->bags));
+  TOTE_TRY(tote_check_segments(TOTE_IN_BATCH_BAGS, &k->batch.bags, &k->bags));
   TOTE_TRY(tote_check_array("batch.ids", k->batch.ids, TOTE_INTS));
   TOTE_TRY(tote_check_array("batch.first_rows", k->batch.first_rows, TOTE_INTS));
-  TOTE_TRY(tote_check_segments(TABLES, &k->batch.tables, &keyed->table_count));
+  TOTE_TRY(tote_check_segments(TOTE_IN_TABLES, &k->batch.tables, &keyed->table_count));
   keyed->features = tote_max(k->batch.first_rows.count - 1, 0);
   k->rows = TOTE_ANY_ROWS;
   return tote_check_multiple("batch.bags", k->bags, keyed->features, "features of batch.first_rows",
@@ -105,11 +102,11 @@ static void link_key_ranges(tote_chain *chain, keying *k) {
   const tote_table_ids *b = &k->batch;
   tote_keyed *keyed = &k->map.keyed;
   const tote_segments first_rows = {b->first_rows, TOTE_OFFSETS};
-  keyed->bags = tote_link_cuts(chain, BAGS, &b->bags, TOTE_COVERS, b->ids.count);
-  keyed->first_rows = tote_link_cuts(chain, "batch.first_rows", &first_rows, TOTE_WITHIN, k->rows);
-  keyed->tables = keyed->table_count
-                      ? tote_link_cuts(chain, TABLES, &b->tables, TOTE_COVERS, keyed->features)
-                      : NULL;
+  keyed->bags = tote_link_cuts(chain, TOTE_IN_BATCH_BAGS, &b->bags, TOTE_COVERS, b->ids.count);
+  keyed->first_rows = tote_link_cuts(chain, TOTE_IN_FIRST_ROWS, &first_rows, TOTE_WITHIN, k->rows);
+  keyed->tables = keyed->table_count ? tote_link_cuts(chain, TOTE_IN_TABLES, &b->tables,
+                                                      TOTE_COVERS, keyed->features)
+                                     : NULL;
   k->map.cuts = tote_take(chain, keyed->features + 1, sizeof(int64_t));
   k->map.sources = tote_take(chain, keyed->features, sizeof(tote_source));
   TOTE_LINK_MAP(chain, key_ranges, &k->map, keyed->features, 8);
@@ -124,7 +121,7 @@ static tote_sort_job link_sorted_keys(tote_chain *chain, keying *k) {
                        .width = 1,
                        .to = tote_take_longs(chain, k->batch.ids.count),
                        .indices = k->batch.ids,
-                       .name = "batch.ids"};
+                       .name = TOTE_IN_BATCH_IDS};
   tote_link_copy(chain, &job);
   return tote_link_sort(chain, job.name, tote_view_of(job.to), k->rows);
 }
@@ -145,7 +142,7 @@ tote_status tote_unique_ids(tote_context *context, const tote_table_ids *batch,
   TOTE_TRY(tote_check_result("distinct.offsets", &d.offsets, TOTE_INTS, k.bags + 1,
                              "one for each bag, and one more"));
   TOTE_TRY(tote_check_optional("distinct.total", tote_view_of(d.total), TOTE_INTS, 1, "the total"));
-  const tote_total room = {"distinct.ids", TOTE_CAPACITY, d.ids.count};
+  const tote_total room = {TOTE_IN_DISTINCT_IDS, TOTE_CAPACITY, d.ids.count};
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
     const tote_sort_job keys = link_sorted_keys(&chain, &k);
@@ -218,18 +215,16 @@ tote_status tote_unary_lookup_gradient(tote_context *context, const tote_table_i
 
 /* ---- Reordering */
 
-static const char REQUESTS[] = "requests.requests.array", REQUEST_BAGS[] = "requests.bags.array";
-
 tote_status tote_reorder_requests(tote_context *context, const tote_requests *requests,
                                   const tote_view *values, const tote_buffer *output) {
   tote_requests r;
   tote_request_sources m = {0};
-  tote_total total = {"output", TOTE_FILLS, 0};
+  tote_total total = {TOTE_IN_OUTPUT, TOTE_FILLS, 0};
   int64_t count = 0, bags = 0, rows = 0;
   TOTE_TRY(tote_begin(context));
   TOTE_TRY(TOTE_READ(r, requests, padded));
-  TOTE_TRY(tote_check_segments(REQUESTS, &r.requests, &count));
-  TOTE_TRY(tote_check_segments(REQUEST_BAGS, &r.bags, &bags));
+  TOTE_TRY(tote_check_segments(TOTE_IN_REQUESTS, &r.requests, &count));
+  TOTE_TRY(tote_check_segments(TOTE_IN_REQUEST_BAGS, &r.bags, &bags));
   TOTE_TRY(tote_check_range("requests.items", r.items, 0, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_range("requests.broadcast", r.broadcast, 0, 1));
   TOTE_TRY(tote_read_factor("requests.width", &r.width, TOTE_MAX_BYTES));
@@ -257,13 +252,14 @@ tote_status tote_reorder_requests(tote_context *context, const tote_requests *re
   m.broadcast = r.broadcast;
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
-    m.requests = tote_link_cuts(&chain, REQUESTS, &r.requests, TOTE_COVERS, r.items);
-    if (has_bags) m.bags = tote_link_cuts(&chain, REQUEST_BAGS, &r.bags, TOTE_COVERS, rows);
+    m.requests = tote_link_cuts(&chain, TOTE_IN_REQUESTS, &r.requests, TOTE_COVERS, r.items);
+    if (has_bags) m.bags = tote_link_cuts(&chain, TOTE_IN_REQUEST_BAGS, &r.bags, TOTE_COVERS, rows);
     const tote_buffer lengths = tote_take_longs(&chain, job.count);
     m.lengths = lengths.data;
     job.sources = m.sources = tote_take(&chain, job.count, sizeof(tote_source));
     TOTE_LINK_MAP(&chain, request_sources, &m, job.count, 4);
-    job.cuts = tote_link_lengths(&chain, "output", tote_view_of(lengths), total, (tote_buffer){0});
+    job.cuts =
+        tote_link_lengths(&chain, TOTE_IN_OUTPUT, tote_view_of(lengths), total, (tote_buffer){0});
     tote_link_copy(&chain, &job);
   }
   return chain.status;
@@ -271,13 +267,11 @@ tote_status tote_reorder_requests(tote_context *context, const tote_requests *re
 
 /* ---- Combining */
 
-static const char INPUT_BAGS[] = "inputs.bags.array";
-
 static tote_status add_input(const tote_feature_inputs *in, int64_t i, int64_t *ids,
                              int64_t *bags) {
   int64_t count = 0;
   TOTE_TRY(tote_check_array("inputs.ids", in->ids[i], TOTE_INTS));
-  TOTE_TRY(tote_check_segments(INPUT_BAGS, in->bags + i, &count));
+  TOTE_TRY(tote_check_segments(TOTE_IN_INPUT_BAGS, in->bags + i, &count));
   TOTE_REQUIRE(tote_add_product(ids, in->ids[i].count, 1) && tote_add_product(bags, count, 1),
                "the inputs are larger than any memory; check their counts");
   if (!in->weights || !in->weights[i].count) return TOTE_OK;
@@ -310,9 +304,11 @@ tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs
     for (int64_t i = 0, id = 0, bag = 0; i < in.count; i++, chain.used = 0) {
       const int64_t count = in.ids[i].count, bags = tote_segment_count(in.bags + i);
       chain.entry = i + 1;
-      const int64_t *cuts = tote_link_cuts(&chain, INPUT_BAGS, in.bags + i, TOTE_COVERS, count);
-      const tote_retype of_bags = {"offsets", {cuts, bags + 1, TOTE_INT64}, *offsets, bag, id};
-      const tote_retype of_ids = {"ids", in.ids[i], *ids, id, 0};
+      const int64_t *cuts =
+          tote_link_cuts(&chain, TOTE_IN_INPUT_BAGS, in.bags + i, TOTE_COVERS, count);
+      const tote_retype of_bags = {
+          TOTE_IN_OFFSETS, {cuts, bags + 1, TOTE_INT64}, *offsets, bag, id};
+      const tote_retype of_ids = {TOTE_IN_IDS, in.ids[i], *ids, id, 0};
       TOTE_LINK_MAP(&chain, retype, &of_bags, bags + 1, 1);
       TOTE_LINK_MAP(&chain, retype, &of_ids, count, 1);
       if (weights) tote_link_pad(&chain, tote_subbuffer(*weights, id, count), in.weights[i], 1);

@@ -1,10 +1,6 @@
 /* Jagged tensors and their dense form. */
 #include "ops/chain.h"
 
-static const char *const LEVELS[TOTE_MAX_LEVELS] = {
-    "jagged.levels[0].array", "jagged.levels[1].array", "jagged.levels[2].array",
-    "jagged.levels[3].array", "jagged.levels[4].array"};
-
 typedef struct shape {
   tote_jagged j;
   tote_dense_sources map;
@@ -25,7 +21,8 @@ static tote_status read_shape(const tote_jagged *jagged, tote_view values, tote_
   s->map.levels = s->j.level_count;
   s->dense_segments = 1;
   for (int level = last; level >= 0; level--) {
-    TOTE_TRY(tote_check_segments(LEVELS[level], s->j.levels + level, s->map.counts + level));
+    TOTE_TRY(
+        tote_check_segments(TOTE_IN_LEVEL_0 + level, s->j.levels + level, s->map.counts + level));
     s->map.max_lengths[level] = s->j.max_lengths[level];
     if (level < last)
       TOTE_TRY(tote_check_product(lengths, &s->dense_segments, s->j.max_lengths[level]));
@@ -88,8 +85,9 @@ static tote_status change_form(tote_context *context, const tote_jagged *jagged,
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
     for (int level = 0; level <= last; level++)
-      s.map.cuts[level] = tote_link_cuts(&chain, LEVELS[level], s.j.levels + level, TOTE_COVERS,
-                                         level < last ? s.map.counts[level + 1] : s.rows);
+      s.map.cuts[level] =
+          tote_link_cuts(&chain, TOTE_IN_LEVEL_0 + level, s.j.levels + level, TOTE_COVERS,
+                         level < last ? s.map.counts[level + 1] : s.rows);
     job.sources = s.map.sources = tote_take(&chain, job.count, sizeof(tote_source));
     job.cuts = to_dense ? NULL : s.map.cuts[last];
     const tote_map map = to_dense ? TOTE_MAP_dense_sources : TOTE_MAP_jagged_sources;
@@ -118,12 +116,10 @@ typedef struct multiplying {
   unsigned types;
 } multiplying;
 
-static const char SEGMENTS[] = "product.segments.array";
-
 static tote_status read_product(const tote_jagged_product *product, multiplying *m) {
   tote_jagged_product *p = &m->p;
   TOTE_TRY(TOTE_READ(m->p, product, values));
-  TOTE_TRY(tote_check_segments(SEGMENTS, &p->segments, &m->segments));
+  TOTE_TRY(tote_check_segments(TOTE_IN_PRODUCT_SEGMENTS, &p->segments, &m->segments));
   TOTE_TRY(tote_read_factor("product.heads", &p->heads, TOTE_MAX_SPAN));
   TOTE_TRY(tote_read_factor("product.width", &p->width, TOTE_MAX_SPAN));
   m->items = m->segments;
@@ -161,7 +157,8 @@ tote_status tote_multiply_jagged(tote_context *context, const tote_jagged_produc
       tote_check_result("output", output, m.types, m.outputs, "a row for each segment and head"));
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
-    m.map.cuts = tote_link_cuts(&chain, SEGMENTS, &m.p.segments, TOTE_COVERS, m.rows);
+    m.map.cuts =
+        tote_link_cuts(&chain, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments, TOTE_COVERS, m.rows);
     link_product(&chain, &m, TOTE_MAP_product, output);
   }
   return chain.status;
@@ -184,7 +181,8 @@ tote_status tote_multiply_jagged_gradient(tote_context *context, const tote_jagg
   m.map.gradient = *gradient;
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
-    m.map.cuts = tote_link_cuts(&chain, SEGMENTS, &m.p.segments, TOTE_COVERS, m.rows);
+    m.map.cuts =
+        tote_link_cuts(&chain, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments, TOTE_COVERS, m.rows);
     link_product(&chain, &m, TOTE_MAP_vectors_gradient, of_vectors);
     link_product(&chain, &m, TOTE_MAP_values_gradient, of_values);
   }

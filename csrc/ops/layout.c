@@ -3,11 +3,11 @@
 
 tote_status tote_permute_columns(tote_context *context, const tote_column_order *order,
                                  const tote_view *input, const tote_buffer *output) {
-  const char *name = "order.blocks.array";
+  const tote_name name = TOTE_IN_ORDER_BLOCKS;
   tote_column_order o;
   tote_order_strips m = {0};
-  tote_pick pick = {.name = "order.order", .step = 1};
-  tote_total total = {"output", TOTE_FILLS, 0};
+  tote_pick pick = {.name = TOTE_IN_ORDER, .step = 1};
+  tote_total total = {TOTE_IN_OUTPUT, TOTE_FILLS, 0};
   int64_t input_units = 0;
   TOTE_TRY(tote_begin(context));
   TOTE_TRY(TOTE_READ(o, order, stacked));
@@ -149,7 +149,7 @@ tote_status tote_regroup(tote_context *context, const tote_regrouping *regroupin
     m.keys = keys.data;
     TOTE_LINK_MAP(&chain, block_keys, &m, strips, 16);
     const tote_sort_job sorted =
-        tote_link_sort(&chain, "regrouping.blocks", tote_view_of(keys), 2 * columns + 1);
+        tote_link_sort(&chain, TOTE_IN_BLOCKS, tote_view_of(keys), 2 * columns + 1);
     m.keys = sorted.sorted;
     m.order = sorted.order;
     m.job.cuts = m.columns = tote_take(&chain, strips + 1, sizeof(int64_t));

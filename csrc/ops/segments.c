@@ -12,7 +12,7 @@ tote_status tote_cumsum(tote_context *context, tote_form form, int64_t rows,
   TOTE_TRY(tote_check_multiple("values", values->count, rows, "rows", &length));
   TOTE_TRY(tote_check_result("sums", sums, TOTE_INTS, values->count + (form == TOTE_OFFSETS) * rows,
                              "one for each value, and for TOTE_OFFSETS one more in each row"));
-  const tote_scan_job job = {.name = "values",
+  const tote_scan_job job = {.name = TOTE_IN_VALUES,
                              .from = *values,
                              .to = *sums,
                              .rows = rows,
@@ -26,8 +26,8 @@ tote_status tote_cumsum(tote_context *context, tote_form form, int64_t rows,
 
 tote_status tote_ranges(tote_context *context, const tote_segments *segments,
                         const tote_buffer *positions) {
-  const char *name = "segments.array";
-  tote_copy_job job = {.filling = TOTE_FILL_COUNT, .width = 1, .name = "positions"};
+  const tote_name name = TOTE_IN_SEGMENTS;
+  tote_copy_job job = {.filling = TOTE_FILL_COUNT, .width = 1, .name = TOTE_IN_POSITIONS};
   TOTE_TRY(tote_begin(context));
   TOTE_REQUIRE_POINTER(segments);
   TOTE_TRY(tote_check_segments(name, segments, &job.count));
@@ -73,8 +73,8 @@ static void link_sums(tote_chain *chain, tote_sums m) {
 
 tote_status tote_segment_sums(tote_context *context, const tote_segments *segments, int64_t width,
                               const tote_view *values, const tote_buffer *sums) {
-  const char *name = "segments.array";
-  tote_sums m = {.name = "values", .width = width};
+  const tote_name name = TOTE_IN_SEGMENTS;
+  tote_sums m = {.name = TOTE_IN_VALUES, .width = width};
   TOTE_TRY(tote_begin(context));
   TOTE_REQUIRE_POINTER(segments);
   TOTE_TRY(tote_check_segments(name, segments, &m.count));
@@ -96,8 +96,6 @@ tote_status tote_segment_sums(tote_context *context, const tote_segments *segmen
 
 /* ---- Selecting segments */
 
-static const char SEGMENTS[] = "selection.segments.array", INDICES[] = "selection.indices";
-
 typedef struct selecting {
   tote_selection s;
   int64_t choices, picks; /* in one group, and in all */
@@ -107,8 +105,8 @@ typedef struct selecting {
 static tote_status read_selection(const tote_selection *selection, selecting *c) {
   int64_t count = 0, spans = 0;
   TOTE_TRY(TOTE_READ(c->s, selection, width));
-  TOTE_TRY(tote_check_segments(SEGMENTS, &c->s.segments, &count));
-  TOTE_TRY(tote_check_array(INDICES, c->s.indices, TOTE_INTS));
+  TOTE_TRY(tote_check_segments(TOTE_IN_SELECTION_SEGMENTS, &c->s.segments, &count));
+  TOTE_TRY(tote_check_array("selection.indices", c->s.indices, TOTE_INTS));
   TOTE_TRY(tote_read_factor("selection.groups", &c->s.groups, TOTE_MAX_BYTES));
   TOTE_TRY(tote_read_factor("selection.span", &c->s.span, TOTE_MAX_BYTES));
   TOTE_TRY(tote_read_factor("selection.width", &c->s.width, TOTE_MAX_SPAN));
@@ -122,7 +120,7 @@ static tote_status read_selection(const tote_selection *selection, selecting *c)
 }
 
 static tote_pick pick_of(tote_chain *chain, const selecting *c) {
-  return (tote_pick){.name = INDICES,
+  return (tote_pick){.name = TOTE_IN_INDICES,
                      .indices = c->s.indices,
                      .count = tote_divisor_of((uint64_t)c->s.indices.count),
                      .choices = c->choices,
@@ -133,25 +131,25 @@ static tote_pick pick_of(tote_chain *chain, const selecting *c) {
 /* A job that has the cuts and the sources of the result. `lengths` and `sum` are optional. */
 static tote_copy_job link_selection(tote_chain *chain, const selecting *c, tote_total total,
                                     tote_buffer lengths, tote_buffer sum) {
-  const tote_fit fit = c->rows < 0 ? TOTE_WITHIN : TOTE_COVERS;
+  const tote_extent fit = c->rows < 0 ? TOTE_WITHIN : TOTE_COVERS;
   tote_segments segments = c->s.segments;
   tote_pick pick = pick_of(chain, c);
   if (segments.form == TOTE_LENGTHS && c->s.span > 1) { /* a sum costs less than a running sum */
     const tote_buffer spans = tote_take_longs(chain, c->s.groups * c->choices);
-    link_sums(chain, (tote_sums){SEGMENTS, NULL, spans.count, c->s.span, segments.array, true, NULL,
-                                 spans});
+    link_sums(chain, (tote_sums){TOTE_IN_SELECTION_SEGMENTS, NULL, spans.count, c->s.span,
+                                 segments.array, true, NULL, spans});
     segments.array = tote_view_of(spans);
     pick.step = 1;
   }
-  pick.cuts =
-      tote_link_cuts(chain, SEGMENTS, &segments, fit, c->rows < 0 ? TOTE_ANY_ROWS : c->rows);
+  pick.cuts = tote_link_cuts(chain, TOTE_IN_SELECTION_SEGMENTS, &segments, fit,
+                             c->rows < 0 ? TOTE_ANY_ROWS : c->rows);
   pick.lengths = lengths.count && c->s.span == 1 ? lengths : tote_take_longs(chain, c->picks);
   TOTE_LINK_MAP(chain, pick, &pick, c->picks, 4);
   return (tote_copy_job){
       .count = c->picks,
-      .cuts = tote_link_lengths(chain, "the selection", tote_view_of(pick.lengths), total, sum),
+      .cuts = tote_link_lengths(chain, TOTE_IN_SELECTION, tote_view_of(pick.lengths), total, sum),
       .sources = pick.sources,
-      .name = "selected.rows"};
+      .name = TOTE_IN_SELECTED_ROWS};
 }
 
 static void link_span_lengths(tote_chain *chain, const selecting *c, tote_buffer lengths) {
@@ -174,7 +172,7 @@ static void link_filling(tote_chain *chain, tote_copy_job *job, tote_filling fil
   tote_link_copy(chain, job);
 }
 
-static void limit_to(tote_total *total, const char *name, int64_t rows) {
+static void limit_to(tote_total *total, tote_name name, int64_t rows) {
   if (!total->name || rows < total->rows) *total = (tote_total){name, TOTE_CAPACITY, rows};
 }
 
@@ -224,10 +222,10 @@ tote_status tote_select_segments(tote_context *context, const tote_selection *se
 
   /* An empty result that has a pointer is too small; one that has none is left out. */
   tote_total total = {0};
-  if (out.values.data) limit_to(&total, "selected.values", out.values.count / c.s.width);
+  if (out.values.data) limit_to(&total, TOTE_IN_SELECTED_VALUES, out.values.count / c.s.width);
   if (out.weights.data && weight_width)
-    limit_to(&total, "selected.weights", out.weights.count / weight_width);
-  if (out.rows.data) limit_to(&total, "selected.rows", out.rows.count);
+    limit_to(&total, TOTE_IN_SELECTED_WEIGHTS, out.weights.count / weight_width);
+  if (out.rows.data) limit_to(&total, TOTE_IN_SELECTED_ROWS, out.rows.count);
 
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
@@ -244,7 +242,7 @@ tote_status tote_select_segments_gradient(tote_context *context, const tote_sele
                                           const tote_view *gradient, const tote_buffer *result) {
   const tote_buffer none = {0};
   selecting c;
-  tote_total total = {"gradient", TOTE_FILLS, 0};
+  tote_total total = {TOTE_IN_GRADIENT, TOTE_FILLS, 0};
   TOTE_TRY(tote_begin(context));
   TOTE_TRY(read_selection(selection, &c));
   TOTE_TRY(tote_check_input("gradient", gradient, TOTE_FLOATS));
@@ -258,7 +256,7 @@ tote_status tote_select_segments_gradient(tote_context *context, const tote_sele
     tote_copy_job job = link_selection(&chain, &c, total, none, none);
     const tote_buffer rows = tote_take_longs(&chain, total.rows);
     link_filling(&chain, &job, TOTE_FILL_COUNT, 1, tote_view_of(none), rows);
-    const tote_sort_job keys = tote_link_sort(&chain, "gradient", tote_view_of(rows), c.rows);
+    const tote_sort_job keys = tote_link_sort(&chain, TOTE_IN_GRADIENT, tote_view_of(rows), c.rows);
     tote_link_row_sums(&chain, &keys, *gradient, width, width, *result);
   }
   return chain.status;
@@ -300,7 +298,7 @@ static tote_status read_row_selection(const tote_row_selection *selection, const
                                       int64_t values, row_selecting *c) {
   tote_row_selection *s = &c->s;
   TOTE_TRY(TOTE_READ(c->s, selection, side_by_side));
-  TOTE_TRY(tote_check_array(INDICES, s->indices, TOTE_INTS));
+  TOTE_TRY(tote_check_array("selection.indices", s->indices, TOTE_INTS));
   TOTE_TRY(tote_check_range("selection.matrix_count", s->matrix_count, 0, INT32_MAX));
   TOTE_TRY(tote_check_range("selection.side_by_side", s->side_by_side, 0, s->matrix_count > 0));
   c->rows = c->joined_width = c->selected = 0;
@@ -320,7 +318,7 @@ static tote_status read_row_selection(const tote_row_selection *selection, const
   TOTE_REQUIRE(values == sums.first_value,
                "%s.count is %" PRId64 "; it must be %" PRId64 ", the elements of the matrices",
                name, values, sums.first_value);
-  return tote_check_sized(INDICES, s->indices, TOTE_INTS, sums.first_index,
+  return tote_check_sized("selection.indices", s->indices, TOTE_INTS, sums.first_index,
                           "the sum of selection.counts");
 }
 
@@ -366,7 +364,7 @@ tote_status tote_select_rows(tote_context *context, const tote_row_selection *se
                                  .to = tote_subbuffer(*output, m.first_selected, m.count * m.width),
                                  .from = tote_subview(*values, m.first_value, m.rows * m.width),
                                  .indices = tote_subview(c.s.indices, m.first_index, m.count),
-                                 .name = INDICES});
+                                 .name = TOTE_IN_INDICES});
   }
   return chain.status;
 }
@@ -385,7 +383,7 @@ tote_status tote_select_rows_gradient(tote_context *context, const tote_row_sele
     matrix m = {0};
     for (int64_t i = 0; next_matrix(&chain, &c, i, &m); i++) {
       const tote_sort_job keys = tote_link_sort(
-          &chain, INDICES, tote_subview(c.s.indices, m.first_index, m.count), m.rows);
+          &chain, TOTE_IN_INDICES, tote_subview(c.s.indices, m.first_index, m.count), m.rows);
       tote_link_row_sums(&chain, &keys,
                          tote_subview(*gradient, m.first_selected, m.count * m.width), m.stride,
                          m.width, tote_subbuffer(*result, m.first_value, m.rows * m.width));

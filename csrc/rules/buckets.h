@@ -25,7 +25,7 @@ typedef struct tote_partition_job {
 } tote_partition_job, tote_read_blocking;
 
 TOTE_RULE tote_fault tote_bounds_fault(tote_view bounds, int64_t first, int64_t buckets) {
-  const char *name = "bucketing.bounds";
+  tote_name name = TOTE_IN_BOUNDS;
   if (tote_int_at(bounds, first))
     return tote_problem_in(name, TOTE_IS_NOT, first, tote_int_at(bounds, first), 0);
   for (int64_t i = first + 1; i <= first + buckets; i++) {
@@ -41,16 +41,14 @@ TOTE_RULE tote_fault tote_read_blocking_at(const tote_read_blocking *m, int64_t 
   const int64_t size = in->block_sizes.count ? tote_int_at(in->block_sizes, feature) : 0;
   const int64_t blocks =
       in->total_blocks.count ? tote_int_at(in->total_blocks, feature) : in->buckets;
-  if (size < 0) return tote_problem_in("bucketing.block_sizes", TOTE_IS_NEGATIVE, feature, size, 0);
+  if (size < 0) return tote_problem_in(TOTE_IN_BLOCK_SIZES, TOTE_IS_NEGATIVE, feature, size, 0);
   if (blocks <= 0 || (!in->bounds.count && blocks % in->buckets))
-    return tote_problem_in("bucketing.total_blocks", TOTE_IS_NO_MULTIPLE, feature, blocks,
-                           in->buckets);
+    return tote_problem_in(TOTE_IN_TOTAL_BLOCKS, TOTE_IS_NO_MULTIPLE, feature, blocks, in->buckets);
   if (blocks > UINT32_MAX)
-    return tote_problem_in("bucketing.total_blocks", TOTE_IS_OUTSIDE, feature, blocks,
+    return tote_problem_in(TOTE_IN_TOTAL_BLOCKS, TOTE_IS_OUTSIDE, feature, blocks,
                            INT64_C(1) << 32);
   if (tote_high_product((uint64_t)size, (uint64_t)blocks))
-    return tote_problem_in("bucketing.block_sizes, times the blocks,", TOTE_OVERFLOWS, feature,
-                           size, TOTE_INT64);
+    return tote_problem_in(TOTE_IN_BLOCK_PRODUCTS, TOTE_OVERFLOWS, feature, size, TOTE_INT64);
   if (!in->batch_sizes.count) {
     if (feature == 0) m->features[0] = 0;
     m->features[feature + 1] = (feature + 1) * (m->bag_count / m->feature_count);

@@ -34,7 +34,7 @@ TOTE_VECTOR_RULE tote_fault tote_calibrated_at(const tote_calibrated *m, int64_t
   const float logit = (float)(tote_float_element(m->logits, i) + m->shift);
   const double p = 1.0 / (1.0 + expf(-logit));
   int64_t bin = tote_bin_of(c, p);
-  if (bin >= c->bins) return tote_problem_in("logits", TOTE_HAS_NO_BIN, i, bin, c->bins);
+  if (bin >= c->bins) return tote_problem_in(TOTE_IN_LOGITS, TOTE_HAS_NO_BIN, i, bin, c->bins);
   if (m->bags && m->bags[i] < m->bags[i + 1]) {
     const int64_t category = tote_int_at(c->categories, m->bags[i]);
     if (!tote_is_outside(category, c->category_count)) bin += (category + 1) * c->bins;

@@ -34,7 +34,7 @@ typedef struct tote_copy_job {
   bool multiplies;
   const char *operand, *second;
   tote_view indices; /* which must be below the source's rows */
-  const char *name;  /* of them, or of the integers that are counted */
+  tote_name name;    /* of them, or of the integers that are counted */
 } tote_copy_job;
 
 /* The elements before a segment. */

@@ -27,15 +27,14 @@ typedef struct tote_fault {
   int32_t kind;
   float number;
   int64_t index, value, limit;
-  int64_t feature, bag; /* of an id or an offset */
-  int64_t table;        /* of a remap or a value */
-  int32_t problem;      /* a tote_problem */
-  const char *name;     /* of the array that has it: a literal, which only the host reads */
+  int64_t feature, bag;  /* of an id or an offset */
+  int64_t table;         /* of a remap or a value */
+  int32_t problem, name; /* a tote_problem, and the tote_name of the array that has it */
 } tote_fault;
 
 TOTE_RULE tote_fault tote_fault_of(tote_fault_kind kind, int64_t index, int64_t value,
                                    int64_t limit) {
-  const tote_fault fault = {kind, 0, index, value, limit, 0, 0, 0, 0, NULL};
+  const tote_fault fault = {kind, 0, index, value, limit, 0, 0, 0, 0, 0};
   return fault;
 }
 

@@ -37,7 +37,7 @@ TOTE_RULE tote_fault tote_key_ranges_at(const tote_key_ranges *m, int64_t featur
   if (feature == 0) m->cuts[0] = 0;
   m->cuts[feature + 1] = k->bags[(feature + 1) * k->batch];
   if (first == k->first_rows[shared.start]) return tote_no_fault();
-  return tote_problem_in("batch.first_rows", TOTE_IS_NOT, feature, first,
+  return tote_problem_in(TOTE_IN_FIRST_ROWS, TOTE_IS_NOT, feature, first,
                          k->first_rows[shared.start]);
 }
 
@@ -147,7 +147,7 @@ TOTE_VECTOR_RULE tote_fault tote_unary_at(const tote_unary *m, int64_t bag, int 
     sum = tote_lanes_sum(sum, lanes);
     if (tote_lane(lanes) == 0) tote_set_float(m->output, to, sum);
   }
-  return bad < 0 ? tote_no_fault() : tote_index_fault("batch.ids", m->ids, bad, table.rows);
+  return bad < 0 ? tote_no_fault() : tote_index_fault(TOTE_IN_BATCH_IDS, m->ids, bad, table.rows);
 }
 
 #endif

@@ -80,8 +80,8 @@ TOTE_RULE tote_fault tote_block_keys_at(const tote_block_keys *m, int64_t i) {
         : k == 3 ? m->outputs[f[1]].width + 1
                  : tote_min(m->inputs[f[0]].width - f[2], m->outputs[f[1]].width - f[3]) + 1;
     if (tote_is_outside(f[k], limit))
-      return tote_problem_in("regrouping.blocks", TOTE_IS_OUTSIDE, tote_field_index(m, block, k),
-                             f[k], limit);
+      return tote_problem_in(TOTE_IN_BLOCKS, TOTE_IS_OUTSIDE, tote_field_index(m, block, k), f[k],
+                             limit);
   }
   m->keys[i] = f[4] ? 2 * (m->outputs[f[1]].column + f[3]) + 1 : 0;
   return tote_no_fault();
@@ -111,7 +111,7 @@ TOTE_RULE tote_fault tote_block_strips_at(const tote_block_strips *m, int64_t i)
   const int64_t next = m->order[i + 1] - m->output_count;
   if (m->keys[i + 1] == key && tote_field(m, next, 4) == strip.width && tote_is_float(m->job.type))
     return tote_no_fault();
-  return tote_problem_in("regrouping.blocks", TOTE_OVERLAPS, next, block, 0);
+  return tote_problem_in(TOTE_IN_BLOCKS, TOTE_OVERLAPS, next, block, 0);
 }
 
 #endif

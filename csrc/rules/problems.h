@@ -3,6 +3,7 @@
 #define TOTE_RULES_PROBLEMS_H
 
 #include "rules/fault.h"
+#include "rules/names.h"
 
 /* Each says how it uses a fault's `limit`. Unless it says otherwise, `value` is element `index`. */
 typedef enum tote_problem {
@@ -20,7 +21,7 @@ typedef enum tote_problem {
   TOTE_HAS_NO_BIN       /* the bins; value: the bin */
 } tote_problem;
 
-TOTE_RULE tote_fault tote_problem_in(const char *name, tote_problem problem, int64_t index,
+TOTE_RULE tote_fault tote_problem_in(tote_name name, tote_problem problem, int64_t index,
                                      int64_t value, int64_t limit) {
   tote_fault fault = tote_fault_of(TOTE_FAULT_ARRAY, index, value, limit);
   fault.problem = problem;

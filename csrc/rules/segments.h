@@ -37,16 +37,16 @@ TOTE_RULE int64_t tote_find_near(const int64_t *cuts, int64_t first, int64_t end
 }
 
 /* What segments must come to. */
-typedef enum tote_fit {
+typedef enum tote_extent {
   TOTE_COVERS,  /* all the rows of the data */
   TOTE_WITHIN,  /* at most those, and they may start after 0 */
   TOTE_FILLS,   /* all the rows of a result */
   TOTE_CAPACITY /* at most those */
-} tote_fit;
+} tote_extent;
 
 typedef struct tote_total {
-  const char *name; /* of what is wrong if they do not. NULL: any total will do */
-  tote_fit fit;
+  tote_name name; /* of what is wrong if they do not. With none, any total will do */
+  tote_extent fit;
   int64_t rows;
 } tote_total;
 
@@ -61,7 +61,7 @@ TOTE_RULE tote_fault tote_total_fault(tote_total total, int64_t rows) {
 
 /* Running sums of the first `length` elements of each row. */
 typedef struct tote_scan_job {
-  const char *name;
+  tote_name name;
   tote_view from;
   tote_buffer to;
   int64_t rows, length, from_stride;
@@ -90,14 +90,13 @@ TOTE_RULE tote_fault tote_end_scan(const tote_scan_job *job, int64_t sum) {
 
 /* A stable sort of keys from 0 to limit - 1, of which there are fewer than 2^31. */
 typedef struct tote_sort_job {
-  const char *name;
+  tote_name name;
   tote_view keys;
   int64_t limit;
   int64_t *sorted, *order; /* the keys, and where each came from */
 } tote_sort_job;
 
-TOTE_RULE tote_fault tote_index_fault(const char *name, tote_view indices, int64_t i,
-                                      int64_t limit) {
+TOTE_RULE tote_fault tote_index_fault(tote_name name, tote_view indices, int64_t i, int64_t limit) {
   const int64_t index = tote_int_at(indices, i);
   if (!tote_is_outside(index, limit)) return tote_no_fault();
   return tote_problem_in(name, TOTE_IS_OUTSIDE, i, index, limit);
@@ -117,7 +116,7 @@ TOTE_RULE tote_fault tote_offset_ends_at(const tote_offset_ends *m, int64_t i) {
   const int64_t count = m->array.count;
   const int64_t first = count ? tote_int_at(m->array, i) : 0;
   const int64_t last = count ? tote_int_at(m->array, count - 1) : 0;
-  const char *name = m->total.name;
+  tote_name name = m->total.name;
   if (m->cuts) {
     m->cuts[0] = 0;
     if (count) m->cuts[m->shift] = first;
@@ -144,7 +143,7 @@ typedef struct tote_source {
 
 /* An item for each group and index. */
 typedef struct tote_pick {
-  const char *name;
+  tote_name name;
   tote_view indices;  /* if empty, every choice in turn */
   tote_divisor count; /* of the indices */
   int64_t choices;
@@ -181,7 +180,7 @@ typedef struct tote_invert {
 TOTE_RULE tote_fault tote_invert_at(const tote_invert *m, int64_t i) {
   const int64_t index = tote_int_at(m->permutation, i);
   if (tote_is_outside(index, m->inverse.count))
-    return tote_problem_in("permutation", TOTE_IS_OUTSIDE, i, index, m->inverse.count);
+    return tote_problem_in(TOTE_IN_PERMUTATION, TOTE_IS_OUTSIDE, i, index, m->inverse.count);
   tote_set_int(m->inverse, index, i);
   return tote_no_fault();
 }
@@ -189,12 +188,12 @@ TOTE_RULE tote_fault tote_invert_at(const tote_invert *m, int64_t i) {
 TOTE_RULE tote_fault tote_find_gaps_at(const tote_find_gaps *m, int64_t i) {
   const tote_view inverse = {m->inverse.data, m->inverse.count, m->inverse.type};
   if (tote_int_at(inverse, i) >= 0) return tote_no_fault();
-  return tote_problem_in("permutation", TOTE_LACKS, i, 0, 0);
+  return tote_problem_in(TOTE_IN_PERMUTATION, TOTE_LACKS, i, 0, 0);
 }
 
 /* Integers to another type, plus `shift`, which cannot overflow INT64. */
 typedef struct tote_retype {
-  const char *name;
+  tote_name name;
   tote_view from;
   tote_buffer to;
   int64_t first, shift; /* `first` is where they go in `to` */

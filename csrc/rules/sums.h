@@ -28,7 +28,7 @@ typedef struct tote_partial {
 
 /* Segments of elements, to a number each. */
 typedef struct tote_sums {
-  const char *name;
+  tote_name name;
   const int64_t *cuts; /* if NULL, each segment is one row */
   int64_t count, width;
   tote_view values;

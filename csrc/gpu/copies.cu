@@ -1,0 +1,78 @@
+/* Copies of segments and of strips. The output is cut into aligned units of 16 bytes, one for each
+ * thread at a time, so a long segment costs no more than many short ones. */
+#include "gpu/patterns.h"
+
+enum { LANES = 32, MOST_ROUNDS = 8 };
+
+template <typename Job> struct tiled {
+  Job job;
+  int unit, lead; /* elements: in a unit, and in the first one before the output */
+  int rounds;     /* a tile is this many units for each of its lanes */
+};
+
+/* Shares `total` elements among the threads. write(at, end) writes the next stretch of a unit, and
+ * returns its length; a thread's calls come in ascending order. */
+template <typename Job, typename Write>
+TOTE_DEVICE void each_stretch(const tiled<Job> &t, int64_t total, Write write) {
+  const int round = LANES * t.unit, tile = round * t.rounds;
+  for (int64_t first = tote_group_index(LANES) * tile - t.lead; first < total;
+       first += tote_group_count(LANES) * tile) {
+    const int64_t last = tote_min(first + tile, total);
+    for (int64_t start = first + tote_lane(LANES) * t.unit; start < last; start += round) {
+      const int64_t end = tote_min(start + t.unit, total);
+      for (int64_t at = tote_max(start, 0); at < end;) at += write(at, end);
+    }
+  }
+}
+
+template <tote_filling FILLING>
+TOTE_KERNEL_OF(4)
+copy(TOTE_ARGUMENT(tote_link<tiled<tote_copy_job>>) link) {
+  if (link.is_cancelled(1)) return;
+  const tote_copy_job *job = &link.job.job;
+  const uint64_t padding = FILLING == TOTE_FILL_PAD ? tote_padding_of(job) : 0;
+  int64_t segment = 0;
+  each_stretch(link.job, tote_copied_before(job, job->count), [&](int64_t at, int64_t end) {
+    segment = tote_segment_holding(job, segment, at);
+    const tote_stretch s = {segment, at, at - tote_copied_before(job, segment),
+                            tote_min(end, tote_copied_before(job, segment + 1)) - at, 0};
+    link.faulted(tote_write_stretch(FILLING, job, padding, s));
+    return s.count;
+  });
+}
+
+TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_link<tiled<tote_strip_job>>) link) {
+  if (link.is_cancelled(1)) return;
+  const tote_strip_job *job = &link.job.job;
+  each_stretch(link.job, job->rows * job->width, [&](int64_t at, int64_t end) {
+    const int64_t row = at / job->width, column = at - row * job->width;
+    const int64_t index = tote_find_cut(job->cuts, 0, job->count, column);
+    const int64_t count = tote_min(end - at, job->cuts[index + 1] - column);
+    tote_write_strip(job, job->strips + index, index, row, column - job->cuts[index], count);
+    return count;
+  });
+}
+
+/* Longer tiles search less, once there are enough of them to fill the card. */
+template <typename Job>
+static tote_status launch(tote_chain *chain, void (*kernel)(tote_link<tiled<Job>>), const Job &job,
+                          const void *output, int64_t most_elements) {
+  const int unit = static_cast<int>(sizeof(tote_long_word)) / job.size;
+  const int lead =
+      static_cast<int>(reinterpret_cast<uintptr_t>(output) % sizeof(tote_long_word)) / job.size;
+  const int64_t units = tote_divide_up(lead + most_elements, unit);
+  const int64_t threads = tote_gpu_of(chain->context)->multiprocessors * INT64_C(4) * TOTE_BLOCK;
+  const int rounds = static_cast<int>(tote_min(tote_divide_up(units, threads), MOST_ROUNDS));
+  return tote_launch(chain, kernel, tote_blocks(tote_divide_up(units, rounds * LANES), LANES),
+                     tiled<Job>{job, unit, lead, rounds});
+}
+
+tote_status tote_gpu_copy(tote_chain *chain, const tote_copy_job *job) {
+#define KERNEL(filling) copy<filling>,
+  static void (*const kernels[])(tote_link<tiled<tote_copy_job>>) = {TOTE_EACH_FILLING(KERNEL)};
+  return launch(chain, kernels[job->filling], *job, job->to.data, job->to.count);
+}
+
+tote_status tote_gpu_strips(tote_chain *chain, const tote_strip_job *job) {
+  return launch(chain, copy_strips, *job, nullptr, job->rows * job->width);
+}

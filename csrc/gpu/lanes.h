@@ -1,0 +1,82 @@
+/* The interface that rules/maps.h describes. */
+#ifndef TOTE_GPU_LANES_H
+#define TOTE_GPU_LANES_H
+
+#include "gpu/kernel.h"
+#include "rules/rows.h"
+#include "rules/segments.h"
+
+#define TOTE_LANES_ARE_DEFINED
+
+template <typename T> TOTE_DEVICE T tote_lanes_sum(T x, int lanes) {
+  for (int mask = lanes / 2; mask > 0; mask /= 2) x += tote_shuffle_xor(x, mask, lanes);
+  return x;
+}
+
+TOTE_DEVICE tote_span tote_span_at(int64_t width, int lanes, uintptr_t addresses, tote_type type) {
+  const auto *address =
+      reinterpret_cast<const void *>(addresses); // NOLINT(performance-no-int-to-ptr)
+  return tote_span_of(static_cast<int>(width), lanes, address, type);
+}
+
+TOTE_DEVICE tote_piece tote_single() { return {0, 1, false}; }
+
+/* What one thread writes at a time. Its neighbours write what follows, so it never has room. */
+using tote_long_word = tote_vector<uint64_t, 2>;
+
+/* Calls `write` with a word of the widest type that `alignment` is a multiple of. */
+template <typename Write> TOTE_DEVICE void tote_by_words(uintptr_t alignment, Write write) {
+  if (alignment % 16 == 0)
+    write(tote_long_word());
+  else if (alignment % 8 == 0)
+    write(uint64_t());
+  else if (alignment % 4 == 0)
+    write(uint32_t());
+  else if (alignment % 2 == 0)
+    write(uint16_t());
+  else
+    write(uint8_t());
+}
+
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#define TOTE_ROLLED _Pragma("unroll 1") /* for loops that seldom turn twice */
+#else
+#define TOTE_ROLLED
+#endif
+
+TOTE_DEVICE void tote_move(char *to, const char *from, int64_t bytes, int64_t /* room */) {
+  tote_by_words(reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from) | bytes,
+                [&](auto word) {
+                  using Word = decltype(word);
+                  TOTE_ROLLED for (int64_t i = 0; i < bytes; i += sizeof word) *
+                      reinterpret_cast<Word *>(to + i) = *reinterpret_cast<const Word *>(from + i);
+                });
+}
+
+TOTE_DEVICE void tote_fill(char *to, uint64_t pattern, int64_t bytes, int64_t /* room */) {
+  tote_by_words(reinterpret_cast<uintptr_t>(to) | bytes, [&](auto word) {
+    using Word = decltype(word);
+    if constexpr (sizeof word > sizeof pattern)
+      word = {{pattern, pattern}};
+    else
+      word = static_cast<Word>(pattern);
+    TOTE_ROLLED for (int64_t i = 0; i < bytes; i += sizeof word) *
+        reinterpret_cast<Word *>(to + i) = word;
+  });
+}
+
+TOTE_DEVICE void tote_count_up(char *to, int size, int64_t start, int64_t count,
+                               int64_t /* room */) {
+  const auto first = static_cast<uint64_t>(start);
+  if (count * size != sizeof(tote_long_word) ||
+      reinterpret_cast<uintptr_t>(to) % sizeof(tote_long_word)) {
+    const tote_buffer array = {to, count, size == 8 ? TOTE_INT64 : TOTE_INT32};
+    TOTE_ROLLED for (int64_t i = 0; i < count; i++) tote_set_int(array, i, start + i);
+  } else if (size == 8) {
+    *reinterpret_cast<tote_long_word *>(to) = {{first, first + 1}};
+  } else {
+    *reinterpret_cast<vu *>(to) = vu_iota() + static_cast<uint32_t>(first);
+  }
+}
+
+#endif
