@@ -2,9 +2,11 @@
 
 import argparse
 import fnmatch
+import itertools
 import json
 import math
 import os
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +15,7 @@ from pathlib import Path
 from comparison import report
 from comparison.arguments import positive
 from comparison.method import Json
-from comparison.row import Row
+from comparison.row import Row, Series
 from comparison.rows import ROWS
 from comparison.setup import PEERS, Peer, build_library, interpreter
 
@@ -47,19 +49,20 @@ def _select(patterns: Sequence[str]) -> list[Row]:
 
 
 def _run_worker(
-    row: Row, peer: Peer, variables: Mapping[str, str], options: argparse.Namespace
-) -> Json:
+    rows: Sequence[Row], peer: Peer, variables: Mapping[str, str], options: argparse.Namespace
+) -> list[Json]:
     request = {name: getattr(options, name) for name in ("iters", "threads", "seed")}
-    request.update(row=row.name, family=peer.family, library=str(options.library))
+    request.update(rows=[row.name for row in rows], family=peer.family)
+    request.update(library=str(options.library))
     command = [interpreter(peer.fbgemm_version), "-m", "comparison.worker", json.dumps(request)]
-    environment = {**os.environ, **variables, **row.environment}
+    environment = {**os.environ, **variables, **rows[0].environment}
     worker = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
-    if worker.returncode != 0:
-        return {"failed": f"its worker ended with status {worker.returncode}"}
-    run: Json = json.loads(worker.stdout.splitlines()[-1])
-    if "setting" in run:
-        run["setting"] += "".join(f", {name}={value}" for name, value in variables.items())
-    return run
+    runs = [json.loads(line) for line in worker.stdout.splitlines() if line.startswith(b'{"')]
+    for run in runs:
+        if "setting" in run:
+            run["setting"] += "".join(f", {name}={value}" for name, value in variables.items())
+    failure = {"failed": f"its worker ended with status {worker.returncode}"}
+    return runs + [failure] * (len(rows) - len(runs))
 
 
 def _ratio(run: Json) -> float:
@@ -69,21 +72,30 @@ def _ratio(run: Json) -> float:
     return float(run["ratio"]["median"]) if "ratio" in run else math.inf
 
 
-def _run_peer(row: Row, name: str, options: argparse.Namespace) -> Json:
+def _run_peer(rows: Sequence[Row], name: str, options: argparse.Namespace) -> list[Json]:
     peer = PEERS[name]
-    if reason := row.job.refusal(peer.family):
-        run = {"skipped": reason}
-    else:
-        more = row.fbgemm_variants if peer.family == "fbgemm" else ({},)
-        variants = ({**first, **second} for first in peer.variants for second in more)
-        run = min((_run_worker(row, peer, each, options) for each in variants), key=_ratio)
-    print(f"  {name}: {report.progress(run)}", file=sys.stderr)
-    return run
+    if reason := rows[0].job.refusal(peer.family):
+        print(f"  {name}: {report.progress({'skipped': reason})}", file=sys.stderr)
+        return [{"skipped": reason}] * len(rows)
+    more = rows[0].fbgemm_variants if peer.family == "fbgemm" else ({},)
+    variants = ({**first, **second} for first in peer.variants for second in more)
+    tried = [_run_worker(rows, peer, each, options) for each in variants]
+    runs = [min(each, key=_ratio) for each in zip(*tried, strict=True)]
+    for row, run in zip(rows, runs, strict=True):
+        label = f"{name}, {row.name}" if row.series else name
+        print(f"  {label}: {report.progress(run)}", file=sys.stderr)
+    return runs
 
 
-def _run_row(row: Row, peers: Iterable[str], options: argparse.Namespace) -> Json:
-    print(f"{row.name}: {row.title}", file=sys.stderr)
-    runs = {name: _run_peer(row, name, options) for name in peers}
+def _run_rows(rows: Sequence[Row], peers: Iterable[str], options: argparse.Namespace) -> list[Json]:
+    """One row, or the rows of one series."""
+    first = rows[0]
+    print(first.series.title if first.series else f"{first.name}: {first.title}", file=sys.stderr)
+    runs = {name: _run_peer(rows, name, options) for name in peers}
+    return [_result(row, {name: runs[name][i] for name in runs}) for i, row in enumerate(rows)]
+
+
+def _result(row: Row, runs: Mapping[str, Json]) -> Json:
     failed = any("failed" in run for run in runs.values())
     timed = [name for name, run in runs.items() if "ratio" in run and not failed]
     fastest = min(timed, key=lambda name: _ratio(runs[name]), default=None)
@@ -93,10 +105,23 @@ def _run_row(row: Row, peers: Iterable[str], options: argparse.Namespace) -> Jso
         "environment": dict(row.environment),
         "floor": row.floor,
         "goal": row.goal,
+        "series": row.series and row.series.title,
         "failed": failed,
         "fastest": fastest,
         "ratio": _ratio(runs[fastest]) if fastest else None,
         "peers": runs,
+    }
+
+
+def _mean(series: Series, results: Sequence[Json]) -> Json:
+    """It has a ratio only if every row that was asked for has one."""
+    ratios = [row["ratio"] for row in results if row["series"] == series.title]
+    return {
+        "title": series.title,
+        "goal": series.goal,
+        "rows": len(ratios),
+        "all_rows": sum(row.series == series for row in ROWS.values()),
+        "ratio": statistics.geometric_mean(ratios) if all(ratios) else None,
     }
 
 
@@ -120,9 +145,12 @@ def main() -> None:
     for name in peers:  # Install before any timing.
         interpreter(PEERS[name].fbgemm_version)
 
-    results = [_run_row(row, peers, options) for row in rows]
+    together = itertools.groupby(rows, key=lambda row: row.series or row.name)
+    results = [result for _, some in together for result in _run_rows([*some], peers, options)]
     summary = {"machine": _machine(results), "iters": options.iters, "seed": options.seed}
     summary["rows"] = results
+    series = dict.fromkeys(row.series for row in rows if row.series)
+    summary["means"] = [_mean(each, results) for each in series]
     text = json.dumps(summary, indent=2)
     print(text if options.json else report.markdown(summary))
     if options.save:

@@ -20,6 +20,7 @@ _TYPES = {
     torch.float16: "TOTE_FP16",
     torch.bfloat16: "TOTE_BF16",
     torch.uint8: "TOTE_BYTE",
+    torch.bool: "TOTE_BYTE",
     torch.int32: "TOTE_INT32",
     torch.int64: "TOTE_INT64",
 }
@@ -56,7 +57,10 @@ class Library:
     def call(self, name: str, *arguments: object) -> None:
         """Calls tote_<name> and raises its message if it fails."""
         if getattr(self.lib, f"tote_{name}")(*arguments) != self.lib.TOTE_OK:
-            raise ToteError(f"tote_{name}: {self.text(self.lib.tote_last_error())}")
+            raise self.error(name)
+
+    def error(self, name: str) -> ToteError:
+        return ToteError(f"tote_{name}: {self.text(self.lib.tote_last_error())}")
 
     def struct(self, name: str, **fields: object) -> Any:
         """A new tote_<name> with its struct_size set."""

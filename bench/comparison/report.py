@@ -21,7 +21,7 @@ def spread(summary: Json, digits: int = 2) -> str:
 def _verdict(row: Json) -> str:
     if row["floor"] is None:
         return ""
-    if row["ratio"] >= row["goal"]:
+    if row["goal"] is not None and row["ratio"] >= row["goal"]:
         return "goal met"
     return "floor met" if row["ratio"] >= row["floor"] else "BELOW FLOOR"
 
@@ -67,13 +67,22 @@ def progress(run: Json) -> str:
     )
 
 
+def _mean(mean: Json) -> str:
+    line = f"- {mean['title']}: the geometric mean of {mean['rows']} ratios is {mean['ratio']:.2f}"
+    if mean["rows"] < mean["all_rows"]:
+        return f"{line}; the goal is for all {mean['all_rows']}."
+    verdict = "met" if mean["ratio"] >= mean["goal"] else "not met"
+    return f"{line}; the goal of {mean['goal']:g} is {verdict}."
+
+
 def markdown(report: Json) -> str:
-    notes = [
-        f"- {row['title']}: not run against {peer}: {run['skipped']}."
+    notes = [_mean(mean) for mean in report["means"] if mean["ratio"]]
+    notes += dict.fromkeys(
+        f"- {row['series'] or row['title']}: not run against {peer}: {run['skipped']}."
         for row in report["rows"]
         for peer, run in row["peers"].items()
         if "skipped" in run
-    ]
+    )
     heading = f"Median (quartiles) of {report['iters']} samples at most. A ratio is peer over Tote."
     if machine := report["machine"]:
         heading = (

@@ -34,6 +34,14 @@ class Job(Protocol):
 
 
 @dataclass(frozen=True)
+class Series:
+    """Short rows that run in one worker, and have one goal for their ratios' geometric mean."""
+
+    title: str
+    goal: float
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
     title: str
@@ -44,3 +52,4 @@ class Row:
     threads: int = 0  # on each side, whatever the command line says
     sampling: Sampling = field(default_factory=Sampling)
     fbgemm_variants: tuple[Mapping[str, str], ...] = ({},)  # variables to try; the fastest counts
+    series: Series | None = None  # its rows have the same environment, threads and variants

@@ -1,4 +1,4 @@
-"""Times one row against one peer. Its argument and its last line of output are JSON."""
+"""Times rows against one peer. Its argument is JSON, and it prints a line of JSON for each row."""
 
 import ctypes
 import importlib.metadata
@@ -12,6 +12,7 @@ import torch
 
 from comparison.library import Library, ToteError
 from comparison.method import DisagreementError, Json, measure
+from comparison.row import Row
 from comparison.rows import ROWS
 
 
@@ -33,15 +34,8 @@ def _warn_of_two_pools() -> None:
         )
 
 
-def _run(request: Json) -> Json:
-    _keep_freed_memory()
-    row = ROWS[request["row"]]
-    library = Library(Path(request["library"]), row.threads or request["threads"])
+def _run(library: Library, row: Row, request: Json) -> Json:
     threads, isa = library.threading()
-    torch.set_num_threads(threads)
-    os.environ.setdefault("FBGEMM_TBE_MAX_NUM_THREADS", str(threads))  # for quantized lookups
-    _warn_of_two_pools()
-
     job, cpu = row.job, library.describe_cpu()
     if job.bytes_needed > cpu.free_bytes:
         needed, free = job.bytes_needed / 2**30, cpu.free_bytes / 2**30
@@ -61,8 +55,24 @@ def _run(request: Json) -> Json:
     return result
 
 
+def main(request: Json) -> None:
+    _keep_freed_memory()
+    rows = [ROWS[name] for name in request["rows"]]
+    library = Library(Path(request["library"]), rows[0].threads or request["threads"])
+    threads, _ = library.threading()
+    torch.set_num_threads(threads)
+    os.environ.setdefault("FBGEMM_TBE_MAX_NUM_THREADS", str(threads))  # for quantized lookups
+    _warn_of_two_pools()
+    for row in rows:
+        try:
+            result = _run(library, row, request)
+        except (ToteError, DisagreementError) as error:
+            result = {"failed": str(error)}
+        print(json.dumps(result), flush=True)
+
+
 if __name__ == "__main__":
     try:
-        print(json.dumps(_run(json.loads(sys.argv[1]))))
-    except (ToteError, DisagreementError, OSError) as error:
+        main(json.loads(sys.argv[1]))
+    except (ToteError, OSError) as error:
         sys.exit(f"compare: {error}")

@@ -21,6 +21,8 @@ library = Library(LIBRARY, threads=1)
 
 
 def shrunk(task):
+    if hasattr(task, "size"):
+        return dataclasses.replace(task, size=dataclasses.replace(task.size, features=3, batch=8))
     if hasattr(task, "rows"):
         return dataclasses.replace(task, rows=300)
     shape = task.shape
@@ -63,6 +65,14 @@ class Agreement(unittest.TestCase):
             match.operator = lambda values: encode(values) ^ 1
             self.assertRaisesRegex(DisagreementError, "the output differs", match.check)
 
+    def test_a_different_or_unwritten_result_is_noticed(self):
+        for name in "invert_permute", "segment_sum_csr":
+            with ROWS[f"op-{name}-tiny"].job.match(library, "fbgemm", 1) as match:
+                first, second = match.cases["int64"][:2]
+                for ours in second.ours, lambda: None:
+                    match.cases["int64"][0] = dataclasses.replace(first, ours=ours)
+                    self.assertRaisesRegex(DisagreementError, "result 0 differs", match.check)
+
     def test_percentiles(self):
         times = range(200, 0, -1)
         self.assertEqual((Sampling(200, 50).of(times), Sampling(200, 99).of(times)), (100, 198))
@@ -84,6 +94,15 @@ class Commands(unittest.TestCase):
         saved = result.stdout[result.stdout.index("{") :]
         (row,) = json.JSONDecoder().raw_decode(saved)[0]["rows"]
         self.assertEqual(row["peers"]["fbgemm-1.9"]["checked"], "outputs and updates")
+
+    def test_rows_that_share_a_worker(self):
+        flags = ("--peer=fbgemm-1.9", "--peer=pytorch", "--iters=1", "--save=/dev/stdout")
+        result = command("comparison", "op-*_range-tiny", "--library", LIBRARY, *flags)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        saved = json.JSONDecoder().raw_decode(result.stdout[result.stdout.index("{") :])[0]
+        first, second = (row["ratio"] for row in saved["rows"])
+        self.assertAlmostEqual(saved["means"][0]["ratio"] ** 2, first * second)
+        self.assertEqual(result.stdout.count("not run against pytorch"), 1)
 
     def test_a_failed_row_is_reported(self):
         result = command("comparison", "adam-step", "--peer=pytorch", "--library", __file__)

@@ -1,0 +1,1 @@
+"""The layout, sparse-feature and jagged operators: one table of cases, for timings and tests."""
