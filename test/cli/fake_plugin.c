@@ -106,7 +106,7 @@ const tote_backend_table *tote_plugin(const tote_host *host) {
   static const tote_backend_table table = {
       TOTE_VERSION, sizeof table, count_devices, describe,        open_context, close_context,
       synchronize,  allocate,     release,       false,           copy,         zero,
-      randomize,    forward,      backward,      weight_gradient, code};
+      randomize,    forward,      backward,      weight_gradient, .code = code};
   core = host;
   return &table;
 }
