@@ -10,6 +10,8 @@ add_executable(split_table_batched_embeddings)
 target_link_libraries(split_table_batched_embeddings PRIVATE tote_bench)
 install(TARGETS split_table_batched_embeddings)
 
+add_subdirectory(ops)
+
 if(TOTE_BUILD_TESTS)
   add_executable(tote_bench_spoiled tests/spoiled.c)
   target_link_libraries(tote_bench_spoiled PRIVATE tote_bench)

@@ -155,7 +155,7 @@ tote_build() (
   # CMake's cache outlives a move, a dropped argument and a change of tools, so any of those
   # starts it afresh.
   recipe=$(
-    printf '%s\n' "${configure[@]}" "${CC-}" "${CXX-}" "${CFLAGS-}"
+    printf '%s\n' "${configure[@]}" "${CC-}" "${CXX-}" "${CFLAGS-}" "${CUDNN_ROOT-}"
     command -v cmake ninja make cc c++ nvcc hipcc
     cmake --version
     cc --version 2>&1
@@ -169,6 +169,21 @@ tote_build() (
   cmake --build "$folder" --target "$target" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2 ||
     tote_fail "the build in $folder failed; its output is above"
 )
+
+# tote_run_benchmark NAME [ARG...]: builds that program and becomes it.
+tote_run_benchmark() {
+  local build
+  tote_need_build_tools
+  build=$(tote_build_folder bench)
+  # The GPU plug-ins take minutes to compile, so they are built only where a driver could use them.
+  if [[ -e /dev/nvidiactl || -e /dev/kfd || -e /dev/dxg ]]; then
+    tote_build "$build" tote_plugins
+  else
+    tote_say "this machine has no GPU driver, so the GPU plug-ins are left out"
+  fi
+  tote_build "$build" "$1"
+  exec "$build/bin/$1" "${@:2}"
+}
 
 # ---- Python environments
 

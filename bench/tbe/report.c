@@ -34,16 +34,7 @@ static const char *optimizer_name(const bench_options *options) {
 
 static void print_machine(const bench_report *report) {
   const bench_machine *machine = report->machine;
-  printf("back end   %s", tote_backend_name(machine->info.backend));
-  if (*machine->info.fallback_reason) printf(" (%s)", machine->info.fallback_reason);
-  printf("\ndevice     %s", machine->device.name);
-  if (machine->device.cache_bytes)
-    printf(", %.0f MiB of last-level cache", (double)machine->device.cache_bytes / MIB);
-  if (machine->is_cpu)
-    printf("\nkernels    %s, %d thread%s\n", tote_isa_name(machine->info.isa),
-           machine->info.threads, machine->info.threads == 1 ? "" : "s");
-  else
-    printf("\nkernels    %s\n", machine->device.architecture);
+  machine_print(machine);
   if (machine->bandwidth > 0)
     printf("bandwidth  %.1f GB/s, measured by a %s\n", machine->bandwidth / GB,
            machine->bandwidth_method);
@@ -112,16 +103,8 @@ static void print_timings(const bench_report *report) {
 
 static void write_machine(json_writer *json, const bench_report *report) {
   const bench_machine *machine = report->machine;
-  const char *reason = machine->info.fallback_reason;
   json_open(json, "machine");
-  json_text(json, "tote", tote_version());
-  json_text(json, "backend", tote_backend_name(machine->info.backend));
-  json_text(json, "fallback_reason", *reason ? reason : NULL);
-  json_text(json, "device", machine->device.name);
-  json_text(json, "isa",
-            machine->is_cpu ? tote_isa_name(machine->info.isa) : machine->device.architecture);
-  json_integer(json, "threads", machine->info.threads);
-  json_integer(json, "cache_bytes", machine->device.cache_bytes);
+  machine_write(json, machine);
   json_real(json, "bandwidth_gb_per_s", bandwidth(report) / GB);
   json_text(json, "bandwidth_method", machine->bandwidth_method);
   json_close(json);

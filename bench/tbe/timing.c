@@ -25,6 +25,13 @@ static double quantile(const double *sorted, int64_t count, double share) {
   return sorted[below] + (place - (double)below) * (sorted[above] - sorted[below]);
 }
 
+bench_timing timing_summarize(double *samples, int64_t count) {
+  qsort(samples, (size_t)count, sizeof *samples, compare_doubles);
+  return (bench_timing){.median = quantile(samples, count, 0.5),
+                        .p25 = quantile(samples, count, 0.25),
+                        .p75 = quantile(samples, count, 0.75)};
+}
+
 /* The mean seconds of the calls on some slots. */
 static double sample(const bench_machine *machine, const bench_call *call, int first, int count) {
   const double start = now();
@@ -63,12 +70,9 @@ bench_timing timing_measure(const bench_machine *machine, const bench_options *o
     }
   }
 
-  qsort(samples, (size_t)count, sizeof *samples, compare_doubles);
-  const bench_timing timing = {.name = call->name,
-                               .median = quantile(samples, count, 0.5),
-                               .p25 = quantile(samples, count, 0.25),
-                               .p75 = quantile(samples, count, 0.75),
-                               .bytes = bytes / (double)options->iters};
+  bench_timing timing = timing_summarize(samples, count);
+  timing.name = call->name;
+  timing.bytes = bytes / (double)options->iters;
   free(samples);
   tote_free(machine->context, &flush);
   return timing;

@@ -7,6 +7,7 @@ launcher_runs_from_elsewhere() {
   CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1 ./link --num-tables 2 --num-embeddings 1000 \
     --iters 2 --json >report.json
   python3 -c 'import json; assert json.load(open("report.json"))["machine"]["backend"] == "cpu"'
+  "$tote_root/bench/operators" --backend cpu --only cumsum | grep '^cumsum '
 }
 
 comparison_tests() {
@@ -16,9 +17,9 @@ comparison_tests() {
   "$python" bench/tests/test_comparison.py "$(tote_build_folder bench)"
 }
 
-step bench all "the benchmark's launcher, and the comparison with FBGEMM and PyTorch"
+step bench all "the benchmarks' launchers, and the comparison with FBGEMM and PyTorch"
 needs_bench() { tote_want python3-venv tote_python_with ensurepip; }
 run_bench() {
-  check "the launcher builds and runs from another folder" launcher_runs_from_elsewhere
+  check "the launchers build and run from another folder" launcher_runs_from_elsewhere
   check "the comparison agrees with its peers" comparison_tests
 }

@@ -48,4 +48,5 @@ run_card() {
     skip compute-sanitizer "it is NVIDIA's"
   fi
   check "the benchmark's rows" bench/gpu_rows --program "$folder/bin/split_table_batched_embeddings"
+  check "the operators' benchmark" "$folder/bin/operators" --backend "$backend"
 }
