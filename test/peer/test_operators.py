@@ -21,7 +21,7 @@ def random_size(seed):
     return Size(
         features=pick([1, 2, 3, 7]),
         batch=pick([1, 2, 5, 16, 33, 70]),
-        bag=pick([1, 2, 5, 20]),
+        bag=pick([0, 1, 2, 5, 20]),
         width=pick([1, 2, 7, 8, 16, 33, 64]),
         ranks=pick([1, 2, 3, 8, 11]),
     )

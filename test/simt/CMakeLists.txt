@@ -66,7 +66,7 @@ function(tote_add_simt_test name backend)
 endfunction()
 
 add_dependencies(tote_simt tote_conformance tote_cli tote_choose movielens
-                 split_table_batched_embeddings)
+                 split_table_batched_embeddings operators)
 set(python "${TOTE_PYTHON}" -B)
 set(root "${PROJECT_SOURCE_DIR}")
 foreach(backend cuda hip)
@@ -79,6 +79,8 @@ foreach(backend cuda hip)
                      $<TARGET_FILE:movielens> Training.test_learns_how_users_and_genres_interact)
   tote_add_simt_test(benchmark ${backend} ${python} "${root}/bench/tests/test_benchmark.py"
                      $<TARGET_FILE:split_table_batched_embeddings> Running)
+  tote_add_simt_test(benchmark_operators ${backend} ${python} "${root}/bench/tests/test_operators.py"
+                     $<TARGET_FILE:operators> Operators.test_bytes_and_shares)
 endforeach()
 tote_add_simt_test(choice cuda ${python} "${root}/test/driver/test_choice.py"
                    "${PROJECT_BINARY_DIR}" "${PROJECT_BINARY_DIR}/simt" Emulated)

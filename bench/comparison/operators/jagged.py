@@ -22,7 +22,8 @@ class _Jagged:
         for level in range(levels):
             longest = 2 * d.size.bag if level == 0 else 2
             self.offsets.append(d.offsets(d.below(longest + 1, count)))
-            self.limits.append(longest + d.pick(f"spare length {level}", 0, 1, -longest // 2))
+            spare = d.pick(f"spare length {level}", 0, 1, -longest // 2)
+            self.limits.append(max(longest + spare, 1))
             count = int(self.offsets[-1][-1])
         self.values, self.shape = d.values(dtype, count, *row), (d.size.batch, *self.limits, *row)
         self._width = math.prod(row)
@@ -42,16 +43,14 @@ class _Jagged:
         return self._d.tote(name, jagged | fields, source, result), [result]
 
 
-def _any_type(d: Draw) -> str:
-    return d.pick("type", "float32", "float16", "bfloat16", "int32", "int64")
-
-
 def _nested(d: Draw, dtype: str) -> _Jagged:
     return _Jagged(d, dtype, d.pick("levels", 1, 2, 3), d.size.width)
 
 
 def to_dense(d: Draw) -> Case:
-    x, padding = _nested(d, _any_type(d)), d.pick("padding", 0.0, -3.0)
+    dtype = d.pick("type", "float32", "float16", "bfloat16", "int32", "int64")
+    x = _Jagged(d, dtype, 1) if d.flag("1-D values") else _nested(d, dtype)
+    padding = d.pick("padding", 0.0, -3.0)
     theirs = d.wheel("jagged_to_padded_dense", x.values, x.offsets, x.limits, padding)
     return Case(theirs, *x.call("jagged_to_dense", x.values, padding=padding))
 

@@ -13,7 +13,7 @@ from comparison.operators.case import Case
 from comparison.operators.draw import Draw, tensors_in
 from comparison.operators.task import Task
 
-_BATCHES = 4
+_BATCHES = 3  # Odd, so that each side meets every one.
 
 
 def check_case(case: Case) -> None:
@@ -34,7 +34,7 @@ def check_case(case: Case) -> None:
 
 
 class OperatorMatch:
-    """Calls take a few batches in turn."""
+    """Each call takes the next batch: given the same, the peer would find it in the cache."""
 
     settings = ("int32", "int64")
 
@@ -49,8 +49,8 @@ class OperatorMatch:
         self._turns = {integers: itertools.cycle(each) for integers, each in self.cases.items()}
 
     def calls(self, setting: str) -> tuple[Call, Call]:
-        case = next(self._turns[setting])
-        return case.ours, case.theirs
+        turns = self._turns[setting]
+        return next(turns).ours, next(turns).theirs
 
     def check(self) -> str:
         for cases in self.cases.values():

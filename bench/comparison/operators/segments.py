@@ -139,7 +139,7 @@ def _rows_case(
 
 def select_rows(d: Draw, gradient: bool = False) -> Case:
     count, width = d.size.batch * d.size.bag, d.size.width
-    values, indices = d.values(d.float_type(), count, width), d.below(count, count)
+    values, indices = d.values(d.float_type(), count + 1, width), d.below(count + 1, count)
     theirs = d.wheel("index_select_dim0", values, indices)
     selection = {"indices": indices, "width": width}
     return _rows_case(d, theirs, selection, values, count * width, gradient)
