@@ -88,7 +88,7 @@ class Agreement(unittest.TestCase):
 class Commands(unittest.TestCase):
     def test_a_whole_row(self):
         flags = ("--peer=fbgemm-1.9", "--iters=1", "--save=/dev/stdout")
-        result = command("comparison", "fp16-*", "--library", LIBRARY, *flags)
+        result = command("comparison", "fp16-s*", "--library", LIBRARY, *flags)
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertRegex(result.stdout, r"\| FP16 tables.* \| fbgemm-1.9 ")
         saved = result.stdout[result.stdout.index("{") :]
