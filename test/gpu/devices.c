@@ -73,7 +73,7 @@ CASE(devices, running_out_of_memory_says_what_was_wanted_and_what_would_fit) {
   const tote_device_info device = describe(0);
   CHECK(device.compute_major >= 7 && device.free_bytes > 0);
   char wanted[64];
-  snprintf(wanted, sizeof wanted, "%lld bytes", (long long)(2 * device.total_bytes));
+  snprintf(wanted, sizeof wanted, "%lld bytes", 2LL * device.total_bytes);
   tote_buffer buffer;
   FAILS(tote_alloc(context(), TOTE_FP16, device.total_bytes, &buffer), TOTE_OUT_OF_MEMORY, wanted,
         "at most ", "would fit");

@@ -39,7 +39,9 @@ int owner_of(const void *address) {
 bool holds(const std::map<char *, size_t> &blocks, const void *data, size_t bytes) {
   char *start = static_cast<char *>(const_cast<void *>(data));
   auto block = blocks.upper_bound(start);
-  return block != blocks.begin() && (--block, start + bytes <= block->first + block->second);
+  if (block == blocks.begin()) return false;
+  --block;
+  return start + bytes <= block->first + block->second;
 }
 
 /* The fault happens again on return, and then goes to the earlier handler. */

@@ -69,7 +69,8 @@ struct Block {
 std::map<const void *, Kernel> &kernels = *new std::map<const void *, Kernel>;
 
 unsigned random_below(unsigned limit) {
-  static uint64_t state = getenv("SIMT_SEED") ? strtoull(getenv("SIMT_SEED"), nullptr, 10) : 0;
+  static const char *const seed = getenv("SIMT_SEED");
+  static uint64_t state = seed ? strtoull(seed, nullptr, 10) : 0;
   state = state * 6364136223846793005u + 1442695040888963407u;
   return static_cast<unsigned>((state >> 32) * limit >> 32);
 }

@@ -29,7 +29,7 @@ programs_for() {
 
 shell_files() { { project_files | grep '\.sh$' && programs_for bash; } | sort -u; }
 python_files() { { project_files | grep -E '\.pyi?$' && programs_for python; } | sort -u; }
-typed_python_files() { python_files | grep -vE '^test/|(^|/)test_[^/]*$'; }
+typed_python_files() { python_files | grep -vE '(^|/)tests?/|(^|/)test_[^/]*$'; }
 c_files() { project_files | grep -E '\.(c|cpp|cu|cuh|h|hpp)$'; }
 
 # on LISTER COMMAND...: runs the command on the files that the function LISTER prints.
@@ -59,6 +59,7 @@ tidy_build() {
   # clang-tidy's wheel has no omp.h, and cannot parse an attribute in GCC's.
   printf '#define __malloc__(...) __malloc__\n#include "%s"\n#undef __malloc__\n' \
     "$(cc -print-file-name=include/omp.h)" >"$scratch/omp.h"
+  ln -s "$(cc -print-file-name=include/sanitizer)" "$scratch/sanitizer" # nor ASan's header
   grep -oP '^ *"file": "\K.*\.(c|cpp)(?=",?$)' "$folder/compile_commands.json" | sort -u |
     tidy -p "$folder" "--extra-arg=-isystem$scratch"
 }
