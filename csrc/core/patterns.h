@@ -42,6 +42,8 @@ typedef struct tote_patterns {
   tote_status (*map)(tote_chain *chain, const tote_map_job *job);
   tote_status (*copy)(tote_chain *chain, const tote_copy_job *job);
   tote_status (*strips)(tote_chain *chain, const tote_strip_job *job);
+  /* Does the maps `invert` and `find_gaps`, or what comes to the same. */
+  tote_status (*invert)(tote_chain *chain, const tote_invert *job);
 
   /* These may take scratch memory, so they are called on an idle chain too. */
   tote_status (*scan)(tote_chain *chain, const tote_scan_job *job);

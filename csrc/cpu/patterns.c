@@ -79,6 +79,37 @@ static tote_status strips(tote_chain *chain, const tote_strip_job *job) {
   return run(chain, kernels_of(chain)->strips, job, count, count * job->size / BYTES_PER_ELEMENT);
 }
 
+/* ---- Inverses */
+
+typedef struct inverting {
+  const tote_pattern_kernels *kernels;
+  const tote_invert *job;
+  int64_t shares;
+  atomic_bool has_gap;
+} inverting;
+
+static void invert_share(void *argument, int64_t share, int32_t worker) {
+  (void)worker;
+  inverting *v = argument;
+  const int64_t count = v->job->inverse.count;
+  if (!v->kernels->invert_part(v->job, tote_share(count, share, v->shares),
+                               tote_share(count, share + 1, v->shares)))
+    atomic_store_explicit(&v->has_gap, true, memory_order_relaxed);
+}
+
+static tote_status invert(tote_chain *chain, const tote_invert *job) {
+  const tote_team *team = &chain->context->team;
+  const int64_t count = job->inverse.count;
+  inverting v = {kernels_of(chain), job, tote_min(tote_task_count(team, count / 2), team->threads),
+                 false};
+  v.shares = tote_max(v.shares, tote_divide_up(count, LONGEST_RANGE));
+  tote_parallel_for(team, v.shares, invert_share, &v);
+  if (!v.has_gap) return TOTE_OK;
+  memset(job->inverse.data, -1, (size_t)(count * tote_type_size(job->inverse.type)));
+  const tote_fault fault = v.kernels->map[TOTE_MAP_invert](job, 0, count);
+  return record(chain, fault.kind ? fault : v.kernels->map[TOTE_MAP_find_gaps](job, 0, count));
+}
+
 /* ---- Scans */
 
 typedef struct scanning {
@@ -214,4 +245,5 @@ static tote_status partition(tote_chain *chain, const tote_partition_job *job) {
   return TOTE_OK;
 }
 
-const tote_patterns tote_cpu_patterns = {begin, map, copy, strips, scan, sort, partition, upload};
+const tote_patterns tote_cpu_patterns = {begin, map,  copy,      strips, invert,
+                                         scan,  sort, partition, upload};

@@ -20,7 +20,8 @@ typedef struct tote_pattern_kernels {
   uint64_t (*sum_part)(tote_view values, int64_t first, int64_t end);
   bool (*scan_part)(const tote_scan_job *job, int64_t row, int64_t first, int64_t end,
                     uint64_t sum);
-  tote_partition_kernel *count_buckets; /* writes the lengths, and adds them to the counters */
+  bool (*invert_part)(const tote_invert *job, int64_t first, int64_t end); /* false: a gap */
+  tote_partition_kernel *count_buckets; /* writes the lengths, and their sums to the counters */
   tote_partition_kernel *deliver;       /* the counters are the next place in each bucket */
 } tote_pattern_kernels;
 

@@ -19,6 +19,8 @@ TOTE_DEVICE tote_span tote_span_at(int64_t width, int lanes, uintptr_t addresses
   return tote_span_of(static_cast<int>(width), lanes, address, type);
 }
 
+#define tote_add_small(ints, count, sum) false
+
 TOTE_DEVICE tote_piece tote_single() { return {0, 1, false}; }
 
 /* What one thread writes at a time. Its neighbours write what follows, so it never has room. */

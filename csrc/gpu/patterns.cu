@@ -9,6 +9,18 @@ static tote_status begin(tote_chain *chain, int64_t bytes) {
   return tote_gpu_begin(chain->context);
 }
 
+static tote_status invert(tote_chain *chain, const tote_invert *job) {
+  const tote_buffer to = job->inverse;
+  const int64_t bytes = to.count * (to.type == TOTE_INT64 ? 8 : 4);
+  TOTE_TRY(tote_gpu_check(TOTE_GPU(MemsetAsync)(to.data, 0xff, static_cast<size_t>(bytes),
+                                                tote_stream_of(chain->context)),
+                          "fill memory"));
+  const tote_map_job scatter = {TOTE_MAP_invert, job, to.count, 1, 0};
+  const tote_map_job check = {TOTE_MAP_find_gaps, job, to.count, 1, 0};
+  TOTE_TRY(tote_gpu_map(chain, &scatter));
+  return tote_gpu_map(chain, &check);
+}
+
 /* ---- Uploads, which travel as arguments so that nothing waits and a graph keeps them. */
 
 struct uploading {
@@ -139,13 +151,10 @@ static tote_status on_device(tote_chain *chain, Arguments... arguments) {
 }
 
 const tote_patterns *tote_gpu_patterns() {
-  static const tote_patterns patterns = {on_device<begin>,
-                                         on_device<tote_gpu_map>,
-                                         on_device<tote_gpu_copy>,
-                                         on_device<tote_gpu_strips>,
-                                         on_device<tote_gpu_running_sums>,
-                                         on_device<sort>,
-                                         on_device<partition>,
+  static const tote_patterns patterns = {on_device<begin>,         on_device<tote_gpu_map>,
+                                         on_device<tote_gpu_copy>, on_device<tote_gpu_strips>,
+                                         on_device<invert>,        on_device<tote_gpu_running_sums>,
+                                         on_device<sort>,          on_device<partition>,
                                          on_device<upload>};
   return &patterns;
 }

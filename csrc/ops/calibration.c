@@ -51,6 +51,7 @@ tote_status tote_calibrate(tote_context *context, const tote_calibration *calibr
   TOTE_TRY(tote_check_result("values", values, tote_typed_as(*logits, 0), logits->count, why));
   TOTE_TRY(tote_check_result("bins", bins, TOTE_INTS, logits->count, why));
   m.shift = log(c->positive_weight);
+  m.scale = (double)c->bins / c->range;
   m.logits = *logits;
   m.values = *values;
   m.bins = *bins;

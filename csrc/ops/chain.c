@@ -88,6 +88,10 @@ void tote_link_strips(tote_chain *chain, const tote_strip_job *job) {
   if (!chain->idle && job->rows && job->width) note(chain, patterns_of(chain)->strips(chain, job));
 }
 
+void tote_link_invert(tote_chain *chain, const tote_invert *job) {
+  if (!chain->idle && job->inverse.count) note(chain, patterns_of(chain)->invert(chain, job));
+}
+
 void tote_link_scan(tote_chain *chain, const tote_scan_job *job) {
   if (chain->status == TOTE_OK && job->to.count) note(chain, patterns_of(chain)->scan(chain, job));
 }

@@ -64,6 +64,7 @@ void tote_link_map(tote_chain *chain, const tote_map_job *job);
 /* Fills in the job's size. */
 void tote_link_copy(tote_chain *chain, tote_copy_job *job);
 void tote_link_strips(tote_chain *chain, const tote_strip_job *job);
+void tote_link_invert(tote_chain *chain, const tote_invert *job);
 void tote_link_scan(tote_chain *chain, const tote_scan_job *job);
 void tote_link_partition(tote_chain *chain, const tote_partition_job *job);
 const void *tote_link_upload(tote_chain *chain, const void *words, int64_t count);

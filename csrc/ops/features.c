@@ -204,8 +204,13 @@ tote_status tote_unary_lookup_gradient(tote_context *context, const tote_table_i
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
     const tote_sort_job keys = link_sorted_keys(&chain, &k);
-    const tote_find_outputs m = {.keyed = k.map.keyed, .order = keys.order};
-    TOTE_LINK_MAP(&chain, find_outputs, &m, k.batch.ids.count, 32);
+    const tote_keyed *keyed = &k.map.keyed;
+    const tote_buffer bags = tote_take_longs(&chain, k.batch.ids.count);
+    tote_link_copy(&chain,
+                   &(tote_copy_job){TOTE_FILL_NUMBER, k.bags, keyed->bags, .width = 1, .to = bags});
+    const tote_find_outputs m = {keys.order, bags.data, tote_divisor_of((uint64_t)keyed->batch),
+                                 keyed->features};
+    TOTE_LINK_MAP(&chain, find_outputs, &m, bags.count, 2);
     for (int64_t task = 0, used = chain.used; task < tasks; task++, chain.used = used)
       tote_link_row_sums(&chain, &keys, tote_subview(*gradient, task * k.bags, k.bags), 1, 1,
                          tote_subbuffer(*result, task * k.rows, k.rows));
@@ -279,6 +284,41 @@ static tote_status add_input(const tote_feature_inputs *in, int64_t i, int64_t *
                           "one for each id");
 }
 
+enum { PARTS_PER_INPUT = 3 };
+
+/* `parts` has room for them all, and then for the cuts of their blocks. */
+static void link_inputs(tote_chain *chain, const tote_feature_inputs *in, tote_buffer ids,
+                        tote_buffer offsets, const tote_buffer *weights, tote_joined *parts) {
+  const int64_t count = PARTS_PER_INPUT * in->count;
+  int64_t *cuts = (int64_t *)(parts + count);
+  for (int64_t i = 0, id = 0, bag = 0; i < in->count; i++) {
+    const int64_t own = in->ids[i].count, bags = tote_segment_count(in->bags + i);
+    tote_joined *part = parts + PARTS_PER_INPUT * i;
+    chain->entry = i + 1;
+    const int64_t *starts =
+        tote_link_cuts(chain, TOTE_IN_INPUT_BAGS, in->bags + i, TOTE_COVERS, own);
+    part[0] = (tote_joined){
+        {starts, bags + (i == in->count - 1), TOTE_INT64}, offsets, bag, id, TOTE_IN_OFFSETS};
+    part[1] = (tote_joined){in->ids[i], ids, id, 0, TOTE_IN_IDS};
+    part[2] = (tote_joined){.first = id};
+    if (weights) { /* as their bits */
+      const bool given = in->weights[i].count;
+      part[2].from = (tote_view){given ? in->weights[i].data : NULL, own, TOTE_INT32};
+      part[2].to = (tote_buffer){weights->data, weights->count, TOTE_INT32};
+      part[2].shift = given ? 0 : tote_bits_of(1.0f);
+    }
+    id += own;
+    bag += bags;
+  }
+  chain->entry = cuts[0] = 0;
+  for (int64_t i = 0; i < count; i++)
+    cuts[i + 1] = cuts[i] + tote_divide_up(parts[i].from.count, TOTE_JOIN_BLOCK);
+  tote_join m = {tote_link_upload(chain, parts, cuts + count + 1 - (int64_t *)parts), NULL, count};
+  m.cuts = (const int64_t *)(m.parts + count);
+  const int64_t length = (offsets.count + ids.count * (1 + !!weights)) / cuts[count];
+  TOTE_LINK_GROUP_MAP(chain, join, &m, cuts[count], 1 + length / 2, length);
+}
+
 tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs *inputs,
                                 const tote_buffer *ids, const tote_buffer *offsets,
                                 const tote_buffer *weights) {
@@ -298,23 +338,14 @@ tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs
   TOTE_TRY(tote_check_result("offsets", offsets, TOTE_INTS, bag_count + 1,
                              "one for each bag of the inputs, and one more"));
   if (weights) TOTE_TRY(tote_check_result("weights", weights, TOTE_ONLY(TOTE_FP32), id_count, why));
+  TOTE_TRY(tote_reserve_host(context, (PARTS_PER_INPUT * in.count + 1) *
+                                          (int64_t)(sizeof(tote_joined) + sizeof(int64_t))));
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
-    if (!in.count) tote_link_pad(&chain, *offsets, (tote_view){0}, 0);
-    for (int64_t i = 0, id = 0, bag = 0; i < in.count; i++, chain.used = 0) {
-      const int64_t count = in.ids[i].count, bags = tote_segment_count(in.bags + i);
-      chain.entry = i + 1;
-      const int64_t *cuts =
-          tote_link_cuts(&chain, TOTE_IN_INPUT_BAGS, in.bags + i, TOTE_COVERS, count);
-      const tote_retype of_bags = {
-          TOTE_IN_OFFSETS, {cuts, bags + 1, TOTE_INT64}, *offsets, bag, id};
-      const tote_retype of_ids = {TOTE_IN_IDS, in.ids[i], *ids, id, 0};
-      TOTE_LINK_MAP(&chain, retype, &of_bags, bags + 1, 1);
-      TOTE_LINK_MAP(&chain, retype, &of_ids, count, 1);
-      if (weights) tote_link_pad(&chain, tote_subbuffer(*weights, id, count), in.weights[i], 1);
-      id += count;
-      bag += bags;
-    }
+    if (in.count)
+      link_inputs(&chain, &in, *ids, *offsets, weights, context->host_scratch.data);
+    else
+      tote_link_pad(&chain, *offsets, (tote_view){0}, 0);
   }
   return chain.status;
 }

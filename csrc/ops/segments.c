@@ -46,16 +46,12 @@ tote_status tote_invert_permutation(tote_context *context, const tote_view *perm
   TOTE_TRY(tote_begin(context));
   TOTE_TRY(tote_check_input("permutation", permutation, TOTE_INTS));
   const int64_t count = permutation->count;
-  TOTE_TRY(tote_check_result("inverse", inverse,
-                             count > INT32_MAX ? TOTE_ONLY(TOTE_INT64) : TOTE_INTS, count,
-                             "as many as the permutation"));
+  const unsigned types = count > INT32_MAX ? TOTE_ONLY(TOTE_INT64) : TOTE_INTS;
+  TOTE_TRY(tote_check_array("permutation", *permutation, types));
+  TOTE_TRY(tote_check_result("inverse", inverse, types, count, "as many as the permutation"));
   const tote_invert m = {*permutation, *inverse};
   tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    tote_link_pad(&chain, *inverse, (tote_view){0}, -1);
-    TOTE_LINK_MAP(&chain, invert, &m, count, 1);
-    TOTE_LINK_MAP(&chain, find_gaps, &m, count, 1);
-  }
+  while (tote_runs_chain(&chain)) tote_link_invert(&chain, &m);
   return chain.status;
 }
 

@@ -13,6 +13,7 @@
   X(TOTE_FILL_COMBINE) /* those, joined with `operand` and `second` */                             \
   X(TOTE_FILL_REPEAT)  /* its rows, again and again */                                             \
   X(TOTE_FILL_COUNT)   /* the integers from its start on */                                        \
+  X(TOTE_FILL_NUMBER)  /* nothing: each INT64 is the segment's number */                           \
   X(TOTE_FILL_KEY)     /* its start, plus each of the indices at the segment's own place */
 
 #define TOTE_LISTED(name) name,
@@ -186,6 +187,8 @@ TOTE_VECTOR_RULE tote_fault tote_write_stretch(tote_filling filling, const tote_
       else
         tote_combine(job->to.type, job, at, from, count);
     }
+  } else if (filling == TOTE_FILL_NUMBER) {
+    tote_fill(to, (uint64_t)s.segment, s.count * size, room * size);
   } else if (filling == TOTE_FILL_REPEAT) {
     tote_repeat(job, to, source, s);
   } else {

@@ -45,13 +45,12 @@ TOTE_RULE tote_fault tote_key_ranges_at(const tote_key_ranges *m, int64_t featur
  * the range that its ids had. */
 typedef struct tote_mark_distinct {
   tote_keyed keyed;
-  const int64_t *keys;
-  int64_t *order;
+  const int64_t *keys, *order;
   int32_t *marks;       /* 1 for the first key of each value */
   const int64_t *ranks; /* the running sums of those */
   tote_view ids;
   tote_buffer distinct, inverse, lengths, offsets;
-} tote_mark_distinct, tote_list_distinct, tote_share_distinct, tote_find_outputs;
+} tote_mark_distinct, tote_list_distinct, tote_share_distinct;
 
 TOTE_RULE tote_fault tote_mark_distinct_at(const tote_mark_distinct *m, int64_t i) {
   m->marks[i] = i == 0 || m->keys[i] != m->keys[i - 1];
@@ -78,11 +77,17 @@ TOTE_RULE tote_fault tote_share_distinct_at(const tote_share_distinct *m, int64_
   return tote_no_fault();
 }
 
-/* Turns a position into the place of its bag in a [sample][feature] output. */
+/* Turns positions into the places of their bags in a [sample][feature] output. */
+typedef struct tote_find_outputs {
+  int64_t *order;
+  const int64_t *bags; /* of each position */
+  tote_divisor batch;
+  int64_t features;
+} tote_find_outputs;
+
 TOTE_RULE tote_fault tote_find_outputs_at(const tote_find_outputs *m, int64_t i) {
-  const tote_keyed *k = &m->keyed;
-  const int64_t bag = tote_find_cut(k->bags, 0, k->features * k->batch, m->order[i]);
-  m->order[i] = bag % k->batch * k->features + bag / k->batch;
+  const tote_division place = tote_divide((uint64_t)m->bags[m->order[i]], m->batch);
+  m->order[i] = (int64_t)place.remainder * m->features + (int64_t)place.quotient;
   return tote_no_fault();
 }
 
@@ -126,7 +131,60 @@ typedef struct tote_unary {
   tote_buffer output;
 } tote_unary;
 
+/* Integers that go to another array, of either type, plus `shift`. With no data they are zeros. */
+typedef struct tote_joined {
+  tote_view from;
+  tote_buffer to;
+  int64_t first; /* where they go in `to` */
+  int64_t shift; /* which cannot overflow INT64 */
+  tote_name name;
+} tote_joined;
+
+enum { TOTE_JOIN_BLOCK = 2048 };
+
+/* An item for each block of each part. */
+typedef struct tote_join {
+  const tote_joined *parts;
+  const int64_t *cuts; /* of the blocks */
+  int64_t count;
+} tote_join;
+
 #ifdef TOTE_LANES_ARE_DEFINED
+
+/* False if some do not fit. */
+TOTE_VECTOR_RULE bool tote_join_as(tote_type from, tote_type to, tote_joined part, int64_t first,
+                                   int64_t end, int lanes) {
+  uint64_t outside = 0;
+  part.from.type = from;
+  part.to.type = to;
+  for (int64_t i = first; i < end; i += lanes) {
+    const int64_t value = tote_int_at(part.from, i) + part.shift;
+    tote_set_int(part.to, part.first + i, value);
+    if (to == TOTE_INT32) outside |= (uint64_t)value + 0x80000000u;
+  }
+  return outside >> 32 == 0;
+}
+
+TOTE_VECTOR_RULE tote_fault tote_join_at(const tote_join *m, int64_t block, int lanes) {
+  const int64_t index = tote_find_cut(m->cuts, 0, m->count, block);
+  const tote_joined part = m->parts[index];
+  const int64_t start = (block - m->cuts[index]) * TOTE_JOIN_BLOCK;
+  const int64_t end = tote_min(start + TOTE_JOIN_BLOCK, part.from.count);
+  int64_t i = start + tote_lane(lanes);
+  bool fits = true;
+  if (!part.from.data)
+    for (; i < end; i += lanes) tote_set_int(part.to, part.first + i, part.shift);
+  else if (part.from.type == TOTE_INT32 && part.to.type == TOTE_INT32 && !part.shift)
+    for (; i < end; i += lanes)
+      ((int32_t *)part.to.data)[part.first + i] = ((const int32_t *)part.from.data)[i];
+  else if (part.from.type == TOTE_INT64 && part.to.type == TOTE_INT32)
+    fits = tote_join_as(TOTE_INT64, TOTE_INT32, part, i, end, lanes);
+  else
+    fits = tote_join_as(part.from.type, part.to.type, part, i, end, lanes);
+  if (fits) return tote_no_fault();
+  while (tote_fits(TOTE_INT32, tote_int_at(part.from, i) + part.shift)) i++;
+  return tote_problem_in(part.name, TOTE_OVERFLOWS, part.first + i, 0, TOTE_INT32);
+}
 
 TOTE_VECTOR_RULE tote_fault tote_unary_at(const tote_unary *m, int64_t bag, int lanes) {
   const tote_division place = tote_divide((uint64_t)bag, m->batch);

@@ -4,6 +4,7 @@
  * To run them, include rules/rows.h after a header that defines TOTE_LANES_ARE_DEFINED and:
  *   tote_lane(lanes), tote_lanes_sum(x, lanes)  a thread's place among an item's, and their sum
  *   tote_span_at(width, lanes, addresses, type) the span of rows whose addresses are ORed together
+ *   tote_add_small(ints, count, &sum)           may add up to 4096 INT32s; false if it did not
  *   tote_single()                               the piece of a row of one element
  *   tote_move(to, from, bytes, room)            for one thread. Each may go on past its end, as far
  *   tote_fill(to, pattern, bytes, room)         as `room` from its start
@@ -20,7 +21,7 @@
 /* clang-format off */
 /* One thread takes an item. */
 #define TOTE_EACH_THREAD_MAP(X) \
-  X(offset_ends) X(offsets) X(pick) X(invert) X(find_gaps) X(retype) \
+  X(offset_ends) X(offsets) X(pick) X(invert) X(find_gaps) \
   X(order_strips) X(block_keys) X(block_strips) X(dense_sources) X(jagged_sources) \
   X(key_ranges) X(mark_distinct) X(list_distinct) X(share_distinct) X(find_outputs) \
   X(request_sources) X(read_blocking) X(calibrated)
@@ -28,7 +29,7 @@
 /* A group of lanes takes an item, and the rule is told how many they are. */
 #define TOTE_EACH_GROUP_MAP(X) \
   X(block_sums) X(sums) X(block_row_sums) X(row_sums) \
-  X(product) X(vectors_gradient) X(values_gradient) X(unary)
+  X(product) X(vectors_gradient) X(values_gradient) X(unary) X(join)
 
 #define TOTE_MAP_NAME(name) TOTE_MAP_##name,
 typedef enum tote_map {

@@ -191,19 +191,4 @@ TOTE_RULE tote_fault tote_find_gaps_at(const tote_find_gaps *m, int64_t i) {
   return tote_problem_in(TOTE_IN_PERMUTATION, TOTE_LACKS, i, 0, 0);
 }
 
-/* Integers to another type, plus `shift`, which cannot overflow INT64. */
-typedef struct tote_retype {
-  tote_name name;
-  tote_view from;
-  tote_buffer to;
-  int64_t first, shift; /* `first` is where they go in `to` */
-} tote_retype;
-
-TOTE_RULE tote_fault tote_retype_at(const tote_retype *m, int64_t i) {
-  const int64_t value = tote_int_at(m->from, i) + m->shift;
-  tote_set_int(m->to, m->first + i, value);
-  if (tote_fits(m->to.type, value)) return tote_no_fault();
-  return tote_problem_in(m->name, TOTE_OVERFLOWS, m->first + i, value, m->to.type);
-}
-
 #endif

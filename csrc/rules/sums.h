@@ -70,6 +70,8 @@ TOTE_VECTOR_RULE void tote_add_terms(const tote_sums *m, int64_t first, int64_t 
   const tote_view values = m->values;
   int64_t high = 0, low = 0, signs = 0;
   if (values.type == TOTE_INT32) {
+    if (first < end && tote_add_small((const int32_t *)values.data + first, end - first, &sum->low))
+      return;
     for (int64_t i = first + tote_lane(lanes); i < end; i += lanes) {
       low += ((const int32_t *)values.data)[i];
       signs |= ((const int32_t *)values.data)[i];

@@ -333,7 +333,7 @@ CASE(features, combine_inputs) {
   tote_segments bags[] = {{INTS(0), TOTE_STARTS}, {INTS(0, 2), TOTE_OFFSETS}};
   const tote_feature_inputs in = {sizeof in, 2, ids, bags, NULL};
   FAILS(tote_combine_inputs(context(), &in, OUT(TOTE_INT32, 3), OUT(TOTE_INT32, 3), NULL),
-        TOTE_INVALID_DATA, "entry 1", "ids overflows int32 at element 2");
+        TOTE_INVALID_DATA, "ids overflows int32 at element 2");
   bags[0].array = INTS(1);
   FAILS(tote_combine_inputs(context(), &in, OUT(TOTE_INT64, 3), OUT(TOTE_INT32, 3), NULL),
         TOTE_INVALID_DATA, "entry 0", "inputs.bags.array[0] is 1");

@@ -99,6 +99,10 @@ CASE(segments, invert) {
         TOTE_INVALID_DATA, "permutation[1] is 3", "below 3");
   FAILS(tote_invert_permutation(context(), IN(INTS(0, 2, 2)), OUT(TOTE_INT32, 3)),
         TOTE_INVALID_DATA, "permutation lacks 1");
+  FAILS(tote_invert_permutation(context(), IN(LONGS(0, 0x1p32 + 1, 2)), OUT(TOTE_INT64, 3)),
+        TOTE_INVALID_DATA, "permutation[1] is 4294967297");
+  FAILS(tote_invert_permutation(context(), IN(INTS(0, 1, -1)), OUT(TOTE_INT64, 3)),
+        TOTE_INVALID_DATA, "permutation[2] is -1");
 }
 
 CASE(segments, sums) {

@@ -10,10 +10,8 @@
 
 /* ---- Maps */
 
-/* These vectorise if nothing stops the loop, so they look for their fault only if there is one. */
-TOTE_RULE bool is_simple(tote_map map) {
-  return map == TOTE_MAP_offsets || map == TOTE_MAP_find_gaps || map == TOTE_MAP_retype;
-}
+/* This one vectorises if nothing stops the loop, so it looks for its fault only if there is one. */
+TOTE_RULE bool is_simple(tote_map map) { return map == TOTE_MAP_offsets; }
 
 #define DEFINE_MAP(name, ...)                                                                      \
   static tote_fault map_##name(const void *arguments, int64_t first, int64_t end) {                \
@@ -143,46 +141,119 @@ static tote_fault scan_rows(const void *argument, int64_t first, int64_t end) {
   return tote_no_fault();
 }
 
-/* ---- Partitions */
+/* ---- Inverses */
 
-static void count_buckets(const tote_partition_job *shared, int64_t first, int64_t end,
-                          int64_t *counters) {
-  const tote_partition_job job = *shared;
-  const tote_buffer lengths = job.out.lengths;
-  const int64_t size = lengths.type == TOTE_INT64 ? 8 : 4;
-  for (int64_t bucket = 0; bucket < job.in.buckets; bucket++)
-    tote_fill((char *)lengths.data + (bucket * job.bag_count + first) * size, 0,
-              (end - first) * size, 0);
-  int64_t feature = tote_find_cut(job.features, 0, job.feature_count, first);
-  for (int64_t bag = first; bag < end; feature++) {
-    const tote_blocking blocking = job.blockings[feature];
-    for (const int64_t last = tote_min(end, job.features[feature + 1]); bag < last; bag++) {
-      for (int64_t p = job.bags[bag], stop = job.bags[bag + 1]; p < stop; p++) {
-        const int64_t at = (int64_t)tote_send(&job.in, &blocking, p).bucket * job.bag_count + bag;
-        tote_set_int(lengths, at, tote_int_at(tote_view_of(lengths), at) + 1);
-      }
+/* Each thread goes through the whole permutation, and keeps its own range: two that wrote to one
+ * cache line would be slower than one. Other indices are sent to the range's last place, which
+ * spares a branch, and that place is put right at the end. Any bad index leaves a gap somewhere. */
+static bool invert_part(const tote_invert *shared, int64_t first, int64_t end) {
+  enum { BLOCK = 256 };
+  const tote_view from = shared->permutation;
+  const int64_t size = shared->inverse.type == TOTE_INT64 ? 8 : 4;
+  const tote_buffer own = {(char *)shared->inverse.data + first * size, end - first,
+                           shared->inverse.type};
+  const uint32_t last = (uint32_t)(own.count - 1);
+  int64_t of_last = -1, signs = 0;
+  memset(own.data, -1, (size_t)(own.count * size));
+  for (int64_t start = 0; start < from.count; start += BLOCK) {
+    const int count = (int)tote_min(BLOCK, from.count - start);
+    uint32_t places[BLOCK], found = 0;
+    for (int i = 0; i < count; i++) {
+      const uint64_t wide = (uint64_t)tote_int_at(from, start + i) - (uint64_t)first;
+      const uint32_t at = from.type == TOTE_INT64 && wide >> 32 ? UINT32_MAX : (uint32_t)wide;
+      places[i] = at < last ? at : last;
+      found |= at == last ? (uint32_t)i + 1 : 0;
     }
+    if (found) of_last = start + found - 1;
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++) tote_set_int(own, places[i], start + i);
   }
-  for (int64_t bucket = 0; bucket < job.in.buckets; bucket++)
-    counters[bucket] = (int64_t)sum_part(tote_view_of(lengths), bucket * job.bag_count + first,
-                                         bucket * job.bag_count + end);
+  tote_set_int(own, last, of_last);
+  if (size == 4) {
+    int32_t narrow = 0;
+    for (int64_t i = 0; i < own.count; i++) narrow |= ((const int32_t *)own.data)[i];
+    return narrow >= 0;
+  }
+  for (int64_t i = 0; i < own.count; i++) signs |= ((const int64_t *)own.data)[i];
+  return signs >= 0;
 }
 
-static void deliver(const tote_partition_job *shared, int64_t first, int64_t end,
-                    int64_t *counters) {
-  const tote_partition_job job = *shared;
-  int64_t feature = tote_find_cut(job.features, 0, job.feature_count, first);
-  for (int64_t bag = first; bag < end; feature++) {
-    const tote_blocking blocking = job.blockings[feature];
-    for (const int64_t last = tote_min(end, job.features[feature + 1]); bag < last;) {
-      const int64_t start = job.bags[bag];
-      bag = job.out.positions.data ? bag + 1 : last; /* nothing else needs to know the bag */
-      for (int64_t p = start, stop = job.bags[bag]; p < stop; p++) {
-        const tote_sent sent = tote_send(&job.in, &blocking, p);
-        tote_deliver(&job, p, start, sent, counters[sent.bucket]++);
-      }
+/* ---- Partitions */
+
+/* Bags [bag, last) are of one feature. */
+TOTE_RULE void count_bags(const tote_partition_job *job, tote_blocking blocking, int64_t bag,
+                          int64_t last) {
+  /* No length reaches 2^31, so the low half of a long one will do. */
+  const int64_t words = job->out.lengths.type == TOTE_INT64 ? 2 : 1,
+                stride = job->bag_count * words;
+  for (int64_t p = job->bags[bag]; bag < last; bag++) {
+    uint32_t *lengths = (uint32_t *)job->out.lengths.data + bag * words;
+    for (const int64_t stop = job->bags[bag + 1]; p < stop; p++)
+      lengths[tote_send(&job->in, &blocking, p).bucket * stride]++;
+  }
+}
+
+TOTE_RULE void deliver_bags(const tote_partition_job *job, tote_blocking blocking, int64_t bag,
+                            int64_t last, int64_t *counters) {
+  while (bag < last) {
+    const int64_t start = job->bags[bag];
+    bag = job->out.positions.data ? bag + 1 : last; /* nothing else needs to know the bag */
+    for (int64_t p = start, stop = job->bags[bag]; p < stop; p++) {
+      const tote_sent sent = tote_send(&job->in, &blocking, p);
+      tote_deliver(job, p, start, sent, counters[sent.bucket]++);
     }
   }
+}
+
+/* The usual options as constants, which leaves few enough variables for the registers. */
+TOTE_RULE void visit_usual_bags(tote_type type, tote_partition_job job, tote_blocking blocking,
+                                int64_t bag, int64_t last, int64_t *counters) {
+  tote_bucketed *out = &job.out;
+  job.in.ids.type = out->ids.type = out->positions.type = out->places.type = out->buckets.type =
+      type;
+  blocking.bounds = -1;
+  blocking.bucket_blocks.value = 1;
+  blocking.keeps_ids = false;
+  if (!counters) {
+    count_bags(&job, blocking, bag, last);
+  } else if (job.weight_bytes || out->positions.data || out->places.data || out->buckets.data) {
+    deliver_bags(&job, blocking, bag, last, counters);
+  } else {
+    job.weight_bytes = 0;
+    out->positions.data = out->places.data = out->buckets.data = NULL;
+    deliver_bags(&job, blocking, bag, last, counters);
+  }
+}
+
+/* Delivers, or without counters, counts. */
+static void visit_bags(const tote_partition_job *job, int64_t bag, int64_t end, int64_t *counters) {
+  for (int64_t f = tote_find_cut(job->features, 0, job->feature_count, bag); bag < end; f++) {
+    const tote_blocking b = job->blockings[f];
+    const int64_t last = tote_min(end, job->features[f + 1]);
+    const bool usual = b.bounds < 0 && b.bucket_blocks.value == 1 && !b.keeps_ids;
+    if (usual && job->in.ids.type == TOTE_INT64)
+      visit_usual_bags(TOTE_INT64, *job, b, bag, last, counters);
+    else if (usual)
+      visit_usual_bags(TOTE_INT32, *job, b, bag, last, counters);
+    else if (counters)
+      deliver_bags(job, b, bag, last, counters);
+    else
+      count_bags(job, b, bag, last);
+    bag = last;
+  }
+}
+
+static void count_buckets(const tote_partition_job *job, int64_t first, int64_t end,
+                          int64_t *counters) {
+  const tote_buffer lengths = job->out.lengths;
+  const int64_t size = lengths.type == TOTE_INT64 ? 8 : 4, bags = job->bag_count;
+  for (int64_t bucket = 0; bucket < job->in.buckets; bucket++)
+    memset((char *)lengths.data + (bucket * bags + first) * size, 0,
+           (size_t)((end - first) * size));
+  visit_bags(job, first, end, NULL);
+  for (int64_t bucket = 0; bucket < job->in.buckets; bucket++)
+    counters[bucket] =
+        (int64_t)sum_part(tote_view_of(lengths), bucket * bags + first, bucket * bags + end);
 }
 
 #endif

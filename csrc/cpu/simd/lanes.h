@@ -12,6 +12,26 @@
   ((void)(lanes), (void)(addresses), tote_span_of((int)(width)))
 #define tote_single() ((tote_piece){0, 1})
 
+/* Lengths and counts are small, and 4096 that are below 2^19 add up in 32 bits. */
+TOTE_RULE bool tote_add_small(const int32_t *terms, int64_t count, int64_t *sum) {
+  const float *words = (const float *)terms;
+  vu sums = {0}, bits = {0};
+  for (; count > TOTE_VECTOR; count -= TOTE_VECTOR, words += TOTE_VECTOR) {
+    const vu x = vu_bits(vf_load(words, TOTE_VECTOR));
+    sums += x;
+    bits |= x;
+  }
+  const vu last = vu_bits(vf_load(words, (int)count));
+  sums += last;
+  bits |= last;
+  uint32_t total = 0, all = 0;
+  for (int i = 0; i < TOTE_VECTOR; i++) total += sums[i];
+  for (int i = 0; i < TOTE_VECTOR; i++) all |= bits[i];
+  if (all >> 19) return false;
+  *sum += total;
+  return true;
+}
+
 /* Where lengths vary, a wrong guess at a loop's end costs more than writing too much. So short
  * stretches are written a whole burst at a time if there is room. Long ones go to the C library. */
 enum { CHUNK = TOTE_VECTOR > 4 ? 32 : 16, BURST = 128, LONG_STRETCH = 2048 };
