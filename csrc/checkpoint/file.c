@@ -92,18 +92,20 @@ static tote_status open_folder(tote_draft *d, const char *path) {
   return d->folder < 0 ? tote_fail_to("open its folder") : TOTE_OK;
 }
 
+tote_status tote_check_file_limit(int64_t bytes) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) || (rlim_t)bytes <= limit.rlim_cur) return TOTE_OK;
+  errno = EFBIG;
+  return tote_fail_to("write it");
+}
+
 tote_status tote_draft_start(tote_draft *d, const char *path, int64_t bytes) {
   struct stat old;
   const bool replaces = !stat(path, &old);
   if (replaces) TOTE_TRY(check_regular(&old));
   TOTE_TRY(open_folder(d, path));
 
-  /* Passing this limit would raise a signal that ends the process. */
-  struct rlimit limit;
-  if (!getrlimit(RLIMIT_FSIZE, &limit) && (rlim_t)bytes > limit.rlim_cur) {
-    errno = EFBIG;
-    return tote_fail_to("write it");
-  }
+  TOTE_TRY(tote_check_file_limit(bytes));
   /* A file with no name leaves no litter after a kill. NFS and some others have no such files. */
   if (!access("/proc/self/fd", X_OK))
     d->file = openat(d->folder, ".", O_WRONLY | O_CLOEXEC | O_TMPFILE, 0666);

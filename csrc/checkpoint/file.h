@@ -29,6 +29,9 @@ tote_status tote_file_open(const char *path, int *file, int64_t *bytes);
 tote_status tote_file_read(int file, int64_t offset, void *to, int64_t bytes);
 tote_status tote_file_write(int file, int64_t offset, const void *from, int64_t bytes);
 
+/* Fails if a file this large would pass `ulimit -f`, whose signal ends the process. */
+tote_status tote_check_file_limit(int64_t bytes);
+
 /* A new file that is to take the place of `path`. */
 typedef struct tote_draft {
   int file, folder;

@@ -40,6 +40,7 @@ typedef struct tote_part {
   int rank;           /* 0 if the table has no such part */
   int64_t rows, row_bytes, file_stride;
   int64_t offset, stride; /* in its buffer of a tote_tables, in bytes */
+  const tote_table *table;
 } tote_part;
 
 tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part_kind kind);

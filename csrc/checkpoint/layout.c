@@ -9,7 +9,7 @@
 tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part_kind kind) {
   static const char *const suffixes[] = {"", ".state0", ".state1", ".remap"};
   const tote_table *t = &embedding->plan.tables[table];
-  tote_part part = {.kind = kind, .suffix = suffixes[kind], .rank = 2, .rows = t->rows};
+  tote_part part = {.kind = kind, .suffix = suffixes[kind], .rank = 2, .rows = t->rows, .table = t};
   if (kind == TOTE_WEIGHTS) {
     /* Floats lose their padding, so as to be ordinary tensors. */
     const bool quantized = tote_is_quantized(t->type);
@@ -39,8 +39,8 @@ tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part
 }
 
 char *tote_part_data(const tote_storage *storage, const tote_part *part) {
-  char *const buffers[] = {storage->weights, (char *)storage->state[0], (char *)storage->state[1],
-                           storage->remap};
+  const tote_storage own = tote_storage_for(storage, part->table);
+  char *const buffers[] = {own.weights, (char *)own.state[0], (char *)own.state[1], own.remap};
   return part->rows ? buffers[part->kind] + part->offset : NULL;
 }
 

@@ -66,6 +66,7 @@ static tote_status load(tote_context *context, const tote_checkpoint *c,
   const bool afresh = c->options.optimizer == TOTE_SGD && embedding->plan.optimizer != TOTE_SGD;
   TOTE_TRY(check_match(c, embedding));
   if (!afresh) TOTE_TRY(check_optimizer(c, embedding->plan.optimizer));
+  TOTE_TRY(tote_empty_cache(context, embedding, storage));
   TOTE_TRY(tote_synchronize(context));
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
     for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) {
@@ -106,6 +107,7 @@ void tote_place_in_file(const tote_checkpoint *c, tote_embedding *embedding) {
     tote_table *table = (tote_table *)&embedding->plan.tables[t];
     table->row_stride = tote_part_of(c->embedding, t, TOTE_WEIGHTS).file_stride;
     table->weight_offset = c->offsets[t][TOTE_WEIGHTS];
+    table->paged = true;
     table->remap_offset = c->offsets[t][TOTE_REMAP];
     for (int s = 0; s < 2; s++)
       table->state_offset[s] = info->state_count[s] ? c->offsets[t][TOTE_STATE_0 + s] / 4 : 0;
@@ -166,6 +168,8 @@ static tote_status map(const tote_checkpoint *c, const tote_embedding_options *o
   tote_embedding *e = m->embedding;
   TOTE_TRY(check_match(c, e));
   TOTE_TRY(check_optimizer(c, e->plan.optimizer));
+  TOTE_REQUIRE(!e->plan.far, "options.tables has a placement, but mapped rows stay where the file "
+                             "has them; leave each 0, or use tote_checkpoint_load");
   const tote_embedding *saved = c->embedding;
   TOTE_REQUIRE((!e->row_alignment || e->row_alignment == saved->row_alignment) &&
                    (!e->table_alignment || e->table_alignment == saved->table_alignment),

@@ -195,6 +195,7 @@ tote_status tote_begin_copy(tote_context *context, const tote_embedding *embeddi
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_TRY(tote_read_all(embedding, tables, storage));
+  TOTE_TRY(tote_empty_cache(context, embedding, storage));
   *updates = 0;
   return tote_copy(context, updates, storage->updates, storage->updates ? sizeof *updates : 0);
 }

@@ -57,6 +57,14 @@ struct tote_backend_table {
   tote_status (*copy)(tote_context *context, void *to, const void *from, int64_t bytes);
   tote_status (*zero)(tote_context *context, void *data, int64_t bytes);
 
+  /* The host's memory, for the device to use in place. `release` frees it. */
+  tote_status (*allocate_managed)(int32_t device, int64_t bytes, void **data);
+  /* What keeps the calls on one cache in order, across streams. NULL if calls are synchronous. */
+  tote_status (*create_turns)(int32_t device, void **turns);
+  void (*destroy_turns)(int32_t device, void *turns);
+  tote_status (*prefetch)(tote_context *context, const tote_lookup *lookup);
+  tote_status (*flush)(tote_context *context, const tote_lookup *lookup); /* with no bags */
+
   tote_status (*randomize)(tote_context *context, const tote_randomize_job *job);
   tote_status (*forward)(tote_context *context, const tote_forward_job *job);
   tote_status (*backward)(tote_context *context, const tote_backward_job *job);
@@ -71,6 +79,7 @@ typedef struct tote_host {
       __attribute__((format(printf, 2, 3)));
   /* Makes context->scratch at least `bytes` long. Its content does not survive growth. */
   tote_status (*reserve)(tote_context *context, int64_t bytes);
+  int64_t (*free_host_bytes)(void);
 } tote_host;
 
 TOTE_API const tote_backend_table *tote_plugin(const tote_host *host);

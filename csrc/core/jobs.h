@@ -20,6 +20,7 @@ typedef struct tote_lookup {
   const tote_plan *host_plan; /* the same, in host memory */
   tote_bags bags;             /* `starts` is in host memory, and valid during the call */
   tote_storage storage;
+  void *turns; /* the embedding's; see tote_backend_table */
 } tote_lookup;
 
 typedef struct tote_forward_job {

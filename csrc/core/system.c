@@ -81,3 +81,14 @@ tote_limits tote_cgroup_limits(void) {
   (void)pthread_once(&once, read_limits);
   return limits;
 }
+
+int64_t tote_read_kibibytes(const char *path, const char *key) {
+  char text[64];
+  return tote_read_field(path, key, text, sizeof text) ? strtoll(text, NULL, 10) * 1024 : 0;
+}
+
+int64_t tote_free_host_bytes(void) {
+  const int64_t available = tote_read_kibibytes("/proc/meminfo", "MemAvailable");
+  const int64_t limit = tote_cgroup_limits().bytes;
+  return available < limit ? available : limit;
+}

@@ -17,4 +17,9 @@ tote_limits tote_cgroup_limits(void);
 /* Copies what follows `key` and its separator on the first line of a file that starts with it. */
 bool tote_read_field(const char *path, const char *key, char *value, size_t size);
 
+/* The same for a field in KiB, as bytes; 0 if it is missing. */
+int64_t tote_read_kibibytes(const char *path, const char *key);
+
+int64_t tote_free_host_bytes(void);
+
 #endif

@@ -53,6 +53,10 @@ tote_fault tote_cpu_remap_fault(const tote_lookup *lookup, const int64_t *rows);
 /* patterns.c */
 extern const struct tote_patterns tote_cpu_patterns;
 
+/* placement.c */
+tote_status tote_cpu_prefetch(tote_context *context, const tote_lookup *lookup);
+tote_status tote_cpu_flush(tote_context *context, const tote_lookup *lookup);
+
 /* coding.c, forward.c and backward.c */
 tote_status tote_cpu_code(tote_context *context, const tote_coding_job *job);
 tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job);

@@ -22,15 +22,6 @@ static bool is_mapped(int64_t bytes) { return bytes >= (INT64_C(1) << 28); }
 static bool is_mapped(int64_t bytes) { return bytes >= SMALLEST_MAPPING; }
 #endif
 
-static int64_t kibibytes(const char *path, const char *key) {
-  char text[64];
-  return tote_read_field(path, key, text, sizeof text) ? strtoll(text, NULL, 10) * 1024 : 0;
-}
-
-static int64_t free_bytes(void) {
-  return tote_min(kibibytes("/proc/meminfo", "MemAvailable"), tote_cgroup_limits().bytes);
-}
-
 tote_status tote_cpu_describe(int32_t device, tote_device_info *info) {
   (void)device;
   if (!tote_read_field("/proc/cpuinfo", "model name", info->name, sizeof info->name))
@@ -38,12 +29,13 @@ tote_status tote_cpu_describe(int32_t device, tote_device_info *info) {
   struct utsname system;
   if (uname(&system) == 0)
     (void)snprintf(info->architecture, sizeof info->architecture, "%.31s", system.machine);
-  info->total_bytes = tote_min(kibibytes("/proc/meminfo", "MemTotal"), tote_cgroup_limits().bytes);
-  info->free_bytes = free_bytes();
+  info->total_bytes =
+      tote_min(tote_read_kibibytes("/proc/meminfo", "MemTotal"), tote_cgroup_limits().bytes);
+  info->free_bytes = tote_free_host_bytes();
   for (int level = 0; level < 8; level++) {
     char path[64];
     (void)snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/size", level);
-    info->cache_bytes = tote_max(info->cache_bytes, kibibytes(path, ""));
+    info->cache_bytes = tote_max(info->cache_bytes, tote_read_kibibytes(path, ""));
   }
   return TOTE_OK;
 }
@@ -74,7 +66,7 @@ tote_status tote_cpu_allocate(int32_t device, int64_t bytes, void **data) {
   return tote_fail(TOTE_OUT_OF_MEMORY,
                    "out of memory: %" PRId64 " bytes were wanted and about %" PRId64
                    " would fit; use smaller tables or batches, or 16-bit tables",
-                   bytes, free_bytes());
+                   bytes, tote_free_host_bytes());
 }
 
 void tote_cpu_release(int32_t device, void *data, int64_t bytes) {

@@ -2,7 +2,7 @@
  * and the group then loads those rows together, several at a time. */
 #include "gpu/batch.h"
 #include "gpu/parts.h"
-#include "rules/remap.h"
+#include "gpu/placement.h"
 #include "variants.h"
 
 enum { IN_FLIGHT = 4 }; /* rows; no group has fewer lanes */
@@ -14,25 +14,33 @@ template <typename Job> struct reading {
 };
 using forwarding = reading<tote_forward_job>;
 
-TOTE_DEVICE const char *row_address(const tote_lookup &lookup, const tote_table &table,
-                                    int64_t row) {
-  return lookup.storage.weights + table.weight_offset + row * table.row_stride;
+/* A row is known by its distance from storage.weights, so that the compiler sees global memory. */
+constexpr int64_t NOWHERE = INT64_MIN;
+
+/* `row` may be -1. The table may be far if GENERAL. */
+template <bool GENERAL>
+TOTE_DEVICE int64_t place_of(const tote_lookup &lookup, const tote_table &table, int64_t row) {
+  if (row < 0) return NOWHERE;
+  if (!GENERAL || !table.placement) return table.weight_offset + row * table.row_stride;
+  return reinterpret_cast<int64_t>(
+             tote_row_address(lookup, table, row, tote_line_of(lookup, table, row))) -
+         reinterpret_cast<int64_t>(lookup.storage.weights);
 }
 
-/* tote_read_id, for a table that may be pruned if SERVES. */
-template <bool SERVES>
+/* tote_read_id, for a table that may be pruned if GENERAL. */
+template <bool GENERAL>
 TOTE_DEVICE int64_t read_row(const forwarding &f, const tote_table &table, int64_t position,
                              bool checks) {
   const tote_lookup &lookup = f.job.lookup;
   const int64_t id = tote_read_id(lookup, f.reporter, position, table.id_count, checks);
-  if (!SERVES || !table.remap || id < 0) return id;
+  if (!GENERAL || !table.remap || id < 0) return id;
   const int64_t row = tote_remapped(&table, tote_remap_of(&lookup.storage, &table), id);
   if (!tote_id_is_bad(row, table.rows)) return row;
   tote_faulted(f.reporter, tote_remap_fault(&lookup.plan, &table, id, row));
   return -1;
 }
 
-template <bool SERVES, tote_type TYPE, tote_access ACCESS>
+template <bool GENERAL, tote_type TYPE, tote_access ACCESS>
 TOTE_DEVICE void pool_bag(const forwarding &f, const tote_table &table, int64_t bag, void *out) {
   constexpr int PIECES = tote_part_pieces(TYPE, ACCESS);
   const tote_lookup &lookup = f.job.lookup;
@@ -46,18 +54,18 @@ TOTE_DEVICE void pool_bag(const forwarding &f, const tote_table &table, int64_t 
     vf sum[PIECES] = {};
     for (int64_t window = first; window < end; window += lanes) {
       const int count = static_cast<int>(tote_min(lanes, end - window));
-      const int64_t row = lane < count ? read_row<SERVES>(f, table, window + lane, tile == 0) : -1;
-      const int64_t place = row < 0 ? -1 : table.weight_offset + row * table.row_stride;
+      const int64_t row = lane < count ? read_row<GENERAL>(f, table, window + lane, tile == 0) : -1;
+      const int64_t place = place_of<GENERAL>(lookup, table, row);
       const float weight =
           row >= 0 && lookup.bags.weights ? lookup.bags.weights[window + lane] : 1.0f;
       /* Each lane loads little of a quantized row, too little to keep memory busy by itself. */
       if (tote_is_quantized(TYPE) && row >= 0 && tile == 0)
-        tote_prefetch_bytes(lookup.storage.weights + place, table.row_stride);
+        tote_prefetch_bytes(lookup.storage.weights + place, tote_row_bytes(TYPE, width));
       for (int j = 0; j < count; j += IN_FLIGHT) {
         tote_row_part<TYPE, ACCESS> x[IN_FLIGHT];
         TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
           const int64_t at = tote_shuffle(place, j + u, lanes);
-          if (at >= 0 && column < width)
+          if (at != NOWHERE && column < width)
             x[u].load(lookup.storage.weights + at, fp8, column, width - column);
         }
         TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
@@ -77,25 +85,25 @@ TOTE_DEVICE void pool_bag(const forwarding &f, const tote_table &table, int64_t 
   }
 }
 
-template <bool SERVES, tote_type TYPE>
+template <bool GENERAL, tote_type TYPE>
 TOTE_DEVICE void pool_typed(const forwarding &f, const tote_table &table, int64_t bag, void *out) {
   const tote_access access = tote_access_of(f.job.lookup, table);
   if constexpr (TYPE != TOTE_FP32) {
-    if (access == TOTE_WIDE) return pool_bag<SERVES, TYPE, TOTE_WIDE>(f, table, bag, out);
+    if (access == TOTE_WIDE) return pool_bag<GENERAL, TYPE, TOTE_WIDE>(f, table, bag, out);
   }
   if constexpr (TYPE < TOTE_FP8) {
-    if (access == TOTE_VECTORS) return pool_bag<SERVES, TYPE, TOTE_VECTORS>(f, table, bag, out);
+    if (access == TOTE_VECTORS) return pool_bag<GENERAL, TYPE, TOTE_VECTORS>(f, table, bag, out);
   }
-  pool_bag<SERVES, TYPE, TOTE_ELEMENTS>(f, table, bag, out);
+  pool_bag<GENERAL, TYPE, TOTE_ELEMENTS>(f, table, bag, out);
 }
 
 TOTE_DEVICE void *output_at(const tote_buffer &output, int64_t index) {
   return static_cast<char *>(output.data) + index * tote_float_size(output.type);
 }
 
-/* Quantized and pruned tables take more registers, so fewer of their blocks fit a multiprocessor.
+/* Quantized, pruned and far tables take more registers, so fewer blocks fit a multiprocessor.
  */
-template <bool SERVES> TOTE_KERNEL_OF(SERVES ? 2 : 3) pool(TOTE_ARGUMENT(forwarding) f) {
+template <bool GENERAL> TOTE_KERNEL_OF(GENERAL ? 2 : 3) pool(TOTE_ARGUMENT(forwarding) f) {
   if (tote_is_cancelled(f.reporter, f.lanes)) return;
   const tote_lookup &lookup = f.job.lookup;
   TOTE_EACH_ITEM (bag, lookup.bags.count, f.lanes) {
@@ -103,9 +111,9 @@ template <bool SERVES> TOTE_KERNEL_OF(SERVES ? 2 : 3) pool(TOTE_ARGUMENT(forward
     const tote_table &table = lookup.plan.tables[slice.table];
     void *out = output_at(f.job.output, tote_bag_output(&slice, bag));
 #define POOL(TYPE)                                                                                 \
-  if (table.type == (TYPE)) pool_typed<SERVES, TYPE>(f, table, bag, out);
+  if (table.type == (TYPE)) pool_typed<GENERAL, TYPE>(f, table, bag, out);
     TOTE_EACH_ROW_TYPE(POOL)
-    if constexpr (SERVES) {
+    if constexpr (GENERAL) {
       TOTE_EACH_QUANTIZED_TYPE(POOL)
     }
   }
@@ -119,31 +127,30 @@ TOTE_KERNEL gather(TOTE_ARGUMENT(forwarding) f) {
   const int lanes = f.lanes, width = static_cast<int>(lookup.plan.max_width);
   TOTE_EACH_ITEM (window, tote_divide_up(bags.ids.count, lanes), lanes) {
     const int64_t first = window * lanes, position = first + tote_lane(lanes);
-    int64_t place = -1;
+    int64_t place = NOWHERE;
     int own_table = 0;
     if (position < bags.ids.count && position >= tote_offset(&bags, 0)) {
       const int64_t bag = tote_bag_of_position(&bags, 0, bags.count, position);
       own_table = static_cast<int>(tote_slice_holding(lookup, bag).table);
       const tote_table &table = lookup.plan.tables[own_table];
       const int64_t row = read_row<true>(f, table, position, true);
-      if (row >= 0) {
-        place = table.weight_offset + row * table.row_stride;
-        tote_prefetch_bytes(row_address(lookup, table, row), tote_row_bytes(table.type, width));
-      }
+      place = place_of<true>(lookup, table, row);
+      if (row >= 0)
+        tote_prefetch_bytes(lookup.storage.weights + place, tote_row_bytes(table.type, width));
     }
     for (int j = 0; j < tote_min(lanes, bags.ids.count - first); j++) {
       const int64_t at = tote_shuffle(place, j, lanes);
       const tote_table &table = lookup.plan.tables[tote_shuffle(own_table, j, lanes)];
       const tote_type type = table.type;
       const tote_minifloat fp8 = table.fp8;
-      const char *row = lookup.storage.weights + tote_max(at, 0);
+      const char *row = lookup.storage.weights + (at == NOWHERE ? 0 : at);
       void *out = output_at(f.job.output, (first + j) * width);
       tote_span span = tote_span_of(width, lanes, out, f.job.output.type);
       span.whole = span.whole && (tote_is_quantized(type) || tote_holds_vectors(row, type));
       TOTE_EACH_PIECE (i, span) {
         const tote_piece piece = tote_piece_at(span, i);
         tote_store(f.job.output.type, out, piece,
-                   at < 0 ? vf_set(0.0f) : tote_load_any(type, fp8, row, piece));
+                   at == NOWHERE ? vf_set(0.0f) : tote_load_any(type, fp8, row, piece));
       }
     }
   }
@@ -170,16 +177,19 @@ TOTE_KERNEL weight_gradient(TOTE_ARGUMENT(reading<tote_weight_gradient_job>) w) 
       const int64_t own =
           lane < count ? tote_read_id(lookup, w.reporter, window + lane, table.rows, true) : -1;
       if (!wanted) continue;
-      if (own >= 0) tote_prefetch_bytes(row_address(lookup, table, own), table.row_stride);
+      const int64_t place = place_of<true>(lookup, table, own);
+      if (own >= 0)
+        tote_prefetch_bytes(lookup.storage.weights + place,
+                            tote_row_bytes(table.type, table.width));
       float result = 0.0f;
       for (int j = 0; j < count; j++) {
-        const int64_t row = tote_shuffle(own, j, lanes);
-        if (row < 0) continue;
+        const int64_t at = tote_shuffle(place, j, lanes);
+        if (at == NOWHERE) continue;
         vf dot = vf_set(0.0f);
         TOTE_EACH_PIECE (i, span) {
           const tote_piece piece = tote_piece_at(span, i);
           dot = vf_fma(tote_load_gradient(gradient.type, incoming, piece, clip),
-                       tote_load(table.type, row_address(lookup, table, row), piece), dot);
+                       tote_load(table.type, lookup.storage.weights + at, piece), dot);
         }
         const float sum = vf_row_sum(span, dot);
         if (lane == j) result = factor * sum;
@@ -218,8 +228,9 @@ tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job)
   forwarding f;
   TOTE_TRY(begin_reading(context, *job, pools, job->staged ? job->output.count : 0, &f));
   if (job->staged) f.job.output.data = context->scratch.data;
-  const bool serves = job->lookup.plan.quantized || job->lookup.plan.pruned;
-  TOTE_TRY(pools ? tote_launch(context, serves ? pool<true> : pool<false>,
+  const tote_plan &plan = job->lookup.plan;
+  const bool general = plan.quantized || plan.pruned || plan.far;
+  TOTE_TRY(pools ? tote_launch(context, general ? pool<true> : pool<false>,
                                tote_blocks(bags.count, f.lanes), f)
                  : tote_launch(context, gather, tote_blocks(bags.ids.count), f));
   return tote_gpu_end_batch(context, f.job.lookup);

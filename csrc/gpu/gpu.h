@@ -75,6 +75,8 @@ tote_status tote_gpu_scan(tote_context *context, const uint32_t *from, uint32_t 
 
 /* The operators. */
 const struct tote_patterns *tote_gpu_patterns();
+tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup);
+tote_status tote_gpu_flush(tote_context *context, const tote_lookup *lookup);
 tote_status tote_gpu_code(tote_context *context, const tote_coding_job *job);
 tote_status tote_gpu_randomize(tote_context *context, const tote_randomize_job *job);
 tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job);

@@ -12,7 +12,8 @@ enum tote_access { TOTE_ELEMENTS, TOTE_VECTORS, TOTE_WIDE };
 
 TOTE_RULE tote_access tote_access_of(const tote_lookup &lookup, const tote_table &table) {
   const int64_t steps =
-      reinterpret_cast<int64_t>(lookup.storage.weights) | table.weight_offset | table.row_stride;
+      reinterpret_cast<int64_t>(tote_storage_for(&lookup.storage, &table).weights) |
+      table.weight_offset | table.row_stride;
   if (tote_is_quantized(table.type)) return steps % 4 == 0 ? TOTE_WIDE : TOTE_ELEMENTS;
   const int64_t size = tote_float_size(table.type), all = steps | table.width * size;
   if (size == 2 && all % 16 == 0) return TOTE_WIDE;

@@ -1,4 +1,5 @@
 /* The backward pass's writes: each run's sum goes to the optimizer, a list or a dense gradient. */
+#include "gpu/placement.h"
 #include "gpu/sums.h"
 #include "rules/optimizers.h"
 #include "variants.h"
@@ -82,19 +83,29 @@ template <int OPTIMIZER> struct to_optimizer {
     else
       return static_cast<tote_optimizer>(OPTIMIZER);
   }
-  TOTE_DEVICE tote_row row_of(const tote_pass &pass, const run &r, tote_span span) {
-    const tote_table &table = pass.job.lookup.plan.tables[r.table];
-    return tote_row_at(optimizer(pass), table.type, span, &pass.job.lookup.storage, &table,
-                       r.key - table.first_row);
+  /* A LEAN kernel is not used for far tables. */
+  TOTE_DEVICE tote_row row_of(const tote_pass &pass, const run &r, tote_span span, bool writes) {
+    const tote_lookup &lookup = pass.job.lookup;
+    const tote_table &table = lookup.plan.tables[r.table];
+    const int64_t number = r.key - table.first_row;
+    if constexpr (LEAN)
+      return tote_row_at(optimizer(pass), table.type, span, &lookup.storage, &table, number);
+    const tote_storage own = tote_storage_for(&lookup.storage, &table);
+    tote_row row = tote_row_at(optimizer(pass), table.type, span, &own, &table, number);
+    const int64_t line = tote_line_of(lookup, table, number);
+    row.weights = tote_row_address(lookup, table, number, line);
+    if (writes && line >= 0 && tote_span_leads(span))
+      *tote_cache_dirty(&lookup.plan.cache, own.cache, line) = 1;
+    return row;
   }
   TOTE_DEVICE void prefetch(const tote_pass &pass, const run &r, tote_span span) {
-    const tote_row row = row_of(pass, r, span);
+    const tote_row row = row_of(pass, r, span, false);
     tote_prefetch_bytes(row.weights, span.width * tote_float_size(row.type));
     tote_prefetch_bytes(row.state[0], tote_state_width(optimizer(pass), 0, span.width) * 4);
     tote_prefetch_bytes(row.state[1], tote_state_width(optimizer(pass), 1, span.width) * 4);
   }
   TOTE_DEVICE void take(const tote_pass &pass, const run &r, tote_span span, vf *sum) {
-    const tote_row row = row_of(pass, r, span);
+    const tote_row row = row_of(pass, r, span, true);
     const int64_t number = r.key - pass.job.lookup.plan.tables[r.table].first_row;
     tote_update_row(optimizer(pass), &row, number, &pass.updates[r.table], sum);
   }
@@ -173,6 +184,7 @@ static bool allows_whole_vectors(const tote_pass &pass) {
   const tote_storage &storage = job.lookup.storage;
   bool whole = tote_holds_vectors(pass.gradient.data, pass.gradient.type) &&
                tote_holds_vectors(storage.weights, TOTE_FP32) &&
+               tote_holds_vectors(storage.far_weights, TOTE_FP32) &&
                tote_holds_vectors(job.to.values, TOTE_FP32) &&
                tote_holds_vectors(job.dense, TOTE_FP32);
   for (int64_t t = 0; t < plan.table_count && whole; t++) {
@@ -182,7 +194,8 @@ static bool allows_whole_vectors(const tote_pass &pass) {
   }
   for (int s = 0; s < 2; s++)
     if (tote_traits_of(plan.optimizer).state[s] == TOTE_PER_WEIGHT)
-      whole = whole && tote_holds_vectors(storage.state[s], TOTE_FP32);
+      whole = whole && tote_holds_vectors(storage.state[s], TOTE_FP32) &&
+              tote_holds_vectors(storage.far_state[s], TOTE_FP32);
   return whole;
 }
 
@@ -219,7 +232,7 @@ static tote_status reduce_as(tote_context *context, const tote_pass &pass) {
   if (pass.job.sink != TOTE_SINK_UPDATE)
     return tote_launch(context, reduce<Shape, to_gradient>, blocks, pass);
 #define UPDATE(OPTIMIZER)                                                                          \
-  if (pass.job.lookup.plan.optimizer == (OPTIMIZER))                                               \
+  if (pass.job.lookup.plan.optimizer == (OPTIMIZER) && !pass.job.lookup.plan.far)                  \
     return tote_launch(context, reduce<Shape, to_optimizer<OPTIMIZER>>, blocks, pass);
   if constexpr (Shape::COMMON) {
     TOTE_EACH_FIXED_OPTIMIZER(UPDATE)

@@ -47,7 +47,8 @@ tote_status allocate(int32_t device, int64_t bytes, void **data) {
   return host->fail(TOTE_OUT_OF_MEMORY,
                     "GPU %d is out of memory: %" PRId64
                     " bytes (%.2f GiB) were wanted, and at most "
-                    "%zu (%.2f GiB) of its %.2f GiB would fit; use fewer rows, 16-bit tables, a "
+                    "%zu (%.2f GiB) of its %.2f GiB would fit; use fewer rows, TOTE_PLACE_CACHED, "
+                    "16-bit tables, a "
                     "row-wise optimizer or a smaller batch",
                     device, bytes, static_cast<double>(bytes) / gib, free_bytes,
                     static_cast<double>(free_bytes) / gib, static_cast<double>(total_bytes) / gib);
@@ -178,6 +179,22 @@ tote_status on_device(tote_context *context, Arguments... arguments) {
   return function(context, arguments...);
 }
 
+const tote_lookup &lookup_in(const tote_lookup *lookup) { return *lookup; }
+template <typename Job> const tote_lookup &lookup_in(const Job *job) { return job->lookup; }
+
+/* The same, after the earlier calls on the job's cache, if it uses one. A graph cannot wait for
+ * work outside it, so there the order is the caller's to keep. */
+template <auto function, typename Job> tote_status in_turn(tote_context *context, const Job *job) {
+  const tote_device_scope scope(context->options.device);
+  TOTE_TRY(scope.check());
+  const tote_lookup &lookup = lookup_in(job);
+  bool capturing = false;
+  if (lookup.turns && lookup.storage.cache) TOTE_TRY(is_capturing(context, &capturing));
+  if (!lookup.turns || !lookup.storage.cache || capturing) return function(context, job);
+  TOTE_TRY(tote_gpu_take_turn(context, lookup.turns));
+  return tote_gpu_end_turn(context, lookup.turns, function(context, job));
+}
+
 tote_backend_table make_table() {
   tote_backend_table table = {};
   table.version = TOTE_VERSION;
@@ -192,9 +209,14 @@ tote_backend_table make_table() {
   table.copy = on_device<copy_and_wait>;
   table.zero = on_device<tote_gpu_zero>;
   table.randomize = on_device<tote_gpu_randomize>;
-  table.forward = on_device<tote_gpu_forward>;
-  table.backward = on_device<tote_gpu_backward>;
-  table.weight_gradient = on_device<tote_gpu_weight_gradient>;
+  table.allocate_managed = tote_gpu_allocate_managed;
+  table.create_turns = tote_gpu_create_turns;
+  table.destroy_turns = tote_gpu_destroy_turns;
+  table.prefetch = in_turn<tote_gpu_prefetch>;
+  table.flush = in_turn<tote_gpu_flush>;
+  table.forward = in_turn<tote_gpu_forward>;
+  table.backward = in_turn<tote_gpu_backward>;
+  table.weight_gradient = in_turn<tote_gpu_weight_gradient>;
   table.code = on_device<tote_gpu_code>;
   table.patterns = tote_gpu_patterns();
   return table;

@@ -35,6 +35,14 @@ private:
   bool restores;
 };
 
+/* managed.cu */
+tote_status tote_gpu_allocate_managed(int32_t device, int64_t bytes, void **data);
+tote_status tote_gpu_create_turns(int32_t device, void **turns);
+void tote_gpu_destroy_turns(int32_t device, void *turns);
+/* Work queued between these two follows that of the turn before. The second passes `status` on. */
+tote_status tote_gpu_take_turn(tote_context *context, void *turns);
+tote_status tote_gpu_end_turn(tote_context *context, void *turns, tote_status status);
+
 /* device.cu */
 tote_status tote_gpu_count(int32_t *count);
 tote_status tote_gpu_describe(int32_t device, tote_device_info *info);

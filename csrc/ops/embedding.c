@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "ops/coding.h"
-#include "rules/remap.h"
+#include "rules/cache.h"
 #include "rules/traits.h"
 
 enum { MAX_ALIGNMENT = 4096, DEFAULT_TABLE_ALIGNMENT = 128 };
@@ -61,13 +61,15 @@ static tote_status read_table(const tote_embedding_options *o, int64_t index,
   char name[48];
   (void)snprintf(name, sizeof name, "options.tables[%" PRId64 "]", index);
   TOTE_TRY(tote_read_element(name, o->tables, index,
-                             TOTE_SIZE_THROUGH(tote_table_options, id_count), table,
+                             TOTE_SIZE_THROUGH(tote_table_options, placement), table,
                              sizeof *table));
   TOTE_REQUIRE(table->rows >= 0, "%s.rows is %" PRId64 "; it must be 0 or more", name, table->rows);
   TOTE_REQUIRE(table->width >= 1 && table->width <= TOTE_MAX_WIDTH,
                "%s.width is %" PRId64 "; it must be from 1 to %" PRId64, name, table->width,
                TOTE_MAX_WIDTH);
   TOTE_TRY(tote_check_type(name, table->type, TOTE_TABLE_TYPES));
+  TOTE_REQUIRE((unsigned)table->placement <= TOTE_PLACE_FILE,
+               "%s.placement is %d; use a member of tote_placement", name, (int)table->placement);
   TOTE_REQUIRE(
       o->optimizer == TOTE_SGD || !(table->remap || tote_is_quantized(table->type)),
       "options.optimizer is %s, but %s is quantized or pruned and cannot be trained; leave it 0",
@@ -81,11 +83,14 @@ static bool place_table(const tote_embedding_options *o, const tote_table_option
   const int64_t row_alignment =
       tote_max(o->row_alignment, tote_max(tote_type_size(given->type), 1));
   const int64_t alignment = o->table_alignment ? o->table_alignment : DEFAULT_TABLE_ALIGNMENT;
-  info->weight_bytes = tote_round_up(info->weight_bytes, tote_max(alignment, row_alignment));
+  int64_t *weight_bytes = given->placement ? &info->far_weight_bytes : &info->weight_bytes;
+  *weight_bytes = tote_round_up(*weight_bytes, tote_max(alignment, row_alignment));
   *table = (tote_table){.rows = given->rows,
                         .width = (int32_t)given->width,
                         .type = given->type,
-                        .weight_offset = info->weight_bytes,
+                        .placement = given->placement,
+                        .paged = given->placement == TOTE_PLACE_FILE,
+                        .weight_offset = *weight_bytes,
                         .row_stride =
                             tote_round_up(tote_row_bytes(given->type, given->width), row_alignment),
                         .remap = given->remap,
@@ -93,14 +98,18 @@ static bool place_table(const tote_embedding_options *o, const tote_table_option
                         .first_row = info->total_rows,
                         .dense_offset = info->dense_count};
   for (int s = 0; s < 2; s++) {
-    info->state_count[s] = tote_round_up(info->state_count[s], tote_max(alignment / 4, 1));
-    table->state_offset[s] = info->state_count[s];
-    if (!tote_add_product(&info->state_count[s], given->rows,
-                          tote_state_width(o->optimizer, s, given->width)))
+    /* Row-wise state is small, and would cost a trip over the bus for each number. */
+    const tote_state_shape shape = tote_traits_of(o->optimizer).state[s];
+    table->state_is_far[s] = shape == TOTE_PER_WEIGHT ? given->placement != TOTE_PLACE_DEVICE
+                                                      : shape == TOTE_PER_ROW && table->paged;
+    int64_t *count = table->state_is_far[s] ? &info->far_state_count[s] : &info->state_count[s];
+    *count = tote_round_up(*count, tote_max(alignment / 4, 1));
+    table->state_offset[s] = *count;
+    if (!tote_add_product(count, given->rows, tote_state_width(o->optimizer, s, given->width)))
       return false;
   }
   info->max_width = tote_max(info->max_width, given->width);
-  if (!tote_add_product(&info->weight_bytes, given->rows, table->row_stride)) return false;
+  if (!tote_add_product(weight_bytes, given->rows, table->row_stride)) return false;
   const int64_t remap_size = tote_remap_element_size(table);
   if (given->remap)
     table->remap_offset = info->remap_bytes = tote_round_up(info->remap_bytes, remap_size);
@@ -197,6 +206,8 @@ static tote_status build(const tote_embedding_options *o, tote_embedding *e) {
     e->plan.quantized |= tote_is_quantized(tables[t].type);
     e->plan.pruned |= tables[t].remap != TOTE_REMAP_NONE;
   }
+  TOTE_TRY(tote_plan_placement(o, tables, &e->plan));
+  if (e->plan.cache.sets) e->info.cache_bytes = tote_cache_offset(&e->plan.cache, TOTE_CACHE_LINES);
   e->device_plan = e->plan;
   return TOTE_OK;
 }
@@ -207,19 +218,23 @@ static tote_status move_to_device(tote_context *context, tote_embedding *e) {
   e->device = context->options.device;
   if (e->backend_kind == TOTE_BACKEND_CPU) return TOTE_OK;
 
+  TOTE_REQUIRE(!e->plan.in_file, "options.tables has a TOTE_PLACE_FILE table, but the context is "
+                                 "on a GPU; use TOTE_PLACE_CACHED, or a context on the CPU");
+  e->info.cache_bytes += e->plan.cache.sets * TOTE_WAYS * e->plan.cache.line_bytes;
+  if (e->plan.cache.sets) TOTE_TRY(e->backend->create_turns(e->device, &e->turns));
   /* Not from the context's allocator: an embedding may outlive the context that made it. */
   TOTE_TRY(e->backend->allocate(e->device, e->array_bytes, &e->device_arrays));
-  e->device_plan = plan_at(&e->info, e->device_arrays, &e->array_bytes);
-  e->device_plan.quantized = e->plan.quantized;
-  e->device_plan.pruned = e->plan.pruned;
+  const tote_plan there = plan_at(&e->info, e->device_arrays, &e->array_bytes);
+  e->device_plan.tables = there.tables;
+  e->device_plan.features = there.features;
+  e->device_plan.readers = there.readers;
   return e->backend->copy(context, e->device_arrays, e->arrays, e->array_bytes);
 }
 
 tote_status tote_embedding_plan(const tote_embedding_options *options, tote_embedding **embedding) {
   tote_embedding_options o;
   TOTE_TRY(tote_read_struct("options", options,
-                            TOTE_SIZE_THROUGH(tote_embedding_options, table_alignment), &o,
-                            sizeof o));
+                            TOTE_SIZE_THROUGH(tote_embedding_options, cache_bytes), &o, sizeof o));
   TOTE_TRY(check_options(&o));
   tote_embedding *made = calloc(1, sizeof *made);
   if (!made) return no_memory();
@@ -250,6 +265,7 @@ void tote_embedding_destroy(tote_embedding *embedding) {
   if (embedding->device_arrays)
     embedding->backend->release(embedding->device, embedding->device_arrays,
                                 embedding->array_bytes);
+  if (embedding->turns) embedding->backend->destroy_turns(embedding->device, embedding->turns);
   free(embedding->arrays);
   free(embedding);
 }
@@ -279,7 +295,7 @@ tote_table_options tote_table_options_of(const tote_table *t) {
 tote_status tote_embedding_describe(const tote_embedding *embedding, tote_embedding_info *info) {
   TOTE_REQUIRE_POINTER(embedding);
   return tote_write_struct("info", &embedding->info, sizeof embedding->info, info,
-                           TOTE_SIZE_THROUGH(tote_embedding_info, optimizer));
+                           TOTE_SIZE_THROUGH(tote_embedding_info, cache_bytes));
 }
 
 tote_status tote_embedding_describe_table(const tote_embedding *embedding, int64_t table,
@@ -300,13 +316,15 @@ tote_status tote_embedding_describe_table(const tote_embedding *embedding, int64
                             .remap = t->remap,
                             .exponent_bits = tote_table_options_of(t).exponent_bits,
                             .exponent_bias = t->fp8.bias,
-                            .type = t->type};
+                            .type = t->type,
+                            .placement = t->placement};
   for (int s = 0; s < 2; s++) {
+    result.state_is_far[s] = t->state_is_far[s];
     result.state_offset[s] = t->state_offset[s];
     result.state_width[s] = tote_state_width(embedding->plan.optimizer, s, t->width);
   }
   return tote_write_struct("info", &result, sizeof result, info,
-                           TOTE_SIZE_THROUGH(tote_table_info, type));
+                           TOTE_SIZE_THROUGH(tote_table_info, state_is_far));
 }
 
 tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embedding,
@@ -319,7 +337,8 @@ tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embed
                "for each device",
                tote_backend_name(embedding->backend_kind), embedding->device,
                tote_backend_name(context->options.backend), context->options.device);
-  *lookup = (tote_lookup){.plan = embedding->device_plan, .host_plan = &embedding->plan};
+  *lookup = (tote_lookup){
+      .plan = embedding->device_plan, .host_plan = &embedding->plan, .turns = embedding->turns};
   return TOTE_OK;
 }
 

@@ -13,12 +13,13 @@ struct tote_embedding {
   int32_t row_alignment, table_alignment; /* as in its options */
   void *arrays, *device_arrays; /* what the two plans point into; the CPU needs only the first */
   int64_t array_bytes;
+  void *turns;
 };
 
 /* Creates an embedding for the CPU, which takes no context. */
 tote_status tote_embedding_plan(const tote_embedding_options *options, tote_embedding **embedding);
 
-/* The options that made them. An embedding's come without their arrays. */
+/* The options that made them, but for arrays, placement and the cache. */
 tote_embedding_options tote_options_of(const tote_embedding *embedding);
 tote_table_options tote_table_options_of(const tote_table *table);
 
@@ -37,6 +38,22 @@ tote_status tote_read_batch(tote_context *context, const tote_embedding *embeddi
                             const tote_batch *batch, tote_bags *bags);
 tote_status tote_read_step(const tote_embedding *embedding, const tote_step *given,
                            tote_step *step);
+
+/* placement.c */
+tote_status tote_plan_placement(const tote_embedding_options *options, tote_table *tables,
+                                tote_plan *plan);
+
+/* Writes back and empties the cache, if there is one. A call that reaches the rows of tables
+ * directly starts with it. If it queues writes to them it ends with it too, so that a prefetch on
+ * another stream waits for those. */
+tote_status tote_empty_cache(tote_context *context, const tote_embedding *embedding,
+                             const tote_storage *storage);
+
+/* tables.c. The first clears `tables`; the second allocates all that is not in a file. */
+tote_status tote_begin_tables(tote_context *context, const tote_embedding *embedding,
+                              tote_tables *tables);
+tote_status tote_fill_tables(tote_context *context, const tote_embedding *embedding,
+                             tote_tables *tables);
 
 /* Checks an output, or its gradient, against the batch. */
 tote_status tote_check_output(const char *name, tote_view array, const tote_bags *bags);

@@ -68,12 +68,16 @@ static tote_status move_rows(tote_context *context, const tote_embedding *embedd
   }
   if (job.rows == 0) return TOTE_OK;
   if (table->rows)
-    job.bytes = (uint8_t *)storage.weights + table->weight_offset + first_row * table->row_stride;
+    job.bytes = (uint8_t *)tote_rows_of(&storage, table) + first_row * table->row_stride;
   job.all_or_nothing = action == TOTE_ENCODE;
   job.values = (char *)values.data;
   job.value_type = values.type;
   job.value_stride = job.width * tote_type_size(values.type);
-  return tote_end(context, context->backend->code(context, &job));
+  if (table->placement != TOTE_PLACE_CACHED)
+    return tote_end(context, context->backend->code(context, &job));
+  TOTE_TRY(tote_empty_cache(context, embedding, &storage));
+  TOTE_TRY(tote_end(context, context->backend->code(context, &job)));
+  return action == TOTE_ENCODE ? tote_empty_cache(context, embedding, &storage) : TOTE_OK;
 }
 
 tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,

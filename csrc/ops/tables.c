@@ -1,6 +1,8 @@
+#include <sys/mman.h>
+
 #include "ops/embedding.h"
 
-#define LEAST_TABLES TOTE_SIZE_THROUGH(tote_tables, updates)
+#define LEAST_TABLES TOTE_SIZE_THROUGH(tote_tables, file)
 
 static tote_status check_bytes(const char *name, tote_buffer buffer, int64_t least,
                                unsigned alignment) {
@@ -13,6 +15,17 @@ static tote_status check_bytes(const char *name, tote_buffer buffer, int64_t lea
   return TOTE_OK;
 }
 
+static tote_status check_state(bool far, int s, tote_buffer state, int64_t least,
+                               tote_optimizer optimizer) {
+  static const char *const names[2][2] = {{"tables.state[0]", "tables.state[1]"},
+                                          {"tables.far_state[0]", "tables.far_state[1]"}};
+  const char *name = names[far][s];
+  TOTE_TRY(tote_check_array(name, tote_view_of(state), TOTE_ONLY(TOTE_FP32)));
+  TOTE_REQUIRE(state.count >= least, "%s.count is %" PRId64 "; %s needs %" PRId64, name,
+               state.count, tote_optimizer_name(optimizer), least);
+  return TOTE_OK;
+}
+
 tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables *tables,
                              bool for_update, tote_storage *storage) {
   const tote_embedding_info *info = &embedding->info;
@@ -20,45 +33,98 @@ tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables 
   TOTE_TRY(tote_read_struct("tables", tables, LEAST_TABLES, &t, sizeof t));
   TOTE_TRY(check_bytes("tables.weights", t.weights, info->weight_bytes, 4));
   if (info->remap_bytes) TOTE_TRY(check_bytes("tables.remap", t.remap, info->remap_bytes, 8));
-  *storage = (tote_storage){.weights = t.weights.data, .remap = t.remap.data};
+  if (embedding->plan.far)
+    TOTE_TRY(check_bytes("tables.far_weights", t.far_weights, info->far_weight_bytes, 4));
+  if (info->cache_bytes) TOTE_TRY(check_bytes("tables.cache", t.cache, info->cache_bytes, 16));
+  /* GPUs find rows by their distance from `weights`, which therefore must point somewhere. */
+  *storage = (tote_storage){.weights = t.weights.count ? t.weights.data : t.far_weights.data,
+                            .remap = t.remap.data,
+                            .far_weights = t.far_weights.data,
+                            .cache = t.cache.data};
   if (!for_update) return TOTE_OK;
 
   for (int s = 0; s < 2; s++) {
-    const char *name = s ? "tables.state[1]" : "tables.state[0]";
-    TOTE_TRY(tote_check_array(name, tote_view_of(t.state[s]), TOTE_ONLY(TOTE_FP32)));
-    TOTE_REQUIRE(t.state[s].count >= info->state_count[s],
-                 "%s.count is %" PRId64 "; %s needs %" PRId64, name, t.state[s].count,
-                 tote_optimizer_name(info->optimizer), info->state_count[s]);
+    TOTE_TRY(check_state(false, s, t.state[s], info->state_count[s], info->optimizer));
+    TOTE_TRY(check_state(true, s, t.far_state[s], info->far_state_count[s], info->optimizer));
     storage->state[s] = t.state[s].data;
+    storage->far_state[s] = t.far_state[s].data;
   }
   storage->updates = t.updates.data;
   return tote_check_sized("tables.updates", tote_view_of(t.updates), TOTE_ONLY(TOTE_INT64), 1,
                           "the count of steps");
 }
 
-tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embedding,
+/* It is the host's memory, so it is not the business of the context's allocator or its count. */
+static tote_status alloc_managed(tote_context *context, tote_type type, int64_t count,
+                                 tote_buffer *buffer) {
+  if (count == 0) return TOTE_OK;
+  const tote_backend_table *backend = context->backend;
+  const int64_t bytes = count * tote_type_size(type);
+  TOTE_TRY(backend->allocate_managed(context->options.device, bytes, &buffer->data));
+  *buffer = (tote_buffer){buffer->data, count, type};
+  return backend->allocates_zeros ? TOTE_OK : backend->zero(context, buffer->data, bytes);
+}
+
+static void free_managed(tote_context *context, tote_buffer buffer) {
+  if (buffer.data)
+    context->backend->release(context->options.device, buffer.data,
+                              buffer.count * tote_type_size(buffer.type));
+}
+
+tote_status tote_begin_tables(tote_context *context, const tote_embedding *embedding,
                               tote_tables *tables) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
-  tote_tables made = {0};
-  TOTE_TRY(tote_write_struct("tables", &made, sizeof made, tables, LEAST_TABLES));
-  const tote_embedding_info *info = &embedding->info;
-  tote_status status = tote_alloc(context, TOTE_BYTE, info->weight_bytes, &tables->weights);
-  for (int s = 0; s < 2 && status == TOTE_OK; s++)
-    status = tote_alloc(context, TOTE_FP32, info->state_count[s], &tables->state[s]);
-  if (status == TOTE_OK) status = tote_alloc(context, TOTE_BYTE, info->remap_bytes, &tables->remap);
-  if (status == TOTE_OK) status = tote_alloc(context, TOTE_INT64, 1, &tables->updates);
+  return tote_write_struct("tables", &(tote_tables){0}, sizeof *tables, tables, LEAST_TABLES);
+}
+
+static tote_status fill(tote_context *context, const tote_embedding_info *info, tote_tables *t) {
+  TOTE_TRY(tote_alloc(context, TOTE_BYTE, info->weight_bytes, &t->weights));
+  for (int s = 0; s < 2; s++)
+    TOTE_TRY(tote_alloc(context, TOTE_FP32, info->state_count[s], &t->state[s]));
+  if (t->file.data) return TOTE_OK;
+  TOTE_TRY(tote_alloc(context, TOTE_BYTE, info->remap_bytes, &t->remap));
+  TOTE_TRY(tote_alloc(context, TOTE_INT64, 1, &t->updates));
+  TOTE_TRY(tote_alloc(context, TOTE_BYTE, info->cache_bytes, &t->cache));
+  for (int s = 0; s < 2; s++)
+    TOTE_TRY(alloc_managed(context, TOTE_FP32, info->far_state_count[s], &t->far_state[s]));
+  return alloc_managed(context, TOTE_BYTE, info->far_weight_bytes, &t->far_weights);
+}
+
+tote_status tote_fill_tables(tote_context *context, const tote_embedding *embedding,
+                             tote_tables *tables) {
+  tote_status status = fill(context, &embedding->info, tables);
+  /* A first prefetch on another stream must wait for the zeros. */
+  const tote_storage storage = {.far_weights = tables->far_weights.data,
+                                .cache = tables->cache.data};
+  if (status == TOTE_OK) status = tote_empty_cache(context, embedding, &storage);
   if (status != TOTE_OK) tote_tables_free(context, tables);
   return status;
 }
 
+tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embedding,
+                              tote_tables *tables) {
+  TOTE_TRY(tote_begin_tables(context, embedding, tables));
+  TOTE_REQUIRE(
+      !embedding->plan.in_file,
+      "embedding has a TOTE_PLACE_FILE table; use tote_tables_open, which takes the file's path");
+  return tote_fill_tables(context, embedding, tables);
+}
+
 void tote_tables_free(tote_context *context, tote_tables *tables) {
-  if (!tables) return;
+  if (!context || !tables) return;
   tote_free(context, &tables->weights);
-  tote_free(context, &tables->state[0]);
-  tote_free(context, &tables->state[1]);
-  tote_free(context, &tables->remap);
-  tote_free(context, &tables->updates);
+  for (int s = 0; s < 2; s++) tote_free(context, &tables->state[s]);
+  if (tables->file.data) {
+    (void)munmap(tables->file.data, (size_t)tables->file.count);
+  } else {
+    tote_free(context, &tables->remap);
+    tote_free(context, &tables->updates);
+    tote_free(context, &tables->cache);
+    free_managed(context, tables->far_weights);
+    for (int s = 0; s < 2; s++) free_managed(context, tables->far_state[s]);
+  }
+  *tables = (tote_tables){.struct_size = tables->struct_size};
 }
 
 tote_status tote_tables_randomize(tote_context *context, const tote_embedding *embedding,
@@ -76,10 +142,12 @@ tote_status tote_tables_randomize(tote_context *context, const tote_embedding *e
     TOTE_REQUIRE(!tote_is_quantized(plan->tables[t].type),
                  "table %" PRId64 " is %s; fill a quantized table with tote_tables_write", t,
                  tote_type_name(plan->tables[t].type));
+  TOTE_TRY(tote_empty_cache(context, embedding, &lookup.storage));
   for (int64_t t = tote_max(table, 0); t < end; t++) {
-    const tote_randomize_job job = {plan->tables[t], lookup.storage.weights,
+    const tote_randomize_job job = {plan->tables[t],
+                                    tote_storage_for(&lookup.storage, &plan->tables[t]).weights,
                                     tote_table_key(seed, 0, t), low, high};
     if (job.table.rows) TOTE_TRY(context->backend->randomize(context, &job));
   }
-  return TOTE_OK;
+  return tote_empty_cache(context, embedding, &lookup.storage);
 }

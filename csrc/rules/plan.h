@@ -11,10 +11,14 @@ typedef struct tote_table {
   int64_t state_offset[2];
   int64_t first_row, dense_offset;
   int64_t id_count, remap_offset;
+  int64_t first_cached; /* the rows of the cached tables before it */
   int32_t width;
   tote_type type;
   tote_remap remap;
+  tote_placement placement;
   tote_minifloat fp8;
+  bool state_is_far[2];
+  bool paged;                         /* its rows come from a disk */
   int32_t first_reader, reader_count; /* its features, as a range of tote_plan.readers */
 } tote_table;
 
@@ -22,6 +26,14 @@ typedef struct tote_feature {
   int64_t column; /* where it starts in a pooled sample's output */
   int64_t table;
 } tote_feature;
+
+/* See rules/cache.h. With no cached table, `sets` is 0. */
+typedef struct tote_cache_plan {
+  int64_t rows, sets;
+  int64_t span; /* the rows that share a set */
+  int32_t line_bytes, batches;
+  tote_cache_policy policy;
+} tote_cache_plan;
 
 typedef struct tote_plan {
   const tote_table *tables;
@@ -32,7 +44,8 @@ typedef struct tote_plan {
   tote_pooling pooling;
   tote_bad_ids bad_ids;
   tote_optimizer optimizer;
-  bool quantized, pruned; /* is any table? */
+  bool quantized, pruned, far, in_file; /* is any table? */
+  tote_cache_plan cache;
 } tote_plan;
 
 /* A tote_tables that has been checked against the plan. */
@@ -40,7 +53,23 @@ typedef struct tote_storage {
   char *weights, *remap;
   float *state[2];
   int64_t *updates;
+  char *far_weights, *cache;
+  float *far_state[2];
 } tote_storage;
+
+/* The same, with `weights` and `state` as the buffers that one table's offsets count in. */
+TOTE_RULE tote_storage tote_storage_for(const tote_storage *storage, const tote_table *table) {
+  tote_storage own = *storage;
+  if (table->placement) own.weights = storage->far_weights;
+  if (table->state_is_far[0]) own.state[0] = storage->far_state[0];
+  if (table->state_is_far[1]) own.state[1] = storage->far_state[1];
+  return own;
+}
+
+/* The first row of a table that has one. */
+TOTE_RULE char *tote_rows_of(const tote_storage *storage, const tote_table *table) {
+  return (table->placement ? storage->far_weights : storage->weights) + table->weight_offset;
+}
 
 /* The table that holds a row numbered through all tables. */
 TOTE_RULE int64_t tote_table_of_row(const tote_plan *plan, int64_t row) {

@@ -47,6 +47,16 @@ typedef enum tote_remap {
   TOTE_REMAP_HASH = 2   /* four elements for each row: for ids far beyond the rows */
 } tote_remap;
 
+/* Where a table lives; see docs/placement.md. A table that is not on the device is called far. */
+typedef enum tote_placement {
+  TOTE_PLACE_DEVICE = 0,
+  TOTE_PLACE_MANAGED = 1, /* in the host's memory, which a GPU reads over the bus */
+  TOTE_PLACE_CACHED = 2,  /* the same, behind a cache of rows that tote_embedding_prefetch fills */
+  TOTE_PLACE_FILE = 3     /* in a file: for the CPU only, and not beside the two above */
+} tote_placement;
+
+typedef enum tote_cache_policy { TOTE_CACHE_LRU = 0, TOTE_CACHE_LFU = 1 } tote_cache_policy;
+
 /* An embedding with a quantized or pruned table serves lookups, but has no gradients. */
 typedef struct tote_table_options {
   size_t struct_size; /* the same in every element of an array, whose stride it is */
@@ -57,6 +67,7 @@ typedef struct tote_table_options {
   int32_t exponent_bits, exponent_bias;
   tote_remap remap;
   int64_t id_count; /* with a remap only: the rows before pruning, which ids are checked against */
+  tote_placement placement;
 } tote_table_options;
 
 /* Its arrays are in host memory. */
@@ -73,6 +84,12 @@ typedef struct tote_embedding_options {
   /* Powers of two, in bytes, up to 4096. With both at 1, tables of one type lie with no gaps. */
   int32_t row_alignment;   /* of a row's weights; 0 means 1 */
   int32_t table_alignment; /* of a table's weights and of its state; 0 means 128 */
+
+  /* Only with a cached table. One cache serves them all. */
+  tote_cache_policy cache_policy;
+  int32_t cache_batches;    /* the latest prefetched batches, whose rows must stay; 0 means 2 */
+  double cache_load_factor; /* the share of their rows that it holds; 0 means 0.2 */
+  int64_t cache_bytes;      /* or the most that those rows may take */
 } tote_embedding_options;
 
 TOTE_API tote_status tote_embedding_create(tote_context *context,
@@ -96,6 +113,8 @@ typedef struct tote_embedding_info {
   tote_pooling pooling;
   tote_bad_ids bad_ids;
   tote_optimizer optimizer;
+  int64_t far_weight_bytes, far_state_count[2]; /* as above, for the buffers of those names */
+  int64_t cache_bytes;
 } tote_embedding_info;
 
 TOTE_API tote_status tote_embedding_describe(const tote_embedding *embedding,
@@ -118,6 +137,8 @@ typedef struct tote_table_info {
   tote_remap remap;
   int32_t exponent_bits, exponent_bias;
   tote_type type;
+  tote_placement placement; /* unless it is TOTE_PLACE_DEVICE, weight_offset is in far_weights */
+  int32_t state_is_far[2];  /* 1 if state_offset is in far_state */
 } tote_table_info;
 
 TOTE_API tote_status tote_embedding_describe_table(const tote_embedding *embedding, int64_t table,

@@ -5,20 +5,25 @@
 #include "tote/embedding.h"
 
 /* To use memory of your own, fill this in; tote_embedding_describe gives the sizes and
- * tote_embedding_describe_table the layout. Lookups need only `weights` and `remap`. */
+ * tote_embedding_describe_table the layout. Lookups need no state and no updates. */
 typedef struct tote_tables {
   size_t struct_size;
   tote_buffer weights;  /* of any type, aligned to 4 bytes; 64 is faster */
   tote_buffer state[2]; /* FP32, zero before the first update */
   tote_buffer remap;    /* for pruned tables: of any type, aligned to 8 bytes */
   tote_buffer updates;  /* one INT64: the number of steps taken, which each step raises */
+
+  /* For far tables; see tote/placement.h. */
+  tote_buffer far_weights, far_state[2];
+  tote_buffer cache; /* of any type, aligned to 16 bytes, and zero at first */
+  tote_buffer file;  /* Tote's mapping of a table file */
 } tote_tables;
 
 /* Allocates every buffer, zeroed. Set `tables->struct_size` first. */
 TOTE_API tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embedding,
                                        tote_tables *tables);
 
-/* Frees what tote_tables_alloc allocated, through the same context. */
+/* Frees what Tote allocated or mapped, through the same context. */
 TOTE_API void tote_tables_free(tote_context *context, tote_tables *tables);
 
 #define TOTE_ALL_TABLES (-1)

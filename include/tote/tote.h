@@ -15,6 +15,7 @@
 #include "tote/jagged.h"
 #include "tote/layout.h"
 #include "tote/memory.h"
+#include "tote/placement.h"
 #include "tote/quantize.h"
 #include "tote/segments.h"
 #include "tote/tables.h"

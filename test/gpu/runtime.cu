@@ -50,7 +50,8 @@ void runtime_free_graph(void *graph) {
 runtime_usage runtime_used() {
 #ifdef SIMT
   const simt::Usage usage = simt::usage();
-  return {usage.allocations, usage.waits, usage.selections[0]};
+  return {usage.allocations, usage.waits, usage.selections[0], usage.kept_on_host,
+          usage.mapped_for_device};
 #else
   return {};
 #endif

@@ -22,6 +22,7 @@ TOTE_API void runtime_free_graph(void *graph);
 /* Counts of calls so far. Only the emulator keeps them. */
 typedef struct runtime_usage {
   int64_t allocations, waits, uses_of_device_0;
+  int64_t kept_on_host, mapped_for_device; /* bytes of managed memory with that advice */
 } runtime_usage;
 TOTE_API runtime_usage runtime_used(void);
 

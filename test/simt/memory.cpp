@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <map>
+#include <utility>
 
 #include "emulator.h"
 
@@ -18,6 +19,7 @@ enum : size_t { ALIGNMENT = 256, PAGE = 4096, SPAN = 2 * DEVICE_BYTES };
 
 struct Heap {
   std::map<char *, size_t> blocks;
+  std::map<char *, size_t> managed; /* those of the blocks that do not count as held */
   size_t held = 0;
 };
 
@@ -134,6 +136,17 @@ bool is_on_device(const void *data, size_t bytes) {
   return holds(heaps[current_device()].blocks, data, bytes);
 }
 
+Error advise(const void *data, size_t bytes, SIMT(MemoryAdvise) advice, int device) {
+  const Lock lock;
+  if (!holds(heaps[current_device()].managed, data, bytes)) return failed(SIMT(ErrorInvalidValue));
+  const auto size = static_cast<int64_t>(bytes);
+  if (advice == SIMT(MemAdviseSetPreferredLocation) && device == SIMT(CpuDeviceId))
+    used.kept_on_host += size;
+  if (advice == SIMT(MemAdviseSetAccessedBy) && device == current_device())
+    used.mapped_for_device += size;
+  return SIMT(Success);
+}
+
 Error allocate_pinned(void **data, size_t bytes) {
   const Lock lock;
   SIMT_TRY(check_unsafe_call());
@@ -174,6 +187,17 @@ Error SIMT(Malloc)(void **data, size_t bytes) {
   return SIMT(Success);
 }
 
+/* Closed to the host like device memory, since Tote is to reach it through the device alone. */
+Error SIMT(MallocManaged)(void **data, size_t bytes, unsigned /* flags */) {
+  const Lock lock;
+  Heap &heap = heaps[current_device()];
+  const size_t held = std::exchange(heap.held, 0);
+  const Error error = SIMT(Malloc)(data, bytes);
+  heap.held = held;
+  if (!error) heap.managed[static_cast<char *>(*data)] = bytes;
+  return error;
+}
+
 Error SIMT(Free)(void *data) {
   const Lock lock;
   SIMT_TRY(check_unsafe_call());
@@ -183,7 +207,7 @@ Error SIMT(Free)(void *data) {
   if (device < 0 || !heaps[device].blocks.count(start)) stop("%p was never allocated", data);
   finish_device(device);
   const size_t bytes = heaps[device].blocks.extract(start).mapped();
-  heaps[device].held -= bytes;
+  if (!heaps[device].managed.erase(start)) heaps[device].held -= bytes;
   ASAN_POISON_MEMORY_REGION(start, bytes);
   return SIMT(Success);
 }

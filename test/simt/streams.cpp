@@ -1,5 +1,6 @@
-/* Streams, and graphs captured from them. */
+/* Streams, events, and graphs captured from streams. */
 #include <algorithm>
+#include <deque>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -9,7 +10,7 @@
 namespace simt {
 
 struct Graph {
-  std::vector<std::function<void()>> work;
+  std::deque<std::function<void()>> work;
 };
 
 struct Stream {
@@ -18,6 +19,12 @@ struct Stream {
   Graph queue;
   std::unique_ptr<Graph> capture;
   bool forbids_unsafe_calls = false, ruined = false;
+};
+
+/* The latest record of an event. */
+struct Event {
+  Graph *queue = nullptr;
+  std::shared_ptr<bool> reached;
 };
 
 namespace {
@@ -32,12 +39,18 @@ Graph &queue_of(Stream *stream) {
   return stream && !stream->blocking ? stream->queue : defaults[device_of(stream)].queue;
 }
 
+/* The work may be a wait, which runs some of another queue. */
+void run_first(Graph &queue) {
+  const std::function<void()> work = std::move(queue.work.front());
+  queue.work.pop_front();
+  work();
+}
+
 void run_queue(Stream *stream) {
   Graph &queue = queue_of(stream);
   if (queue.work.empty()) return;
   const Access access(device_of(stream));
-  for (const auto &work : queue.work) work();
-  queue.work.clear();
+  while (!queue.work.empty()) run_first(queue);
 }
 
 Error ruin(Stream *stream, Error error) {
@@ -66,7 +79,7 @@ void finish_device(int device) {
   for (Stream *stream : streams)
     if (stream->device == device) run_queue(stream);
   const Access access(device);
-  for (const auto &work : std::exchange(defaults[device].queue.work, {})) work();
+  while (!defaults[device].queue.work.empty()) run_first(defaults[device].queue);
 }
 
 Error check_unsafe_call() {
@@ -119,6 +132,33 @@ Error SIMT(StreamSynchronize)(Stream *stream) {
   used.waits++;
   run_queue(stream);
   return SIMT(Success);
+}
+
+Error SIMT(EventCreateWithFlags)(Event **event, unsigned /* flags */) {
+  *event = new Event;
+  return SIMT(Success);
+}
+
+Error SIMT(EventDestroy)(Event *event) {
+  delete event;
+  return SIMT(Success);
+}
+
+Error SIMT(EventRecord)(Event *event, Stream *stream) {
+  const Lock lock;
+  SIMT_TRY(check_stream(stream));
+  if (stream && stream->capture) stop("events in graphs are not emulated");
+  *event = {&queue_of(stream), std::make_shared<bool>()};
+  return enqueue(stream, [reached = event->reached] { *reached = true; });
+}
+
+Error SIMT(StreamWaitEvent)(Stream *stream, Event *event, unsigned /* flags */) {
+  const Lock lock;
+  if (!event->reached) return check_stream(stream);
+  if (stream && stream->capture) return ruin(stream, SIMT(ErrorStreamCaptureUnsupported));
+  return enqueue(stream, [record = *event] {
+    while (!*record.reached) run_first(*record.queue);
+  });
 }
 
 Error SIMT(ThreadExchangeStreamCaptureMode)(SIMT(StreamCaptureMode) * mode) {

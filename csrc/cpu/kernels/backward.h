@@ -80,7 +80,7 @@ TOTE_RULE void update(tote_optimizer optimizer, tote_type type, int fixed_width,
   /* Copies, which the compiler knows that no store to a table can change. */
   const tote_group group = *shared;
   const tote_table table = *group.table;
-  const tote_storage storage = group.job->lookup.storage;
+  const tote_storage storage = tote_storage_for(&group.job->lookup.storage, &table);
   const tote_run *run = runs->runs;
   const int64_t count = runs->count;
 

@@ -23,7 +23,7 @@ SHARED row_reader start_reading(tote_type type, const tote_part *part, tote_tile
                                 int64_t first, int64_t end) {
   const tote_table *table = part->table;
   const int64_t bytes = tote_row_bytes(type, tile.width);
-  const char *weights = table->rows ? part->lookup->storage.weights + table->weight_offset +
+  const char *weights = table->rows ? tote_rows_of(&part->lookup->storage, table) +
                                           tote_code_bytes(tote_type_bits(type), tile.column)
                                     : NULL;
   const row_reader reader = {.ids = part->lookup->bags.ids,

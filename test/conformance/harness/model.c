@@ -35,7 +35,7 @@ model *new_plan(const model_shape *shape) {
   for (const table_shape *t = shape->tables; count < MAX_SHAPES && t->width; t++, count++) {
     const serving_shape *s = &shape->serving[count];
     tables[count] = (tote_table_options){sizeof *tables,   t->rows,          t->width, t->type,
-                                         s->exponent_bits, s->exponent_bias, s->remap, s->id_count};
+                                         s->exponent_bits, s->exponent_bias, s->remap, s->id_count, TOTE_PLACE_DEVICE};
   }
   tote_embedding_options options = {.struct_size = sizeof options,
                                     .tables = count ? tables : NULL,

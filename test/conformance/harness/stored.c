@@ -85,13 +85,22 @@ stored adopt(tote_embedding *embedding, tote_tables *tables) {
   return *s;
 }
 
+static bool is_in_file(tote_embedding_options options) {
+  for (int64_t t = 0; t < options.table_count; t++)
+    if (options.tables[t].placement == TOTE_PLACE_FILE) return true;
+  return false;
+}
+
 stored zeroed_tables(tote_embedding_options options) {
   tote_embedding *embedding = NULL;
   tote_tables *tables = host_array(1, sizeof *tables);
   tables->struct_size = sizeof *tables;
   OK(tote_embedding_create(context(), &options, &embedding));
   const stored s = adopt(embedding, tables);
-  OK(tote_tables_alloc(context(), embedding, tables));
+  if (is_in_file(options))
+    OK(tote_tables_open(context(), embedding, scratch_path("tables"), TOTE_FILE_CREATE, tables));
+  else
+    OK(tote_tables_alloc(context(), embedding, tables));
   return s;
 }
 
@@ -231,16 +240,18 @@ void check_same_rows(stored a, stored b) {
   }
 }
 
+static tote_view state_of(stored s, int64_t table, int64_t index) {
+  const tote_table_info t = table_of(s, table);
+  const tote_buffer buffer = (t.state_is_far[index] ? s.tables->far_state : s.tables->state)[index];
+  return bytes_at(buffer, 4 * t.state_offset[index], 4 * t.rows * t.state_width[index]);
+}
+
 void check_same(stored a, stored b) {
   const tote_embedding_info p = info_of(a), q = info_of(b);
   CHECK(p.optimizer == q.optimizer && p.pooling == q.pooling && p.bad_ids == q.bad_ids);
   CHECK(p.feature_count == q.feature_count && p.total_width == q.total_width);
   check_same_rows(a, b);
   CHECK(same_bits(download(a.tables->updates), download(b.tables->updates)));
-  for (int64_t i = 0; i < 2 * p.table_count; i++) {
-    const tote_table_info x = table_of(a, i / 2), y = table_of(b, i / 2);
-    const int64_t s = i % 2, bytes = 4 * x.rows * x.state_width[s];
-    CHECK(same_bits(bytes_at(a.tables->state[s], 4 * x.state_offset[s], bytes),
-                    bytes_at(b.tables->state[s], 4 * y.state_offset[s], bytes)));
-  }
+  for (int64_t i = 0; i < 2 * p.table_count; i++)
+    CHECK(same_bits(state_of(a, i / 2, i % 2), state_of(b, i / 2, i % 2)));
 }

@@ -25,6 +25,7 @@ typedef struct stored {
 /* Has release_all free both. `tables` is from host_array. */
 stored adopt(tote_embedding *embedding, tote_tables *tables);
 
+/* Tables that are placed in a file go to scratch_path("tables"). */
 stored zeroed_tables(tote_embedding_options options);
 stored random_tables(tote_embedding_options options); /* state, remaps and updates too */
 
@@ -52,5 +53,12 @@ void check_same_rows(stored a, stored b);
 
 /* So must their options, state and updates. */
 void check_same(stored a, stored b);
+
+/* twins.c. Random tables with more rows than a small cache holds, the first of them placed so. */
+tote_embedding_options placed_options(tote_placement first);
+
+/* Runs a random sequence of calls on these tables and on twins that are all on the device, and
+ * requires the same bits of both. Returns the former. */
+stored check_random_calls(tote_embedding_options options, tote_context *prefetcher, int calls);
 
 #endif

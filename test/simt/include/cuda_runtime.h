@@ -20,6 +20,18 @@ inline cudaError_t cudaHostAlloc(void **data, size_t bytes, unsigned /* flags */
 
 inline cudaError_t cudaFreeHost(void *data) { return simt::free_pinned(data); }
 
+enum cudaMemLocationType { cudaMemLocationTypeDevice = 1, cudaMemLocationTypeHost };
+struct cudaMemLocation {
+  cudaMemLocationType type;
+  int id;
+};
+
+inline cudaError_t cudaMemAdvise(const void *data, size_t bytes, cudaMemoryAdvise advice,
+                                 cudaMemLocation where) {
+  return simt::advise(data, bytes, advice,
+                      where.type == cudaMemLocationTypeHost ? cudaCpuDeviceId : where.id);
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 
 template <typename T> T __shfl_sync(unsigned mask, T x, int source, int /* width */) {

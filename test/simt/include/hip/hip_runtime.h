@@ -25,6 +25,10 @@ inline hipError_t hipHostMalloc(void **data, size_t bytes, unsigned /* flags */)
 
 inline hipError_t hipHostFree(void *data) { return simt::free_pinned(data); }
 
+inline hipError_t hipMemAdvise(const void *data, size_t bytes, hipMemoryAdvise advice, int device) {
+  return simt::advise(data, bytes, advice, device);
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 
 template <typename T> T __shfl(T x, int source, int /* width */) {

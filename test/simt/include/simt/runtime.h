@@ -37,6 +37,8 @@ enum SIMT(MemcpyKind) { SIMT(MemcpyDefault) };
 enum SIMT(StreamCaptureMode) { SIMT(StreamCaptureModeGlobal), SIMT(StreamCaptureModeRelaxed) };
 enum SIMT(StreamCaptureStatus) { SIMT(StreamCaptureStatusNone), SIMT(StreamCaptureStatusActive) };
 enum { SIMT(StreamDefault), SIMT(StreamNonBlocking) };
+enum { SIMT(MemAttachGlobal) = 1, SIMT(EventDisableTiming) = 2, SIMT(CpuDeviceId) = -1 };
+enum SIMT(MemoryAdvise) { SIMT(MemAdviseSetPreferredLocation), SIMT(MemAdviseSetAccessedBy) };
 struct SIMT(FuncAttributes) {};
 
 namespace simt {
@@ -44,6 +46,7 @@ namespace simt {
 using Error = SIMT(Error_t);
 struct Stream;
 struct Graph;
+struct Event;
 
 struct Properties {
   char name[256], gcnArchName[256];
@@ -56,7 +59,8 @@ enum { DEVICES = 2 };
 /* What the process has asked for so far. */
 struct Usage {
   int64_t allocations, waits;
-  int64_t selections[DEVICES]; /* each would start the runtime on that device */
+  int64_t kept_on_host, mapped_for_device; /* bytes of managed memory with that advice */
+  int64_t selections[DEVICES];             /* each would start the runtime on that device */
 };
 SIMT_API Usage usage();
 
@@ -77,12 +81,14 @@ Error enqueue(Stream *stream, std::function<void()> work);
 bool is_on_device(const void *data, size_t bytes); /* in one allocation of the current device */
 Error allocate_pinned(void **data, size_t bytes);
 Error free_pinned(void *data);
+Error advise(const void *data, size_t bytes, SIMT(MemoryAdvise) advice, int device);
 
 } // namespace simt
 
 #define TOTE_KERNEL_ADDRESS simt::address_of
 
 using SIMT(Stream_t) = simt::Stream *;
+using SIMT(Event_t) = simt::Event *;
 using SIMT(Graph_t) = simt::Graph *;
 using SIMT(GraphExec_t) = simt::Graph *;
 
@@ -99,6 +105,7 @@ simt::Error SIMT(DeviceGetPCIBusId)(char *id, int size, int device);
 simt::Error SIMT(FuncGetAttributes)(SIMT(FuncAttributes) * attributes, const void *kernel);
 
 simt::Error SIMT(Malloc)(void **data, size_t bytes);
+simt::Error SIMT(MallocManaged)(void **data, size_t bytes, unsigned flags);
 simt::Error SIMT(Free)(void *data);
 simt::Error SIMT(MemGetInfo)(size_t *free_bytes, size_t *total_bytes);
 simt::Error SIMT(HostGetDevicePointer)(void **mapped, void *data, unsigned flags);
@@ -111,6 +118,11 @@ simt::Error SIMT(LaunchKernel)(const void *kernel, dim3 grid, dim3 block, void *
 simt::Error SIMT(StreamCreateWithFlags)(simt::Stream **stream, unsigned flags);
 simt::Error SIMT(StreamDestroy)(simt::Stream *stream);
 simt::Error SIMT(StreamSynchronize)(simt::Stream *stream);
+
+simt::Error SIMT(EventCreateWithFlags)(simt::Event **event, unsigned flags);
+simt::Error SIMT(EventDestroy)(simt::Event *event);
+simt::Error SIMT(EventRecord)(simt::Event *event, simt::Stream *stream);
+simt::Error SIMT(StreamWaitEvent)(simt::Stream *stream, simt::Event *event, unsigned flags);
 
 simt::Error SIMT(ThreadExchangeStreamCaptureMode)(SIMT(StreamCaptureMode) * mode);
 simt::Error SIMT(StreamIsCapturing)(simt::Stream *stream, SIMT(StreamCaptureStatus) * status);

@@ -1,0 +1,98 @@
+/* What far tables need of the runtime: managed memory, and an order among streams. */
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "gpu/runtime.h"
+
+/* The memory is to stay on the host and be mapped by the GPU, so that a lookup moves one row and
+ * faults in no page. Where the system takes no advice, as under WSL, it still works. */
+static void advise(void *data, size_t bytes, int device) {
+#if defined(CUDART_VERSION) && CUDART_VERSION >= 13000
+  const cudaMemLocation host = {cudaMemLocationTypeHost, 0},
+                        gpu = {cudaMemLocationTypeDevice, device};
+#else
+  const int host = TOTE_GPU(CpuDeviceId), gpu = device;
+#endif
+  (void)TOTE_GPU(MemAdvise)(data, bytes, TOTE_GPU(MemAdviseSetPreferredLocation), host);
+  (void)TOTE_GPU(MemAdvise)(data, bytes, TOTE_GPU(MemAdviseSetAccessedBy), gpu);
+  (void)TOTE_GPU(GetLastError)();
+  /* A fork, as for a data loader, would undo the GPU's mapping. */
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t lead = -reinterpret_cast<uintptr_t>(data) % page;
+  if (bytes > lead)
+    (void)madvise(static_cast<char *>(data) + lead, (bytes - lead) / page * page, MADV_DONTFORK);
+}
+
+tote_status tote_gpu_allocate_managed(int32_t device, int64_t bytes, void **data) {
+  const tote_device_scope scope(device);
+  TOTE_TRY(scope.check());
+  /* The runtime would promise more than there is, and the process be killed on using it. */
+  const int64_t free_bytes = tote_core->free_host_bytes();
+  if (free_bytes && bytes > free_bytes)
+    return tote_core->fail(TOTE_OUT_OF_MEMORY,
+                           "out of managed memory: %" PRId64
+                           " bytes were wanted, and the host has about %" PRId64
+                           " free; use fewer rows, 16-bit tables or a row-wise optimizer",
+                           bytes, free_bytes);
+  const auto size = static_cast<size_t>(bytes);
+  void *made = nullptr;
+  const tote_error error = TOTE_GPU(MallocManaged)(&made, size, TOTE_GPU(MemAttachGlobal));
+  TOTE_TRY(tote_gpu_check(error, "allocate managed memory",
+                          error == TOTE_GPU(ErrorMemoryAllocation) ? TOTE_OUT_OF_MEMORY
+                                                                   : TOTE_DEVICE_ERROR));
+  advise(made, size, device);
+  *data = made;
+  return TOTE_OK;
+}
+
+struct turn_order {
+  pthread_mutex_t lock;
+  TOTE_GPU(Event_t) done; /* after the latest turn's work */
+};
+
+tote_status tote_gpu_create_turns(int32_t device, void **turns) {
+  const tote_device_scope scope(device);
+  TOTE_TRY(scope.check());
+  auto *order = static_cast<turn_order *>(calloc(1, sizeof(turn_order)));
+  if (!order)
+    return tote_core->fail(TOTE_OUT_OF_MEMORY,
+                           "no host memory for a cache; free some and try again");
+  const tote_status status =
+      tote_gpu_check(TOTE_GPU(EventCreateWithFlags)(&order->done, TOTE_GPU(EventDisableTiming)),
+                     "create an event");
+  if (status != TOTE_OK) {
+    free(order);
+    return status;
+  }
+  (void)pthread_mutex_init(&order->lock, nullptr);
+  *turns = order;
+  return TOTE_OK;
+}
+
+void tote_gpu_destroy_turns(int32_t device, void *turns) {
+  const tote_device_scope scope(device);
+  auto *order = static_cast<turn_order *>(turns);
+  if (!scope.entered() || TOTE_GPU(EventDestroy)(order->done) != TOTE_GPU(Success))
+    (void)TOTE_GPU(GetLastError)();
+  (void)pthread_mutex_destroy(&order->lock);
+  free(order);
+}
+
+tote_status tote_gpu_take_turn(tote_context *context, void *turns) {
+  auto *order = static_cast<turn_order *>(turns);
+  (void)pthread_mutex_lock(&order->lock);
+  const tote_status status = tote_gpu_check(
+      TOTE_GPU(StreamWaitEvent)(tote_stream_of(context), order->done, 0), "wait for the cache");
+  if (status != TOTE_OK) (void)pthread_mutex_unlock(&order->lock);
+  return status;
+}
+
+tote_status tote_gpu_end_turn(tote_context *context, void *turns, tote_status status) {
+  auto *order = static_cast<turn_order *>(turns);
+  const tote_error error = TOTE_GPU(EventRecord)(order->done, tote_stream_of(context));
+  (void)pthread_mutex_unlock(&order->lock);
+  return status == TOTE_OK ? tote_gpu_check(error, "record an event") : status;
+}

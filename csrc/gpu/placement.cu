@@ -1,0 +1,177 @@
+/* Filling and emptying the cache. A prefetch sorts the batch's keys, and a thread for each set
+ * decides that set's moves. Whole groups then make them, since it is the bus that takes the time.
+ */
+#include "gpu/placement.h"
+
+#include "gpu/batch.h"
+
+enum { LANES = 32 };
+
+struct prefetching {
+  tote_lookup lookup;
+  tote_reporter reporter;
+  tote_keys keys; /* sets * span stands for no row */
+  tote_move *moves;
+};
+
+TOTE_KERNEL make_cache_keys(TOTE_ARGUMENT(prefetching) p) {
+  const tote_lookup &lookup = p.lookup;
+  const tote_bags &bags = lookup.bags;
+  const tote_cache_plan *c = &lookup.plan.cache;
+  const bool cancelled = tote_is_cancelled(p.reporter, 1);
+  if (tote_group_index(1) == 0 && !cancelled)
+    reinterpret_cast<int64_t *>(lookup.storage.cache)[TOTE_PREFETCHES]++;
+  TOTE_EACH_ITEM (i, p.keys.count, 1) {
+    int64_t key = c->sets * c->span;
+    if (!cancelled && i >= tote_offset(&bags, 0)) {
+      const int64_t bag = tote_bag_of_position(&bags, 0, bags.count, i);
+      const tote_table *table = &lookup.plan.tables[tote_slice_holding(lookup, bag).table];
+      const int64_t row =
+          table->placement == TOTE_PLACE_CACHED
+              ? tote_row_to_prefetch(&lookup.plan, &lookup.storage, table, tote_int_at(bags.ids, i))
+              : -1;
+      if (row >= 0) key = tote_cache_key(c, table, row);
+    }
+    char *to = const_cast<char *>(p.keys.data) + i * p.keys.stride;
+    if (p.keys.stride == 4)
+      *reinterpret_cast<uint32_t *>(to) = static_cast<uint32_t>(key);
+    else
+      *reinterpret_cast<int64_t *>(to) = key;
+    p.moves[i] = {};
+  }
+}
+
+TOTE_KERNEL refill_sets(TOTE_ARGUMENT(prefetching) p) {
+  const tote_cache_plan *c = &p.lookup.plan.cache;
+  char *cache = p.lookup.storage.cache;
+  int64_t counts[TOTE_COUNTERS] = {};
+  TOTE_EACH_ITEM (i, p.keys.count, 1) {
+    const int64_t set = tote_key(p.keys, i) / c->span;
+    if (set < c->sets && (i == 0 || tote_key(p.keys, i - 1) < set * c->span))
+      tote_refill_set(c, cache, p.keys, i, p.moves, counts);
+  }
+  if (!tote_ballot(counts[TOTE_LOOKUPS], LANES)) return;
+  TOTE_UNROLL for (int k = TOTE_LOOKUPS; k < TOTE_COUNTERS; k++) {
+    auto sum = static_cast<unsigned long long>(counts[k]);
+    for (int mask = 1; mask < LANES; mask *= 2) sum += tote_shuffle_xor(sum, mask, LANES);
+    if (tote_lane(LANES) == 0 && sum)
+      atomicAdd(reinterpret_cast<unsigned long long *>(cache) + k, sum);
+  }
+}
+
+template <typename Word> TOTE_DEVICE void copy_words(char *to, const char *from, int64_t bytes) {
+  for (int64_t i = tote_lane(LANES); i * static_cast<int64_t>(sizeof(Word)) < bytes; i += LANES)
+    reinterpret_cast<Word *>(to)[i] = reinterpret_cast<const Word *>(from)[i];
+}
+
+/* Copies between a line and the table's row that a slot stands for. */
+TOTE_DEVICE void move_row(const tote_lookup &lookup, tote_slot slot, int64_t line, bool to_table) {
+  const tote_plan &plan = lookup.plan;
+  const int64_t number = tote_number_of(&plan.cache, slot);
+  if (number >= plan.cache.rows) return; /* the caller's buffer was not zeroed */
+  int64_t low = 0, high = plan.table_count;
+  while (high - low > 1) {
+    const int64_t middle = (low + high) / 2;
+    (plan.tables[middle].first_cached <= number ? low : high) = middle;
+  }
+  const tote_table &table = plan.tables[low];
+  char *row = tote_row_address(lookup, table, number - table.first_cached, -1);
+  char *held = tote_cache_line(&plan.cache, lookup.storage.cache, line);
+  char *to = to_table ? row : held;
+  const char *from = to_table ? held : row;
+  const int64_t steps = reinterpret_cast<int64_t>(row) | table.row_stride;
+  const int64_t bytes = tote_row_bytes(table.type, table.width);
+  if (steps % 16 == 0)
+    copy_words<vu>(to, from, bytes);
+  else if (steps % 4 == 0)
+    copy_words<uint32_t>(to, from, bytes);
+  else
+    copy_words<char>(to, from, bytes);
+}
+
+TOTE_KERNEL make_moves(TOTE_ARGUMENT(prefetching) p) {
+  const int64_t span = p.lookup.plan.cache.span;
+  TOTE_EACH_ITEM (window, tote_divide_up(p.keys.count, LANES), LANES) {
+    const int64_t first = window * LANES, own = first + tote_lane(LANES);
+    for (uint32_t left = tote_ballot(own < p.keys.count && p.moves[own].way, LANES); left;
+         left &= left - 1) {
+      const int64_t at = first + __ffs(static_cast<int>(left)) - 1, key = tote_key(p.keys, at);
+      const tote_move move = p.moves[at];
+      const int64_t set = key / span, line = set * TOTE_WAYS + move.way - 1;
+      if (move.written) {
+        move_row(p.lookup, {set, move.written - 1}, line, true);
+        tote_sync_group(LANES); /* the two rows may be cut into different words */
+      }
+      move_row(p.lookup, {set, key - set * span}, line, false);
+    }
+  }
+}
+
+TOTE_KERNEL empty_sets(TOTE_ARGUMENT(tote_lookup) lookup) {
+  static_assert(int{LANES} == int{TOTE_WAYS}, "a lane looks at one line");
+  const tote_cache_plan *c = &lookup.plan.cache;
+  TOTE_EACH_ITEM (set, c->sets, LANES) {
+    const int64_t first = set * TOTE_WAYS, line = first + tote_lane(LANES);
+    uint32_t *tag = tote_cache_words(c, lookup.storage.cache, TOTE_CACHE_TAGS) + line;
+    char *dirty = tote_cache_dirty(c, lookup.storage.cache, line);
+    const uint32_t written = *dirty ? *tag : 0;
+    *tag = 0;
+    *dirty = 0;
+    for (uint32_t left = tote_ballot(written, LANES); left; left &= left - 1) {
+      const int way = __ffs(static_cast<int>(left)) - 1;
+      move_row(lookup, {set, tote_shuffle(written, way, LANES) - 1}, first + way, true);
+    }
+  }
+}
+
+/* The host's side of a prefetch. */
+struct queuing {
+  prefetching p;
+  tote_pairs pairs; /* only the keys matter */
+  tote_slice_start *starts;
+  void *workspace;
+  int64_t workspace_bytes;
+};
+
+static int64_t lay_out(queuing *q, void *base) {
+  const tote_keys &keys = q->p.keys;
+  tote_carver carver = {static_cast<char *>(base), 0};
+  q->starts = tote_carve_starts(&carver, q->p.lookup);
+  for (int half = 0; half < 2; half++) {
+    q->pairs.keys[half] = tote_carve(&carver, keys.count, static_cast<size_t>(keys.stride));
+    q->pairs.values[half] = static_cast<uint32_t *>(tote_carve(&carver, keys.count, 4));
+  }
+  q->p.moves = static_cast<tote_move *>(tote_carve(&carver, keys.count, sizeof(tote_move)));
+  q->workspace = tote_carve(&carver, q->workspace_bytes, 1);
+  return carver.used;
+}
+
+tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup) {
+  const tote_cache_plan &c = lookup->plan.cache;
+  const int64_t count = c.sets ? lookup->bags.ids.count : 0;
+  queuing q = {};
+  q.pairs.count = count;
+  q.pairs.bits = tote_bit_count(c.sets * c.span);
+  prefetching &p = q.p;
+  p = {*lookup,
+       tote_gpu_of(context)->reporter,
+       {nullptr, q.pairs.bits > 32 ? 8 : 4, count},
+       nullptr};
+  if (count) TOTE_TRY(tote_gpu_sort_bytes(context, &q.pairs, &q.workspace_bytes));
+  TOTE_TRY(tote_core->reserve(context, lay_out(&q, nullptr)));
+  lay_out(&q, context->scratch.data);
+  TOTE_TRY(tote_gpu_begin_batch(context, &p.lookup, q.starts));
+  if (!c.sets) return TOTE_OK;
+
+  p.keys.data = static_cast<const char *>(q.pairs.keys[0]);
+  TOTE_TRY(tote_launch(context, make_cache_keys, tote_blocks(tote_max(count, 1)), p));
+  if (!count) return TOTE_OK;
+  TOTE_TRY(tote_gpu_sort(context, &q.pairs, q.workspace, q.workspace_bytes));
+  p.keys.data = static_cast<const char *>(q.pairs.keys[0]);
+  TOTE_TRY(tote_launch(context, refill_sets, tote_blocks(count), p));
+  return tote_launch(context, make_moves, tote_blocks(count), p);
+}
+
+tote_status tote_gpu_flush(tote_context *context, const tote_lookup *lookup) {
+  return tote_launch(context, empty_sets, tote_blocks(lookup->plan.cache.sets, LANES), *lookup);
+}

@@ -1,0 +1,21 @@
+/* Finding a row that may be in the cache. */
+#ifndef TOTE_GPU_PLACEMENT_H
+#define TOTE_GPU_PLACEMENT_H
+
+#include "gpu/kernel.h"
+#include "rules/cache.h"
+
+/* The line that holds a row, or -1. */
+TOTE_DEVICE int64_t tote_line_of(const tote_lookup &lookup, const tote_table &table, int64_t row) {
+  if (table.placement != TOTE_PLACE_CACHED) return -1;
+  const tote_cache_plan *c = &lookup.plan.cache;
+  return tote_find_line(c, lookup.storage.cache, tote_slot_of(c, table.first_cached + row));
+}
+
+TOTE_DEVICE char *tote_row_address(const tote_lookup &lookup, const tote_table &table, int64_t row,
+                                   int64_t line) {
+  if (line >= 0) return tote_cache_line(&lookup.plan.cache, lookup.storage.cache, line);
+  return tote_rows_of(&lookup.storage, &table) + row * table.row_stride;
+}
+
+#endif

@@ -1,0 +1,265 @@
+/* Tables in a file. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "stored.h"
+
+#define IN_FILE(...) TABLE(.placement = TOTE_PLACE_FILE, __VA_ARGS__)
+
+/* These two take the place of libc's for libtote. */
+static bool full_disk;
+static struct { const char *start, *end; } requests[64];
+static atomic_int request_count;
+
+int posix_fallocate(int fd, off_t offset, off_t len) {
+  int (*real)(int, off_t, off_t) = NULL;
+  *(void **)&real = dlsym(RTLD_NEXT, "posix_fallocate");
+  return full_disk ? ENOSPC : real(fd, offset, len);
+}
+
+int madvise(void *addr, size_t len, int advice) {
+  const int index = advice == MADV_WILLNEED ? request_count++ : -1;
+  if (index >= 0 && index < COUNT(requests))
+    requests[index].start = addr, requests[index].end = (char *)addr + len;
+  return (int)syscall(SYS_madvise, addr, len, advice);
+}
+
+static stored unopened(tote_embedding_options options) {
+  tote_embedding *embedding = NULL;
+  tote_tables *tables = host_array(1, sizeof *tables);
+  tables->struct_size = sizeof *tables;
+  OK(tote_embedding_create(context(), &options, &embedding));
+  return adopt(embedding, tables);
+}
+
+static tote_status open_as(stored s, const char *path, tote_file_mode mode) {
+  return tote_tables_open(context(), s.embedding, path, mode, (tote_tables *)s.tables);
+}
+
+static void close_tables(stored s) { tote_tables_free(context(), (tote_tables *)s.tables); }
+
+static tote_embedding_options small(void) {
+  static const tote_table_options tables[] = {
+      {.struct_size = sizeof *tables, .rows = 3, .width = 2},
+      {.struct_size = sizeof *tables, .rows = 5, .width = 3, .placement = TOTE_PLACE_FILE}};
+  return (tote_embedding_options){.struct_size = sizeof(tote_embedding_options),
+                                  .tables = tables,
+                                  .table_count = 2,
+                                  .optimizer = TOTE_ROWWISE_ADAGRAD};
+}
+
+/* Takes row 4 of small()'s second table one step up, by the learning rate. */
+static void train(stored s) {
+  const tote_batch batch = single_id_bags(ARRAY(TOTE_INT32, -1, 4));
+  const tote_view gradient = constant_array(TOTE_FP32, 5, -2);
+  const tote_step step = {.struct_size = sizeof step, .learning_rate = 1, .epsilon = 1e-20f};
+  OK(tote_embedding_backward(context(), s.embedding, s.tables, &batch, &gradient, &step));
+}
+
+static double last_weight(stored s) { return element(rows_of(s, 1, TOTE_FP32), 14); }
+
+CASE(table_file, a_file_changes_no_result) {
+  for (int seed = 0; seed < 20; seed++) {
+    reseed(seed);
+    check_random_calls(placed_options(TOTE_PLACE_FILE), context(), 30);
+    release_all();
+  }
+}
+
+CASE(table_file, rows_state_remaps_and_updates_come_back) {
+  for (int seed = 0; seed < 20; seed++) {
+    reseed(seed);
+    const tote_embedding_options options = placed_options(TOTE_PLACE_FILE);
+    for (int64_t t = 0; t < options.table_count; t++)
+      ((tote_table_options *)options.tables)[t].placement = TOTE_PLACE_FILE;
+    const stored s = check_random_calls(options, context(), 10);
+    const tote_checkpoint *saved = open_checkpoint(save(s, scratch_path("saved")));
+    OK(tote_tables_flush(context(), s.embedding, s.tables));
+    close_tables(s);
+    OK(open_as(s, scratch_path("tables"), seed % 2 ? TOTE_FILE_UPDATE : TOTE_FILE_READ));
+    check_same(s, load(saved, saved_options(saved)));
+    release_all();
+  }
+}
+
+/* Every later release must open these bytes. */
+CASE(table_file, version_1_is_as_documented) {
+  const tote_buffer file = host_buffer(TOTE_BYTE, INT64_C(3) * 4096);
+  const uint64_t header[] = {0, 1, (uint64_t)file.count, UINT64_C(0x0), 1};
+  memcpy(file.data, header, sizeof header);
+  memcpy(file.data, "TOTEROWS", 8);
+  for (int i = 12; i < 15; i++) ((float *)file.data)[1024 + i] = 1;
+  ((float *)file.data)[2048 + 4] = 4;
+  const stored s = zeroed_tables(small());
+  train(s);
+  CHECK(same_bits(read_file(scratch_path("tables")), tote_view_of(file)));
+  close_tables(s);
+  write_file(scratch_path("old"), tote_view_of(file));
+  OK(open_as(s, scratch_path("old"), TOTE_FILE_UPDATE));
+  CHECK_EQUAL(last_weight(s), 1);
+}
+
+CASE(table_file, readers_share_it_and_a_writer_has_it_alone) {
+  const char *path = scratch_path("tables");
+  const stored first = zeroed_tables(small()), second = unopened(small());
+  FAILS(open_as(second, path, TOTE_FILE_CREATE), TOTE_IO_ERROR, path, "exists already");
+  FAILS(open_as(second, path, TOTE_FILE_READ), TOTE_IO_ERROR, "in use");
+  close_tables(first);
+  OK(open_as(first, path, TOTE_FILE_READ));
+  FAILS(open_as(second, path, TOTE_FILE_UPDATE), TOTE_IO_ERROR, "in use");
+  OK(open_as(second, path, TOTE_FILE_READ));
+  train(first);
+  CHECK(last_weight(first) == 1 && last_weight(second) == 0);
+}
+
+CASE(table_file, finished_steps_survive_a_kill) {
+  const char *path = scratch_path("tables");
+  const stored s = unopened(small());
+  const pid_t child = fork();
+  if (child == 0) {
+    if (open_as(s, path, TOTE_FILE_CREATE) == TOTE_OK) train(s);
+    raise(SIGKILL);
+  }
+  CHECK_EQUAL(waitpid(child, NULL, 0), child);
+  OK(open_as(s, path, TOTE_FILE_UPDATE));
+  CHECK(last_weight(s) == 1 && element(tote_view_of(s.tables->updates), 0) == 1);
+}
+
+static int64_t reserved_bytes(const char *path) {
+  struct stat facts;
+  CHECK(!stat(path, &facts));
+  return facts.st_blocks * 512;
+}
+
+CASE(table_file, space_is_reserved_at_once) {
+  const char *path = scratch_path("tables"), *copy = scratch_path("with holes");
+  const stored s =
+      zeroed_tables((tote_embedding_options){TABLES(IN_FILE(.rows = 1 << 16, .width = 16))});
+  const int64_t bytes = s.tables->file.count;
+  if (reserved_bytes(path) < bytes) {
+    const int probe = open(scratch_path("probe"), O_CREAT | O_WRONLY, 0600);
+    const bool can =
+        !fallocate(probe, 0, 0, bytes) && reserved_bytes(scratch_path("probe")) >= bytes;
+    close(probe);
+    CHECK(!can);
+    skip("this file system shows no reserved space");
+  }
+  write_file(copy, (tote_view){s.tables->file.data, 4096, TOTE_BYTE});
+  CHECK(!truncate(copy, bytes));
+  close_tables(s);
+  OK(open_as(s, copy, TOTE_FILE_UPDATE));
+  CHECK(reserved_bytes(copy) >= bytes);
+}
+
+CASE(table_file, no_room_is_an_error_that_leaves_no_file) {
+  const char *path = scratch_path("tables");
+  const stored s = unopened(small());
+  struct rlimit before;
+  CHECK(!getrlimit(RLIMIT_FSIZE, &before));
+  CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){5000, before.rlim_max}));
+  const tote_status status = open_as(s, path, TOTE_FILE_CREATE);
+  CHECK(!setrlimit(RLIMIT_FSIZE, &before));
+  FAILS(status, TOTE_IO_ERROR, "ulimit -f");
+  full_disk = true;
+  const tote_status full = open_as(s, path, TOTE_FILE_CREATE);
+  full_disk = false;
+  FAILS(full, TOTE_IO_ERROR, "reserve 12288 bytes", "free some space");
+  CHECK_EQUAL(scratch_file_count(), 0);
+}
+
+CASE(table_file, other_files_are_refused_and_left_alone) {
+  const stored s = zeroed_tables(small());
+  const tote_view good = read_file(scratch_path("tables"));
+  const char *path = scratch_path("other"), *checkpoint = save(s, scratch_path("saved"));
+  close_tables(s);
+  FAILS(open_as(s, path, TOTE_FILE_UPDATE), TOTE_IO_ERROR, path, "No such file");
+  FAILS(open_as(s, checkpoint, TOTE_FILE_UPDATE), TOTE_BAD_FILE, "tote_checkpoint_open");
+  FAILS(open_as(s, scratch_path(""), TOTE_FILE_READ), TOTE_BAD_FILE, "no table file");
+  CHECK(!mkfifo(scratch_path("pipe"), 0600));
+  FAILS(open_as(s, scratch_path("pipe"), TOTE_FILE_READ), TOTE_BAD_FILE, "no table file");
+  const struct {
+    tote_view bytes;
+    const char *message;
+  } cases[] = {{{good.data, 0, TOTE_BYTE}, "no table file"},
+               {{good.data, 39, TOTE_BYTE}, "no table file"},
+               {{good.data, good.count - 1, TOTE_BYTE}, "has 12287 bytes"},
+               {with_element(good, 8, 2), "version 2"},
+               {with_element(good, 23, 128), "was made with -"}};
+  for (int i = 0; i < COUNT(cases); i++) {
+    write_file(path, cases[i].bytes);
+    FAILS(open_as(s, path, TOTE_FILE_UPDATE), TOTE_BAD_FILE, cases[i].message);
+    CHECK(same_bits(read_file(path), cases[i].bytes));
+  }
+  const tote_embedding_options others[] = {
+      {TABLES(IN_FILE(.rows = 3, .width = 5)), .optimizer = TOTE_ROWWISE_ADAGRAD},
+      {TABLES(IN_FILE(.rows = 5, .width = 3, .type = TOTE_FP16)),
+       .optimizer = TOTE_ROWWISE_ADAGRAD},
+      {TABLES(IN_FILE(.rows = 5, .width = 3)), .optimizer = TOTE_ADAGRAD}};
+  for (int i = 0; i < COUNT(others); i++)
+    FAILS(open_as(unopened(others[i]), scratch_path("tables"), TOTE_FILE_READ),
+          TOTE_INVALID_ARGUMENT, "made for other tables");
+}
+
+CASE(table_file, misuse_is_refused) {
+  const stored s = unopened(small()),
+               plain = unopened((tote_embedding_options){TABLES(TABLE(.rows = 1, .width = 1))});
+  FAILS(tote_tables_alloc(context(), s.embedding, (tote_tables *)s.tables), TOTE_INVALID_ARGUMENT,
+        "use tote_tables_open");
+  FAILS(open_as(plain, scratch_path("tables"), TOTE_FILE_CREATE), TOTE_INVALID_ARGUMENT,
+        "no TOTE_PLACE_FILE table");
+  FAILS(open_as(s, NULL, TOTE_FILE_CREATE), TOTE_INVALID_ARGUMENT, "path");
+  FAILS(open_as(s, scratch_path("tables"), (tote_file_mode)3), TOTE_INVALID_ARGUMENT, "mode is 3");
+  OK(open_as(s, scratch_path("tables"), TOTE_FILE_CREATE));
+  const tote_embedding_options options = small();
+  stored mapped;
+  FAILS(tote_checkpoint_map(open_checkpoint(save(s, scratch_path("saved"))), &options,
+                            &mapped.embedding, &mapped.tables),
+        TOTE_INVALID_ARGUMENT, "has a placement");
+}
+
+static bool was_requested(const void *start, int64_t offset, int64_t bytes) {
+  for (const char *at = (const char *)start + offset; bytes > 0; at++, bytes--) {
+    bool found = false;
+    for (int i = 0; i < request_count; i++)
+      found |= at >= requests[i].start && at < requests[i].end;
+    if (!found) return false;
+  }
+  return true;
+}
+
+CASE(table_file, a_prefetch_requests_the_pages_of_its_rows_and_few_others) {
+  use_context(new_context((tote_context_options){.threads = 1}));
+  const stored made = zeroed_tables((tote_embedding_options){
+      TABLES(IN_FILE(.rows = 4000, .width = 300)), .optimizer = TOTE_PARTIAL_ROWWISE_ADAM});
+  const stored both[] = {made, map(open_checkpoint(save(made, scratch_path("saved"))))};
+  const tote_view ids = ARRAY(TOTE_INT32, 3999, 3, 3, 4, -1, 4000, 1500);
+  const tote_batch batch = single_id_bags(ids);
+  for (int i = 0; i < COUNT(both); i++) {
+    const tote_tables *t = both[i].tables;
+    const tote_table_info table = table_of(both[i], 0);
+    request_count = 0;
+    OK(tote_embedding_prefetch(context(), both[i].embedding, t, &batch));
+    CHECK(request_count <= 9);
+    for (int64_t row = 0; row < table.rows; row++) {
+      const bool named = row == 3 || row == 4 || row == 1500 || row == 3999;
+      if (!named && row % 1000 != 800) continue;
+      note("tables %d, row %d", i, (int)row);
+      CHECK(was_requested((i ? t->weights : t->far_weights).data, table.weight_offset + row * 1200,
+                          1200) == named);
+      const tote_buffer *state = i ? t->state : t->far_state;
+      CHECK(was_requested(state[0].data, 4 * table.state_offset[0] + row * 1200, 1200) == named);
+      CHECK(!named || was_requested(state[1].data, 4 * (table.state_offset[1] + row), 4));
+    }
+  }
+}

@@ -1,0 +1,58 @@
+/* The cache, with a second stream and in a graph. */
+#include "runtime.h"
+#include "stored.h"
+
+static void free_stream(tote_context *owner, void *stream) {
+  (void)owner;
+  runtime_free_stream(stream);
+}
+
+static tote_context *context_on(void *stream) {
+  CHECK(stream);
+  defer(free_stream, stream);
+  return new_context((tote_context_options){.stream = stream});
+}
+
+CASE(cache, prefetching_on_a_second_stream_changes_no_result) {
+  for (int seed = 0; seed < sized(40, 5); seed++) {
+    reseed(100 + seed);
+    tote_context *prefetcher = context_on(runtime_new_stream());
+    use_context(context_on(runtime_new_stream()));
+    check_random_calls(placed_options(TOTE_PLACE_CACHED), prefetcher, (int)sized(80, 30));
+    release_all();
+  }
+}
+
+CASE(cache, a_step_with_its_prefetch_can_be_captured) {
+  void *stream = runtime_new_stream();
+  use_context(context_on(stream));
+  const stored s = zeroed_tables((tote_embedding_options){
+      TABLES(TABLE(.rows = 500, .width = 4, .placement = TOTE_PLACE_CACHED))});
+  const tote_batch host = single_id_bags(ARRAY(TOTE_INT32, 0)), batch = upload_batch(&host);
+  const tote_view gradient = upload(constant_array(TOTE_FP32, 4, -1));
+  const tote_step step = {.struct_size = sizeof step, .learning_rate = 1};
+  runtime_usage warm = {0};
+  for (int n = 0; n < 3; n++) {
+    if (n == 1) warm = runtime_used();
+    if (n == 2) CHECK(runtime_begin_capture(stream));
+    CHECK(!tote_embedding_prefetch(context(), s.embedding, s.tables, &batch));
+    CHECK(!tote_embedding_backward(context(), s.embedding, s.tables, &batch, &gradient, &step));
+  }
+  void *graph = runtime_end_capture(stream);
+  CHECK(runtime_used().waits == warm.waits && runtime_used().allocations == warm.allocations);
+  CHECK(graph && runtime_replay(graph, stream) && runtime_replay(graph, stream));
+  CHECK_EQUAL(element(rows_of(s, 0, TOTE_FP32), 0), 4);
+  runtime_free_graph(graph);
+}
+
+CASE(cache, managed_memory_is_advised_and_takes_none_of_the_devices) {
+  if (!on_emulator()) skip("only the emulator keeps the advice that it was given");
+  const runtime_usage before = runtime_used();
+  const int64_t held = context_info().held_bytes;
+  zeroed_tables((tote_embedding_options){
+      TABLES(TABLE(.rows = 1000, .width = 4, .placement = TOTE_PLACE_MANAGED)),
+      .optimizer = TOTE_ADAGRAD});
+  CHECK_EQUAL(runtime_used().kept_on_host - before.kept_on_host, 32000);
+  CHECK_EQUAL(runtime_used().mapped_for_device - before.mapped_for_device, 32000);
+  CHECK_EQUAL(context_info().held_bytes - held, 8);
+}
