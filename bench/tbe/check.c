@@ -66,7 +66,8 @@ static int64_t part_width(const sample *at, int part) {
 /* `hidden` gets the result of reference_load_row. */
 static double *fetch_row(const checker *check, const sample *at, int64_t row, double *hidden) {
   const tote_table_info *layout = &at->layout;
-  uint8_t *bytes = fetch_bytes(check, &check->model->tables.weights,
+  const tote_tables *tables = &check->model->tables;
+  uint8_t *bytes = fetch_bytes(check, layout->placement ? &tables->far_weights : &tables->weights,
                                layout->weight_offset + row * layout->row_stride, layout->row_bytes);
   double *values = allocate(layout->width, sizeof *values);
   *hidden = reference_load_row(layout, bytes, values);
@@ -77,8 +78,10 @@ static double *fetch_row(const checker *check, const sample *at, int64_t row, do
 static double *fetch_part(const checker *check, const sample *at, int64_t row, int part) {
   if (part == 0) return fetch_row(check, at, row, &(double){0});
   const int64_t width = part_width(at, part);
-  return fetch(check, &check->model->tables.state[part - 1], TOTE_FP32,
-               at->layout.state_offset[part - 1] + row * width, width);
+  const tote_tables *tables = &check->model->tables;
+  const tote_buffer *state = at->layout.state_is_far[part - 1] ? tables->far_state : tables->state;
+  return fetch(check, &state[part - 1], TOTE_FP32, at->layout.state_offset[part - 1] + row * width,
+               width);
 }
 
 /* The positions of the ids that are pooled together. */
@@ -254,6 +257,15 @@ static sample pick(const bench_model *model, int number, bench_random *random) {
   return at;
 }
 
+/* It leaves the tables' own buffers up to date. */
+static void run_through_cache(const bench_model *model, void (*call)(const bench_model *, int)) {
+  model_prefetch(model, 0);
+  call(model, 0);
+  if (model->info.cache_bytes)
+    require(tote_tables_flush(model->context, model->embedding, &model->tables));
+  require(tote_synchronize(model->context));
+}
+
 int64_t check_model(bench_model *model) {
   checker check = {.model = model, .options = &model->workload->options};
   bench_random random = random_stream(check.options->seed, STREAM_CHECK);
@@ -261,16 +273,14 @@ int64_t check_model(bench_model *model) {
   for (int step = 1; step <= STEPS; step++) {
     progress("checking against the reference", step - 1, STEPS);
     sample samples[SAMPLES];
-    model_forward(model, 0);
-    require(tote_synchronize(model->context));
+    run_through_cache(model, model_forward);
     for (int i = 0; i < SAMPLES; i++) {
       sample *at = &samples[i];
       *at = pick(model, i, &random);
       check_output(&check, at);
       for (int part = 0; part < 3; part++) at->before[part] = fetch_part(&check, at, at->row, part);
     }
-    if (!check.options->serving) model_backward(model, 0);
-    require(tote_synchronize(model->context));
+    if (!check.options->serving) run_through_cache(model, model_backward);
     for (int i = 0; i < SAMPLES; i++) {
       if (!check.options->serving) check_backward(&check, &samples[i], step);
       for (int part = 0; part < 3; part++) free(samples[i].before[part]);

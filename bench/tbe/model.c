@@ -1,10 +1,12 @@
 #include "model.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "console.h"
 #include "fill.h"
 #include "reference.h"
+#include "table_file.h"
 
 #define SCRATCH_BYTES_PER_LOOKUP 48 /* and one copy of the gradient */
 
@@ -27,22 +29,29 @@ static void require_memory(const bench_model *model, const bench_machine *machin
   const double lookups = (double)workload->lookups, outputs = (double)workload->output_count;
   const double output = outputs * (double)tote_type_size(output_type(options));
   const double state = 4 * ((double)info->state_count[0] + (double)info->state_count[1]);
-  const double remap = (double)info->remap_bytes;
+  const double aids = (double)info->remap_bytes + (double)info->cache_bytes;
+  const double far = options->placement == TOTE_PLACE_FILE
+                         ? 0
+                         : (double)info->far_weight_bytes + 4 * ((double)info->far_state_count[0] +
+                                                                 (double)info->far_state_count[1]);
+  const double far_here = options->enforce_hbm ? far : 0;
   const double dense = options->dense ? 4 * (double)info->dense_count : 0;
   const double weights = options->weighted ? 4 * lookups : 0, offsets = 8 * (double)workload->bags;
   const double batches = 8 * lookups * slot_count(options) + offsets + 2 * weights + 2 * output;
   const double scratch = SCRATCH_BYTES_PER_LOOKUP * lookups + 4 * outputs;
   const double flush = 0x1p20 * (double)options->flush_gpu_cache_size_mb;
-  machine_require_memory(
-      machine, (double)info->weight_bytes + state + remap + dense + batches + scratch + flush,
-      ids_bytes(workload) + offsets + weights + output);
+  machine_require_memory(machine,
+                         (double)info->weight_bytes + state + aids + far_here + dense + batches +
+                             scratch + flush,
+                         far - far_here + ids_bytes(workload) + offsets + weights + output);
 }
 
 static tote_table_options table_options(const bench_options *options, const bench_table *table) {
   tote_table_options made = {.struct_size = sizeof made,
                              .rows = table->rows,
                              .width = table->width,
-                             .type = (tote_type)options->weights_precision};
+                             .type = (tote_type)options->weights_precision,
+                             .placement = table->placement};
   if (made.type == TOTE_FP8) {
     made.exponent_bits = (int32_t)options->fp8_exponent_bits;
     made.exponent_bias = (int32_t)options->fp8_exponent_bias;
@@ -59,12 +68,16 @@ bench_model model_plan(const bench_workload *workload, const bench_machine *mach
   tote_table_options *tables = allocate(workload->table_count, sizeof *tables);
   for (int64_t i = 0; i < workload->table_count; i++)
     tables[i] = table_options(options, &workload->tables[i]);
-  const tote_embedding_options plan = {.struct_size = sizeof plan,
-                                       .tables = tables,
-                                       .table_count = workload->table_count,
-                                       .pooling = (tote_pooling)options->pooling,
-                                       .bad_ids = options->bad_ids,
-                                       .optimizer = (tote_optimizer)options->optimizer};
+  tote_embedding_options plan = {.struct_size = sizeof plan,
+                                 .tables = tables,
+                                 .table_count = workload->table_count,
+                                 .pooling = (tote_pooling)options->pooling,
+                                 .bad_ids = options->bad_ids,
+                                 .optimizer = (tote_optimizer)options->optimizer};
+  if (options->placement == TOTE_PLACE_CACHED) {
+    plan.cache_policy = (tote_cache_policy)options->cache_algorithm;
+    plan.cache_load_factor = options->cache_load_factor;
+  }
   bench_model model = {.workload = workload,
                        .context = machine->context,
                        .info.struct_size = sizeof model.info,
@@ -130,13 +143,36 @@ static void make_weights(bench_model *model, bench_random *random) {
   free(wanted);
 }
 
+/* For --enforce-hbm. */
+static void allocate_all_on_device(bench_model *model) {
+  tote_tables *t = &model->tables;
+  const tote_embedding_info *info = &model->info;
+  t->weights = upload(model, TOTE_BYTE, info->weight_bytes, NULL);
+  t->far_weights = upload(model, TOTE_BYTE, info->far_weight_bytes, NULL);
+  for (int s = 0; s < 2; s++) {
+    t->state[s] = upload(model, TOTE_FP32, info->state_count[s], NULL);
+    t->far_state[s] = upload(model, TOTE_FP32, info->far_state_count[s], NULL);
+  }
+  t->remap = upload(model, TOTE_BYTE, info->remap_bytes, NULL);
+  t->cache = upload(model, TOTE_BYTE, info->cache_bytes, NULL);
+  t->updates = upload(model, TOTE_INT64, 1, NULL);
+}
+
 void model_allocate(bench_model *model, const bench_machine *machine) {
   const bench_workload *workload = model->workload;
   const bench_options *options = &workload->options;
-  require(tote_tables_alloc(model->context, model->embedding, &model->tables));
+  if (options->placement == TOTE_PLACE_FILE)
+    table_file_create(model);
+  else if (options->enforce_hbm)
+    allocate_all_on_device(model);
+  else
+    require(tote_tables_alloc(model->context, model->embedding, &model->tables));
   fill_tables(model);
   /* The state is zero already, but its pages would first be touched inside the timed calls. */
-  for (int i = 0; i < 2; i++) require(tote_zero(model->context, &model->tables.state[i]));
+  for (int i = 0; i < 2; i++) {
+    require(tote_zero(model->context, &model->tables.state[i]));
+    require(tote_zero(model->context, &model->tables.far_state[i]));
+  }
 
   model->source = ids_create(workload, machine->host_threads);
   for (int slot = 0; slot < slot_count(options); slot++)
@@ -156,6 +192,11 @@ void model_destroy(bench_model *model) {
                             &model->dense_gradient};
   for (int i = 0; i < COUNT_OF(buffers); i++) tote_free(model->context, buffers[i]);
   for (int slot = 0; slot < TIMING_SLOTS; slot++) tote_free(model->context, &model->ids[slot]);
+  if (model->workload->options.enforce_hbm) {
+    tote_free(model->context, &model->tables.far_weights);
+    for (int s = 0; s < 2; s++) tote_free(model->context, &model->tables.far_state[s]);
+  }
+  if (model->tables.file.data) (void)close(model->file);
   tote_tables_free(model->context, &model->tables);
   tote_embedding_destroy(model->embedding);
   ids_destroy(&model->source);
@@ -180,6 +221,11 @@ static tote_batch batch_in(const bench_model *model, int slot) {
                       .ids = tote_view_of(model->ids[slot]),
                       .offsets = tote_view_of(model->offsets),
                       .weights = tote_view_of(model->weights)};
+}
+
+void model_prefetch(const bench_model *model, int slot) {
+  const tote_batch batch = batch_in(model, slot);
+  require(tote_embedding_prefetch(model->context, model->embedding, &model->tables, &batch));
 }
 
 void model_forward(const bench_model *model, int slot) {

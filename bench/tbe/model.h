@@ -11,6 +11,7 @@ typedef struct bench_model {
   tote_embedding *embedding;
   tote_embedding_info info;
   tote_tables tables;
+  int file; /* the descriptor of tables.file, if there is one */
   tote_step step;
   id_source source;
 
@@ -36,6 +37,7 @@ tote_table_info model_table(const bench_model *model, int64_t table);
 void model_draw(bench_model *model, int slot);
 
 /* These queue their work. With --dense, backward makes a gradient and updates nothing. */
+void model_prefetch(const bench_model *model, int slot);
 void model_forward(const bench_model *model, int slot);
 void model_backward(const bench_model *model, int slot);
 

@@ -1,5 +1,7 @@
 #include "options.h"
 
+#include <stdlib.h>
+
 #include "console.h"
 #include "flags.h"
 
@@ -7,8 +9,11 @@ static const char usage[] =
     "usage: split_table_batched_embeddings [SUBCOMMAND] [FLAG...]\n\n"
     "Times a batch of embedding tables, on a GPU if one is usable and else on the CPU.\n\n"
     "  device       lookups and training steps (the default)\n"
-    "  nbit-device  lookups in quantized tables\n"
-    "  nbit-cpu     the same, always on the CPU\n\n"
+    "  uvm          the same with some tables in managed memory; on the CPU, in a file\n"
+    "  cache        the same with all tables behind the row cache, and its hit rates\n"
+    "  nbit-device, nbit-uvm, nbit-cache\n"
+    "               those three, for lookups in quantized tables\n"
+    "  nbit-cpu     nbit-device, always on the CPU\n\n"
     "Values shown are the defaults.\n";
 
 /* The whole numbers that a double holds exactly. */
@@ -22,7 +27,13 @@ const char *shape_name(int shape) { NAME_AT(shape, "flags", "mlperf", "criteo");
 
 const char *pooling_name(int pooling) { NAME_AT(pooling, "sum", "mean", "none"); }
 
-static const char *placement_name(int i) { NAME_AT(i, "device", "managed", "managed_caching"); }
+const char *placement_name(int placement) {
+  NAME_AT(placement, "device", "managed", "managed_caching", "file");
+}
+
+static const char *managed_name(int i) { return i < TOTE_PLACE_FILE ? placement_name(i) : NULL; }
+
+const char *policy_name(int policy) { NAME_AT(policy, "lru", "lfu"); }
 
 /* Each list extends the one before it. */
 static const tote_type types[] = {TOTE_FP32, TOTE_FP16, TOTE_BF16, TOTE_INT8,
@@ -99,11 +110,10 @@ static void settle_training(command_flags flags) {
   static const char *const for_serving[] = {"--index-remapping", "--fp8-exponent-bits",
                                             "--fp8-exponent-bias"};
   for (int i = 0; i < COUNT_OF(for_serving); i++)
-    if (flag_given(flags, for_serving[i]))
-      refuse("%s is for the subcommands nbit-cpu and nbit-device", for_serving[i]);
+    if (flag_given(flags, for_serving[i])) refuse("%s is for the nbit subcommands", for_serving[i]);
 }
 
-static void settle_serving(command_flags flags, bench_job job, bench_options *options) {
+static void settle_serving(command_flags flags, bench_options *options) {
   static const char *const for_training[] = {"--optimizer",   "--row-wise",
                                              "--no-row-wise", "--stoc",
                                              "--dense",       "--weighted-num-requires-grad"};
@@ -116,11 +126,40 @@ static void settle_serving(command_flags flags, bench_job job, bench_options *op
     note_if_given(flags, "--fp8-exponent-bits", "without --weights-precision fp8");
     note_if_given(flags, "--fp8-exponent-bias", "without --weights-precision fp8");
   }
-  if (job != JOB_SERVE_ON_CPU) return;
+  if (options->place != ON_CPU) return;
   if (options->backend != TOTE_BACKEND_AUTO && options->backend != TOTE_BACKEND_CPU)
     refuse("nbit-cpu runs on the CPU; use nbit-device with --backend %s",
            backend_choice(options->backend));
   options->backend = TOTE_BACKEND_CPU;
+}
+
+static void settle_placement(command_flags flags, bool use_cache, bench_options *options) {
+  static const char *const for_uvm[] = {"--uvm-tables", "--uvm-bag-size", "--use-cache",
+                                        "--folder"};
+  if (options->place == SOME_MANAGED) {
+    options->placement = use_cache ? TOTE_PLACE_CACHED : TOTE_PLACE_MANAGED;
+  } else {
+    for (int i = 0; i < COUNT_OF(for_uvm); i++)
+      note_if_given(flags, for_uvm[i], "outside uvm and nbit-uvm");
+    options->uvm_tables = TOTE_MAX_TABLES;
+    options->uvm_bag_size = 0;
+  }
+  if (options->place == ALL_CACHED) options->placement = TOTE_PLACE_CACHED;
+  if (options->place >= SOME_MANAGED) note_if_given(flags, "--managed", "in this subcommand");
+  if (options->placement != TOTE_PLACE_CACHED) {
+    note_if_given(flags, "--cache-algorithm", "without a cache");
+    note_if_given(flags, "--cache-load-factor", "without a cache");
+  }
+  if (options->cache_load_factor == 0) refuse("--cache-load-factor is 0; it must be above 0");
+  note_if_given(flags, "--long-index", "as ids are always 64-bit");
+  const bool chosen = flag_given(flags, "--alpha") || options->requests_data_file ||
+                      options->shape != SHAPE_FLAGS || options->bag_size > options->num_embeddings;
+  options->hit_rate_alpha = chosen ? options->alpha : 1.15;
+}
+
+void options_use_cpu(bench_options *options) {
+  if (options->place == SOME_MANAGED) options->placement = TOTE_PLACE_FILE;
+  options->enforce_hbm = false;
 }
 
 /* `mode` is a value of FBGEMM's BoundsCheckMode. */
@@ -131,9 +170,15 @@ static tote_bad_ids bad_id_policy(int64_t mode) {
                                                            : TOTE_BAD_IDS_ROW_ZERO;
 }
 
-bench_options options_parse(const char *subcommand, bench_job job, int count, char **arguments) {
-  const bool serving = job != JOB_TRAIN;
-  bench_options o = {.subcommand = subcommand,
+bench_options options_parse(const bench_subcommand *subcommand, int count, char **arguments) {
+  const bool serving = subcommand->serving;
+  const char *temporary = getenv("TMPDIR");
+  bench_options o = {.subcommand = subcommand->name,
+                     .place = subcommand->place,
+                     .uvm_tables = 1,
+                     .uvm_bag_size = 1,
+                     .cache_load_factor = 0.2,
+                     .folder = temporary && *temporary ? temporary : "/var/tmp",
                      .serving = serving,
                      .weights_precision = serving ? INT4_CHOICE : 0,
                      .fp8_exponent_bits = 4,
@@ -146,8 +191,7 @@ bench_options options_parse(const char *subcommand, bench_job job, int count, ch
                      .alpha = 1,
                      .optimizer = TOTE_ROWWISE_ADAGRAD,
                      .iters = 100};
-  bool row_wise = true;
-  int placement = 0;
+  bool row_wise = true, use_cache = false, long_index = false;
   int64_t bounds_check_mode = 0;
 
   /* clang-format off */
@@ -196,8 +240,18 @@ bench_options options_parse(const char *subcommand, bench_job job, int count, ch
     {"--flush-gpu-cache-size-mb", "MiB to sweep before each timed call",
      .integer = &o.flush_gpu_cache_size_mb, .least = 0, .most = 1 << 20},
     {"--backend", .choice = &o.backend, .choice_name = backend_choice},
-    {"--managed", "where tables live; only the first is supported:",
-     .choice = &placement, .choice_name = placement_name},
+    {"--managed", "where tables live:", .choice = &o.placement, .choice_name = managed_name},
+    {"--uvm-tables", "uvm: tables in managed memory",
+     .integer = &o.uvm_tables, .least = 1, .most = TOTE_MAX_TABLES},
+    {"--uvm-bag-size", "uvm: ids in their bags",
+     .integer = &o.uvm_bag_size, .least = 1, .most = TOTE_MAX_IDS},
+    {"--use-cache", "uvm: put them behind the cache", .on = &use_cache},
+    {"--folder", "uvm on the CPU: where their file goes", .text = &o.folder},
+    {"--cache-algorithm", .choice = &o.cache_algorithm, .choice_name = policy_name},
+    {"--cache-load-factor", "share of the rows that the cache holds",
+     .real = &o.cache_load_factor, .least = 0, .most = 1},
+    {"--enforce-hbm", "use the GPU's memory in place of managed memory", .on = &o.enforce_hbm},
+    {"--long-index", "accepted; ids are always 64-bit", .on = &long_index},
     {"--threads", "on the CPU; 0 is all", .integer = &o.threads, .least = 0, .most = 4096},
     {"--seed", "of tables, ids and gradients", .integer = &o.seed, .least = 0, .most = MOST},
     {"--json", "print the results as JSON", .on = &o.json},
@@ -206,20 +260,17 @@ bench_options options_parse(const char *subcommand, bench_job job, int count, ch
   const command_flags flags = {list, COUNT_OF(list)};
   flags_parse(flags, usage, count, arguments);
 
-  if (placement != 0)
-    refuse("--managed %s is not supported: this release has no managed memory; use --managed "
-           "device",
-           placement_name(placement));
   o.weights_precision = types[o.weights_precision];
   o.output_dtype = types[o.output_dtype];
   if (serving) {
-    settle_serving(flags, job, &o);
+    settle_serving(flags, &o);
   } else {
     settle_training(flags);
     settle_update(flags, row_wise, &o);
   }
   settle_tables(flags, &o);
   settle_recording(flags, &o);
+  settle_placement(flags, use_cache, &o);
   o.bad_ids = bad_id_policy(bounds_check_mode);
   return o;
 }

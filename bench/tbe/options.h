@@ -8,12 +8,22 @@
 
 typedef enum bench_shape { SHAPE_FLAGS, SHAPE_MLPERF, SHAPE_CRITEO } bench_shape;
 
-typedef enum bench_job { JOB_TRAIN, JOB_SERVE, JOB_SERVE_ON_CPU } bench_job;
+/* Where a subcommand puts its tables: as --managed says, on the CPU, some in managed memory, or all
+ * behind the cache. */
+typedef enum bench_place { AS_FLAGGED, ON_CPU, SOME_MANAGED, ALL_CACHED } bench_place;
+
+typedef struct bench_subcommand {
+  const char *name;
+  bool serving;
+  bench_place place;
+} bench_subcommand;
 
 /* A choice among names is held as an int, whose enum the comment gives. */
 typedef struct bench_options {
   const char *subcommand;
   bool serving;
+  bench_place place;
+
   int64_t num_tables;
   int64_t num_embeddings; /* with a published shape, the most rows that a table gets */
   int64_t embedding_dim;
@@ -34,6 +44,14 @@ typedef struct bench_options {
   int64_t weighted_num_requires_grad;
   tote_bad_ids bad_ids;
 
+  int placement; /* tote_placement, of the first uvm_tables tables */
+  int64_t uvm_tables, uvm_bag_size;
+  int cache_algorithm; /* tote_cache_policy */
+  double cache_load_factor;
+  double hit_rate_alpha;
+  bool enforce_hbm;
+  const char *folder; /* for a table file */
+
   int optimizer; /* tote_optimizer */
   bool stoc;
   bool dense;
@@ -48,8 +66,13 @@ typedef struct bench_options {
 } bench_options;
 
 /* Parses the arguments that follow the subcommand. It exits on --help and on a fault. */
-bench_options options_parse(const char *subcommand, bench_job job, int count, char **arguments);
+bench_options options_parse(const bench_subcommand *subcommand, int count, char **arguments);
 
+/* Settles what depends on the back end, once that is known. */
+void options_use_cpu(bench_options *options);
+
+const char *placement_name(int placement);
+const char *policy_name(int policy);
 const char *shape_name(int shape);
 const char *pooling_name(int pooling);
 

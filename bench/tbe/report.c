@@ -43,6 +43,64 @@ static void print_machine(const bench_report *report) {
            tables_near_cache(report) ? " for tables this small" : "");
 }
 
+static int64_t far_tables(const bench_workload *workload) {
+  int64_t count = 0;
+  for (int64_t i = 0; i < workload->table_count; i++)
+    count += workload->tables[i].placement != TOTE_PLACE_DEVICE;
+  return count;
+}
+
+static void print_placement(const bench_report *report) {
+  const bench_options *options = &report->workload->options;
+  if (options->placement == TOTE_PLACE_DEVICE) return;
+  printf("placement  %" PRId64 " ", far_tables(report->workload));
+  if (options->placement == TOTE_PLACE_FILE)
+    printf("in a file: the CPU's equivalent of managed memory, as no GPU is in use");
+  else if (report->machine->is_cpu)
+    printf("in ordinary memory, as no GPU is in use");
+  else
+    printf("in %s",
+           options->enforce_hbm ? "the GPU's memory, treated as managed" : "managed memory");
+  if (options->placement == TOTE_PLACE_CACHED)
+    printf("; an %s cache of %g%% %s", policy_name(options->cache_algorithm),
+           100 * options->cache_load_factor,
+           report->machine->is_cpu ? "only counts hits" : "is in front");
+  putchar('\n');
+}
+
+static double share_of(int64_t part, int64_t whole) { return (double)part / (double)whole; }
+
+static void print_hits(const bench_report *report) {
+  const bench_options *options = &report->workload->options;
+  printf("\n%-15s %14s %18s %18s\n", "hit rate", "of lookups", "of distinct rows",
+         "conflict misses");
+  for (int policy = 0; policy < 2; policy++) {
+    const tote_cache_info *n = &report->hits[policy];
+    printf("%-15s %13.1f%% %17.1f%% %17.1f%%\n", policy_name(policy),
+           100 * share_of(n->lookup_hits, n->lookups), 100 * share_of(n->hits, n->hits + n->misses),
+           100 * share_of(n->conflicts, n->hits + n->misses));
+  }
+  printf("\n%" PRId64 " batches, after as many to warm the cache, of ", options->iters);
+  if (options->hit_rate_alpha > 1)
+    printf("Zipf(%g) ids.\n", options->hit_rate_alpha);
+  else
+    printf("%s ids.\n", options->requests_data_file ? "recorded" : "uniform");
+}
+
+static void write_hits(json_writer *json, const bench_report *report) {
+  json_open(json, "hit_rates");
+  json_real(json, "alpha", report->workload->options.hit_rate_alpha);
+  for (int policy = 0; policy < 2; policy++) {
+    const tote_cache_info *n = &report->hits[policy];
+    json_open(json, policy_name(policy));
+    json_real(json, "lookups", share_of(n->lookup_hits, n->lookups));
+    json_real(json, "distinct_rows", share_of(n->hits, n->hits + n->misses));
+    json_real(json, "conflicts", share_of(n->conflicts, n->hits + n->misses));
+    json_close(json);
+  }
+  json_close(json);
+}
+
 static void print_workload(const bench_report *report) {
   const bench_workload *workload = report->workload;
   const bench_options *options = &workload->options;
@@ -56,6 +114,7 @@ static void print_workload(const bench_report *report) {
   printf(", %s%s, %.1f MiB\n", tote_type_name((tote_type)options->weights_precision),
          options->index_remapping ? ", remapped" : "", (double)report->weight_bytes / MIB);
 
+  print_placement(report);
   printf("batch      %" PRId64 " samples, %" PRId64 " ", options->batch_size, workload->lookups);
   if (options->requests_data_file)
     printf("recorded ids");
@@ -75,13 +134,13 @@ static void print_workload(const bench_report *report) {
 
 static void print_timings(const bench_report *report) {
   const bench_options *options = &report->workload->options;
-  printf("\n%-8s %10s %21s %9s %8s %13s\n", "", "median ms", "quartiles", "MB", "GB/s",
+  printf("\n%-15s %10s %21s %9s %8s %13s\n", "", "median ms", "quartiles", "MB", "GB/s",
          "of bandwidth");
   for (int i = 0; i < report->timing_count; i++) {
     const bench_timing *timing = &report->timings[i];
     char spread[64];
     snprintf(spread, sizeof spread, "%.3f - %.3f", 1e3 * timing->p25, 1e3 * timing->p75);
-    printf("%-8s %10.3f %21s %9.1f %8.1f", timing->name, 1e3 * timing->median, spread,
+    printf("%-15s %10.3f %21s %9.1f %8.1f", timing->name, 1e3 * timing->median, spread,
            timing->bytes / 1e6, speed(timing) / GB);
     if (report->machine->bandwidth > 0)
       printf(" %12.0f%%%s", 100 * speed(timing) / bandwidth(report),
@@ -97,6 +156,10 @@ static void print_timings(const bench_report *report) {
        : options->dense ? "each distinct row read once (forward) or the dense gradient (backward)."
                         : "each distinct row, read (forward) or read and written with its state "
                           "(backward).");
+  if (options->placement == TOTE_PLACE_CACHED)
+    puts("Forward and step include their prefetch, on the same stream.");
+  if (options->placement == TOTE_PLACE_FILE)
+    puts("Cold is forward after the file's pages were dropped, without or with a prefetch.");
   if (report->machine->bandwidth > 0 && tables_near_cache(report))
     puts("* The tables are not far beyond the cache, so this is no measure of memory traffic.");
 }
@@ -123,6 +186,12 @@ static void write_workload(json_writer *json, const bench_report *report) {
   json_integer(json, "total_width", workload->total_width);
   json_integer(json, "weight_bytes", report->weight_bytes);
   json_text(json, "weights_precision", tote_type_name((tote_type)options->weights_precision));
+  json_text(json, "placement", placement_name(options->placement));
+  json_integer(json, "placed_tables", far_tables(workload));
+  json_bool(json, "enforce_hbm", options->enforce_hbm);
+  const bool cached = options->placement == TOTE_PLACE_CACHED;
+  json_text(json, "cache_algorithm", cached ? policy_name(options->cache_algorithm) : NULL);
+  json_real(json, "cache_load_factor", cached ? options->cache_load_factor : (double)NAN);
   json_bool(json, "index_remapping", options->index_remapping);
   json_text(json, "output_dtype", tote_type_name((tote_type)options->output_dtype));
   json_integer(json, "batch_size", options->batch_size);
@@ -169,6 +238,7 @@ static void write_json(const bench_report *report) {
   json_integer(&json, "scratch_bytes", scratch_bytes(report));
   json_bool(&json, "tables_near_cache", tables_near_cache(report));
   for (int i = 0; i < report->timing_count; i++) write_timing(&json, report, &report->timings[i]);
+  if (report->hits) write_hits(&json, report);
   json_close(&json);
 }
 
@@ -180,6 +250,7 @@ void report_print(const bench_report *report) {
     print_machine(report);
     print_workload(report);
     print_timings(report);
+    if (report->hits) print_hits(report);
   }
   flush_output();
 }

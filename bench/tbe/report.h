@@ -12,6 +12,7 @@ typedef struct bench_report {
   int64_t checked_values;
   const bench_timing *timings;
   int timing_count;
+  const tote_cache_info *hits; /* NULL, or for each tote_cache_policy */
 } bench_report;
 
 void report_print(const bench_report *report);

@@ -13,6 +13,7 @@ typedef struct bench_call {
   /* Puts a fresh batch in a slot, and returns the least bytes that a call on it must move. */
   double (*prepare)(void *job, int slot);
   void (*run)(void *job, int slot); /* need not wait */
+  void (*reset)(void *job);         /* before each sample, outside its time */
 } bench_call;
 
 typedef struct bench_timing {

@@ -51,11 +51,18 @@ bench_workload workload_create(const bench_options *options) {
   if (options->weighted_num_requires_grad > workload.table_count)
     refuse("--weighted-num-requires-grad is %" PRId64 "; it cannot exceed the %" PRId64 " tables",
            options->weighted_num_requires_grad, workload.table_count);
+  if (options->place == SOME_MANAGED && options->uvm_tables > workload.table_count)
+    refuse("--uvm-tables is %" PRId64 "; it cannot exceed the %" PRId64 " tables",
+           options->uvm_tables, workload.table_count);
   workload.tables = allocate(workload.table_count, sizeof *workload.tables);
   bench_random random = random_stream(options->seed, STREAM_WIDTHS);
 
   for (int64_t i = 0; i < workload.table_count; i++) {
     bench_table table = describe_table(options, i, &random);
+    if (i < options->uvm_tables) {
+      table.placement = (tote_placement)options->placement;
+      if (options->uvm_bag_size) table.bag_size = options->uvm_bag_size;
+    }
     if (table.rows > options->num_embeddings) {
       table.rows = options->num_embeddings;
       workload.capped = true;

@@ -6,6 +6,7 @@
 
 typedef struct bench_table {
   int64_t rows, width;
+  tote_placement placement;
   int64_t bag_size;           /* of bags that are drawn */
   int64_t first_id, id_count; /* in a batch */
   int64_t first_column;       /* in a pooled sample */

@@ -89,6 +89,28 @@ class Running(Case):
                 self.assertEqual({key: report["workload"][key] for key in expected}, expected)
                 self.assertEqual(report.keys() & {"forward", "backward", "step"}, {"forward"})
 
+    def test_placements(self):
+        uvm, uvm_cached = ("file", "file") if BACKEND == "cpu" else ("managed", "managed_caching")
+        for flags, expected in {
+            "uvm": {"placement": uvm, "placed_tables": 1, "lookups": 164},
+            "uvm --use-cache --uvm-tables 2 --no-row-wise": {"placement": uvm_cached},
+            "nbit-uvm --uvm-bag-size 3 --index-remapping": {"placement": uvm, "lookups": 172},
+            "nbit-cache --cache-algorithm lfu --long-index": {"cache_algorithm": "lfu"},
+            "device --managed managed --enforce-hbm": {"placed_tables": 3},
+        }.items():
+            with self.subTest(flags):
+                workload = self.report(f"{flags} {SMALL}")["workload"]
+                self.assertEqual({key: workload[key] for key in expected}, expected)
+
+    def test_hit_rates(self):
+        # Each bag names all 50 rows, and the cache holds all or 32 of them.
+        flags = f"cache {SMALL} --num-tables 1 --bag-size 50 --cache-load-factor"
+        for factor, rate in (1, 1), (0.5, 0.64):
+            rates = self.report(f"{flags} {factor}")["hit_rates"]
+            for policy in "lru", "lfu":
+                self.assertAlmostEqual(rates[policy]["lookups"], rate)
+                self.assertAlmostEqual(rates[policy]["conflicts"], 1 - rate)
+
     def test_published_shapes(self):
         for shape, lookups, width in ("mlperf", 214, 128), ("criteo", 26, 16):
             flags = f"--shape {shape} --num-embeddings 20 --batch-size 1 --iters 1"
@@ -128,10 +150,12 @@ class Refusing(Case):
             "--reuse 1.5": "from 0 to 1",
             "--stoc=1": "--stoc takes no value",
             "--weights-precision int4": "one of fp32, fp16, bf16",
-            "--index-remapping": "is for the subcommands nbit-cpu and nbit-device",
+            "--index-remapping": "is for the nbit subcommands",
             "nbit-cpu --backend cuda": "use nbit-device with --backend cuda",
             "nbit-cpu --output-dtype int4": "one of fp32, fp16, bf16, int8",
-            "--managed managed": "use --managed device",
+            "--managed file": "one of device, managed, managed_caching",
+            "uvm --uvm-tables 33": "cannot exceed the 32 tables",
+            "cache --cache-load-factor 0": "must be above 0",
             "--optimizer sgd --no-row-wise": "cannot be used together",
             "--shape criteo --bag-size 3": "cannot be used together",
             "--pooling none --mixed": "leave out --mixed",
@@ -268,6 +292,15 @@ class Measuring(Case):
             moved = self.report(f"{flags} --bag-size 1 --alpha {alpha}")["forward"]["bytes"]
             distinct = (moved - 20 * draws - 8) / 4
             self.assertAlmostEqual(distinct / expected, 1, delta=0.02)
+
+    def test_uvm_on_the_cpu_says_that_it_uses_a_file_and_leaves_none(self):
+        with tempfile.TemporaryDirectory(dir=PROGRAM.parent) as folder:
+            result = run(f"uvm {SMALL}", "--folder", folder)
+            self.assertEqual((result.returncode, os.listdir(folder)), (0, []), result.stderr)
+            self.assertRegex(result.stdout, "(?s)back end +cpu.*in a file: the CPU's equivalent")
+            timed_cold = "\ncold_prefetched " in result.stdout
+            self.assertNotEqual(timed_cold, "nothing cold is timed" in result.stderr)
+        self.assert_stops(run(f"uvm {SMALL}", "--folder", folder), 1, "No such file")
 
     def test_the_instruction_set_is_named(self):
         self.assertEqual(self.report(SMALL, TOTE_ISA="portable")["machine"]["isa"], "portable")

@@ -119,7 +119,7 @@ class Commands(unittest.TestCase):
         sizes = ("--num-tables=2", "--num-embeddings=500", "--batch-size=8", "--iters=2")
         result = command("comparison.gpu", "--backend=cpu", "--program", program, *sizes)
         self.assertEqual(result.returncode, 0, result.stderr)
-        self.assertEqual(len([line for line in result.stdout.split("\n") if "| FP" in line]), 8)
+        self.assertEqual(len([line for line in result.stdout.split("\n") if "| FP" in line]), 9)
         self.assertRegex(result.stdout, r"INT8, uniform, forward .*\n.*INT4, .* 70% of the copy")
         self.assertRegex(
             result.stdout, r"one id, backward .* no slower than uniform \| (met|MISSED)"

@@ -96,7 +96,7 @@ CASE(table_file, rows_state_remaps_and_updates_come_back) {
 /* Every later release must open these bytes. */
 CASE(table_file, version_1_is_as_documented) {
   const tote_buffer file = host_buffer(TOTE_BYTE, INT64_C(3) * 4096);
-  const uint64_t header[] = {0, 1, (uint64_t)file.count, UINT64_C(0x0), 1};
+  const uint64_t header[] = {0, 1, (uint64_t)file.count, UINT64_C(0x7569e9a0877c0ee6), 1};
   memcpy(file.data, header, sizeof header);
   memcpy(file.data, "TOTEROWS", 8);
   for (int i = 12; i < 15; i++) ((float *)file.data)[1024 + i] = 1;

@@ -40,10 +40,10 @@ static void expect(stored s, tote_batch batch, int64_t hits, int64_t conflicts, 
 
 CASE(placement, the_cache_changes_no_result) {
   tote_cache_info all = {0};
-  for (int seed = 0; seed < sized(40, 5); seed++) {
+  for (int seed = 0; seed < sized(40, 12); seed++) {
     reseed(seed);
     const tote_cache_info one = cache_of(
-        check_random_calls(placed_options(TOTE_PLACE_CACHED), context(), (int)sized(60, 24)));
+        check_random_calls(placed_options(TOTE_PLACE_CACHED), context(), (int)sized(60, 40)));
     all.hits += one.hits, all.conflicts += one.conflicts, all.evictions += one.evictions;
     release_all();
   }

@@ -14,11 +14,11 @@ static tote_context *context_on(void *stream) {
 }
 
 CASE(cache, prefetching_on_a_second_stream_changes_no_result) {
-  for (int seed = 0; seed < sized(40, 5); seed++) {
+  for (int seed = 0; seed < sized(40, 12); seed++) {
     reseed(100 + seed);
     tote_context *prefetcher = context_on(runtime_new_stream());
     use_context(context_on(runtime_new_stream()));
-    check_random_calls(placed_options(TOTE_PLACE_CACHED), prefetcher, (int)sized(80, 30));
+    check_random_calls(placed_options(TOTE_PLACE_CACHED), prefetcher, (int)sized(80, 60));
     release_all();
   }
 }

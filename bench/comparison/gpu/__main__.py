@@ -17,6 +17,7 @@ from comparison.shapes import Shape, Table
 
 _LAUNCHER = ROOT / "bench/split_table_batched_embeddings"
 _WIDTH, _BAG_SIZE, _MOST_TABLES = 128, 20, 32
+_MANAGED_TABLES, _CACHE_GOAL = 4, 3
 _SIZES = ("num_tables", "num_embeddings", "batch_size", "iters")  # flags that are passed on
 
 
@@ -139,6 +140,31 @@ def _row(case: Case, call: str, runs: dict[Case, tuple[Json, Json]]) -> Json:
     }
 
 
+def _cache_row(options: argparse.Namespace) -> Json:
+    """It has no more tables than fit the card: asking for more managed memory can hang one."""
+    print("managed memory:", file=sys.stderr)
+    sizes = {name: getattr(options, name) for name in _SIZES}
+    sizes["num_tables"] = min(options.num_tables, options.tables_that_fit, _MANAGED_TABLES)
+    flags = [f"--{name.replace('_', '-')}={size}" for name, size in sizes.items()]
+    flags += ["--alpha=1.15", f"--warmup-runs={options.iters}"]
+    plain, cached = (
+        _benchmark(options, f"--managed {kind} failed", "device", f"--managed={kind}", *flags)[
+            "step"
+        ]
+        for kind in ("managed", "managed_caching")
+    )
+    gain = plain["ms"]["median"] / cached["ms"]["median"]
+    return {
+        "title": f"FP32, managed, 20% cache, skewed, step: {gain:.2f} times uncached",
+        "tote_ms": cached["ms"],
+        "uncached_ms": plain["ms"],
+        "gb_per_s": cached["gb_per_s"],
+        **dict.fromkeys(("copy_gb_per_s", "bandwidth_share", "peer_ms", "ratio")),
+        "goal": f"{_CACHE_GOAL} times uncached",
+        "goal_met": gain >= _CACHE_GOAL,
+    }
+
+
 def _cells(row: Json) -> list[str]:
     share = row["bandwidth_share"]
     return [
@@ -179,8 +205,8 @@ def main() -> None:
     machine = _benchmark(options, "there is no usable GPU to time", "device", *tiny)["machine"]
     if not importlib.util.find_spec("torch"):
         sys.exit("gpu_rows: python3 cannot import PyTorch; put a Python that can first on PATH")
-    fit = _tables_that_fit(options)
-    options.num_tables = options.num_tables or fit
+    options.tables_that_fit = _tables_that_fit(options)
+    options.num_tables = options.num_tables or options.tables_that_fit
     flush_mb = 4 * ((machine["cache_bytes"] >> 20) or 64)
 
     runs = {case: _run_case(case, options, flush_mb) for case in _CASES}
@@ -190,6 +216,7 @@ def main() -> None:
         "flush_mb": flush_mb,
         "rows": [_row(case, call, runs) for case in _CASES for call in case.calls],
     }
+    summary["rows"].append(_cache_row(options))
     print(json.dumps(summary, indent=2) if options.json else _markdown(summary))
 
 
