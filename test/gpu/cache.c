@@ -23,6 +23,22 @@ CASE(cache, prefetching_on_a_second_stream_changes_no_result) {
   }
 }
 
+/* The emulator runs a stream only when it must, so without a wait the flush would come last. */
+CASE(cache, calls_keep_their_order_across_streams) {
+  tote_context *prefetcher = context_on(runtime_new_stream());
+  use_context(context_on(runtime_new_stream()));
+  const stored s = zeroed_tables((tote_embedding_options){
+      TABLES(TABLE(.rows = 500, .width = 4, .placement = TOTE_PLACE_CACHED))});
+  const tote_batch host = single_id_bags(ARRAY(TOTE_INT32, 7)), batch = upload_batch(&host);
+  CHECK(!tote_tables_flush(context(), s.embedding, s.tables));
+  CHECK(!tote_embedding_prefetch(prefetcher, s.embedding, s.tables, &batch));
+  CHECK(!tote_synchronize(prefetcher));
+  CHECK(!tote_embedding_prefetch(context(), s.embedding, s.tables, &batch));
+  tote_cache_info info = {.struct_size = sizeof info};
+  OK(tote_cache_describe(context(), s.embedding, s.tables, &info));
+  CHECK(info.prefetches == 2 && info.hits == 1);
+}
+
 CASE(cache, a_step_with_its_prefetch_can_be_captured) {
   void *stream = runtime_new_stream();
   use_context(context_on(stream));
