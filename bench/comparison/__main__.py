@@ -91,7 +91,11 @@ def _run_rows(rows: Sequence[Row], peers: Iterable[str], options: argparse.Names
     """One row, or the rows of one series."""
     first = rows[0]
     print(first.series.title if first.series else f"{first.name}: {first.title}", file=sys.stderr)
-    runs = {name: _run_peer(rows, name, options) for name in peers}
+    runs = {
+        name: _run_peer(rows, name, options)
+        for name in peers
+        if PEERS[name].family in first.families
+    }
     return [_result(row, {name: runs[name][i] for name in runs}) for i, row in enumerate(rows)]
 
 

@@ -99,7 +99,11 @@ class Library:
         return context[0]
 
     def create_tables(
-        self, cleanup: ExitStack, tables: Sequence[Mapping[str, int]], **options: int
+        self,
+        cleanup: ExitStack,
+        tables: Sequence[Mapping[str, int]],
+        file: Path | None = None,
+        **options: int,
     ) -> tuple[Any, Any, Any]:
         """A context, an embedding and its zeroed tables, which are freed when `cleanup` closes."""
         context = self.create_context()
@@ -111,7 +115,17 @@ class Library:
         self.call("embedding_create", context, plan, embedding)
         cleanup.callback(self.lib.tote_embedding_destroy, embedding[0])
         storage = self.struct("tables")
-        self.call("tables_alloc", context, embedding[0], storage)
+        if file:
+            self.call(
+                "tables_open",
+                context,
+                embedding[0],
+                bytes(file),
+                self.lib.TOTE_FILE_CREATE,
+                storage,
+            )
+        else:
+            self.call("tables_alloc", context, embedding[0], storage)
         cleanup.callback(self.lib.tote_tables_free, context, storage)
         return context, embedding[0], storage
 

@@ -32,6 +32,17 @@ class Sampling:
         return sorted(times)[math.ceil(len(times) * self.percentile / 100) - 1]
 
 
+@dataclass(frozen=True)
+class After:
+    """A call that needs something done just before it, outside its time."""
+
+    reset: Call
+    call: Call
+
+    def __call__(self) -> object:
+        return self.call()
+
+
 class Match(Protocol):
     """Tote and one peer, holding the same tables."""
 
@@ -50,6 +61,8 @@ class Match(Protocol):
 
 
 def _milliseconds(call: Call) -> float:
+    if isinstance(call, After):
+        call.reset()
     start = time.perf_counter_ns()
     call()
     return (time.perf_counter_ns() - start) / 1e6

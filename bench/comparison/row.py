@@ -52,4 +52,5 @@ class Row:
     threads: int = 0  # on each side, whatever the command line says
     sampling: Sampling = field(default_factory=Sampling)
     fbgemm_variants: tuple[Mapping[str, str], ...] = ({},)  # variables to try; the fastest counts
+    families: tuple[str, ...] = ("fbgemm", "pytorch")  # of its peers
     series: Series | None = None  # its rows have the same environment, threads and variants

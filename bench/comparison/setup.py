@@ -26,6 +26,7 @@ PEERS = {
     "fbgemm-1.8": Peer("fbgemm", "1.8.0"),
     "fbgemm-1.9": Peer("fbgemm", "1.9.0", ({}, {"FBGEMM_FORCE_AUTOVEC": "1"})),
     "pytorch": Peer("pytorch", "1.9.0"),
+    "no-prefetch": Peer("tote", "1.9.0"),
 }
 
 

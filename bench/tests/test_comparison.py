@@ -38,7 +38,7 @@ def command(module, *arguments):
 class Agreement(unittest.TestCase):
     def test_every_row_agrees_with_every_peer(self):
         for row in ROWS.values():
-            for peer in "fbgemm", "pytorch":
+            for peer in {"fbgemm", "pytorch"}.intersection(row.families):
                 if row.job.refusal(peer):
                     continue
                 with (
@@ -48,6 +48,14 @@ class Agreement(unittest.TestCase):
                     result = measure(m, 1, Sampling())
                     ratio = result["peer_ms"]["median"] / result["tote_ms"]["median"]
                     self.assertEqual(result["ratio"]["median"], ratio)
+
+    def test_the_file_row_runs_cold(self):
+        with shrunk(ROWS["file-cold"].job).match(library, "tote", 1) as match:
+            try:
+                self.assertEqual(measure(match, 1, Sampling())["checked"], "outputs")
+            except DisagreementError as error:
+                self.assertIn("stay in memory", str(error))
+                self.skipTest(str(error))
 
     def test_a_different_table_is_noticed(self):
         with shrunk(ROWS["default-forward"].job).match(library, "fbgemm", 1) as match:

@@ -72,7 +72,10 @@ TOTE_DEVICE void move_row(const tote_lookup &lookup, tote_slot slot, int64_t lin
   int64_t low = 0, high = plan.table_count;
   while (high - low > 1) {
     const int64_t middle = (low + high) / 2;
-    (plan.tables[middle].first_cached <= number ? low : high) = middle;
+    if (plan.tables[middle].first_cached <= number)
+      low = middle;
+    else
+      high = middle;
   }
   const tote_table &table = plan.tables[low];
   char *row = tote_row_address(lookup, table, number - table.first_cached, -1);
