@@ -51,7 +51,7 @@ static void check_form(tote_jagged j, bool to_dense, list sources, int64_t input
 CASE(jagged, forms) {
   for (int trial = 0; next_trial(&trial);) {
     const int levels = trial % 10 == 9 ? 5 : trial % 2 ? 1 : 2 + (int)random_below(2);
-    list offsets[5];
+    list offsets[5] = {0};
     tote_segments segments[5];
     int64_t max_lengths[5], rows = trial_size(7, levels == 1 ? 4000 : 600);
     for (int level = 0; level < levels; level++) {

@@ -305,3 +305,17 @@ CASE(segments, same_bits) {
   }
   CHECK(same_bits(sums[0], sums[1]) && same_bits(rows[0], rows[1]));
 }
+
+CASE(segments, rows_past_32_bits) {
+  const double far = 0x1p32 + 8;
+  const tote_buffer values = large_buffer(TOTE_BYTE, (int64_t)far + 3, false);
+  const tote_view all = tote_view_of(values);
+  OK(tote_copy(context(), (char *)values.data + (int64_t)far, "\1\2\3", 3));
+  const tote_selection s = {sizeof s, {LONGS(far, 3), TOTE_LENGTHS}, INTS(1), .width = 1};
+  const tote_selected out = {sizeof out, .values = device_buffer(TOTE_BYTE, 3)};
+  OK(tote_select_segments(context(), &s, &all, NULL, &out));
+  CHECK_LIST(out.values, LIST(1, 2, 3));
+  const tote_row_selection rows = {sizeof rows, LONGS(far + 2, 8, far), .width = 1};
+  OK(tote_select_rows(context(), &rows, &all, &out.values));
+  CHECK_LIST(out.values, LIST(3, 0, 1));
+}

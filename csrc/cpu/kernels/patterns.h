@@ -109,6 +109,7 @@ static bool scan_part(const tote_scan_job *job, int64_t row, int64_t first, int6
   tote_running r = {sum, false};
   int64_t i = 0;
   if (from.type == TOTE_INT32 && to.type == TOTE_INT32)
+    /* NOLINTNEXTLINE(bugprone-branch-clone): they are alike only with no vectors. */
     i = run_ints((const int32_t *)from.data + term, (int32_t *)to.data + place, count, &r);
   else if (from.type == TOTE_INT32)
     i = run_longs(TOTE_INT32, (const int32_t *)from.data + term, (int64_t *)to.data + place, count,

@@ -24,7 +24,10 @@ list random_permutation(int64_t count);
 list random_lengths(int64_t count, int64_t usual);
 list offsets_of(list lengths);
 
-static inline int64_t get(list from, int64_t index) { return (int64_t)from.at[index]; }
+static inline int64_t get(list from, int64_t index) {
+  CHECK(from.at && index >= 0 && index < from.count);
+  return (int64_t)from.at[index];
+}
 static inline int64_t last_of(list from) { return get(from, from.count - 1); }
 
 /* Starts the next of some random trials, the last few of which are large enough for threads and
