@@ -159,6 +159,8 @@ static bool invert_part(const tote_invert *shared, int64_t first, int64_t end) {
   for (int64_t start = 0; start < from.count; start += BLOCK) {
     const int count = (int)tote_min(BLOCK, from.count - start);
     uint32_t places[BLOCK], found = 0;
+    for (int64_t i = start + 2 * BLOCK; i < tote_min(start + 3 * BLOCK, from.count); i += 8)
+      __builtin_prefetch((const char *)from.data + i * (from.type == TOTE_INT64 ? 8 : 4), 0, 0);
     for (int i = 0; i < count; i++) {
       const uint64_t wide = (uint64_t)tote_int_at(from, start + i) - (uint64_t)first;
       const uint32_t at = from.type == TOTE_INT64 && wide >> 32 ? UINT32_MAX : (uint32_t)wide;

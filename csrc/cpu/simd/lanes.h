@@ -34,7 +34,7 @@ TOTE_RULE bool tote_add_small(const int32_t *terms, int64_t count, int64_t *sum)
 
 /* Where lengths vary, a wrong guess at a loop's end costs more than writing too much. So short
  * stretches are written a whole burst at a time if there is room. Long ones go to the C library. */
-enum { CHUNK = TOTE_VECTOR > 4 ? 32 : 16, BURST = 128, LONG_STRETCH = 2048 };
+enum { CHUNK = TOTE_VECTOR > 4 ? 32 : 16, BURST = 128, LONG_STRETCH = 1024 };
 
 typedef uint64_t longs __attribute__((vector_size(CHUNK), aligned(1), may_alias));
 typedef uint32_t ints __attribute__((vector_size(CHUNK), aligned(1), may_alias));
@@ -71,9 +71,25 @@ TOTE_RULE void write_bytes(char *to, const char *from, int64_t step, int64_t byt
   }
 }
 
+/* Faster than memcpy for data that is not in this core's cache, as it asks for both sides ahead. */
+static __attribute__((noinline, unused)) void move_long(char *to, const char *from, int64_t bytes) {
+  enum { AHEAD = 1024, LINE = 64 };
+  int64_t done = (int64_t)(-(uintptr_t)to % LINE);
+  write_bytes(to, from, 1, LINE, 0);
+  for (; done + BURST <= bytes; done += BURST) {
+    for (int i = 0; i < BURST; i += LINE) {
+      __builtin_prefetch(from + done + AHEAD + i);
+      __builtin_prefetch(to + done + AHEAD + i, 1);
+    }
+    for (int i = 0; i < BURST; i += CHUNK)
+      *(longs *)(to + done + i) = *(const longs *)(from + done + i);
+  }
+  write_bytes(to + done, from + done, 1, bytes - done, 0);
+}
+
 TOTE_RULE void tote_move(char *to, const char *from, int64_t bytes, int64_t room) {
   if (TOTE_UNLIKELY(bytes >= LONG_STRETCH))
-    memcpy(to, from, (size_t)bytes);
+    move_long(to, from, bytes);
   else
     write_bytes(to, from, 1, bytes, room);
 }
