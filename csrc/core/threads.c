@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "core/system.h"
@@ -83,7 +84,16 @@ int64_t tote_parallel_sum(const tote_team *team, int64_t count, int64_t elements
   return sum.total;
 }
 
+/* LLVM's OpenMP reads the mask only once. But where OpenMP binds threads, this one's says nothing.
+ */
+static int usable_cores(void) {
+  cpu_set_t mask;
+  if (omp_get_proc_bind() != omp_proc_bind_false || sched_getaffinity(0, sizeof mask, &mask))
+    return omp_get_num_procs();
+  return CPU_COUNT(&mask);
+}
+
 int32_t tote_default_threads(void) {
-  const int64_t allowed = tote_min(omp_get_num_procs(), tote_cgroup_limits().cores);
+  const int64_t allowed = tote_min(usable_cores(), tote_cgroup_limits().cores);
   return (int32_t)tote_max(1, tote_min(omp_get_max_threads(), allowed));
 }
