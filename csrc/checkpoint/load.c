@@ -79,6 +79,7 @@ static tote_status load(tote_context *context, const tote_checkpoint *c,
         TOTE_TRY(tote_load_rows(context, c, t, &part, 0, part.rows, to));
     }
   }
+  TOTE_TRY(tote_empty_cache(context, embedding, storage));
   const int64_t updates = afresh ? 0 : c->contents.updates;
   return tote_copy(context, storage->updates, &updates, storage->updates ? sizeof updates : 0);
 }

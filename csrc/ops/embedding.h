@@ -44,10 +44,15 @@ tote_status tote_plan_placement(const tote_embedding_options *options, tote_tabl
                                 tote_plan *plan);
 
 /* Writes back and empties the cache, if there is one. A call that reaches the rows of tables
- * directly starts with it. If it queues writes to them it ends with it too, so that a prefetch on
- * another stream waits for those. */
+ * directly starts with it. If it writes them it ends with it too, since a prefetch may have come
+ * between. */
 tote_status tote_empty_cache(tote_context *context, const tote_embedding *embedding,
                              const tote_storage *storage);
+
+/* Only orders: the context's stream waits for the earlier calls on a cached embedding, and later
+ * ones wait for it. It goes before and after work that the back end does not order itself. */
+tote_status tote_keep_order(tote_context *context, const tote_embedding *embedding,
+                            const tote_storage *storage);
 
 /* tables.c. The first clears `tables`; the second allocates all that is not in a file. */
 tote_status tote_begin_tables(tote_context *context, const tote_embedding *embedding,

@@ -90,6 +90,13 @@ tote_status tote_empty_cache(tote_context *context, const tote_embedding *embedd
   return context->backend->flush(context, &lookup);
 }
 
+tote_status tote_keep_order(tote_context *context, const tote_embedding *embedding,
+                            const tote_storage *storage) {
+  if (!embedding->turns) return TOTE_OK;
+  const tote_lookup no_sets = {.storage = *storage, .turns = embedding->turns};
+  return context->backend->flush(context, &no_sets);
+}
+
 tote_status tote_tables_flush(tote_context *context, const tote_embedding *embedding,
                               const tote_tables *tables) {
   tote_lookup lookup;
@@ -108,6 +115,7 @@ tote_status tote_cache_describe(tote_context *context, const tote_embedding *emb
   TOTE_TRY(tote_read_tables(embedding, tables, false, &lookup.storage));
   TOTE_REQUIRE(lookup.plan.cache.sets, "embedding has no cache; make a table TOTE_PLACE_CACHED");
   int64_t n[TOTE_COUNTERS];
+  TOTE_TRY(tote_keep_order(context, embedding, &lookup.storage));
   TOTE_TRY(tote_copy(context, n, lookup.storage.cache, sizeof n));
   const tote_cache_info result = {.capacity = lookup.plan.cache.sets * TOTE_WAYS,
                                   .prefetches = n[TOTE_PREFETCHES],

@@ -73,11 +73,11 @@ static tote_status move_rows(tote_context *context, const tote_embedding *embedd
   job.values = (char *)values.data;
   job.value_type = values.type;
   job.value_stride = job.width * tote_type_size(values.type);
-  if (table->placement != TOTE_PLACE_CACHED)
-    return tote_end(context, context->backend->code(context, &job));
-  TOTE_TRY(tote_empty_cache(context, embedding, &storage));
+  const bool cached = table->placement == TOTE_PLACE_CACHED,
+             stale = cached && action == TOTE_ENCODE;
+  TOTE_TRY((cached ? tote_empty_cache : tote_keep_order)(context, embedding, &storage));
   TOTE_TRY(tote_end(context, context->backend->code(context, &job)));
-  return action == TOTE_ENCODE ? tote_empty_cache(context, embedding, &storage) : TOTE_OK;
+  return (stale ? tote_empty_cache : tote_keep_order)(context, embedding, &storage);
 }
 
 tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,
@@ -143,6 +143,7 @@ tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *emb
   TOTE_REQUIRE(ids || count == 0, "ids is NULL; point it at the id of each row");
   const int64_t bytes = tote_remap_length(t) * tote_remap_element_size(t);
   if (bytes == 0) return TOTE_OK;
+  TOTE_TRY(tote_keep_order(context, embedding, &storage));
   /* Built aside, so that a bad id leaves the old remap whole. */
   void *remap = NULL;
   TOTE_TRY(tote_cpu_backend.allocate(0, bytes, &remap));

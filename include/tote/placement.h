@@ -14,8 +14,9 @@ TOTE_API tote_status tote_embedding_prefetch(tote_context *context, const tote_e
                                              const tote_tables *tables, const tote_batch *batch);
 
 /* Writes the cache back and empties it, so that far_weights can be read or written directly. Tote's
- * own reads, writes, saves and loads do that themselves. With a table file, it waits until all
- * changes are on the disk. */
+ * own reads, writes, saves and loads do that themselves. On a GPU it is queued like any call, so
+ * the host needs a tote_synchronize too. With a table file, it waits until all changes are on the
+ * disk. */
 TOTE_API tote_status tote_tables_flush(tote_context *context, const tote_embedding *embedding,
                                        const tote_tables *tables);
 
@@ -31,7 +32,7 @@ typedef struct tote_cache_info {
   int64_t evictions;
 } tote_cache_info;
 
-/* It waits as tote_copy does, so use the context that prefetches. */
+/* It waits for the earlier calls on the embedding. */
 TOTE_API tote_status tote_cache_describe(tote_context *context, const tote_embedding *embedding,
                                          const tote_tables *tables, tote_cache_info *info);
 

@@ -39,6 +39,32 @@ CASE(cache, calls_keep_their_order_across_streams) {
   CHECK(info.prefetches == 2 && info.hits == 1);
 }
 
+CASE(cache, reads_and_writes_of_any_table_keep_their_order_too) {
+  tote_context *other = context_on(runtime_new_stream());
+  use_context(context_on(runtime_new_stream()));
+  const stored s = zeroed_tables((tote_embedding_options){
+      TABLES(TABLE(.rows = 500, .width = 4, .placement = TOTE_PLACE_CACHED),
+             TABLE(.rows = 500, .width = 4))});
+  const tote_batch host = single_id_bags(ARRAY(TOTE_INT32, 0, 0)), batch = upload_batch(&host);
+  const tote_view gradient = upload(constant_array(TOTE_FP32, 8, -1));
+  const tote_view zeros = upload(constant_array(TOTE_FP32, 4, 0));
+  const tote_step step = {.struct_size = sizeof step, .learning_rate = 1};
+  const tote_buffer row = device_buffer(TOTE_FP32, 4);
+  for (int table = 0; table < 2; table++) {
+    note("table %d", table);
+    CHECK(!tote_tables_write(context(), s.embedding, s.tables, table, 0, NULL, &zeros));
+    CHECK(!tote_embedding_backward(other, s.embedding, s.tables, &batch, &gradient, &step));
+    CHECK(!tote_tables_read(context(), s.embedding, s.tables, table, 0, NULL, &row));
+    CHECK(!tote_embedding_backward(other, s.embedding, s.tables, &batch, &gradient, &step));
+    CHECK(!tote_synchronize(other));
+    CHECK_EQUAL(element(download(row), 0), 1);
+  }
+  CHECK(!tote_embedding_prefetch(other, s.embedding, s.tables, &batch));
+  tote_cache_info info = {.struct_size = sizeof info};
+  OK(tote_cache_describe(context(), s.embedding, s.tables, &info));
+  CHECK_EQUAL(info.prefetches, 1);
+}
+
 CASE(cache, a_step_with_its_prefetch_can_be_captured) {
   void *stream = runtime_new_stream();
   use_context(context_on(stream));
