@@ -79,7 +79,6 @@ typedef struct tote_host {
       __attribute__((format(printf, 2, 3)));
   /* Makes context->scratch at least `bytes` long. Its content does not survive growth. */
   tote_status (*reserve)(tote_context *context, int64_t bytes);
-  int64_t (*free_host_bytes)(void);
 } tote_host;
 
 TOTE_API const tote_backend_table *tote_plugin(const tote_host *host);

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "core/context.h"
-#include "core/system.h"
 
 typedef struct plugin {
   pthread_once_t once;
@@ -29,7 +28,7 @@ __attribute__((constructor)) static void find_home(void) {
 }
 
 static tote_status open_plugin(tote_backend backend, const tote_backend_table **table) {
-  static const tote_host host = {tote_fail_with, tote_reserve, tote_free_host_bytes};
+  static const tote_host host = {tote_fail_with, tote_reserve};
   const char *folder = secure_getenv("TOTE_PLUGIN_DIR");
   char path[PATH_MAX + 32];
   (void)snprintf(path, sizeof path, "%s/libtote_%s.so", folder && *folder ? folder : home,

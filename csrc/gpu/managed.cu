@@ -1,5 +1,4 @@
 /* What far tables need of the runtime: managed memory, and an order among streams. */
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -29,14 +28,6 @@ static void advise(void *data, size_t bytes, int device) {
 tote_status tote_gpu_allocate_managed(int32_t device, int64_t bytes, void **data) {
   const tote_device_scope scope(device);
   TOTE_TRY(scope.check());
-  /* The runtime would promise more than there is, and the process be killed on using it. */
-  const int64_t free_bytes = tote_core->free_host_bytes();
-  if (free_bytes && bytes > free_bytes)
-    return tote_core->fail(TOTE_OUT_OF_MEMORY,
-                           "out of managed memory: %" PRId64
-                           " bytes were wanted, and the host has about %" PRId64
-                           " free; use fewer rows, 16-bit tables or a row-wise optimizer",
-                           bytes, free_bytes);
   const auto size = static_cast<size_t>(bytes);
   void *made = nullptr;
   const tote_error error = TOTE_GPU(MallocManaged)(&made, size, TOTE_GPU(MemAttachGlobal));

@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include "core/system.h"
 #include "ops/embedding.h"
 
 #define LEAST_TABLES TOTE_SIZE_THROUGH(tote_tables, file)
@@ -52,6 +53,20 @@ tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables 
   storage->updates = t.updates.data;
   return tote_check_sized("tables.updates", tote_view_of(t.updates), TOTE_ONLY(TOTE_INT64), 1,
                           "the count of steps");
+}
+
+/* A GPU's runtime would promise more than there is, and the process be killed on using it. Pages
+ * are taken only when they are used, so all the buffers must be counted at once. */
+static tote_status check_managed_room(const tote_embedding_info *info) {
+  const int64_t bytes =
+      info->far_weight_bytes + 4 * (info->far_state_count[0] + info->far_state_count[1]);
+  const int64_t free_bytes = bytes ? tote_free_host_bytes() : 0;
+  if (!free_bytes || bytes <= free_bytes) return TOTE_OK;
+  return tote_fail(TOTE_OUT_OF_MEMORY,
+                   "out of managed memory: %" PRId64
+                   " bytes were wanted, and the host has about %" PRId64
+                   " free; use fewer rows, 16-bit tables or a row-wise optimizer",
+                   bytes, free_bytes);
 }
 
 /* It is the host's memory, so it is not the business of the context's allocator or its count. */
@@ -108,6 +123,7 @@ tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embed
   TOTE_REQUIRE(
       !embedding->plan.in_file,
       "embedding has a TOTE_PLACE_FILE table; use tote_tables_open, which takes the file's path");
+  TOTE_TRY(check_managed_room(&embedding->info));
   return tote_fill_tables(context, embedding, tables);
 }
 

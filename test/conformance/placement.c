@@ -244,3 +244,19 @@ CASE(placement, more_managed_memory_than_the_host_has_is_a_status) {
   FAILS(tote_tables_alloc(context(), embedding, tables), TOTE_OUT_OF_MEMORY, "were wanted");
   CHECK(!tables->updates.data && !tables->far_weights.data);
 }
+
+CASE(placement, managed_weights_and_state_count_together) {
+  tote_device_info host = {.struct_size = sizeof host};
+  OK(tote_device_describe(TOTE_BACKEND_CPU, 0, &host));
+  if (!host.free_bytes) skip("this system does not say how much memory is free");
+  /* Each of the three buffers would fit, and all are more than the host has. */
+  const tote_embedding_options options = {
+      TABLES(TABLE(.rows = host.free_bytes / 400, .width = 64, .placement = TOTE_PLACE_MANAGED)),
+      .optimizer = TOTE_ADAM};
+  tote_embedding *embedding = NULL;
+  tote_tables *tables = host_array(1, sizeof *tables);
+  tables->struct_size = sizeof *tables;
+  OK(tote_embedding_create(context(), &options, &embedding));
+  adopt(embedding, tables);
+  FAILS(tote_tables_alloc(context(), embedding, tables), TOTE_OUT_OF_MEMORY, "managed memory");
+}
