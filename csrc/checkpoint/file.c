@@ -92,6 +92,19 @@ static tote_status open_folder(tote_draft *d, const char *path) {
   return d->folder < 0 ? tote_fail_to("open its folder") : TOTE_OK;
 }
 
+static tote_status sync_folder(const tote_draft *d, const char *what) {
+  /* EINVAL says that folders need none here. */
+  return fsync(d->folder) && errno != EINVAL ? tote_fail_to(what) : TOTE_OK;
+}
+
+tote_status tote_sync_name(const char *path) {
+  tote_draft d = TOTE_NO_DRAFT;
+  tote_status status = open_folder(&d, path);
+  if (status == TOTE_OK) status = sync_folder(&d, "sync its folder");
+  tote_draft_end(&d);
+  return status;
+}
+
 tote_status tote_check_file_limit(int64_t bytes) {
   struct rlimit limit;
   if (getrlimit(RLIMIT_FSIZE, &limit) || (rlim_t)bytes <= limit.rlim_cur) return TOTE_OK;
@@ -122,9 +135,7 @@ tote_status tote_draft_commit(tote_draft *d) {
   if (!*d->temporary) TOTE_TRY(name_draft(d));
   if (renameat(d->folder, d->temporary, d->folder, d->name)) return tote_fail_to("replace it");
   *d->temporary = 0;
-  if (fsync(d->folder) && errno != EINVAL) /* which says that folders need none here */
-    return tote_fail_to("sync its folder, so a power cut may bring the old file back");
-  return TOTE_OK;
+  return sync_folder(d, "sync its folder, so a power cut may bring the old file back");
 }
 
 void tote_draft_end(tote_draft *d) {

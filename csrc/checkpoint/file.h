@@ -32,6 +32,9 @@ tote_status tote_file_write(int file, int64_t offset, const void *from, int64_t 
 /* Fails if a file this large would pass `ulimit -f`, whose signal ends the process. */
 tote_status tote_check_file_limit(int64_t bytes);
 
+/* Puts a new file's name on the disk, which syncing the file itself need not do. */
+tote_status tote_sync_name(const char *path);
+
 /* A new file that is to take the place of `path`. */
 typedef struct tote_draft {
   int file, folder;

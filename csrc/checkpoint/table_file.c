@@ -11,6 +11,7 @@
 #include "ops/embedding.h"
 
 #define MAGIC "TOTEROWS"
+#define MOST_UPDATES (INT64_C(1) << 62)
 
 enum { VERSION = 1, BLOCK = 4096 };
 
@@ -75,6 +76,9 @@ static tote_status check_header(int file, const header *wanted) {
   TOTE_REQUIRE_IN_FILE(found.file_bytes == facts.st_size,
                        "it has %" PRId64 " bytes, but was made with %" PRId64 "; copy it again",
                        (int64_t)facts.st_size, found.file_bytes);
+  TOTE_REQUIRE_IN_FILE(found.updates >= 0 && found.updates <= MOST_UPDATES,
+                       "its count of updates is %" PRId64 ", so it is damaged; load a checkpoint",
+                       found.updates);
   TOTE_REQUIRE(found.layout == wanted->layout && found.file_bytes == wanted->file_bytes,
                "it was made for other tables, alignments or another optimizer than the "
                "embedding's; use the options that created it");
@@ -135,7 +139,9 @@ tote_status tote_tables_open(tote_context *context, const tote_embedding *embedd
     return tote_about(
         path, tote_fail(TOTE_IO_ERROR, "it exists already; remove it, or use TOTE_FILE_UPDATE"));
   if (file < 0) return tote_about(path, tote_fail_to("open it"));
-  tote_status status = tote_about(path, map(file, embedding, mode, tables));
+  tote_status status = mode == TOTE_FILE_CREATE ? tote_sync_name(path) : TOTE_OK;
+  if (status == TOTE_OK) status = map(file, embedding, mode, tables);
+  status = tote_about(path, status);
   (void)close(file);
   if (status == TOTE_OK) status = tote_fill_tables(context, embedding, tables);
   if (status != TOTE_OK && mode == TOTE_FILE_CREATE) (void)unlink(path);

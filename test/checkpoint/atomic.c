@@ -179,3 +179,10 @@ CASE(atomic, only_a_regular_file_is_replaced_or_read) {
   }
   CHECK_EQUAL(scratch_file_count(), 1);
 }
+
+CASE(atomic, a_new_table_file_and_its_name_are_synced) {
+  memset(faults.calls, 0, sizeof faults.calls);
+  zeroed_tables(
+      (tote_embedding_options){TABLES(TABLE(.rows = 5, .width = 3, .placement = TOTE_PLACE_FILE))});
+  CHECK(strchr(faults.calls, 'F') && strchr(faults.calls, 'S'));
+}

@@ -195,7 +195,9 @@ CASE(table_file, other_files_are_refused_and_left_alone) {
                {{good.data, 39, TOTE_BYTE}, "no table file"},
                {{good.data, good.count - 1, TOTE_BYTE}, "has 12287 bytes"},
                {with_element(good, 8, 2), "version 2"},
-               {with_element(good, 23, 128), "was made with -"}};
+               {with_element(good, 23, 128), "was made with -"},
+               {with_element(good, 39, 128), "count of updates is -"},
+               {with_element(good, 39, 127), "count of updates is 9"}};
   for (int i = 0; i < COUNT(cases); i++) {
     write_file(path, cases[i].bytes);
     FAILS(open_as(s, path, TOTE_FILE_UPDATE), TOTE_BAD_FILE, cases[i].message);
