@@ -9,8 +9,8 @@
 #include "rules/cache.h"
 #include "rules/traits.h"
 
-/* What the ids are turned into: keys of the cache, or pages of the weights or of a state. */
-enum { KEYS = -2, WEIGHTS = -1 };
+/* What the ids are turned into: keys of the cache, or pages of a remap, the weights or a state. */
+enum { KEYS = -3, REMAP = -2, WEIGHTS = -1 };
 
 enum { MOST_PAGES = 31 }; /* Linux cuts a longer request short at its read-ahead size */
 
@@ -23,6 +23,21 @@ typedef struct listing {
 } listing;
 
 /* An item's row is its first page, and its source the count of them. */
+static tote_item pages_at(const listing *l, uintptr_t start, int64_t bytes) {
+  const uintptr_t first = start >> l->page_bits,
+                  last = (start + (uintptr_t)bytes - 1) >> l->page_bits;
+  return (tote_item){.row = (int64_t)first, .source = (uint32_t)(last - first + 1)};
+}
+
+/* Where the search for an id starts, which is nearly always the page on which it ends. */
+static tote_item remap_page(const listing *l, const tote_table *table, int64_t id) {
+  const int64_t size = tote_remap_element_size(table);
+  return pages_at(l,
+                  (uintptr_t)tote_remap_of(&l->lookup->storage, table).data +
+                      (uintptr_t)(tote_remap_start(table, id) * size),
+                  size);
+}
+
 static tote_item pages_of(const listing *l, const tote_table *table, int part, int64_t row) {
   const tote_storage own = tote_storage_for(&l->lookup->storage, table);
   const bool weights = part == WEIGHTS;
@@ -32,13 +47,12 @@ static tote_item pages_of(const listing *l, const tote_table *table, int part, i
   const uintptr_t start =
       weights ? (uintptr_t)(own.weights + table->weight_offset + row * table->row_stride)
               : (uintptr_t)(own.state[part] + table->state_offset[part]) + (uintptr_t)(row * bytes);
-  const uintptr_t first = start >> l->page_bits,
-                  last = (start + (uintptr_t)bytes - 1) >> l->page_bits;
-  return (tote_item){.row = (int64_t)first, .source = (uint32_t)(last - first + 1)};
+  return pages_at(l, start, bytes);
 }
 
 static bool has_part(const tote_lookup *lookup, const tote_table *table, int part) {
   if (part == KEYS) return table->placement == TOTE_PLACE_CACHED;
+  if (part == REMAP) return table->remap && (table->paged || lookup->plan.in_file);
   return table->paged &&
          (part == WEIGHTS || (lookup->storage.updates &&
                               tote_state_width(lookup->plan.optimizer, part, table->width)));
@@ -55,11 +69,15 @@ static void list(const tote_team *team, listing *l, int part) {
     if (!has_part(l->lookup, table, part)) continue;
     const int64_t end = tote_offset(bags, tote_feature_first_bag(bags, f + 1));
     for (int64_t p = tote_offset(bags, tote_feature_first_bag(bags, f)); p < end; p++) {
-      const int64_t row =
-          tote_row_to_prefetch(plan, &l->lookup->storage, table, tote_int_at(bags->ids, p));
+      int64_t bad = 0;
+      const int64_t id = tote_int_at(bags->ids, p);
+      const int64_t row = part == REMAP
+                              ? tote_row_of_id(id, table->id_count, plan->bad_ids, &bad)
+                              : tote_row_to_prefetch(plan, &l->lookup->storage, table, id);
       if (row < 0) continue;
-      items[count] = part == KEYS ? (tote_item){.row = tote_cache_key(&plan->cache, table, row)}
-                                  : pages_of(l, table, part, row);
+      items[count] = part == KEYS    ? (tote_item){.row = tote_cache_key(&plan->cache, table, row)}
+                     : part == REMAP ? remap_page(l, table, row)
+                                     : pages_of(l, table, part, row);
       least = tote_min(least, items[count].row);
       most = tote_max(most, items[count++].row);
     }
@@ -115,7 +133,7 @@ tote_status tote_cpu_prefetch(tote_context *context, const tote_lookup *lookup) 
     list(&context->team, &l, KEYS);
     refill(&l);
   }
-  for (int part = WEIGHTS; part < 2; part++) {
+  for (int part = REMAP; part < 2; part++) {
     list(&context->team, &l, part);
     (void)tote_parallel_sum(&context->team, l.count, l.count * REQUEST_COST, request_pages, &l);
   }

@@ -265,3 +265,19 @@ CASE(table_file, a_prefetch_requests_the_pages_of_its_rows_and_few_others) {
     }
   }
 }
+
+CASE(table_file, a_prefetch_requests_the_pages_of_a_remap_too) {
+  use_context(new_context((tote_context_options){.threads = 1}));
+  const stored made = zeroed_tables((tote_embedding_options){
+      TABLES(IN_FILE(.rows = 4, .width = 4, .remap = TOTE_REMAP_ARRAY, .id_count = 200000))});
+  const stored both[] = {made, map(open_checkpoint(save(made, scratch_path("saved"))))};
+  const tote_batch batch = single_id_bags(ARRAY(TOTE_INT32, 199999, -1, 200000, 50000));
+  for (int i = 0; i < COUNT(both); i++) {
+    const char *remap = (char *)both[i].tables->remap.data + table_of(both[i], 0).remap_offset;
+    request_count = 0;
+    OK(tote_embedding_prefetch(context(), both[i].embedding, both[i].tables, &batch));
+    CHECK(was_requested(remap, INT64_C(4) * 199999, 4) &&
+          was_requested(remap, INT64_C(4) * 50000, 4));
+    CHECK(!was_requested(remap, INT64_C(4) * 120000, 4));
+  }
+}
