@@ -46,6 +46,9 @@ typedef struct tote_part {
 tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part_kind kind);
 char *tote_part_data(const tote_storage *storage, const tote_part *part);
 
+/* Goes before a pass over rows of a part. A table file reads no page ahead by itself. */
+void tote_request_rows(const tote_part *part, const char *first, int64_t rows);
+
 /* Moves rows within a buffer from one stride to another, and zeroes their padding. */
 void tote_restride(char *buffer, int64_t rows, int64_t row_bytes, int64_t from, int64_t to);
 

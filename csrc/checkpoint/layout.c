@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "checkpoint/format.h"
+#include "core/system.h"
 #include "rules/remap.h"
 #include "rules/traits.h"
 
@@ -36,6 +37,11 @@ tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part
   }
   part.stride = part.file_stride = part.row_bytes;
   return part;
+}
+
+void tote_request_rows(const tote_part *part, const char *first, int64_t rows) {
+  if (part->table->placement == TOTE_PLACE_FILE)
+    tote_request_pages((uintptr_t)first, rows * part->stride);
 }
 
 char *tote_part_data(const tote_storage *storage, const tote_part *part) {

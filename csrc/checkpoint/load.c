@@ -47,13 +47,15 @@ tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int6
                            const tote_part *part, int64_t first, int64_t rows, char *to) {
   const int64_t stride = tote_part_of(c->embedding, table, part->kind).file_stride;
   const int64_t offset = c->offsets[table][part->kind] + first * stride;
-  if (context->options.backend == TOTE_BACKEND_CPU && stride == part->stride)
+  if (context->options.backend == TOTE_BACKEND_CPU && stride == part->stride &&
+      part->table->placement != TOTE_PLACE_FILE)
     return tote_file_read(c->file, offset, to, rows * stride);
   TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_ROOM));
   char *buffer = context->host_scratch.data;
   const int64_t most = tote_chunk_rows(tote_max(stride, part->stride));
   for (int64_t done = 0; done < rows; done += most) {
     const int64_t count = tote_min(most, rows - done);
+    tote_request_rows(part, to + done * part->stride, count);
     TOTE_TRY(tote_file_read(c->file, offset + done * stride, buffer, count * stride));
     tote_restride(buffer, count, part->row_bytes, stride, part->stride);
     TOTE_TRY(tote_copy(context, to + done * part->stride, buffer, count * part->stride));

@@ -149,6 +149,7 @@ tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_pa
   const int64_t most = tote_chunk_rows(part->stride);
   for (int64_t done = 0; done < rows; done += most) {
     const int64_t count = tote_min(most, rows - done), bytes = count * part->file_stride;
+    tote_request_rows(part, from + done * part->stride, count);
     /* Copied on the CPU too, so that the checksum is of the very bytes that are written. */
     TOTE_TRY(tote_copy(context, buffer, from + done * part->stride, count * part->stride));
     tote_restride(buffer, count, part->row_bytes, part->stride, part->file_stride);

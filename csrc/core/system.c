@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "rules/rule.h"
 
@@ -91,4 +93,13 @@ int64_t tote_free_host_bytes(void) {
   const int64_t available = tote_read_kibibytes("/proc/meminfo", "MemAvailable");
   const int64_t limit = tote_cgroup_limits().bytes;
   return available < limit ? available : limit;
+}
+
+void tote_request_pages(uintptr_t start, int64_t bytes) {
+  enum { MOST_BYTES = 128 << 10 }; /* Linux cuts a longer request short at its read-ahead size */
+  const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), end = start + (uintptr_t)bytes;
+  const uintptr_t most = page > MOST_BYTES ? page : MOST_BYTES;
+  for (uintptr_t at = start & -page; at < end; at += most)
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    (void)madvise((void *)at, end - at < most ? end - at : most, MADV_WILLNEED);
 }

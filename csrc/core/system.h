@@ -22,4 +22,7 @@ int64_t tote_read_kibibytes(const char *path, const char *key);
 
 int64_t tote_free_host_bytes(void);
 
+/* Starts the reads of the mapped pages that hold these bytes, and waits for none. */
+void tote_request_pages(uintptr_t start, int64_t bytes);
+
 #endif

@@ -1,9 +1,9 @@
 /* Prefetching: reads from a disk are started together, and the cache is kept as a directory alone.
  * All memory is as near as any other here, but the directory counts the hits that a GPU would have.
  */
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/system.h"
 #include "cpu/cpu.h"
 #include "cpu/sort.h"
 #include "rules/cache.h"
@@ -11,8 +11,6 @@
 
 /* What the ids are turned into: keys of the cache, or pages of a remap, the weights or a state. */
 enum { KEYS = -3, REMAP = -2, WEIGHTS = -1 };
-
-enum { MOST_PAGES = 31 }; /* Linux cuts a longer request short at its read-ahead size */
 
 typedef struct listing {
   const tote_lookup *lookup;
@@ -96,11 +94,10 @@ static int64_t request_pages(const void *argument, int64_t first, int64_t end) {
   while (first < end) {
     const int64_t start = items[first].row;
     int64_t stop = start;
-    for (; first < end && items[first].row <= stop && stop - start < MOST_PAGES; first++)
+    for (; first < end && items[first].row <= stop; first++)
       stop = tote_max(stop, items[first].row + items[first].source);
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    (void)madvise((void *)((l->first_page + (uintptr_t)start) << l->page_bits),
-                  (size_t)(stop - start) << l->page_bits, MADV_WILLNEED);
+    tote_request_pages((l->first_page + (uintptr_t)start) << l->page_bits, (stop - start)
+                                                                               << l->page_bits);
   }
   return 0;
 }

@@ -130,7 +130,10 @@ static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
   job->first_row = first;
   job->values =
       c->file ? c->device->values : tote_part_data(&c->source, &part) + first * part.stride;
-  if (!c->file) return TOTE_OK;
+  if (!c->file) {
+    tote_request_rows(&part, job->values, rows);
+    return TOTE_OK;
+  }
   const tote_status status =
       tote_load_rows(c->context, c->file, t, &part, first, rows, job->values);
   c->read_failed = status != TOTE_OK;

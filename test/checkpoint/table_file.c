@@ -281,3 +281,25 @@ CASE(table_file, a_prefetch_requests_the_pages_of_a_remap_too) {
     CHECK(!was_requested(remap, INT64_C(4) * 120000, 4));
   }
 }
+
+CASE(table_file, saving_loading_converting_and_wide_rows_are_read_ahead_whole) {
+  enum { WIDTH = 50000, BYTES = 2 * 4 * WIDTH };
+  use_context(new_context((tote_context_options){.threads = 1}));
+  const stored s =
+      zeroed_tables((tote_embedding_options){TABLES(IN_FILE(.rows = 2, .width = WIDTH))});
+  const tote_batch batch = single_id_bags(ARRAY(TOTE_INT32, 0, 1));
+  const tote_conversion same = {.struct_size = sizeof same};
+  const tote_convert_options options = {
+      .struct_size = sizeof options, .tables = &same, .table_count = 1};
+  const char *path = scratch_path("saved");
+  for (int way = 0; way < 4; way++) {
+    note("way %d", way);
+    request_count = 0;
+    if (way == 0) save(s, path);
+    if (way == 1) OK(tote_checkpoint_load(context(), open_checkpoint(path), s.embedding, s.tables));
+    if (way == 2) OK(tote_convert_and_save(context(), s.embedding, s.tables, &options, path, NULL));
+    if (way == 3) OK(tote_embedding_prefetch(context(), s.embedding, s.tables, &batch));
+    CHECK(was_requested(s.tables->far_weights.data, 0, BYTES));
+    for (int i = 0; i < request_count; i++) CHECK(requests[i].end - requests[i].start <= 128 << 10);
+  }
+}
