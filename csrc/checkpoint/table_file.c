@@ -51,7 +51,7 @@ static int64_t lay_out(const tote_embedding_info *info, char *base, tote_tables 
   tote_buffer *buffers[] = {&tables->far_weights, &tables->far_state[0], &tables->far_state[1],
                             &tables->remap};
   int64_t end = BLOCK;
-  for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) {
+  for (size_t i = 0; i < sizeof buffers / sizeof(void *); i++) {
     if (base) buffers[i]->data = base + end;
     end += tote_round_up(buffers[i]->count * tote_type_size(buffers[i]->type), BLOCK);
   }
