@@ -287,7 +287,7 @@ TOTE_VECTOR_RULE void tote_copy_row(const tote_coding_job *job, tote_unit_place 
 TOTE_VECTOR_RULE float tote_code(tote_scheme scheme, const tote_coding_job *job,
                                  tote_unit_place place, tote_span span) {
   if (scheme == TOTE_SCHEME_COPY) {
-    if (job->action != TOTE_CHECK) tote_copy_row(job, place, span);
+    if (job->action != TOTE_CHECK && place.bytes) tote_copy_row(job, place, span);
   } else if (job->action == TOTE_MEASURE) {
     tote_measure_row(scheme, job, place, span);
   } else if (job->action == TOTE_DECODE) {
