@@ -10,7 +10,8 @@
 
 enum {
   ELEMENTS_PER_TASK = 16384, /* a few microseconds: about the cost of waking a thread */
-  TASKS_PER_THREAD = 8       /* lets a thread that was held up leave work to the others */
+  TASKS_PER_THREAD = 8,      /* lets a thread that was held up leave work to the others */
+  MOST_RANGES = 16
 };
 
 /* GNU OpenMP hangs in a forked child if anything in the parent used it, so children run serially.
@@ -23,20 +24,28 @@ __attribute__((constructor)) static void watch_forks(void) {
   (void)pthread_atfork(NULL, NULL, note_fork);
 }
 
+/* Each worker starts on its own range of the tasks, so that from call to call it meets data that
+ * is still in its caches. It then helps with the others. */
 typedef struct task_queue {
   tote_task *task;
   void *argument;
-  int64_t count;
-  _Alignas(64) atomic_int_fast64_t next;
+  int64_t count, range_count;
+  struct {
+    _Alignas(64) atomic_int_fast64_t next;
+    int64_t end;
+  } ranges[MOST_RANGES];
 } task_queue;
 
 static void drain(void *argument, int32_t worker) {
   task_queue *queue = argument;
   if (worker >= queue->count) return;
-  for (;;) {
-    const int64_t task = atomic_fetch_add_explicit(&queue->next, 1, memory_order_relaxed);
-    if (task >= queue->count) return;
-    queue->task(queue->argument, task, worker);
+  for (int64_t i = 0; i < queue->range_count; i++) {
+    const int64_t r = (worker + i) % queue->range_count, end = queue->ranges[r].end;
+    atomic_int_fast64_t *next = &queue->ranges[r].next;
+    while (atomic_load_explicit(next, memory_order_relaxed) < end) {
+      const int64_t task = atomic_fetch_add_explicit(next, 1, memory_order_relaxed);
+      if (task < end) queue->task(queue->argument, task, worker);
+    }
   }
 }
 
@@ -45,7 +54,15 @@ void tote_parallel_for(const tote_team *team, int64_t count, tote_task *task, vo
     for (int64_t i = 0; i < count; i++) task(argument, i, 0);
     return;
   }
-  task_queue queue = {task, argument, count, 0};
+  task_queue queue;
+  queue.task = task;
+  queue.argument = argument;
+  queue.count = count;
+  queue.range_count = tote_min(tote_min(team->threads, count), MOST_RANGES);
+  for (int64_t r = 0; r < queue.range_count; r++) {
+    atomic_init(&queue.ranges[r].next, tote_share(count, r, queue.range_count));
+    queue.ranges[r].end = tote_share(count, r + 1, queue.range_count);
+  }
   if (team->run) {
     team->run(team->user, (int32_t)tote_min(team->threads, count), drain, &queue);
     return;
