@@ -76,11 +76,12 @@ SHARED void store_row(tote_type type, bool stream, void *row, int width, const v
     for (int i = 0; i < span.pieces; i++) tote_store(type, row, tote_piece_at(span, i), values[i]);
 }
 
-TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_tile tile,
-                       const tote_buffer *output) {
+/* `plain` promises whole vectors and no weights, and ids of `id_type`. */
+TOTE_RULE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type id_type,
+                          const tote_part *part, tote_tile tile, const tote_buffer *output) {
   const tote_bags *bags = &part->lookup->bags;
-  const float *weights = bags->weights;
-  const tote_span span = {tile.width, vectors};
+  const float *weights = plain ? NULL : bags->weights;
+  const tote_span span = {plain ? vectors * TOTE_VECTOR : tile.width, vectors};
   const int bits = tote_type_bits(type);
   const int64_t bytes = tote_row_bytes(type, (int64_t)vectors * TOTE_VECTOR);
   const int64_t before_tile = tote_code_bytes(bits, tile.column);
@@ -90,6 +91,7 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
   int64_t position = tote_offset(bags, part->first);
   const row_reader start = start_reading(type, part, tile, position, tote_offset(bags, part->end));
   row_reader reader = start; /* whose address no call has seen, so it can live in registers */
+  reader.ids.type = id_type;
 
   for (int64_t bag = part->first; bag < part->end; bag++) {
     const int64_t end = tote_offset(bags, bag + 1), length = end - position;
@@ -104,8 +106,13 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
         scalings += scaling;
         add_codes(bits, span, vf_even(scaling), (const uint8_t *)row + TOTE_HALF_SCALING, sum);
       } else {
-        TOTE_EACH_PIECE (i, span)
-          sum[i] = vf_fma(weight, tote_load_any(type, fp8, row, tote_piece_at(span, i)), sum[i]);
+        TOTE_EACH_PIECE (i, span) {
+          const vf x = tote_load_any(type, fp8, row, tote_piece_at(span, i));
+          if (plain)
+            sum[i] += x;
+          else
+            sum[i] = vf_fma(weight, x, sum[i]);
+        }
       }
     }
     if (tote_is_scaled(type)) {
@@ -126,6 +133,21 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
   }
   if (stream) vf_stream_end();
   return reader.bad;
+}
+
+/* The fewer instructions a row takes, the more rows the CPU waits for at once. So the commonest
+ * case has a loop of its own. */
+TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_tile tile,
+                       const tote_buffer *output) {
+  const tote_bags *bags = &part->lookup->bags;
+#ifdef TOTE_FIXED_SHAPES
+  const int width = vectors * TOTE_VECTOR;
+  if ((width == 64 || width == 128) && tile.width == width && !bags->weights)
+    return bags->ids.type == TOTE_INT64
+               ? pool_as(type, vectors, true, TOTE_INT64, part, tile, output)
+               : pool_as(type, vectors, true, TOTE_INT32, part, tile, output);
+#endif
+  return pool_as(type, vectors, false, bags->ids.type, part, tile, output);
 }
 
 /* No pooling: a row of output for each id. */
