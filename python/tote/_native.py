@@ -1,0 +1,37 @@
+"""libtote through cffi, which releases the GIL in every call. Nothing here is public."""
+
+from typing import Any
+
+from tote import ToteError, library_dir
+from tote._prototypes import ffi as _ffi
+
+ffi: Any = _ffi
+lib: Any = ffi.dlopen(str(library_dir() / "libtote.so.0"))
+
+
+def text(pointer: Any) -> str:
+    return str(ffi.string(pointer).decode(errors="replace"))
+
+
+def check(status: int) -> None:
+    """Raises the calling thread's latest error, unless `status` is TOTE_OK."""
+    if status:
+        raise ToteError(text(lib.tote_last_error()), ffi.string(ffi.cast("tote_status", status)))
+
+
+_STRUCTS: dict[str, tuple[Any, int]] = {}
+
+
+def struct(name: str, **fields: Any) -> Any:
+    """A new tote_<name>, with its struct_size set if it has one.
+
+    The caller keeps alive whatever its fields point to.
+    """
+    if name not in _STRUCTS:
+        kind = ffi.typeof(f"tote_{name} *")
+        sized = kind.item.fields[0][0] == "struct_size"
+        _STRUCTS[name] = kind, ffi.sizeof(kind.item) if sized else 0
+    kind, size = _STRUCTS[name]
+    if size:
+        fields["struct_size"] = size
+    return ffi.new(kind, fields)

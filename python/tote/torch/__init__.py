@@ -1,0 +1,1 @@
+"""Tote for PyTorch. docs/pytorch.md is the manual."""

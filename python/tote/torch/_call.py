@@ -1,0 +1,115 @@
+"""What every call from PyTorch needs: a context, and tensors as the C API's arrays."""
+
+import threading
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import check, ffi, lib, struct
+
+__all__ = ["TYPES", "buffer", "context", "device_of", "struct", "view"]
+
+# A tote_view or tote_buffer, as cffi takes it for a field. `[array]` is a pointer to one.
+Array = tuple[int, int, int]
+
+TYPES: dict[torch.dtype, int] = {
+    torch.float32: lib.TOTE_FP32,
+    torch.float16: lib.TOTE_FP16,
+    torch.bfloat16: lib.TOTE_BF16,
+    torch.int32: lib.TOTE_INT32,
+    torch.int64: lib.TOTE_INT64,
+    torch.uint8: lib.TOTE_BYTE,
+    torch.bool: lib.TOTE_BYTE,
+}
+
+
+def view(tensor: Tensor | None) -> Array:
+    """A contiguous tensor, which the caller keeps alive. None is an array that is left out."""
+    if tensor is None:
+        return 0, 0, 0
+    if not tensor.is_contiguous():
+        raise ToteError(f"a tensor has strides {tensor.stride()}; pass it contiguous")
+    try:
+        return tensor.data_ptr(), tensor.numel(), TYPES[tensor.dtype]
+    except KeyError:
+        names = ", ".join(map(str, TYPES))
+        raise ToteError(f"a tensor is {tensor.dtype}; convert it to one of {names}") from None
+
+
+buffer = view
+
+
+def device_of(first: Tensor, *others: Tensor | None) -> torch.device:
+    """The one device of a call's tensors. The library cannot tell where a pointer leads."""
+    device = first.device
+    for tensor in others:
+        if tensor is not None and tensor.device != device:
+            raise ToteError(f"tensors are on {device} and {tensor.device}; move them to one device")
+    return device
+
+
+class _Allocator:
+    """Gives a GPU context its memory from PyTorch's pool, on the stream that is current."""
+
+    def __init__(self, device: torch.device) -> None:
+        blocks: dict[int, Tensor] = {}
+
+        def allocate(_: Any, size: int) -> Any:
+            try:
+                block = torch.empty(size, dtype=torch.uint8, device=device)
+            except RuntimeError:
+                return ffi.NULL
+            blocks[block.data_ptr()] = block
+            return ffi.cast("void *", block.data_ptr())
+
+        def release(_: Any, data: Any, size: int, cast: Any = ffi.cast) -> None:
+            del blocks[int(cast("uintptr_t", data))]
+
+        self.allocate = ffi.callback("void *(void *, int64_t)", allocate)
+        self.release = ffi.callback("void(void *, void *, int64_t)", release)
+
+
+def _create(device: torch.device, setting: int) -> Any:
+    allocator = None
+    if device.type == "cpu":
+        options = struct("context_options", backend=lib.TOTE_BACKEND_CPU, threads=setting)
+    elif device.type == "cuda":
+        allocator = _Allocator(device)
+        options = struct(
+            "context_options",
+            backend=lib.TOTE_BACKEND_HIP if torch.version.hip else lib.TOTE_BACKEND_CUDA,
+            device=device.index,
+            stream=setting,
+            allocate=allocator.allocate,
+            release=allocator.release,
+        )
+    else:
+        raise ToteError(f"a tensor is on {device}; move it to the CPU or a GPU")
+    made = ffi.new("tote_context **")
+    check(lib.tote_context_create(options, made))
+    destroy = lib.tote_context_destroy
+    return ffi.gc(made[0], lambda handle, keep=allocator: destroy(handle))
+
+
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.made: dict[tuple[torch.device, int], Any] = {}
+
+
+_contexts = _Contexts()
+_CPU = torch.device("cpu")
+
+
+def context(device: torch.device) -> Any:
+    """This thread's context for a device, with PyTorch's current stream or count of threads."""
+    if device == _CPU or device.type != "cuda":
+        key = device, torch.get_num_threads()
+    else:
+        index = torch.cuda.current_device() if device.index is None else device.index
+        key = torch.device("cuda", index), torch._C._cuda_getCurrentRawStream(index)
+    made = _contexts.made
+    if key not in made:
+        made[key] = _create(*key)
+    return made[key]
