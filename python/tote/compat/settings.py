@@ -1,0 +1,137 @@
+"""The records and constants that FBGEMM's constructors take."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from types import SimpleNamespace
+from typing import NamedTuple, NoReturn
+
+__all__ = [
+    "DEFAULT_ASSOC",
+    "DEFAULT_SCALE_BIAS_SIZE_IN_BYTES",
+    "INT8_EMB_ROW_DIM_OFFSET",
+    "CounterBasedRegularizationDefinition",
+    "CounterWeightDecayMode",
+    "CowClipDefinition",
+    "EmainplaceModeDefinition",
+    "EnsembleModeDefinition",
+    "FP8QuantizationConfig",
+    "GlobalWeightDecayDefinition",
+    "GradSumDecay",
+    "LearningRateMode",
+    "MultiPassPrefetchConfig",
+    "QuantizationConfig",
+    "RESParams",
+    "RecordCacheMetrics",
+    "StepMode",
+    "TBEInputMultiplexerConfig",
+    "TBEStatsReporterConfig",
+    "TailIdThreshold",
+    "UserEnabledConfigDefinition",
+    "round_up",
+]
+
+DEFAULT_ASSOC = 32
+DEFAULT_SCALE_BIAS_SIZE_IN_BYTES = 4
+INT8_EMB_ROW_DIM_OFFSET = 8
+
+
+def round_up(a: int, b: int) -> int:
+    return -(-a // b) * b
+
+
+def lacking(what: str, instead: str) -> NoReturn:
+    raise NotImplementedError(f"tote.compat lacks {what}; {instead}")
+
+
+class QuantizationConfig:
+    def get(self, name: str) -> float:
+        return -1
+
+
+class FP8QuantizationConfig(QuantizationConfig):
+    def __init__(self, exponent_bits: int, exponent_bias: int) -> None:
+        largest = 2.0 ** (2**exponent_bits - 2 - exponent_bias) * (2 - 2.0 ** (exponent_bits - 7))
+        self.config = {
+            "exponent_bits": exponent_bits,
+            "exponent_bias": exponent_bias,
+            "max_position": largest,
+        }
+
+    def get(self, name: str) -> float:
+        if name not in self.config:
+            raise RuntimeError(f"an FP8 configuration has {list(self.config)}, not {name!r}")
+        return self.config[name]
+
+
+class RecordCacheMetrics(NamedTuple):
+    record_cache_miss_counter: bool
+    record_tablewise_cache_miss: bool
+
+
+class MultiPassPrefetchConfig(NamedTuple):
+    num_passes: int = 12
+    min_splitable_pass_size: int = 6 << 20
+
+
+@dataclass(frozen=True)
+class TBEStatsReporterConfig:
+    interval: int = -1
+
+
+@dataclass(frozen=True)
+class TBEInputMultiplexerConfig:
+    start_batch: int = -1
+    total_batch: int = 0
+
+
+class Unread(SimpleNamespace):
+    """Settings of a feature that Tote lacks. They can be made; turning the feature on raises."""
+
+
+class CounterBasedRegularizationDefinition(Unread): ...
+
+
+class CowClipDefinition(Unread): ...
+
+
+class EmainplaceModeDefinition(Unread): ...
+
+
+class EnsembleModeDefinition(Unread): ...
+
+
+class GlobalWeightDecayDefinition(Unread): ...
+
+
+class RESParams(Unread): ...
+
+
+class TailIdThreshold(Unread): ...
+
+
+class UserEnabledConfigDefinition(Unread): ...
+
+
+class CounterWeightDecayMode(IntEnum):
+    NONE = 0
+    L2 = 1
+    DECOUPLE = 2
+    ADAGRADW = 3
+
+
+class GradSumDecay(IntEnum):
+    NO_DECAY = -1
+    CTR_DECAY = 0
+
+
+class LearningRateMode(IntEnum):
+    EQUAL = -1
+    TAIL_ID_LR_INCREASE = 0
+    TAIL_ID_LR_DECREASE = 1
+    COUNTER_SGD = 2
+
+
+class StepMode(IntEnum):
+    NONE = 0
+    USE_COUNTER = 1
+    USE_ITER = 2

@@ -1,0 +1,56 @@
+"""SSD and key-value tables, which Tote lacks. TorchRec imports these names whatever it runs."""
+
+from enum import IntEnum
+
+import torch
+
+from tote.compat.inference import IntNBitTableBatchedEmbeddingBagsCodegen
+from tote.compat.settings import DEFAULT_ASSOC, Unread, lacking
+
+__all__ = [
+    "ASSOC",
+    "BackendType",
+    "EvictionPolicy",
+    "KVEmbeddingInference",
+    "KVZCHParams",
+    "KVZCHTBEConfig",
+    "PartiallyMaterializedTensor",
+    "SSDIntNBitTableBatchedEmbeddingBags",
+    "SSDTableBatchedEmbeddingBags",
+]
+
+ASSOC = DEFAULT_ASSOC
+
+
+class BackendType(IntEnum):
+    SSD = 0
+    DRAM = 1
+    PS = 2
+    DRAM_SSD = 3
+
+
+class EvictionPolicy(Unread): ...
+
+
+class KVZCHParams(Unread): ...
+
+
+class KVZCHTBEConfig(Unread): ...
+
+
+class _Refused:
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        what = f"SSD and key-value tables, and so {type(self).__name__}"
+        lacking(what, "keep the tables in memory, or in a file through the C API")
+
+
+class PartiallyMaterializedTensor(_Refused): ...
+
+
+class SSDTableBatchedEmbeddingBags(_Refused, torch.nn.Module): ...
+
+
+class SSDIntNBitTableBatchedEmbeddingBags(_Refused, torch.nn.Module): ...
+
+
+class KVEmbeddingInference(_Refused, IntNBitTableBatchedEmbeddingBagsCodegen): ...
