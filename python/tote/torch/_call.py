@@ -14,6 +14,7 @@ __all__ = ["TYPES", "buffer", "context", "device_of", "struct", "view"]
 # A tote_view or tote_buffer, as cffi takes it for a field. `[array]` is a pointer to one.
 Array = tuple[int, int, int]
 
+CPU = torch.device("cpu")
 TYPES: dict[torch.dtype, int] = {
     torch.float32: lib.TOTE_FP32,
     torch.float16: lib.TOTE_FP16,
@@ -93,23 +94,28 @@ def _create(device: torch.device, setting: int) -> Any:
     return ffi.gc(made[0], lambda handle, keep=allocator: destroy(handle))
 
 
+def _key(device: torch.device) -> tuple[torch.device, int]:
+    """The device, and PyTorch's count of threads or current stream there."""
+    if device == CPU or device.type != "cuda":
+        return device, torch.get_num_threads()
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return torch.device("cuda", index), torch._C._cuda_getCurrentRawStream(index)
+
+
+def create_context(device: torch.device) -> Any:
+    """A context that is no thread's."""
+    return _create(*_key(device))
+
+
 class _Contexts(threading.local):
     def __init__(self) -> None:
         self.made: dict[tuple[torch.device, int], Any] = {}
 
 
 _contexts = _Contexts()
-_CPU = torch.device("cpu")
 
 
 def context(device: torch.device) -> Any:
-    """This thread's context for a device, with PyTorch's current stream or count of threads."""
-    if device == _CPU or device.type != "cuda":
-        key = device, torch.get_num_threads()
-    else:
-        index = torch.cuda.current_device() if device.index is None else device.index
-        key = torch.device("cuda", index), torch._C._cuda_getCurrentRawStream(index)
-    made = _contexts.made
-    if key not in made:
-        made[key] = _create(*key)
-    return made[key]
+    """This thread's context for a device."""
+    key, made = _key(device), _contexts.made
+    return made.get(key) or made.setdefault(key, _create(*key))

@@ -1,0 +1,140 @@
+"""Lookups that have a backward pass. As operators, they decompose into those of _ops.py."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from tote.torch import _ops
+from tote.torch._ops import BATCH, STEP, Sizes, is_plain, library
+
+
+def operators(tensor: Tensor) -> Any:
+    """The plain functions, or the registered operators where something is tracing."""
+    return _ops if is_plain(tensor) else torch.ops.tote
+
+
+class Entries(list[Tensor]):
+    """A sparse gradient's rows, values and count. It grows without waiting for the device."""
+
+    def __init__(self, width: int, device: torch.device) -> None:
+        rows = torch.empty(0, dtype=torch.int64, device=device)
+        super().__init__([rows, rows.new_empty(0, width, dtype=torch.float32), rows.new_zeros(1)])
+        self.most = 0  # that the count can be
+
+    def reserve(self, capacity: int) -> None:
+        rows, values, _ = self
+        if capacity > len(rows):
+            capacity = max(capacity, len(rows) * 3 // 2)
+            self[:2] = rows.new_empty(capacity), values.new_empty(capacity, values.shape[1])
+            self[0][: len(rows)], self[1][: len(rows)] = rows, values
+
+    def empty(self) -> None:
+        self[2].zero_()
+        self.most = 0
+
+
+class _Train(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, anchor: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
+        plan, tables, ids, offsets, batch_sizes, dtype, ctx.step = rest
+        ctx.save_for_backward(ids, offsets, weights)
+        # The tables are not saved: another batch's update may rightly change them first.
+        ctx.rest = plan, tables, batch_sizes
+        return operators(ids).lookup(plan, tables, ids, offsets, weights, batch_sizes, dtype)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("Tote's tables have no second derivative; leave out create_graph")
+        plan, tables, batch_sizes = ctx.rest
+        settings, factors, frozen, wanted, entries = ctx.step
+        ids, offsets, weights = ctx.saved_tensors
+        batch, ops = (ids, offsets, weights, batch_sizes, gradient), operators(gradient)
+        of_weights = None
+        if weights is not None and ctx.needs_input_grad[1]:
+            of_weights = ops.weight_gradient(plan, tables, *batch, settings, wanted)
+            of_weights = of_weights.view(weights.shape)
+        if not ctx.needs_input_grad[0]:
+            return None, of_weights, None
+        if not entries:
+            ops.update(plan, tables, *batch, settings, factors, frozen)
+            return None, of_weights, None
+        if isinstance(entries, Entries):
+            entries.most += ids.numel()
+            entries.reserve(entries.most)
+        ops.accumulate(plan, entries, *batch, settings, frozen)
+        # Zero or NaN. GradScaler looks for overflow in the gradients of parameters.
+        return gradient.sum(dtype=torch.float32).mul(0).view(1), of_weights, None
+
+
+def train(
+    plan: str,
+    tables: Sequence[Tensor],
+    ids: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    batch_sizes: Sizes,
+    dtype: torch.dtype,
+    anchor: Tensor,
+    settings: Tensor,
+    factors: Tensor | None,
+    frozen: Tensor | None,
+    wanted: Tensor | None,
+    entries: Sequence[Tensor],
+) -> Tensor:
+    """A lookup whose backward pass updates the tables, or adds to `entries` if there are any.
+
+    It does so if `anchor` requires a gradient. With entries, that is one FP32 element.
+    """
+    step = settings, factors, frozen, wanted, entries
+    return _Train.apply(anchor, weights, (plan, tables, ids, offsets, batch_sizes, dtype, step))
+
+
+class _Dense(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
+        ctx.plan, ids, offsets, ctx.batch_sizes, dtype, ctx.wanted = rest
+        ctx.save_for_backward(table, ids, offsets, weights)
+        batch = ids, offsets, weights, ctx.batch_sizes
+        return operators(ids).lookup(ctx.plan, [table], *batch, dtype)
+
+    @staticmethod
+    @once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        table, ids, offsets, weights = ctx.saved_tensors
+        batch, ops = (ids, offsets, weights, ctx.batch_sizes, gradient), operators(gradient)
+        of_table = of_weights = None
+        if ctx.needs_input_grad[0]:
+            of_table = ops.dense_gradient(ctx.plan, *batch).view(table.shape).to(table.dtype)
+        if weights is not None and ctx.needs_input_grad[1]:
+            of_weights = ops.weight_gradient(ctx.plan, [table], *batch, None, ctx.wanted)
+            of_weights = of_weights.view(weights.shape)
+        return of_table, of_weights, None
+
+
+def dense(
+    plan: str,
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    batch_sizes: Sizes,
+    dtype: torch.dtype,
+    wanted: Tensor | None,
+) -> Tensor:
+    """A lookup in tables that lie in one tensor with no gaps, which gets a dense gradient."""
+    return _Dense.apply(table, weights, (plan, ids, offsets, batch_sizes, dtype, wanted))
+
+
+library.define(
+    f"train(str plan, Tensor[] tables, {BATCH}, ScalarType dtype, Tensor anchor, {STEP}, "
+    "Tensor? wanted, Tensor[] entries) -> Tensor"
+)
+library.impl("train", train, "CompositeImplicitAutograd")
+library.define(
+    f"dense(str plan, Tensor table, {BATCH}, ScalarType dtype, Tensor? wanted) -> Tensor"
+)
+library.impl("dense", dense, "CompositeImplicitAutograd")

@@ -1,0 +1,148 @@
+"""An embedding's options as text, which an operator can take, and the memory that they call for."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tote._native import check, ffi, lib, struct
+from tote.torch._call import CPU, context, create_context
+
+# The order of an operator's `tables`. The list may stop early, and an unused tensor is empty.
+BUFFERS = (
+    *("weights", "remap", "updates", "state0", "state1"),
+    *("far_weights", "cache", "far_state0", "far_state1"),
+)
+WEIGHTS, REMAP, UPDATES, STATE, FAR_WEIGHTS, CACHE, FAR_STATE = 0, 1, 2, 3, 5, 6, 7
+_DTYPES = [
+    {"updates": torch.int64}.get(name, torch.float32 if "state" in name else torch.uint8)
+    for name in BUFFERS
+]
+FLOATS = {lib.TOTE_FP32: torch.float32, lib.TOTE_FP16: torch.float16, lib.TOTE_BF16: torch.bfloat16}
+
+
+def make_plan(tables: Sequence[Mapping[str, int]], **options: Any) -> str:
+    """Checks fields of tote_table_options and tote_embedding_options, and gives them as text."""
+    text = json.dumps({"tables": tables, **options}, separators=(",", ":"), default=int)
+    plan_of(text)
+    return text
+
+
+class Plan:
+    """A tote_embedding on one device, and what it says of itself."""
+
+    def __init__(self, text: str, device: torch.device) -> None:
+        options = json.loads(text)
+        specs = [struct("table_options", **table) for table in options.pop("tables")]
+        tables = ffi.new("tote_table_options[]", [spec[0] for spec in specs])
+        features = options.pop("feature_tables", None)
+        if features is not None:
+            options.update(feature_tables=ffi.new("int32_t[]", features))
+            options.update(feature_count=len(features))
+        made = ffi.new("tote_embedding **")
+        whole = struct("embedding_options", tables=tables, table_count=len(specs), **options)
+        check(lib.tote_embedding_create(context(device), whole, made))
+        self.embedding = made[0]
+        self.info = struct("embedding_info")
+        check(lib.tote_embedding_describe(self.embedding, self.info))
+        self.tables = [struct("table_info") for _ in specs]
+        for index, table in enumerate(self.tables):
+            check(lib.tote_embedding_describe_table(self.embedding, index, table))
+        readers = range(len(specs)) if features is None else features
+        self.widths: list[int] = [self.tables[table].width for table in readers]
+        self.total_width: int = self.info.total_width
+        self.pooled: bool = self.info.pooling != lib.TOTE_POOL_NONE
+
+    def output_shape(
+        self, ids: Tensor, offsets: Tensor, batch_sizes: Sequence[int] | None, dtype: torch.dtype
+    ) -> tuple[int, ...]:
+        extra = 8 if dtype is torch.uint8 else 0  # a scale and a bias
+        features = len(self.widths)
+        if not self.pooled:
+            return ids.numel(), self.info.max_width + extra
+        if not features:
+            return 0, 0
+        if batch_sizes is None:
+            bags = offsets.numel() - 1 if offsets.numel() else 0
+            return bags // features, self.total_width + extra * features
+        ranks = len(batch_sizes) // features
+        widths = (width + extra for width in self.widths for _ in range(ranks))
+        return (sum(size * width for size, width in zip(batch_sizes, widths, strict=False)),)
+
+    def counts(self) -> list[int]:
+        """The length of each buffer."""
+        i = self.info
+        near = [i.weight_bytes, i.remap_bytes, 1, *i.state_count]
+        return [*near, i.far_weight_bytes, i.cache_bytes, *i.far_state_count]
+
+    def weights(self, tables: Sequence[Tensor], index: int) -> Tensor:
+        """A view of one table: [row][column] if it holds floats, else [row][byte]."""
+        t = self.tables[index]
+        flat = tables[FAR_WEIGHTS if t.placement else WEIGHTS].view(torch.uint8)
+        rows = flat[t.weight_offset : t.weight_offset + t.rows * t.row_stride]
+        rows = rows.view(t.rows, t.row_stride)[:, : t.row_bytes]
+        return rows.view(FLOATS[t.type]) if t.type in FLOATS else rows
+
+    def states(self, tables: Sequence[Tensor], index: int) -> list[Tensor]:
+        """Views of one table's optimizer state: [row][column], or [row][1] if it is row-wise."""
+        t = self.tables[index]
+        return [
+            tables[(FAR_STATE if t.state_is_far[s] else STATE) + s]
+            .narrow(0, t.state_offset[s], t.rows * width)
+            .view(t.rows, width)
+            for s, width in enumerate(t.state_width)
+            if width
+        ]
+
+
+# Never emptied: a plan is small, and queued work or a captured graph may still use it.
+_plans: dict[tuple[str, torch.device], Plan] = {}
+
+
+def plan_of(text: str, device: torch.device = CPU) -> Plan:
+    key = text, device
+    return _plans.get(key) or _plans.setdefault(key, Plan(text, device))
+
+
+class _DeviceMemory:
+    """PyTorch takes managed memory for the GPU's own when it is handed over in this way."""
+
+    def __init__(self, address: int, size: int, owner: Any) -> None:
+        self.owner = owner
+        self.__cuda_array_interface__ = {
+            "data": (address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 2,
+        }
+
+
+def _tensor(buffer: Any, dtype: torch.dtype, device: torch.device, owner: Any) -> Tensor:
+    size = buffer.count * dtype.itemsize
+    if not size:
+        return torch.empty(0, dtype=dtype, device=device)
+    if device != CPU:
+        memory = torch.as_tensor(_DeviceMemory(buffer.data, size, owner), device=device)
+        return memory.view(dtype).detach()
+    start = ffi.gc(ffi.cast("char *", buffer.data), lambda _, keep=owner: None)
+    return torch.frombuffer(ffi.buffer(start, size), dtype=dtype)
+
+
+def allocate(text: str, device: torch.device) -> list[Tensor]:
+    """All BUFFERS, zeroed: on huge pages on the CPU, and the far ones managed on a GPU.
+
+    Their memory is freed when the last of them goes.
+    """
+    device = torch.empty(0, device=device).device  # with its index
+    if device.type == "meta":
+        counts = zip(plan_of(text).counts(), _DTYPES, strict=True)
+        return [torch.empty(count, dtype=dtype, device=device) for count, dtype in counts]
+    own = create_context(device)  # since any thread may be the one that frees them
+    t, free = struct("tables"), lib.tote_tables_free
+    check(lib.tote_tables_alloc(own, plan_of(text, device).embedding, t))
+    owner = ffi.gc(t, lambda tables: free(own, tables))
+    buffers = [t.weights, t.remap, t.updates, *t.state, t.far_weights, t.cache, *t.far_state]
+    with torch.inference_mode(False):
+        return [_tensor(*each, device, owner) for each in zip(buffers, _DTYPES, strict=True)]
