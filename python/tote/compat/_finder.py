@@ -67,7 +67,7 @@ class _Finder(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         rest = module.__name__.partition(".")[2]
         if not rest:
-            importlib.import_module("tote.compat.ops")
+            importlib.import_module("tote.compat.ops").register()
             # The release whose interface this is; programs compare it.
             vars(module).update(__version__="1.9.0", __variant__="tote", open_source=True)
             return

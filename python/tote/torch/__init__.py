@@ -1,1 +1,47 @@
 """Tote for PyTorch. docs/pytorch.md is the manual."""
+
+from tote.torch._codecs import dequantize, quantize
+from tote.torch._features import (
+    bucketize,
+    calibrate,
+    combine_inputs,
+    reorder_requests,
+    unary_lookup,
+    unique_ids,
+)
+from tote.torch._jagged import dense_to_jagged, jagged_to_dense, multiply_jagged
+from tote.torch._layout import merge, permute_columns, regroup, stack_columns
+from tote.torch._segments import (
+    cumsum,
+    invert_permutation,
+    ranges,
+    segment_rows,
+    segment_sums,
+    select_rows,
+    select_segments,
+)
+
+__all__ = [
+    "bucketize",
+    "calibrate",
+    "combine_inputs",
+    "cumsum",
+    "dense_to_jagged",
+    "dequantize",
+    "invert_permutation",
+    "jagged_to_dense",
+    "merge",
+    "multiply_jagged",
+    "permute_columns",
+    "quantize",
+    "ranges",
+    "regroup",
+    "reorder_requests",
+    "segment_rows",
+    "segment_sums",
+    "select_rows",
+    "select_segments",
+    "stack_columns",
+    "unary_lookup",
+    "unique_ids",
+]

@@ -1,0 +1,227 @@
+"""Bucketizing, and the other operators on bags of ids."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tote import torch as native
+from tote.compat.ops._define import define, define_opaque
+from tote.torch._operator import SymInt, unknown_size
+
+
+@define()
+def block_bucketize_sparse_features_inference(
+    lengths: Tensor,
+    indices: Tensor,
+    bucketize_pos: bool,
+    sequence: bool,
+    block_sizes: Tensor,
+    my_size: SymInt,
+    weights: Tensor | None = None,
+    batch_size_per_feature: Tensor | None = None,
+    max_B: SymInt = -1,
+    block_bucketize_pos: list[Tensor] | None = None,
+    return_bucket_mapping: bool = False,
+    keep_orig_idx: bool = False,
+    total_num_blocks: Tensor | None = None,
+    keep_orig_idx_per_feature: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None]:
+    bounds = torch.cat(block_bucketize_pos).to(indices.device) if block_bucketize_pos else None
+    blocks = block_sizes, batch_size_per_feature, total_num_blocks, bounds
+    keeps = keep_orig_idx, keep_orig_idx_per_feature
+    wanted = bucketize_pos, sequence, sequence and return_bucket_mapping
+    return native.bucketize(indices, lengths, my_size, "lengths", weights, *blocks, *keeps, *wanted)
+
+
+@define()
+def block_bucketize_sparse_features(
+    lengths: Tensor,
+    indices: Tensor,
+    bucketize_pos: bool,
+    sequence: bool,
+    block_sizes: Tensor,
+    my_size: SymInt,
+    weights: Tensor | None = None,
+    batch_size_per_feature: Tensor | None = None,
+    max_B: SymInt = -1,
+    block_bucketize_pos: list[Tensor] | None = None,
+    keep_orig_idx: bool = False,
+    total_num_blocks: Tensor | None = None,
+    keep_orig_idx_per_feature: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]:
+    return block_bucketize_sparse_features_inference(
+        *(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights),
+        *(batch_size_per_feature, max_B, block_bucketize_pos, False, keep_orig_idx),
+        *(total_num_blocks, keep_orig_idx_per_feature),
+    )[:5]
+
+
+@define()
+def block_bucketize_sparse_features_2d_weights(
+    lengths: Tensor,
+    indices: Tensor,
+    bucketize_pos: bool,
+    sequence: bool,
+    block_sizes: Tensor,
+    my_size: SymInt,
+    weights: Tensor,
+    weights_dim: SymInt = 1,
+    batch_size_per_feature: Tensor | None = None,
+    max_B: SymInt = -1,
+    block_bucketize_pos: list[Tensor] | None = None,
+    keep_orig_idx: bool = False,
+    total_num_blocks: Tensor | None = None,
+    keep_orig_idx_per_feature: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
+    rows = weights.reshape(indices.numel(), weights_dim)
+    return block_bucketize_sparse_features(
+        *(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, rows),
+        *(batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx),
+        *(total_num_blocks, keep_orig_idx_per_feature),
+    )
+
+
+@define()
+def bucketize_sparse_features(
+    lengths: Tensor,
+    indices: Tensor,
+    bucketize_pos: bool,
+    my_size: SymInt,
+    weights: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    how = indices, lengths, my_size, "lengths", weights
+    return native.bucketize(*how, positions=bucketize_pos)[:4]
+
+
+@define()
+def jagged_unique_indices(
+    hash_size_cumsum: Tensor, hash_size_offsets: Tensor, offsets: Tensor, indices: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    ids, inverse, lengths, offsets = native.unique_ids(
+        indices, offsets, hash_size_cumsum, "offsets", hash_size_offsets
+    )
+    return lengths, offsets, ids, inverse
+
+
+@define()
+def batched_unary_embeddings(
+    weight: Tensor, table_offsets: Tensor, offsets: Tensor, indices: Tensor
+) -> Tensor:
+    return native.unary_lookup(weight, indices, offsets, table_offsets)
+
+
+@define()
+def reorder_batched_ad_lengths(
+    cat_ad_lengths: Tensor,
+    batch_offsets: Tensor,
+    num_ads_in_batch: SymInt,
+    broadcast_lengths: bool = False,
+    max_batch_size: SymInt = 0,
+) -> Tensor:
+    each = batch_offsets.numel() - 1 if broadcast_lengths else num_ads_in_batch
+    padded = max_batch_size if max_batch_size > 0 else 0
+    total = cat_ad_lengths.numel() // torch.sym_max(each, 1) * (padded or num_ads_in_batch)
+    how = cat_ad_lengths.flatten(), batch_offsets, num_ads_in_batch, total
+    return native.reorder_requests(*how, broadcast=broadcast_lengths, padded=padded)
+
+
+@define()
+def reorder_batched_ad_indices(
+    cat_ad_offsets: Tensor,
+    cat_ad_indices: Tensor,
+    reordered_cat_ad_offsets: Tensor,
+    batch_offsets: Tensor,
+    num_ads_in_batch: SymInt,
+    broadcast_indices: bool = False,
+    num_indices_after_broadcast: SymInt = -1,
+) -> Tensor:
+    total = num_indices_after_broadcast if broadcast_indices else cat_ad_indices.shape[0]
+    how = cat_ad_indices, batch_offsets, num_ads_in_batch, total
+    return native.reorder_requests(*how, bags=cat_ad_offsets, broadcast=broadcast_indices)
+
+
+def _fake_combine(ids: list[Tensor], _: Any, weights: list[Tensor], __: Any) -> Any:
+    total, weighted = sum(each.numel() for each in ids), any(each.numel() for each in weights)
+    joined = ids[0].new_empty(total, dtype=torch.int32)
+    factors = joined.new_empty(total * weighted, dtype=torch.float32)
+    return joined, joined.new_empty(unknown_size()), factors
+
+
+@define_opaque(_fake_combine)  # The flags are data, and decide the size of the offsets.
+def tbe_input_combine(
+    indices_list: list[Tensor],
+    offsets_list: list[Tensor],
+    per_sample_weights: list[Tensor],
+    include_last_offsets: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    forms = ["offsets" if complete else "starts" for complete in include_last_offsets.tolist()]
+    given = per_sample_weights if any(each.numel() for each in per_sample_weights) else None
+    ids, offsets, weights = native.combine_inputs(
+        indices_list, offsets_list, forms, given, torch.int32
+    )
+    return ids, offsets, ids.new_empty(0, dtype=torch.float32) if weights is None else weights
+
+
+@define()
+def histogram_binning_calibration(
+    logit: Tensor,
+    bin_num_examples: Tensor,
+    bin_num_positives: Tensor,
+    positive_weight: float,
+    lower_bound: float,
+    upper_bound: float,
+    bin_ctr_in_use_after: SymInt,
+    bin_ctr_weight_value: float,
+) -> tuple[Tensor, Tensor]:
+    return native.calibrate(
+        *(logit, bin_num_examples, bin_num_positives),
+        *(bin_ctr_weight_value, bin_ctr_in_use_after, positive_weight),
+        range=upper_bound - lower_bound,
+    )
+
+
+@define()
+def histogram_binning_calibration_by_feature(
+    logit: Tensor,
+    segment_value: Tensor,
+    segment_lengths: Tensor,
+    num_segments: SymInt,
+    bin_num_examples: Tensor,
+    bin_num_positives: Tensor,
+    num_bins: SymInt,
+    positive_weight: float,
+    lower_bound: float,
+    upper_bound: float,
+    bin_ctr_in_use_after: SymInt,
+    bin_ctr_weight_value: float,
+) -> tuple[Tensor, Tensor]:
+    return native.calibrate(
+        *(logit, bin_num_examples, bin_num_positives),
+        *(bin_ctr_weight_value, bin_ctr_in_use_after, positive_weight),
+        *(num_bins, upper_bound - lower_bound, None),
+        *(segment_value, segment_lengths, num_segments, "lengths"),
+    )
+
+
+@define()
+def generic_histogram_binning_calibration_by_feature(
+    logit: Tensor,
+    segment_value: Tensor,
+    segment_lengths: Tensor,
+    num_segments: SymInt,
+    bin_num_examples: Tensor,
+    bin_num_positives: Tensor,
+    bin_boundaries: Tensor,
+    positive_weight: float,
+    bin_ctr_in_use_after: SymInt,
+    bin_ctr_weight_value: float,
+) -> tuple[Tensor, Tensor]:
+    return native.calibrate(
+        *(logit, bin_num_examples, bin_num_positives),
+        *(bin_ctr_weight_value, bin_ctr_in_use_after, positive_weight),
+        *(bin_boundaries.numel() + 1, 0.0, bin_boundaries),
+        *(segment_value, segment_lengths, num_segments, "lengths"),
+    )

@@ -1,0 +1,201 @@
+"""Scans, ranges, permutations and selections."""
+
+from __future__ import annotations
+
+from math import prod
+
+from torch import Tensor
+
+from tote import ToteError
+from tote import torch as native
+from tote.compat.ops._define import define
+from tote.torch._operator import SymInt
+from tote.torch._segments import select_segments_gradient
+
+
+@define()
+def asynchronous_complete_cumsum(t_in: Tensor) -> Tensor:
+    return native.cumsum(t_in)
+
+
+def _flat_cumsum(values: Tensor, form: str) -> Tensor:
+    if values.dim() == 1:
+        return native.cumsum(values, form)
+    return native.cumsum(values.flatten(), form).view(values.shape)
+
+
+@define()
+def asynchronous_exclusive_cumsum(t_in: Tensor) -> Tensor:
+    return _flat_cumsum(t_in, "starts")
+
+
+@define()
+def asynchronous_inclusive_cumsum(t_in: Tensor) -> Tensor:
+    return _flat_cumsum(t_in, "ends")
+
+
+@define()
+def offsets_range(offsets: Tensor, range_size: SymInt) -> Tensor:
+    return native.ranges(offsets, "starts", range_size)
+
+
+@define()
+def lengths_range(t_in: Tensor, shape: list[SymInt] | None = None) -> Tensor:
+    return native.ranges(t_in, "lengths", None if shape is None else prod(shape))
+
+
+@define()
+def segment_sum_csr(batch_size: SymInt, csr_seg: Tensor, values: Tensor) -> Tensor:
+    if batch_size == 0:
+        return values.new_zeros(csr_seg.numel() - 1)
+    return native.segment_sums(values, csr_seg, "offsets", batch_size)
+
+
+@define()
+def invert_permute(permute: Tensor) -> Tensor:
+    return native.invert_permutation(permute)
+
+
+@define()
+def expand_into_jagged_permute(
+    permute: Tensor, input_offset: Tensor, output_offset: Tensor, output_size: SymInt
+) -> Tensor:
+    return native.segment_rows(input_offset, permute, "offsets", output_size)
+
+
+def _select(
+    values: Tensor,
+    lengths: Tensor,
+    indices: Tensor,
+    weights: Tensor | None,
+    groups: int,
+    span: int,
+    total: int | None,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    if groups == 0 or span == 0:  # a batch of no samples
+        indices, groups, span = indices[:0], 1, 1
+    values, lengths, weights = native.select_segments(
+        values, lengths, indices, "lengths", weights, groups, span, total
+    )
+    return lengths, values, weights
+
+
+@define()
+def permute_1D_sparse_data(
+    permute: Tensor,
+    lengths: Tensor,
+    values: Tensor,
+    weights: Tensor | None = None,
+    permuted_lengths_sum: SymInt | None = None,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    return _select(values, lengths, permute, weights, 1, 1, permuted_lengths_sum)
+
+
+@define("permute_2D_sparse_data", "permute_sparse_data")
+def permute_2D_sparse_data(
+    permute: Tensor,
+    lengths: Tensor,
+    values: Tensor,
+    weights: Tensor | None = None,
+    permuted_lengths_sum: SymInt | None = None,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    if lengths.dim() != 2:
+        raise ToteError(f"lengths is {list(lengths.shape)}; make it [features, batch size]")
+    batch, total = lengths.shape[1], permuted_lengths_sum
+    lengths, values, weights = _select(values, lengths, permute, weights, 1, batch, total)
+    return lengths.view(permute.numel(), batch), values, weights
+
+
+@define()
+def permute_2D_sparse_data_input1D(
+    permute: Tensor,
+    lengths: Tensor,
+    values: Tensor,
+    stride: SymInt,
+    weights: Tensor | None = None,
+    permuted_lengths_sum: SymInt | None = None,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    return _select(values, lengths, permute, weights, 1, stride, permuted_lengths_sum)
+
+
+@define()
+def keyed_jagged_index_select_dim1(
+    values: Tensor,
+    lengths: Tensor,
+    offsets: Tensor,
+    indices: Tensor,
+    batch_size: SymInt,
+    weights: Tensor | None = None,
+    selected_lengths_sum: SymInt | None = None,
+) -> list[Tensor]:
+    keys, total = lengths.numel() // batch_size if batch_size else 0, selected_lengths_sum
+    lengths, values, weights = _select(values, lengths, indices, weights, keys, 1, total)
+    return [values, lengths] if weights is None else [values, lengths, weights]
+
+
+@define()
+def jagged_index_select(
+    values: Tensor, lengths: Tensor, indices: Tensor, num_dense_output_rows: int | None = None
+) -> list[Tensor]:
+    lengths, values, _ = _select(values, lengths, indices, None, 1, 1, num_dense_output_rows)
+    return [values, lengths]
+
+
+@define()
+def jagged_index_select_2d_forward_v2(
+    values: Tensor,
+    indices: Tensor,
+    input_offsets: Tensor,
+    output_offsets: Tensor,
+    num_dense_output_rows: int | None = None,
+) -> Tensor:
+    total = num_dense_output_rows
+    return native.select_segments(values, input_offsets, indices, "ends", total=total)[0]
+
+
+@define()
+def jagged_index_add_2d_forward_v2(
+    values: Tensor,
+    indices: Tensor,
+    input_offsets: Tensor,
+    output_offsets: Tensor,
+    num_output_rows: SymInt,
+    num_dense_input_rows: SymInt,
+) -> Tensor:
+    return select_segments_gradient(values, output_offsets, indices, "ends", 1, 1, num_output_rows)
+
+
+@define()
+def index_select_dim0(
+    input: Tensor,
+    indices: Tensor,
+    consecutive_range_start: SymInt | None = 0,
+    consecutive_range_length: SymInt | None = 0,
+    skip_indices_sorting_fwd: bool | None = None,
+) -> Tensor:
+    return native.select_rows(input, indices)
+
+
+@define()
+def group_index_select_dim0(input_group: list[Tensor], indices_group: list[Tensor]) -> list[Tensor]:
+    if len(input_group) != len(indices_group):
+        raise ToteError(
+            f"indices_group has {len(indices_group)} entries; give it input_group's "
+            f"{len(input_group)}"
+        )
+    return [*map(native.select_rows, input_group, indices_group)]
+
+
+@define()
+def batch_index_select_dim0(
+    inputs: Tensor,
+    indices: Tensor,
+    input_num_indices: list[SymInt],
+    input_rows: list[SymInt],
+    input_columns: list[SymInt],
+    permute_output_dim_0_1: bool = False,
+) -> Tensor:
+    if inputs.numel() == 0:
+        return inputs.flatten().clone()
+    matrices = input_rows, input_columns, input_num_indices
+    return native.select_rows(inputs, indices, *matrices, permute_output_dim_0_1)

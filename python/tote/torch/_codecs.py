@@ -1,0 +1,105 @@
+"""The operators of tote/quantize.h."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import check, ffi, lib
+from tote.torch._call import context, struct, view
+from tote.torch._operator import SymInt, choose, is_real, moved, operator
+
+_CODECS = {
+    name: getattr(lib, f"TOTE_CODEC_{name.upper()}")
+    for name in ("8bit", "nbit", "hfp8", "fp8_rowwise", "bf16", "msfp", "mx4")
+}
+_ROUNDINGS = {
+    name: getattr(lib, f"TOTE_MX_{name.upper()}")
+    for name in ("even", "floor", "ceil", "nearest", "stochastic")
+}
+
+
+@functools.lru_cache(maxsize=256)
+def _format(codec: str, parts: tuple[int, ...], **fields: Any) -> tuple[Any, int, Any]:
+    """A tote_format, the bytes of its rows, and what it points to."""
+    widths, size = ffi.new("int64_t[]", parts) if parts else ffi.NULL, ffi.new("int64_t *")
+    code = choose("codec", codec, _CODECS)
+    made = struct("format", codec=code, parts=widths, part_count=len(parts), **fields)
+    check(lib.tote_format_row_bytes(made, size))
+    return made, size[0], widths
+
+
+@operator
+def quantize(
+    values: Tensor,
+    codec: str = "8bit",
+    bits: int = 0,
+    scale_first: bool = False,
+    exponent_bits: int = 0,
+    exponent_bias: int = 0,
+    group: int = 0,
+    parts: Sequence[int] | None = None,
+    largest: float = 0.0,
+    rounding: str = "even",
+    seed: int = 0,
+    lenient: bool = False,
+) -> Tensor:
+    """Encodes each row, which is the last dimension, as bytes."""
+    *outer, width = values.shape or (1,)
+    how, size, _keep = _format(
+        codec,
+        tuple(parts or ()),
+        width=int(width),
+        bits=bits,
+        scale_first=scale_first,
+        exponent_bits=exponent_bits,
+        exponent_bias=exponent_bias,
+        group=group,
+        largest=largest,
+        rounding=choose("rounding", rounding, _ROUNDINGS),
+        seed=seed,
+        lenient=lenient,
+    )
+    encoded = values.new_empty((*outer, size), dtype=torch.uint8)
+    if is_real(encoded):
+        check(lib.tote_quantize(context(values.device), how, [view(values)], [view(encoded)]))
+    return encoded
+
+
+@operator
+def dequantize(
+    encoded: Tensor,
+    width: SymInt,
+    codec: str = "8bit",
+    bits: int = 0,
+    scale_first: bool = False,
+    exponent_bits: int = 0,
+    exponent_bias: int = 0,
+    group: int = 0,
+    parts: Sequence[int] | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Decodes rows of `width` values, as FP32 unless `dtype` says otherwise."""
+    values = encoded.new_empty((*encoded.shape[:-1], width), dtype=dtype or torch.float32)
+    if is_real(values):
+        how, size, _keep = _format(
+            codec,
+            tuple(parts or ()),
+            width=width,
+            bits=bits,
+            scale_first=scale_first,
+            exponent_bits=exponent_bits,
+            exponent_bias=exponent_bias,
+            group=group,
+        )
+        if (held := encoded.shape[-1] * encoded.element_size()) != size:
+            raise ToteError(f"encoded has rows of {held} bytes; {width} values take {size}")
+        if codec in ("bf16", "msfp") and encoded.data_ptr() % 4:
+            encoded = encoded.clone()
+        check(lib.tote_dequantize(context(values.device), how, [moved(encoded)], [view(values)]))
+    return values

@@ -1,0 +1,252 @@
+"""The operators of tote/segments.h."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from operator import mul
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import check, ffi, lib
+from tote.torch._call import context, struct, view
+from tote.torch._operator import (
+    Gradients,
+    SymInt,
+    cut,
+    form_of,
+    gradient,
+    is_real,
+    last_gradient,
+    moved,
+    operator,
+    segment_count,
+    total_of,
+    unknown_size,
+)
+
+
+@operator
+def cumsum(values: Tensor, form: str = "offsets") -> Tensor:
+    """The running sums of integers along the last dimension, as offsets, starts or ends."""
+    *outer, length = values.shape or (1,)
+    sums = values.new_empty((*outer, length + (form == "offsets")))
+    if is_real(sums):
+        where = context(sums.device)
+        check(lib.tote_cumsum(where, form_of(form), prod(outer), [view(values)], [view(sums)]))
+    return sums
+
+
+def offsets_of(segments: Tensor, form: str, total: int) -> Tensor:
+    """Segments of `total` rows in any form, as offsets."""
+    flat = segments.flatten()
+    if form == "lengths":
+        return cumsum(flat)
+    first, last = flat.new_zeros(int(form == "ends")), flat.new_full([int(form == "starts")], total)
+    return torch.cat([first, flat, last])
+
+
+@operator
+def ranges(segments: Tensor, form: str = "offsets", total: SymInt | None = None) -> Tensor:
+    """Each row's position in its segment."""
+    positions = segments.new_empty(total_of(segments, form) if total is None else total)
+    if is_real(positions):
+        check(lib.tote_ranges(context(segments.device), [cut(segments, form)], [view(positions)]))
+    return positions
+
+
+@operator
+def invert_permutation(permutation: Tensor) -> Tensor:
+    """inverse[permutation[i]] = i."""
+    inverse = permutation.new_empty(permutation.shape)
+    if is_real(inverse):
+        where = context(inverse.device)
+        check(lib.tote_invert_permutation(where, [view(permutation)], [view(inverse)]))
+    return inverse
+
+
+@operator
+def segment_sums(
+    values: Tensor, segments: Tensor, form: str = "offsets", width: SymInt = 1
+) -> Tensor:
+    """For each segment of rows of `width` elements, the sum of them all."""
+    sums = values.new_empty(segment_count(segments, form))
+    if is_real(sums):
+        where, cuts = context(sums.device), [cut(segments, form)]
+        check(lib.tote_segment_sums(where, cuts, width, [view(values)], [view(sums)]))
+    return sums
+
+
+@gradient(segment_sums, "values")
+def _(call: Any, given: Tensor) -> Gradients:
+    count = call.values.numel()
+    offsets = offsets_of(call.segments, call.form, count // call.width).long() * call.width
+    owners = torch.searchsorted(offsets, torch.arange(count, device=given.device), right=True)
+    return {"values": torch.nn.functional.pad(given, (1, 1))[owners].view(call.values)}
+
+
+# ---- Selecting segments
+
+
+def _selection(
+    segments: Tensor, indices: Tensor, form: str, groups: int, span: int, width: int
+) -> Any:
+    cuts, picks = cut(segments, form), view(indices)
+    return struct("selection", segments=cuts, indices=picks, groups=groups, span=span, width=width)
+
+
+def _measure(selection: Any, values: Any, like: Tensor) -> int:
+    total = like.new_empty(1, dtype=torch.int64)
+    selected = struct("selected", total=view(total))
+    check(lib.tote_select_segments(context(like.device), selection, values, ffi.NULL, selected))
+    count = int(total)
+    check(lib.tote_synchronize(context(like.device)))
+    return count
+
+
+def _select(selection: Any, values: Any, weights: Any, first: Tensor, /, **results: Any) -> None:
+    """A total that is too large would leave rows unwritten. Only the CPU can tell at no cost."""
+    total = ffi.new("int64_t *")
+    if first.is_cpu:
+        results["total"] = int(ffi.cast("uintptr_t", total)), 1, lib.TOTE_INT64
+    selected = struct("selected", **results)
+    check(lib.tote_select_segments(context(first.device), selection, values, weights, selected))
+    if first.is_cpu and total[0] != first.shape[0]:
+        raise ToteError(f"total is {len(first)}, but {total[0]} rows are selected; pass that")
+
+
+@operator
+def select_segments(
+    values: Tensor,
+    segments: Tensor,
+    indices: Tensor,
+    form: str = "offsets",
+    weights: Tensor | None = None,
+    groups: SymInt = 1,
+    span: SymInt = 1,
+    total: SymInt | None = None,
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """Sees the segments as [groups][choices][span], and takes the choices named by `indices`.
+
+    Returns their values, their lengths if `form` is "lengths", and their weights if given.
+    """
+    row, real = values.shape[1:], is_real(values)
+    if real:
+        selection, source = (
+            _selection(segments, indices, form, groups, span, prod(row)),
+            [moved(values)],
+        )
+    if total is None:
+        total = _measure(selection, source, values) if real else unknown_size()
+    new_values = values.new_empty((total, *row))
+    lengths = segments.new_empty(groups * indices.numel() * span) if form == "lengths" else None
+    new_weights = None if weights is None else weights.new_empty((total, *weights.shape[1:]))
+    if real:
+        if weights is not None and weights.shape[0] != values.shape[0]:
+            raise ToteError(f"weights has {len(weights)} rows; give it the values' {len(values)}")
+        results = {"values": moved(new_values), "weights": moved(new_weights)}
+        _select(selection, source, [moved(weights)], new_values, lengths=view(lengths), **results)
+    return new_values, lengths, new_weights
+
+
+@last_gradient
+def select_segments_gradient(
+    given: Tensor,
+    segments: Tensor,
+    indices: Tensor,
+    form: str,
+    groups: SymInt,
+    span: SymInt,
+    rows: SymInt,
+) -> Tensor:
+    row = given.shape[1:]
+    result = given.new_empty((rows, *row))
+    if is_real(result):
+        selection = _selection(segments, indices, form, groups, span, prod(row))
+        where = context(result.device)
+        check(lib.tote_select_segments_gradient(where, selection, [view(given)], [view(result)]))
+    return result
+
+
+@gradient(select_segments, "values", "weights")
+def _(call: Any, of_values: Tensor, _: Tensor | None, of_weights: Tensor | None) -> Gradients:
+    how = call.segments, call.indices, call.form, call.groups, call.span, call.values[0]
+    given = {"values": of_values, "weights": of_weights}
+    return {name: select_segments_gradient(given[name], *how) for name in sorted(call.needed)}
+
+
+@operator
+def segment_rows(
+    segments: Tensor, indices: Tensor, form: str = "offsets", total: SymInt | None = None
+) -> Tensor:
+    """The numbers of the rows in the segments named by `indices`."""
+    if not is_real(segments):
+        return segments.new_empty(unknown_size() if total is None else total)
+    selection = _selection(segments, indices, form, 1, 1, 1)
+    rows = segments.new_empty(_measure(selection, ffi.NULL, segments) if total is None else total)
+    _select(selection, ffi.NULL, ffi.NULL, rows, rows=view(rows))
+    return rows
+
+
+# ---- Selecting rows
+
+
+def _run_rows(
+    function: Any, source: Tensor, result: Tensor, indices: Tensor, matrices: Any, joins: bool
+) -> None:
+    if not any(matrices):
+        selection = struct("row_selection", indices=view(indices), width=prod(result.shape[1:]))
+    elif len({len(each) for each in matrices}) > 1:
+        sizes = ", ".join(str(len(each)) for each in matrices)
+        raise ToteError(f"rows, widths and counts have {sizes} entries; give each one per matrix")
+    else:
+        rows, widths, counts = (ffi.new("int64_t[]", each) for each in matrices)
+        lists = {"rows": rows, "widths": widths, "counts": counts, "matrix_count": len(rows)}
+        selection = struct("row_selection", indices=view(indices), side_by_side=joins, **lists)
+    array = moved if function is lib.tote_select_rows else view
+    check(function(context(result.device), selection, [array(source)], [array(result)]))
+
+
+@operator
+def select_rows(
+    values: Tensor,
+    indices: Tensor,
+    rows: Sequence[SymInt] | None = None,
+    widths: Sequence[SymInt] | None = None,
+    counts: Sequence[SymInt] | None = None,
+    side_by_side: bool = False,
+) -> Tensor:
+    """values[indices]; or, flat, `counts` rows from each of several matrices laid end to end."""
+    matrices = rows or [], widths or [], counts or []
+    if any(matrices):
+        output = values.new_empty(sum(map(mul, *matrices[1:])))
+    else:
+        output = values.new_empty((indices.numel(), *values.shape[1:]))
+    if is_real(output) and 0 not in output.shape[1:]:
+        _run_rows(lib.tote_select_rows, values, output, indices, matrices, side_by_side)
+    return output
+
+
+@last_gradient
+def select_rows_gradient(
+    given: Tensor,
+    indices: Tensor,
+    rows: Sequence[SymInt] | None,
+    widths: Sequence[SymInt] | None,
+    counts: Sequence[SymInt] | None,
+    side_by_side: bool,
+    shape: Sequence[SymInt],
+) -> Tensor:
+    result, matrices = given.new_empty(shape), (rows or [], widths or [], counts or [])
+    if is_real(result) and result.numel():
+        _run_rows(lib.tote_select_rows_gradient, given, result, indices, matrices, side_by_side)
+    return result
+
+
+@gradient(select_rows, "values")
+def _(call: Any, given: Tensor) -> Gradients:
+    how = call.indices, call.rows, call.widths, call.counts, call.side_by_side
+    return {"values": select_rows_gradient(given, *how, list(call.values))}
