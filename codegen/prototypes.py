@@ -1,4 +1,4 @@
-"""Writes the public headers' declarations as a module for cffi: prototypes.py INCLUDE OUTPUT"""
+"""Writes the Python package's _prototypes.py and _version.py: prototypes.py INCLUDE FOLDER"""
 
 import re
 import sys
@@ -18,14 +18,17 @@ def declarations(include: Path, header: str, seen: set[str]) -> str:
     return "".join(first) + re.sub(r"^#.*|TOTE_API", "", text, flags=re.MULTILINE)
 
 
-def main(include: str, output: str) -> None:
+def main(include: str, folder: str) -> None:
     text = declarations(Path(include), "tote/tote.h", set())
     # Frameworks give addresses as integers, and a cast for each would double the cost of a call.
     text = re.sub(r"(const )?void \*(data|stream);", r"uintptr_t \2;", text)
     ffi = cffi.FFI()
     ffi.cdef(text)
     ffi.set_source("tote._prototypes", None)
-    ffi.emit_python_code(output)
+    ffi.emit_python_code(f"{folder}/_prototypes.py")
+    base = Path(include, "tote/base.h").read_text(encoding="utf-8")
+    (version,) = re.findall(r"define TOTE_VERSION (.*)", base)
+    Path(folder, "_version.py").write_text(f"__version__: str = {version}\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

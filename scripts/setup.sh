@@ -7,6 +7,7 @@
 #   tote_build_folder NAME           print a build folder that can be written to
 #   tote_build DIR TARGET [ARG...]   configure with these CMake arguments, and build
 #   tote_venv NAME REQUIREMENT...    print the path of a private Python environment
+#   tote_stage_package PYTHON LIBRARY DIR   make DIR/tote importable on a built libtote, without pip
 #
 # Only those paths go to standard output. A failure prints its cause; call these under `set -e`.
 
@@ -212,3 +213,12 @@ tote_venv() (
   fi
   printf '%s\n' "$venv"
 )
+
+# The package as a wheel would have it, but for its programs and headers. PYTHON has cffi.
+tote_stage_package() {
+  mkdir -p -- "$3/tote/lib"
+  (cd "$tote_root/python" && find tote -name '*.py' -exec cp --parents -t "$3" {} +)
+  find "$(dirname -- "$2")" -maxdepth 1 -name 'libtote_*.so' -exec ln -sf -t "$3/tote/lib" {} +
+  ln -sf -- "$2" "$3/tote/lib/libtote.so.0"
+  tote_quietly "$1" -B "$tote_root/codegen/prototypes.py" "$tote_root/include" "$3/tote"
+}

@@ -1,5 +1,6 @@
 """Tote for PyTorch. docs/pytorch.md is the manual."""
 
+from tote.torch._call import synchronize
 from tote.torch._codecs import dequantize, quantize
 from tote.torch._features import (
     bucketize,
@@ -11,6 +12,8 @@ from tote.torch._features import (
 )
 from tote.torch._jagged import dense_to_jagged, jagged_to_dense, multiply_jagged
 from tote.torch._layout import merge, permute_columns, regroup, stack_columns
+from tote.torch._optimizer import Optimizer
+from tote.torch._quantized import QuantizedTables
 from tote.torch._segments import (
     cumsum,
     invert_permutation,
@@ -20,8 +23,14 @@ from tote.torch._segments import (
     select_rows,
     select_segments,
 )
+from tote.torch._tables import Table
+from tote.torch._training import EmbeddingTables, join_bags
 
 __all__ = [
+    "EmbeddingTables",
+    "Optimizer",
+    "QuantizedTables",
+    "Table",
     "bucketize",
     "calibrate",
     "combine_inputs",
@@ -30,6 +39,7 @@ __all__ = [
     "dequantize",
     "invert_permutation",
     "jagged_to_dense",
+    "join_bags",
     "merge",
     "multiply_jagged",
     "permute_columns",
@@ -42,6 +52,7 @@ __all__ = [
     "select_rows",
     "select_segments",
     "stack_columns",
+    "synchronize",
     "unary_lookup",
     "unique_ids",
 ]

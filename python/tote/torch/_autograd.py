@@ -16,24 +16,29 @@ def operators(tensor: Tensor) -> Any:
     return _ops if is_plain(tensor) else torch.ops.tote
 
 
-class Entries(list[Tensor]):
+class Entries:
     """A sparse gradient's rows, values and count. It grows without waiting for the device."""
 
     def __init__(self, width: int, device: torch.device) -> None:
         rows = torch.empty(0, dtype=torch.int64, device=device)
-        super().__init__([rows, rows.new_empty(0, width, dtype=torch.float32), rows.new_zeros(1)])
-        self.most = 0  # that the count can be
+        self.arrays = [rows, rows.new_empty(0, width, dtype=torch.float32), rows.new_zeros(1)]
+        self._most = 0  # that the count can be
 
     def reserve(self, capacity: int) -> None:
-        rows, values, _ = self
+        rows, values, _ = self.arrays
         if capacity > len(rows):
             capacity = max(capacity, len(rows) * 3 // 2)
-            self[:2] = rows.new_empty(capacity), values.new_empty(capacity, values.shape[1])
-            self[0][: len(rows)], self[1][: len(rows)] = rows, values
+            self.arrays[:2] = rows.new_empty(capacity), values.new_empty(capacity, values.shape[1])
+            self.arrays[0][: len(rows)], self.arrays[1][: len(rows)] = rows, values
+
+    def with_room_for(self, ids: int) -> list[Tensor]:
+        self._most += ids
+        self.reserve(self._most)
+        return self.arrays
 
     def empty(self) -> None:
-        self[2].zero_()
-        self.most = 0
+        self.arrays[2].data.zero_()  # as data, since a compiled forward may have saved it
+        self._most = 0
 
 
 class _Train(torch.autograd.Function):  # type: ignore[misc]
@@ -63,8 +68,7 @@ class _Train(torch.autograd.Function):  # type: ignore[misc]
             ops.update(plan, tables, *batch, settings, factors, frozen)
             return None, of_weights, None
         if isinstance(entries, Entries):
-            entries.most += ids.numel()
-            entries.reserve(entries.most)
+            entries = entries.with_room_for(ids.numel())
         ops.accumulate(plan, entries, *batch, settings, frozen)
         # Zero or NaN. GradScaler looks for overflow in the gradients of parameters.
         return gradient.sum(dtype=torch.float32).mul(0).view(1), of_weights, None
@@ -83,7 +87,7 @@ def train(
     factors: Tensor | None,
     frozen: Tensor | None,
     wanted: Tensor | None,
-    entries: Sequence[Tensor],
+    entries: Sequence[Tensor] | Entries,
 ) -> Tensor:
     """A lookup whose backward pass updates the tables, or adds to `entries` if there are any.
 

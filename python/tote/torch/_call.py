@@ -119,3 +119,14 @@ def context(device: torch.device) -> Any:
     """This thread's context for a device."""
     key, made = _key(device), _contexts.made
     return made.get(key) or made.setdefault(key, _create(*key))
+
+
+def synchronize(device: torch.device | str = CPU) -> int:
+    """Waits for this thread's calls on the current stream, and raises a fault that they found.
+
+    Returns the count of bad ids that a lenient policy has let through in those calls so far.
+    """
+    own, info = context(torch.device(device)), struct("context_info")
+    check(lib.tote_synchronize(own))
+    check(lib.tote_context_describe(own, info))
+    return int(info.bad_ids)

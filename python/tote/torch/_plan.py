@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tote import ToteError
 from tote._native import check, ffi, lib, struct
 from tote.torch._call import CPU, context, create_context
 
@@ -26,7 +27,10 @@ FLOATS = {lib.TOTE_FP32: torch.float32, lib.TOTE_FP16: torch.float16, lib.TOTE_B
 def make_plan(tables: Sequence[Mapping[str, int]], **options: Any) -> str:
     """Checks fields of tote_table_options and tote_embedding_options, and gives them as text."""
     text = json.dumps({"tables": tables, **options}, separators=(",", ":"), default=int)
-    plan_of(text)
+    try:
+        plan_of(text)
+    except OverflowError as error:
+        raise ToteError(f"a size is out of range: {error}") from None
     return text
 
 

@@ -1,0 +1,14 @@
+# What a wheel has beyond an ordinary install. pip runs this, as pyproject.toml says.
+set(tote_modules "${TOTE_GENERATED}/_prototypes.py" "${TOTE_GENERATED}/_version.py")
+file(GLOB tote_headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/tote/*.h")
+add_custom_command(
+  OUTPUT ${tote_modules}
+  COMMAND "${Python_EXECUTABLE}" -B codegen/prototypes.py include "${TOTE_GENERATED}"
+  DEPENDS codegen/prototypes.py ${tote_headers}
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+  VERBATIM)
+add_custom_target(tote_python ALL DEPENDS ${tote_modules})
+install(FILES ${tote_modules} DESTINATION .)
+
+# A wheel has no symbolic links, so each of the library's names is a whole copy.
+set_property(TARGET tote PROPERTY VERSION)

@@ -1,0 +1,94 @@
+"""The face that schedulers, GradScaler and training loops expect of an optimizer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tote import ToteError
+from tote.torch._training import FIELDS, EmbeddingTables
+
+
+class _Group(dict[str, Any]):
+    """Hands a change to its tables at once, since a fused update comes before step()."""
+
+    def __init__(self, tables: EmbeddingTables, values: dict[str, Any]) -> None:
+        super().__init__()
+        self._tables = tables
+        self.update(values)
+
+    def update(self, *others: Any, **more: Any) -> None:
+        values = dict(*others, **more)
+        if "lr" in values:  # A scheduler would change a tensor in place, unseen.
+            values["lr"] = float(values["lr"])
+        self._tables.configure(**{name: x for name, x in values.items() if name in FIELDS})
+        super().update(values)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.update({name: value})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
+    """For every EmbeddingTables in a model, each with its own parameter group.
+
+    Their state is in the model's state dict, and their settings are in this one's.
+    """
+
+    _step_supports_amp_scaling = True  # GradScaler then sets grad_scale and found_inf
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._tables = [each for each in model.modules() if isinstance(each, EmbeddingTables)]
+        if not self._tables:
+            raise ToteError(f"{type(model).__name__} has no EmbeddingTables; pass a model that does")
+        groups = [{"params": [tables.anchor], **tables._settings} for tables in self._tables]
+        shared = {
+            name: value
+            for name, value in self._tables[0]._settings.items()
+            if all(name in group for group in groups)
+        }
+        super().__init__(groups, shared)
+        self._bind()
+
+    def _bind(self) -> None:
+        pairs = zip(self._tables, self.param_groups, strict=True)
+        self.param_groups: list[dict[str, Any]] = [_Group(*pair) for pair in pairs]
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if len(self.param_groups) == len(self._tables):
+            raise ToteError("this optimizer is for tables alone; use another for other parameters")
+        super().add_param_group(param_group)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_tables": self._tables}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._bind()
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for tables in self._tables:
+            tables.zero_grad(set_to_none)
+
+    def _check_scaling(self) -> None:
+        if self.grad_scale is None:
+            raise ToteError("unscale_() cannot reach the tables' gradient; call only step() on it")
+        if any(tables.fused or tables._settings.get("max_gradient") for tables in self._tables):
+            raise ToteError(
+                "a fused update and max_gradient both act before GradScaler tells its scale; "
+                "pass fused=False and no max_gradient"
+            )
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Applies the gradient of the tables that are not fused, and empties it."""
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        overflowed = getattr(self, "found_inf", None)
+        if overflowed is not None:
+            self._check_scaling()
+        for tables in self._tables:
+            if not tables.fused:
+                tables._take_step(getattr(self, "grad_scale", None), overflowed)
+        return loss

@@ -1,0 +1,88 @@
+"""Tables for serving."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import ffi, lib
+from tote.torch import _ops
+from tote.torch._plan import REMAP
+from tote.torch._tables import Table, Tables
+
+
+class QuantizedTables(Tables):
+    """Tables of any type, pruned or not, that have no gradients. They start at zero."""
+
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        *,
+        features: Sequence[int] | None = None,
+        pooling: str = "sum",
+        bad_ids: str = "fail",
+        output_dtype: torch.dtype = torch.float32,
+        cache: Mapping[str, Any] | None = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        super().__init__(
+            tables,
+            features=features,
+            pooling=pooling,
+            bad_ids=bad_ids,
+            output_dtype=output_dtype,
+            cache=cache,
+            device=device,
+        )
+        # A state dict holds these and not the remap, which the library alone may write.
+        self._ids: dict[str, Tensor] = {}
+        for index, table in enumerate(self.tables):
+            if table.remap != "none":
+                self.set_ids(index, torch.arange(table.rows, device="cpu"))
+
+    def _adopt(self, memory: list[Tensor]) -> None:
+        super()._adopt(memory)
+        self._read = memory if len(memory) > 3 else memory[: 1 + bool(memory[REMAP].numel())]
+
+    def _move(self, device: torch.device) -> None:
+        was_meta = self._memory[0].is_meta
+        super()._move(device)
+        if was_meta:
+            for key, ids in self._ids.items():
+                self.set_ids(key.removesuffix(".ids"), ids)
+
+    def set_ids(self, table: int | str, ids: Tensor) -> None:
+        """Gives the id of each row of a pruned table, or -1. At first row i has id i."""
+        index = self._index(table)
+        if ids.is_floating_point() or ids.dim() != 1:
+            raise ToteError(f"ids is {ids.dtype} of shape {list(ids.shape)}; pass a row of integers")
+        ids = ids.to("cpu", torch.int64, copy=True, memory_format=torch.contiguous_format)
+        self._run(lib.tote_tables_set_ids, index, ffi.cast("int64_t *", ids.data_ptr()), len(ids))
+        self._ids[f"{self._names[index]}.ids"] = ids
+
+    def _contents(self) -> dict[str, Tensor]:
+        return super()._contents() | self._ids
+
+    def _load(self, pairs: Sequence[tuple[str, Tensor, Tensor]]) -> None:
+        for key, _, source in pairs:
+            if key in self._ids:
+                self.set_ids(key.removesuffix(".ids"), source)
+        super()._load([pair for pair in pairs if pair[0] not in self._ids])
+
+    def forward(
+        self,
+        ids: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None = None,
+        batch_sizes: list[int] | None = None,
+    ) -> Tensor:
+        """Looks up bags as EmbeddingTables does."""
+        if weights is not None:
+            weights = weights.detach().float()
+        plan, dtype = self._plan, self.output_dtype
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a plain test
+            if _ops.is_plain(ids):
+                return _ops.lookup(plan, self._read, ids, offsets, weights, batch_sizes, dtype)
+        return torch.ops.tote.lookup(plan, self._read, ids, offsets, weights, batch_sizes, dtype)

@@ -1,0 +1,253 @@
+"""What both table modules share: their layout, their memory, and how that is moved and saved."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import ffi, lib, struct
+from tote.torch import _ops
+from tote.torch._autograd import operators
+from tote.torch._call import view
+from tote.torch._plan import CACHE, FLOATS, allocate, make_plan, plan_of
+
+Value = TypeVar("Value")
+Self = TypeVar("Self", bound="Tables")
+
+
+def choose(argument: str, value: object, choices: Mapping[Any, Value]) -> Value:
+    if value not in choices:
+        raise ToteError(f"{argument} is {value!r}; use one of {', '.join(map(repr, choices))}")
+    return choices[value]
+
+
+def constants(prefix: str, names: str) -> dict[str, int]:
+    return {name: getattr(lib, f"TOTE_{prefix}{name.upper()}") for name in names.split()}
+
+
+FLOAT_TYPES = {dtype: kind for kind, dtype in FLOATS.items()}
+_TYPES = FLOAT_TYPES | constants("", "fp8 int8 int4 int2")
+
+
+@dataclass(frozen=True)
+class Table:
+    """One table. Only QuantizedTables takes a `dtype` that is a string, or a `remap`."""
+
+    rows: int
+    width: int
+    dtype: torch.dtype | str = torch.float32  # or "fp8", "int8", "int4", "int2"
+    name: str | None = None  # in a state dict; by default its position
+    placement: str = "device"  # or "managed", "cached"
+    remap: str = "none"  # or, for a pruned table, "array" or "hash"
+    id_count: int = 0  # of a pruned table: its rows before pruning
+
+
+def _fields(index: int, table: Table) -> dict[str, int]:
+    name = f"tables[{index}]"
+    if not isinstance(table, Table):
+        raise TypeError(f"{name} is {table!r}; pass a tote.torch.Table")
+    places = constants("PLACE_", "device managed cached")
+    fields = {
+        "rows": table.rows,
+        "width": table.width,
+        "type": choose(f"{name}.dtype", table.dtype, _TYPES),
+        "placement": choose(f"{name}.placement", table.placement, places),
+        "remap": choose(f"{name}.remap", table.remap, constants("REMAP_", "none array hash")),
+        "id_count": table.id_count,
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def _alone(tensor: Tensor) -> Tensor:
+    """The same memory as a storage of its own, so that saving one view does not save them all."""
+    return torch.from_dlpack(tensor) if tensor.is_cpu and tensor.numel() else tensor
+
+
+class Tables(torch.nn.Module):  # type: ignore[misc]
+    """The tables lie in a few flat tensors. They are no buffers, which `.half()` would convert."""
+
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        *,
+        features: Sequence[int] | None,
+        pooling: str,
+        bad_ids: str,
+        output_dtype: torch.dtype,
+        cache: Mapping[str, Any] | None,
+        device: torch.device | str | None,
+        optimizer: int = lib.TOTE_SGD,
+    ) -> None:
+        super().__init__()
+        self.tables = tuple(tables)
+        self.output_dtype = output_dtype
+        choose("output_dtype", output_dtype, FLOAT_TYPES)
+        self._layout: dict[str, Any] = {"features": features, "pooling": pooling}
+        self._layout.update(bad_ids=bad_ids, cache=cache)
+        known = {name: f"cache_{name}" for name in ("policy", "batches", "load_factor", "bytes")}
+        options = {choose("a key of cache", key, known): x for key, x in (cache or {}).items()}
+        if "cache_policy" in options:
+            policies = constants("CACHE_", "lru lfu")
+            options["cache_policy"] = choose("the policy", options["cache_policy"], policies)
+        self._plan = make_plan(
+            [_fields(index, table) for index, table in enumerate(self.tables)],
+            feature_tables=None if features is None else list(features),
+            pooling=choose("pooling", pooling, constants("POOL_", "sum mean none")),
+            bad_ids=choose("bad_ids", bad_ids, constants("BAD_IDS_", "fail skip row_zero")),
+            optimizer=optimizer,
+            **options,
+        )
+        self._names = [table.name or str(index) for index, table in enumerate(self.tables)]
+        if twice := [name for name, count in Counter(self._names).items() if count > 1]:
+            raise ToteError(f"two tables are named {twice[0]!r}; give each its own name")
+        self._adopt(allocate(self._plan, torch.device(device or torch.get_default_device())))
+
+    def _adopt(self, memory: list[Tensor]) -> None:
+        self._memory = memory
+        while len(memory) > 3 and not memory[-1].numel():  # each tensor adds to a call's cost
+            memory.pop()
+
+    def _device(self) -> torch.device:
+        return self._memory[0].device
+
+    def _run(self, function: Callable[..., int], *arguments: Any) -> None:
+        if not self._memory[0].is_meta:
+            call = _ops.Call(self._plan, self._device())
+            call.run(function, call.tables(self._memory), *arguments)
+
+    def _flush(self) -> None:
+        if len(self._memory) > CACHE:
+            self._run(lib.tote_tables_flush)
+
+    def _index(self, table: int | str) -> int:
+        if isinstance(table, str):
+            return choose("table", table, {name: i for i, name in enumerate(self._names)})
+        if not 0 <= table < len(self.tables):
+            raise IndexError(f"table is {table}; there are {len(self.tables)} tables")
+        return table
+
+    def weight(self, table: int | str) -> Tensor:
+        """A view of a table: [row][column], or [row][byte] if it is quantized.
+
+        That of a cached table is current until the next prefetch.
+        """
+        self._flush()
+        return plan_of(self._plan).weights(self._memory, self._index(table))
+
+    def write(self, table: int | str, values: Tensor, rows: Tensor | None = None) -> None:
+        """Converts `values` to the table's type, and stores them in these rows or from row 0 on."""
+        index, call = self._index(table), _ops.Call(self._plan, self._device())
+        width = self.tables[index].width
+        if values.dim() != 2 or values.shape[1] != width or not values.is_floating_point():
+            found = f"{values.dtype} of shape {list(values.shape)}"
+            raise ToteError(f"values is {found}; pass floats of shape [rows, {width}]")
+        named = ffi.NULL if rows is None else [call.input("rows", rows)]
+        self._run(lib.tote_tables_write, index, 0, named, [call.input("values", values)])
+
+    def read(self, table: int | str, rows: Tensor | None = None) -> Tensor:
+        """An FP32 copy of these rows, or of all."""
+        index, call = self._index(table), _ops.Call(self._plan, self._device())
+        count = self.tables[index].rows if rows is None else rows.numel()
+        values = self._memory[0].new_empty(count, self.tables[index].width, dtype=torch.float32)
+        named = ffi.NULL if rows is None else [call.input("rows", rows)]
+        self._run(lib.tote_tables_read, index, 0, named, [view(values)])
+        return values
+
+    def prefetch(
+        self, ids: Tensor, offsets: Tensor, batch_sizes: Sequence[int] | None = None
+    ) -> None:
+        """Brings a coming batch's rows of cached tables to the GPU, on the current stream."""
+        operators(ids).prefetch(self._plan, self._memory, ids, offsets, batch_sizes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a checkpoint for the C API and the `tote` command."""
+        if self._memory[0].is_meta:
+            raise ToteError("the tables are on the meta device; call to_empty() and fill them")
+        names = [ffi.new("char[]", name.encode()) for name in self._names]
+        array = ffi.new("char *[]", names)
+        options = struct("save_options", names=array, name_count=len(names))
+        self._run(lib.tote_checkpoint_save, os.fsencode(path), options)
+
+    def extra_repr(self) -> str:
+        rows = sum(table.rows for table in self.tables)
+        return f"{len(self.tables)} tables, {rows} rows, pooling={self._layout['pooling']!r}"
+
+    def _move(self, device: torch.device) -> None:
+        """Copies the tables into new memory. Those that come from the meta device are zero."""
+        old = self._memory
+        new = allocate(self._plan, device)
+        for index, (to, source) in enumerate(zip(new, old, strict=False)):
+            if index != CACHE and not source.is_meta:
+                to.copy_(source)
+        self._adopt(new)
+
+    def _go_to(self, device: torch.device) -> None:
+        if device != self._device():
+            self._flush()
+            self._move(device)
+
+    def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Behind .to(), .cuda(), .half() and the like. A dtype applies to the output alone."""
+        probe = fn(torch.empty(1, dtype=self.output_dtype, device=self._device()))
+        choose("the new dtype", probe.dtype, FLOAT_TYPES)
+        self.output_dtype = probe.dtype
+        self._go_to(probe.device)
+        if probe.is_cpu and probe.is_shared():
+            for tensor in self._memory:
+                tensor.share_memory_()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._flush()
+        return dict(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not (self._memory[0].is_cpu and self._memory[0].is_shared()):
+            self._move(self._device())  # back to huge pages, or to managed memory
+
+    def _contents(self) -> dict[str, Tensor]:
+        """Views of all that a state dict holds."""
+        self._flush()
+        plan = plan_of(self._plan)
+        return {f"{n}.weight": plan.weights(self._memory, i) for i, n in enumerate(self._names)}
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        for key, tensor in self._contents().items():
+            destination[prefix + key] = _alone(tensor)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, Tensor],
+        prefix: str,
+        local_metadata: Mapping[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        given = {k.removeprefix(prefix): x for k, x in state_dict.items() if k.startswith(prefix)}
+        if given and local_metadata.get("assign_to_params_buffers"):
+            self._go_to(next(iter(given.values())).device)
+        own = self._contents()
+        missing_keys += [prefix + key for key in own if key not in given]
+        unexpected_keys += [prefix + key for key in given if key not in own]
+        pairs = [(key, own[key], given[key]) for key in own if key in given]
+        errors = [
+            f"{prefix}{key} is {source.dtype} of shape {list(source.shape)}, "
+            f"but the module has {to.dtype} of shape {list(to.shape)}"
+            for key, to, source in pairs
+            if to.shape != source.shape or to.is_floating_point() != source.is_floating_point()
+        ]
+        error_msgs += errors
+        if not errors:
+            self._load(pairs)
+
+    def _load(self, pairs: Sequence[tuple[str, Tensor, Tensor]]) -> None:
+        for _, to, source in pairs:
+            to.copy_(source.detach())

@@ -1,0 +1,249 @@
+"""Tables that train."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import lib
+from tote.torch import _autograd, _ops
+from tote.torch._autograd import Entries
+from tote.torch._call import CPU
+from tote.torch._plan import UPDATES, plan_of
+from tote.torch._quantized import QuantizedTables
+from tote.torch._tables import FLOAT_TYPES, Table, Tables, choose, constants
+
+_OPTIMIZERS = constants(
+    "", "sgd adagrad rowwise_adagrad adam partial_rowwise_adam lamb partial_rowwise_lamb lars"
+)
+# The fields of tote_step that each setting fills. The names are torch.optim's, where it has one.
+FIELDS = {
+    "lr": ("learning_rate",),
+    "eps": ("epsilon",),
+    "betas": ("beta1", "beta2"),
+    "l2_decay": ("decay",),
+    "stochastic_rounding": ("rounding",),
+} | {
+    name: (name,)
+    for name in ("momentum", "eta", "weight_decay", "max_gradient", "max_norm", "seed")
+}
+
+
+class EmbeddingTables(Tables):
+    """Tables with their optimizer. If `fused`, backward updates them; else Optimizer.step does.
+
+    `settings` are those of configure().
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        *,
+        optimizer: str = "sgd",
+        fused: bool = True,
+        features: Sequence[int] | None = None,
+        pooling: str = "sum",
+        bad_ids: str = "fail",
+        output_dtype: torch.dtype = torch.float32,
+        cache: Mapping[str, Any] | None = None,
+        device: torch.device | str | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            tables,
+            features=features,
+            pooling=pooling,
+            bad_ids=bad_ids,
+            output_dtype=output_dtype,
+            cache=cache,
+            device=device,
+            optimizer=choose("optimizer", optimizer, _OPTIMIZERS),
+        )
+        for index, table in enumerate(self.tables):
+            if table.dtype not in FLOAT_TYPES or table.remap != "none":
+                raise ToteError(f"tables[{index}] is quantized or pruned; use QuantizedTables")
+        self.fused = fused
+        self._step = _ops.make_settings(self._plan)
+        defaults = dict(zip(_ops.SETTINGS, self._step.tolist(), strict=True))
+        self._settings: dict[str, Any] = {}
+        for name, fields in FIELDS.items():
+            values = tuple(float(f"{defaults[field]:g}") for field in fields)  # 0.9, not 0.89999
+            if values[0]:
+                self._settings[name] = values if len(values) > 1 else values[0]
+        self.configure(**settings)
+        self._start(self._device())
+        self.reset_parameters()
+
+    def _start(self, device: torch.device) -> None:
+        count = len(self.tables)
+        # It makes the output require a gradient, and shows GradScaler an overflow.
+        self.anchor = torch.nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
+        self.frozen = torch.zeros(count, dtype=torch.bool, device=device)
+        self.lr_factors = torch.ones(count, dtype=torch.float32, device=device)
+        self._entries = None if self.fused else Entries(plan_of(self._plan).info.max_width, device)
+
+    def _move(self, device: torch.device) -> None:
+        super()._move(device)
+        anchor, device = self.anchor, self._device()
+        if anchor.device == device:
+            return
+        if anchor.is_meta or device.type == "meta":
+            self._start(device)
+            self.anchor.requires_grad_(anchor.requires_grad)
+            return
+        anchor.data, anchor.grad = anchor.data.to(device), None
+        self.frozen, self.lr_factors = self.frozen.to(device), self.lr_factors.to(device)
+        if self._entries is not None:
+            self._entries.arrays = [array.to(device) for array in self._entries.arrays]
+
+    def reset_parameters(self) -> None:
+        """Draws each table's weights between -1 and 1 over the root of its rows. State stays."""
+        seed = int(torch.randint(2**62, (), device="cpu"))
+        for index, table in enumerate(self.tables):
+            limit = max(table.rows, 1) ** -0.5
+            self._run(lib.tote_tables_randomize, index, seed, -limit, limit)
+
+    def configure(self, **settings: Any) -> None:
+        """Changes the optimizer's settings. One that it does not have is refused.
+
+        They are lr, eps, betas, momentum, eta, weight_decay, l2_decay, max_gradient, max_norm,
+        stochastic_rounding and seed.
+        """
+        merged, values = self._settings | settings, {}
+        for name, value in merged.items():
+            fields = choose("a setting's name", name, FIELDS)
+            values.update(zip(fields, value if len(fields) > 1 else [value], strict=True))
+        step = _ops.make_settings(self._plan, **values)
+        # The library checks settings when it takes them, as for this gradient of no bags.
+        none, offsets = step.new_empty(0, dtype=torch.float32), step.new_zeros(1, dtype=torch.int64)
+        entries = Entries(plan_of(self._plan).info.max_width, CPU).arrays
+        _ops.accumulate(self._plan, entries, offsets[:0], offsets, None, None, none, step, None)
+        self._settings = merged
+        self._step.data.copy_(step)  # as data, since a compiled forward may have saved it
+
+    def forward(
+        self,
+        ids: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None = None,
+        batch_sizes: list[int] | None = None,
+    ) -> Tensor:
+        """Pools each bag `ids[offsets[i] : offsets[i + 1]]`, and gives [sample][feature, column].
+
+        The bags go feature by feature. `weights` has a factor for each id.
+        """
+        if weights is not None:
+            weights = weights.float()
+        batch = self._plan, self._memory, ids, offsets, weights, batch_sizes, self.output_dtype
+        if not torch.is_grad_enabled():
+            return _autograd.operators(ids).lookup(*batch)
+        step = self.anchor, self._step, self.lr_factors, self.frozen, None
+        entries = self._entries
+        if _ops.is_plain(ids):
+            return _autograd.train(*batch, *step, entries or ())
+        return torch.ops.tote.train(*batch, *step, [] if entries is None else entries.arrays)
+
+    def _split(self) -> Entries:
+        if self._entries is None:
+            raise ToteError("the tables are fused, so they keep no gradient; pass fused=False")
+        return self._entries
+
+    def reserve(self, ids: int) -> None:
+        """Makes room for the gradient of this many ids, which compiled code cannot do itself."""
+        self._split().reserve(ids)
+
+    def gradient(self) -> tuple[Tensor, Tensor]:
+        """The distinct rows that have a gradient, numbered through all tables, and that gradient.
+
+        A change to the values, such as clipping, reaches the next step. It waits for the device.
+        """
+        entries = self._split()
+        summed = [torch.empty_like(array) for array in entries.arrays]
+        summed[2].zero_()
+        call = _ops.Call(self._plan, self._device())
+        call.run(lib.tote_embedding_coalesce, call.sparse(entries.arrays), call.sparse(summed))
+        count = int(summed[2])
+        for to, source in zip(entries.arrays[:2], summed, strict=False):
+            to[:count] = source[:count]
+        entries.arrays[2].copy_(summed[2])
+        return entries.arrays[0][:count], entries.arrays[1][:count]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        super().zero_grad(set_to_none)
+        if self._entries is not None:
+            self._entries.empty()
+
+    def _take_step(self, loss_scale: Tensor | None, overflowed: Tensor | None) -> None:
+        entries, device = self._split(), self._device()
+        skip = entries.arrays[2] == 0
+        if loss_scale is not None and overflowed is not None:
+            loss_scale = loss_scale.to(device, torch.float32)
+            skip |= torch.as_tensor(overflowed, device=device) != 0
+        step = self._step, self.lr_factors, self.frozen, loss_scale, skip.int()
+        _autograd.operators(skip).apply(self._plan, self._memory, entries.arrays, *step)
+        self.zero_grad()
+
+    def state(self, table: int | str) -> list[Tensor]:
+        """Views of a table's optimizer state, each [row][column] or [row][1]."""
+        return plan_of(self._plan).states(self._memory, self._index(table))
+
+    def _contents(self) -> dict[str, Tensor]:
+        states = {
+            f"{name}.state{number}": state
+            for index, name in enumerate(self._names)
+            for number, state in enumerate(self.state(index))
+        }
+        return super()._contents() | states | {"updates": self._memory[UPDATES]}
+
+    def quantize(self, dtype: torch.dtype | str) -> QuantizedTables:
+        """A copy for serving, with every table of this type."""
+        tables = [dataclasses.replace(table, dtype=dtype) for table in self.tables]
+        served = QuantizedTables(
+            tables, output_dtype=self.output_dtype, device=self._device(), **self._layout
+        )
+        for index in range(len(tables)):
+            served.write(index, self.weight(index))
+        return served
+
+    @classmethod
+    def from_bags(cls, bags: Iterable[torch.nn.EmbeddingBag], **options: Any) -> "EmbeddingTables":
+        """One module with a copy of these bags' weights. A bag listed twice is one table."""
+        bags = list(bags)
+        for index, bag in enumerate(bags):
+            if bag.mode != bags[0].mode or bag.mode == "max":
+                raise ToteError(f"bags[{index}].mode is {bag.mode!r}; all need 'sum', or all 'mean'")
+            for name in ("padding_idx", "max_norm", "scale_grad_by_freq"):
+                if (value := getattr(bag, name)) is not None and value is not False:
+                    raise ToteError(f"bags[{index}].{name} is {value}, which Tote lacks; unset it")
+        weights = list({id(bag.weight): bag.weight for bag in bags}.values())
+        positions = {id(weight): index for index, weight in enumerate(weights)}
+        if bags:
+            first = bags[0]
+            options = {"device": first.weight.device, "output_dtype": first.weight.dtype} | options
+            options.update(pooling=first.mode, features=[positions[id(b.weight)] for b in bags])
+        module = cls([Table(len(w), w.shape[1], w.dtype) for w in weights], **options)
+        for index, weight in enumerate(weights):
+            module.weight(index).copy_(weight.detach())
+            module.frozen[index] = not weight.requires_grad
+        return module
+
+
+def join_bags(
+    ids: Sequence[Tensor], offsets: Sequence[Tensor] | None = None
+) -> tuple[Tensor, Tensor]:
+    """One batch from what each nn.EmbeddingBag took: 2-D ids, or ids and where each bag starts."""
+    if offsets is None:
+        if any(part.dim() != 2 for part in ids):
+            raise ToteError("offsets is None, but some ids are not 2-D; pass where each bag starts")
+        offsets = [torch.arange(len(part), device=part.device) * part.shape[1] for part in ids]
+    if len(ids) != len(offsets) or any(len(part) != len(offsets[0]) for part in offsets):
+        found = f"{len(ids)} features have offsets of lengths {[len(part) for part in offsets]}"
+        raise ToteError(f"{found}; give each feature the same number of bags")
+    starts = [0, *itertools.accumulate(part.numel() for part in ids)]
+    shifted = [part + start for part, start in zip(offsets, starts, strict=False)]
+    shifted.append(offsets[0].new_full((1,), starts[-1]))
+    return torch.cat([part.flatten() for part in ids]), torch.cat(shifted)

@@ -1,0 +1,186 @@
+"""Moving, copying, saving and quantizing the table modules."""
+
+import copy
+import dataclasses
+import gc
+import io
+import json
+import pickle
+
+import pytest
+import torch
+from table_support import (
+    SHAPES,
+    WIDTH,
+    assert_near,
+    assert_same,
+    copies,
+    draw,
+    make,
+    reference,
+    snapshot,
+    train,
+)
+
+from tote import ToteError
+from tote.torch import Optimizer, QuantizedTables, Table
+
+MIXED = [
+    dataclasses.replace(SHAPES[0], name="users", dtype=torch.float16),
+    dataclasses.replace(SHAPES[1], placement="managed"),
+    dataclasses.replace(SHAPES[2], placement="cached"),
+]
+OPTIONS = {"optimizer": "partial_rowwise_adam", "stochastic_rounding": True}
+
+
+def through_a_file(value, **options):
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file, **options)
+
+
+def loaded(target, source, **options):
+    target.load_state_dict(through_a_file(source.state_dict()), **options)
+    return target
+
+
+def on_meta(fused):
+    with torch.device("meta"):
+        return make(None, MIXED, fused=fused, **OPTIONS)
+
+
+COPIES = {
+    "deepcopy": lambda m, d: copy.deepcopy(m),
+    "pickle": lambda m, d: pickle.loads(pickle.dumps(m)),
+    "torch.save": lambda m, d: through_a_file(m, weights_only=False),
+    "state_dict": lambda m, d: loaded(make(d, MIXED, fused=m.fused, **OPTIONS), m),
+    "to_empty": lambda m, d: loaded(on_meta(m.fused).to_empty(device=d), m),
+    "assign": lambda m, d: loaded(on_meta(m.fused), m, assign=True),
+    "to": lambda m, d: copy.deepcopy(m).cpu().to(d),
+}
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("way", COPIES)
+def test_a_copy_trains_on_with_the_same_bits(device, way, fused):
+    def step(module, seed):
+        module.prefetch(*draw(device, seed)[:2])
+        train(module, device, seed)
+        Optimizer(module).step()
+
+    module = make(device, MIXED, fused=fused, **OPTIONS)
+    step(module, 0)
+    other, before = COPIES[way](module, device), snapshot(module)
+    step(other, 1)
+    assert_same(snapshot(module), before)
+    step(module, 1)
+    assert_same(snapshot(module), snapshot(other))
+    assert other.state_dict()["updates"] == 2
+
+
+def test_placement_changes_no_result(device):
+    near = [dataclasses.replace(table, placement="device") for table in MIXED]
+    modules = make(device, near, **OPTIONS), make(device, MIXED, cache={"policy": "lfu"}, **OPTIONS)
+    for module in modules:
+        for seed in range(3):
+            module.prefetch(*draw(device, seed)[:2])
+            train(module, device, seed)
+    assert_same(*map(snapshot, modules))
+    assert modules[1].weight(2).device == device
+
+
+def test_a_state_dict_that_does_not_fit_changes_nothing(device):
+    module = make(device, optimizer="rowwise_adagrad")
+    before = snapshot(module)
+    assert list(before) == [f"{i}.{x}" for x in ("weight", "state0") for i in range(3)] + ["updates"]
+    wrong = {key: tensor + 1 for key, tensor in before.items()} | {"2.state0": torch.ones(1)}
+    with pytest.raises(RuntimeError, match=r"2.state0 is torch.float32 of shape \[1\]"):
+        module.load_state_dict(wrong)
+    assert_same(snapshot(module), before)
+    result = module.load_state_dict({"0.weight": before["0.weight"], "x": torch.ones(1)}, False)
+    assert (len(result.missing_keys), result.unexpected_keys) == (6, ["x"])
+
+
+def test_a_view_outlives_its_module(device):
+    view = make(device, [Table(100_000, 8)]).weight(0)
+    gc.collect()
+    assert_same(view, make(device, [Table(100_000, 8)]).weight(0))
+
+
+def test_a_new_dtype_is_the_outputs_alone(device):
+    module, (ids, offsets, gradient) = make(device, optimizer="adam"), draw(device)
+    before, expected = snapshot(module), module(ids, offsets).bfloat16()
+    torch.nn.Sequential(module).to(torch.bfloat16)
+    assert_same(snapshot(module), before)
+    assert_same(module(ids, offsets), expected)
+    module(ids, offsets).backward(gradient.bfloat16())
+    assert module.state_dict()["updates"] == 1
+
+
+def test_the_meta_device_takes_no_memory(device):
+    module = make("meta", [Table(2**40, 64)], optimizer="adam")
+    ids = torch.empty(9, dtype=torch.int64, device="meta")
+    assert module(ids, ids[:4]).shape == (3, 64)
+    assert module.state_dict()["0.state1"].shape == (2**40, 64)
+    small = make("meta").to_empty(device=device)
+    torch.manual_seed(1)
+    small.reset_parameters()
+    assert_same(snapshot(small), snapshot(make(device)))
+
+
+def test_shared_memory():
+    module = make("cpu").share_memory()
+    train(module, "cpu")
+    assert module.weight(0).is_shared()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "error"),
+    [(torch.float16, 1e-3), ("fp8", 0.07), ("int8", 5e-3), ("int4", 0.07), ("int2", 0.34)],
+)
+def test_quantized_tables(device, dtype, error):
+    module, (ids, offsets, _) = make(device, pooling="mean"), draw(device)
+    served = module.quantize(dtype)
+    for index in range(3):
+        exact = module.weight(index)
+        assert 0 < (served.read(index) - exact).abs().max() <= error * exact.abs().max()
+    output = served(ids, offsets)
+    assert_near(output, reference(copies(served), ids, offsets, mean=True))
+    assert not output.requires_grad
+    assert_same(copy.deepcopy(served)(ids, offsets), output)
+
+
+@pytest.mark.parametrize("remap", ["array", "hash"])
+def test_pruned_tables(device, remap):
+    shapes = [Table(2, 2, torch.float16, remap=remap, id_count=100)]
+    served = QuantizedTables(shapes, pooling="none", device=device)
+    served.write(0, torch.tensor([[1.0, 2], [3, 4]], device=device))
+    served.set_ids(0, torch.tensor([70, 5]))
+    with pytest.raises(ToteError, match="100"):
+        served.set_ids(0, torch.tensor([100, 5]))
+    other = loaded(QuantizedTables(shapes, pooling="none", device="meta"), served, assign=True)
+    batch = torch.tensor([5, 0, 70], device=device), torch.tensor([0, 3], device=device)
+    for module in (served, other):
+        assert module(*batch).tolist() == [[3, 4], [0, 0], [1, 2]]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_quantized_tables_in_torchscript(device):
+    served, file = make(device).quantize("int4"), io.BytesIO()
+    torch.jit.save(torch.jit.script(served), file)
+    file.seek(0)
+    batch = draw(device, 1, size=9)[:2]
+    for form in (torch.jit.load(file), torch.jit.trace(served, draw(device)[:2])):
+        assert_same(form(*batch), served(*batch))
+    assert served(*batch).shape == (9, WIDTH)
+
+
+def test_a_checkpoint_for_the_c_api(device, tmp_path):
+    module = make(device, MIXED)
+    module.save(tmp_path / "model.safetensors")
+    data = (tmp_path / "model.safetensors").read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    start, stop = json.loads(data[8:end])["users.weight"]["data_offsets"]
+    saved = torch.frombuffer(bytearray(data[end + start : end + stop]), dtype=torch.float16)
+    assert_same(saved, module.weight("users").flatten())

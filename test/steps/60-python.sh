@@ -1,0 +1,131 @@
+# shellcheck shell=bash disable=SC2154 # test/run sets $folder and $scratch
+# The Python package. PyTorch is large, so the tests borrow it from bench/compare's environments.
+
+site_of() { "$1" -I -c 'import sysconfig; print(sysconfig.get_path("platlib"))'; }
+
+# python_with_fbgemm RELEASE
+python_with_fbgemm() {
+  PYTHONPATH=$tote_root/bench python3 -B -c \
+    'import sys, comparison.setup as s; print(s.interpreter(sys.argv[1]))' "$1"
+}
+
+# Sets $tools to an environment with pytest and the tests' other packages.
+use_python_tools() {
+  local packages
+  mapfile -t packages < <(sed 's/ *#.*//; /^$/d' test/python/requirements.txt)
+  tools=$(tote_venv python-tests --no-deps "${packages[@]}")
+  export OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE=1 TORCHINDUCTOR_CACHE_DIR=$work/inductor
+  unset PYTHONPATH
+}
+
+# make_environment FOLDER: one that has the tools, and no more.
+make_environment() {
+  "$tools/bin/python" -m venv --without-pip "$1"
+  site_of "$tools/bin/python" >"$(site_of "$1/bin/python")/tools.pth"
+}
+
+# borrow_pytorch FOLDER RELEASE: gives it the PyTorch of that FBGEMM, in place of any that it had.
+borrow_pytorch() {
+  local peer
+  peer=$(python_with_fbgemm "$2")
+  rm -rf -- "$1/borrowed"
+  mkdir "$1/borrowed"
+  find "$(site_of "$peer")" -mindepth 1 -maxdepth 1 ! -name 'fbgemm*' -exec ln -s -t "$1/borrowed" {} +
+  echo "$1/borrowed" >"$(site_of "$1/bin/python")/borrowed.pth"
+
+  make_environment "$1/peer"
+  site_of "$peer" >"$(site_of "$1/peer/bin/python")/borrowed.pth"
+  export TOTE_FBGEMM_PYTHON=$1/peer/bin/python
+}
+
+# pip_install FOLDER ARG...
+pip_install() { tote_quietly "$1/bin/python" -m pip install --no-input "${@:2}"; }
+
+# Leaves one wheel in $work. It is built in the release folder, whose objects spare it a minute.
+build_wheel() {
+  local generator
+  compgen -G "$work/tote-*.whl" >/dev/null && return
+  build_cpu release
+  generator=$(sed -n 's/^CMAKE_GENERATOR:INTERNAL=//p' "$folder/CMakeCache.txt")
+  rm "$folder/tote.recipe" # so that the next ordinary build is configured afresh
+  CMAKE_GENERATOR=$generator tote_quietly "$tools/bin/python" -m pip wheel . --no-deps \
+    --wheel-dir "$work" "--config-settings=build-dir=$folder"
+}
+
+# run_pytest PYTHON [ARG...]: runs outside the source tree, and counts as one test.
+run_pytest() {
+  cd "$scratch" || return
+  "$1" -m pytest --quiet -rfEs --show-capture=stderr -p no:cacheprovider \
+    "--basetemp=$scratch/pytest" "${@:2}"
+}
+
+needs_python() {
+  needs_install
+  tote_want python3-venv tote_python_with ensurepip
+}
+
+step python plain "the wheel, with PyTorch and without FBGEMM"
+run_python() {
+  local tools env=$scratch/env
+  use_python_tools
+  build_wheel
+  make_environment "$env"
+  borrow_pytorch "$env" 1.9.0
+  pip_install "$env" --no-index "$work"/tote-*.whl
+  check "test/python" run_pytest "$env/bin/python" "$tote_root/test/python" -m "not slow"
+}
+
+step upgrade all "one installed wheel under two PyTorch releases, and the slow Python tests"
+needs_upgrade() { needs_python; }
+run_upgrade() {
+  local tools env=$scratch/env
+  use_python_tools
+  build_wheel
+  make_environment "$env"
+  borrow_pytorch "$env" 1.8.0
+  pip_install "$env" --no-index "$work"/tote-*.whl
+  check "under PyTorch 2.13" under_pytorch 2.13 "$tote_root"/test/python/test_{training,tables,compile}.py
+  borrow_pytorch "$env" 1.9.0
+  check "after an upgrade to 2.14" under_pytorch 2.14 "$tote_root/test/python" -k "slow or test_training"
+}
+
+# under_pytorch RELEASE [PYTEST-ARG...]
+under_pytorch() {
+  "$env/bin/python" -c 'import torch; print(torch.__version__)' | grep "^$1\."
+  run_pytest "$env/bin/python" "${@:2}"
+}
+
+installs_from_git() {
+  project_files | tar -cf - --verbatim-files-from -T - | tar -xf - -C "$scratch" --one-top-level=source
+  git -C "$scratch/source" init --quiet
+  git -C "$scratch/source" add --all
+  git -C "$scratch/source" -c user.name=test -c user.email=test@localhost commit --quiet -m Test
+  make_environment "$scratch/env"
+  CMAKE_ARGS="-DTOTE_CUDA=OFF -DTOTE_HIP=OFF" pip_install "$scratch/env" "git+file://$scratch/source"
+  run_pytest "$scratch/env/bin/python" "$tote_root/test/python/test_package.py"
+}
+
+step pip all "pip install from a git URL, where there is no PyTorch"
+needs_pip() {
+  needs_python
+  tote_want git tote_has git
+}
+run_pip() {
+  local tools
+  use_python_tools
+  check "a git URL" installs_from_git
+}
+
+step torch gpu "the PyTorch layer on a real GPU, under \$TOTE_TEST_PYTHON or python3"
+run_torch() {
+  local backend python=${TOTE_TEST_PYTHON:-python3}
+  unset TOTE_PLUGIN_DIR
+  build_for_card
+  if ! "$python" -c 'import cffi, pytest, torch; assert torch.cuda.is_available()'; then
+    skip "the PyTorch layer" "$python lacks cffi, pytest, or a PyTorch that sees the GPU"
+    return
+  fi
+  tote_stage_package "$python" "$folder/lib/libtote.so" "$scratch/package"
+  export PYTHONPATH=$scratch/package PYTHONDONTWRITEBYTECODE=1 TOTE_TEST_DEVICE=cuda
+  check "test/python on $backend" run_pytest "$python" "$tote_root/test/python"
+}
