@@ -218,7 +218,6 @@ tote_venv() (
 tote_stage_package() {
   mkdir -p -- "$3/tote/lib"
   (cd "$tote_root/python" && find tote -name '*.py' -exec cp --parents -t "$3" {} +)
-  find "$(dirname -- "$2")" -maxdepth 1 -name 'libtote_*.so' -exec ln -sf -t "$3/tote/lib" {} +
   ln -sf -- "$2" "$3/tote/lib/libtote.so.0"
   tote_quietly "$1" -B "$tote_root/codegen/prototypes.py" "$tote_root/include" "$3/tote"
 }

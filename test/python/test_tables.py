@@ -181,6 +181,6 @@ def test_a_checkpoint_for_the_c_api(device, tmp_path):
     module.save(tmp_path / "model.safetensors")
     data = (tmp_path / "model.safetensors").read_bytes()
     end = 8 + int.from_bytes(data[:8], "little")
-    start, stop = json.loads(data[8:end])["users.weight"]["data_offsets"]
+    start, stop = json.loads(data[8:end])["users"]["data_offsets"]
     saved = torch.frombuffer(bytearray(data[end + start : end + stop]), dtype=torch.float16)
     assert_same(saved, module.weight("users").flatten())
