@@ -1,0 +1,227 @@
+"""What the three table modules share: FBGEMM's arguments in Tote's terms, and its bookkeeping."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import lib
+from tote.compat.enums import (
+    BoundsCheckMode,
+    CacheAlgorithm,
+    EmbeddingLocation,
+    PoolingMode,
+    SparseType,
+)
+from tote.compat.ops import register
+from tote.compat.settings import DEFAULT_ASSOC, lacking, round_up
+from tote.torch import _plan
+
+FLOATS = {kind: kind.as_dtype() for kind in (SparseType.FP32, SparseType.FP16, SparseType.BF16)}
+PLACEMENTS = {
+    EmbeddingLocation.DEVICE: lib.TOTE_PLACE_DEVICE,
+    EmbeddingLocation.HOST: lib.TOTE_PLACE_DEVICE,
+    EmbeddingLocation.MANAGED: lib.TOTE_PLACE_MANAGED,
+    EmbeddingLocation.MANAGED_CACHING: lib.TOTE_PLACE_CACHED,
+}
+SUFFIXES = {
+    EmbeddingLocation.DEVICE: "dev",
+    EmbeddingLocation.HOST: "host",
+    EmbeddingLocation.MANAGED: "uvm",
+    EmbeddingLocation.MANAGED_CACHING: "uvm",
+}
+
+Sizes = list[list[int]] | None  # a batch size for each feature and rank
+
+
+def float_type(name: str, kind: SparseType) -> torch.dtype:
+    if kind not in FLOATS:
+        lacking(f"{name}={kind!r} in this module", "use SparseType.FP32, FP16 or BF16")
+    return FLOATS[kind]
+
+
+def table_type(kind: SparseType) -> int:
+    return int(getattr(lib, f"TOTE_{kind.name}"))
+
+
+def device_from(device: torch.device | str | int | None, use_cpu: bool) -> torch.device:
+    chosen = torch.device(("cpu" if use_cpu else "cuda") if device is None else device)
+    if chosen.type == "cuda" and not torch.cuda.is_available():
+        raise ToteError(
+            "the tables are placed on a GPU, but PyTorch sees none; place them on the CPU",
+            "TOTE_UNAVAILABLE",
+        )
+    return torch.empty(0, device=chosen).device  # with its index
+
+
+def near_suffix(locations: Sequence[EmbeddingLocation], device: torch.device) -> str:
+    """Tote has one buffer for tables on the call's device. FBGEMM calls it `host` or `dev`."""
+    if any(location not in PLACEMENTS for location in locations):
+        lacking("MTIA", "place tables on DEVICE, MANAGED, MANAGED_CACHING or HOST")
+    if EmbeddingLocation.HOST not in locations:
+        return "dev"
+    if device.type == "cuda" or EmbeddingLocation.DEVICE in locations:
+        raise ValueError(
+            "embedding_specs has a table on HOST, which needs a module on the CPU with no table "
+            "on DEVICE; use MANAGED for the host's memory on a GPU"
+        )
+    return "host"
+
+
+def feature_map(given: Sequence[int] | None, tables: int) -> list[int]:
+    if not tables:
+        raise ValueError("embedding_specs is empty; give it a table")
+    features = list(range(tables) if given is None else map(int, given))
+    if set(features) != set(range(tables)):
+        raise ValueError(
+            f"feature_table_map is {features}; it must name each table from 0 to {tables - 1}"
+        )
+    return features
+
+
+def running_sum(values: Sequence[int]) -> list[int]:
+    return list(itertools.accumulate(values, initial=0))
+
+
+def pooling(mode: PoolingMode) -> int:
+    return int(getattr(lib, f"TOTE_POOL_{PoolingMode(mode).name}"))
+
+
+def cache_options(
+    locations: Sequence[EmbeddingLocation],
+    row_bytes: Sequence[int],
+    algorithm: CacheAlgorithm,
+    load_factor: float,
+    sets: int,
+) -> dict[str, float]:
+    cached = EmbeddingLocation.MANAGED_CACHING
+    lines = [size for size, at in zip(row_bytes, locations, strict=True) if at == cached]
+    if not lines:
+        return {}
+    policy = {"cache_policy": getattr(lib, f"TOTE_CACHE_{CacheAlgorithm(algorithm).name}")}
+    if sets > 0:
+        return {**policy, "cache_bytes": sets * DEFAULT_ASSOC * round_up(max(lines), 16)}
+    return {**policy, "cache_load_factor": min(load_factor, 1.0)}
+
+
+def plans(tables: list[dict[str, int]], mode: BoundsCheckMode, **options: Any) -> tuple[str, str]:
+    """A plan that refuses bad ids, and one that treats them as `mode` says.
+
+    Eager calls on the CPU try the first, which is as fast, and so learn when to warn.
+    """
+    strict = _plan.make_plan(tables, **options)
+    if mode.name.endswith(("FATAL", "NONE")):
+        return strict, strict
+    return strict, _plan.make_plan(tables, bad_ids=lib.TOTE_BAD_IDS_ROW_ZERO, **options)
+
+
+def repaired(
+    ids: Tensor,
+    offsets: Tensor,
+    rows: Sequence[int],
+    mode: BoundsCheckMode,
+    warning: Tensor,
+    sizes: Sizes = None,
+) -> tuple[Tensor, Tensor]:
+    """Copies of a bad batch after FBGEMM's repairs, which are counted in `warning`."""
+    register()
+    ids, offsets = ids.flatten().clone(), offsets.flatten().to(ids.dtype, copy=True)
+    starts = None if sizes is None else torch.tensor(running_sum([*map(sum, sizes)])).int()
+    check = torch.ops.fbgemm.bounds_check_indices
+    check(torch.tensor(rows), ids, offsets, int(mode), warning, None, starts)
+    return ids, offsets
+
+
+def allocate(plan: str, device: torch.device) -> list[Tensor]:
+    """The plan's buffers. TorchRec resizes the storage of those on a card, so PyTorch owns them."""
+    if device.type != "cuda" or _plan.plan_of(plan).info.far_weight_bytes:
+        return _plan.allocate(plan, device)
+    shapes = _plan.allocate(plan, torch.device("meta"))
+    return [torch.zeros_like(buffer, device=device) for buffer in shapes]
+
+
+def refused(name: str, instead: str = "see docs/fbgemm.md") -> Callable[..., NoReturn]:
+    """A method that Tote lacks."""
+
+    def method(*args: object, **kwargs: object) -> NoReturn:
+        lacking(f"{name}()", instead)
+
+    return method
+
+
+# FBGEMM's cache is laid out otherwise, so its buffers mean nothing here.
+_CACHE_KEYS = ("lxu_", "cache_", "total_cache_", "uvm_cache_", "local_uvm_", "table_wise_cache_")
+
+
+class TableModule(torch.nn.Module):  # type: ignore[misc]
+    """Has FBGEMM's buffers that describe the tables. Tote's calls never read them."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.current_device = device
+        self.use_cpu = device.type == "cpu"
+        self._described: dict[str, list[int]] = {}
+
+    def _describe(self, name: str, values: list[int], dtype: torch.dtype = torch.int64) -> None:
+        self._described[name] = values
+        self.register_buffer(name, torch.tensor(values, dtype=dtype, device=self.current_device))
+
+    def _describe_features(self, widths: list[int]) -> None:
+        self.total_D = sum(widths)
+        self._describe("D_offsets", running_sum(widths), torch.int32)
+
+    def _describe_rows(self, rows: Sequence[int], features: Sequence[int]) -> None:
+        starts = running_sum(rows)
+        self.total_hash_size = starts[-1]
+        self._describe("hash_size_cumsum", [*(starts[table] for table in features), starts[-1]])
+
+    def _add_cache_buffers(self, dtype: torch.dtype) -> None:
+        """Empty, so that FBGEMM's strict loading accepts a state dict."""
+        device = self.current_device
+        self.register_buffer("lxu_cache_weights", torch.zeros(0, 0, dtype=dtype, device=device))
+        self.register_buffer("table_wise_cache_miss", torch.zeros(0, device=device).long())
+        self.register_buffer("bounds_check_warning", torch.zeros(1, device=device).long())
+
+    def _adapt(self, saved: dict[str, Tensor]) -> None:
+        """Changes a state dict of the same tables, with no prefix, into what this module holds."""
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        keys = [key for key in state_dict if key.startswith(prefix)]
+        saved = {key.removeprefix(prefix): state_dict[key] for key in keys}
+        for name in ("D_offsets", "hash_size_cumsum", "rows_per_table", "weights_tys"):
+            if name in saved and name in self._described and not saved[name].is_meta:
+                theirs, ours = saved[name].tolist(), self._described[name]
+                if theirs != ours:
+                    errors = rest[-1]
+                    errors.append(f"{prefix}{name} is {theirs}, not {ours}: the tables differ")
+                    return
+        for name in [name for name in saved if name.startswith(_CACHE_KEYS)]:
+            del saved[name]
+        saved |= {name: own for name, own in self._buffers.items() if name.startswith(_CACHE_KEYS)}
+        self._adapt(saved)
+        adapted = {prefix + name: value for name, value in saved.items()}
+        super()._load_from_state_dict(adapted, prefix, *rest)
+
+    _NO_COUNTS = "tote_cache_describe, in the C API, has the cache's counts"
+    get_cache_miss_counter = refused("get_cache_miss_counter", _NO_COUNTS)
+    get_table_wise_cache_miss = refused("get_table_wise_cache_miss", _NO_COUNTS)
+    get_uvm_cache_stats = refused("get_uvm_cache_stats", _NO_COUNTS)
+    print_uvm_cache_stats = refused("print_uvm_cache_stats", _NO_COUNTS)
+    reset_uvm_cache_stats = refused("reset_uvm_cache_stats", _NO_COUNTS)
+
+
+def training_inputs(
+    weights: Tensor | None, wanted: Tensor | None, sizes: Sizes, features: int, pooled: bool
+) -> tuple[Tensor | None, Tensor | None, list[int] | None]:
+    """The optional arguments of a training forward, as Tote's operators take them."""
+    if weights is not None:
+        weights = weights.float() if pooled else None
+    if sizes is not None and (len(sizes) != features or any(len(s) != len(sizes[0]) for s in sizes)):
+        raise ValueError(
+            f"batch_size_per_feature_per_rank is {sizes}; give {features} lists of one length"
+        )
+    flat = None if sizes is None else [size for ranks in sizes for size in ranks]
+    return weights, None if wanted is None else wanted.bool(), flat

@@ -1,0 +1,90 @@
+"""FBGEMM's converter from trained tables to quantized ones."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from tote._native import ffi, lib
+from tote.compat.enums import EmbeddingLocation, SparseType
+from tote.compat.inference import IntNBitTableBatchedEmbeddingBagsCodegen as Serving
+from tote.compat.ops import register
+from tote.compat.settings import QuantizationConfig
+from tote.compat.training import SplitTableBatchedEmbeddingBagsCodegen as Training
+from tote.torch._ops import Call
+
+__all__ = ["SplitEmbInferenceConverter"]
+
+
+class SplitEmbInferenceConverter:
+    def __init__(
+        self,
+        quantize_type: SparseType,
+        pruning_ratio: float | None,
+        use_array_for_index_remapping: bool = True,
+        quantization_config: QuantizationConfig | None = None,
+    ) -> None:
+        if pruning_ratio is not None and not 0 <= pruning_ratio < 1:
+            raise ValueError(f"pruning_ratio is {pruning_ratio}; use None, or 0 up to but not 1")
+        self.quantize_type = quantize_type
+        self.pruning_ratio = pruning_ratio
+        self.use_array_for_index_remapping = use_array_for_index_remapping
+        self.quantization_config = quantization_config
+
+    def convert_model(self, model: torch.nn.Module) -> torch.nn.Module:
+        """Replaces every split module below `model`. If one is refused, none is replaced."""
+        paths = [
+            (path.rpartition("."), module)
+            for path, module in model.named_modules(remove_duplicate=False)
+            if path and isinstance(module, Training)
+        ]
+        converted = {module: self._convert(module) for module in {module for _, module in paths}}
+        for (parent, _, name), module in paths:
+            setattr(model.get_submodule(parent), name, converted[module])
+        return model
+
+    def _prune(self, table: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The rows of the largest norm, with all that tie, and each id's new row."""
+        count = math.ceil(len(table) * (1 - (self.pruning_ratio or 0)))
+        if count == len(table):
+            return table, None
+        norms = table.float().norm(dim=1)
+        kept = ~(norms < norms.topk(count).values[-1])  # A NaN stays, to be refused.
+        return table[kept], torch.where(kept, kept.cumsum(0) - 1, -1)
+
+    def _convert(self, module: Training) -> Serving:
+        tables, remaps = zip(*map(self._prune, module.split_embedding_weights()), strict=True)
+        device, wanted = tables[0].device, self.quantize_type
+        location = EmbeddingLocation.HOST if device.type == "cpu" else EmbeddingLocation.DEVICE
+        specs = [
+            ("", rows, width, SparseType.FP16 if width % wanted.align_size() else wanted, location)
+            for rows, width in (table.shape for table in tables)
+        ]
+        config = self.quantization_config if wanted is SparseType.FP8 else None
+        served = Serving(
+            specs,
+            module.feature_table_map,
+            remaps,
+            module.pooling_mode,
+            device,
+            use_array_for_index_remapping=self.use_array_for_index_remapping,
+            fp8_exponent_bits=int(config.get("exponent_bits")) if config else None,
+            fp8_exponent_bias=int(config.get("exponent_bias")) if config else None,
+        )
+        served.initialize_weights()
+        call = Call(served._plan, device)
+        buffers = call.tables(served._tables())
+        for index, (codes, header) in enumerate(served.split_embedding_weights()):
+            values = call.input("table", tables[index])
+            call.run(lib.tote_tables_write, buffers, index, 0, ffi.NULL, [values])
+            if header is not None and specs[index][3] is SparseType.INT8:
+                _requantize(tables[index], codes, header)
+        return served
+
+
+def _requantize(table: Tensor, codes: Tensor, header: Tensor) -> None:
+    """FBGEMM's converter finds 8-bit codes with an FP32 scale and bias, and then narrows those."""
+    register()
+    rows = torch.ops.fbgemm.FloatToFused8BitRowwiseQuantized(table.float())
+    codes.copy_(rows[:, :-8])
+    header.copy_(rows[:, -8:].contiguous().view(torch.float32).half().view(torch.uint8))

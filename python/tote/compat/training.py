@@ -1,0 +1,425 @@
+"""FBGEMM's module of tables with a fused optimizer."""
+
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from tote import ToteError
+from tote._native import lib
+from tote.compat import _module
+from tote.compat._module import SUFFIXES, Sizes, refused
+from tote.compat.enums import (
+    BoundsCheckMode,
+    CacheAlgorithm,
+    ComputeDevice,
+    EmbeddingLocation,
+    EmbOptimType,
+    PoolingMode,
+    SparseType,
+    WeightDecayMode,
+)
+from tote.compat.settings import INT8_EMB_ROW_DIM_OFFSET, lacking
+from tote.torch import _autograd, _ops, _plan
+from tote.torch._call import TYPES
+
+__all__ = ["SplitTableBatchedEmbeddingBagsCodegen"]
+
+_ADAM = ("epsilon", "beta1", "beta2", "weight_decay"), ("exp_avg", "exp_avg_sq")
+# Tote's optimizer, the settings that FBGEMM applies to it, and the names of its states.
+_OPTIMIZERS: dict[EmbOptimType, tuple[int, tuple[str, ...], tuple[str, ...]]] = {
+    EmbOptimType.EXACT_SGD: (lib.TOTE_SGD, (), ()),
+    EmbOptimType.EXACT_ADAGRAD: (lib.TOTE_ADAGRAD, ("epsilon",), ("sum",)),
+    EmbOptimType.EXACT_ROWWISE_ADAGRAD: (
+        lib.TOTE_ROWWISE_ADAGRAD,
+        ("epsilon", "weight_decay", "decay", "max_norm"),
+        ("sum",),
+    ),
+    EmbOptimType.ADAM: (lib.TOTE_ADAM, *_ADAM),
+    EmbOptimType.PARTIAL_ROWWISE_ADAM: (lib.TOTE_PARTIAL_ROWWISE_ADAM, *_ADAM),
+    EmbOptimType.LAMB: (lib.TOTE_LAMB, *_ADAM),
+    EmbOptimType.PARTIAL_ROWWISE_LAMB: (lib.TOTE_PARTIAL_ROWWISE_LAMB, *_ADAM),
+    EmbOptimType.LARS_SGD: (lib.TOTE_LARS, ("momentum", "eta", "weight_decay"), ("momentum",)),
+}
+_STATES = ("momentum1", "momentum2")
+_CHANGEABLE = {"lr": "learning_rate", "eps": "epsilon"} | {
+    name: name for name in ("beta1", "beta2", "weight_decay", "lower_bound")
+}
+
+
+class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
+    """A spec is (rows, width, location, compute device). Backward updates the tables.
+
+    Arguments that only tune FBGEMM's kernels or logging are accepted and have no effect.
+    """
+
+    def __init__(
+        self,
+        embedding_specs: list[tuple[int, int, EmbeddingLocation, ComputeDevice]],
+        feature_table_map: list[int] | None = None,
+        cache_algorithm: CacheAlgorithm = CacheAlgorithm.LRU,
+        cache_load_factor: float = 0.2,
+        cache_sets: int = 0,
+        cache_reserved_memory: float = 0.0,
+        cache_precision: SparseType | None = None,
+        weights_precision: SparseType = SparseType.FP32,
+        output_dtype: SparseType = SparseType.FP32,
+        enforce_hbm: bool = False,
+        optimizer: EmbOptimType = EmbOptimType.EXACT_SGD,
+        record_cache_metrics: object = None,
+        gather_uvm_cache_stats: bool | None = False,
+        stochastic_rounding: bool = True,
+        gradient_clipping: bool = False,
+        max_gradient: float = 1.0,
+        max_norm: float = 0.0,
+        learning_rate: float = 0.01,
+        eps: float = 1e-8,
+        momentum: float = 0.9,
+        weight_decay: float = 0.0,
+        weight_decay_mode: WeightDecayMode = WeightDecayMode.NONE,
+        ar_alpha: float = 0.0,
+        ema_beta: float = 0.99,
+        min_shrinkage: float = 0.1,
+        eta: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        ensemble_mode: object = None,
+        emainplace_mode: object = None,
+        counter_based_regularization: object = None,
+        cowclip_regularization: object = None,
+        pooling_mode: PoolingMode = PoolingMode.SUM,
+        device: torch.device | str | int | None = None,
+        bounds_check_mode: BoundsCheckMode = BoundsCheckMode.WARNING,
+        uvm_non_rowwise_momentum: bool = False,
+        use_experimental_tbe: bool = False,
+        prefetch_pipeline: bool = False,
+        stats_reporter_config: object = None,
+        table_names: list[str] | None = None,
+        optimizer_state_dtypes: Mapping[str, SparseType] | None = None,
+        multipass_prefetch_config: object = None,
+        global_weight_decay: object = None,
+        uvm_host_mapped: bool = False,
+        extra_optimizer_config: Any = None,
+        tbe_input_multiplexer_config: object = None,
+        embedding_table_index_type: torch.dtype = torch.int64,
+        embedding_table_offset_type: torch.dtype = torch.int64,
+        embedding_shard_info: object = None,
+        enable_raw_embedding_streaming: bool = False,
+        res_params: object = None,
+        is_qr_tbe: bool = False,
+        preallocated_host_buffers: object = None,
+    ) -> None:
+        features = _module.feature_map(feature_table_map, len(embedding_specs))
+        rows, widths, locations, computes = map(list, zip(*embedding_specs, strict=True))
+        if optimizer not in _OPTIMIZERS:
+            known = ", ".join(each.name for each in _OPTIMIZERS)
+            lacking(f"optimizer={optimizer!r}", f"use one of {known}")
+        decay = WeightDecayMode(weight_decay_mode)
+        if decay > WeightDecayMode.DECOUPLE:
+            lacking(f"weight_decay_mode={decay.name}", "use NONE, L2 or DECOUPLE")
+        state_types = set((optimizer_state_dtypes or {}).values())
+        for name, wanted in {
+            "optimizer_state_dtypes other than FP32": state_types - {SparseType.FP32},
+            "extra_optimizer_config": extra_optimizer_config
+            and any(vars(extra_optimizer_config).values()),
+            "enable_raw_embedding_streaming": enable_raw_embedding_streaming,
+            "preallocated_host_buffers": preallocated_host_buffers,
+            "ComputeDevice.MTIA": ComputeDevice.MTIA in computes,
+        }.items():
+            if wanted:
+                lacking(name, "leave it out")
+        if len(set(computes)) > 1:
+            raise ValueError(f"embedding_specs has the compute devices {computes}; use only one")
+        if gradient_clipping and not max_gradient > 0:
+            raise ValueError(f"max_gradient is {max_gradient}; clipping needs one above 0")
+
+        super().__init__(_module.device_from(device, computes[0] == ComputeDevice.CPU))
+        self.uuid = str(uuid.uuid4())
+        self.embedding_specs = embedding_specs
+        self.feature_table_map = features
+        self.table_names = table_names
+        self.dims, self.max_D = widths, max(widths)
+        self.pooling_mode = PoolingMode(pooling_mode)
+        self.weights_precision = weights_precision
+        self.output_dtype = output_dtype.as_int()
+        self.optimizer = optimizer
+        self.weight_decay_mode = decay
+        self.stochastic_rounding = stochastic_rounding
+        self.bounds_check_mode = BoundsCheckMode(
+            int(os.environ.get("FBGEMM_TBE_BOUNDS_CHECK_MODE", bounds_check_mode))
+        )
+        self.int8_emb_row_dim_offset = INT8_EMB_ROW_DIM_OFFSET
+        self.prefetch_pipeline = prefetch_pipeline
+        self.timesteps_prefetched: list[int] = []  # an entry for each batch that awaits its forward
+
+        dtype = _module.float_type("weights_precision", weights_precision)
+        self._output = _module.float_type("output_dtype", output_dtype)
+        self._pooled = self.pooling_mode.do_pooling()
+        self._near = _module.near_suffix(locations, self.current_device)
+        self._far = any(SUFFIXES[location] == "uvm" for location in locations)
+        self._warned = False
+        row_bytes = [width * dtype.itemsize for width in widths]
+        cache = cache_algorithm, cache_load_factor, cache_sets
+        self._cache_options = _module.cache_options(locations, row_bytes, *cache)
+        self._plan_for(dtype)
+        self._hyper = {
+            "learning_rate": learning_rate,
+            "epsilon": eps,
+            "beta1": beta1,
+            "beta2": beta2,
+            "momentum": momentum,
+            "eta": eta,
+            "weight_decay": weight_decay,
+            "decay": decay == WeightDecayMode.L2,
+            "max_norm": max(max_norm, 0),
+            "max_gradient": max_gradient if gradient_clipping else 0,
+            "rounding": stochastic_rounding,
+            "seed": torch.initial_seed() % 2**53,
+        }
+        self._make_settings()
+
+        self._describe_features([widths[table] for table in features])
+        self._describe_rows(rows, features)
+        self._describe("rows_per_table", [rows[table] for table in features])
+        self._describe("feature_dims", [widths[table] for table in features])
+        self._add_cache_buffers(torch.float32)
+        self._add_tables(locations)
+
+    def _plan_for(self, dtype: torch.dtype) -> None:
+        """The tables' type is that of their tensors, which TorchRec and half() may replace."""
+        if dtype not in _module.FLOATS.values():
+            raise ToteError(f"the tables are {dtype}; convert them to float32, float16 or bfloat16")
+        tables = [
+            {"rows": rows, "width": width, "type": TYPES[dtype], "placement": _module.PLACEMENTS[at]}
+            for rows, width, at, _ in self.embedding_specs
+        ]
+        self._strict, self._plan = _module.plans(
+            tables,
+            self.bounds_check_mode,
+            feature_tables=self.feature_table_map,
+            pooling=_module.pooling(self.pooling_mode),
+            optimizer=_OPTIMIZERS[self.optimizer][0],
+            table_alignment=1,
+            **self._cache_options,
+        )
+        self._dtype = dtype
+
+    def _make_settings(self) -> None:
+        """A new tensor each time, since a backward pass uses the settings of its forward."""
+        used = {"learning_rate", "max_gradient", "rounding", "seed", *_OPTIMIZERS[self.optimizer][1]}
+        if "decay" not in used or self.weight_decay_mode != WeightDecayMode.NONE:
+            values = {name: self._hyper[name] for name in used}
+        else:
+            values = {name: self._hyper[name] for name in used - {"weight_decay"}}
+        self._settings = _ops.make_settings(self._plan, **values)
+
+    def _add_tables(self, locations: Sequence[EmbeddingLocation]) -> None:
+        device = self.current_device
+        self.placeholder_autograd_tensor = Parameter(torch.zeros(0, device=device))
+        made = _module.allocate(self._plan, device)
+        infos = _plan.plan_of(self._plan, device if device.type == "cuda" else _plan.CPU).tables
+        weights = [made[i].view(self._dtype) for i in (_plan.WEIGHTS, _plan.FAR_WEIGHTS)]
+        offsets = [info.weight_offset // self._dtype.itemsize for info in infos]
+        self._add_array("weights", *weights, offsets, locations)
+
+        near = EmbeddingLocation.HOST if self._near == "host" else EmbeddingLocation.DEVICE
+        self._states = _STATES[: len(_OPTIMIZERS[self.optimizer][2])]
+        for s, name in enumerate(self._states):
+            offsets = [info.state_offset[s] for info in infos]
+            places = [EmbeddingLocation.MANAGED if i.state_is_far[s] else near for i in infos]
+            self._add_array(name, made[_plan.STATE + s], made[_plan.FAR_STATE + s], offsets, places)
+        # FBGEMM saves the count only where an update reads it.
+        self.register_buffer("iter", made[_plan.UPDATES], persistent=len(self._states) == 2)
+        self.register_buffer("_cache", made[_plan.CACHE], persistent=False)
+        unused = [f"_unused{i}" for i in range(len(_plan.BUFFERS))]
+        names = dict(enumerate(unused))
+        names |= {_plan.WEIGHTS: f"weights_{self._near}", _plan.FAR_WEIGHTS: "weights_uvm"}
+        names |= {_plan.UPDATES: "iter", _plan.CACHE: "_cache"}
+        for s, name in enumerate(self._states):
+            names |= {_plan.STATE + s: f"{name}_{self._near}", _plan.FAR_STATE + s: f"{name}_uvm"}
+        count = len(names) if self._far else _plan.STATE + len(self._states)
+        self._names = list(names.values())[:count]
+        for name in set(self._names) & set(unused):
+            self.register_buffer(name, torch.empty(0, device=device), persistent=False)
+
+    def _add_array(
+        self,
+        name: str,
+        near: Tensor,
+        far: Tensor,
+        offsets: list[int],
+        places: Sequence[EmbeddingLocation],
+    ) -> None:
+        for suffix in ("dev", "host", "uvm"):
+            tensor = {self._near: near, "uvm": far}.get(suffix, near.new_empty(0))
+            if suffix == "host" and tensor.numel():
+                self.register_parameter(f"{name}_host", Parameter(tensor, requires_grad=False))
+            else:
+                self.register_buffer(f"{name}_{suffix}", tensor)
+        setattr(self, f"{name}_physical_offsets", offsets)
+        setattr(self, f"{name}_physical_placements", list(places))
+        features = self.feature_table_map
+        self._describe(f"{name}_offsets", [offsets[table] for table in features])
+        self._describe(f"{name}_placements", [int(places[t]) for t in features], torch.int32)
+
+    def _tables(self) -> list[Tensor]:
+        buffers, parameters = self._buffers, self._parameters  # faster than getattr
+        tables = [buffers[name] if name in buffers else parameters[name] for name in self._names]
+        if tables[0].dtype is not self._dtype:
+            self._plan_for(tables[0].dtype)
+        return tables
+
+    def forward(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None = None,
+        feature_requires_grad: Tensor | None = None,
+        batch_size_per_feature_per_rank: Sizes = None,
+        total_unique_indices: int | None = None,
+        hash_zch_identities: Tensor | None = None,
+        hash_zch_runtime_meta: Tensor | None = None,
+        vbe_output: Tensor | None = None,
+        vbe_output_offsets: Tensor | None = None,
+    ) -> Tensor:
+        if vbe_output is not None:
+            lacking("vbe_output", "leave it out, and copy the result")
+        nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
+        weights, wanted, sizes = _module.training_inputs(
+            per_sample_weights, feature_requires_grad, nested, features, self._pooled
+        )
+        tables, anchor = self._tables(), self._parameters["placeholder_autograd_tensor"]
+        if self._cache_options:
+            if not self.timesteps_prefetched:
+                self.prefetch(indices, offsets, None, nested)
+            self.timesteps_prefetched.pop()
+        rest = weights, sizes, self._output, anchor, self._settings, None, None, wanted, []
+        if not _ops.is_plain(indices):
+            return torch.ops.tote.train(self._plan, tables, indices, offsets, *rest)
+        if indices.is_cpu:
+            if self._warned:
+                self.bounds_check_warning.zero_()
+                self._warned = False
+            try:
+                return _autograd.train(self._strict, tables, indices, offsets, *rest)
+            except ToteError as error:
+                if error.status != "TOTE_INVALID_DATA" or self._strict == self._plan:
+                    raise
+            self._warned = True
+            check = self._described["rows_per_table"], self.bounds_check_mode
+            indices, offsets = _module.repaired(
+                indices, offsets, *check, self.bounds_check_warning, nested
+            )
+        return _autograd.train(self._plan, tables, indices, offsets, *rest)
+
+    def prefetch(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        forward_stream: object = None,
+        batch_size_per_feature_per_rank: Sizes = None,
+    ) -> None:
+        """The library orders the calls on a cache itself, so it needs no `forward_stream`."""
+        if self._cache_options:
+            nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
+            sizes = _module.training_inputs(None, None, nested, features, self._pooled)[2]
+            tables = self._tables()
+            _autograd.operators(indices).prefetch(self._plan, tables, indices, offsets, sizes)
+            self.timesteps_prefetched.append(0)
+
+    def flush(self) -> None:
+        if self._cache_options:
+            tables = self._tables()
+            _autograd.operators(self._cache).flush(self._plan, tables)
+
+    def reset_cache_states(self) -> None:
+        self._cache.zero_()
+        self.timesteps_prefetched.clear()
+
+    def _shapes(self, name: str) -> list[tuple[int, ...]]:
+        rowwise = "ROWWISE" in self.optimizer.name and name == self._states[-1]
+        return [(rows,) if rowwise else (rows, width) for rows, width, *_ in self.embedding_specs]
+
+    def _split(
+        self,
+        name: str,
+        arrays: Mapping[str, Tensor],
+        offsets: Sequence[int],
+        places: Sequence[int],
+    ) -> list[Tensor]:
+        return [
+            arrays[f"{name}_{SUFFIXES[EmbeddingLocation(place)]}"]
+            .detach()
+            .narrow(0, offset, torch.Size(shape).numel())
+            .view(shape)
+            for shape, offset, place in zip(self._shapes(name), offsets, places, strict=True)
+        ]
+
+    def _views(self, name: str) -> list[Tensor]:
+        layout = (getattr(self, f"{name}_physical_{part}") for part in ("offsets", "placements"))
+        return self._split(name, {**self._buffers, **self._parameters}, *layout)
+
+    def split_embedding_weights(self) -> list[Tensor]:
+        """A view of each table."""
+        self.flush()
+        return self._views("weights")
+
+    def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
+        for table in self.split_embedding_weights():
+            table.uniform_(min_val, max_val)
+
+    def split_optimizer_states(self) -> list[list[Tensor]]:
+        """Views of each table's states. With SGD the list is empty."""
+        return [list(states) for states in zip(*map(self._views, self._states), strict=True)]
+
+    def get_optimizer_state(self) -> list[dict[str, Tensor]]:
+        names = _OPTIMIZERS[self.optimizer][2]
+        return [dict(zip(names, states, strict=True)) for states in self.split_optimizer_states()]
+
+    def get_learning_rate(self) -> float:
+        return float(self._hyper["learning_rate"])
+
+    def set_learning_rate(self, lr: float) -> None:
+        if lr != self._hyper["learning_rate"]:  # TorchRec sets it twice in every step.
+            self.update_hyper_parameters({"lr": lr})
+
+    def update_hyper_parameters(self, params_dict: Mapping[str, float]) -> None:
+        if unknown := params_dict.keys() - _CHANGEABLE.keys():
+            lacking(f"a way to change {sorted(unknown)}", f"change only {', '.join(_CHANGEABLE)}")
+        self._hyper |= {_CHANGEABLE[name]: float(value) for name, value in params_dict.items()}
+        self._make_settings()
+
+    def set_optimizer_step(self, step: int) -> None:
+        self.iter.fill_(step)
+
+    def _save_to_state_dict(self, *arguments: Any) -> None:
+        self.flush()
+        super()._save_to_state_dict(*arguments)
+
+    def _adapt(self, saved: dict[str, Tensor]) -> None:
+        """Moves each table to this module's placement, so that a GPU's dict loads on the CPU."""
+        self.flush()
+        firsts = [self.feature_table_map.index(t) for t in range(len(self.embedding_specs))]
+        for name in ("weights", *self._states):
+            layout = f"{name}_offsets", f"{name}_placements"
+            arrays = [f"{name}_{suffix}" for suffix in ("dev", "host", "uvm")]
+            if not all(key in saved and not saved[key].is_meta for key in (*layout, *arrays)):
+                continue
+            if all(saved[key].tolist() == self._described[key] for key in layout):
+                continue
+            if sum(saved[key].numel() - getattr(self, key).numel() for key in arrays):
+                continue  # It is another optimizer's state, which PyTorch reports.
+            tables = self._split(name, saved, *(saved[key][firsts].tolist() for key in layout))
+            for own, table in zip(self._views(name), tables, strict=True):
+                own.copy_(table)
+            saved |= {key: getattr(self, key) for key in (*layout, *arrays)}
+        if len(self._states) < 2:
+            saved.pop("iter", None)
+
+    reset_embedding_weight_momentum = refused(
+        "reset_embedding_weight_momentum", "zero those rows through split_optimizer_states()"
+    )
