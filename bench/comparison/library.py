@@ -52,7 +52,7 @@ class Library:
         self.ffi: Any = cffi.FFI()
         self.ffi.cdef(_prototypes())
         self.lib: Any = self.ffi.dlopen(str(path))
-        self.threads = threads
+        self.path, self.threads = path, threads
 
     def call(self, name: str, *arguments: object) -> None:
         """Calls tote_<name> and raises its message if it fails."""

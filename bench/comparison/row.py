@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from comparison.method import Match, Sampling
 
 if TYPE_CHECKING:
     from comparison.library import Library
 
+
+Layer = Literal["c", "torch", "compat"]  # through which Tote is called
 
 AVX2 = {
     "TOTE_ISA": "avx2",

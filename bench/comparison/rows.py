@@ -1,6 +1,7 @@
 """Every row, by name. A new group of rows is one more entry here."""
 
 from comparison.file import rows as file
+from comparison.framework import rows as framework
 from comparison.inference import rows as inference
 from comparison.operators import rows as operators
 from comparison.quantize import rows as quantize
@@ -8,5 +9,6 @@ from comparison.training import rows as training
 
 ROWS = {
     row.name: row
-    for row in [*training.ROWS, *inference.ROWS, *quantize.ROWS, *file.ROWS, *operators.ROWS]
+    for group in (training, inference, quantize, file, operators, framework)
+    for row in group.ROWS
 }

@@ -44,6 +44,10 @@ def build_library() -> Path:
     return _set_up(f'{build}; printf "%s\\n" "$to"') / "lib/libtote.so"
 
 
+def stage_package(library: Path, folder: str) -> None:
+    _set_up('tote_stage_package "$@"', sys.executable, str(library), folder)
+
+
 def _installed_fbgemm(python: str) -> str:
     probe = "import importlib.metadata as m, cffi; print(m.version('fbgemm-gpu-cpu'))"
     try:

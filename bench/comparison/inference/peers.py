@@ -4,6 +4,7 @@ import functools
 import importlib
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -15,10 +16,11 @@ Tensors = Sequence[torch.Tensor]
 Ways = dict[str, Callable[[Batch], Prepared]]
 
 
-def fbgemm(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
-    inference = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_inference")
-    common = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_common")
-    types = importlib.import_module("fbgemm_gpu.split_embedding_configs").SparseType
+def create_module(
+    task: Task, tables: Tensors, remaps: Tensors | None, inference: Any, common: Any, configs: Any
+) -> Any:
+    """From these three of FBGEMM's Python modules, or from those that stand in for them."""
+    types = configs.SparseType
     module = inference.IntNBitTableBatchedEmbeddingBagsCodegen(
         [
             ("", len(rows), table.width, types[task.table_type], common.EmbeddingLocation.HOST)
@@ -33,6 +35,13 @@ def fbgemm(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
     module.initialize_weights()
     for (theirs, _), ours in zip(module.split_embedding_weights(False), tables, strict=True):
         theirs.copy_(ours)
+    return module
+
+
+def fbgemm(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
+    stem = "fbgemm_gpu.split_table_batched_embeddings_ops"
+    names = f"{stem}_inference", f"{stem}_common", "fbgemm_gpu.split_embedding_configs"
+    module = create_module(task, tables, remaps, *map(importlib.import_module, names))
     with warnings.catch_warnings():  # Deprecated, but how servers shed the cost of Python.
         warnings.simplefilter("ignore")
         scripted = torch.jit.script(module)

@@ -14,14 +14,12 @@ _OPTIMIZERS = {
     "sgd": "EXACT_SGD",
     "adagrad": "EXACT_ADAGRAD",
     "rowwise_adagrad": "EXACT_ROWWISE_ADAGRAD",
+    "adam": "ADAM",
 }
 
 
-def _create_module(task: Task) -> Any:
-    # The wheel has no types, and importing it takes a second that other peers need not wait.
-    training = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_training")
-    common = importlib.import_module("fbgemm_gpu.split_table_batched_embeddings_ops_common")
-    configs = importlib.import_module("fbgemm_gpu.split_embedding_configs")
+def create_module(task: Task, training: Any, common: Any, configs: Any) -> Any:
+    """From these three of FBGEMM's Python modules, or from those that stand in for them."""
     place = (common.EmbeddingLocation.HOST, training.ComputeDevice.CPU)
     return training.SplitTableBatchedEmbeddingBagsCodegen(
         [(table.rows, table.width, *place) for table in task.shape.tables],
@@ -43,13 +41,11 @@ def _misplaced_rows(task: Task, table: torch.Tensor) -> int:
     return max(0, beyond) if old and task.optimizer == "rowwise_adagrad" else 0
 
 
-class FbgemmSide:
-    def __init__(self, task: Task, weights: Sequence[torch.Tensor]) -> None:
-        self._module = _create_module(task)
-        self.tables: list[torch.Tensor] = self._module.split_embedding_weights()
-        for table, values in zip(self.tables, weights, strict=True):
-            table.copy_(values)
-        self.unsound_rows = [_misplaced_rows(task, table) for table in self.tables]
+class ModuleSide:
+    """A module whose backward pass updates its tables."""
+
+    def __init__(self, module: Any, tables: list[torch.Tensor]) -> None:
+        self._module, self.tables = module, tables
 
     def prepare(self, batch: Batch, gradient: torch.Tensor | None) -> Prepared:
         def run() -> Sequence[torch.Tensor]:
@@ -60,3 +56,15 @@ class FbgemmSide:
             return [output.detach()]
 
         return run
+
+
+class FbgemmSide(ModuleSide):
+    def __init__(self, task: Task, weights: Sequence[torch.Tensor]) -> None:
+        # The wheel has no types, and importing it takes a second that other peers need not wait.
+        stem = "fbgemm_gpu.split_table_batched_embeddings_ops"
+        names = f"{stem}_training", f"{stem}_common", "fbgemm_gpu.split_embedding_configs"
+        module = create_module(task, *map(importlib.import_module, names))
+        super().__init__(module, module.split_embedding_weights())
+        for table, values in zip(self.tables, weights, strict=True):
+            table.copy_(values)
+        self.unsound_rows = [_misplaced_rows(task, table) for table in self.tables]

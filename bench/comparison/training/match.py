@@ -7,9 +7,10 @@ import torch
 
 from comparison.agreement import require_close
 from comparison.batches import ID_TYPES, Batch, Batches
+from comparison.framework.training import tote_side
 from comparison.library import Library
 from comparison.method import Call, Json
-from comparison.training.fbgemm_side import FbgemmSide
+from comparison.training.fbgemm_side import FbgemmSide, ModuleSide
 from comparison.training.pytorch_side import PytorchSide
 from comparison.training.side import Side
 from comparison.training.task import Task
@@ -22,7 +23,7 @@ _SCRATCH_BYTES_PER_LOOKUP = 48  # the most that a step may use, beside one copy 
 class TrainingMatch:
     settings = tuple(ID_TYPES)
 
-    def __init__(self, task: Task, tote: ToteSide, peer: Side, seed: int) -> None:
+    def __init__(self, task: Task, tote: ToteSide | ModuleSide, peer: Side, seed: int) -> None:
         self._task, self.tote, self.peer = task, tote, peer
         self._precision = torch.finfo(tote.tables[0].dtype).eps
         self._batches = Batches(task.shape, seed)
@@ -66,7 +67,7 @@ class TrainingMatch:
     def _check_updates(self, batch: Batch, setting: str) -> None:
         samples = self._sample_rows(batch)
 
-        def read(side: ToteSide | Side) -> list[torch.Tensor]:
+        def read(side: ToteSide | ModuleSide | Side) -> list[torch.Tensor]:
             return [table[rows].float() for table, rows in zip(side.tables, samples, strict=True)]
 
         before = read(self.tote), read(self.peer)
@@ -102,7 +103,7 @@ class TrainingMatch:
         )
 
     def details(self) -> Json:
-        if self._gradient is None:
+        if self._gradient is None or not isinstance(self.tote, ToteSide):
             return {}
         lookups = self._task.shape.lookups
         return {
@@ -115,6 +116,10 @@ class TrainingMatch:
 @contextmanager
 def open_match(task: Task, library: Library, peer: str, seed: int) -> Iterator[TrainingMatch]:
     with ExitStack() as cleanup:
-        tote = ToteSide(task, library, seed, cleanup)
+        tote = (
+            ToteSide(task, library, seed, cleanup)
+            if task.layer == "c"
+            else tote_side(task, library, seed)
+        )
         side = FbgemmSide if peer == "fbgemm" else PytorchSide
         yield TrainingMatch(task, tote, side(task, tote.tables), seed)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from comparison.method import Match
+from comparison.row import Layer
 from comparison.shapes import Shape
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class Task:
     optimizer: Literal["sgd", "adagrad", "rowwise_adagrad", "adam"] = "rowwise_adagrad"
     pooling: Literal["sum", "mean", "none"] = "sum"
     table_type: Literal["float32", "float16"] = "float32"  # float16 asks for stochastic rounding
+    layer: Layer = "c"
 
     @property
     def output_shape(self) -> tuple[int, int]:
