@@ -33,7 +33,9 @@ def test_compiled_training_is_eager_training(device, backend, fused):
             module.reserve(200)
         before, optimizer, gradients = snapshot(module), Optimizer(module), []
         for step in range(3):
-            (*first, gradient), (*second, _) = (draw(device, 2 * step + i, 6 + step) for i in (0, 1))
+            (*first, gradient), (*second, _) = (
+                draw(device, 2 * step + i, 6 + step) for i in (0, 1)
+            )
             weights = torch.ones(len(first[0]), device=device, requires_grad=True)
             with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
                 calls = [function(module, *first, weights, *second) for _ in range(alive)]
@@ -60,7 +62,9 @@ def test_inductor_changes_the_tables_and_copies_none(device, forwards):
     def step(function):
         torch.autograd.backward(function(), [gradient] * forwards)
 
-    compiled = torch.compile(lambda: [module(ids, offsets) for _ in range(forwards)], fullgraph=True)
+    compiled = torch.compile(
+        lambda: [module(ids, offsets) for _ in range(forwards)], fullgraph=True
+    )
     view = module.weight(0)
     step(compiled)
     with torch.profiler.profile(profile_memory=True) as profile:
@@ -97,7 +101,9 @@ def samples(device):
     weights = torch.rand(len(ids), device=device)
     batch, step = (ids, offsets, weights, None), (module._step, module.lr_factors, module.frozen)
     trained = ids, offsets, weights.clone().requires_grad_(), None, torch.float32
-    packed = make_plan([{"rows": t.rows, "width": t.width} for t in module.tables], table_alignment=1)
+    packed = make_plan(
+        [{"rows": t.rows, "width": t.width} for t in module.tables], table_alignment=1
+    )
     flat = torch.cat([module.read(index).flatten() for index in range(3)]).requires_grad_()
     return {
         "lookup": (plan, tables, ids, offsets, weights, [5, 5, 5], torch.float16),

@@ -1,7 +1,6 @@
 """The installed package. Nothing here needs PyTorch, so it also runs where there is none."""
 
 import importlib.metadata
-
 import re
 import subprocess
 import sys

@@ -6,6 +6,8 @@ import gc
 import io
 import json
 import pickle
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -93,7 +95,9 @@ def test_placement_changes_no_result(device):
 def test_a_state_dict_that_does_not_fit_changes_nothing(device):
     module = make(device, optimizer="rowwise_adagrad")
     before = snapshot(module)
-    assert list(before) == [f"{i}.{x}" for x in ("weight", "state0") for i in range(3)] + ["updates"]
+    assert list(before) == [f"{i}.{x}" for x in ("weight", "state0") for i in range(3)] + [
+        "updates"
+    ]
     wrong = {key: tensor + 1 for key, tensor in before.items()} | {"2.state0": torch.ones(1)}
     with pytest.raises(RuntimeError, match=r"2.state0 is torch.float32 of shape \[1\]"):
         module.load_state_dict(wrong)
@@ -131,7 +135,9 @@ def test_the_meta_device_takes_no_memory(device):
 
 def test_shared_memory():
     module = make("cpu").share_memory()
+    twin = copy.deepcopy(module)
     train(module, "cpu")
+    assert twin.state_dict()["updates"] == 0
     assert module.weight(0).is_shared()
 
 
@@ -184,3 +190,12 @@ def test_a_checkpoint_for_the_c_api(device, tmp_path):
     start, stop = json.loads(data[8:end])["users"]["data_offsets"]
     saved = torch.frombuffer(bytearray(data[end + start : end + stop]), dtype=torch.float16)
     assert_same(saved, module.weight("users").flatten())
+
+
+def test_the_manuals_samples_run(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/pytorch.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+    assert names["tables"].state_dict()["updates"] == 1
+    assert (tmp_path / "served.safetensors").exists()

@@ -159,7 +159,11 @@ def test_grad_scaler_unscales_and_skips(device):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({}, "fused=False"), ({"fused": False, "max_gradient": 1}, "max_gradient"), (None, "unscale_")],
+    [
+        ({}, "fused=False"),
+        ({"fused": False, "max_gradient": 1}, "max_gradient"),
+        (None, "unscale_"),
+    ],
 )
 def test_grad_scaler_is_refused_where_it_would_be_wrong(device, options, message):
     module = make(device, **({"fused": False} if options is None else options))

@@ -1,7 +1,8 @@
 """What every call from PyTorch needs: a context, and tensors as the C API's arrays."""
 
 import threading
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -9,11 +10,12 @@ from torch import Tensor
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
 
-__all__ = ["TYPES", "buffer", "context", "device_of", "struct", "view"]
+__all__ = ["TYPES", "buffer", "choose", "context", "device_of", "struct", "view"]
 
 # A tote_view or tote_buffer, as cffi takes it for a field. `[array]` is a pointer to one.
 Array = tuple[int, int, int]
 
+Value = TypeVar("Value")
 CPU = torch.device("cpu")
 TYPES: dict[torch.dtype, int] = {
     torch.float32: lib.TOTE_FP32,
@@ -24,6 +26,12 @@ TYPES: dict[torch.dtype, int] = {
     torch.uint8: lib.TOTE_BYTE,
     torch.bool: lib.TOTE_BYTE,
 }
+
+
+def choose(argument: str, value: object, choices: Mapping[Any, Value]) -> Value:
+    if value not in choices:
+        raise ToteError(f"{argument} is {value!r}; use one of {', '.join(map(repr, choices))}")
+    return choices[value]
 
 
 def view(tensor: Tensor | None) -> Array:

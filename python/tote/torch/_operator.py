@@ -19,7 +19,7 @@ from torch.compiler import is_compiling
 
 from tote import ToteError
 from tote._native import lib
-from tote.torch._call import TYPES, Array, device_of, view
+from tote.torch._call import TYPES, Array, choose, device_of, view
 
 F = TypeVar("F", bound=Callable[..., Any])
 SymInt = int  # a size that may vary between the calls of a compiled graph
@@ -30,12 +30,6 @@ _FORMS = {
     name: getattr(lib, f"TOTE_{name.upper()}") for name in ("offsets", "lengths", "starts", "ends")
 }
 _SAME_SIZE = {1: lib.TOTE_BYTE, 2: lib.TOTE_FP16, 4: lib.TOTE_INT32, 8: lib.TOTE_INT64}
-
-
-def choose(name: str, value: str, choices: dict[str, int]) -> int:
-    if value not in choices:
-        raise ToteError(f"{name} is {value!r}; use one of {', '.join(map(repr, choices))}")
-    return choices[value]
 
 
 def form_of(form: str) -> int:

@@ -40,7 +40,7 @@ def make_settings(plan: str, **values: float) -> Tensor:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether nothing is tracing, so that a call may skip the dispatcher, which triples its cost."""
+    """Whether nothing is tracing, so that a call may spare itself the dispatcher."""
     return (
         not torch.compiler.is_compiling()
         and type(tensor) is Tensor

@@ -42,7 +42,9 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
     def __init__(self, model: torch.nn.Module) -> None:
         self._tables = [each for each in model.modules() if isinstance(each, EmbeddingTables)]
         if not self._tables:
-            raise ToteError(f"{type(model).__name__} has no EmbeddingTables; pass a model that does")
+            raise ToteError(
+                f"{type(model).__name__} has no EmbeddingTables; pass a model that does"
+            )
         groups = [{"params": [tables.anchor], **tables._settings} for tables in self._tables]
         shared = {
             name: value

@@ -57,7 +57,9 @@ class QuantizedTables(Tables):
         """Gives the id of each row of a pruned table, or -1. At first row i has id i."""
         index = self._index(table)
         if ids.is_floating_point() or ids.dim() != 1:
-            raise ToteError(f"ids is {ids.dtype} of shape {list(ids.shape)}; pass a row of integers")
+            raise ToteError(
+                f"ids is {ids.dtype} of shape {list(ids.shape)}; pass a row of integers"
+            )
         ids = ids.to("cpu", torch.int64, copy=True, memory_format=torch.contiguous_format)
         self._run(lib.tote_tables_set_ids, index, ffi.cast("int64_t *", ids.data_ptr()), len(ids))
         self._ids[f"{self._names[index]}.ids"] = ids

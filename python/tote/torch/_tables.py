@@ -1,5 +1,6 @@
 """What both table modules share: their layout, their memory, and how that is moved and saved."""
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,17 +14,10 @@ from tote import ToteError
 from tote._native import ffi, lib, struct
 from tote.torch import _ops
 from tote.torch._autograd import operators
-from tote.torch._call import view
+from tote.torch._call import choose, view
 from tote.torch._plan import CACHE, FLOATS, allocate, make_plan, plan_of
 
-Value = TypeVar("Value")
 Self = TypeVar("Self", bound="Tables")
-
-
-def choose(argument: str, value: object, choices: Mapping[Any, Value]) -> Value:
-    if value not in choices:
-        raise ToteError(f"{argument} is {value!r}; use one of {', '.join(map(repr, choices))}")
-    return choices[value]
 
 
 def constants(prefix: str, names: str) -> dict[str, int]:
@@ -210,6 +204,14 @@ class Tables(torch.nn.Module):  # type: ignore[misc]
         super().__setstate__(state)
         if not (self._memory[0].is_cpu and self._memory[0].is_shared()):
             self._move(self._device())  # back to huge pages, or to managed memory
+
+    def __deepcopy__(self: Self, memo: dict[int, Any]) -> Self:
+        """Copies the tables once, and never through the memory of a GPU that they do not fit."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        memo.update({id(tensor): tensor for tensor in self._memory})
+        torch.nn.Module.__setstate__(twin, copy.deepcopy(self.__getstate__(), memo))
+        twin._move(self._device())
+        return twin
 
     def _contents(self) -> dict[str, Tensor]:
         """Views of all that a state dict holds."""

@@ -12,10 +12,10 @@ from tote import ToteError
 from tote._native import lib
 from tote.torch import _autograd, _ops
 from tote.torch._autograd import Entries
-from tote.torch._call import CPU
+from tote.torch._call import CPU, choose
 from tote.torch._plan import UPDATES, plan_of
 from tote.torch._quantized import QuantizedTables
-from tote.torch._tables import FLOAT_TYPES, Table, Tables, choose, constants
+from tote.torch._tables import FLOAT_TYPES, Table, Tables, constants
 
 _OPTIMIZERS = constants(
     "", "sgd adagrad rowwise_adagrad adam partial_rowwise_adam lamb partial_rowwise_lamb lars"
@@ -215,7 +215,9 @@ class EmbeddingTables(Tables):
         bags = list(bags)
         for index, bag in enumerate(bags):
             if bag.mode != bags[0].mode or bag.mode == "max":
-                raise ToteError(f"bags[{index}].mode is {bag.mode!r}; all need 'sum', or all 'mean'")
+                raise ToteError(
+                    f"bags[{index}].mode is {bag.mode!r}; all need 'sum', or all 'mean'"
+                )
             for name in ("padding_idx", "max_norm", "scale_grad_by_freq"):
                 if (value := getattr(bag, name)) is not None and value is not False:
                     raise ToteError(f"bags[{index}].{name} is {value}, which Tote lacks; unset it")
