@@ -1,0 +1,91 @@
+"""Reads MovieLens, and cuts it into TorchRec's batches."""
+
+import csv
+import math
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torchrec import KeyedJaggedTensor
+
+FEATURES = ["user", "movie", "genre"]
+DENSE_FEATURES = 2
+
+Batch = tuple[Tensor, KeyedJaggedTensor, Tensor]  # dense features, sparse features, stars
+
+
+def _records(path: Path, *columns: str) -> Iterator[tuple[str, list[str]]]:
+    """Each row's place, for messages, and its fields in these columns."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.DictReader(file, restval="")
+            if missing := [name for name in columns if name not in (reader.fieldnames or ())]:
+                sys.exit(f"{path}:1: there is no column {missing[0]}; the header needs {columns}")
+            for row in reader:
+                yield f"{path}:{reader.line_num}", [row[name].strip() for name in columns]
+    except (OSError, UnicodeError, csv.Error) as error:
+        sys.exit(f"{path}: {error}; give the folder of an unpacked MovieLens release")
+
+
+def _stars(place: str, text: str) -> float:
+    try:
+        stars = float(text)
+    except ValueError:
+        stars = math.nan
+    if not 0.5 <= stars <= 5:
+        sys.exit(f"{place}: rating is {text!r}; write a rating as a number from 0.5 to 5")
+    return stars
+
+
+@dataclass(frozen=True)
+class Ratings:
+    users: Tensor  # these three and `dense` have an entry for each rating
+    movies: Tensor
+    stars: Tensor
+    dense: Tensor  # how often its user and its movie occur, on a log scale
+    genres: Tensor  # [movie][genre]: whether the movie has it
+
+    @property
+    def table_rows(self) -> list[int]:
+        return [int(self.users.max()) + 1, *self.genres.shape]
+
+    def batch(self, chosen: Tensor) -> Batch:
+        users, movies = self.users[chosen], self.movies[chosen]
+        genres = self.genres[movies]
+        sparse = KeyedJaggedTensor.from_lengths_sync(
+            keys=FEATURES,
+            values=torch.cat([users, movies, genres.nonzero()[:, 1]]),
+            lengths=torch.cat([torch.ones(2 * len(chosen), dtype=torch.int64), genres.sum(1)]),
+        )
+        return self.dense[chosen], sparse, self.stars[chosen]
+
+
+def read(folder: Path) -> Ratings:
+    genre_ids: dict[str, int] = {}
+    movie_ids: dict[str, int] = {}
+    user_ids: dict[str, int] = {}
+    pairs = []
+    for place, (movie, names) in _records(folder / "movies.csv", "movieId", "genres"):
+        if movie in movie_ids:
+            sys.exit(f"{place}: movie {movie!r} is listed twice; keep one line")
+        row = movie_ids[movie] = len(movie_ids)
+        pairs += [(row, genre_ids.setdefault(name, len(genre_ids))) for name in names.split("|")]
+
+    ids, stars = [], []
+    path = folder / "ratings.csv"
+    for place, (user, movie, rating) in _records(path, "userId", "movieId", "rating"):
+        if movie not in movie_ids:
+            sys.exit(f"{place}: movie {movie!r} is not in movies.csv; add it there")
+        ids.append((user_ids.setdefault(user, len(user_ids)), movie_ids[movie]))
+        stars.append(_stars(place, rating))
+    if not ids:
+        sys.exit(f"{path}: there are no ratings")
+
+    genres = torch.zeros(len(movie_ids), len(genre_ids), dtype=torch.bool)
+    genres[torch.tensor(pairs).unbind(1)] = True
+    users, movies = torch.tensor(ids).unbind(1)
+    counts = torch.stack([column.bincount()[column] for column in (users, movies)], dim=1)
+    return Ratings(users, movies, torch.tensor(stars), counts.log() / 4 - 1, genres)

@@ -1,0 +1,56 @@
+"""A TorchRec program that does not name Tote: it quantizes, shards, traces and scripts a model.
+
+usage: served.py RESULT
+"""
+
+import io
+import sys
+
+import torch
+from torchrec.distributed.planner import ParameterConstraints
+from torchrec.fx import Tracer
+from torchrec.inference.modules import quantize_inference_model, shard_quant_model
+
+import sharded
+
+
+class Served(sharded.Model):
+    def forward(self, ids, lengths):
+        keys = ["f0", "f1", "f2", "f3"]
+        found = self.tables(sharded.torchrec.KeyedJaggedTensor(keys, ids, lengths=lengths))
+        if self.kind == "sequence":
+            return torch.cat([found[key].values() for key in keys])
+        return found.values()
+
+
+def scripted(model):
+    graph = Tracer(leaf_modules=["IntNBitTableBatchedEmbeddingBagsCodegen"]).trace(model)
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(torch.fx.GraphModule(model, graph)), file)
+    file.seek(0)
+    return torch.jit.load(file)
+
+
+@torch.no_grad()
+def main():
+    batch = sharded.draw("sum", 0, 0)
+    inputs = batch.values(), batch.lengths()
+    seen = {"library": sys.modules["fbgemm_gpu"].__variant__}
+    for kind, dtype in [("sum", torch.int8), ("mean", torch.quint4x2), ("sequence", torch.int8)]:
+        torch.manual_seed(1)
+        model = Served(kind, "cpu")
+        seen[kind, "float"] = model(*inputs)
+        model = quantize_inference_model(model, quantization_dtype=dtype)
+        seen[kind, "quantized"] = model(*inputs)
+        seen[kind, "scripted"] = scripted(model)(*inputs)
+        if kind != "mean":  # TorchRec's row-wise shards each divide by their own count.
+            # Its other shardings for inference put the tables on GPUs whatever is asked.
+            by_rows = {name: ParameterConstraints(["row_wise"]) for name in sharded.TABLES}
+            model, _ = shard_quant_model(model, 2, "cpu", "cpu", constraints=by_rows)
+            seen[kind, "sharded"] = model(*inputs)
+            seen[kind, "sharded and scripted"] = scripted(model)(*inputs)
+    torch.save(seen, sys.argv[1])
+
+
+if __name__ == "__main__":
+    main()
