@@ -29,6 +29,8 @@ SHARDINGS = {
     "data_parallel": lambda i: sharding_plan.data_parallel(),
 }
 SHARDINGS["mixed"] = lambda i: SHARDINGS[("column_wise", "table_wise", "data_parallel")[i]](i)
+# Its dense module on the CPU has no kernel for sequences, and these corrupt the heap.
+WRONG_IN_FBGEMM = [("sequence", "data_parallel"), ("sequence", "mixed")]
 
 
 class Model(torch.nn.Module):
@@ -167,6 +169,8 @@ def work(rank, folder, result):
         seen[kind, "start"] = weights_of(unsharded(kind))
         seen[kind, "unsharded"] = train(unsharded(kind), kind, range(STEPS), range(RANKS))
     for kind, sharding in itertools.product(kinds, SHARDINGS):
+        if seen["library"] != "tote" and (kind, sharding) in WRONG_IN_FBGEMM:
+            continue
         model = start_from(unsharded(kind), shard(kind, sharding, torch.optim.SGD))
         seen[kind, sharding] = train(model, kind, range(STEPS), [rank])
     seen["checkpoint"] = resume(Path(folder, "checkpoint"), rank)

@@ -1,0 +1,256 @@
+"""tote.compat's modules where the FBGEMM wheel is no oracle: it is wrong there, or needs a GPU."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+
+from tote import ToteError
+from tote.compat import settings, ssd
+from tote.compat.converter import SplitEmbInferenceConverter
+from tote.compat.dense import DenseTableBatchedEmbeddingBagsCodegen as Dense
+from tote.compat.enums import (
+    BoundsCheckMode,
+    ComputeDevice,
+    EmbeddingLocation,
+    EmbOptimType,
+    PoolingMode,
+    SparseType,
+    WeightDecayMode,
+)
+from tote.compat.inference import IntNBitTableBatchedEmbeddingBagsCodegen as Serving
+from tote.compat.training import SplitTableBatchedEmbeddingBagsCodegen as Training
+
+DEVICE, MANAGED, CACHED, HOST, _ = EmbeddingLocation
+IDS, OFFSETS = torch.tensor([1, 2, 2, 0, 4, 4]), torch.tensor([0, 1, 3, 3, 6])
+OPTIMIZERS = list(EmbOptimType)[:8]
+RATE, EPS, DECAY = 0.1, 0.01, 0.25
+
+
+def training(device="cpu", locations=None, shapes=((9, 4), (5, 4)), **options):
+    on_cpu = str(device) in ("cpu", "meta")
+    compute = ComputeDevice.CPU if on_cpu else ComputeDevice.CUDA
+    locations = locations or [HOST if on_cpu else DEVICE] * len(shapes)
+    specs = [(*shape, at, compute) for shape, at in zip(shapes, locations, strict=True)]
+    module = Training(specs, device=device, learning_rate=RATE, eps=EPS, **options)
+    for table in module.split_embedding_weights():
+        table.copy_(torch.arange(table.numel()).cos().view(table.shape))
+    return module
+
+
+def step(module, device="cpu"):
+    module(IDS.to(device), OFFSETS.to(device)).square().sum().backward()
+    return torch.cat(module.split_embedding_weights())
+
+
+def serving(device="cpu", locations=None, **options):
+    locations = locations or [HOST if str(device) in ("cpu", "meta") else DEVICE] * 2
+    specs = [("", 9, 8, SparseType.INT4, locations[0]), ("", 5, 8, SparseType.FP16, locations[1])]
+    module = Serving(specs, device=device, **options)
+    torch.manual_seed(0)
+    module.fill_random_weights()
+    return module
+
+
+def first_update(optimizer, w, g):
+    """One row's first step, with the default betas and eta."""
+    name, square = optimizer.name, g.square()
+    if "ROWWISE" in name:
+        square = square.mean()
+    if name == "EXACT_SGD":
+        return RATE * g
+    if "ADAGRAD" in name:
+        return RATE * g / (square.sqrt() + EPS)  # The decay needs a mode.
+    if name == "LARS_SGD":
+        return RATE * 0.001 * w.norm() / (g.norm() + DECAY * w.norm()) * (g + DECAY * w)
+    u = g / (square.sqrt() + EPS) + DECAY * w
+    return RATE * u * (w.norm() / u.norm() if "LAMB" in name else 1)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_each_optimizer_gets_its_settings(device, optimizer):
+    module = training(device, optimizer=optimizer, weight_decay=DECAY)
+    row = module.split_embedding_weights()[0][1].clone()
+    expected = row - first_update(optimizer, row, 2 * row)
+    torch.testing.assert_close(step(module, device)[1], expected)
+    shapes = [list(state.shape) for states in module.split_optimizer_states()[:1] for state in states]
+    rowwise = [[9]] if "ROWWISE" in optimizer.name else [[9, 4]]
+    two = "ADAM" in optimizer.name or "LAMB" in optimizer.name
+    assert shapes == ([] if optimizer is EmbOptimType.EXACT_SGD else [[9, 4]] * two + rowwise)
+
+
+def test_decay_and_max_norm_apply_on_every_device(device):
+    options = {"optimizer": EmbOptimType.EXACT_ROWWISE_ADAGRAD, "weight_decay": DECAY}
+    row = training(device).split_embedding_weights()[0][1]
+    plain = step(training(device, **options), device)[1]
+    decayed = step(training(device, weight_decay_mode=WeightDecayMode.DECOUPLE, **options), device)
+    torch.testing.assert_close(decayed[1], plain - RATE * DECAY * row)
+    limited = step(training(device, max_norm=0.5, **options), device)
+    torch.testing.assert_close(limited[1], plain * 0.5 / plain.norm())
+
+
+def test_evaluation_does_not_advance_adam(device):
+    plain, evaluated = (training(device, optimizer=EmbOptimType.ADAM) for _ in range(2))
+    step(plain, device), step(evaluated, device)
+    for _ in range(5):
+        evaluated.eval()(IDS.to(device), OFFSETS.to(device))
+        with torch.no_grad():
+            evaluated.train()(IDS.to(device), OFFSETS.to(device))
+    assert torch.equal(step(evaluated, device), step(plain, device))
+    assert evaluated.iter.item() == 2
+
+
+@pytest.mark.parametrize("locations", [[MANAGED, DEVICE], [CACHED, MANAGED], [CACHED, CACHED]])
+@pytest.mark.parametrize("optimizer", [EmbOptimType.EXACT_SGD, EmbOptimType.PARTIAL_ROWWISE_ADAM])
+def test_placement_changes_no_result_and_state_moves_between_placements(
+    device, locations, optimizer
+):
+    plain, far = (training(device, at, optimizer=optimizer) for at in (None, locations))
+    far.prefetch(IDS.to(device), OFFSETS.to(device))
+    for _ in range(2):
+        assert torch.equal(step(far, device), step(plain, device))
+    assert far.timesteps_prefetched == []
+    on_cpu = training(optimizer=optimizer)
+    on_cpu.load_state_dict(far.state_dict())
+    torch.testing.assert_close(step(on_cpu), step(far, device).cpu())
+    batch = IDS.to(device), OFFSETS.to(device)
+    assert torch.equal(serving(device, locations)(*batch), serving(device)(*batch))
+
+
+@pytest.mark.parametrize("other", [{"shapes": [(8, 4), (6, 4)]}, {"optimizer": OPTIMIZERS[1]}])
+def test_a_state_dict_of_other_tables_is_refused(other):
+    module = training(optimizer=EmbOptimType.EXACT_ROWWISE_ADAGRAD)
+    saved = training(**{"optimizer": module.optimizer, **other}).state_dict()
+    with pytest.raises(RuntimeError, match=r"the tables differ|size mismatch for momentum1_host"):
+        module.load_state_dict(saved)
+
+
+def test_a_weighted_mean_and_a_table_read_twice_have_true_gradients(device):
+    fused = training(device, feature_table_map=[0, 1, 0], pooling_mode=PoolingMode.MEAN)
+    dense = Dense([(9, 4), (5, 4)], [0, 1, 0], pooling_mode=PoolingMode.MEAN, use_cpu=True)
+    start = torch.cat(fused.split_embedding_weights()).cpu().requires_grad_()
+    dense.to(device).weights.data.copy_(start.flatten())
+    ids, offsets = torch.tensor([1, 2, 0, 4, 2, 3]), torch.tensor([0, 2, 4, 6])
+    weights = torch.rand(6, requires_grad=True)
+    rows = start[ids + torch.tensor([0, 0, 9, 9, 0, 0])] * weights[:, None]
+    expected = torch.autograd.grad(rows.view(3, 2, 4).mean(1).square().sum(), (start, weights))
+    for module in (fused, dense):
+        weights.grad = None
+        module(ids.to(device), offsets.to(device), weights.to(device)).square().sum().backward()
+        torch.testing.assert_close(weights.grad, expected[1])
+    torch.testing.assert_close(dense.weights.grad.view(-1, 4).cpu(), expected[0])
+    after = torch.cat(fused.split_embedding_weights()).cpu()
+    torch.testing.assert_close(after, start - RATE * expected[0])
+
+
+@pytest.mark.parametrize("make", [training, serving])
+def test_bad_ids_warn_and_leave_the_callers_tensors(make):
+    bad = IDS.clone().index_fill_(0, torch.tensor([4]), 5)
+    module, given = make(), bad.clone()
+    with pytest.warns(RuntimeWarning, match="5"):
+        output = module(given, OFFSETS)
+    assert torch.equal(given, bad) and module.bounds_check_warning.item() == 1
+    assert torch.equal(output, module(bad.where(bad != 5, 0), OFFSETS))
+    assert module.bounds_check_warning.item() == 0
+    for mode in (BoundsCheckMode.FATAL, BoundsCheckMode.V2_FATAL, BoundsCheckMode.NONE):
+        with pytest.raises(ToteError, match="5"):
+            make(bounds_check_mode=mode)(bad, OFFSETS)
+
+
+def test_replaced_tables_are_followed():
+    module, half = training(stochastic_rounding=False), SparseType.FP16
+    expected = step(training(weights_precision=half, stochastic_rounding=False))
+    assert torch.equal(step(module.half()), expected)
+    with pytest.raises(ToteError, match="float64"):
+        step(module.double())
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_copies_are_independent(clone):
+    module = training(optimizer=EmbOptimType.ADAM)
+    step(module)
+    other = clone(module)
+    assert torch.equal(step(module), step(other))
+    assert torch.equal(clone(serving())(IDS, OFFSETS), serving()(IDS, OFFSETS))
+
+
+def test_modules_run_on_the_meta_device():
+    for module in (training("meta"), serving("meta")):
+        assert module(IDS.to("meta"), OFFSETS.to("meta")).shape == (2, module.total_D)
+
+
+@pytest.mark.parametrize("locations", [None, [CACHED, MANAGED]])
+def test_the_quantized_module_is_scripted_and_saved(locations):
+    module, file = serving(locations=locations), io.BytesIO()
+    torch.jit.save(torch.jit.script(module), file)
+    file.seek(0)
+    assert torch.equal(torch.jit.load(file)(IDS, OFFSETS), module(IDS, OFFSETS))
+
+
+@pytest.mark.slow
+def test_modules_compile_without_a_break():
+    options = {"fullgraph": True, "backend": "aot_eager"}
+    eager, traced = (training(optimizer=EmbOptimType.EXACT_ADAGRAD) for _ in range(2))
+    traced.compile(**options)
+    for rate in (0.1, 0.5):
+        eager.set_learning_rate(rate), traced.set_learning_rate(rate)
+        assert torch.equal(step(traced), step(eager))
+    for module in (serving(), Dense([(9, 4), (5, 4)], use_cpu=True)):
+        assert torch.equal(torch.compile(module, **options)(IDS, OFFSETS), module(IDS, OFFSETS))
+
+
+def test_the_converter_keeps_shared_tables_and_refuses_a_row_it_cannot_store():
+    good, bad = (training(shapes=[(9, 8)], feature_table_map=[0, 0]) for _ in range(2))
+    bad.split_embedding_weights()[0][3] = torch.arange(8) * 1e6
+    model = torch.nn.ModuleList([good, bad])
+    with pytest.raises(ToteError, match="row 3"):
+        SplitEmbInferenceConverter(SparseType.INT4, None).convert_model(model)
+    assert list(model) == [good, bad]
+    served = SplitEmbInferenceConverter(SparseType.INT8, None).convert_model(model[:1])[0]
+    torch.testing.assert_close(served(IDS, OFFSETS).float(), good(IDS, OFFSETS), rtol=0, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *(lambda each=each: training(optimizer=each) for each in list(EmbOptimType)[8:]),
+        lambda: training(weight_decay_mode=WeightDecayMode.COWCLIP),
+        lambda: training(weights_precision=SparseType.INT8),
+        lambda: training(optimizer_state_dtypes={"momentum1": SparseType.BF16}),
+        lambda: training(
+            extra_optimizer_config=settings.UserEnabledConfigDefinition(
+                use_rowwise_bias_correction=True
+            )
+        ),
+        lambda: training()(IDS, OFFSETS, vbe_output=torch.zeros(1)),
+        lambda: training().get_uvm_cache_stats(),
+        lambda: serving(reverse_qparam=True),
+        lambda: serving(output_dtype=SparseType.INT8, pooling_mode=PoolingMode.NONE),
+        lambda: ssd.SSDTableBatchedEmbeddingBags([(9, 4)], None, cache_sets=1),
+        lambda: ssd.KVEmbeddingInference([]),
+    ],
+)
+def test_what_is_lacking_says_so(use):
+    with pytest.raises(NotImplementedError, match=r"tote\.compat lacks .+; .+"):
+        use()
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda: training(feature_table_map=[0, 0]), "feature_table_map"),
+        (lambda: training(feature_table_map=[0, 1, -1]), "feature_table_map"),
+        (lambda: training(locations=[HOST, DEVICE]), "HOST"),
+        (lambda: training(shapes=[(-1, 4)]), "rows is -1"),
+        (lambda: training()(IDS, OFFSETS[:-1]), "offsets"),
+        (lambda: training()(IDS, OFFSETS, None, None, [[1], [1, 2]]), "batch_size_per_feature"),
+        (lambda: serving(index_remapping=[None, torch.tensor([5])]), r"index_remapping\[1\]"),
+        (lambda: serving().assign_embedding_weights([(torch.zeros(9, 4), None)] * 2), "table 0"),
+        (lambda: Serving(serving().embedding_specs, device="cpu")(IDS, OFFSETS), "initialize_w"),
+    ],
+)
+def test_bad_arguments_are_named(use, message):
+    with pytest.raises((ValueError, RuntimeError), match=message):
+        use()
