@@ -1,5 +1,6 @@
 """Every row, by name. A new group of rows is one more entry here."""
 
+from comparison.distributed import rows as distributed
 from comparison.file import rows as file
 from comparison.framework import rows as framework
 from comparison.inference import rows as inference
@@ -9,6 +10,6 @@ from comparison.training import rows as training
 
 ROWS = {
     row.name: row
-    for group in (training, inference, quantize, file, operators, framework)
+    for group in (training, inference, quantize, file, operators, framework, distributed)
     for row in group.ROWS
 }

@@ -67,3 +67,11 @@ def interpreter(fbgemm_version: str) -> str:
     torch = _TORCH_FOR_FBGEMM[fbgemm_version]
     packages = (f"fbgemm-gpu-cpu=={fbgemm_version}", f"torch=={torch}", "numpy", "cffi")
     return str(_set_up('tote_venv "$@"', f"fbgemm-{fbgemm_version}", *packages) / "bin/python")
+
+
+def torchrec_site() -> Path:
+    """The packages of the Python tests, among which are TorchRec and what it needs."""
+    lines = (ROOT / "test/python/requirements.txt").read_text().splitlines()
+    packages = filter(None, (line.partition("#")[0].strip() for line in lines))
+    tools = _set_up('tote_venv "$@"', "python-tests", "--no-deps", *packages)
+    return next(tools.glob("lib/python*/site-packages"))

@@ -79,6 +79,31 @@ def predict(model: DistributedModelParallel, batch: Batch, device: torch.device)
     return model(batch[0].to(device), batch[1].to(device)).squeeze(1)
 
 
+def dense_optimizer(model: DistributedModelParallel) -> torch.optim.Optimizer:
+    dense = [value for _, value in in_backward_optimizer_filter(model.named_parameters())]
+    return torch.optim.Adam(dense, lr=0.005)
+
+
+def run_epoch(
+    model: DistributedModelParallel,
+    optimizer: torch.optim.Optimizer,
+    batches: list[Batch],
+    device: torch.device,
+) -> float:
+    """Returns the mean loss of all processes."""
+    total = torch.zeros((), device=device)
+    for batch in batches:
+        liked = (batch[2] >= 4).to(device, torch.float32)
+        logits = predict(model, batch, device)
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, liked)
+        optimizer.zero_grad()
+        loss.backward()  # updates the tables
+        optimizer.step()
+        total += loss.detach()
+    dist.all_reduce(total)
+    return float(total) / (len(batches) * int(dist.get_world_size()))
+
+
 def report(line: str) -> None:
     if dist.get_rank() == 0:
         print(line, flush=True)
@@ -97,27 +122,16 @@ def train(options: argparse.Namespace, device: torch.device) -> None:
 
     torch.manual_seed(options.seed + rank)
     model = shard(ratings, device)
-    dense = [value for _, value in in_backward_optimizer_filter(model.named_parameters())]
-    optimizer = torch.optim.Adam(dense, lr=0.005)
+    optimizer = dense_optimizer(model)
     samples = steps * ranks * options.batch
     for epoch in range(1, options.epochs + 1):
         shuffled = training[torch.randperm(len(training), generator=order)][:samples]
         batches = [ratings.batch(chosen) for chosen in shuffled.view(ranks, steps, -1)[rank]]
-        total = torch.zeros((), device=device)
         dist.barrier()
         start = time.perf_counter()
-        for batch in batches:
-            liked = (batch[2] >= 4).to(device, torch.float32)
-            logits = predict(model, batch, device)
-            loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, liked)
-            optimizer.zero_grad()
-            loss.backward()  # updates the tables
-            optimizer.step()
-            total += loss.detach()
-        dist.all_reduce(total)
-        mean = total.item() / (steps * ranks)
+        loss = run_epoch(model, optimizer, batches, device)
         rate = samples / (time.perf_counter() - start)
-        report(f"epoch {epoch}: loss {mean:.4f}, {rate:.0f} samples a second")
+        report(f"epoch {epoch}: loss {loss:.4f}, {rate:.0f} samples a second")
 
     model.eval()
     with torch.no_grad():  # A lookup needs every process, so each one scores all of these.

@@ -1,6 +1,5 @@
 """Runs one program on Tote and on FBGEMM, each in a process of its own."""
 
-import importlib.util
 import os
 import subprocess
 import sys
@@ -32,10 +31,7 @@ def fbgemm_python():
 
 
 def on_fbgemm(folder, program, *arguments):
-    """That Python borrows TorchRec from this one."""
-    torchrec = importlib.util.find_spec("torchrec")
-    path = str(Path(torchrec.origin).parents[1]) if torchrec else ""
-    run(fbgemm_python(), PROGRAMS / program, folder / "fbgemm.pt", *arguments, PYTHONPATH=path)
+    run(fbgemm_python(), PROGRAMS / program, folder / "fbgemm.pt", *arguments)
     seen = torch.load(folder / "fbgemm.pt")
     assert seen.pop("library") == "cpu"
     return seen

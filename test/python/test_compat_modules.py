@@ -130,17 +130,24 @@ def test_a_state_dict_of_other_tables_is_refused(other):
 def test_a_weighted_mean_and_a_table_read_twice_have_true_gradients(device):
     fused = training(device, feature_table_map=[0, 1, 0], pooling_mode=PoolingMode.MEAN)
     dense = Dense([(9, 4), (5, 4)], [0, 1, 0], pooling_mode=PoolingMode.MEAN, use_cpu=True)
+    sparse = training(
+        device, feature_table_map=[0, 1, 0], pooling_mode=PoolingMode.MEAN, optimizer=EmbOptimType.NONE
+    )
     start = torch.cat(fused.split_embedding_weights()).cpu().requires_grad_()
     dense.to(device).weights.data.copy_(start.flatten())
     ids, offsets = torch.tensor([1, 2, 0, 4, 2, 3]), torch.tensor([0, 2, 4, 6])
     weights = torch.rand(6, requires_grad=True)
     rows = start[ids + torch.tensor([0, 0, 9, 9, 0, 0])] * weights[:, None]
     expected = torch.autograd.grad(rows.view(3, 2, 4).mean(1).square().sum(), (start, weights))
-    for module in (fused, dense):
+    for module in (fused, dense, sparse):
         weights.grad = None
         module(ids.to(device), offsets.to(device), weights.to(device)).square().sum().backward()
         torch.testing.assert_close(weights.grad, expected[1])
     torch.testing.assert_close(dense.weights.grad.view(-1, 4).cpu(), expected[0])
+    (table,) = (value for value in sparse.parameters() if value.numel())
+    torch.testing.assert_close(table.grad.to_dense().cpu(), expected[0])
+    assert table.grad.coalesce().indices().tolist() == [[1, 2, 3, 9, 13]]
+    assert torch.equal(table.cpu(), start)
     after = torch.cat(fused.split_embedding_weights()).cpu()
     torch.testing.assert_close(after, start - RATE * expected[0])
 
@@ -215,7 +222,7 @@ def test_the_converter_keeps_shared_tables_and_refuses_a_row_it_cannot_store():
 @pytest.mark.parametrize(
     "use",
     [
-        *(lambda each=each: training(optimizer=each) for each in list(EmbOptimType)[8:]),
+        *(lambda each=each: training(optimizer=each) for each in list(EmbOptimType)[9:]),
         lambda: training(weight_decay_mode=WeightDecayMode.COWCLIP),
         lambda: training(weights_precision=SparseType.INT8),
         lambda: training(optimizer_state_dtypes={"momentum1": SparseType.BF16}),

@@ -1,6 +1,7 @@
 """The released TorchRec on Tote, with no FBGEMM installed, and the example."""
 
 import importlib.metadata
+import itertools
 import os
 import random
 import re
@@ -15,6 +16,11 @@ from libraries import ON_TOTE, assert_agree, on_fbgemm, on_tote, run
 EXAMPLE = Path(__file__).parents[2] / "examples/torchrec"
 KINDS = ["sum", "mean", "weighted", "sequence"]
 SHARDINGS = ["table_wise", "column_wise", "row_wise", "data_parallel", "mixed"]
+CASES = [*itertools.product(KINDS, SHARDINGS), *((kind, "table_column_wise") for kind in KINDS[:3])]
+
+pytestmark = pytest.mark.skipif(
+    os.environ.get("TOTE_TEST_DEVICE", "cpu") != "cpu", reason="these programs use only the CPU"
+)
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +38,7 @@ def test_fbgemm_is_not_installed():
     assert "torchrec" in names and not [name for name in names if "fbgemm" in name]
 
 
-@pytest.mark.parametrize("sharding", SHARDINGS)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "sharding"), CASES)
 def test_sharded_tables_train_as_unsharded_ones(trained, kind, sharding):
     assert_agree(trained[kind, sharding], trained[kind, "unsharded"], "weights")
     for name, start in trained[kind, "start"].items():

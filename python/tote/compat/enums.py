@@ -84,8 +84,8 @@ class EmbOptimType(Enum):
     LAMB = "lamb"
     PARTIAL_ROWWISE_LAMB = "partial_row_wise_lamb"
     LARS_SGD = "lars_sgd"
-    # The module refuses the rest.
     NONE = "none"
+    # The module refuses the rest.
     SGD = "sgd"
     ROWWISE_ADAGRAD = "row_wise_adagrad"
     ROWWISE_RMSPROP_AR = "row_wise_rmsprop_ar"

@@ -44,11 +44,44 @@ _OPTIMIZERS: dict[EmbOptimType, tuple[int, tuple[str, ...], tuple[str, ...]]] = 
     EmbOptimType.LAMB: (lib.TOTE_LAMB, *_ADAM),
     EmbOptimType.PARTIAL_ROWWISE_LAMB: (lib.TOTE_PARTIAL_ROWWISE_LAMB, *_ADAM),
     EmbOptimType.LARS_SGD: (lib.TOTE_LARS, ("momentum", "eta", "weight_decay"), ("momentum",)),
+    EmbOptimType.NONE: (lib.TOTE_SGD, (), ()),  # The tables get a sparse gradient, and no update.
 }
 _STATES = ("momentum1", "momentum2")
 _CHANGEABLE = {"lr": "learning_rate", "eps": "epsilon"} | {
     name: name for name in ("beta1", "beta2", "weight_decay", "lower_bound")
 }
+
+
+class _Sparse(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
+        ctx.plan, ids, offsets, ctx.sizes, dtype, _, ctx.settings, _, _, ctx.wanted, _ = rest
+        ctx.save_for_backward(table, ids, offsets, weights)
+        lookup = _autograd.operators(ids).lookup
+        return lookup(ctx.plan, [table], ids, offsets, weights, ctx.sizes, dtype)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        table, ids, offsets, weights = ctx.saved_tensors
+        batch = ids, offsets, weights, ctx.sizes, gradient
+        entries = _autograd.Entries(table.shape[1], table.device)
+        entries.reserve(ids.numel())
+        _ops.accumulate(ctx.plan, entries, *batch, ctx.settings, None)
+        rows, values = (part[: int(entries[2])] for part in entries[:2])
+        of_table = torch.sparse_coo_tensor(
+            rows[None], values.to(table.dtype), table.shape, check_invariants=False
+        )
+        if not ctx.needs_input_grad[1]:
+            return of_table, None, None
+        return of_table, _ops.weight_gradient(ctx.plan, [table], *batch, None, ctx.wanted), None
+
+
+def _with_sparse_gradient(
+    plan: str, tables: list[Tensor], ids: Tensor, offsets: Tensor, weights: Any, *rest: Any
+) -> Tensor:
+    """Takes the arguments of _autograd.train."""
+    return _Sparse.apply(tables[0], weights, (plan, ids, offsets, *rest))
 
 
 class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
@@ -161,6 +194,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         self._pooled = self.pooling_mode.do_pooling()
         self._near = _module.near_suffix(locations, self.current_device)
         self._far = any(SUFFIXES[location] == "uvm" for location in locations)
+        self._fused = optimizer is not EmbOptimType.NONE
+        if not self._fused and (self._far or len(set(widths)) > 1):
+            raise ValueError(f"optimizer NONE needs tables of one width, none managed: {embedding_specs}")
         self._warned = False
         row_bytes = [width * dtype.itemsize for width in widths]
         cache = cache_algorithm, cache_load_factor, cache_sets
@@ -210,12 +246,12 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
 
     def _make_settings(self) -> None:
         """A new tensor each time, since a backward pass uses the settings of its forward."""
-        used = {"learning_rate", "max_gradient", "rounding", "seed", *_OPTIMIZERS[self.optimizer][1]}
-        if "decay" not in used or self.weight_decay_mode != WeightDecayMode.NONE:
-            values = {name: self._hyper[name] for name in used}
-        else:
-            values = {name: self._hyper[name] for name in used - {"weight_decay"}}
-        self._settings = _ops.make_settings(self._plan, **values)
+        used = {"learning_rate", "rounding", "seed", *_OPTIMIZERS[self.optimizer][1]}
+        if self._fused:
+            used.add("max_gradient")
+        if "decay" in used and self.weight_decay_mode == WeightDecayMode.NONE:
+            used.remove("weight_decay")
+        self._settings = _ops.make_settings(self._plan, **{key: self._hyper[key] for key in used})
 
     def _add_tables(self, locations: Sequence[EmbeddingLocation]) -> None:
         device = self.current_device
@@ -225,6 +261,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         weights = [made[i].view(self._dtype) for i in (_plan.WEIGHTS, _plan.FAR_WEIGHTS)]
         offsets = [info.weight_offset // self._dtype.itemsize for info in infos]
         self._add_array("weights", *weights, offsets, locations)
+        if not self._fused:
+            setattr(self, f"weights_{self._near}", Parameter(weights[0].view(-1, self.max_D)))
 
         near = EmbeddingLocation.HOST if self._near == "host" else EmbeddingLocation.DEVICE
         self._states = _STATES[: len(_OPTIMIZERS[self.optimizer][2])]
@@ -235,16 +273,16 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         # FBGEMM saves the count only where an update reads it.
         self.register_buffer("iter", made[_plan.UPDATES], persistent=len(self._states) == 2)
         self.register_buffer("_cache", made[_plan.CACHE], persistent=False)
-        unused = [f"_unused{i}" for i in range(len(_plan.BUFFERS))]
-        names = dict(enumerate(unused))
-        names |= {_plan.WEIGHTS: f"weights_{self._near}", _plan.FAR_WEIGHTS: "weights_uvm"}
-        names |= {_plan.UPDATES: "iter", _plan.CACHE: "_cache"}
-        for s, name in enumerate(self._states):
-            names |= {_plan.STATE + s: f"{name}_{self._near}", _plan.FAR_STATE + s: f"{name}_uvm"}
-        count = len(names) if self._far else _plan.STATE + len(self._states)
-        self._names = list(names.values())[:count]
-        for name in set(self._names) & set(unused):
-            self.register_buffer(name, torch.empty(0, device=device), persistent=False)
+        self.lxu_cache_state = torch.zeros(0, 0, dtype=torch.int64)  # TorchRec's purge fills it.
+
+        # FBGEMM's name for each of Tote's buffers. An unused one needs an empty tensor of its own.
+        names = [f"weights_{self._near}", "_remap", "iter"]
+        names += [f"{name}_{self._near}" for name in _STATES]
+        names += ["weights_uvm", "_cache", *(f"{name}_uvm" for name in _STATES)]
+        self._names = names if self._far else names[: _plan.STATE + len(self._states)]
+        for name in self._names:
+            if not hasattr(self, name):
+                self.register_buffer(name, torch.empty(0, device=device), persistent=False)
 
     def _add_array(
         self,
@@ -298,14 +336,16 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
                 self.prefetch(indices, offsets, None, nested)
             self.timesteps_prefetched.pop()
         rest = weights, sizes, self._output, anchor, self._settings, None, None, wanted, []
-        if not _ops.is_plain(indices):
-            return torch.ops.tote.train(self._plan, tables, indices, offsets, *rest)
-        if indices.is_cpu:
+        plain = _ops.is_plain(indices)
+        train = _autograd.train if plain else torch.ops.tote.train
+        if not self._fused:
+            train = _with_sparse_gradient
+        if plain and indices.is_cpu:
             if self._warned:
                 self.bounds_check_warning.zero_()
                 self._warned = False
             try:
-                return _autograd.train(self._strict, tables, indices, offsets, *rest)
+                return train(self._strict, tables, indices, offsets, *rest)
             except ToteError as error:
                 if error.status != "TOTE_INVALID_DATA" or self._strict == self._plan:
                     raise
@@ -314,7 +354,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
             indices, offsets = _module.repaired(
                 indices, offsets, *check, self.bounds_check_warning, nested
             )
-        return _autograd.train(self._plan, tables, indices, offsets, *rest)
+        return train(self._plan, tables, indices, offsets, *rest)
 
     def prefetch(
         self,
@@ -354,6 +394,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         return [
             arrays[f"{name}_{SUFFIXES[EmbeddingLocation(place)]}"]
             .detach()
+            .view(-1)
             .narrow(0, offset, torch.Size(shape).numel())
             .view(shape)
             for shape, offset, place in zip(self._shapes(name), offsets, places, strict=True)

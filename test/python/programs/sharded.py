@@ -25,6 +25,7 @@ TABLES = {"a": (40, ["f0", "f1"]), "b": (23, ["f2"]), "c": (9, ["f3"])}
 SHARDINGS = {
     "table_wise": lambda i: sharding_plan.table_wise(rank=i % RANKS),
     "column_wise": lambda i: sharding_plan.column_wise(ranks=[0, 1] if i else [0, 0, 1, 1]),
+    "table_column_wise": lambda i: sharding_plan.column_wise(ranks=[1, 0]),
     "row_wise": lambda i: sharding_plan.row_wise(),
     "data_parallel": lambda i: sharding_plan.data_parallel(),
 }
@@ -106,6 +107,9 @@ def shard(kind, sharding, optimizer):
     plan = sharding_plan.construct_module_sharding_plan(
         model.tables, placed, sharder, RANKS, RANKS, "cpu"
     )
+    if sharding == "table_column_wise":  # It has the same shards, and no helper of its own.
+        for table in plan.values():
+            table.sharding_type = sharding
     for name, value in model.tables.named_parameters():
         if plan[name.split(".")[1]].sharding_type != "data_parallel":
             _apply_optimizer_in_backward(optimizer, [value], {"lr": RATE})
@@ -169,6 +173,8 @@ def work(rank, folder, result):
         seen[kind, "start"] = weights_of(unsharded(kind))
         seen[kind, "unsharded"] = train(unsharded(kind), kind, range(STEPS), range(RANKS))
     for kind, sharding in itertools.product(kinds, SHARDINGS):
+        if (kind, sharding) == ("sequence", "table_column_wise"):  # TorchRec has no such thing.
+            continue
         if seen["library"] != "tote" and (kind, sharding) in WRONG_IN_FBGEMM:
             continue
         model = start_from(unsharded(kind), shard(kind, sharding, torch.optim.SGD))

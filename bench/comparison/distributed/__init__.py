@@ -1,0 +1,1 @@
+"""The TorchRec example in two processes, on Tote and on FBGEMM."""

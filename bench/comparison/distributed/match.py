@@ -1,0 +1,83 @@
+"""Keeps a job of two processes on each library. The idle job waits on a pipe."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from comparison.library import Library
+from comparison.method import Call, DisagreementError, Json
+from comparison.setup import ROOT, stage_package, torchrec_site
+
+_RANKS = 2
+
+
+class _Job:
+    def __init__(
+        self, python: list[str], paths: list[Path], folder: Path, task: list[int], stack: ExitStack
+    ) -> None:
+        folder.mkdir()
+        self._log = folder / "log"
+        log = stack.enter_context(self._log.open("w"))
+        variables = {"OMP_NUM_THREADS": "1", "LOCAL_WORLD_SIZE": str(_RANKS)}  # as under torchrun
+        variables |= {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": os.pathsep.join(map(str, paths))}
+        self._ranks = []
+        for rank in range(_RANKS):
+            arguments = map(str, [folder / "store", rank, _RANKS, *task])
+            process = subprocess.Popen(
+                [*python, "-m", "comparison.distributed.rank", *arguments],
+                env={**os.environ, **variables},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+            )
+            self._ranks.append(stack.enter_context(process))
+            stack.callback(process.kill)
+
+    def epoch(self) -> tuple[str, float]:
+        """The library that ran it, and the loss."""
+        for process in self._ranks:
+            assert process.stdin
+            process.stdin.write(b"\n")
+        for process in self._ranks:
+            assert process.stdout
+            while not (line := process.stdout.readline()).startswith(b"epoch "):
+                if not line:
+                    raise DisagreementError(f"a process ended: {self._log.read_text()[-2000:]}")
+        _, library, loss = line.decode().split()
+        return library, float(loss)
+
+
+class ExampleMatch:
+    settings = ("a thread in each process",)
+
+    def __init__(self, ratings: int, library: Library, seed: int, stack: ExitStack) -> None:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stage_package(library.path.resolve(), str(folder))
+        paths = [folder, ROOT / "bench", ROOT / "examples/torchrec", torchrec_site()]
+        self._ratings, task = ratings, [ratings, seed]
+        self._ours = _Job([sys.executable, "-m", "tote.compat"], paths, folder / "a", task, stack)
+        self._theirs = _Job([sys.executable], paths[1:], folder / "b", task, stack)
+
+    def calls(self, setting: str) -> tuple[Call, Call]:
+        return self._ours.epoch, self._theirs.epoch
+
+    def check(self) -> str:
+        for _ in range(2):
+            ours, theirs = self._ours.epoch(), self._theirs.epoch()
+            if (ours[0], theirs[0]) != ("tote", "cpu") or not abs(ours[1] - theirs[1]) < 1e-3:
+                raise DisagreementError(f"the libraries and losses are {ours} and {theirs}")
+        return "the losses of two epochs"
+
+    def details(self) -> Json:
+        return {"ratings": self._ratings}
+
+
+@contextmanager
+def open_match(ratings: int, library: Library, seed: int) -> Iterator[ExampleMatch]:
+    with ExitStack() as stack:
+        yield ExampleMatch(ratings, library, seed, stack)
