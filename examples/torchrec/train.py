@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from ratings import DENSE_FEATURES, FEATURES, Batch, Ratings, read
 from torch import Tensor
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchmetrics.functional.classification import binary_auroc
@@ -25,8 +26,6 @@ from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterCons
 from torchrec.models.dlrm import DLRM
 from torchrec.optim.optimizers import in_backward_optimizer_filter
 from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
-
-from ratings import DENSE_FEATURES, FEATURES, Batch, Ratings, read
 
 WIDTH = 64
 

@@ -49,6 +49,8 @@ def assert_agree(ours, theirs, where, tolerance=2e-5):
             assert_agree(*pair, f"{where}[{index}]", tolerance)
     elif isinstance(theirs, torch.Tensor):
         most = max(tolerance, torch.finfo(theirs.dtype).eps) if theirs.is_floating_point() else 0
-        torch.testing.assert_close(ours, theirs, rtol=most, atol=most, msg=lambda m: f"{where}: {m}")
+        torch.testing.assert_close(
+            ours, theirs, rtol=most, atol=most, msg=lambda m: f"{where}: {m}"
+        )
     else:
         assert ours == theirs, where

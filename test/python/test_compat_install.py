@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
-
 from libraries import ON_TOTE, run
+
 from tote.compat._finder import MODULES
 
 WORKERS = """
@@ -66,7 +66,9 @@ def test_install_reaches_spawned_workers(tmp_path, other_fbgemm):
 
 def test_the_runner_reaches_any_child(other_fbgemm):
     child = "import fbgemm_gpu, tote.compat; tote.compat.install(); print(fbgemm_gpu.__variant__)"
-    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}], check=True)"
+    parent = (
+        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}], check=True)"
+    )
     assert run(*ON_TOTE, "-c", parent, PYTHONPATH=other_fbgemm) == "tote\n"
 
 

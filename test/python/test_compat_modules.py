@@ -75,7 +75,9 @@ def test_each_optimizer_gets_its_settings(device, optimizer):
     row = module.split_embedding_weights()[0][1].clone()
     expected = row - first_update(optimizer, row, 2 * row)
     torch.testing.assert_close(step(module, device)[1], expected)
-    shapes = [list(state.shape) for states in module.split_optimizer_states()[:1] for state in states]
+    shapes = [
+        list(state.shape) for states in module.split_optimizer_states()[:1] for state in states
+    ]
     rowwise = [[9]] if "ROWWISE" in optimizer.name else [[9, 4]]
     two = "ADAM" in optimizer.name or "LAMB" in optimizer.name
     assert shapes == ([] if optimizer is EmbOptimType.EXACT_SGD else [[9, 4]] * two + rowwise)
@@ -131,7 +133,10 @@ def test_a_weighted_mean_and_a_table_read_twice_have_true_gradients(device):
     fused = training(device, feature_table_map=[0, 1, 0], pooling_mode=PoolingMode.MEAN)
     dense = Dense([(9, 4), (5, 4)], [0, 1, 0], pooling_mode=PoolingMode.MEAN, use_cpu=True)
     sparse = training(
-        device, feature_table_map=[0, 1, 0], pooling_mode=PoolingMode.MEAN, optimizer=EmbOptimType.NONE
+        device,
+        feature_table_map=[0, 1, 0],
+        pooling_mode=PoolingMode.MEAN,
+        optimizer=EmbOptimType.NONE,
     )
     start = torch.cat(fused.split_embedding_weights()).cpu().requires_grad_()
     dense.to(device).weights.data.copy_(start.flatten())

@@ -4,8 +4,8 @@ import os
 
 import pytest
 import torch
-
 from libraries import assert_agree, on_fbgemm, on_tote
+
 from tote.compat.dense import DenseTableBatchedEmbeddingBagsCodegen as Dense
 from tote.compat.enums import ComputeDevice, EmbeddingLocation, EmbOptimType, SparseType
 from tote.compat.inference import IntNBitTableBatchedEmbeddingBagsCodegen as Serving
@@ -39,7 +39,9 @@ def test_the_same_programs_give_the_same_results(theirs, tmp_path):
 def test_training_goes_on_from_its_state_dict(theirs, optimizer, location):
     saved, batch, tables = theirs[f"resume {optimizer}"]
     specs = [(*shape, location, ComputeDevice.CPU) for shape in SHAPES]
-    module = Training(specs, FEATURES, optimizer=EmbOptimType[optimizer], learning_rate=0.1, eps=0.01)
+    module = Training(
+        specs, FEATURES, optimizer=EmbOptimType[optimizer], learning_rate=0.1, eps=0.01
+    )
     module.load_state_dict(saved)
     module(*batch).square().sum().backward()
     assert_agree(module.split_embedding_weights(), tables, "tables")

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 import torch
-
 from libraries import ON_TOTE, assert_agree, on_fbgemm, on_tote, run
 
 EXAMPLE = Path(__file__).parents[2] / "examples/torchrec"
@@ -49,7 +48,9 @@ def test_a_distributed_checkpoint_resumes_and_reshards(trained):
     seen = trained["checkpoint"]
     torch.testing.assert_close(seen["resumed"], seen["unbroken"], rtol=0, atol=0)
     torch.testing.assert_close(seen["resharded"], seen["saved"], rtol=0, atol=0)
-    assert not any(torch.equal(seen["saved"][name], seen["resumed"][name]) for name in seen["saved"])
+    assert not any(
+        torch.equal(seen["saved"][name], seen["resumed"][name]) for name in seen["saved"]
+    )
 
 
 @pytest.mark.parametrize(("kind", "error"), [("sum", 0.01), ("mean", 0.03), ("sequence", 0.003)])
@@ -63,7 +64,9 @@ def test_a_model_is_quantized_traced_and_scripted(served, kind, error):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("fixture", "program"), [("trained", "sharded.py"), ("served", "served.py")])
+@pytest.mark.parametrize(
+    ("fixture", "program"), [("trained", "sharded.py"), ("served", "served.py")]
+)
 def test_fbgemm_gives_the_same(request, tmp_path, fixture, program):
     theirs, ours = on_fbgemm(tmp_path, program), request.getfixturevalue(fixture)
     assert len(theirs) >= len(ours) - 2  # sharded.py names the two that FBGEMM cannot run
@@ -75,7 +78,9 @@ def make_up_ratings(folder):
     draw = random.Random(1)
     users, movies = ([draw.gauss(0, 0.8) for _ in range(count)] for count in (60, 100))
     genres = ["Comedy", "Drama", "Horror", "Sci-Fi"]
-    lines = [f'{m},"Film, The ({m})",{"|".join(draw.sample(genres, 1 + m % 3))}' for m in range(100)]
+    lines = [
+        f'{m},"Film, The ({m})",{"|".join(draw.sample(genres, 1 + m % 3))}' for m in range(100)
+    ]
     (folder / "movies.csv").write_text("\r\n".join(["\ufeffmovieId,title,genres", *lines]), "utf-8")
     lines = [
         f"{u},{m},{min(max(round(2 * (3.5 + user + movie + draw.gauss(0, 0.3))) / 2, 0.5), 5)},0"

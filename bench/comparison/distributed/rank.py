@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-
 import train
 from ratings import DENSE_FEATURES, Ratings
 

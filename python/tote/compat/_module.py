@@ -219,7 +219,9 @@ def training_inputs(
     """The optional arguments of a training forward, as Tote's operators take them."""
     if weights is not None:
         weights = weights.float() if pooled else None
-    if sizes is not None and (len(sizes) != features or any(len(s) != len(sizes[0]) for s in sizes)):
+    if sizes is not None and (
+        len(sizes) != features or any(len(s) != len(sizes[0]) for s in sizes)
+    ):
         raise ValueError(
             f"batch_size_per_feature_per_rank is {sizes}; give {features} lists of one length"
         )

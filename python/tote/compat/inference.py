@@ -304,7 +304,9 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
             elif split_scale_bias_mode == 1:
                 views.append((codes, header, None))
             else:
-                views.append((codes, header[:, :2].view(torch.half), header[:, 2:].view(torch.half)))
+                views.append(
+                    (codes, header[:, :2].view(torch.half), header[:, 2:].view(torch.half))
+                )
         return views
 
     def split_embedding_weights(self, split_scale_shifts: bool = True) -> list[_Pair]:

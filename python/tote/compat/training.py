@@ -196,7 +196,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         self._far = any(SUFFIXES[location] == "uvm" for location in locations)
         self._fused = optimizer is not EmbOptimType.NONE
         if not self._fused and (self._far or len(set(widths)) > 1):
-            raise ValueError(f"optimizer NONE needs tables of one width, none managed: {embedding_specs}")
+            raise ValueError(
+                f"optimizer NONE needs tables of one width, none managed: {embedding_specs}"
+            )
         self._warned = False
         row_bytes = [width * dtype.itemsize for width in widths]
         cache = cache_algorithm, cache_load_factor, cache_sets
@@ -230,7 +232,12 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         if dtype not in _module.FLOATS.values():
             raise ToteError(f"the tables are {dtype}; convert them to float32, float16 or bfloat16")
         tables = [
-            {"rows": rows, "width": width, "type": TYPES[dtype], "placement": _module.PLACEMENTS[at]}
+            {
+                "rows": rows,
+                "width": width,
+                "type": TYPES[dtype],
+                "placement": _module.PLACEMENTS[at],
+            }
             for rows, width, at, _ in self.embedding_specs
         ]
         self._strict, self._plan = _module.plans(

@@ -99,7 +99,9 @@ def varying_batches(optimizer):
 def some_weights_want_gradients():
     wanted = torch.tensor([1, 0, 0, 1], dtype=torch.int32)
     module = split()
-    return step(module, *draw(weighted=True), feature_requires_grad=wanted), module.weights_host.data
+    return step(
+        module, *draw(weighted=True), feature_requires_grad=wanted
+    ), module.weights_host.data
 
 
 def rate_changes_before_backward():

@@ -6,12 +6,11 @@ usage: served.py RESULT
 import io
 import sys
 
+import sharded
 import torch
 from torchrec.distributed.planner import ParameterConstraints
 from torchrec.fx import Tracer
 from torchrec.inference.modules import quantize_inference_model, shard_quant_model
-
-import sharded
 
 
 class Served(sharded.Model):
