@@ -65,7 +65,7 @@ def quantize(
         seed=seed,
         lenient=lenient,
     )
-    encoded = values.new_empty((*outer, size), dtype=torch.uint8)
+    encoded = values.new_empty(*outer, size, dtype=torch.uint8)
     if is_real(encoded):
         check(lib.tote_quantize(context(values.device), how, [view(values)], [view(encoded)]))
     return encoded
@@ -85,7 +85,7 @@ def dequantize(
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """Decodes rows of `width` values, as FP32 unless `dtype` says otherwise."""
-    values = encoded.new_empty((*encoded.shape[:-1], width), dtype=dtype or torch.float32)
+    values = encoded.new_empty(*encoded.shape[:-1], width, dtype=dtype or torch.float32)
     if is_real(values):
         how, size, _keep = _format(
             codec,

@@ -125,7 +125,7 @@ def unary_lookup(
     """Pools tables of width 1, from [task][row] to [task][sample][feature]."""
     tasks, features = weights.shape[0], segment_count(first_rows, "offsets")
     batch = segment_count(bags, form) // torch.sym_max(features, 1)
-    output = weights.new_empty((tasks, batch, features))
+    output = weights.new_empty(tasks, batch, features)
     if is_real(output):
         where, batch = context(output.device), _table_ids(ids, bags, first_rows, form)
         check(lib.tote_unary_lookup(where, batch, tasks, [view(weights)], [view(output)]))
@@ -162,7 +162,7 @@ def reorder_requests(
 ) -> Tensor:
     """Turns [request][feature][item] into [feature][request][item], which has `total` rows."""
     row = values.shape[1:]
-    output = values.new_empty((total, *row))
+    output = values.new_empty(total, *row)
     if is_real(output):
         cuts = {"requests": cut(requests, form), "bags": cut(bags, form)}
         how = struct(

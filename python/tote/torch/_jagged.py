@@ -74,7 +74,7 @@ def jagged_to_dense(
 ) -> Tensor:
     """Pads or truncates each level's segments, then adds `operand` or multiplies by it."""
     _check_levels(levels, len(max_lengths) == len(levels), "one of max_lengths")
-    dense = values.new_empty((segment_count(levels[0], form), *max_lengths, *values.shape[1:]))
+    dense = values.new_empty(segment_count(levels[0], form), *max_lengths, *values.shape[1:])
     if is_real(dense):
         how = levels, form, padding, operand, multiply
         _change_form(lib.tote_jagged_to_dense, values, dense, dense, *how)
@@ -95,7 +95,7 @@ def dense_to_jagged(
     _check_levels(levels, dense.dim() > len(levels), "a dimension of dense after the first")
     if total is None:
         total = total_of(levels[-1], form) if operand is None else operand.shape[0]
-    values = dense.new_empty((total, *dense.shape[len(levels) + 1 :]))
+    values = dense.new_empty(total, *dense.shape[len(levels) + 1 :])
     if is_real(values):
         how = levels, form, padding, operand, multiply
         _change_form(lib.tote_dense_to_jagged, dense, values, dense, *how)
@@ -146,7 +146,7 @@ def multiply_jagged(
             f"vectors is {list(vectors.shape)} and values {list(values.shape)}; "
             "give both three dimensions, with the heads in the middle"
         )
-    output = values.new_empty((vectors.shape[0], *values.shape[1:]))
+    output = values.new_empty(vectors.shape[0], *values.shape[1:])
     if is_real(output) and output.numel():
         product = _product(vectors, values, segments, form)
         check(lib.tote_multiply_jagged(context(output.device), product, [view(output)]))

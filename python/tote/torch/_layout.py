@@ -56,9 +56,11 @@ def permute_columns(
     rows = _rows_of([matrix])
     if total is None and is_real(matrix):
         total = int(select_rows(offsets_of(blocks, form, matrix.shape[1]).diff(), order).sum())
-    output = matrix.new_empty((rows, unknown_size() if total is None else total))
-    if is_real(output) and (order.numel() or total):
+    output = matrix.new_empty(rows, unknown_size() if total is None else total)
+    if is_real(output) and order.numel():
         _permute(matrix, output, blocks=cut(blocks, form), order=view(order))
+    elif is_real(output) and total:
+        raise ToteError(f"total is {total}, but order is empty; pass 0")
     return output
 
 
@@ -69,6 +71,23 @@ def _(call: Any, given: Tensor) -> Gradients:
     zeros = torch.zeros_like(starts)
     blocks = torch.stack([zeros, zeros, starts, cumsum(widths, "starts"), widths], dim=1)
     return {"matrix": regroup([given], blocks, [call.matrix[1]], True)[0]}
+
+
+@operator
+def permute_columns_invertibly(
+    matrix: Tensor, offsets: Tensor, order: Tensor, new_offsets: Tensor, inverse: Tensor
+) -> Tensor:
+    """For callers that have a true permutation and its inverse: the gradient is then one call."""
+    output = matrix.new_empty(_rows_of([matrix]), matrix.shape[1])
+    if is_real(output):
+        _permute(matrix, output, blocks=cut(offsets, "offsets"), order=view(order))
+    return output
+
+
+@gradient(permute_columns_invertibly, "matrix")
+def _(call: Any, given: Tensor) -> Gradients:
+    back = call.new_offsets, call.inverse, call.offsets, call.order
+    return {"matrix": permute_columns_invertibly(given, *back)}
 
 
 @operator
@@ -96,7 +115,7 @@ def regroup(
     `backward` swaps the inputs and the outputs.
     """
     rows, first = _rows_of(matrices), matrices[0]
-    outputs = [first.new_empty((rows, width)) for width in widths]
+    outputs = [first.new_empty(rows, width) for width in widths]
     if is_real(first):
         stride = blocks.shape[-1]
         _regroup(matrices, outputs, blocks=view(blocks), block_stride=stride, backward=backward)

@@ -121,8 +121,6 @@ def _is_direct(arguments: list[Any]) -> bool:
             continue
         if kind not in _PLAIN or not each.is_contiguous():
             return False
-        if each.requires_grad and torch.is_grad_enabled():
-            return False
         if device is None:
             device = each.device
         elif device != each.device:
@@ -131,17 +129,32 @@ def _is_direct(arguments: list[Any]) -> bool:
     return not (modes() or function_modes() or traces() or transforms())
 
 
-def _map(change: Callable[[Any], Any], argument: Any, kind: type = Tensor) -> Any:
-    if type(argument) is list:
-        return [change(each) if isinstance(each, kind) else each for each in argument]
-    return change(argument) if isinstance(argument, kind) else argument
+def _wants_gradient(*arguments: Any, **named: Any) -> bool:
+    return bool(torch._C._any_requires_grad(*arguments, **named) and torch.is_grad_enabled())
 
 
-def _tensors(arguments: Iterable[Any]) -> list[Tensor]:
-    found: list[Tensor] = []
-    for argument in arguments:
-        _map(found.append, argument)
+def _tensors(arguments: Iterable[Any]) -> dict[tuple[int, int | None], Tensor]:
+    """By their place among the arguments, and their place in it if it is a list."""
+    found: dict[tuple[int, int | None], Tensor] = {}
+    for i, argument in enumerate(arguments):
+        if type(argument) in _SCALARS:
+            continue
+        if isinstance(argument, Tensor):
+            found[i, None] = argument
+        elif isinstance(argument, list | tuple) and argument and isinstance(argument[0], Tensor):
+            found |= {(i, j): each for j, each in enumerate(argument)}
     return found
+
+
+def _replace(arguments: Iterable[Any], changes: Iterable[tuple[Any, Any]]) -> list[Any]:
+    """A copy, with new values at some of those places."""
+    result = [list(each) if type(each) in (list, tuple) else each for each in arguments]
+    for (i, j), value in changes:
+        if j is None:
+            result[i] = value
+        else:
+            result[i][j] = value
+    return result
 
 
 def operator(kernel: F) -> F:
@@ -151,21 +164,26 @@ def operator(kernel: F) -> F:
     overload = getattr(torch.ops.tote, name).default
 
     def run(*arguments: Any) -> Any:
-        if tensors := _tensors(arguments):
-            device_of(*tensors)
-        return kernel(*[_map(Tensor.contiguous, each) for each in arguments])
+        tensors = {place: each.contiguous() for place, each in _tensors(arguments).items()}
+        if tensors:
+            device_of(*tensors.values())
+        return kernel(*_replace(arguments, tensors.items()))
 
     def call(*arguments: Any, **named: Any) -> Any:
-        if not is_compiling() and _is_direct([*arguments, *named.values()]):
-            return kernel(*arguments, **named)
-        return overload(*arguments, **named)
+        if is_compiling() or not _is_direct([*arguments, *named.values()]):
+            return overload(*arguments, **named)
+        if name in _rules and _wants_gradient(*arguments, **named):
+            return _rules[name].record(kernel, arguments, named)
+        return kernel(*arguments, **named)
 
-    def with_autograd(*arguments: Any) -> Any:
-        rule = _rules.get(name)
-        if rule and torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-            return rule.record(call, arguments)
+    def below_autograd(*arguments: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return overload(*arguments)
+
+    def with_autograd(*arguments: Any) -> Any:
+        if name in _rules and _wants_gradient(*arguments):
+            return _rules[name].record(below_autograd, arguments, {})
+        return below_autograd(*arguments)
 
     _library.impl(name, run, "CompositeExplicitAutograd")
     _library.impl(name, with_autograd, "Autograd")
@@ -185,44 +203,35 @@ class _Rule:
         self.backward, self.shapes, self.unless = backward, shapes, unless
         self.gives_list = function.__annotations__["return"].startswith("list")
 
-    def record(self, call: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        # The dispatcher leaves out the last arguments if they have their defaults.
-        named = self.defaults | dict(zip(self.defaults, arguments, strict=False))
-        results = _Recorded.apply(self, call, named, *_tensors(arguments))
+    def record(self, run: Callable[..., Any], arguments: Sequence[Any], named: Any) -> Any:
+        whole = self.defaults | dict(zip(self.defaults, arguments, strict=False)) | named
+        tensors = _tensors(whole.values())
+        results = _Recorded.apply((self, run, whole, tensors), *tensors.values())
         return list(results) if self.gives_list else results
-
-
-class _Saved(int):
-    """A tensor's place among those saved."""
 
 
 class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, rule: _Rule, call: Callable[..., Any], named: Any, *_: Tensor) -> Any:
-        saved: list[Tensor] = []
-
-        def save(tensor: Tensor) -> _Saved:
-            saved.append(tensor)
-            return _Saved(len(saved) - 1)
-
-        ctx.rule, ctx.named, ctx.inputs = rule, {}, []
-        shapes = () if named.get(rule.unless) else rule.shapes
-        for name, argument in named.items():
-            ctx.named[name] = _map(Tensor.size if name in shapes else save, argument)
-            ctx.inputs += [(name, i) for i in range(len(_tensors([argument])))]
-        ctx.save_for_backward(*saved)
-        results = call(*named.values())
+    def forward(ctx: Any, call: Any, *_: Tensor) -> Any:
+        rule, run, named, tensors = call
+        names, shapes = list(named), () if named.get(rule.unless) else rule.shapes
+        kept = {place: each for place, each in tensors.items() if names[place[0]] not in shapes}
+        ctx.save_for_backward(*kept.values())
+        ctx.rule, ctx.places, ctx.kept = rule, list(tensors), list(kept)
+        ctx.arguments = _replace(named.values(), [(at, x.shape) for at, x in tensors.items()])
+        results = run(*named.values())
         return tuple(results) if rule.gives_list else results
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
-        load = ctx.saved_tensors.__getitem__
-        named = {name: _map(load, each, _Saved) for name, each in ctx.named.items()}
-        needs = zip(ctx.inputs, ctx.needs_input_grad[3:], strict=True)
-        needed = {name for (name, _), wanted in needs if wanted}
-        found = ctx.rule.backward(SimpleNamespace(**named, needed=needed), *given)
-        gradients = [(found.get(name), i) for name, i in ctx.inputs]
-        return None, None, None, *(each[i] if type(each) is list else each for each, i in gradients)
+        names = list(ctx.rule.defaults)
+        arguments = _replace(ctx.arguments, zip(ctx.kept, ctx.saved_tensors, strict=True))
+        needs = zip(ctx.places, ctx.needs_input_grad[1:], strict=True)
+        call = SimpleNamespace(**dict(zip(names, arguments, strict=True)))
+        call.needed = {names[i] for (i, _), wanted in needs if wanted}
+        found = ctx.rule.backward(call, *given)
+        gradients = [(found.get(names[i]), j) for i, j in ctx.places]
+        return None, *(each[j] if type(each) is list else each for each, j in gradients)
 
 
 _rules: dict[str, _Rule] = {}

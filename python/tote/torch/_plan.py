@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -134,6 +135,10 @@ def _tensor(buffer: Any, dtype: torch.dtype, device: torch.device, owner: Any) -
     return torch.frombuffer(ffi.buffer(start, size), dtype=dtype)
 
 
+# The owners of the far buffers that are alive, by address.
+far_memory: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
 def allocate(text: str, device: torch.device) -> list[Tensor]:
     """All BUFFERS, zeroed: on huge pages on the CPU, and the far ones managed on a GPU.
 
@@ -147,6 +152,7 @@ def allocate(text: str, device: torch.device) -> list[Tensor]:
     t, free = struct("tables"), lib.tote_tables_free
     check(lib.tote_tables_alloc(own, plan_of(text, device).embedding, t))
     owner = ffi.gc(t, lambda tables: free(own, tables))
+    far_memory.update({far.data: owner for far in (t.far_weights, *t.far_state) if far.count})
     buffers = [t.weights, t.remap, t.updates, *t.state, t.far_weights, t.cache, *t.far_state]
     with torch.inference_mode(False):
         return [_tensor(*each, device, owner) for each in zip(buffers, _DTYPES, strict=True)]

@@ -33,7 +33,7 @@ from tote.torch._operator import (
 def cumsum(values: Tensor, form: str = "offsets") -> Tensor:
     """The running sums of integers along the last dimension, as offsets, starts or ends."""
     *outer, length = values.shape or (1,)
-    sums = values.new_empty((*outer, length + (form == "offsets")))
+    sums = values.new_empty(*outer, length + (form == "offsets"))
     if is_real(sums):
         where = context(sums.device)
         check(lib.tote_cumsum(where, form_of(form), prod(outer), [view(values)], [view(sums)]))
@@ -75,6 +75,8 @@ def segment_sums(
     """For each segment of rows of `width` elements, the sum of them all."""
     sums = values.new_empty(segment_count(segments, form))
     if is_real(sums):
+        if not width:
+            return sums.zero_()
         where, cuts = context(sums.device), [cut(segments, form)]
         check(lib.tote_segment_sums(where, cuts, width, [view(values)], [view(sums)]))
     return sums
@@ -83,7 +85,10 @@ def segment_sums(
 @gradient(segment_sums, "values")
 def _(call: Any, given: Tensor) -> Gradients:
     count = call.values.numel()
-    offsets = offsets_of(call.segments, call.form, count // call.width).long() * call.width
+    offsets = (
+        offsets_of(call.segments, call.form, count // torch.sym_max(call.width, 1)).long()
+        * call.width
+    )
     owners = torch.searchsorted(offsets, torch.arange(count, device=given.device), right=True)
     return {"values": torch.nn.functional.pad(given, (1, 1))[owners].view(call.values)}
 
@@ -94,7 +99,8 @@ def _(call: Any, given: Tensor) -> Gradients:
 def _selection(
     segments: Tensor, indices: Tensor, form: str, groups: int, span: int, width: int
 ) -> Any:
-    cuts, picks = cut(segments, form), view(indices)
+    # A batch of no samples has a span of 0, which the library would read as 1.
+    cuts, picks = cut(segments, form), view(indices if groups and span else None)
     return struct("selection", segments=cuts, indices=picks, groups=groups, span=span, width=width)
 
 
@@ -141,9 +147,9 @@ def select_segments(
         )
     if total is None:
         total = _measure(selection, source, values) if real else unknown_size()
-    new_values = values.new_empty((total, *row))
+    new_values = values.new_empty(total, *row)
     lengths = segments.new_empty(groups * indices.numel() * span) if form == "lengths" else None
-    new_weights = None if weights is None else weights.new_empty((total, *weights.shape[1:]))
+    new_weights = None if weights is None else weights.new_empty(total, *weights.shape[1:])
     if real:
         if weights is not None and weights.shape[0] != values.shape[0]:
             raise ToteError(f"weights has {len(weights)} rows; give it the values' {len(values)}")
@@ -152,7 +158,7 @@ def select_segments(
     return new_values, lengths, new_weights
 
 
-@last_gradient
+@operator
 def select_segments_gradient(
     given: Tensor,
     segments: Tensor,
@@ -163,12 +169,18 @@ def select_segments_gradient(
     rows: SymInt,
 ) -> Tensor:
     row = given.shape[1:]
-    result = given.new_empty((rows, *row))
+    result = given.new_empty(rows, *row)
     if is_real(result):
         selection = _selection(segments, indices, form, groups, span, prod(row))
         where = context(result.device)
         check(lib.tote_select_segments_gradient(where, selection, [view(given)], [view(result)]))
     return result
+
+
+@gradient(select_segments_gradient, "given")
+def _(call: Any, given: Tensor) -> Gradients:
+    how = call.segments, call.indices, call.form, None, call.groups, call.span, call.given[0]
+    return {"given": select_segments(given, *how)[0]}
 
 
 @gradient(select_segments, "values", "weights")
@@ -224,7 +236,7 @@ def select_rows(
     if any(matrices):
         output = values.new_empty(sum(map(mul, *matrices[1:])))
     else:
-        output = values.new_empty((indices.numel(), *values.shape[1:]))
+        output = values.new_empty(indices.numel(), *values.shape[1:])
     if is_real(output) and 0 not in output.shape[1:]:
         _run_rows(lib.tote_select_rows, values, output, indices, matrices, side_by_side)
     return output

@@ -2,7 +2,7 @@
 
 import importlib
 
-_TOPICS = ("segments", "features", "layout", "jagged", "quantize", "tables")
+_TOPICS = ("segments", "features", "layout", "jagged", "quantize", "tables", "memory")
 
 
 def register() -> None:

@@ -25,14 +25,17 @@ def define(*names: str) -> Callable[[F], F]:
     return attach
 
 
-def define_opaque(fake: Callable[..., object], *mutates: str) -> Callable[[F], F]:
-    """An operator that reads its data in Python, so that compilers must not look into it."""
+def define_opaque(
+    fake: Callable[..., object], *mutates: str, names: Sequence[str] = ()
+) -> Callable[[F], F]:
+    """Operators with no gradient that compilers cannot look into, as they read data in Python."""
 
     def attach(function: F) -> F:
-        name = function.__name__
-        _library.define(name + schema_of(function, mutates), tags=_TAGS)
-        _library.impl(name, function, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"fbgemm::{name}", fake, lib=_library)
+        for name in names or [function.__name__]:
+            _library.define(name + schema_of(function, mutates), tags=_TAGS)
+            _library.impl(name, function, "CompositeExplicitAutograd")
+            _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+            torch.library.register_fake(f"fbgemm::{name}", fake, lib=_library)
         return function
 
     return attach

@@ -8,6 +8,7 @@ from torch import Tensor
 from tote import ToteError
 from tote import torch as native
 from tote.compat.ops._define import constant, define
+from tote.torch._layout import permute_columns_invertibly
 from tote.torch._operator import SymInt
 
 _SPELLINGS = "", "_auto_grad", "_split", "_auto_grad_split"
@@ -23,8 +24,8 @@ def permute_pooled_embs(
 ) -> Tensor:
     if pooled_embs.numel() == 0:
         return pooled_embs.clone()
-    total = pooled_embs.shape[-1]
-    return native.permute_columns(pooled_embs, offset_dim_list, permute_list, "offsets", total)
+    lists = offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list
+    return permute_columns_invertibly(pooled_embs, *lists)
 
 
 @define(*(f"permute_duplicate_pooled_embs{each}" for each in _SPELLINGS))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from torch import Tensor
+from torch import Tensor, sym_max
 
 from tote import ToteError
 from tote import torch as native
@@ -46,8 +46,6 @@ def lengths_range(t_in: Tensor, shape: list[SymInt] | None = None) -> Tensor:
 
 @define()
 def segment_sum_csr(batch_size: SymInt, csr_seg: Tensor, values: Tensor) -> Tensor:
-    if batch_size == 0:
-        return values.new_zeros(csr_seg.numel() - 1)
     return native.segment_sums(values, csr_seg, "offsets", batch_size)
 
 
@@ -72,8 +70,6 @@ def _select(
     span: int,
     total: int | None,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    if groups == 0 or span == 0:  # a batch of no samples
-        indices, groups, span = indices[:0], 1, 1
     values, lengths, weights = native.select_segments(
         values, lengths, indices, "lengths", weights, groups, span, total
     )
@@ -128,7 +124,7 @@ def keyed_jagged_index_select_dim1(
     weights: Tensor | None = None,
     selected_lengths_sum: SymInt | None = None,
 ) -> list[Tensor]:
-    keys, total = lengths.numel() // batch_size if batch_size else 0, selected_lengths_sum
+    keys, total = lengths.numel() // sym_max(batch_size, 1), selected_lengths_sum
     lengths, values, weights = _select(values, lengths, indices, weights, keys, 1, total)
     return [values, lengths] if weights is None else [values, lengths, weights]
 

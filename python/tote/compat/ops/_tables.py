@@ -7,6 +7,7 @@ API has no such calls. These are a few of PyTorch's own operators on whole tenso
 from __future__ import annotations
 
 import warnings
+from math import prod
 
 import torch
 from torch import Tensor
@@ -127,9 +128,11 @@ def embedding_bag_rowwise_prune(
         raise ToteError(f"threshold is {threshold}; use 0 or more")
     if indicator.shape != weight.shape[:1]:
         raise ToteError(f"indicator is {list(indicator.shape)}; make it [{len(weight)}], the rows")
-    keeps = (indicator.abs() if abs else indicator) > threshold
-    kept = weight.detach()[keeps]
-    saves_little = min_save_ratio is not None and len(kept) >= min_save_ratio * len(weight)
-    if len(kept) < min_num_rows or saves_little:  # FBGEMM's sign that nothing was pruned is [0].
+    row_bytes = prod(weight.shape[1:]) * weight.element_size()
+    least = min_num_rows * row_bytes + len(weight) * compressed_indices_dtype.itemsize
+    if min_save_ratio is not None and least >= min_save_ratio * len(weight) * row_bytes:
+        # Nothing could be saved. FBGEMM says so with a remap of [0].
         return weight.detach().clone(), weight.new_zeros(1, dtype=compressed_indices_dtype)
-    return kept, (keeps.cumsum(0) * keeps - 1).to(compressed_indices_dtype)
+    keeps = (indicator.abs() if abs else indicator) > threshold
+    keeps |= (~keeps).flip(0).cumsum(0).flip(0) <= min_num_rows - keeps.sum()  # the last ones
+    return weight.detach()[keeps], (keeps.cumsum(0) * keeps - 1).to(compressed_indices_dtype)

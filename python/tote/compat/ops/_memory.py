@@ -1,0 +1,64 @@
+"""Managed memory, which lives on the host and is addressed by a GPU."""
+
+from __future__ import annotations
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import ffi, lib
+from tote.compat.ops._define import define, define_opaque
+from tote.torch._operator import is_real
+from tote.torch._plan import BUFFERS, allocate, far_memory, make_plan
+
+
+@define_opaque(
+    lambda self, sizes: self.new_empty(sizes),
+    names=("new_managed_tensor", "new_vanilla_managed_tensor", "new_host_mapped_tensor"),
+)
+def _new_managed(self: Tensor, sizes: list[int]) -> Tensor:
+    """The library hands out managed memory only as tables, so this is a table of one column."""
+    if min(sizes, default=1) <= 0:
+        return self.new_empty(sizes)
+    size = prod(sizes) * self.element_size()
+    table = {"rows": -(-size // 4), "width": 1, "placement": lib.TOTE_PLACE_MANAGED}
+    memory = allocate(make_plan([table]), self.device)[BUFFERS.index("far_weights")]
+    return memory.view(torch.uint8)[:size].view(self.dtype).view(sizes).detach()
+
+
+@define()
+def new_unified_tensor(self: Tensor, sizes: list[int], is_host_mapped: bool) -> Tensor:
+    return self.new_empty(0) if self.is_cpu else torch.ops.fbgemm.new_managed_tensor(self, sizes)
+
+
+@define()
+def uvm_storage(t: Tensor) -> bool:
+    return is_real(t) and t.untyped_storage().data_ptr() in far_memory
+
+
+@define()
+def is_uvm_tensor(t: Tensor) -> bool:
+    return not t.is_cpu and uvm_storage(t)
+
+
+def _require_managed(t: Tensor) -> None:
+    if not uvm_storage(t):
+        raise ToteError("t is not in managed memory; make it with new_managed_tensor")
+
+
+@define()
+def uvm_to_cpu(t: Tensor) -> Tensor:
+    _require_managed(t)
+    storage = t.untyped_storage()
+    start = ffi.gc(ffi.cast("char *", storage.data_ptr()), lambda _, keep=storage: None)
+    count = storage.nbytes() // t.element_size()
+    whole = torch.frombuffer(ffi.buffer(start, storage.nbytes()), dtype=t.dtype, count=count)
+    return whole.as_strided(t.shape, t.stride(), t.storage_offset())
+
+
+@define()
+def uvm_to_cpu_clone(t: Tensor) -> Tensor:
+    _require_managed(t)
+    return t.to("cpu", copy=True)

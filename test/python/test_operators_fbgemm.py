@@ -1,0 +1,315 @@
+"""torch.ops.fbgemm on its own: under PyTorch's tools, and where the wheel cannot be the judge."""
+
+import copy
+import gc
+import io
+import warnings
+from functools import partial
+
+import pytest
+import torch
+from test_operators import each_check, floats, ints, padded, strided, transposed, unaligned
+from torch.utils._pytree import tree_map_only
+
+import tote.compat
+from tote import ToteError
+from tote.torch._plan import far_memory
+
+tote.compat.install()
+
+from fbgemm_gpu.permute_pooled_embedding_modules_split import (  # noqa: E402
+    PermutePooledEmbeddingsSplit,
+)
+from fbgemm_gpu.quantize_comm import QuantizedCommCodec  # noqa: E402
+from fbgemm_gpu.split_embedding_configs import SparseType  # noqa: E402
+from operator_calls import OPERATORS, Inputs, Size, fbgemm, outcome, schemas  # noqa: E402
+
+assert_close = partial(torch.testing.assert_close, check_device=False)
+SMALL = Size(features=3, batch=4, bag=2, width=4, ranks=2)
+ROWS = 100 * floats(3, 8)
+
+
+def drawn(name, seed=1):
+    return OPERATORS[name](Inputs(seed, SMALL)).theirs
+
+
+def call_of(name, *arguments):
+    return partial(getattr(fbgemm, name).default, *arguments)
+
+
+def encoded_parts():
+    parts = [fbgemm.FloatToFused8BitRowwiseQuantized(each) for each in ROWS.split([6, 2], 1)]
+    return torch.cat(parts, 1), [fbgemm.Fused8BitRowwiseQuantizedToFloat(each) for each in parts]
+
+
+# What the wheel runs only on a GPU, or gets wrong: the arguments, and the result by other means.
+OTHERS = {
+    "keyed_jagged_index_select_dim1": (
+        [floats(6), ints(1, 2, 0, 3), ints(0, 1, 3, 3, 6), ints(1, 1, 0), 2, floats(6) + 1],
+        lambda x, w: [x[(at := [1, 2, 1, 2, 0, 3, 4, 5, 3, 4, 5])], ints(2, 2, 1, 3, 3, 0), w[at]],
+    ),
+    "jagged_unique_indices": (
+        [ints(0, 0, 9, 14), ints(0, 2, 3), ints(0, 2, 3, 5), ints(7, 3, 7, 3, 3)],
+        lambda: (ints(1, 1, 1), ints(0, 1, 2, 3), ints(3, 7, 3), ints(1, 0, 1, 2, 2)),
+    ),
+    "recat_embedding_grad_output": (
+        [torch.arange(12).view(2, 3, 2), [2, 1]],
+        lambda: ints(0, 1, 2, 3, 6, 7, 8, 9, 4, 5, 10, 11),
+    ),
+    "recat_embedding_grad_output_mixed_D_batch": (
+        [torch.arange(6).view(2, 3), ints(2, 1), ints(0, 2)],
+        lambda: ints(0, 1, 3, 4, 2, 5),
+    ),
+    "pack_segments": ([floats(5, 3), ints(3, 0, 2), 2], lambda x: padded(x, (0, 3, 3, 5))),
+    "permute_2D_sparse_data": (
+        [ints(1, 1).int(), ints([1, 0], [1, 1]), floats(3)],
+        lambda x: (ints([1, 1], [1, 1]), x[[1, 2, 1, 2]], None),
+    ),
+    "permute_duplicate_pooled_embs_auto_grad": (
+        [floats(2, 3), ints(0, 1, 3), ints(1, 1), ints(0, 2, 4), ints(0, 0)],
+        lambda x: x[:, [1, 2, 1, 2]],
+    ),
+    "regroup_keyed_tensor": (
+        [[floats(2, 3)], [["a", "b"]], [[1, 2]], [["b"], ["b"]]],
+        lambda x: [x[:, 1:], x[:, 1:]],
+    ),
+    "batched_unary_embeddings": (
+        [floats(1, 3, 1), ints(0, 3), ints(0, 2, 3), ints(2, 2, 0)],
+        lambda x: torch.stack([2 * x[:, 2], x[:, 0]], 1),
+    ),
+    "Fused8BitRowwiseQuantizedToFloatMixedDim": (
+        [encoded_parts()[0], ints(0, 14, 24).int(), 0],
+        lambda: torch.cat(encoded_parts()[1], 1),
+    ),
+    "FusedNBitRowwiseQuantizedSBHalfFrontToFloatOrHalf": (
+        [ints([0, 0x40, 0, 0x3C, 0x21]).byte(), 4, 1],
+        lambda: torch.tensor([[3, 5]]).half(),
+    ),
+    # The scale is 0.9375 / 7.5, and the codes are 0.9375, -0.125, 0 and 0.5.
+    "FloatToFP8RowwiseQuantized": (
+        [torch.tensor([[7.5, -1, 0, 4]]).half(), True],
+        lambda: ints([0x77, 0xE0, 0, 0x70, 0, 0, 0, 0x3E, 0, 0, 0, 0]).byte(),
+    ),
+    "FP8RowwiseQuantizedToFloat": (
+        [ints([0x7B, 0xF0, 0, 0x78, 0, 0, 0, 0x3E, 0, 0, 0, 0]).byte(), False, 1],
+        lambda: torch.tensor([[7, -1, 0, 4]]).half(),
+    ),
+    "FloatToMSFPQuantized": (
+        [torch.tensor([[4, 1.25, 1.25, 0.375]]).half(), 2, 8, 2, 127, 1e-38, 3.0],
+        lambda: torch.tensor([[3, 1, 1.25, 0.5]]),
+    ),
+    "MSFPQuantizedToFloat": ([ROWS.half(), 8, 2, 127], ROWS.half),
+}
+NAMES = [*OPERATORS, *(f"other {name}" for name in OTHERS)]
+each_operator = pytest.mark.parametrize("name", NAMES)
+
+
+def make(name, device, change=torch.clone):
+    other = name.removeprefix("other ")
+    call = drawn(name) if other == name else call_of(other, *OTHERS[other][0])
+    arguments = [device if isinstance(each, torch.device) else each for each in call.args]
+    arguments, named = tree_map_only(
+        torch.Tensor, lambda each: change(each.to(device)), (arguments, call.keywords)
+    )
+    return partial(call.func, *arguments, **named)
+
+
+@pytest.fixture(autouse=True)
+def _quiet_repairs():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"(indices|offsets)\[")
+        yield
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_what_the_wheel_cannot_judge(name, device):
+    arguments, reference = OTHERS[name]
+    inputs = [x.clone() for x in torch.utils._pytree.tree_leaves(arguments) if is_fp32(x)]
+    found, expected = (
+        outcome(make(f"other {name}", device), True),
+        outcome(partial(reference, *inputs), True),
+    )
+    assert_close(found, expected)
+
+
+def is_fp32(each):
+    return isinstance(each, torch.Tensor) and each.dtype == torch.float32
+
+
+@each_operator
+@pytest.mark.parametrize("change", [strided, transposed, unaligned])
+def test_any_layout(name, change, device):
+    assert_close(outcome(make(name, device, change), True), outcome(make(name, "cpu"), True))
+
+
+@each_operator
+@each_check
+def test_opcheck(name, checks, device):
+    call = make(name, device)
+    tree_map_only(torch.Tensor, lambda each: each.requires_grad_(is_fp32(each)), call.args)
+    torch.library.opcheck(call.func, call.args, call.keywords, test_utils=checks)
+
+
+def test_the_draws_reach_every_operator():
+    reached = {drawn(name, seed).func._name for name in OPERATORS for seed in range(20)}
+    untried = {name.removeprefix("fbgemm::") for name in set(schemas()) - reached} - set(OTHERS)
+    assert untried == {
+        *("permute_sparse_data", "jagged_to_padded_dense_forward"),  # second names
+        *("new_managed_tensor", "new_vanilla_managed_tensor", "new_host_mapped_tensor"),
+        *("new_unified_tensor", "uvm_storage", "is_uvm_tensor", "uvm_to_cpu", "uvm_to_cpu_clone"),
+    }
+
+
+class Model(torch.nn.Module):
+    """What a sharded TorchRec model does around its lookups."""
+
+    def __init__(self):
+        super().__init__()
+        self.permute = PermutePooledEmbeddingsSplit([1, 2], [1, 0])
+
+    def forward(self, order: torch.Tensor, lengths: torch.Tensor, values: torch.Tensor):
+        permuted = torch.ops.fbgemm.permute_2D_sparse_data(order, lengths, values)
+        offsets = torch.ops.fbgemm.asynchronous_complete_cumsum(permuted[0].flatten())
+        dense = torch.ops.fbgemm.jagged_to_padded_dense(permuted[1], [offsets], max_lengths=[3])
+        return self.permute(dense)
+
+
+def saved_script(model, arguments):
+    stream = io.BytesIO()
+    torch.jit.save(torch.jit.script(model), stream)
+    return torch.jit.load(io.BytesIO(stream.getvalue()))
+
+
+TOOLS = {
+    "script": saved_script,
+    "fx": lambda model, _: torch.fx.symbolic_trace(model),
+    "script of fx": lambda model, _: torch.jit.script(torch.fx.symbolic_trace(model)),
+    "export": lambda model, arguments: torch.export.export(model, arguments).module(),
+    "compile": lambda model, _: torch.compile(model, fullgraph=True, backend="aot_eager"),
+    "dynamic": lambda m, _: torch.compile(m, fullgraph=True, dynamic=True, backend="aot_eager"),
+    "inductor": lambda model, _: torch.compile(model, fullgraph=True),
+    "deepcopy": lambda model, _: copy.deepcopy(model),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "tool",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x in ("dynamic", "inductor"))) for x in TOOLS],
+)
+def test_tools_keep_no_data_of_the_example(tool, device):
+    def batch(order, *lengths):
+        return ints(*order).int().to(device), ints(*lengths).to(device), floats(6).to(device)
+
+    torch.compiler.reset()
+    model = Model().to(device)
+    changed = TOOLS[tool](model, batch([1, 0], [1, 2], [0, 3]))
+    for later in ([1, 0], [1, 2], [0, 3]), ([0, 0], [4, 1], [1, 0]):
+        found, expected = (outcome(partial(x, *batch(*later)), True) for x in (changed, model))
+        assert_close(found, expected)
+
+
+def test_meta_tensors():
+    order, lengths, values = (
+        each.to("meta") for each in (ints(1), ints([1, 2], [0, 3]), floats(6))
+    )
+    results = fbgemm.permute_2D_sparse_data(order, lengths, values, values, 3)
+    assert [each.shape for each in results] == [(1, 2), (3,), (3,)]
+    assert fbgemm.asynchronous_complete_cumsum(order).shape == (2,)
+    assert fbgemm.FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(ROWS.to("meta"), 4).shape == (3, 8)
+    assert not fbgemm.is_uvm_tensor(values)
+
+
+def test_empty_batches(device):
+    none, order = torch.zeros(0, dtype=torch.int64, device=device), ints(1, 0).int().to(device)
+    assert fbgemm.asynchronous_complete_cumsum(none).tolist() == [0]
+    assert fbgemm.permute_2D_sparse_data(order, none.view(2, 0), none)[0].shape == (2, 0)
+    assert fbgemm.permute_2D_sparse_data(order[:0], none.view(0, 3), none)[0].shape == (0, 3)
+    assert fbgemm.permute_2D_sparse_data_input1D(order, none, none, 0, None, 0)[1].shape == (0,)
+    assert fbgemm.permute_1D_sparse_data(order[:0], none, none)[1].shape == (0,)
+    assert fbgemm.keyed_jagged_index_select_dim1(none, none, none, none, 0)[0].shape == (0,)
+    assert fbgemm.block_bucketize_sparse_features(none, none, False, True, order, 2)[4].shape == (
+        0,
+    )
+    assert fbgemm.offsets_range(none, 0).shape == (0,)
+    assert fbgemm.jagged_2d_to_dense(ROWS[:0].to(device), none.new_zeros(1), 2).shape == (0, 2, 8)
+    assert fbgemm.FloatToFused8BitRowwiseQuantized(ROWS[:0].to(device)).shape == (0, 16)
+    assert fbgemm.FloatToFused8BitRowwiseQuantized(ROWS[:, :0].to(device)).shape == (3, 8)
+
+
+WILD = torch.tensor([[0, 1e6, 2e6, 3e6], [0, torch.nan, 2, 3], [-torch.inf, 1, 2, torch.inf]])
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("FloatToFused8BitRowwiseQuantized", []),
+        *(("FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf", [bits]) for bits in (8, 4, 2)),
+        ("FloatToHFP8Quantized", [4, 7, 240.0]),
+        ("FloatToFP8RowwiseQuantized", [True]),
+        ("FloatToBfloat16Quantized", []),
+        ("FloatToMSFPQuantized", [2, 8, 3, 127, 1e-38, 1e38]),
+    ],
+)
+def test_quantizers_never_raise_on_a_value(name, settings, device):
+    encode, tame = getattr(fbgemm, name), floats(1, 4).to(device)
+    encoded = encode(torch.cat([WILD.to(device), tame]), *settings)
+    assert torch.equal(encoded[3:], encode(tame, *settings))
+
+
+@pytest.mark.parametrize(
+    ("precision", "row_dim", "error"),
+    [
+        *(("fp32", None, 0), ("fp16", None, 2**-11), ("bf16", None, 2**-8), ("int8", None, 2**-7)),
+        *(("fp8", None, 2**-4), ("fp8", 16, 2**-4), ("mx4", None, 2**-3)),
+    ],
+)
+def test_codecs_never_raise_on_a_value(precision, row_dim, error, device):
+    codec = QuantizedCommCodec(SparseType(precision), loss_scale=8.0, row_dim=row_dim)
+    tame, context = 0.9 * floats(32), codec.create_context()
+    values = torch.cat([WILD.repeat(1, 8).flatten(), tame]).to(device)
+    encoded = codec.encode(values, context)
+    assert encoded.dtype == codec.quantized_dtype
+    assert len(encoded) == codec.calc_quantized_size(len(values), context)
+    assert_close(codec.decode(encoded, context)[-32:], tame, rtol=0, atol=error)
+
+
+def test_bounds_check_modes():
+    def check(mode, ids=(1, 5, -1), offsets=(0, 1, 3)):
+        ids, warning = ints(*ids), ints(9)
+        fbgemm.bounds_check_indices(ints(2, 5), ids, ints(*offsets), mode, warning)
+        return ids.tolist(), int(warning)
+
+    for mode in 0, 6:
+        assert check(mode, ids=(1, 4, -1)) == ([1, 4, -1], 9)
+        with pytest.raises(ToteError, match=r"indices\[1\] is 5; .* below the 5 rows"):
+            check(mode)
+        with pytest.raises(ToteError, match=r"offsets\[2\] is 2"):
+            check(mode, offsets=(0, 1, 2))
+    with pytest.warns(RuntimeWarning, match=r"indices\[1\] is 5"):
+        assert check(1) == ([1, 0, -1], 1)
+    assert (check(2), check(3)) == (([1, 0, -1], 9), ([1, 5, -1], 9))
+    with pytest.raises(ToteError, match="multiple of the 2 features"):
+        check(2, offsets=(0, 3))
+
+
+@pytest.mark.parametrize("name", ["managed", "vanilla_managed", "host_mapped"])
+def test_managed_memory_lives_as_long_as_an_alias(name, device):
+    like = torch.zeros(1, dtype=torch.float16, device=device)
+    managed = getattr(fbgemm, f"new_{name}_tensor")(like, [3, 5])
+    address, expected = managed.data_ptr(), floats(3, 5).half()
+    assert fbgemm.uvm_storage(managed[1:]) and not fbgemm.uvm_storage(like)
+    assert fbgemm.is_uvm_tensor(managed) == managed.is_cuda
+    alias = fbgemm.uvm_to_cpu(managed.t()[1:])
+    before = fbgemm.uvm_to_cpu_clone(managed.copy_(expected))
+    managed.neg_().cpu()
+    del managed
+    gc.collect()
+    assert_close([before, alias], [expected, -expected.t()[1:]])
+    assert address in far_memory
+    del alias
+    gc.collect()
+    assert address not in far_memory
+    assert fbgemm.new_unified_tensor(like, [4], False).numel() == 4 * like.is_cuda
+    with pytest.raises(ToteError, match="not in managed memory"):
+        fbgemm.uvm_to_cpu(like)
