@@ -58,9 +58,8 @@ def test_a_model_is_quantized_traced_and_scripted(served, kind, error):
     quantized = served[kind, "quantized"]
     torch.testing.assert_close(quantized, served[kind, "float"], rtol=0, atol=error)
     assert torch.equal(served[kind, "scripted"], quantized)
-    if kind != "mean":
-        torch.testing.assert_close(served[kind, "sharded"], quantized)
-        assert torch.equal(served[kind, "sharded and scripted"], served[kind, "sharded"])
+    torch.testing.assert_close(served[kind, "sharded"], quantized)
+    assert torch.equal(served[kind, "sharded and scripted"], served[kind, "sharded"])
 
 
 @pytest.mark.slow

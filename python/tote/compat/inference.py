@@ -1,5 +1,6 @@
 """FBGEMM's module of quantized tables."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -206,8 +207,9 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
             return
         kept = rows_of_ids.ge(0).nonzero().flatten()
         ids = kept.new_full([info.rows], -1).index_copy_(0, rows_of_ids[kept], kept)
+        self.initialize_weights()  # The call checks every buffer.
         call = _ops.Call(self._plan, self.current_device)
-        tables, address = call.tables([self._bytes(0), self._remap]), ids.data_ptr()
+        tables, address = call.tables(self._tables()), ids.data_ptr()
         call.run(lib.tote_tables_set_ids, tables, table, ffi.cast("int64_t *", address), len(ids))
 
     def _adapt(self, saved: dict[str, Tensor]) -> None:
@@ -220,7 +222,13 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
     def initialize_weights(self) -> None:
         if self.weight_initialized:
             return
-        made = _module.allocate(self._plan, self.current_device)
+        # FBGEMM pads the last table of a buffer too, as an empty table behind it does.
+        options = json.loads(self._plan)
+        ends = [{**table, "rows": 0, "remap": 0, "id_count": 0} for table in options["tables"]]
+        padded = _plan.make_plan(
+            options["tables"] + ends, row_alignment=self.row_alignment, **self._options
+        )
+        made = _module.allocate(padded, self.current_device)
         setattr(self, "weights_host" if self._on_host else "weights_dev", made[_plan.WEIGHTS])
         self.weights_uvm, self._cache = made[_plan.FAR_WEIGHTS], made[_plan.CACHE]
         self.weight_initialized = True

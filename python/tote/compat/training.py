@@ -65,8 +65,7 @@ class _Sparse(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
         table, ids, offsets, weights = ctx.saved_tensors
         batch = ids, offsets, weights, ctx.sizes, gradient
-        entries = _autograd.Entries(table.shape[1], table.device)
-        entries.reserve(ids.numel())
+        entries = _autograd.Entries(table.shape[1], table.device).with_room_for(ids.numel())
         _ops.accumulate(ctx.plan, entries, *batch, ctx.settings, None)
         rows, values = (part[: int(entries[2])] for part in entries[:2])
         of_table = torch.sparse_coo_tensor(
@@ -224,7 +223,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         self._describe_rows(rows, features)
         self._describe("rows_per_table", [rows[table] for table in features])
         self._describe("feature_dims", [widths[table] for table in features])
-        self._add_cache_buffers(torch.float32)
+        self._add_cache_buffers(dtype)
         self._add_tables(locations)
 
     def _plan_for(self, dtype: torch.dtype) -> None:

@@ -4,7 +4,8 @@ usage: modules.py RESULT SEED
 
 Left out, because FBGEMM's CPU kernels are wrong there: a weighted mean in training, max_norm,
 stochastic rounding, row-wise Adagrad's decay on a pooled table with one feature, feature maps that
-decrease, -1 in training, and the dense module without pooling or with varying batch sizes.
+decrease, -1 in training or in an FP8 table, and the dense module without pooling or with varying
+batch sizes.
 """
 
 import inspect
@@ -251,7 +252,9 @@ def cases():
     for kind in (SparseType.FP16, SparseType.BF16):
         yield serve, (QUANTIZED[3:], MEAN, False), {"output_dtype": kind}
     yield from ((pruned, each, {}) for each in itertools.product((True, False), PoolingMode))
-    yield from ((convert, each, {}) for each in itertools.product(QUANTIZED, (None, 0.4)))
+    for each in itertools.product(QUANTIZED, (None, 0.4)):
+        if each != (SparseType.FP8, 0.4):
+            yield convert, each, {}
 
 
 def name_of(value):

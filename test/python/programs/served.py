@@ -8,6 +8,7 @@ import sys
 
 import sharded
 import torch
+from torchrec.distributed.global_settings import set_propogate_device
 from torchrec.distributed.planner import ParameterConstraints
 from torchrec.fx import Tracer
 from torchrec.inference.modules import quantize_inference_model, shard_quant_model
@@ -32,6 +33,7 @@ def scripted(model):
 
 @torch.no_grad()
 def main():
+    set_propogate_device(True)  # Without it, TorchRec puts quantized shards on GPUs.
     batch = sharded.draw("sum", 0, 0)
     inputs = batch.values(), batch.lengths()
     seen = {"library": sys.modules["fbgemm_gpu"].__variant__}
@@ -42,12 +44,10 @@ def main():
         model = quantize_inference_model(model, quantization_dtype=dtype)
         seen[kind, "quantized"] = model(*inputs)
         seen[kind, "scripted"] = scripted(model)(*inputs)
-        if kind != "mean":  # TorchRec's row-wise shards each divide by their own count.
-            # Its other shardings for inference put the tables on GPUs whatever is asked.
-            by_rows = {name: ParameterConstraints(["row_wise"]) for name in sharded.TABLES}
-            model, _ = shard_quant_model(model, 2, "cpu", "cpu", constraints=by_rows)
-            seen[kind, "sharded"] = model(*inputs)
-            seen[kind, "sharded and scripted"] = scripted(model)(*inputs)
+        by_table = {name: ParameterConstraints(["table_wise"]) for name in sharded.TABLES}
+        model, _ = shard_quant_model(model, 2, "cpu", "cpu", constraints=by_table)
+        seen[kind, "sharded"] = model(*inputs)
+        seen[kind, "sharded and scripted"] = scripted(model)(*inputs)
     torch.save(seen, sys.argv[1])
 
 

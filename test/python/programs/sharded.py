@@ -24,13 +24,13 @@ RANKS, STEPS, BATCH, WIDTH, RATE = 2, 3, 6, 16, 0.1
 TABLES = {"a": (40, ["f0", "f1"]), "b": (23, ["f2"]), "c": (9, ["f3"])}
 SHARDINGS = {
     "table_wise": lambda i: sharding_plan.table_wise(rank=i % RANKS),
-    "column_wise": lambda i: sharding_plan.column_wise(ranks=[0, 1] if i else [0, 0, 1, 1]),
+    "column_wise": lambda i: sharding_plan.column_wise(ranks=[0, 0, 1, 1]),
     "table_column_wise": lambda i: sharding_plan.column_wise(ranks=[1, 0]),
     "row_wise": lambda i: sharding_plan.row_wise(),
     "data_parallel": lambda i: sharding_plan.data_parallel(),
 }
 SHARDINGS["mixed"] = lambda i: SHARDINGS[("column_wise", "table_wise", "data_parallel")[i]](i)
-# Its dense module on the CPU has no kernel for sequences, and these corrupt the heap.
+# Its dense module on the CPU has no kernel for sequences.
 WRONG_IN_FBGEMM = [("sequence", "data_parallel"), ("sequence", "mixed")]
 
 
@@ -111,7 +111,9 @@ def shard(kind, sharding, optimizer):
         for table in plan.values():
             table.sharding_type = sharding
     for name, value in model.tables.named_parameters():
-        if plan[name.split(".")[1]].sharding_type != "data_parallel":
+        table = plan[name.split(".")[1]]
+        if table.sharding_type != "data_parallel":
+            table.compute_kernel = "fused"
             _apply_optimizer_in_backward(optimizer, [value], {"lr": RATE})
     return DistributedModelParallel(
         model, device=torch.device("cpu"), plan=ShardingPlan({"tables": plan}), sharders=[sharder]
