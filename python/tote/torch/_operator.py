@@ -26,7 +26,7 @@ SymInt = int  # a size that may vary between the calls of a compiled graph
 Gradients = dict[str, Any]  # by the name of the argument
 
 _library = torch.library.Library("tote", "FRAGMENT")
-_FORMS = {
+_FORMS: dict[str, int] = {
     name: getattr(lib, f"TOTE_{name.upper()}") for name in ("offsets", "lengths", "starts", "ends")
 }
 _SAME_SIZE = {1: lib.TOTE_BYTE, 2: lib.TOTE_FP16, 4: lib.TOTE_INT32, 8: lib.TOTE_INT64}

@@ -201,8 +201,12 @@ def histogram_binning_calibration_by_feature(
     return native.calibrate(
         *(logit, bin_num_examples, bin_num_positives),
         *(bin_ctr_weight_value, bin_ctr_in_use_after, positive_weight),
-        *(num_bins, upper_bound - lower_bound, None),
-        *(segment_value, segment_lengths, num_segments, "lengths"),
+        bins=num_bins,
+        range=upper_bound - lower_bound,
+        categories=segment_value,
+        bags=segment_lengths,
+        category_count=num_segments,
+        form="lengths",
     )
 
 
@@ -222,6 +226,10 @@ def generic_histogram_binning_calibration_by_feature(
     return native.calibrate(
         *(logit, bin_num_examples, bin_num_positives),
         *(bin_ctr_weight_value, bin_ctr_in_use_after, positive_weight),
-        *(bin_boundaries.numel() + 1, 0.0, bin_boundaries),
-        *(segment_value, segment_lengths, num_segments, "lengths"),
+        bins=bin_boundaries.numel() + 1,
+        boundaries=bin_boundaries,
+        categories=segment_value,
+        bags=segment_lengths,
+        category_count=num_segments,
+        form="lengths",
     )
