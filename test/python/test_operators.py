@@ -252,11 +252,21 @@ each_check = pytest.mark.parametrize(
 )
 
 
+def opcheck(operator, arguments, named, checks):
+    # The check of compiled gradients adds up the results in the first one's type, so it cannot take
+    # integers and then floats. The tests of whole graphs have those gradients.
+    if checks != QUICK and differentiable(arguments):
+        results = tree_leaves(operator(*arguments, **named))
+        if differentiable(results) and not results[0].is_floating_point():
+            arguments = tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)
+    torch.library.opcheck(operator, arguments, named, test_utils=checks)
+
+
 @each_case
 @each_check
 def test_opcheck(name, checks, device):
     operator, named = operator_of(CASES[name][0])
-    torch.library.opcheck(operator, tuple(on(device, CASES[name][1])), named, test_utils=checks)
+    opcheck(operator, tuple(on(device, CASES[name][1])), named, checks)
 
 
 @pytest.mark.parametrize("function", GRADIENTS)

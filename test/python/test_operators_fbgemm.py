@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 import torch
-from test_operators import each_check, floats, ints, padded, strided, transposed, unaligned
+from test_operators import each_check, floats, ints, opcheck, padded, strided, transposed, unaligned
 from torch.utils._pytree import tree_map_only
 
 import tote.compat
@@ -147,7 +147,7 @@ def test_any_layout(name, change, device):
 def test_opcheck(name, checks, device):
     call = make(name, device)
     tree_map_only(torch.Tensor, lambda each: each.requires_grad_(is_fp32(each)), call.args)
-    torch.library.opcheck(call.func, call.args, call.keywords, test_utils=checks)
+    opcheck(call.func, call.args, call.keywords, checks)
 
 
 def test_the_draws_reach_every_operator():
