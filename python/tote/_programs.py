@@ -10,7 +10,7 @@ from typing import NoReturn
 def _become(name: str) -> NoReturn:
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, which the program would inherit
         signal.signal(ignored, signal.SIG_DFL)
-    program = Path(__file__).parent / "bin" / name
+    program = str(Path(__file__).parent / "bin" / name)
     os.execv(program, [program, *sys.argv[1:]])
 
 

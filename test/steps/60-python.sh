@@ -45,11 +45,12 @@ pip_install() { tote_quietly "$1/bin/python" -m pip install --no-input "${@:2}";
 build_wheel() {
   local generator
   compgen -G "$work/tote-*.whl" >/dev/null && return
-  build_cpu release
+  build release tote -DTOTE_BUILD_TESTS=ON -DTOTE_CUDA=OFF -DTOTE_HIP=OFF
   generator=$(sed -n 's/^CMAKE_GENERATOR:INTERNAL=//p' "$folder/CMakeCache.txt")
-  rm "$folder/tote.recipe" # so that the next ordinary build is configured afresh
-  CMAKE_GENERATOR=$generator tote_quietly "$tools/bin/python" -m pip wheel . --no-deps \
-    --wheel-dir "$work" "--config-settings=build-dir=$folder"
+  # Without these, pip keeps this configuration, and the next ordinary build starts afresh.
+  rm -f "$folder/.skbuild-info.json" "$folder/tote.recipe"
+  CMAKE_GENERATOR=$generator CMAKE_ARGS=-DTOTE_BUILD_TESTS=OFF tote_quietly "$tools/bin/python" \
+    -m pip wheel . --no-deps --wheel-dir "$work" "--config-settings=build-dir=$folder"
 }
 
 # run_pytest PYTHON [ARG...]: runs outside the source tree, and counts as one test.

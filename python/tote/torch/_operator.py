@@ -33,7 +33,7 @@ _SAME_SIZE = {1: lib.TOTE_BYTE, 2: lib.TOTE_FP16, 4: lib.TOTE_INT32, 8: lib.TOTE
 
 
 def form_of(form: str) -> int:
-    return choose("form", form, _FORMS)
+    return int(choose("form", form, _FORMS))
 
 
 def cut(segments: Tensor | None, form: str) -> tuple[Array, int]:

@@ -3,6 +3,7 @@
 They take tensors and scalars and declare what they change, so that compilers can trace them.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -86,12 +87,12 @@ class Call:
         return view(tensor)
 
     def tables(self, tables: Sequence[Tensor]) -> Any:
-        b = [(0, 0, 0)] * len(BUFFERS)
+        if len(tables) == 1:
+            return ffi.new(_TABLES, (_TABLES_SIZE, self.output("weights", tables[0])))
+        b: list[tuple[int, ...]] = [()] * len(BUFFERS)
         for index, tensor in enumerate(tables):
             if tensor.numel():
                 b[index] = self.output(BUFFERS[index], tensor)
-        if len(tables) <= 2:
-            return ffi.new(_TABLES, (_TABLES_SIZE, b[0], (), b[1]))
         return ffi.new(_TABLES, (_TABLES_SIZE, b[0], b[3:5], b[1], b[2], b[5], b[7:9], b[6]))
 
     def batch(self, ids: Tensor, offsets: Tensor, weights: Tensor | None, sizes: Sizes) -> Any:
@@ -108,9 +109,7 @@ class Call:
     def step(self, settings: Tensor | None, factors: Tensor | None, frozen: Tensor | None) -> Any:
         if settings is None:
             return ffi.NULL
-        values = settings.tolist()
-        values[_FLOAT_SETTINGS:] = map(int, values[_FLOAT_SETTINGS:])
-        step = struct("step", **dict(zip(SETTINGS, values, strict=True)))
+        step = ffi.new(_STEP, _step_of(*settings.tolist())[0])
         if factors is not None:
             step.table_factors = self.input("factors", factors)
         if frozen is not None:
@@ -125,6 +124,13 @@ class Call:
         check(function(self.context, self.plan.embedding, *arguments))
 
 
+@functools.lru_cache
+def _step_of(*settings: float) -> Any:
+    values = *settings[:_FLOAT_SETTINGS], *map(int, settings[_FLOAT_SETTINGS:])
+    return struct("step", **dict(zip(SETTINGS, values, strict=True)))
+
+
+_STEP = ffi.typeof("tote_step *")
 _TABLES, _TABLES_SIZE = ffi.typeof("tote_tables *"), ffi.sizeof("tote_tables")
 _BATCH, _BATCH_SIZE = ffi.typeof("tote_batch *"), ffi.sizeof("tote_batch")
 
@@ -141,7 +147,9 @@ def lookup(
     call = Call(plan, ids.device)
     shape = call.plan.output_shape(ids, offsets, batch_sizes, dtype)
     batch = call.batch(ids, offsets, weights, batch_sizes)
-    output = torch.empty(shape, dtype=dtype, device=call.device)
+    output = torch.empty(*shape, dtype=dtype, device=call.device)
+    if not call.plan.far:  # A lookup reads no state.
+        tables = tables[: 2 if call.plan.pruned else 1]
     call.run(lib.tote_embedding_forward, call.tables(tables), batch, [view(output)])
     return output
 

@@ -17,7 +17,7 @@ BUFFERS = (
     *("weights", "remap", "updates", "state0", "state1"),
     *("far_weights", "cache", "far_state0", "far_state1"),
 )
-WEIGHTS, REMAP, UPDATES, STATE, FAR_WEIGHTS, CACHE, FAR_STATE = 0, 1, 2, 3, 5, 6, 7
+WEIGHTS, UPDATES, STATE, FAR_WEIGHTS, CACHE, FAR_STATE = 0, 2, 3, 5, 6, 7
 _DTYPES = [
     {"updates": torch.int64}.get(name, torch.float32 if "state" in name else torch.uint8)
     for name in BUFFERS
@@ -58,6 +58,8 @@ class Plan:
         readers = range(len(specs)) if features is None else features
         self.widths: list[int] = [self.tables[table].width for table in readers]
         self.total_width: int = self.info.total_width
+        self.far = any(table.placement for table in self.tables)
+        self.pruned = any(table.remap for table in self.tables)
         self.pooled: bool = self.info.pooling != lib.TOTE_POOL_NONE
 
     def output_shape(

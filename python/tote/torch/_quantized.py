@@ -9,7 +9,6 @@ from torch import Tensor
 from tote import ToteError
 from tote._native import ffi, lib
 from tote.torch import _ops
-from tote.torch._plan import REMAP
 from tote.torch._tables import Table, Tables
 
 
@@ -41,10 +40,6 @@ class QuantizedTables(Tables):
         for index, table in enumerate(self.tables):
             if table.remap != "none":
                 self.set_ids(index, torch.arange(table.rows, device="cpu"))
-
-    def _adopt(self, memory: list[Tensor]) -> None:
-        super()._adopt(memory)
-        self._read = memory if len(memory) > 3 else memory[: 1 + bool(memory[REMAP].numel())]
 
     def _move(self, device: torch.device) -> None:
         was_meta = self._memory[0].is_meta
@@ -83,8 +78,8 @@ class QuantizedTables(Tables):
         """Looks up bags as EmbeddingTables does."""
         if weights is not None:
             weights = weights.detach().float()
-        plan, dtype = self._plan, self.output_dtype
+        plan, tables, dtype = self._plan, self._memory, self.output_dtype
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a plain test
             if _ops.is_plain(ids):
-                return _ops.lookup(plan, self._read, ids, offsets, weights, batch_sizes, dtype)
-        return torch.ops.tote.lookup(plan, self._read, ids, offsets, weights, batch_sizes, dtype)
+                return _ops.lookup(plan, tables, ids, offsets, weights, batch_sizes, dtype)
+        return torch.ops.tote.lookup(plan, tables, ids, offsets, weights, batch_sizes, dtype)

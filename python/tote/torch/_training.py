@@ -113,7 +113,8 @@ class EmbeddingTables(Tables):
         They are lr, eps, betas, momentum, eta, weight_decay, l2_decay, max_gradient, max_norm,
         stochastic_rounding and seed.
         """
-        merged, values = self._settings | settings, {}
+        merged = self._settings | settings
+        values: dict[str, float] = {}
         for name, value in merged.items():
             fields = choose("a setting's name", name, FIELDS)
             values.update(zip(fields, value if len(fields) > 1 else [value], strict=True))
