@@ -313,3 +313,13 @@ def test_managed_memory_lives_as_long_as_an_alias(name, device):
     assert fbgemm.new_unified_tensor(like, [4], False).numel() == 4 * like.is_cuda
     with pytest.raises(ToteError, match="not in managed memory"):
         fbgemm.uvm_to_cpu(like)
+
+
+@pytest.mark.slow
+@each_operator
+def test_no_graph_break(name, device):
+    torch.compiler.reset()
+    call, twin = make(name, device), make(name, device)
+    operator = call.func
+    compiled = torch.compile(lambda *a, **k: operator(*a, **k), fullgraph=True, backend="eager")
+    assert_close(outcome(partial(compiled, *call.args, **call.keywords)), outcome(twin))
