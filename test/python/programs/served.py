@@ -11,7 +11,7 @@ import torch
 from torchrec.distributed.global_settings import set_propogate_device
 from torchrec.distributed.planner import ParameterConstraints
 from torchrec.fx import Tracer
-from torchrec.inference.modules import quantize_inference_model, shard_quant_model
+from torchrec.inference import modules as inference
 
 
 class Served(sharded.Model):
@@ -41,11 +41,13 @@ def main():
         torch.manual_seed(1)
         model = Served(kind, "cpu")
         seen[kind, "float"] = model(*inputs)
-        model = quantize_inference_model(model, quantization_dtype=dtype)
+        model = inference.quantize_inference_model(model, quantization_dtype=dtype)
         seen[kind, "quantized"] = model(*inputs)
         seen[kind, "scripted"] = scripted(model)(*inputs)
         by_table = {name: ParameterConstraints(["table_wise"]) for name in sharded.TABLES}
-        model, _ = shard_quant_model(model, 2, "cpu", "cpu", constraints=by_table)
+        weights = inference.get_table_to_weights_from_tbe(model)
+        model, _ = inference.shard_quant_model(model, 2, "cpu", "cpu", constraints=by_table)
+        inference.assign_weights_to_tbe(model, weights)
         seen[kind, "sharded"] = model(*inputs)
         seen[kind, "sharded and scripted"] = scripted(model)(*inputs)
     torch.save(seen, sys.argv[1])
