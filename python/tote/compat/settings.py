@@ -51,7 +51,7 @@ class QuantizationConfig:
 class FP8QuantizationConfig(QuantizationConfig):
     def __init__(self, exponent_bits: int, exponent_bias: int) -> None:
         largest = 2.0 ** (2**exponent_bits - 2 - exponent_bias) * (2 - 2.0 ** (exponent_bits - 7))
-        self.config = {
+        self.config: dict[str, float] = {
             "exponent_bits": exponent_bits,
             "exponent_bias": exponent_bias,
             "max_position": largest,

@@ -25,7 +25,7 @@ from tote.compat.enums import (
 )
 from tote.compat.settings import INT8_EMB_ROW_DIM_OFFSET, lacking
 from tote.torch import _autograd, _ops, _plan
-from tote.torch._call import TYPES
+from tote.torch._call import CPU, TYPES
 
 __all__ = ["SplitTableBatchedEmbeddingBagsCodegen"]
 
@@ -263,10 +263,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         device = self.current_device
         self.placeholder_autograd_tensor = Parameter(torch.zeros(0, device=device))
         made = _module.allocate(self._plan, device)
-        infos = _plan.plan_of(self._plan, device if device.type == "cuda" else _plan.CPU).tables
+        infos = _plan.plan_of(self._plan, device if device.type == "cuda" else CPU).tables
         weights = [made[i].view(self._dtype) for i in (_plan.WEIGHTS, _plan.FAR_WEIGHTS)]
         offsets = [info.weight_offset // self._dtype.itemsize for info in infos]
-        self._add_array("weights", *weights, offsets, locations)
+        self._add_array("weights", weights[0], weights[1], offsets, locations)
         if not self._fused:
             setattr(self, f"weights_{self._near}", Parameter(weights[0].view(-1, self.max_D)))
 
@@ -341,7 +341,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.TableModule):
             if not self.timesteps_prefetched:
                 self.prefetch(indices, offsets, None, nested)
             self.timesteps_prefetched.pop()
-        rest = weights, sizes, self._output, anchor, self._settings, None, None, wanted, []
+        step = anchor, self._settings, None, None, wanted
+        rest: tuple[Any, ...] = weights, sizes, self._output, *step, []
         plain = _ops.is_plain(indices)
         train = _autograd.train if plain else torch.ops.tote.train
         if not self._fused:
