@@ -20,7 +20,7 @@ class Served(sharded.Model):
         found = self.tables(sharded.torchrec.KeyedJaggedTensor(keys, ids, lengths=lengths))
         if self.kind == "sequence":
             return torch.cat([found[key].values() for key in keys])
-        return found.values()
+        return torch.cat([found[key] for key in keys], dim=1)
 
 
 def scripted(model):
