@@ -44,6 +44,10 @@ def build_library() -> Path:
     return _set_up(f'{build}; printf "%s\\n" "$to"') / "lib/libtote.so"
 
 
+def stage_package(library: Path, folder: str) -> None:
+    _set_up('tote_stage_package "$@"', sys.executable, str(library), folder)
+
+
 def _installed_fbgemm(python: str) -> str:
     probe = "import importlib.metadata as m, cffi; print(m.version('fbgemm-gpu-cpu'))"
     try:
@@ -63,3 +67,11 @@ def interpreter(fbgemm_version: str) -> str:
     torch = _TORCH_FOR_FBGEMM[fbgemm_version]
     packages = (f"fbgemm-gpu-cpu=={fbgemm_version}", f"torch=={torch}", "numpy", "cffi")
     return str(_set_up('tote_venv "$@"', f"fbgemm-{fbgemm_version}", *packages) / "bin/python")
+
+
+def torchrec_site() -> Path:
+    """The packages of the Python tests, among which are TorchRec and what it needs."""
+    lines = (ROOT / "test/python/requirements.txt").read_text().splitlines()
+    packages = filter(None, (line.partition("#")[0].strip() for line in lines))
+    tools = _set_up('tote_venv "$@"', "python-tests", "--no-deps", *packages)
+    return next(tools.glob("lib/python*/site-packages"))

@@ -1,0 +1,262 @@
+"""Turns an annotated function into a custom operator, with its fake kernel and its gradient.
+
+The function gets contiguous tensors on one device. It makes its results, and fills them if they
+are real, so it serves as its own fake kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from tote import ToteError
+from tote._native import lib
+from tote.torch._call import TYPES, Array, choose, device_of, view
+
+F = TypeVar("F", bound=Callable[..., Any])
+SymInt = int  # a size that may vary between the calls of a compiled graph
+Gradients = dict[str, Any]  # by the name of the argument
+
+_library = torch.library.Library("tote", "FRAGMENT")
+_FORMS: dict[str, int] = {
+    name: getattr(lib, f"TOTE_{name.upper()}") for name in ("offsets", "lengths", "starts", "ends")
+}
+_SAME_SIZE = {1: lib.TOTE_BYTE, 2: lib.TOTE_FP16, 4: lib.TOTE_INT32, 8: lib.TOTE_INT64}
+
+
+def form_of(form: str) -> int:
+    return int(choose("form", form, _FORMS))
+
+
+def cut(segments: Tensor | None, form: str) -> tuple[Array, int]:
+    """A tote_segments."""
+    return view(segments), form_of(form)
+
+
+def segment_count(segments: Tensor, form: str) -> int:
+    count: int = segments.numel()
+    return cast(int, torch.sym_max(count - 1, 0)) if form == "offsets" else count
+
+
+def moved(tensor: Tensor | None) -> Array:
+    """An array that is only copied, so that any type of the same size stands for its own."""
+    if tensor is None or tensor.dtype in TYPES or tensor.element_size() not in _SAME_SIZE:
+        return view(tensor)
+    return tensor.data_ptr(), tensor.numel(), _SAME_SIZE[tensor.element_size()]
+
+
+def is_real(tensor: Tensor) -> bool:
+    return type(tensor) in _PLAIN and not tensor.is_meta
+
+
+def unknown_size() -> int:
+    """In a fake kernel, a size that depends on the data."""
+    context = torch.library.get_ctx()
+    if context is None:
+        raise ToteError("a result's size depends on data that meta tensors lack; pass the total")
+    return cast(int, context.new_dynamic_size())
+
+
+def total_of(segments: Tensor, form: str) -> int:
+    """The rows that segments cover. On a GPU this waits."""
+    if form == "starts":
+        raise ToteError("form is 'starts', which gives the last segment no end; pass the total")
+    if not is_real(segments):
+        return unknown_size()
+    return max(int((segments if form == "lengths" else segments.view(-1)[-1:]).sum()), 0)
+
+
+# ---- Schemas
+
+
+def _schema_type(annotation: str) -> str:
+    annotation = annotation.replace(" | None", "?").replace("None", "()")
+    annotation = annotation.replace("torch.dtype", "ScalarType").replace("torch.device", "Device")
+    for _ in range(annotation.count("[")):
+        annotation = re.sub(r"(?:list|Sequence)\[(\w+(?:\[\])*)\]", r"\1[]", annotation)
+    return re.sub(r"^tuple\[(.*)\]$", r"(\1)", annotation)
+
+
+def schema_of(function: Callable[..., Any], mutates: Sequence[str] = ()) -> str:
+    """The part after the name. The function's module must keep its annotations as text."""
+    signature, arguments = inspect.signature(function), []
+    for name, parameter in signature.parameters.items():
+        kind = _schema_type(parameter.annotation)
+        if name in mutates:
+            kind = kind.replace("Tensor", f"Tensor({'abcd'[mutates.index(name)]}!)")
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        arguments.append(f"{kind} {name}{default}")
+    return f"({', '.join(arguments)}) -> {_schema_type(signature.return_annotation)}"
+
+
+# ---- Calls
+
+_PLAIN = frozenset({Tensor, torch.nn.Parameter})
+_SCALARS = frozenset({int, float, bool, str, type(None), torch.dtype})
+_OBSERVERS = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._is_tracing,
+    torch._C._are_functorch_transforms_active,
+)
+
+
+def _is_direct(arguments: list[Any]) -> bool:
+    """Whether the dispatcher, which costs more than a small kernel, would have nothing to do."""
+    device = None
+    for each in arguments:
+        kind = type(each)
+        if kind in _SCALARS:
+            continue
+        if kind is list or kind is tuple:
+            arguments += each
+            continue
+        if kind not in _PLAIN or not each.is_contiguous():
+            return False
+        if device is None:
+            device = each.device
+        elif device != each.device:
+            return False
+    modes, function_modes, traces, transforms = _OBSERVERS
+    return not (modes() or function_modes() or traces() or transforms())
+
+
+def _wants_gradient(*arguments: Any, **named: Any) -> bool:
+    return bool(torch._C._any_requires_grad(*arguments, **named) and torch.is_grad_enabled())
+
+
+def _tensors(arguments: Iterable[Any]) -> dict[tuple[int, int | None], Tensor]:
+    """By their place among the arguments, and their place in it if it is a list."""
+    found: dict[tuple[int, int | None], Tensor] = {}
+    for i, argument in enumerate(arguments):
+        if type(argument) in _SCALARS:
+            continue
+        if isinstance(argument, Tensor):
+            found[i, None] = argument
+        elif isinstance(argument, list | tuple) and argument and isinstance(argument[0], Tensor):
+            found |= {(i, j): each for j, each in enumerate(argument)}
+    return found
+
+
+def _replace(arguments: Iterable[Any], changes: Iterable[tuple[Any, Any]]) -> list[Any]:
+    """A copy, with new values at some of those places."""
+    result = [list(each) if type(each) in (list, tuple) else each for each in arguments]
+    for (i, j), value in changes:
+        if j is None:
+            result[i] = value
+        else:
+            result[i][j] = value
+    return result
+
+
+def operator(kernel: F) -> F:
+    """Defines torch.ops.tote.<name>. Its results have no gradient until `gradient` gives one."""
+    name = kernel.__name__
+    _library.define(name + schema_of(kernel), tags=[torch.Tag.pt2_compliant_tag])
+    overload = getattr(torch.ops.tote, name).default
+
+    def run(*arguments: Any) -> Any:
+        tensors = {place: each.contiguous() for place, each in _tensors(arguments).items()}
+        if tensors:
+            device_of(*tensors.values())
+        return kernel(*_replace(arguments, tensors.items()))
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        if is_compiling() or not _is_direct([*arguments, *named.values()]):
+            return overload(*arguments, **named)
+        if name in _rules and _wants_gradient(*arguments, **named):
+            return _rules[name].record(kernel, arguments, named)
+        return kernel(*arguments, **named)
+
+    def below_autograd(*arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return overload(*arguments)
+
+    def with_autograd(*arguments: Any) -> Any:
+        if name in _rules and _wants_gradient(*arguments):
+            return _rules[name].record(below_autograd, arguments, {})
+        return below_autograd(*arguments)
+
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    _library.impl(name, with_autograd, "Autograd")
+    torch.library.register_fake(overload, run, lib=_library)
+    return cast(F, functools.wraps(kernel)(call))
+
+
+# ---- Gradients
+
+
+class _Rule:
+    def __init__(
+        self, function: Any, backward: Callable[..., Gradients], shapes: Sequence[str], unless: str
+    ) -> None:
+        parameters = inspect.signature(function).parameters
+        self.defaults = {name: each.default for name, each in parameters.items()}
+        self.backward, self.shapes, self.unless = backward, shapes, unless
+        self.gives_list = function.__annotations__["return"].startswith("list")
+
+    def record(self, run: Callable[..., Any], arguments: Sequence[Any], named: Any) -> Any:
+        whole = self.defaults | dict(zip(self.defaults, arguments, strict=False)) | named
+        tensors = _tensors(whole.values())
+        results = _Recorded.apply((self, run, whole, tensors), *tensors.values())
+        return list(results) if self.gives_list else results
+
+
+class _Recorded(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, call: Any, *_: Tensor) -> Any:
+        rule, run, named, tensors = call
+        names, shapes = list(named), () if named.get(rule.unless) else rule.shapes
+        kept = {place: each for place, each in tensors.items() if names[place[0]] not in shapes}
+        ctx.save_for_backward(*kept.values())
+        ctx.rule, ctx.places, ctx.kept = rule, list(tensors), list(kept)
+        ctx.arguments = _replace(named.values(), [(at, x.shape) for at, x in tensors.items()])
+        results = run(*named.values())
+        return tuple(results) if rule.gives_list else results
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
+        names = list(ctx.rule.defaults)
+        arguments = _replace(ctx.arguments, zip(ctx.kept, ctx.saved_tensors, strict=True))
+        needs = zip(ctx.places, ctx.needs_input_grad[1:], strict=True)
+        call = SimpleNamespace(**dict(zip(names, arguments, strict=True)))
+        call.needed = {names[i] for (i, _), wanted in needs if wanted}
+        found = ctx.rule.backward(call, *given)
+        gradients = [(found.get(names[i]), j) for i, j in ctx.places]
+        return None, *(each[j] if type(each) is list else each for each, j in gradients)
+
+
+_rules: dict[str, _Rule] = {}
+
+
+def gradient(function: Callable[..., Any], *shapes: str, unless: str = "") -> Callable[[F], F]:
+    """Gives an operator its gradient: a function of the call, then of the results' gradients.
+
+    The call has the arguments by name, but only the shapes of those in `shapes`, unless the flag
+    that `unless` names is set. Its `needed` has the names of those that want a gradient.
+    """
+
+    def attach(backward: F) -> F:
+        _rules[function.__name__] = _Rule(function, backward, shapes, unless)
+        return backward
+
+    return attach
+
+
+def last_gradient(kernel: F) -> F:
+    """An operator that computes a gradient, and refuses to be differentiated in turn."""
+
+    def refuse(*_: Any) -> Gradients:
+        raise ToteError(f"{kernel.__name__} has no gradient; differentiate only once")
+
+    function = operator(kernel)
+    gradient(function)(refuse)
+    return function
