@@ -40,7 +40,7 @@ def on_fbgemm(folder, program, *arguments):
 def assert_agree(ours, theirs, where, tolerance=2e-5):
     """Floats agree within rounding, and all else exactly."""
     if isinstance(theirs, dict):
-        assert sorted(ours) == sorted(theirs), where
+        assert set(ours) == set(theirs), where
         for key in theirs:
             assert_agree(ours[key], theirs[key], f"{where}[{key!r}]", tolerance)
     elif isinstance(theirs, list | tuple):
