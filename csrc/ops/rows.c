@@ -2,6 +2,7 @@
 #include "ops/coding.h"
 #include "ops/embedding.h"
 #include "rules/remap.h"
+#include "rules/segments.h"
 
 static tote_scheme scheme_of(tote_type type) {
   switch (type) {
@@ -95,15 +96,9 @@ tote_status tote_tables_read(tote_context *context, const tote_embedding *embedd
                    TOTE_DECODE);
 }
 
-static void put(tote_view remap, int64_t index, int64_t value) {
-  if (remap.type == TOTE_INT64)
-    ((int64_t *)remap.data)[index] = value;
-  else
-    ((int32_t *)remap.data)[index] = (int32_t)value;
-}
-
 tote_status tote_build_remap(const tote_table *table, const int64_t *ids, void *memory) {
-  const tote_view remap = {memory, tote_remap_length(table), tote_remap_type(table)};
+  const tote_buffer built = {memory, tote_remap_length(table), tote_remap_type(table)};
+  const tote_view remap = tote_view_of(built);
   const bool hashed = table->remap == TOTE_REMAP_HASH;
   memset(memory, hashed ? 0 : 0xff, (size_t)(remap.count * tote_remap_element_size(table)));
   for (int64_t row = 0; row < table->rows; row++) {
@@ -123,9 +118,9 @@ tote_status tote_build_remap(const tote_table *table, const int64_t *ids, void *
     int64_t at = tote_remap_start(table, id);
     if (hashed) {
       at = tote_hash_find(remap, at, id);
-      put(remap, at++, id + 1);
+      tote_set_int(built, at++, id + 1);
     }
-    put(remap, at, row);
+    tote_set_int(built, at, row);
   }
   return TOTE_OK;
 }
