@@ -41,9 +41,11 @@ def _set_up(script: str, *arguments: str) -> Path:
     return Path(result.stdout.removesuffix("\n"))
 
 
-def build_library() -> Path:
-    build = 'tote_need_build_tools; to=$(tote_build_folder bench); tote_build "$to" tote'
-    return _set_up(f'{build}; printf "%s\\n" "$to"') / "lib/libtote.so"
+def build_library(with_plugins: bool = False) -> Path:
+    build = 'to=$(tote_build_folder bench); for target; do tote_build "$to" "$target"; done'
+    targets = ("tote", "tote_plugins") if with_plugins else ("tote",)
+    folder = _set_up(f'tote_need_build_tools; {build}; printf "%s\\n" "$to"', *targets)
+    return folder / "lib/libtote.so"
 
 
 def compile_limits() -> Path:

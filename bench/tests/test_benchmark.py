@@ -175,10 +175,6 @@ class Refusing(Case):
     def test_insisting_on_a_hidden_gpu_fails(self):
         self.assert_stops(run(f"{SMALL} --backend gpu"), 1, "cuda")
 
-    def test_the_gpu_rows_fail_without_a_card(self):
-        result = run("--program", PROGRAM, program=Path(__file__).parents[1] / "gpu_rows")
-        self.assert_stops(result, 1, "no usable GPU")
-
     def test_a_full_disk_is_reported(self):
         with open("/dev/full", "w") as full:
             self.assert_stops(run(SMALL, stdout=full), 1, "could not write")

@@ -21,6 +21,7 @@ from xml.etree import ElementTree
 import torch
 
 from comparison.batches import Batch, Batches
+from comparison.gpu.cases import CASES as GPU_CASES
 from comparison.library import Library
 from comparison.limits import loops
 from comparison.method import DisagreementError, Sampling, measure, summarize
@@ -262,17 +263,24 @@ class Commands(unittest.TestCase):
         self.assertIn("the rows are default-forward, default-step", result.stderr)
 
     def test_the_gpu_rows_on_the_cpu(self):
-        program = BUILD / "bin/split_table_batched_embeddings"
-        sizes = ("--num-tables=2", "--num-embeddings=500", "--batch-size=8", "--iters=2")
-        result = command("comparison.gpu", "--backend=cpu", "--program", program, *sizes)
-        self.assertEqual(result.returncode, 0, result.stderr)
-        self.assertEqual(len([line for line in result.stdout.split("\n") if "| FP" in line]), 9)
-        self.assertRegex(result.stdout, r"INT8, uniform, forward .*\n.*INT4, .* 70% of the copy")
-        for name in "quantize_4bit", "dequantize_8bit", "recat_mixed":
-            self.assertRegex(result.stdout, rf"\| {name} .* 80% of the copy +\| (met|MISSED)")
-        self.assertRegex(
-            result.stdout, r"one id, backward .* no slower than uniform \| (met|MISSED)"
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            saved = Path(folder, "rows.json")
+            flags = "--backend=cpu", "--shrink=2000", "--iters=2", "--library", LIBRARY
+            result = command("comparison.gpu", *flags, "--save", saved)
+            self.assertEqual(result.returncode, 0, result.stderr)
+            rows = json.loads(saved.read_text())["rows"]
+        self.assertEqual(len(rows), sum(len(case.calls) for case in GPU_CASES))
+        self.assertTrue(all("ms" in row["sides"][x] for row in rows for x in ("c", "torch")))
+        # 32 tables have 5 bags of 20 ids each, and all the ids of a table name one row.
+        one = next(row for row in rows if row["name"] == "same-id")
+        self.assertEqual(one["bytes"], 8 * (3200 + 161) + 512 * (32 + 160))
+        self.assertRegex(result.stdout, r"\| int4 forward +\| \d+% +(\| [\d.]+ +){4}\|")
+
+    def test_the_gpu_rows_fail_without_a_card(self):
+        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="-1"):
+            result = command("comparison.gpu")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("no usable GPU", result.stderr)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,9 @@ add_library(tote_runtime_cases OBJECT EXCLUDE_FROM_ALL cache.c devices.c graphs.
 target_link_libraries(tote_runtime_cases PUBLIC tote_harness)
 tote_warnings(tote_runtime_cases)
 
+add_custom_target(tote_on_card) # all that `test/run --gpu` runs
+add_dependencies(tote_on_card tote_cli tote_conformance operators)
+
 foreach(name cuda hip)
   if(NOT TARGET tote_${name})
     continue()
@@ -20,4 +23,5 @@ foreach(name cuda hip)
   add_executable(tote_${name}_cases EXCLUDE_FROM_ALL)
   add_dependencies(tote_${name}_cases tote_runtime_${name} tote_${name})
   target_link_libraries(tote_${name}_cases PRIVATE tote_runtime_cases "${library}")
+  add_dependencies(tote_on_card tote_${name}_cases)
 endforeach()

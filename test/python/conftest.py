@@ -7,6 +7,7 @@ import pytest
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of plain test/run")
+    config.addinivalue_line("markers", "managed: uses managed memory, so on a GPU it runs last")
 
 
 @pytest.fixture

@@ -121,6 +121,7 @@ def test_evaluation_does_not_advance_adam(device):
 
 @pytest.mark.parametrize("locations", [[MANAGED, DEVICE], [CACHED, MANAGED], [CACHED, CACHED]])
 @pytest.mark.parametrize("optimizer", [EmbOptimType.EXACT_SGD, EmbOptimType.PARTIAL_ROWWISE_ADAM])
+@pytest.mark.managed
 def test_placement_changes_no_result_and_state_moves_between_placements(
     device, locations, optimizer
 ):

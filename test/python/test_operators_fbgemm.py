@@ -350,6 +350,7 @@ def test_bounds_check_modes():
 
 
 @pytest.mark.parametrize("name", ["managed", "vanilla_managed", "host_mapped"])
+@pytest.mark.managed
 def test_managed_memory_lives_as_long_as_an_alias(name, device):
     like = torch.zeros(1, dtype=torch.float16, device=device)
     managed = getattr(fbgemm, f"new_{name}_tensor")(like, [3, 5])

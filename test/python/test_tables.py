@@ -67,6 +67,7 @@ COPIES = {
 
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("way", COPIES)
+@pytest.mark.managed
 def test_a_copy_trains_on_with_the_same_bits(device, way, fused):
     def step(module, seed):
         module.prefetch(*draw(device, seed)[:2])
@@ -175,6 +176,7 @@ def test_numpys_numbers_keep_their_values():
     assert capacity(numpy.int64(4096), numpy.float32(0.5)) == capacity(4096, 0.5)
 
 
+@pytest.mark.managed
 def test_placement_changes_no_result(device):
     near = [dataclasses.replace(table, placement="device") for table in MIXED]
     modules = make(device, near, **OPTIONS), make(device, MIXED, cache={"policy": "lfu"}, **OPTIONS)
@@ -186,6 +188,7 @@ def test_placement_changes_no_result(device):
     assert modules[1].weight(2).device == device
 
 
+@pytest.mark.managed
 def test_the_cache_counts(device):
     module, (ids, offsets, _) = make(device, MIXED), draw(device)
     for _ in range(2):
@@ -337,6 +340,7 @@ def test_quantized_tables_in_torchscript(device):
     assert served(*batch).shape == (9, WIDTH)
 
 
+@pytest.mark.managed
 def test_a_checkpoint_for_the_c_api(device, tmp_path):
     module = make(device, MIXED)
     module.save(tmp_path / "model.safetensors")

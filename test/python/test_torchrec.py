@@ -17,10 +17,6 @@ KINDS = ["sum", "mean", "weighted", "sequence"]
 SHARDINGS = ["table_wise", "column_wise", "row_wise", "data_parallel", "mixed"]
 CASES = [*itertools.product(KINDS, SHARDINGS), *((kind, "table_column_wise") for kind in KINDS[:3])]
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("TOTE_TEST_DEVICE", "cpu") != "cpu", reason="these programs use only the CPU"
-)
-
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):

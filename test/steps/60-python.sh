@@ -122,17 +122,3 @@ run_pip() {
   use_python_tools
   check "a git URL" installs_from_git
 }
-
-step torch gpu "the PyTorch layer on a real GPU, under \$TOTE_TEST_PYTHON or python3"
-run_torch() {
-  local backend python=${TOTE_TEST_PYTHON:-python3}
-  unset TOTE_PLUGIN_DIR
-  build_for_card
-  if ! "$python" -c 'import cffi, pytest, torch; assert torch.cuda.is_available()'; then
-    skip "the PyTorch layer" "$python lacks cffi, pytest, or a PyTorch that sees the GPU"
-    return
-  fi
-  tote_stage_package "$python" "$folder/lib/libtote.so" "$scratch/package"
-  export PYTHONPATH=$scratch/package PYTHONDONTWRITEBYTECODE=1 TOTE_TEST_DEVICE=cuda
-  check "test/python on $backend" run_pytest "$python" "$tote_root/test/python"
-}

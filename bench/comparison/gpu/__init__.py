@@ -1,1 +1,1 @@
-"""The GPU rows; bench/gpu_rows starts them. They need no package but PyTorch."""
+"""The GPU rows, which bench/gpu_rows starts. They need PyTorch and cffi."""

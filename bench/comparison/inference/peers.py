@@ -53,7 +53,7 @@ def fbgemm(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
     return {name: functools.partial(prepare, form) for name, form in forms.items()}
 
 
-def _pytorch_table(kind: str, rows: torch.Tensor) -> torch.Tensor:
+def pytorch_table(kind: str, rows: torch.Tensor) -> torch.Tensor:
     """PyTorch keeps the scale and bias after the codes, and at 8 bits as FP32."""
     if kind == "FP16":
         return rows.clone().view(torch.float16)
@@ -66,7 +66,7 @@ def _pytorch_table(kind: str, rows: torch.Tensor) -> torch.Tensor:
 def pytorch(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
     """It is spared some work: ids come already split by table, and outputs are not joined."""
     kind = task.table_type
-    weights = [_pytorch_table(kind, rows) for rows in tables]
+    weights = [pytorch_table(kind, rows) for rows in tables]
     name = {"INT8": "byte", "INT4": "4bit", "INT2": "2bit"}.get(kind)
     operator = name and getattr(torch.ops.quantized, f"embedding_bag_{name}_rowwise_offsets")
 

@@ -29,7 +29,7 @@ def rowwise_adagrad(table: torch.Tensor) -> Callable[[], object]:
     return update
 
 
-def _updater(optimizer: str, table: torch.Tensor) -> Callable[[], object]:
+def updater(optimizer: str, table: torch.Tensor) -> Callable[[], object]:
     if optimizer == "rowwise_adagrad":
         return rowwise_adagrad(table)
     kind = {"sgd": "SGD", "adagrad": "Adagrad", "adam": "SparseAdam"}[optimizer]
@@ -45,7 +45,7 @@ class PytorchSide:
         self.tables = [torch.empty(t.rows, t.width, dtype=element) for t in task.shape.tables]
         self.unsound_rows = [0] * len(self.tables)
         self._parameters = [table.detach().requires_grad_() for table in self.tables]
-        self._updaters = [_updater(task.optimizer, table) for table in self._parameters]
+        self._updaters = [updater(task.optimizer, table) for table in self._parameters]
         self._gradient: torch.Tensor | None = None
         self._gradient_parts: list[torch.Tensor] = []
 

@@ -5,10 +5,11 @@
 #include "runner.h"
 
 static const char USAGE[] =
-    "usage: tote_conformance [--small] [--list] [TEXT [TEXT]]\n"
+    "usage: tote_conformance [--small] [--list] [--topic=NAME] [TEXT [TEXT]]\n"
     "Runs each case whose name, topic/case/target, holds each TEXT.\n"
     "  --small  use small sizes, for compute-sanitizer and the like\n"
     "  --list   print the names and run nothing\n"
+    "  --topic  take only the cases of this topic\n"
     "TOTE_TEST_BACKEND picks the back end: cpu (the default), cuda, hip or gpu.\n"
     "TOTE_TEST_SEED is added to every seed.\n";
 
@@ -26,12 +27,14 @@ static outcome run_and_print(const char *name, const test_case *test, const targ
 
 int main(int argc, char **argv) {
   bool small = false, list = false;
-  const char *filters[] = {"", ""};
+  const char *filters[] = {"", ""}, *topic = NULL;
   for (int i = 1; i < argc; i++) {
     if (!strcmp(argv[i], "--small")) {
       small = true;
     } else if (!strcmp(argv[i], "--list")) {
       list = true;
+    } else if (!strncmp(argv[i], "--topic=", 8)) {
+      topic = argv[i] + 8;
     } else if (argv[i][0] != '-' && !*filters[1]) {
       filters[*filters[0] != 0] = argv[i];
     } else {
@@ -45,6 +48,7 @@ int main(int argc, char **argv) {
   int target_count = list_targets(targets), matched = 0, counts[3] = {0};
   if (!target_count) return 2;
   for (const test_case *test = first_case(); test; test = test->next) {
+    if (topic && strcmp(topic, test->topic) != 0) continue;
     for (int t = 0; t < target_count; t++) {
       char name[256];
       snprintf(name, sizeof name, "%s/%s/%s", test->topic, test->name, targets[t].name);
@@ -57,7 +61,7 @@ int main(int argc, char **argv) {
     }
   }
   if (!matched) {
-    fprintf(stderr, "no case's name holds \"%s\"; --list prints them\n", filters[0]);
+    fprintf(stderr, "no case's name holds \"%s\"; --list prints them\n", topic ? topic : filters[0]);
     return 2;
   }
   if (!list)

@@ -36,6 +36,7 @@ def main():
     set_propogate_device(True)  # Without it, TorchRec puts quantized shards on GPUs.
     batch = sharded.draw("sum", 0, 0)
     inputs = batch.values(), batch.lengths()
+    where, placed = sharded.DEVICE.type, [each.to(sharded.DEVICE) for each in inputs]
     seen = {"library": sys.modules["fbgemm_gpu"].__variant__}
     for kind, dtype in [("sum", torch.int8), ("mean", torch.quint4x2), ("sequence", torch.int8)]:
         torch.manual_seed(1)
@@ -46,10 +47,10 @@ def main():
         seen[kind, "scripted"] = scripted(model)(*inputs)
         by_table = {name: ParameterConstraints(["table_wise"]) for name in sharded.TABLES}
         weights = inference.get_table_to_weights_from_tbe(model)
-        model, _ = inference.shard_quant_model(model, 2, "cpu", "cpu", constraints=by_table)
+        model, _ = inference.shard_quant_model(model, sharded.RANKS, where, where, constraints=by_table)
         inference.assign_weights_to_tbe(model, weights)
-        seen[kind, "sharded"] = model(*inputs)
-        seen[kind, "sharded and scripted"] = scripted(model)(*inputs)
+        seen[kind, "sharded"] = model(*placed).cpu()
+        seen[kind, "sharded and scripted"] = scripted(model)(*placed).cpu()
     torch.save(seen, sys.argv[1])
 
 

@@ -1,4 +1,6 @@
-"""A TorchRec program that does not name Tote. It starts two processes, and saves what they saw.
+"""A TorchRec program that does not name Tote. It starts its processes, and saves what they saw.
+
+There are two on the CPU, or one on the GPU that TOTE_TEST_DEVICE names.
 
 usage: sharded.py RESULT
 """
@@ -20,12 +22,14 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.types import ShardedTensor, ShardingPlan
 from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
 
-RANKS, STEPS, BATCH, WIDTH, RATE = 2, 3, 6, 16, 0.1
+DEVICE = torch.empty(0, device=os.environ.get("TOTE_TEST_DEVICE", "cpu")).device
+RANKS, BACKEND = (2, "gloo") if DEVICE.type == "cpu" else (1, "nccl")
+STEPS, BATCH, WIDTH, RATE = 3, 6, 16, 0.1
 TABLES = {"a": (40, ["f0", "f1"]), "b": (23, ["f2"]), "c": (9, ["f3"])}
 SHARDINGS = {
     "table_wise": lambda i: sharding_plan.table_wise(rank=i % RANKS),
-    "column_wise": lambda i: sharding_plan.column_wise(ranks=[0, 0, 1, 1]),
-    "table_column_wise": lambda i: sharding_plan.column_wise(ranks=[1, 0]),
+    "column_wise": lambda i: sharding_plan.column_wise(ranks=[0, 0, RANKS - 1, RANKS - 1]),
+    "table_column_wise": lambda i: sharding_plan.column_wise(ranks=[RANKS - 1, 0]),
     "row_wise": lambda i: sharding_plan.row_wise(),
     "data_parallel": lambda i: sharding_plan.data_parallel(),
 }
@@ -60,7 +64,8 @@ class Model(torch.nn.Module):
         if self.kind == "sequence":
             parts = [part.values() for part in parts]
         values = torch.cat([part.flatten() for part in parts])
-        return (values * torch.arange(len(values)).cos()).sum() + values.square().mean()
+        factors = torch.arange(len(values), device=values.device).cos()
+        return (values * factors).sum() + values.square().mean()
 
 
 def draw(kind, step, rank):
@@ -74,14 +79,14 @@ def draw(kind, step, rank):
 
 
 def whole(value):
-    """A full copy of a tensor that may be sharded."""
+    """A full copy, on the CPU, of a tensor that may be sharded."""
     if not isinstance(value, ShardedTensor):
-        return value.detach().clone()
-    full = torch.zeros(value.size())
+        return value.detach().to("cpu", copy=True)
+    full = torch.zeros(value.size(), device=DEVICE)
     for shard in value.local_shards():
         window(full, shard).copy_(shard.tensor.detach())
     dist.all_reduce(full)
-    return full
+    return full.cpu()
 
 
 def window(full, shard):
@@ -105,7 +110,7 @@ def shard(kind, sharding, optimizer):
         EmbeddingCollectionSharder() if kind == "sequence" else EmbeddingBagCollectionSharder()
     )
     plan = sharding_plan.construct_module_sharding_plan(
-        model.tables, placed, sharder, RANKS, RANKS, "cpu"
+        model.tables, placed, sharder, RANKS, RANKS, DEVICE.type
     )
     if sharding == "table_column_wise":  # It has the same shards, and no helper of its own.
         for table in plan.values():
@@ -116,7 +121,7 @@ def shard(kind, sharding, optimizer):
             table.compute_kernel = "fused"
             _apply_optimizer_in_backward(optimizer, [value], {"lr": RATE})
     return DistributedModelParallel(
-        model, device=torch.device("cpu"), plan=ShardingPlan({"tables": plan}), sharders=[sharder]
+        model, device=DEVICE, plan=ShardingPlan({"tables": plan}), sharders=[sharder]
     )
 
 
@@ -134,8 +139,9 @@ def start_from(source, model):
 def train(model, kind, steps, ranks):
     """Tables with no optimizer of their own get SGD."""
     plain = [p for p in model.parameters() if not hasattr(p, "_in_backward_optimizers")]
+    device = getattr(model, "device", torch.device("cpu"))  # Unsharded models stay on the CPU.
     for step in steps:
-        (sum(model(draw(kind, step, rank)) for rank in ranks) / len(ranks)).backward()
+        (sum(model(draw(kind, step, rank).to(device)) for rank in ranks) / len(ranks)).backward()
         if plain:
             optimizer = torch.optim.SGD(plain, lr=RATE)
             optimizer.step()
@@ -168,7 +174,7 @@ def resume(folder, rank):
 def work(rank, folder, result):
     torch.set_num_threads(1)
     os.environ.update(LOCAL_WORLD_SIZE=str(RANKS), GLOO_SOCKET_IFNAME="lo")
-    dist.init_process_group("gloo", Path(folder, "store").as_uri(), rank=rank, world_size=RANKS)
+    dist.init_process_group(BACKEND, Path(folder, "store").as_uri(), rank=rank, world_size=RANKS)
     seen = {"library": sys.modules["fbgemm_gpu"].__variant__}
     kinds = ("sum", "mean", "weighted", "sequence")
     for kind in kinds:
