@@ -135,8 +135,9 @@ macro(tote_find_cuda)
     list(APPEND architectures ${code})
   endforeach()
   list(JOIN architectures " " architectures)
-  # Multiplies and adds are fused only where a rule says so, as on the CPU.
-  set(flags ${link_flags} --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off,-Wall)
+  # Multiplies and adds are fused only where a rule says so, as on the CPU. Quantized lookups
+  # compute with subnormals, which --use_fast_math among the user's flags would flush.
+  set(flags ${link_flags} --fmad=false --ftz=false -Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off,-Wall)
   if(TOTE_WERROR)
     list(APPEND flags --Werror=all-warnings)
   endif()

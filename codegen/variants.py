@@ -19,14 +19,9 @@ MAX_TILE_VECTORS = 16
 
 # These optimizers get updates of their own, unrolled to keep the row in registers: FP32 rows up to
 # MAX_FIXED_WIDTH, and rows of any type with one of these widths.
-# On a GPU the optimizers get kernels of their own for the common shapes.
 FIXED_WIDTHS = [16, 32, 64, 128]
 MAX_FIXED_WIDTH = 256
 FIXED_OPTIMIZERS = ["SGD", "ROWWISE_ADAGRAD"]
-
-# GPU backward kernels that hold a row in registers, tried in order: the vectors in each of up to
-# 32 lanes, and whether rows must be made of whole, aligned vectors. Other rows go through memory.
-GPU_SHAPES = [(1, True), (2, True), (4, True), (1, False)]
 
 
 def fixed_updates(vector: int, all_tiles: bool) -> list[tuple[str, str, int]]:

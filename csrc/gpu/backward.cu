@@ -1,52 +1,61 @@
-/* The backward pass up to its first write: keys, their order, and whether to go on. */
+/* The start of a backward pass: its scratch memory, its keys, and their order. */
 #include "gpu/backward.h"
 
 #include "rules/rows.h"
 
-/* Each of these two gives an entry's row among all tables, or -1 if it is to be left out. */
+/* `row` is numbered through all tables, and is negative for an entry that is to be left out. */
+TOTE_DEVICE void set_entry(const tote_pass &pass, int64_t index, int64_t row, int64_t offset, float scale) {
+  if (pass.origins)
+    pass.origins[index] = {static_cast<uint32_t>(offset), static_cast<uint32_t>(offset >> 32), scale};
+  tote_set_pair(pass.pairs, index, row < 0 ? pass.job.lookup.plan.total_rows : row,
+                pass.origins ? index : offset);
+}
 
-TOTE_DEVICE int64_t read_lookup(const tote_pass &pass, int64_t position, int64_t *value) {
+/* Clears what the later kernels count in. */
+TOTE_DEVICE void clear_counters(const tote_pass &pass) {
+  TOTE_EACH_ITEM (i, pass.level_starts[TOTE_LEVELS] - pass.chunks, 1) pass.arrivals[i] = 0;
+  if (tote_group_index(1) == 0) *pass.verdict = {};
+}
+
+/* Checks a batch, and makes a key for each id. A warp takes a tile of the ids. */
+TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_pass) pass) {
   const tote_lookup &lookup = pass.job.lookup;
   const tote_bags &bags = lookup.bags;
-  const int64_t bag = tote_bag_holding(bags, position);
-  if (bag < 0) return -1;
-  if (pass.origins) {
-    const int64_t length = tote_offset(&bags, bag + 1) - tote_offset(&bags, bag);
-    const float scale =
-        tote_bag_factor(lookup.plan.pooling, &bags, bag, length) * tote_sink_scale(&pass.job);
-    pass.origins[position] = {static_cast<uint32_t>(bag),
-                              bags.weights ? bags.weights[position] * scale : scale};
-  } else {
-    *value = bag;
-  }
-  const int64_t number = tote_slice_holding(lookup, bag).table;
-  const tote_table &table = lookup.plan.tables[number];
-  const int64_t row = tote_read_id(lookup, pass.reporter, position, table.rows, true);
-  return row < 0 || tote_is_frozen(&pass.job.step, number) ? -1 : table.first_row + row;
+  tote_each_position(bags, [&](tote_position position) {
+    const auto [active, index, bag] = position;
+    if (!active) return;
+    if (bag < 0) return set_entry(pass, index, -1, 0, 0.0f);
+    const int64_t id = tote_int_at(bags.ids, index);
+    const tote_slice slice = tote_slice_holding(lookup, bag);
+    const tote_table &table = lookup.plan.tables[slice.table];
+    const int64_t row = tote_checked_row(lookup, pass.reporter, table, index, id);
+    float scale = bags.weights ? bags.weights[index] : 1.0f;
+    if (lookup.plan.pooling == TOTE_POOL_MEAN)
+      scale *= tote_bag_factor(TOTE_POOL_MEAN, &bags, bag, tote_bag_start(bags, bag + 1) - tote_bag_start(bags, bag));
+    const bool pools = lookup.plan.pooling != TOTE_POOL_NONE;
+    const bool left_out = row < 0 || tote_is_frozen(&pass.job.step, slice.table);
+    set_entry(pass, index, left_out ? -1 : table.first_row + row,
+              pools ? tote_bag_output(&slice, bag) : index * lookup.plan.max_width, scale);
+  });
+  clear_counters(pass);
+  tote_finish_batch(lookup, pass.reporter);
 }
 
-TOTE_DEVICE int64_t read_entry(const tote_pass &pass, int64_t entry) {
+/* Checks a list, and makes a key for each entry that it has room for, a thread for each. */
+TOTE_KERNEL make_list_keys(TOTE_ARGUMENT(tote_pass) pass) {
   const tote_plan &plan = pass.job.lookup.plan;
   const tote_list &list = pass.job.from;
-  if (entry >= *list.count || tote_faulted(pass.reporter, tote_list_row_fault(&plan, &list, entry)))
-    return -1;
-  const int64_t row = list.rows[entry];
-  return tote_is_frozen(&pass.job.step, tote_table_of_row(&plan, row)) ? -1 : row;
-}
-
-TOTE_KERNEL check_list(TOTE_ARGUMENT(tote_pass) pass) {
-  TOTE_EACH_ITEM (i, 1, 1) tote_faulted(pass.reporter, tote_list_count_fault(&pass.job.from, 0));
-}
-
-TOTE_KERNEL make_keys(TOTE_ARGUMENT(tote_pass) pass) {
-  const bool cancelled = tote_is_cancelled(pass.reporter, 1);
+  const int64_t count = tote_faulted(pass.reporter, tote_list_count_fault(&list, 0)) ? 0 : *list.count;
   TOTE_EACH_ITEM (i, pass.pairs.count, 1) {
-    int64_t key = -1, value = i;
-    if (!cancelled) key = pass.job.from.count ? read_entry(pass, i) : read_lookup(pass, i, &value);
-    tote_set_pair(pass.pairs, i, key < 0 ? pass.job.lookup.plan.total_rows : key, value);
+    const bool named = i < count && !tote_faulted(pass.reporter, tote_list_row_fault(&plan, &list, i));
+    const int64_t row = named ? list.rows[i] : -1;
+    const bool left_out = row < 0 || tote_is_frozen(&pass.job.step, tote_table_of_row(&plan, row));
+    set_entry(pass, i, left_out ? -1 : row, i * plan.max_width, 1.0f);
   }
+  clear_counters(pass);
 }
 
+/* Looks for an infinity or a NaN in the gradient, a thread for each vector. */
 TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_pass) pass) {
   if (tote_is_cancelled(pass.reporter, 1)) return;
   const tote_view values = tote_incoming(&pass.job);
@@ -60,7 +69,8 @@ TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_pass) pass) {
   }
 }
 
-/* Counts in 32 bits, which the sort allows: CUDA 12.1 never finishes compiling this loop in 64. */
+/* Marks the sorted keys that start a run, a thread for each. It counts in 32 bits, which the sort
+ * allows, because CUDA 12.1 never finishes compiling this loop in 64. */
 TOTE_KERNEL mark_heads(TOTE_ARGUMENT(tote_pass) pass) {
   const uint32_t stride = gridDim.x * TOTE_BLOCK;
   for (uint32_t i = blockIdx.x * TOTE_BLOCK + threadIdx.x; i < pass.pairs.count; i += stride) {
@@ -69,54 +79,45 @@ TOTE_KERNEL mark_heads(TOTE_ARGUMENT(tote_pass) pass) {
   }
 }
 
-/* Takes the step or the room in the list. False if the pass is to write nothing. */
-TOTE_DEVICE bool commit(const tote_pass &pass, tote_progress *progress) {
-  const tote_backward_job &job = pass.job;
-  if (job.sink == TOTE_SINK_UPDATE) {
-    const bool skipped = tote_is_told_to_skip(&job.step) || pass.verdict->overflow;
-    *progress = tote_take_step(&job.step, job.lookup.storage.updates, skipped);
-    return !skipped;
-  }
-  if (job.sink == TOTE_SINK_LIST) {
-    const int64_t last = pass.pairs.count - 1;
-    const int64_t more = last < 0 ? 0 : tote_ranks(pass)[last] + tote_heads(pass)[last];
-    if (tote_faulted(pass.reporter, tote_list_count_fault(&job.to, more))) return false;
-    pass.verdict->first_entry = *job.to.count;
-    *job.to.count += more;
-  }
-  return true;
+static bool has_aligned_gradient(const tote_pass &pass) {
+  const tote_plan &plan = *pass.job.lookup.host_plan;
+  bool aligned = tote_holds_vectors(pass.gradient.data, pass.gradient.type);
+  for (int64_t t = 0; t < plan.table_count; t++) aligned &= plan.tables[t].width % TOTE_VECTOR == 0;
+  return aligned;
 }
 
-/* One block. */
-TOTE_KERNEL decide(TOTE_ARGUMENT(tote_pass) pass) {
-  __shared__ tote_progress progress;
-  const int64_t tables = pass.job.lookup.plan.table_count;
-  TOTE_EACH_ITEM (t, tables, 1) tote_faulted(pass.reporter, tote_step_fault(&pass.job.step, t));
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    progress = {};
-    tote_report_bad_id(pass.job.lookup, pass.reporter);
-    /* Read as it was written: a plain load could come from a stale cache line. */
-    pass.verdict->proceed =
-        atomicOr(&pass.reporter.state->cancelled, 0) == 0 && commit(pass, &progress);
-  }
-  __syncthreads();
-  TOTE_EACH_ITEM (t, tables, 1) pass.updates[t] = tote_update_of(&pass.job.step, progress, t);
+/* Chunks set the order of the sums, so they depend on the call's sizes alone, and not on the card.
+ * They are short while that gives more warps work, unless their rows would then take too much
+ * memory: a step may have 48 bytes for each lookup, and a copy of the gradient. */
+static void cut_into_chunks(tote_pass *pass) {
+  const int64_t width = pass->job.lookup.plan.max_width, count = pass->pairs.count;
+  const bool wide = width > TOTE_REGISTER_WIDTH;
+  pass->row_stride = static_cast<int>(tote_round_up(width, wide ? TOTE_REGISTER_WIDTH : TOTE_VECTOR));
+  const int64_t chunk_bytes = (wide ? 9 : 5) * int64_t{pass->row_stride};
+  const int64_t spare_bytes = (tote_key_size(pass->pairs) == 8 ? 8 : 16) * count + 2 * pass->gradient.count;
+  int bits = tote_knob("MIN_CHUNK", 5);
+  while (bits < tote_knob("MAX_CHUNK", 7) && count >> bits > tote_knob("CHUNKS", 1 << 15)) bits++;
+  while ((count >> bits) * chunk_bytes > spare_bytes) bits++;
+  pass->chunk_bits = bits;
+  pass->chunks = static_cast<int>(tote_divide_up(count, INT64_C(1) << bits));
+  for (int level = 0; level < TOTE_LEVELS; level++)
+    pass->level_starts[level + 1] = pass->level_starts[level] + (pass->chunks >> level * TOTE_FAN_BITS);
 }
 
 static void lay_out(tote_pass *pass, tote_carver *carver) {
   const tote_lookup &lookup = pass->job.lookup;
+  const bool scales = !pass->job.from.count && (lookup.bags.weights || lookup.plan.pooling == TOTE_POOL_MEAN);
+  const int64_t carries = pass->level_starts[TOTE_LEVELS];
   tote_place_pairs(&pass->pairs, tote_carve, carver);
-  if (!pass->job.from.count && (lookup.bags.weights || lookup.plan.pooling != TOTE_POOL_SUM))
-    tote_carve_array(carver, &pass->origins, pass->pairs.count);
-  const int64_t row = static_cast<int64_t>(pass->lanes) * pass->pieces;
-  for (int level = 0; level < TOTE_LEVELS; level++)
-    tote_carve_array(carver, &pass->carries[level], (pass->chunks >> level * TOTE_FAN_BITS) * row);
-  if (pass->spills) tote_carve_array(carver, &pass->spill, pass->chunks * row);
-  tote_carve_array(carver, &pass->updates, lookup.plan.table_count);
+  if (scales || pass->gradient.count > UINT32_MAX) tote_carve_array(carver, &pass->origins, pass->pairs.count);
+  tote_carve_array(carver, &pass->carries, carries * pass->row_stride);
+  tote_carve_array(carver, &pass->arrivals, carries - pass->chunks);
+  if (lookup.plan.max_width > TOTE_REGISTER_WIDTH)
+    tote_carve_array(carver, &pass->wide_sums, int64_t{pass->chunks} * pass->row_stride / TOTE_VECTOR);
   tote_carve_array(carver, &pass->verdict, 1);
 }
 
+/* Sets the pass up, and queues the kernel that makes its keys. */
 static tote_status begin_pass(tote_context *context, const tote_backward_job &job,
                               tote_pass *pass) {
   const tote_plan &plan = job.lookup.plan;
@@ -125,30 +126,31 @@ static tote_status begin_pass(tote_context *context, const tote_backward_job &jo
   pass->reporter = tote_gpu_of(context)->reporter;
   pass->gradient = job.gradient;
   if (job.from.count) pass->gradient = {job.from.values, count * plan.max_width, TOTE_FP32};
+  pass->gradient_is_aligned = has_aligned_gradient(*pass);
   TOTE_TRY(tote_gpu_size_pairs(context, count, plan.total_rows, &pass->pairs));
   if (job.sink == TOTE_SINK_LIST) TOTE_TRY(tote_gpu_size_for_scan(context, &pass->pairs));
-  tote_gpu_shape_pass(pass);
+  cut_into_chunks(pass);
   const auto arrays = [&](tote_carver *carver) { lay_out(pass, carver); };
-  if (!job.from.count) return tote_begin_batch(context, &pass->job.lookup, arrays);
+  if (!job.from.count) {
+    TOTE_TRY(tote_begin_batch(context, &pass->job.lookup, arrays));
+    return tote_launch(context, make_batch_keys, tote_position_blocks(job.lookup.bags), *pass);
+  }
   TOTE_TRY(tote_lay_out(context, arrays));
   TOTE_TRY(tote_gpu_begin(context));
-  return tote_launch(context, check_list, 1, *pass);
+  return tote_launch(context, make_list_keys, tote_blocks(tote_max(count, 1)), *pass);
 }
 
 tote_status tote_gpu_backward(tote_context *context, const tote_backward_job *job) {
   tote_pass pass = {};
   TOTE_TRY(begin_pass(context, *job, &pass));
-  const int64_t blocks = tote_blocks(pass.pairs.count);
-  TOTE_TRY(tote_launch(context, make_keys, blocks, pass));
   TOTE_TRY(tote_gpu_sort(context, &pass.pairs));
   if (job->sink == TOTE_SINK_LIST) {
-    TOTE_TRY(tote_launch(context, mark_heads, blocks, pass));
+    TOTE_TRY(tote_launch(context, mark_heads, tote_blocks(pass.pairs.count), pass));
     TOTE_TRY(tote_gpu_scan(context, pass.pairs));
   }
-  TOTE_TRY(tote_gpu_zero(context, pass.verdict, sizeof *pass.verdict));
   if (job->sink == TOTE_SINK_UPDATE && tote_has_loss_scale(&job->step))
     TOTE_TRY(tote_launch(context, find_overflow,
                          tote_blocks(tote_divide_up(pass.gradient.count, TOTE_VECTOR)), pass));
-  TOTE_TRY(tote_launch(context, decide, 1, pass));
+  TOTE_TRY(tote_gpu_sum_carries(context, pass));
   return tote_gpu_reduce(context, pass);
 }

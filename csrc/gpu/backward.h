@@ -1,48 +1,57 @@
 /* A backward pass on the device. Each lookup gets a key, its row among all tables, and the keys are
- * sorted. The sorted order is cut into equal chunks, one for each group of lanes, so a hot row
- * costs no more than a cold one. A run of equal keys belongs to the chunk where it starts; each
- * later chunk that it reaches sums its own part first, as a carry. */
+ * sorted. The sorted order is cut into equal chunks, one for each warp, so a hot row costs no more
+ * than a cold one. A run of equal keys belongs to the chunk where it starts. Each later chunk that
+ * the run reaches sums its own part beforehand, as a carry.
+ *
+ * backward.cu makes and sorts the keys, carries.cu sums the carries, and reduce.cu writes. */
 #ifndef TOTE_GPU_BACKWARD_H
 #define TOTE_GPU_BACKWARD_H
 
 #include "gpu/batch.h"
 #include "gpu/sort.h"
 
-/* A lookup's bag, and what it multiplies the bag's gradient by. */
-struct alignas(8) tote_origin {
-  uint32_t bag;
+/* Where a lookup's gradient starts, in elements, and what the lookup multiplies it by. The offset is
+ * in halves so that the struct takes 12 bytes. */
+struct tote_origin {
+  uint32_t offset_low, offset_high;
   float scale;
 };
 
-/* What the first kernels find out for the last. */
+/* What the earlier kernels find out for the last. */
 struct tote_verdict {
-  int32_t overflow; /* the gradient holds an infinity or a NaN */
+  int32_t overflow; /* The gradient holds an infinity or a NaN. */
   int32_t proceed;
   int64_t first_entry; /* in the list that is appended to */
+  tote_progress progress;
 };
 
-/* Carries of one run are summed TOTE_FAN at a time, level on level, so that no group adds many. */
-enum { TOTE_FAN_BITS = 4, TOTE_FAN = 1 << TOTE_FAN_BITS, TOTE_LEVELS = 32 / TOTE_FAN_BITS };
+/* The carries of one run are summed TOTE_FAN at a time, level on level, so that no warp adds many. */
+enum { TOTE_FAN_BITS = 4, TOTE_FAN = 1 << TOTE_FAN_BITS, TOTE_LEVELS = 7 };
+
+/* A subwarp holds this many vectors of a row in each lane, so a warp holds two rows of 128. */
+enum { TOTE_PIECES = 2, TOTE_REGISTER_WIDTH = TOTE_WARP * TOTE_PIECES * TOTE_VECTOR };
 
 struct tote_pass {
   tote_backward_job job;
   tote_reporter reporter;
-  tote_view gradient; /* the job's, or its list's values */
+  tote_view gradient;       /* the job's, or its list's values */
+  bool gradient_is_aligned; /* Each of its rows starts where a whole vector can be loaded. */
 
-  /* A group has `lanes` lanes of `pieces` vectors each, and a chunk has lanes * windows keys. */
-  int lanes, pieces, windows;
-  bool whole;  /* as in tote_span, for every row of the pass */
-  bool spills; /* rows are too wide for registers */
-  int64_t chunks;
-
-  /* A pair for each lookup, or each entry that the list has room for. The key total_rows stands for
-   * no row. The value is its position; in a plain sum, which needs no origins, it is its bag. */
+  /* There is a pair for each lookup, or for each entry that the list has room for. The key
+   * total_rows stands for no row. The value indexes `origins`. In a plain sum there are none, and
+   * the value is the offset of the lookup's gradient. */
   tote_pairs pairs;
   tote_origin *origins;
-  vf *carries[TOTE_LEVELS];
-  tote_update *updates; /* one for each table */
+
+  int chunk_bits, chunks; /* A chunk has 2 to this power keys. */
+  int row_stride;         /* of `carries` and `wide_sums`, in elements */
+  /* Level 0 has a carry for each chunk, and each further level one for TOTE_FAN of the level below.
+   * `arrivals` counts how many of those are summed. */
+  int level_starts[TOTE_LEVELS + 1];
+  float *carries;
+  unsigned *arrivals;
+  vf *wide_sums; /* a row for each chunk, if some row is wider than TOTE_REGISTER_WIDTH */
   tote_verdict *verdict;
-  vf *spill; /* a row for each chunk, to sum in */
 };
 
 TOTE_DEVICE int64_t tote_key_at(const tote_pass &pass, int64_t index) {
@@ -56,9 +65,10 @@ TOTE_DEVICE uint32_t *tote_heads(const tote_pass &pass) {
 }
 TOTE_DEVICE uint32_t *tote_ranks(const tote_pass &pass) { return pass.pairs.values[1]; }
 
-/* reduce.cu */
-/* Sets the fields from `lanes` to `chunks`, once the pairs have their sizes. */
-void tote_gpu_shape_pass(tote_pass *pass);
+/* Decides whether the pass may write, and sums the carries. */
+tote_status tote_gpu_sum_carries(tote_context *context, const tote_pass &pass);
+
+/* Gives each run's sum to the job's sink, if the pass may write. */
 tote_status tote_gpu_reduce(tote_context *context, const tote_pass &pass);
 
 #endif

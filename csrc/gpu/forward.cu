@@ -1,191 +1,191 @@
-/* Lookups, in one launch for all tables. */
-#include "gpu/parts.h"
-#include "gpu/reading.h"
-#include "variants.h"
+/* Lookups. One launch checks the batch, pools every table and reports what it found. */
+#include "gpu/tiles.h"
 
-using forwarding = tote_reading<tote_forward_job>;
-
-/* tote_read_id, for a table that may be pruned if GENERAL. */
-template <bool GENERAL>
-TOTE_DEVICE int64_t read_row(const forwarding &f, const tote_table &table, int64_t position,
-                             bool checks) {
-  const tote_lookup &lookup = f.job.lookup;
-  const int64_t id = tote_read_id(lookup, f.reporter, position, table.id_count, checks);
-  if (!GENERAL || !table.remap || id < 0) return id;
-  const int64_t row = tote_remapped(&table, tote_remap_of(&lookup.storage, &table), id);
-  if (!tote_id_is_bad(row, table.rows)) return row;
-  tote_faulted(f.reporter, tote_remap_fault(&lookup.plan, &table, id, row));
-  return -1;
-}
-
-TOTE_RULE int64_t sum_stride(const tote_plan &plan) {
-  return tote_round_up(plan.max_width, TOTE_VECTOR);
-}
-
-/* Of the later leg that starts at a position. */
-TOTE_DEVICE float *leg_sum(const forwarding &f, int64_t position) {
-  return f.sums + (position >> f.leg_bits) * sum_stride(f.job.lookup.plan);
-}
-
-/* Writes a leg's sum of the columns from `tile` on. A first leg adds those of the later ones. */
-template <int PIECES>
-TOTE_DEVICE void finish_leg(const forwarding &f, tote_leg leg, int width, int tile,
-                            vf (&sum)[PIECES], void *out) {
-  const tote_lookup &lookup = f.job.lookup;
-  const tote_type type = f.later_legs ? TOTE_FP32 : f.job.output.type;
-  const auto piece = [&](int i, bool whole) {
-    const int column = tile + (i * f.lanes + tote_lane(f.lanes)) * TOTE_VECTOR;
-    return tote_piece{column, width - column, whole};
-  };
-  float factor = 1.0f;
-  if (!f.later_legs) {
-    const int64_t end = tote_offset(&lookup.bags, leg.bag + 1);
-    for (int64_t at = leg.first + leg.count; at < end; at += leg.count) {
-      TOTE_UNROLL for (int i = 0; i < PIECES; i++) {
-        sum[i] = sum[i] + tote_load_floats(leg_sum(f, at), piece(i, true));
-      }
-    }
-    factor = tote_bag_factor(lookup.plan.pooling, &lookup.bags, leg.bag, end - leg.first);
-  }
-  const bool whole = f.later_legs || (width % TOTE_VECTOR == 0 && tote_holds_vectors(out, type));
-  TOTE_UNROLL for (int i = 0; i < PIECES; i++)
-      tote_store(type, out, piece(i, whole), sum[i] * factor);
-}
-
-/* Rows are loaded in fours, as no group has fewer lanes. A lane loads little of a quantized row, so
- * it takes eight of those to keep memory busy. */
-template <bool GENERAL, tote_type TYPE, tote_access ACCESS>
-TOTE_DEVICE void pool_leg(const forwarding &f, const tote_table &table, tote_leg leg, void *out) {
-  constexpr int PIECES = tote_part_pieces(TYPE, ACCESS);
-  constexpr int IN_FLIGHT = TYPE >= TOTE_FP8 && ACCESS == TOTE_WIDE ? 8 : 4;
-  constexpr bool RUN = tote_part_is_run(TYPE, ACCESS);
-  const tote_lookup &lookup = f.job.lookup;
-  const int lanes = f.lanes, lane = tote_lane(lanes), width = table.width;
-  const tote_minifloat fp8 = table.fp8;
-
-  /* A row wider than the group takes several passes over the ids. */
-  for (int tile = 0; tile < width; tile += lanes * PIECES * TOTE_VECTOR) {
-    const int column = tile + lane * (RUN ? PIECES : 1) * TOTE_VECTOR;
-    vf sum[PIECES] = {};
-    for (int window = 0; window < leg.count; window += lanes) {
-      const int count = static_cast<int>(tote_min(lanes, leg.count - window));
-      const int64_t position = leg.first + window + lane;
-      const int64_t row = lane < count ? read_row<GENERAL>(f, table, position, tile == 0) : -1;
-      const int64_t place = tote_row_place<GENERAL>(lookup, table, row);
-      const float weight = row >= 0 && lookup.bags.weights ? lookup.bags.weights[position] : 1.0f;
-      for (int j = 0; j < count; j += IN_FLIGHT) {
-        tote_row_part<TYPE, ACCESS> x[IN_FLIGHT];
-        TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-          if (u >= 4 && j + 4 >= count) continue;
-          const int64_t at = tote_shuffle(place, j + u, lanes);
-          if (at != TOTE_NOWHERE && column < width)
-            x[u].load(lookup.storage.weights + at, fp8, column, width - column, lanes);
-        }
-        TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-          if (u >= 4 && j + 4 >= count) continue;
-          const vf factor = vf_set(lookup.bags.weights ? tote_shuffle(weight, j + u, lanes) : 1.0f);
-          TOTE_UNROLL for (int i = 0; i < PIECES; i++) {
-            sum[i] = vf_fma(factor, x[u].piece(fp8, i), sum[i]);
-          }
-        }
-      }
-    }
-    if constexpr (RUN) tote_spread_run(sum, lanes);
-    finish_leg(f, leg, width, tile, sum, out);
-  }
-}
-
-template <bool GENERAL, tote_type TYPE>
-TOTE_DEVICE void pool_typed(const forwarding &f, const tote_table &table, tote_leg leg, void *out) {
-  const tote_access access = tote_access_of(f.job.lookup, table);
-  if constexpr (TYPE != TOTE_FP32) {
-    if (access == TOTE_WIDE) return pool_leg<GENERAL, TYPE, TOTE_WIDE>(f, table, leg, out);
-  }
-  if constexpr (TYPE < TOTE_FP8) {
-    if (access == TOTE_VECTORS) return pool_leg<GENERAL, TYPE, TOTE_VECTORS>(f, table, leg, out);
-  }
-  pool_leg<GENERAL, TYPE, TOTE_ELEMENTS>(f, table, leg, out);
-}
-
-TOTE_DEVICE void *output_at(const tote_buffer &output, int64_t index) {
+TOTE_DEVICE char *output_at(const tote_buffer &output, int64_t index) {
   return static_cast<char *>(output.data) + index * tote_float_size(output.type);
 }
 
-/* Quantized, pruned and far tables take more registers, so fewer blocks fit a multiprocessor. */
-template <bool GENERAL> TOTE_KERNEL_OF(GENERAL ? 2 : 3) pool(TOTE_ARGUMENT(forwarding) f) {
-  if (tote_is_cancelled(f.reporter, f.lanes)) return;
-  const tote_lookup &lookup = f.job.lookup;
-  TOTE_EACH_ITEM (item, tote_leg_count(f), f.lanes) {
-    const tote_leg leg = tote_leg_at(f, item);
-    if (f.later_legs && !leg.count) continue;
-    const tote_slice slice = tote_slice_holding(lookup, leg.bag);
-    const tote_table &table = lookup.plan.tables[slice.table];
-    void *out = f.later_legs ? leg_sum(f, leg.first)
-                             : output_at(f.job.output, tote_bag_output(&slice, leg.bag));
-#define POOL(TYPE)                                                                                 \
-  if (table.type == (TYPE)) pool_typed<GENERAL, TYPE>(f, table, leg, out);
-    TOTE_EACH_ROW_TYPE(POOL)
-    if constexpr (GENERAL) {
-      TOTE_EACH_QUANTIZED_TYPE(POOL)
-    }
+/* Sets elements [first, end) of the output, `step` apart. */
+TOTE_DEVICE void fill_output(const tote_buffer &output, int64_t first, int64_t end, int64_t step,
+                             float value) {
+  TOTE_ROLLED for (int64_t i = first; i < end; i += step) {
+    tote_store(output.type, output_at(output, i), {0, 1, false}, vf_set(value));
   }
 }
 
-/* No pooling: a group takes as many positions as it has lanes, whatever bags they are in. */
-TOTE_KERNEL gather(TOTE_ARGUMENT(forwarding) f) {
-  if (tote_is_cancelled(f.reporter, f.lanes)) return;
+/* Finds the rows of the ids [first, first + count), a lane for each id. A bag with an id that fails
+ * the call has no right value, so its factor becomes NaN. */
+TOTE_DEVICE void stage_rows(const tote_forwarding &f, const tote_table &table, int first, int count,
+                            int bag_count, tote_staged_window &staged) {
+  enum { IN_FLIGHT = 2 };
   const tote_lookup &lookup = f.job.lookup;
-  const tote_bags &bags = lookup.bags;
-  const int lanes = f.lanes, width = static_cast<int>(lookup.plan.max_width);
-  TOTE_EACH_ITEM (window, tote_divide_up(bags.ids.count, lanes), lanes) {
-    const int64_t first = window * lanes, position = first + tote_lane(lanes);
-    int64_t place = TOTE_NOWHERE;
-    int own_table = 0;
-    if (const int64_t bag = position < bags.ids.count ? tote_bag_holding(bags, position) : -1;
-        bag >= 0) {
-      own_table = static_cast<int>(tote_slice_holding(lookup, bag).table);
-      const tote_table &table = lookup.plan.tables[own_table];
-      const int64_t row = read_row<true>(f, table, position, true);
-      place = tote_row_place<true>(lookup, table, row);
-      if (row >= 0)
-        tote_prefetch_bytes(lookup.storage.weights + place, tote_row_bytes(table.type, width));
+  const int lane = tote_warp_lane();
+  const uint64_t plain_rows = table.remap || table.placement == TOTE_PLACE_CACHED ? 0 : table.rows;
+  const auto origin = reinterpret_cast<uintptr_t>(tote_rows_of(&lookup.storage, &table));
+  const auto stride = static_cast<uint32_t>(table.row_stride);
+  uint32_t later = 0; /* Bit n stands for this lane's id number n. */
+  TOTE_ROLLED for (int start = 0; start < count; start += IN_FLIGHT * TOTE_WARP) {
+    /* Lanes past the end repeat the last id, into entries that no bag has. */
+    int positions[IN_FLIGHT];
+    uint64_t ids[IN_FLIGHT];
+    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+      const int i = start + u * TOTE_WARP + lane;
+      positions[u] = first + (i < count ? i : count - 1);
+      ids[u] = tote_int_at(lookup.bags.ids, positions[u]);
     }
-    for (int j = 0; j < tote_min(lanes, bags.ids.count - first); j++) {
-      const int64_t at = tote_shuffle(place, j, lanes);
-      const tote_table &table = lookup.plan.tables[tote_shuffle(own_table, j, lanes)];
-      const tote_type type = table.type;
-      const tote_minifloat fp8 = table.fp8;
-      const char *row = lookup.storage.weights + (at == TOTE_NOWHERE ? 0 : at);
-      void *out = output_at(f.job.output, (first + j) * width);
-      tote_span span = tote_span_of(width, lanes, out, f.job.output.type);
-      span.whole = span.whole && (tote_is_quantized(type) || tote_holds_vectors(row, type));
-      TOTE_EACH_PIECE (i, span) {
-        const tote_piece piece = tote_piece_at(span, i);
-        tote_store(f.job.output.type, out, piece,
-                   at == TOTE_NOWHERE ? vf_set(0.0f) : tote_load_any(type, fp8, row, piece));
-      }
+    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+      const int i = start + u * TOTE_WARP + lane;
+      staged.weights[i] = lookup.bags.weights ? lookup.bags.weights[positions[u]] : 1.0f;
+      staged.rows[i] = tote_bit_cast<const char *>(origin + ids[u] * stride);
+      if (ids[u] >= plain_rows && i < count) later |= 1u << (start / TOTE_WARP + u);
     }
   }
+  /* Ids that name no row or a bad one, and those of pruned and cached tables, take the long way. */
+  uint32_t bad_bags = 0;
+  TOTE_ROLLED for (; later; later &= later - 1) {
+    const int i = (__ffs(static_cast<int>(later)) - 1) * TOTE_WARP + lane;
+    const int64_t row = tote_checked_row(lookup, f.reporter, table, first + i, tote_int_at(lookup.bags.ids, first + i));
+    staged.rows[i] = tote_find_row(lookup, table, row);
+    if (row < 0) staged.weights[i] = 0.0f;
+    TOTE_ROLLED for (int b = 0; row == TOTE_BAD_ROW && b < bag_count; b++) {
+      bad_bags |= static_cast<uint32_t>(staged.bags[b].begin <= i && i < staged.bags[b].end) << b;
+    }
+  }
+  if (!tote_ballot(bad_bags, TOTE_WARP)) return;
+  for (int mask = TOTE_WARP / 2; mask > 0; mask /= 2)
+    bad_bags |= tote_shuffle_xor(bad_bags, mask, TOTE_WARP);
+  if (bad_bags >> lane & 1) staged.bags[lane].factor = NAN;
+}
+
+/* Stages a window's bags and their rows in shared memory. */
+TOTE_DEVICE tote_window stage_window(const tote_forwarding &f, const tote_table &table,
+                                     const tote_next_window &next, tote_staged_window &staged) {
+  const tote_segment &own = next.own;
+  const tote_buffer output = next.long_bag.end ? tote_buffer{f.chunk_sums, 0, TOTE_FP32} : f.job.output;
+  const int first = tote_shuffle(own.begin, 0, TOTE_WARP);
+  const int end = tote_shuffle(own.end, next.count - 1, TOTE_WARP);
+  tote_sync_group(TOTE_WARP); /* The window before has been read. */
+  const bool has_ids = tote_warp_lane() < next.count && own.begin < own.end;
+  staged.bags[tote_warp_lane()] = {own.output * tote_float_size(output.type), own.factor,
+                                   static_cast<uint16_t>(has_ids ? own.begin - first : staged.PADDING),
+                                   static_cast<uint16_t>(has_ids ? own.end - first : staged.PADDING)};
+  tote_sync_group(TOTE_WARP);
+  stage_rows(f, table, first, end - first, next.count, staged);
+  tote_sync_group(TOTE_WARP);
+  return {next.count, tote_leading_lanes(own.end - own.begin <= 1) >= next.count,
+          static_cast<char *>(output.data), output.type,
+          next.output_steps_are_aligned && table.width % TOTE_VECTOR == 0 &&
+              tote_holds_vectors(output.data, output.type)};
+}
+
+/* Counts `count` chunks of a long bag as summed. The warp that sums the last of them adds all their
+ * sums in order, and writes the bag's output. */
+TOTE_DEVICE void finish_chunks(const tote_forwarding &f, tote_long_bag bag, int count, int end) {
+  const tote_lookup &lookup = f.job.lookup;
+  const int chunk = 1 << f.chunk_bits, chunks = (bag.end - bag.begin + chunk - 1) >> f.chunk_bits;
+  const uint32_t start = static_cast<uint32_t>(bag.begin) + bag.number, tile = start / f.tile_length;
+  /* Of the bags that start in a tile, only the last can reach another and need its counter. */
+  if ((start + (chunks - 1) * chunk) / f.tile_length == tile) {
+    if (end < bag.end) return;
+    tote_sync_group(TOTE_WARP);
+  } else if (!tote_arrives_last(&f.reporter.state->summed_chunks[tile], count, chunks)) {
+    return;
+  }
+  const tote_slice slice = tote_slice_holding(lookup, bag.number);
+  const float factor = tote_bag_factor(lookup.plan.pooling, &lookup.bags, bag.number, bag.end - bag.begin);
+  char *output = output_at(f.job.output, tote_bag_output(&slice, bag.number));
+  const tote_span span = tote_span_of(lookup.plan.tables[slice.table].width, TOTE_WARP, output, f.job.output.type);
+  TOTE_ROLLED for (int i = 0; i < span.pieces; i++) {
+    const tote_piece piece = tote_piece_at(span, i);
+    vf sum = vf_set(0.0f);
+    for (int at = bag.begin; at < bag.end; at += chunk)
+      sum = sum + tote_load_floats(f.chunk_sums + tote_chunk_sum_at(f, at, at == bag.begin), piece);
+    tote_store(f.job.output.type, output, piece, sum * factor);
+  }
+}
+
+#ifndef X_POOL_BLOCKS
+#define X_POOL_BLOCKS 3
+#endif
+#ifndef X_MIXED_BLOCKS
+#define X_MIXED_BLOCKS 3
+#endif
+
+/* Looks up a batch in tables of type KIND, or of any with TOTE_MIXED_TYPES. Warp w of the grid takes
+ * tile w, and divides itself into subwarps for each window; see tiles.h and pooling.h. */
+template <int KIND>
+TOTE_KERNEL_OF(KIND == TOTE_MIXED_TYPES ? X_MIXED_BLOCKS : X_POOL_BLOCKS)
+pool(TOTE_ARGUMENT(tote_forwarding) f) {
+  const tote_lookup &lookup = f.job.lookup;
+  const int64_t tile = tote_group_index(TOTE_WARP);
+  if (tile * f.tile_length < f.line_length) {
+    auto &staged = tote_warp_shared<tote_staged_window>();
+    if (tote_warp_lane() == 0) {
+      staged.rows[staged.PADDING] = lookup.plan.zero_row;
+      staged.weights[staged.PADDING] = 0.0f;
+    }
+    tote_tile_walk walk(f, static_cast<uint32_t>(tile));
+    for (;;) {
+      const tote_next_window next = walk.next();
+      if (!next.count) break;
+      const tote_table &table = lookup.plan.tables[next.table];
+      tote_pool_window<KIND>(lookup, table, stage_window(f, table, next, staged), staged);
+      if (next.long_bag.end)
+        finish_chunks(f, next.long_bag, next.count, tote_shuffle(next.own.end, next.count - 1, TOTE_WARP));
+    }
+  }
+  if (lookup.plan.pooling == TOTE_POOL_NONE) /* Ids before the first bag get zeros. */
+    fill_output(f.job.output, tote_group_index(1),
+                tote_bag_start(lookup.bags, 0) * lookup.plan.max_width, tote_group_count(1), 0.0f);
+  if (!tote_finish_batch(lookup, f.reporter)) return;
+
+  /* With bad offsets no output is right, and some long bag may have been left half counted. */
+  fill_output(f.job.output, threadIdx.x, f.job.output.count, TOTE_BLOCK, NAN);
+  for (unsigned i = threadIdx.x; i < gridDim.x * TOTE_WARPS_IN_BLOCK && i < TOTE_MOST_TILES; i += TOTE_BLOCK)
+    f.reporter.state->summed_chunks[i] = 0;
+}
+
+using kernel = void (*)(tote_forwarding);
+
+static kernel kernel_for(const tote_lookup &lookup) {
+  const tote_plan &plan = *lookup.host_plan;
+  if (tote_knob("MIXED", 0)) return pool<TOTE_MIXED_TYPES>;
+  for (int64_t t = 0; t < plan.table_count; t++) {
+    if (plan.tables[t].type != plan.tables[0].type || !tote_has_aligned_rows(lookup.storage, plan.tables[t]))
+      return pool<TOTE_MIXED_TYPES>;
+  }
+#define KERNEL(TYPE)                                                                               \
+  if (plan.tables[0].type == (TYPE)) return pool<TYPE>;
+  TOTE_EACH_ROW_TYPE(KERNEL)
+  TOTE_EACH_QUANTIZED_TYPE(KERNEL)
+  return pool<TOTE_MIXED_TYPES>;
+}
+
+/* Tiles change no result. Short ones keep fewer tables in the L2 cache at a time, and spread a small
+ * batch over the card; long ones search less, and keep the subwarps of narrow rows busy. */
+static int64_t tile_length_for(const tote_context *context, const tote_plan &plan, int64_t line) {
+  const int64_t row_bytes = tote_row_bytes(plan.tables[0].type, plan.total_width / tote_max(plan.feature_count, 1));
+  const int64_t wanted = tote_knob("TILE_BYTES", 64 << 10) / tote_max(row_bytes, 64);
+  const int64_t warps = tote_gpu_of(context)->full_grid * TOTE_WARPS_IN_BLOCK * tote_knob("WAVES", 1);
+  const int64_t length = tote_max(tote_min(wanted, tote_divide_up(line, warps)), tote_knob("MIN_TILE", 32));
+  return tote_round_up(tote_max(length, tote_divide_up(line, TOTE_MOST_TILES)), TOTE_WARP);
 }
 
 tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job) {
-  const tote_plan &plan = job->lookup.plan;
+  const tote_plan &plan = *job->lookup.host_plan;
   const tote_bags &bags = job->lookup.bags;
   const bool pools = plan.pooling != TOTE_POOL_NONE;
-  forwarding f = tote_reading_of(context, *job, [&](const tote_table &table) {
-    return pools ? tote_part_pieces(table.type, tote_access_of(job->lookup, table)) : 1;
-  });
+  const int64_t line = bags.ids.count + (pools ? bags.count : 0);
+  /* The sums of chunks take 8 bytes a column for each chunk's length of ids. */
+  tote_forwarding f = {*job, tote_gpu_of(context)->reporter, static_cast<uint32_t>(line),
+                       static_cast<uint32_t>(tile_length_for(context, plan, line)),
+                       plan.max_width > 512 ? 8 : 7, nullptr};
   TOTE_TRY(tote_begin_batch(context, &f.job.lookup, [&](tote_carver *carver) {
     if (job->staged) f.job.output.data = tote_carve(carver, job->output.count, sizeof(float));
-    if (pools && tote_slot_count(f) > 1)
-      tote_carve_array(carver, &f.sums, tote_slot_count(f) * sum_stride(plan));
+    const int64_t slots = tote_divide_up(bags.ids.count, 1 << f.chunk_bits);
+    if (pools && slots > 1)
+      tote_carve_array(carver, &f.chunk_sums, 2 * slots * tote_chunk_sum_stride(plan));
   }));
-  if (pools) {
-    const auto kernel = plan.quantized || plan.pruned || plan.far ? pool<true> : pool<false>;
-    TOTE_TRY(tote_launch_later_legs(context, kernel, f));
-    TOTE_TRY(tote_launch(context, kernel, tote_blocks(bags.count, f.lanes), f));
-  } else {
-    TOTE_TRY(tote_launch(context, gather, tote_blocks(bags.ids.count), f));
-  }
-  return tote_gpu_end_batch(context, f.job.lookup);
+  return tote_launch(context, kernel_for(job->lookup),
+                     tote_batch_blocks(bags, tote_divide_up(line, f.tile_length)), f);
 }

@@ -11,14 +11,25 @@ enum { TOTE_BLOCK = 256 }; /* threads */
 /* Of 4096 bytes, HIP takes up to 256 for arguments of its own. */
 enum { TOTE_MAX_ARGUMENT = 4096 - 256 };
 
-/* In device memory, one for each context. Each call starts by zeroing all but `bad_ids`. */
+/* What the kernel that reads a batch has found so far. It is all zeros between calls. Each `first`
+ * is the complement of an index, so that 0 is none. */
+struct tote_batch_findings {
+  unsigned first_bad_offset, first_bad_id, first_bad_remap;
+  unsigned tolerated_ids, finished_blocks;
+};
+
+enum { TOTE_MOST_TILES = 1 << 16 }; /* in a forward pass */
+
+/* In device memory, one for each context. */
 struct tote_device_state {
+  /* tote_gpu_begin zeroes these two. */
+  unsigned long long first_refused; /* the complement of the first group that cannot be encoded */
+  int32_t cancelled; /* The running call has found a fault, and its later kernels must do nothing. */
+
   unsigned long long bad_ids;
-  /* The running call has found a fault, and its later kernels must do nothing. */
-  int32_t cancelled;
-  int32_t has_long_bags;
-  unsigned long long first_bad_id;  /* the complement of its position, so that 0 is none */
-  unsigned long long first_refused; /* the same, among the groups of values to encode */
+  tote_batch_findings findings;
+  /* For each tile of a forward pass, how many chunks of its last bag are summed; 0 between calls. */
+  unsigned summed_chunks[TOTE_MOST_TILES];
 };
 
 /* What kernels need to report. */
@@ -73,6 +84,9 @@ template <typename LayOut> tote_status tote_lay_out(tote_context *context, LayOu
 template <typename T> void tote_carve_array(tote_carver *carver, T **array, int64_t count) {
   *array = static_cast<T *>(tote_carve(carver, count, sizeof(T)));
 }
+
+#include <stdlib.h> // KNOB
+static inline int tote_knob(const char *name, int value) { const char *x = getenv(name); return x ? atoi(x) : value; } // KNOB
 
 /* The operators. */
 const struct tote_patterns *tote_gpu_patterns();

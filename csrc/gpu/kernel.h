@@ -18,10 +18,11 @@ static inline int64_t tote_blocks(int64_t items, int lanes = 1) {
 
 /* The lanes for a row of this many vectors. Fewer than 4 would waste most of each memory access,
  * and at most 32 makes kernels the same for warps of 32 and of 64. */
-static inline int tote_lanes_for(int64_t vectors) {
-  int lanes = 4;
-  while (lanes < 32 && lanes < vectors) lanes *= 2;
-  return lanes;
+#ifndef X_MIN_LANES
+#define X_MIN_LANES 4
+#endif
+TOTE_RULE int tote_lanes_for(int64_t vectors) {
+  return vectors <= 2 ? X_MIN_LANES : vectors <= 4 ? 4 : vectors <= 8 ? 8 : vectors <= 16 ? 16 : 32;
 }
 
 TOTE_DEVICE int64_t tote_group_index(int lanes) {
@@ -63,11 +64,12 @@ TOTE_DEVICE bool tote_is_cancelled(const tote_reporter &reporter, int lanes) {
   return lanes == 1 ? cancelled : tote_ballot(cancelled, lanes) != 0;
 }
 
-TOTE_DEVICE void tote_prefetch_bytes(const void *start, int64_t bytes) {
-  enum { LINE = 128, MOST = 8 * LINE };
-  const auto lead = static_cast<int>(reinterpret_cast<uintptr_t>(start) % LINE);
-  for (int at = 0; at < bytes && at < MOST; at += at ? LINE : LINE - lead)
+/* Has a warp of 32 start to bring some bytes into the L2 cache. */
+TOTE_DEVICE void tote_prefetch_row(const void *start, int64_t bytes) {
+  enum { STEP = 64, MOST = 16 << 10 };
+  TOTE_ROLLED for (int at = tote_lane(32) * STEP; at < bytes && at < MOST; at += 32 * STEP) {
     tote_prefetch(static_cast<const char *>(start) + at);
+  }
 }
 
 #endif

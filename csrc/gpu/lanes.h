@@ -39,12 +39,6 @@ template <typename Write> TOTE_DEVICE void tote_by_words(uintptr_t alignment, Wr
     write(uint8_t());
 }
 
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-#define TOTE_ROLLED _Pragma("unroll 1") /* for loops that seldom turn twice */
-#else
-#define TOTE_ROLLED
-#endif
-
 TOTE_DEVICE void tote_move(char *to, const char *from, int64_t bytes, int64_t /* room */) {
   tote_by_words(reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from) | bytes,
                 [&](auto word) {

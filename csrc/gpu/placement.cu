@@ -15,29 +15,33 @@ struct prefetching {
   tote_move *moves;
 };
 
-TOTE_KERNEL make_cache_keys(TOTE_ARGUMENT(prefetching) p) {
+/* Checks the offsets, and makes a key for each id. A warp takes a tile of the ids. */
+TOTE_KERNEL_OF(4) make_cache_keys(TOTE_ARGUMENT(prefetching) p) {
   const tote_lookup &lookup = p.lookup;
-  const tote_bags &bags = lookup.bags;
   const tote_cache_plan *c = &lookup.plan.cache;
-  const bool cancelled = tote_is_cancelled(p.reporter, 1);
-  if (tote_group_index(1) == 0 && !cancelled)
-    reinterpret_cast<int64_t *>(lookup.storage.cache)[TOTE_PREFETCHES]++;
-  TOTE_EACH_ITEM (i, p.pairs.count, 1) {
+  const auto make_key = [&](tote_position position) {
+    const auto [active, index, bag] = position;
+    if (!active) return;
     int64_t key = c->sets * c->span;
-    if (const int64_t bag = cancelled ? -1 : tote_bag_holding(bags, i); bag >= 0) {
+    if (bag >= 0) {
       const tote_table *table = &lookup.plan.tables[tote_slice_holding(lookup, bag).table];
-      const int64_t row =
-          table->placement == TOTE_PLACE_CACHED
-              ? tote_row_to_prefetch(&lookup.plan, &lookup.storage, table, tote_int_at(bags.ids, i))
+      const int64_t row = table->placement == TOTE_PLACE_CACHED
+              ? tote_row_to_prefetch(&lookup.plan, &lookup.storage, table, tote_int_at(lookup.bags.ids, index))
               : -1;
       if (row >= 0) key = tote_cache_key(c, table, row);
     }
-    tote_set_pair(p.pairs, i, key, i);
-    p.moves[i] = {};
-  }
+    tote_set_pair(p.pairs, index, key, index);
+    p.moves[index] = {};
+  };
+  if (c->sets) tote_each_position(lookup.bags, make_key);
+  /* A prefetch with bad offsets takes its count back. */
+  auto *prefetches = reinterpret_cast<int64_t *>(lookup.storage.cache);
+  if (c->sets && tote_group_index(1) == 0) prefetches[TOTE_PREFETCHES]++;
+  if (tote_finish_batch(lookup, p.reporter) && c->sets && threadIdx.x == 0) prefetches[TOTE_PREFETCHES]--;
 }
 
 TOTE_KERNEL refill_sets(TOTE_ARGUMENT(prefetching) p) {
+  if (tote_is_cancelled(p.reporter, LANES)) return;
   const tote_cache_plan *c = &p.lookup.plan.cache;
   char *cache = p.lookup.storage.cache;
   const tote_keys keys = {static_cast<const char *>(p.pairs.keys[0]), tote_key_size(p.pairs),
@@ -127,8 +131,7 @@ tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup) 
     tote_place_pairs(&p.pairs, tote_carve, carver);
     tote_carve_array(carver, &p.moves, count);
   }));
-  if (!c.sets) return TOTE_OK;
-  TOTE_TRY(tote_launch(context, make_cache_keys, tote_blocks(tote_max(count, 1)), p));
+  TOTE_TRY(tote_launch(context, make_cache_keys, tote_position_blocks(lookup->bags), p));
   TOTE_TRY(tote_gpu_sort(context, &p.pairs));
   TOTE_TRY(tote_launch(context, refill_sets, tote_blocks(count), p));
   return tote_launch(context, make_moves, tote_blocks(count), p);

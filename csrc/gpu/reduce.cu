@@ -1,251 +1,186 @@
-/* The backward pass's writes: each run's sum goes to the optimizer, a list or a dense gradient. */
-#include "gpu/placement.h"
+/* The writes of a backward pass: each run of equal keys is summed, and its sum given to a sink. */
+#include "gpu/sinks.h"
 #include "gpu/sums.h"
-#include "rules/optimizers.h"
 #include "variants.h"
 
-/* The key that chunks [first, last] all carry, or -1. */
-TOTE_DEVICE int64_t carried_key(const tote_pass &pass, int64_t first, int64_t last) {
-  const int64_t key = tote_key_at(pass, tote_chunk_start(pass, last));
-  const bool carried = key < pass.job.lookup.plan.total_rows &&
-                       key == tote_key_at(pass, tote_chunk_start(pass, first) - 1);
-  return carried ? key : -1;
+/* Each table goes to the kernel that suits its rows, so that an odd one does not slow the rest. */
+enum row_class { ALIGNED_ROWS, UNALIGNED_ROWS, WIDE_ROWS, ROW_CLASSES };
+
+TOTE_RULE row_class class_of(const tote_backward_job &job, const tote_table &table) {
+  if (table.width > TOTE_REGISTER_WIDTH) return WIDE_ROWS;
+  return tote_has_aligned_targets(job, table) ? ALIGNED_ROWS : UNALIGNED_ROWS;
 }
 
-TOTE_DEVICE int width_of_key(const tote_pass &pass, int64_t key) {
-  const tote_plan &plan = pass.job.lookup.plan;
-  return plan.tables[tote_table_of_row(&plan, key)].width;
-}
+/* A warp's shared memory: the terms of up to 32 sorted keys, and the runs that start among them. */
+struct staged_keys {
+  tote_terms terms;
+  tote_target targets[TOTE_WARP];
+  uint8_t starts[TOTE_WARP + 1]; /* of each run among the terms, and the end of the last */
+};
 
-template <typename Shape> TOTE_KERNEL_OF(Shape::BLOCKS) sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
-  if (!pass.verdict->proceed) return;
-  const int lanes = pass.lanes;
-  vf registers[Shape::REGISTERS];
-  vf *sum = Shape::sum(pass, registers);
-  TOTE_EACH_ITEM (chunk, pass.chunks, lanes) {
-    const int64_t key = carried_key(pass, chunk, chunk);
-    if (key < 0) continue;
-    const tote_span span = Shape::span(pass, width_of_key(pass, key));
-    TOTE_EACH_PIECE (i, span) sum[i] = vf_set(0.0f);
-    int count = lanes;
-    for (int window = 0; window < pass.windows && count == lanes; window++) {
-      const int64_t index = tote_chunk_start(pass, chunk) + window * lanes + tote_lane(lanes);
-      const bool member = tote_key_at(pass, index) == key;
-      tote_term own = {};
-      if (member) own = tote_term_at(pass, index, key);
-      count = __popc(tote_ballot(member, lanes));
-      tote_add_terms<Shape>(pass, own, 0, count, span, sum);
+/* Some whole runs of one table, or else one long run: one that goes on past the window's 32 keys or
+ * past the chunk. */
+struct window {
+  int first, runs;
+  bool is_long;
+};
+
+#ifndef X_RUN_U
+#define X_RUN_U 2
+#endif
+#ifndef X_REDUCE_BLOCKS
+#define X_REDUCE_BLOCKS 3
+#endif
+#ifndef X_ADAM_BLOCKS
+#define X_ADAM_BLOCKS 2
+#endif
+#ifndef X_PREFETCH
+#define X_PREFETCH 0
+#endif
+
+/* Adds the carries of the run `key` from a chunk on, the largest that there is at each step. */
+TOTE_DEVICE void add_carries(const tote_pass &pass, int64_t key, int64_t chunk, tote_row_sum &sum) {
+  const auto reaches = [&](int64_t c) { return tote_key_at(pass, tote_chunk_start(pass, c)) == key; };
+  TOTE_ROLLED while (reaches(chunk)) {
+    int level = 0;
+    TOTE_ROLLED for (int64_t size = TOTE_FAN; (chunk & (size - 1)) == 0 && reaches(chunk + size - 1); size *= TOTE_FAN) level++;
+    const float *carry = tote_carry(pass, level, chunk >> level * TOTE_FAN_BITS);
+    TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+      sum.pieces[i] = sum.pieces[i] + tote_load_floats(carry, sum.piece(i, true));
     }
-    TOTE_EACH_PIECE (i, span) tote_carry(pass, 0, chunk, i) = sum[i];
+    chunk += INT64_C(1) << level * TOTE_FAN_BITS;
   }
 }
 
-struct combining {
-  tote_pass pass;
-  int level;
-};
+/* Sums some columns of a window's long run. */
+TOTE_DEVICE void sum_long_run(const tote_pass &pass, window w, staged_keys &staged, tote_subwarps subwarps, tote_row_sum &sum) {
+  const int64_t key = tote_key_at(pass, w.first), chunk = w.first >> pass.chunk_bits;
+  tote_add_long_run<X_RUN_U>(pass, staged.terms, subwarps, key, w.first, tote_chunk_end(pass, chunk), sum);
+  add_carries(pass, key, chunk + 1, sum);
+}
 
-TOTE_KERNEL combine_carries(TOTE_ARGUMENT(combining) c) {
-  const tote_pass &pass = c.pass;
-  if (!pass.verdict->proceed) return;
-  const int bits = c.level * TOTE_FAN_BITS;
-  TOTE_EACH_ITEM (index, pass.chunks >> bits, pass.lanes) {
-    const int64_t key = carried_key(pass, index << bits, ((index + 1) << bits) - 1);
-    if (key < 0) continue;
-    /* Carries in spill memory stop at their table's width. */
-    const int held = tote_piece_count(width_of_key(pass, key), pass.lanes);
-    for (int i = 0; i < pass.pieces; i++) {
-      vf sum = vf_set(0.0f);
-      if (i < held) {
-        TOTE_UNROLL for (int k = 0; k < TOTE_FAN; k++) {
-          sum = sum + tote_carry(pass, c.level - 1, index * TOTE_FAN + k, i);
-        }
-      }
-      tote_carry(pass, c.level, index, i) = sum;
-    }
+/* Sums some columns of a run that lies within the window. */
+TOTE_DEVICE void sum_short_run(const tote_pass &pass, const staged_keys &staged, int run, tote_row_sum &sum) {
+  tote_add_terms<X_RUN_U>(pass, staged.terms, staged.starts[run], staged.starts[run + 1], 1, sum);
+}
+
+/* The subwarps take the window's runs side by side, and stay in step. */
+template <row_class CLASS, typename Sink>
+TOTE_DEVICE void take_runs(const tote_pass &pass, const Sink &sink, int width, window w, staged_keys &staged) {
+  const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_PIECES * TOTE_VECTOR);
+  TOTE_ROLLED for (int first = 0; first < w.runs; first += subwarps.count) {
+    const int run = first + subwarps.own;
+    const bool idle = run >= w.runs;
+    const tote_target target = staged.targets[idle ? 0 : run].in_global_memory();
+    const tote_span span = {width, TOTE_PIECES, subwarps.lanes, CLASS == ALIGNED_ROWS, true, idle};
+    tote_row_sum sum = {0, width, subwarps.lanes, {}};
+    if (w.is_long) sum_long_run(pass, w, staged, subwarps, sum);
+    auto preloaded = sink.preload(target, span);
+    if (X_PREFETCH && run + X_PREFETCH * subwarps.count < w.runs && tote_lane(subwarps.lanes) * 32 < width)
+      tote_prefetch(staged.targets[run + X_PREFETCH * subwarps.count].row + tote_lane(subwarps.lanes) * 128);
+    if (!w.is_long && !idle) sum_short_run(pass, staged, run, sum);
+    sink.take(target, span, &preloaded, sum.pieces);
   }
 }
 
-/* A run of equal keys, and where it starts in the sorted order. */
-struct run {
-  int64_t key, index;
-  int32_t table;
-};
+/* The whole warp takes one run at a time, and keeps its sum in memory. */
+template <typename Sink>
+TOTE_DEVICE void take_wide_runs(const tote_pass &pass, const Sink &sink, const tote_table &table, window w, staged_keys &staged) {
+  const int lane_vectors = pass.row_stride / (TOTE_WARP * TOTE_VECTOR);
+  vf *sums = pass.wide_sums + ((w.first >> pass.chunk_bits) * int64_t{TOTE_WARP} + tote_warp_lane()) * lane_vectors;
+  const tote_span span = {table.width, tote_piece_count(table.width, TOTE_WARP), TOTE_WARP,
+                          tote_has_aligned_targets(pass.job, table), true, false};
+  TOTE_ROLLED for (int run = 0; run < w.runs; run++) {
+    sink.prefetch(staged.targets[run], span);
+    TOTE_ROLLED for (int first = 0; first < span.pieces; first += TOTE_PIECES) {
+      tote_row_sum sum = {first * TOTE_WARP * TOTE_VECTOR, span.width, TOTE_WARP, {}};
+      if (w.is_long) sum_long_run(pass, w, staged, {TOTE_WARP, 1, 0}, sum); else sum_short_run(pass, staged, run, sum);
+      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) sums[first + i] = sum.pieces[i];
+    }
+    sink.take(staged.targets[run], span, nullptr, sums);
+  }
+}
 
-/* Sinks. Each lane that holds the start of a run calls `prefetch`; the group then calls `take`.
- * A LEAN one needs few registers. */
+/* Returns the first index in [at, end) whose key is `limit` or more, or `end`. */
+TOTE_DEVICE int skip_keys_below(const tote_pass &pass, int64_t limit, int at, int end) {
+  return tote_warp_search(at, end, [&](int index) { return tote_pair_key(pass.pairs, index) >= limit; });
+}
 
-enum { ANY_OPTIMIZER = -1 }; /* the plan's, at run time */
-
-template <int OPTIMIZER> struct to_optimizer {
-  static constexpr bool LEAN = OPTIMIZER != ANY_OPTIMIZER;
-  TOTE_DEVICE tote_optimizer optimizer(const tote_pass &pass) {
-    if constexpr (OPTIMIZER == ANY_OPTIMIZER)
-      return pass.job.lookup.plan.optimizer;
+/* Takes the runs of one table that start in [at, end), and returns where the next table's start. */
+template <row_class CLASS, typename Sink>
+TOTE_DEVICE int take_table(const tote_pass &pass, int number, int at, int end) {
+  const tote_table &table = pass.job.lookup.plan.tables[number];
+  const int table_end = skip_keys_below(pass, table.first_row + table.rows, at, end);
+  if (class_of(pass.job, table) != CLASS) return table_end;
+  auto &staged = tote_warp_shared<staged_keys>();
+  const Sink sink(pass, number);
+  const int lane = tote_warp_lane();
+  while (at < table_end) {
+    /* Each lane looks at one key. The window is cut after the last run that ends in it. */
+    const int index = at + lane;
+    const int64_t key = tote_key_at(pass, index);
+    const uint32_t tails = tote_ballot(index < table_end && key != tote_key_at(pass, index + 1), TOTE_WARP);
+    const window w = {at, tails ? __popc(tails) : 1, !tails};
+    const int run = __popc(tails & ((1u << lane) - 1));
+    tote_sync_group(TOTE_WARP); /* The window before has been read. */
+    if (tails >> lane) staged.terms[lane] = tote_term_at(pass, index);
+    if (tails >> lane & 1) staged.starts[run + 1] = static_cast<uint8_t>(lane + 1);
+    if (lane == 0) staged.starts[0] = 0;
+    if (run < w.runs && (tails << 1 | 1) >> lane & 1)
+      staged.targets[run] = sink.locate(table, key - table.first_row, index);
+    tote_sync_group(TOTE_WARP);
+    if constexpr (CLASS == WIDE_ROWS)
+      take_wide_runs(pass, sink, table, w, staged);
     else
-      return static_cast<tote_optimizer>(OPTIMIZER);
+      take_runs<CLASS>(pass, sink, table.width, w, staged);
+    at = w.is_long ? skip_keys_below(pass, tote_key_at(pass, at) + 1, at, table_end) : at + staged.starts[w.runs];
   }
-  /* A LEAN kernel is not used for far tables. */
-  TOTE_DEVICE tote_row row_of(const tote_pass &pass, const run &r, tote_span span, bool writes) {
-    const tote_lookup &lookup = pass.job.lookup;
-    const tote_table &table = lookup.plan.tables[r.table];
-    const int64_t number = r.key - table.first_row;
-    if constexpr (LEAN)
-      return tote_row_at(optimizer(pass), table.type, span, &lookup.storage, &table, number);
-    const tote_storage own = tote_storage_for(&lookup.storage, &table);
-    tote_row row = tote_row_at(optimizer(pass), table.type, span, &own, &table, number);
-    const int64_t line = tote_line_of(lookup, table, number);
-    row.weights = tote_row_address(lookup, table, number, line);
-    if (writes && line >= 0 && tote_span_leads(span))
-      *tote_cache_dirty(&lookup.plan.cache, own.cache, line) = 1;
-    return row;
-  }
-  TOTE_DEVICE void prefetch(const tote_pass &pass, const run &r, tote_span span) {
-    const tote_row row = row_of(pass, r, span, false);
-    tote_prefetch_bytes(row.weights, span.width * tote_float_size(row.type));
-    tote_prefetch_bytes(row.state[0], tote_state_width(optimizer(pass), 0, span.width) * 4);
-    tote_prefetch_bytes(row.state[1], tote_state_width(optimizer(pass), 1, span.width) * 4);
-  }
-  TOTE_DEVICE void take(const tote_pass &pass, const run &r, tote_span span, vf *sum) {
-    const tote_row row = row_of(pass, r, span, true);
-    const int64_t number = r.key - pass.job.lookup.plan.tables[r.table].first_row;
-    tote_update_row(optimizer(pass), &row, number, &pass.updates[r.table], sum);
-  }
-};
+  return table_end;
+}
 
-struct to_gradient {
-  static constexpr bool LEAN = false;
-  TOTE_DEVICE void prefetch(const tote_pass &, const run &, tote_span) {}
-  TOTE_DEVICE void take(const tote_pass &pass, const run &r, tote_span span, vf *sum) {
-    const tote_backward_job &job = pass.job;
-    if (job.sink == TOTE_SINK_DENSE) {
-      const tote_table &table = job.lookup.plan.tables[r.table];
-      return tote_add_to_row(
-          job.dense + table.dense_offset + (r.key - table.first_row) * span.width, span, sum);
-    }
-    const int64_t entry = pass.verdict->first_entry + tote_ranks(pass)[r.index];
-    float *row = job.to.values + entry * job.lookup.plan.max_width;
-    if (tote_span_leads(span)) job.to.rows[entry] = r.key;
-    TOTE_EACH_PIECE (i, span) tote_store_floats(row, tote_piece_at(span, i), sum[i]);
-    for (int column = span.width + tote_lane(span.lanes); column < job.lookup.plan.max_width;
-         column += span.lanes)
-      row[column] = 0.0f;
-  }
-};
-
-template <typename Shape, typename Sink>
-TOTE_KERNEL_OF(Sink::LEAN ? Shape::BLOCKS : 2)
-reduce(TOTE_ARGUMENT(tote_pass) pass) {
-  if (!pass.verdict->proceed) return;
+/* Warp w of the grid takes the runs that start in chunk w and belong to tables of one class. */
+template <row_class CLASS, typename Sink, int BLOCKS>
+TOTE_KERNEL_OF(BLOCKS) reduce(TOTE_ARGUMENT(tote_pass) pass) {
   const tote_plan &plan = pass.job.lookup.plan;
-  const int lanes = pass.lanes;
-  vf registers[Shape::REGISTERS];
-  vf *sum = Shape::sum(pass, registers);
-  TOTE_EACH_ITEM (chunk, pass.chunks, lanes) {
-    const int64_t chunk_end = tote_chunk_start(pass, chunk + 1);
-    run open = {-1, 0, 0};
-    for (int64_t window = tote_chunk_start(pass, chunk); window < chunk_end; window += lanes) {
-      /* Each lane looks at one key. */
-      const int64_t index = window + tote_lane(lanes), key = tote_key_at(pass, index);
-      const bool named = key < plan.total_rows, head = named && key != tote_key_at(pass, index - 1);
-      tote_term own = {};
-      if (named) own = tote_term_at(pass, index, key);
-      if (head)
-        Sink::prefetch(pass, {key, index, own.table},
-                       Shape::span(pass, plan.tables[own.table].width));
-      const uint32_t tails = tote_ballot(named && key != tote_key_at(pass, index + 1), lanes);
-      uint32_t heads = tote_ballot(head, lanes);
-
-      /* The group takes the runs in turn. What comes before the chunk's first head is its carry. */
-      while (open.key >= 0 || heads) {
-        int first = 0;
-        const bool starts = open.key < 0;
-        if (starts) {
-          first = __ffs(static_cast<int>(heads)) - 1;
-          heads &= heads - 1;
-          open = {tote_shuffle(key, first, lanes), window + first,
-                  tote_shuffle(own.table, first, lanes)};
-        }
-        const tote_span span = Shape::span(pass, plan.tables[open.table].width);
-        if (starts)
-          TOTE_EACH_PIECE (i, span) sum[i] = vf_set(0.0f);
-        const int length = __ffs(static_cast<int>(tails >> first)); /* 0 if it runs on */
-        tote_add_terms<Shape>(pass, own, first, length ? first + length : lanes, span, sum);
-        if (!length && window + lanes < chunk_end) break;
-        if (!length) tote_add_carries(pass, open.key, chunk + 1, span, sum);
-        Sink::take(pass, open, span, sum);
-        open.key = -1;
-      }
-    }
+  if (!pass.verdict->proceed) return;
+  TOTE_EACH_ITEM (chunk, pass.chunks, TOTE_WARP) {
+    const int end = tote_chunk_end(pass, chunk);
+    int at = static_cast<int>(tote_chunk_start(pass, chunk));
+    if (const int64_t before = tote_key_at(pass, at - 1); before == tote_key_at(pass, at))
+      at = skip_keys_below(pass, before + 1, at, end); /* Those are in the chunk's carry. */
+    while (at < end && tote_key_at(pass, at) < plan.total_rows)
+      at = take_table<CLASS, Sink>(pass, tote_table_of_key(plan, tote_key_at(pass, at)), at, end);
   }
 }
 
-static bool allows_whole_vectors(const tote_pass &pass) {
-  const tote_backward_job &job = pass.job;
-  const tote_plan &plan = *job.lookup.host_plan;
-  const tote_storage &storage = job.lookup.storage;
-  bool whole = tote_holds_vectors(pass.gradient.data, pass.gradient.type) &&
-               tote_holds_vectors(storage.weights, TOTE_FP32) &&
-               tote_holds_vectors(storage.far_weights, TOTE_FP32) &&
-               tote_holds_vectors(job.to.values, TOTE_FP32) &&
-               tote_holds_vectors(job.dense, TOTE_FP32);
-  for (int64_t t = 0; t < plan.table_count && whole; t++) {
-    const tote_table &table = plan.tables[t];
-    whole = table.width % TOTE_VECTOR == 0 &&
-            table.weight_offset % (TOTE_VECTOR * tote_float_size(table.type)) == 0;
-  }
-  for (int s = 0; s < 2; s++)
-    if (tote_traits_of(plan.optimizer).state[s] == TOTE_PER_WEIGHT)
-      whole = whole && tote_holds_vectors(storage.state[s], TOTE_FP32) &&
-              tote_holds_vectors(storage.far_state[s], TOTE_FP32);
-  return whole;
+using kernel = void (*)(tote_pass);
+
+template <typename Sink> static kernel kernel_for(row_class kind, kernel for_aligned_rows) {
+  if (kind == ALIGNED_ROWS) return for_aligned_rows;
+  return kind == UNALIGNED_ROWS ? reduce<UNALIGNED_ROWS, Sink, 2> : reduce<WIDE_ROWS, Sink, 2>;
 }
 
-static bool fits(const tote_pass &pass, int pieces, bool whole) {
-  return pass.pieces <= pieces && (pass.whole || !whole);
+/* State for each weight takes registers, so fewer blocks then fit a multiprocessor. */
+static constexpr int blocks_for(tote_optimizer optimizer) {
+  return optimizer == TOTE_SGD || optimizer == TOTE_ROWWISE_ADAGRAD ? X_REDUCE_BLOCKS : X_ADAM_BLOCKS;
 }
 
-void tote_gpu_shape_pass(tote_pass *pass) {
-  const int width = static_cast<int>(tote_max(pass->job.lookup.plan.max_width, 1));
-  pass->lanes = tote_lanes_for(tote_divide_up(width, TOTE_VECTOR));
-  pass->pieces = tote_piece_count(width, pass->lanes);
-  pass->whole = allows_whole_vectors(*pass);
-  pass->spills = true;
-#define ROUND_UP(PIECES, WHOLE)                                                                    \
-  if (pass->spills && fits(*pass, PIECES, WHOLE)) {                                                \
-    pass->pieces = PIECES;                                                                         \
-    pass->spills = false;                                                                          \
-  }
-  TOTE_EACH_GPU_SHAPE(ROUND_UP)
-  /* With a key for each vector of a row, carries take 17 bytes a lookup, and pairs and origins 24.
-   * Spill memory and long keys take more, so each doubles a chunk to keep the sum under 48. */
-  pass->windows = pass->pieces << (pass->spills + (tote_key_size(pass->pairs) == 8));
-  pass->chunks =
-      tote_divide_up(pass->pairs.count, static_cast<int64_t>(pass->lanes) * pass->windows);
-}
-
-template <typename Shape>
-static tote_status reduce_as(tote_context *context, const tote_pass &pass) {
-  const int64_t blocks = tote_blocks(pass.chunks, pass.lanes);
-  TOTE_TRY(tote_launch(context, sum_carries<Shape>, blocks, pass));
-  for (int level = 1; level < TOTE_LEVELS; level++)
-    TOTE_TRY(tote_launch(context, combine_carries,
-                         tote_blocks(pass.chunks >> level * TOTE_FAN_BITS, pass.lanes),
-                         combining{pass, level}));
-  if (pass.job.sink != TOTE_SINK_UPDATE)
-    return tote_launch(context, reduce<Shape, to_gradient>, blocks, pass);
-#define UPDATE(OPTIMIZER)                                                                          \
-  if (pass.job.lookup.plan.optimizer == (OPTIMIZER) && !pass.job.lookup.plan.far)                  \
-    return tote_launch(context, reduce<Shape, to_optimizer<OPTIMIZER>>, blocks, pass);
-  if constexpr (Shape::COMMON) {
-    TOTE_EACH_FIXED_OPTIMIZER(UPDATE)
-  }
-  return tote_launch(context, reduce<Shape, to_optimizer<ANY_OPTIMIZER>>, blocks, pass);
+static kernel kernel_for(const tote_backward_job &job, row_class kind) {
+#define KERNEL(OPTIMIZER) reduce<ALIGNED_ROWS, tote_optimizer_sink<OPTIMIZER>, blocks_for(OPTIMIZER)>,
+  static const kernel updates[] = {TOTE_EACH_OPTIMIZER(KERNEL)};
+  if (job.sink == TOTE_SINK_UPDATE)
+    return kernel_for<tote_optimizer_sink<TOTE_ANY_OPTIMIZER>>(kind, updates[job.lookup.plan.optimizer]);
+  return kernel_for<tote_gradient_sink>(kind, reduce<ALIGNED_ROWS, tote_gradient_sink, X_REDUCE_BLOCKS>);
 }
 
 tote_status tote_gpu_reduce(tote_context *context, const tote_pass &pass) {
-#define REDUCE(PIECES, WHOLE)                                                                      \
-  if (fits(pass, PIECES, WHOLE)) return reduce_as<tote_shape<PIECES, WHOLE>>(context, pass);
-  TOTE_EACH_GPU_SHAPE(REDUCE)
-  return reduce_as<tote_shape<0, false>>(context, pass);
+  const tote_plan &plan = *pass.job.lookup.host_plan;
+  bool launched[ROW_CLASSES] = {};
+  for (int64_t t = 0; t < plan.table_count; t++) {
+    const row_class kind = class_of(pass.job, plan.tables[t]);
+    if (launched[kind]) continue;
+    launched[kind] = true;
+    TOTE_TRY(tote_launch(context, kernel_for(pass.job, kind), tote_blocks(pass.chunks, TOTE_WARP), pass));
+  }
+  return TOTE_OK;
 }

@@ -1,104 +1,111 @@
-/* Summing the gradient of sorted keys, in a group of lanes. */
+/* Summing the gradient of sorted keys. A warp stages 32 terms in shared memory, a lane for each, and
+ * its subwarps add them. */
 #ifndef TOTE_GPU_SUMS_H
 #define TOTE_GPU_SUMS_H
 
 #include "gpu/backward.h"
 #include "rules/rows.h"
 
-/* One lookup's share of the gradient: `scale` times the row that starts at element `offset`. */
-struct tote_term {
+/* One lookup's share of the gradient: `scale` times the row that starts at an offset in bytes. */
+struct alignas(16) tote_term {
   int64_t offset;
   float scale;
-  int32_t table;
 };
 
-/* Of a sorted key that names a row. */
-TOTE_DEVICE tote_term tote_term_at(const tote_pass &pass, int64_t index, int64_t key) {
-  const tote_plan &plan = pass.job.lookup.plan;
+using tote_terms = tote_term[TOTE_WARP];
+
+/* Returns the term of a sorted key that names a row. */
+TOTE_DEVICE tote_term tote_term_at(const tote_pass &pass, int index) {
   const uint32_t value = pass.pairs.values[0][index];
-  const tote_origin origin =
-      pass.origins ? pass.origins[value] : tote_origin{value, tote_sink_scale(&pass.job)};
-  if (pass.job.from.count || plan.pooling == TOTE_POOL_NONE)
-    return {value * plan.max_width, origin.scale,
-            static_cast<int32_t>(tote_table_of_row(&plan, key))};
-  const tote_slice slice = tote_slice_holding(pass.job.lookup, origin.bag);
-  return {tote_bag_output(&slice, origin.bag), origin.scale, static_cast<int32_t>(slice.table)};
+  const tote_origin origin = pass.origins ? pass.origins[value] : tote_origin{value, 0, 1.0f};
+  const int64_t offset = int64_t{origin.offset_high} << 32 | origin.offset_low;
+  return {offset * tote_float_size(pass.gradient.type), origin.scale * tote_sink_scale(&pass.job)};
 }
 
-/* A kernel's way of holding a row: PIECES vectors in each lane's registers, or with 0 any number in
- * the pass's spill memory. WHOLE is for passes known to allow whole vectors. */
-template <int PIECES, bool WHOLE> struct tote_shape {
-  static constexpr int REGISTERS = PIECES ? PIECES : 1;
-  static constexpr int IN_FLIGHT = PIECES == 1 ? 4 : PIECES == 2 ? 2 : 1; /* rows */
-  static constexpr int BLOCKS = WHOLE && PIECES == 1 ? 4 : 2;             /* on a multiprocessor */
-  static constexpr bool COMMON = WHOLE && PIECES <= 2; /* worth a kernel for one optimizer */
+/* A lane's part of up to TOTE_REGISTER_WIDTH columns of a row. */
+struct tote_row_sum {
+  int first_column, width, lanes;
+  vf pieces[TOTE_PIECES];
 
-  TOTE_DEVICE tote_span span(const tote_pass &pass, int width) {
-    return {width, PIECES ? PIECES : tote_piece_count(width, pass.lanes), pass.lanes,
-            WHOLE || (!PIECES && pass.whole)};
-  }
-
-  TOTE_DEVICE vf *sum(const tote_pass &pass, vf *registers) {
-    return PIECES ? registers : pass.spill + tote_group_index(1) * pass.pieces;
+  TOTE_METHOD tote_piece piece(int i, bool whole) const {
+    const int column = first_column + (i * lanes + tote_lane(lanes)) * TOTE_VECTOR;
+    return {column, width - column, whole};
   }
 };
 
-TOTE_DEVICE int64_t tote_chunk_start(const tote_pass &pass, int64_t chunk) {
-  return chunk * pass.lanes * pass.windows;
-}
-
-/* A lane's vector i of a carry. */
-TOTE_DEVICE vf &tote_carry(const tote_pass &pass, int level, int64_t index, int i) {
-  return pass.carries[level][(index * pass.pieces + i) * pass.lanes + tote_lane(pass.lanes)];
-}
-
-template <int COUNT>
-TOTE_DEVICE void tote_add_some(const tote_pass &pass, tote_type type, tote_clip clip,
-                               const tote_term &own, int first, tote_span span, vf *sum) {
-  const void *rows[COUNT];
-  float scales[COUNT];
-  TOTE_UNROLL for (int u = 0; u < COUNT; u++) {
-    rows[u] = tote_float_at({pass.gradient.data, 0, type},
-                            tote_shuffle(own.offset, first + u, span.lanes));
-    scales[u] = tote_shuffle(own.scale, first + u, span.lanes);
-  }
-  TOTE_EACH_PIECE (i, span) {
-    vf x[COUNT];
-    TOTE_UNROLL for (int u = 0; u < COUNT; u++) {
-      x[u] = tote_load_gradient(type, rows[u], tote_piece_at(span, i), clip);
+/* Adds terms first, first + step, ... before `end`, with the loads of IN_FLIGHT of them together. */
+template <int IN_FLIGHT, typename Element, typename Decode>
+TOTE_DEVICE void tote_add_terms_as(const tote_pass &pass, const tote_terms &terms, int first, int end,
+                                   int step, bool whole, Decode decode, tote_row_sum &sum) {
+  TOTE_ROLLED for (; first < end; first += IN_FLIGHT * step) {
+    tote_vector<Element> loaded[IN_FLIGHT][TOTE_PIECES];
+    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+      /* Past the end, the first row is loaded again and ignored, which keeps branches out. */
+      const int at = first + u * step < end ? first + u * step : first;
+      const auto *row = reinterpret_cast<const Element *>(static_cast<const char *>(pass.gradient.data) + terms[at].offset);
+      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) loaded[u][i] = tote_load_piece(row, sum.piece(i, whole));
     }
-    TOTE_UNROLL for (int u = 0; u < COUNT; u++) sum[i] = vf_fma(vf_set(scales[u]), x[u], sum[i]);
+    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+      if (first + u * step >= end) continue;
+      const vf scale = vf_set(terms[first + u * step].scale);
+      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+        sum.pieces[i] = vf_fma(scale, decode(loaded[u][i]), sum.pieces[i]);
+      }
+    }
   }
 }
 
-/* Adds the terms that lanes [first, end) hold. Plain FP32 is the case worth branch-free loads. */
-template <typename Shape>
-TOTE_DEVICE void tote_add_terms(const tote_pass &pass, const tote_term &own, int first, int end,
-                                tote_span span, vf *sum) {
+/* The same for the pass's gradient, whatever its type. Lanes may differ in their arguments. */
+template <int IN_FLIGHT>
+TOTE_DEVICE void tote_add_terms(const tote_pass &pass, const tote_terms &terms, int first, int end,
+                                int step, tote_row_sum &sum) {
+  const tote_type type = pass.gradient.type;
+  const bool whole = pass.gradient_is_aligned, plain = whole && pass.job.step.max_gradient == 0.0f;
+  if (plain && type == TOTE_FP32)
+    return tote_add_terms_as<IN_FLIGHT, float>(pass, terms, first, end, step, true, [](vf x) { return x; }, sum);
+  if (plain)
+    return tote_add_terms_as<IN_FLIGHT, uint16_t>(pass, terms, first, end, step, true, [&](vh x) { return tote_widen(type, x); }, sum);
   const tote_clip clip = tote_clip_of(&pass.job.step);
-  if (pass.gradient.type == TOTE_FP32 && clip.limit == 0.0f) {
-    for (; first + Shape::IN_FLIGHT <= end; first += Shape::IN_FLIGHT)
-      tote_add_some<Shape::IN_FLIGHT>(pass, TOTE_FP32, {}, own, first, span, sum);
-  }
-  for (; first < end; first++)
-    tote_add_some<1>(pass, pass.gradient.type, clip, own, first, span, sum);
+  if (type == TOTE_FP32)
+    return tote_add_terms_as<1, float>(pass, terms, first, end, step, whole, [&](vf x) { return tote_clipped(x, clip); }, sum);
+  tote_add_terms_as<1, uint16_t>(pass, terms, first, end, step, whole, [&](vh x) { return tote_clipped(tote_widen(type, x), clip); }, sum);
 }
 
-/* Adds the carries of the run `key`, which reaches into `chunk`. */
-TOTE_DEVICE void tote_add_carries(const tote_pass &pass, int64_t key, int64_t chunk, tote_span span,
-                                  vf *sum) {
-  const auto reaches = [&](int64_t c) {
-    return tote_key_at(pass, tote_chunk_start(pass, c)) == key;
-  };
-  do {
-    int level = 0;
-    for (int64_t size = TOTE_FAN; (chunk & (size - 1)) == 0 && reaches(chunk + size - 1);
-         size *= TOTE_FAN)
-      level++;
-    TOTE_EACH_PIECE (i, span)
-      sum[i] = sum[i] + tote_carry(pass, level, chunk >> level * TOTE_FAN_BITS, i);
-    chunk += INT64_C(1) << level * TOTE_FAN_BITS;
-  } while (reaches(chunk));
+/* Adds the terms of the run `key` from `first` on, as far as `end`. The whole warp shares the work,
+ * and every subwarp gets the sum. */
+template <int IN_FLIGHT>
+TOTE_DEVICE void tote_add_long_run(const tote_pass &pass, tote_terms &terms, tote_subwarps subwarps,
+                                   int64_t key, int first, int end, tote_row_sum &sum) {
+  TOTE_ROLLED for (int count = TOTE_WARP; count == TOTE_WARP && first < end; first += TOTE_WARP) {
+    const int index = first + tote_warp_lane();
+    const bool member = index < end && tote_key_at(pass, index) == key;
+    count = tote_leading_lanes(member);
+    tote_sync_group(TOTE_WARP);
+    if (member) terms[tote_warp_lane()] = tote_term_at(pass, index);
+    tote_sync_group(TOTE_WARP);
+    tote_add_terms<IN_FLIGHT>(pass, terms, subwarps.own, count, subwarps.count, sum);
+  }
+  TOTE_ROLLED for (int mask = subwarps.lanes; mask < TOTE_WARP; mask *= 2) {
+    TOTE_UNROLL for (vf &piece : sum.pieces) {
+      TOTE_UNROLL for (float &x : piece.at) x += tote_shuffle_xor(x, mask, TOTE_WARP);
+    }
+  }
+}
+
+TOTE_DEVICE int64_t tote_chunk_start(const tote_pass &pass, int64_t chunk) { return chunk << pass.chunk_bits; }
+
+TOTE_DEVICE int tote_chunk_end(const tote_pass &pass, int64_t chunk) {
+  return static_cast<int>(tote_min(tote_chunk_start(pass, chunk + 1), pass.pairs.count));
+}
+
+TOTE_DEVICE float *tote_carry(const tote_pass &pass, int level, int64_t index) {
+  return pass.carries + (pass.level_starts[level] + index) * pass.row_stride;
+}
+
+/* Returns the table that holds a key's row. */
+TOTE_DEVICE int tote_table_of_key(const tote_plan &plan, int64_t key) {
+  const auto starts_later = [&](int table) { return plan.tables[table].first_row > key; };
+  return tote_warp_search(1, static_cast<int>(plan.table_count), starts_later) - 1;
 }
 
 #endif

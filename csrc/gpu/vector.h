@@ -71,6 +71,9 @@ struct tote_span {
   int width, pieces;
   int lanes;
   bool whole; /* the width and every address allow whole vectors */
+  /* Every group of the warp makes the same calls, so they can share the cheaper shuffles of a whole
+   * warp. A group that has no row then keeps in step, idle: it reads zeros and writes nothing. */
+  bool in_step = false, idle = false;
 };
 /* clang-format on */
 
@@ -97,7 +100,7 @@ TOTE_DEVICE tote_span tote_span_of(int width, int lanes, const void *address, to
 
 TOTE_DEVICE tote_piece tote_piece_at(tote_span span, int i) {
   const int column = (i * span.lanes + tote_lane(span.lanes)) * TOTE_VECTOR;
-  return {column, span.width - column, span.whole};
+  return {column, span.idle ? 0 : span.width - column, span.whole};
 }
 
 #if defined(__CUDA_ARCH__)
@@ -107,6 +110,11 @@ TOTE_DEVICE tote_piece tote_piece_at(tote_span span, int i) {
 #define TOTE_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define TOTE_UNROLL
+#endif
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#define TOTE_ROLLED _Pragma("unroll 1") /* for loops that are unrolled by hand, or seldom turn twice */
+#else
+#define TOTE_ROLLED
 #endif
 #define TOTE_EACH_PIECE(i, span) TOTE_UNROLL for (int i = 0; (i) < (span).pieces; (i)++)
 
@@ -166,7 +174,7 @@ TOTE_DEVICE void tote_store_codes(int bits, uint8_t *row, tote_piece piece, vu x
   }
 }
 
-TOTE_DEVICE bool tote_span_leads(tote_span span) { return tote_lane(span.lanes) == 0; }
+TOTE_DEVICE bool tote_span_leads(tote_span span) { return tote_lane(span.lanes) == 0 && !span.idle; }
 
 /* Every lane gets the same bits. */
 template <typename T> TOTE_DEVICE T tote_lanes_sum(T x, int lanes) {
@@ -174,10 +182,20 @@ template <typename T> TOTE_DEVICE T tote_lanes_sum(T x, int lanes) {
   return x;
 }
 
+/* The same, for all groups of a warp of 32 at once. */
+TOTE_DEVICE float tote_subwarp_sums(float x, int lanes) {
+  TOTE_UNROLL for (int mask = 16; mask > 0; mask /= 2) {
+    const float other = tote_shuffle_xor(x, mask, 32);
+    if (mask < lanes) x += other;
+  }
+  return x;
+}
+
 /* What each lane read before is ordered before what any writes after. */
 TOTE_DEVICE float vf_row_sum(tote_span span, vf x) {
-  const float sum = tote_lanes_sum((x.at[0] + x.at[1]) + (x.at[2] + x.at[3]), span.lanes);
-  tote_sync_group(span.lanes);
+  const float own = (x.at[0] + x.at[1]) + (x.at[2] + x.at[3]);
+  const float sum = span.in_step ? tote_subwarp_sums(own, span.lanes) : tote_lanes_sum(own, span.lanes);
+  tote_sync_group(span.in_step ? 32 : span.lanes);
   return sum;
 }
 

@@ -1,61 +1,87 @@
-/* The gradient of a batch's weights: each id's row, times its bag's gradient. */
-#include "gpu/parts.h"
-#include "gpu/reading.h"
+/* The gradient of a batch's weights: the dot product of each id's row and its bag's gradient. */
+#include "gpu/batch.h"
+#include "gpu/placement.h"
+#include "gpu/row_part.h"
 
-using weighing = tote_reading<tote_weight_gradient_job>;
+struct weighing {
+  tote_weight_gradient_job job;
+  tote_reporter reporter;
+};
 
-TOTE_KERNEL weight_gradient(TOTE_ARGUMENT(weighing) w) {
-  if (tote_is_cancelled(w.reporter, w.lanes)) return;
+/* What one lane finds out about its id, for a subwarp to multiply. */
+struct staged_id {
+  const char *row;  /* NULL if its gradient is zero */
+  int64_t gradient; /* in elements */
+  float factor;
+  int table;
+};
+
+TOTE_DEVICE staged_id stage(const weighing &w, tote_position position) {
   const tote_lookup &lookup = w.job.lookup;
-  const tote_view &gradient = w.job.gradient;
-  const tote_clip clip = tote_clip_of(&w.job.step);
-  const int lanes = w.lanes, lane = tote_lane(lanes);
-  TOTE_EACH_ITEM (item, tote_leg_count(w), lanes) {
-    const tote_leg leg = tote_leg_at(w, item);
-    if (!leg.count) continue;
-    const int64_t bag = leg.bag, end = leg.first + leg.count;
-    const tote_slice slice = tote_slice_holding(lookup, bag);
-    const tote_table &table = lookup.plan.tables[slice.table];
-    const bool wanted = !w.job.wanted || w.job.wanted[slice.feature];
-    const void *incoming = tote_float_at(gradient, tote_bag_output(&slice, bag));
-    tote_span span = tote_span_of(table.width, lanes, incoming, gradient.type);
-    span.whole = span.whole && tote_access_of(lookup, table) != TOTE_ELEMENTS;
-    const int64_t length = tote_offset(&lookup.bags, bag + 1) - tote_offset(&lookup.bags, bag);
-    const float factor = tote_bag_factor(lookup.plan.pooling, &lookup.bags, bag, length);
+  const tote_bags &bags = lookup.bags;
+  if (!position.active || position.bag < 0) return {};
+  const tote_slice slice = tote_slice_holding(lookup, position.bag);
+  const tote_table &table = lookup.plan.tables[slice.table];
+  const int64_t row = tote_checked_row(lookup, w.reporter, table, position.index, tote_int_at(bags.ids, position.index));
+  if (row < 0 || (w.job.wanted && !w.job.wanted[slice.feature])) return {};
+  const char *address = tote_find_row(lookup, table, row);
+  tote_prefetch(address);
+  const int length = tote_bag_start(bags, position.bag + 1) - tote_bag_start(bags, position.bag);
+  return {address, tote_bag_output(&slice, position.bag),
+          tote_bag_factor(lookup.plan.pooling, &bags, position.bag, length), static_cast<int>(slice.table)};
+}
 
-    for (int64_t window = leg.first; window < end; window += lanes) {
-      const int count = static_cast<int>(tote_min(lanes, end - window));
-      const int64_t own =
-          lane < count ? tote_read_id(lookup, w.reporter, window + lane, table.rows, true) : -1;
-      if (!wanted) continue;
-      const int64_t place = tote_row_place<true>(lookup, table, own);
-      if (own >= 0)
-        tote_prefetch_bytes(lookup.storage.weights + place,
-                            tote_row_bytes(table.type, table.width));
-      float result = 0.0f;
-      for (int j = 0; j < count; j++) {
-        const int64_t at = tote_shuffle(place, j, lanes);
-        if (at == TOTE_NOWHERE) continue;
-        vf dot = vf_set(0.0f);
-        TOTE_EACH_PIECE (i, span) {
-          const tote_piece piece = tote_piece_at(span, i);
-          dot = vf_fma(tote_load_gradient(gradient.type, incoming, piece, clip),
-                       tote_load(table.type, lookup.storage.weights + at, piece), dot);
-        }
-        const float sum = vf_row_sum(span, dot);
-        if (lane == j) result = factor * sum;
-      }
-      if (lane < count) w.job.result[window + lane] = result;
+/* Returns this lane's share of the dot product. */
+TOTE_DEVICE float multiply(const weighing &w, const staged_id &id, int lanes) {
+  const tote_lookup &lookup = w.job.lookup;
+  const tote_table &table = lookup.plan.tables[id.table];
+  const tote_type type = table.type, gradient_type = w.job.gradient.type;
+  const void *gradient = tote_float_at(w.job.gradient, id.gradient);
+  const tote_clip clip = tote_clip_of(&w.job.step);
+  tote_span span = tote_span_of(table.width, lanes, gradient, gradient_type);
+  span.whole = span.whole && tote_has_aligned_rows(lookup.storage, table);
+  vf dot = vf_set(0.0f);
+  /* Pieces past the row's end are zeros, so two can always be in flight. */
+  TOTE_ROLLED for (int i = 0; i < span.pieces; i += 2) {
+    vf row[2];
+    TOTE_UNROLL for (int u = 0; u < 2; u++) {
+      row[u] = tote_load(type, tote_in_global_memory(id.row), tote_piece_at(span, i + u));
+    }
+    TOTE_UNROLL for (int u = 0; u < 2; u++) {
+      dot = vf_fma(tote_load_gradient(gradient_type, gradient, tote_piece_at(span, i + u), clip), row[u], dot);
     }
   }
+  return (dot.at[0] + dot.at[1]) + (dot.at[2] + dot.at[3]);
+}
+
+/* A warp takes a tile of the ids, 32 at a time. Each lane finds one id's row, and subwarps that suit
+ * the widest of those rows then take the ids in turn. */
+TOTE_KERNEL_OF(3) weight_gradient(TOTE_ARGUMENT(weighing) w) {
+  const tote_lookup &lookup = w.job.lookup;
+  auto &staged = tote_warp_shared<staged_id[TOTE_WARP]>();
+  tote_each_position(lookup.bags, [&](tote_position position) {
+    const int lane = tote_warp_lane(), count = tote_leading_lanes(position.active);
+    const staged_id own = stage(w, position);
+    int width = own.row ? lookup.plan.tables[own.table].width : 1;
+    for (int mask = TOTE_WARP / 2; mask > 0; mask /= 2)
+      width = static_cast<int>(tote_max(width, tote_shuffle_xor(width, mask, TOTE_WARP)));
+    const tote_subwarps subwarps = tote_subwarps_for(width, 2 * TOTE_VECTOR);
+    staged[lane] = own;
+    tote_sync_group(TOTE_WARP);
+    TOTE_ROLLED for (int first = 0; first < count; first += subwarps.count) {
+      const int i = first + subwarps.own;
+      const staged_id id = staged[i];
+      const float dot = tote_subwarp_sums(id.row ? multiply(w, id, subwarps.lanes) : 0.0f, subwarps.lanes);
+      if (i < count && tote_lane(subwarps.lanes) == 0)
+        w.job.result[position.index - lane + i] = id.row ? id.factor * dot : 0.0f;
+    }
+    tote_sync_group(TOTE_WARP);
+  });
+  tote_finish_batch(lookup, w.reporter);
 }
 
 tote_status tote_gpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job) {
-  const tote_bags &bags = job->lookup.bags;
-  weighing w = tote_reading_of(context, *job, [](const tote_table &) { return 1; });
+  weighing w = {*job, tote_gpu_of(context)->reporter};
   TOTE_TRY(tote_begin_batch(context, &w.job.lookup, [](tote_carver *) {}));
-  TOTE_TRY(tote_gpu_zero(context, job->result, bags.ids.count * 4));
-  TOTE_TRY(tote_launch_later_legs(context, weight_gradient, w));
-  TOTE_TRY(tote_launch(context, weight_gradient, tote_blocks(bags.count, w.lanes), w));
-  return tote_gpu_end_batch(context, w.job.lookup);
+  return tote_launch(context, weight_gradient, tote_position_blocks(job->lookup.bags), w);
 }

@@ -212,6 +212,11 @@ static tote_status build(const tote_embedding_options *o, tote_embedding *e) {
   return TOTE_OK;
 }
 
+/* A GPU has the plan's arrays, and after them the row of zeros. */
+static int64_t device_bytes(const tote_embedding *e) {
+  return e->array_bytes + TOTE_HALF_SCALING + tote_row_bytes(TOTE_FP32, e->plan.max_width);
+}
+
 static tote_status move_to_device(tote_context *context, tote_embedding *e) {
   e->backend = context->backend;
   e->backend_kind = context->options.backend;
@@ -223,7 +228,9 @@ static tote_status move_to_device(tote_context *context, tote_embedding *e) {
   e->info.cache_bytes += e->plan.cache.sets * TOTE_WAYS * e->plan.cache.line_bytes;
   if (e->plan.cache.sets) TOTE_TRY(e->backend->create_turns(e->device, &e->turns));
   /* Not from the context's allocator: an embedding may outlive the context that made it. */
-  TOTE_TRY(e->backend->allocate(e->device, e->array_bytes, &e->device_arrays));
+  TOTE_TRY(e->backend->allocate(e->device, device_bytes(e), &e->device_arrays));
+  TOTE_TRY(e->backend->zero(context, e->device_arrays, device_bytes(e)));
+  e->device_plan.zero_row = (char *)e->device_arrays + e->array_bytes;
   const tote_plan there = plan_at(&e->info, e->device_arrays, &e->array_bytes);
   e->device_plan.tables = there.tables;
   e->device_plan.features = there.features;
@@ -262,8 +269,7 @@ tote_status tote_embedding_create(tote_context *context, const tote_embedding_op
 void tote_embedding_destroy(tote_embedding *embedding) {
   if (!embedding) return;
   if (embedding->device_arrays)
-    embedding->backend->release(embedding->device, embedding->device_arrays,
-                                embedding->array_bytes);
+    embedding->backend->release(embedding->device, embedding->device_arrays, device_bytes(embedding));
   if (embedding->turns) embedding->backend->destroy_turns(embedding->device, embedding->turns);
   free(embedding->arrays);
   free(embedding);

@@ -38,8 +38,7 @@ tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables 
   if (embedding->plan.far)
     TOTE_TRY(check_bytes("tables.far_weights", t.far_weights, info->far_weight_bytes, 4));
   if (info->cache_bytes) TOTE_TRY(check_bytes("tables.cache", t.cache, info->cache_bytes, 16));
-  /* GPUs find rows by their distance from `weights`, which therefore must point somewhere. */
-  *storage = (tote_storage){.weights = t.weights.count ? t.weights.data : t.far_weights.data,
+  *storage = (tote_storage){.weights = t.weights.data,
                             .remap = t.remap.data,
                             .far_weights = t.far_weights.data,
                             .cache = t.cache.data};

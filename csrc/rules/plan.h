@@ -39,6 +39,7 @@ typedef struct tote_plan {
   const tote_table *tables;
   const tote_feature *features;
   const int32_t *readers; /* the features, grouped by table */
+  const char *zero_row;   /* on a GPU: enough zero bytes to stand for a row of any table */
   int64_t table_count, feature_count;
   int64_t total_rows, total_width, max_width;
   tote_pooling pooling;

@@ -92,15 +92,18 @@ TOTE_VECTOR_RULE void tote_store_random(tote_type type, void *row, tote_piece pi
   tote_store(type, row, piece, unit * (high - low) + low);
 }
 
-/* A piece of the output's gradient, clamped. NaN passes through. With a loss scale an infinity
- * becomes NaN, so that the overflow still skips the step. */
-TOTE_VECTOR_RULE vf tote_load_gradient(tote_type type, const void *row, tote_piece piece,
-                                       tote_clip clip) {
-  const vf x = tote_load(type, row, piece);
+/* Clamps a piece of the output's gradient. NaN passes through. With a loss scale an infinity becomes
+ * NaN, so that the overflow still skips the step. */
+TOTE_VECTOR_RULE vf tote_clipped(vf x, tote_clip clip) {
   if (clip.limit == 0.0f) return x;
   const vf clamped = vf_min(vf_set(clip.limit), vf_max(vf_set(-clip.limit), x));
   if (clip.keep_overflow) return clamped + x * 0.0f;
   return clamped;
+}
+
+TOTE_VECTOR_RULE vf tote_load_gradient(tote_type type, const void *row, tote_piece piece,
+                                       tote_clip clip) {
+  return tote_clipped(tote_load(type, row, piece), clip);
 }
 
 #endif

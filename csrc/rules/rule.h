@@ -47,6 +47,11 @@ TOTE_RULE const void *tote_float_at(tote_view array, int64_t index) {
   return (const char *)array.data + index * tote_float_size(array.type);
 }
 
+/* The address of an element of an INT32 or INT64 array. */
+TOTE_RULE const void *tote_int_address(tote_view array, int64_t index) {
+  return (const char *)array.data + index * (array.type == TOTE_INT64 ? 8 : 4);
+}
+
 /* An element of an INT32 or INT64 array. */
 TOTE_RULE int64_t tote_int_at(tote_view array, int64_t index) {
   return array.type == TOTE_INT64 ? ((const int64_t *)array.data)[index]

@@ -61,13 +61,23 @@ TOTE_RULE tote_fault tote_step_fault(const tote_step *step, int64_t table) {
   return fault;
 }
 
+/* Returns 1 / (1 - beta^steps). Squaring takes a GPU thread less time and no stack, unlike pow. */
+TOTE_RULE float tote_bias_correction(float beta, int64_t steps) {
+  double power = 1.0, square = beta;
+  for (; steps; steps >>= 1) {
+    if (steps & 1) power *= square;
+    square *= square;
+  }
+  return (float)(1.0 / (1.0 - power));
+}
+
 /* Counts a step, or reports that it was skipped. Call it once nothing can fail any more. */
 TOTE_RULE tote_progress tote_take_step(const tote_step *step, int64_t *updates, bool skipped) {
   if (step->skipped.count) *(int32_t *)step->skipped.data = skipped;
   if (!skipped) *updates = (int64_t)((uint64_t)*updates + 1);
-  const double steps = (double)tote_max(*updates, 1);
-  const tote_progress progress = {*updates, (float)(1.0 / (1.0 - pow((double)step->beta1, steps))),
-                                  (float)(1.0 / (1.0 - pow((double)step->beta2, steps)))};
+  const int64_t steps = tote_max(*updates, 1);
+  const tote_progress progress = {*updates, tote_bias_correction(step->beta1, steps),
+                                  tote_bias_correction(step->beta2, steps)};
   return progress;
 }
 

@@ -43,6 +43,13 @@ TOTE_DEVICE uint16_t tote_float_to_half_truncated(float x) {
   return __half_as_ushort(__float2half_rz(x));
 }
 
+template <typename T> TOTE_DEVICE T *tote_in_global_memory(T *pointer) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
 TOTE_DEVICE void tote_prefetch([[maybe_unused]] const void *address) {
 #ifdef __CUDA_ARCH__
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));

@@ -42,6 +42,14 @@ TOTE_DEVICE uint16_t tote_float_to_half_truncated(float x) {
   return static_cast<uint16_t>(__builtin_bit_cast(uint32_t, __builtin_amdgcn_cvt_pkrtz(x, 0.0f)));
 }
 
+template <typename T> TOTE_DEVICE T *tote_in_global_memory(T *pointer) {
+#ifdef __HIP_DEVICE_COMPILE__
+  return (T *)(__attribute__((address_space(1))) T *)pointer;
+#else
+  return pointer;
+#endif
+}
+
 TOTE_DEVICE void tote_prefetch(const void * /* address */) {}
 
 #endif

@@ -73,6 +73,7 @@ template <typename T> using same = std::remove_cv_t<T>; /* keeps an argument out
 
 #define fmaxf simt::larger
 #define __syncthreads() simt::sync_block(SIMT_HERE)
+inline void __threadfence() {}
 inline void __threadfence_system() {}
 
 #define SIMT_ATOMIC(name, result)                                                                  \

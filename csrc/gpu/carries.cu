@@ -1,0 +1,87 @@
+/* The part of a backward pass between the sort and the first write: the carries, and the decision
+ * whether to go on. */
+#include "gpu/sums.h"
+
+/* Takes the step, or the room in the list. Returns false if the pass is to write nothing. */
+TOTE_DEVICE bool commit(const tote_pass &pass) {
+  const tote_backward_job &job = pass.job;
+  if (job.sink == TOTE_SINK_UPDATE) {
+    const bool skipped = tote_is_told_to_skip(&job.step) || pass.verdict->overflow;
+    pass.verdict->progress = tote_take_step(&job.step, job.lookup.storage.updates, skipped);
+    return !skipped;
+  }
+  if (job.sink == TOTE_SINK_LIST) {
+    const int64_t last = pass.pairs.count - 1;
+    const int64_t more = last < 0 ? 0 : tote_ranks(pass)[last] + tote_heads(pass)[last];
+    if (tote_faulted(pass.reporter, tote_list_count_fault(&job.to, more))) return false;
+    pass.verdict->first_entry = *job.to.count;
+    *job.to.count += more;
+  }
+  return true;
+}
+
+/* Checks the settings that only the device can read, and gives the verdict. One warp calls it. */
+TOTE_DEVICE void decide(const tote_pass &pass) {
+  bool faulted = false;
+  for (int64_t t = tote_warp_lane(); t < pass.job.lookup.plan.table_count; t += TOTE_WARP)
+    faulted |= tote_faulted(pass.reporter, tote_step_fault(&pass.job.step, t));
+  if (!tote_ballot(faulted, TOTE_WARP) && tote_warp_lane() == 0) pass.verdict->proceed = commit(pass);
+}
+
+/* Returns the key that chunks [first, last] all carry, or -1. */
+TOTE_DEVICE int64_t carried_key(const tote_pass &pass, int64_t first, int64_t last) {
+  const int64_t key = tote_key_at(pass, tote_chunk_start(pass, last));
+  const int64_t before = tote_key_at(pass, tote_chunk_start(pass, first) - 1);
+  return key < pass.job.lookup.plan.total_rows && key == before ? key : -1;
+}
+
+/* Goes up the levels from a chunk whose carry is written. Where TOTE_FAN carries are all of one run,
+ * the warp that writes the last of them adds them, in their order, into one of the next level. */
+TOTE_DEVICE void combine_carries(const tote_pass &pass, int64_t index, int width) {
+  TOTE_ROLLED for (int level = 1; level < TOTE_LEVELS; level++) {
+    index >>= TOTE_FAN_BITS;
+    const int bits = level * TOTE_FAN_BITS;
+    if (carried_key(pass, index << bits, ((index + 1) << bits) - 1) < 0) return;
+    unsigned *arrivals = pass.arrivals + (pass.level_starts[level] - pass.chunks) + index;
+    if (!tote_arrives_last(arrivals, 1, TOTE_FAN)) return;
+    const float *below = tote_carry(pass, level - 1, index * TOTE_FAN);
+    TOTE_ROLLED for (int column = tote_warp_lane() * TOTE_VECTOR; column < width; column += TOTE_WARP * TOTE_VECTOR) {
+      const tote_piece piece = {column, TOTE_VECTOR, true};
+      vf sum = vf_set(0.0f);
+      TOTE_UNROLL for (int k = 0; k < TOTE_FAN; k++) {
+        sum = sum + tote_load_floats(below + int64_t{k} * pass.row_stride, piece);
+      }
+      tote_store_floats(tote_carry(pass, level, index), piece, sum);
+    }
+  }
+}
+
+#ifndef X_CARRY_U
+#define X_CARRY_U 4
+#endif
+
+/* Warp w of the grid sums the carry of chunk w, if it has one. Chunk 0 has none, so warp 0 decides. */
+TOTE_KERNEL_OF(4) sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
+  const tote_plan &plan = pass.job.lookup.plan;
+  if (tote_is_cancelled(pass.reporter, TOTE_WARP)) return;
+  if (tote_group_index(TOTE_WARP) == 0) decide(pass);
+  TOTE_EACH_ITEM (chunk, pass.chunks, TOTE_WARP) {
+    const int64_t key = carried_key(pass, chunk, chunk);
+    if (key < 0) continue;
+    const int width = plan.tables[tote_table_of_key(plan, key)].width;
+    const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_PIECES * TOTE_VECTOR);
+    TOTE_ROLLED for (int column = 0; column < width; column += TOTE_REGISTER_WIDTH) {
+      tote_row_sum sum = {column, width, subwarps.lanes, {}};
+      tote_add_long_run<X_CARRY_U>(pass, tote_warp_shared<tote_terms>(), subwarps, key,
+                           static_cast<int>(tote_chunk_start(pass, chunk)), tote_chunk_end(pass, chunk), sum);
+      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+        if (subwarps.own == 0) tote_store_floats(tote_carry(pass, 0, chunk), sum.piece(i, true), sum.pieces[i]);
+      }
+    }
+    combine_carries(pass, chunk, width);
+  }
+}
+
+tote_status tote_gpu_sum_carries(tote_context *context, const tote_pass &pass) {
+  return tote_launch(context, sum_carries, tote_blocks(tote_max(pass.chunks, 1), TOTE_WARP), pass);
+}

@@ -1,0 +1,155 @@
+/* The columns of a stored row that one lane pools, for each type of table. Loading and decoding are
+ * apart, so that the loads of several rows can be in flight before the first is needed.
+ *
+ * A lane makes LOADS loads from a row, and a subwarp's lanes make each side by side. One load holds
+ * RUN neighbouring vectors of four columns. */
+#ifndef TOTE_GPU_ROW_PART_H
+#define TOTE_GPU_ROW_PART_H
+
+#include "gpu/warp.h"
+#include "rules/codes.h"
+
+/* Tells whether a table's rows start where whole loads can be made. The 4-byte header of a quantized
+ * row leaves its codes aligned for 32-bit loads at best. */
+TOTE_RULE bool tote_has_aligned_rows(const tote_storage &storage, const tote_table &table) {
+  const int64_t steps = reinterpret_cast<int64_t>(table.placement ? storage.far_weights : storage.weights) |
+                        table.weight_offset | table.row_stride;
+  if (tote_is_quantized(table.type)) return steps % 4 == 0;
+  const int64_t vector = TOTE_VECTOR * tote_float_size(table.type);
+  return (steps & (vector - 1)) == 0 && table.width % TOTE_VECTOR == 0;
+}
+
+/* Where a lane's loads lie in a row. */
+struct tote_part_columns {
+  int first, step; /* the column of its first load, and the columns from one load to the next */
+  int width;
+
+  TOTE_METHOD int of(int load) const { return first + load * step; }
+};
+
+#ifndef X_HALF_LOADS
+#define X_HALF_LOADS 2
+#endif
+#ifndef X_INT8_LOADS
+#define X_INT8_LOADS 4
+#endif
+#ifndef X_INT4_LOADS
+#define X_INT4_LOADS 2
+#endif
+#ifndef X_FLOAT_U
+#define X_FLOAT_U 4
+#endif
+#ifndef X_Q_U
+#define X_Q_U 4
+#endif
+
+/* An FP32, FP16 or BF16 row. Unless ALIGNED, it is read by element. */
+template <tote_type TYPE, bool ALIGNED> struct tote_float_part {
+  using Element = std::conditional_t<TYPE == TOTE_FP32, float, uint16_t>;
+  static constexpr int RUN = 1, LOADS = TYPE == TOTE_FP32 || !ALIGNED ? 2 : X_HALF_LOADS;
+  static constexpr int IN_FLIGHT = ALIGNED ? X_FLOAT_U : 2; /* rows */
+  /* Halves are kept in pairs, as they are loaded. */
+  using Loaded = std::conditional_t<ALIGNED && TYPE != TOTE_FP32, tote_vector<uint32_t, 2>, tote_vector<Element>>;
+  Loaded loaded[LOADS];
+
+  TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &) {
+    TOTE_UNROLL for (int i = 0; i < LOADS; i++) {
+      const auto *elements = reinterpret_cast<const Element *>(row);
+      const int column = columns.of(i);
+      if constexpr (!ALIGNED)
+        loaded[i] = tote_load_piece(elements, {column, columns.width - column, false});
+      else if (column < columns.width)
+        loaded[i] = *reinterpret_cast<const Loaded *>(elements + static_cast<unsigned>(column));
+    }
+  }
+
+  TOTE_METHOD vf decode(int i, tote_minifloat) const {
+    if constexpr (TYPE == TOTE_FP32)
+      return loaded[i];
+    else
+      return tote_widen(TYPE, tote_bit_cast<vh>(loaded[i]));
+  }
+};
+
+/* A quantized row that is aligned. */
+template <tote_type TYPE> struct tote_code_part {
+  static constexpr int BITS = TYPE == TOTE_INT4 ? 4 : TYPE == TOTE_INT2 ? 2 : 8;
+  static constexpr int RUN = 8 / BITS;
+  static constexpr int LOADS = TYPE == TOTE_INT8 ? X_INT8_LOADS : TYPE == TOTE_INT4 ? X_INT4_LOADS : TYPE == TOTE_INT2 ? 1 : 2;
+  static constexpr int IN_FLIGHT = X_Q_U;
+  uint32_t scaling, words[LOADS];
+
+  TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &) {
+    const auto *from = reinterpret_cast<const uint32_t *>(row);
+    if (tote_is_scaled(TYPE)) scaling = *from++;
+    TOTE_UNROLL for (int i = 0; i < LOADS; i++) {
+      if (columns.of(i) < columns.width)
+        words[i] = from[static_cast<unsigned>(columns.of(i)) / (RUN * TOTE_VECTOR)];
+    }
+  }
+
+  TOTE_METHOD vf decode(int i, tote_minifloat fp8) const {
+    const vu codes = vu_of_word(BITS, words[i / RUN] >> i % RUN * TOTE_VECTOR * BITS);
+    if (TYPE == TOTE_FP8) return tote_of_minifloat(fp8, codes);
+    return tote_scale_codes(codes, vf_of_half_pair(scaling));
+  }
+};
+
+/* A quantized row of any type and alignment, which is decoded as it is read. */
+struct tote_unaligned_code_part {
+  static constexpr int RUN = 1, LOADS = 1, IN_FLIGHT = 2;
+  vf values;
+
+  TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &table) {
+    values = tote_load_any(table.type, table.fp8, row, {columns.first, columns.width - columns.first, false});
+  }
+
+  TOTE_METHOD vf decode(int, tote_minifloat) const { return values; }
+};
+
+/* The weighted sum of a lane's part of some rows. */
+template <typename Part> struct tote_weighted_sum {
+  static constexpr int PIECES = Part::RUN * Part::LOADS;
+  vf sums[PIECES] = {};
+
+  TOTE_METHOD void add(const Part &part, float weight, tote_minifloat fp8) {
+    TOTE_UNROLL for (int i = 0; i < PIECES; i++) {
+      sums[i] = vf_fma(vf_set(weight), part.decode(i, fp8), sums[i]);
+    }
+  }
+
+  TOTE_METHOD vf total(int i) const { return sums[i]; }
+};
+
+/* The plain sum of INT8, INT4 or INT2 rows, at two instructions a column.
+ *
+ * A code that is masked where it lies, below bit 23 of its word, is already a float: the subnormal
+ * code * 2^(shift - 149). So it is multiplied by the row's scale and added with no conversion. The
+ * scale is first raised by 2^100, which keeps any FP16 scale and its products in the normal range,
+ * and the powers of two are taken out of the total. The biases are summed apart. */
+template <typename Part> struct tote_code_sum {
+  static constexpr int PIECES = Part::RUN * Part::LOADS, BITS = Part::BITS;
+  vf sums[PIECES] = {};
+  float biases = 0.0f;
+
+  /* Codes in the upper half of a word are moved down by 16 bits. */
+  TOTE_METHOD static int shift_of(int i, int k) { return (i % Part::RUN * TOTE_VECTOR + k) * BITS; }
+
+  TOTE_METHOD void add(const Part &part, float, tote_minifloat) {
+    const vf scaling = vf_of_half_pair(part.scaling);
+    const float scale = scaling.at[0] * tote_power_of_two(100);
+    biases += scaling.at[1];
+    TOTE_UNROLL for (int i = 0; i < PIECES; i++) {
+      TOTE_UNROLL for (int k = 0; k < TOTE_VECTOR; k++) {
+        const uint32_t half = part.words[i / Part::RUN] >> (shift_of(i, k) & 16);
+        const uint32_t code = half & ((1u << BITS) - 1) << shift_of(i, k) % 16;
+        sums[i].at[k] = fmaf(__uint_as_float(code), scale, sums[i].at[k]);
+      }
+    }
+  }
+
+  TOTE_METHOD vf total(int i) const
+      TOTE_MAP(fmaf(sums[i].at[k], tote_power_of_two(49 - shift_of(i, k) % 16), biases))
+};
+
+#endif
