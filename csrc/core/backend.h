@@ -70,6 +70,7 @@ struct tote_backend_table {
   tote_status (*backward)(tote_context *context, const tote_backward_job *job);
   tote_status (*weight_gradient)(tote_context *context, const tote_weight_gradient_job *job);
   tote_status (*code)(tote_context *context, const tote_coding_job *job);
+  tote_status (*repair)(tote_context *context, const tote_repair_job *job);
   const struct tote_patterns *patterns; /* core/patterns.h */
 };
 

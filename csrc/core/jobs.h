@@ -5,6 +5,7 @@
 
 #include "rules/coding.h"
 #include "rules/list.h"
+#include "rules/repair.h"
 #include "rules/step.h"
 
 typedef struct tote_randomize_job {

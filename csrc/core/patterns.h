@@ -49,6 +49,8 @@ typedef struct tote_patterns {
   tote_status (*scan)(tote_chain *chain, const tote_scan_job *job);
   tote_status (*sort)(tote_chain *chain, const tote_sort_job *job);
   tote_status (*partition)(tote_chain *chain, const tote_partition_job *job);
+  /* Does the map `insert`, or what comes to the same. */
+  tote_status (*insert)(tote_chain *chain, const tote_insert *job);
   /* Points `*words` at a copy of them that the device can read, if it cannot read the host's. */
   tote_status (*upload)(tote_chain *chain, const void **words, int64_t count);
 } tote_patterns;

@@ -149,5 +149,6 @@ const tote_backend_table tote_cpu_backend = {
     .backward = tote_cpu_backward,
     .weight_gradient = tote_cpu_weight_gradient,
     .code = tote_cpu_code,
+    .repair = tote_cpu_repair,
     .patterns = &tote_cpu_patterns,
 };

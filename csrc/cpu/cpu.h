@@ -61,7 +61,8 @@ extern const struct tote_patterns tote_cpu_patterns;
 tote_status tote_cpu_prefetch(tote_context *context, const tote_lookup *lookup);
 tote_status tote_cpu_flush(tote_context *context, const tote_lookup *lookup);
 
-/* coding.c, forward.c and backward.c */
+/* coding.c, repair.c, forward.c and backward.c */
+tote_status tote_cpu_repair(tote_context *context, const tote_repair_job *job);
 tote_status tote_cpu_code(tote_context *context, const tote_coding_job *job);
 tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job);
 tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job);

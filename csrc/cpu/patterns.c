@@ -79,6 +79,13 @@ static tote_status strips(tote_chain *chain, const tote_strip_job *job) {
   return run(chain, kernels_of(chain)->strips, job, count, count * job->size / BYTES_PER_ELEMENT);
 }
 
+/* One thread takes each table, and inserts its ids in order. */
+static tote_status insert(tote_chain *chain, const tote_insert *job) {
+  const int64_t features = job->ranges.keyed.features;
+  const tote_map_job each_feature = {TOTE_MAP_insert, job, features, 1 + 16 * (job->ids.count / features), 0};
+  return chain->idle ? TOTE_OK : map(chain, &each_feature);
+}
+
 /* ---- Inverses */
 
 typedef struct inverting {
@@ -246,4 +253,4 @@ static tote_status partition(tote_chain *chain, const tote_partition_job *job) {
 }
 
 const tote_patterns tote_cpu_patterns = {begin, map,  copy,      strips, invert,
-                                         scan,  sort, partition, upload};
+                                         scan,  sort, partition, insert, upload};

@@ -100,11 +100,6 @@ template <typename Visit> TOTE_DEVICE void tote_each_position(const tote_bags &b
 
 /* ---- Checking */
 
-/* Keeps the least of the indices that are noted in one field of tote_batch_findings. */
-TOTE_DEVICE void tote_note_first(unsigned *first, int64_t index) {
-  atomicMax(first, ~static_cast<unsigned>(index));
-}
-
 /* In place of a row, for an id that fails the call. */
 enum { TOTE_BAD_ROW = -2 };
 

@@ -3,6 +3,9 @@
 #include "gpu/sort.h"
 #include "rules/codecs.h"
 
+/* With several vectors for each lane, fewer lanes repeat the work on a group's scale. */
+enum { VECTORS_PER_LANE = 4 };
+
 struct coding {
   tote_coding_job job;
   tote_reporter reporter;
@@ -38,6 +41,39 @@ template <tote_scheme SCHEME> TOTE_KERNEL code(TOTE_ARGUMENT(coding) c) {
   }
 }
 
+/* Encodes or decodes one row, with every load of a lane issued before the first is needed. The
+ * arguments before `job` are constants in the caller. */
+TOTE_DEVICE float code_row(tote_scheme scheme, tote_action action, tote_type type, tote_coding_job job,
+                           int64_t row, int lanes) {
+  job.action = action;
+  job.value_type = type;
+  /* These change nothing, but let the compiler drop the code for unaligned rows. */
+  job.group &= ~3;
+  job.group_bytes &= ~3;
+  auto *bytes = static_cast<uint8_t *>(__builtin_assume_aligned(job.bytes + row * job.byte_stride, 4));
+  const tote_unit_place place = {job.values + row * job.value_stride, bytes, row, row, job.group};
+  const tote_span span = {place.width, VECTORS_PER_LANE, lanes, true};
+  if (action == TOTE_ENCODE) return tote_encode(scheme, &job, place, span);
+  const tote_scaling scaling = tote_scaling_of(scheme, &job, place.bytes);
+  vf values[VECTORS_PER_LANE];
+  TOTE_EACH_PIECE (i, span) values[i] = tote_decode(scheme, &job, place.bytes, scaling, tote_piece_at(span, i));
+  TOTE_EACH_PIECE (i, span) tote_store(type, place.values, tote_piece_at(span, i), values[i]);
+  return 0.0f;
+}
+
+/* The common case of `code`: whole rows of aligned vectors in order, to or from integers. A group of
+ * lanes takes one row. */
+template <tote_scheme SCHEME, tote_action ACTION> TOTE_KERNEL_OF(4) code_rows(TOTE_ARGUMENT(coding) c) {
+  const tote_type type = c.job.value_type;
+  TOTE_EACH_ITEM (row, c.job.rows, c.lanes) {
+    const float refused = type == TOTE_FP32 ? code_row(SCHEME, ACTION, TOTE_FP32, c.job, row, c.lanes)
+                          : type == TOTE_FP16 ? code_row(SCHEME, ACTION, TOTE_FP16, c.job, row, c.lanes)
+                                              : code_row(SCHEME, ACTION, TOTE_BF16, c.job, row, c.lanes);
+    if (refused != 0.0f && tote_lane(c.lanes) == 0)
+      atomicMax(&c.reporter.state->first_refused, ~static_cast<unsigned long long>(row));
+  }
+}
+
 /* Groups run in any order, so the first that was refused is known only afterwards. */
 TOTE_KERNEL report_refusal(TOTE_ARGUMENT(coding) c) {
   const unsigned long long first = c.reporter.state->first_refused;
@@ -52,14 +88,36 @@ TOTE_KERNEL report_refusal(TOTE_ARGUMENT(coding) c) {
   if (tote_span_leads(span)) tote_faulted(c.reporter, tote_value_fault(&c.job, row, magnitude));
 }
 
+static bool may_refuse(const tote_coding_job &job) {
+  return (job.action == TOTE_ENCODE || job.action == TOTE_CHECK) && !job.lenient;
+}
+
+using kernel = void (*)(coding);
+
+/* Tells whether code_rows can do the job. */
+static bool has_plain_rows(const tote_coding_job &job) {
+  const auto bytes = reinterpret_cast<int64_t>(job.bytes) | job.byte_stride | job.group_bytes;
+  return job.scheme <= TOTE_SCHEME_INT2 && job.action <= TOTE_DECODE && !job.all_or_nothing &&
+         !job.value_rows && !job.byte_rows.count && job.groups == 1 && bytes % 4 == 0 &&
+         job.group % TOTE_VECTOR == 0 && job.group <= 32 * VECTORS_PER_LANE * TOTE_VECTOR &&
+         tote_holds_vectors(job.values, job.value_type) &&
+         tote_holds_vectors(job.values + job.value_stride, job.value_type) && !tote_knob("OLD_CODE", 0);
+}
+
+template <tote_scheme SCHEME> static kernel kernel_for(const tote_coding_job &job) {
+  if constexpr (SCHEME <= TOTE_SCHEME_INT2) {
+    if (has_plain_rows(job))
+      return job.action == TOTE_ENCODE ? code_rows<SCHEME, TOTE_ENCODE> : code_rows<SCHEME, TOTE_DECODE>;
+  }
+  return code<SCHEME>;
+}
+
 static tote_status launch_code(tote_context *context, coding c, tote_action action) {
-#define KERNEL(name) code<TOTE_SCHEME_##name>,
-  static void (*const kernels[])(coding) = {TOTE_EACH_SCHEME(KERNEL)};
+#define CHOOSER(name) kernel_for<TOTE_SCHEME_##name>,
+  static kernel (*const choosers[])(const tote_coding_job &) = {TOTE_EACH_SCHEME(CHOOSER)};
   c.job.action = action;
-  TOTE_TRY(tote_launch(context, kernels[c.job.scheme],
-                       tote_blocks(c.job.rows * c.job.groups, c.lanes), c));
-  const bool may_refuse = (action == TOTE_ENCODE || action == TOTE_CHECK) && !c.job.lenient;
-  return may_refuse ? tote_launch(context, report_refusal, 1, c) : TOTE_OK;
+  TOTE_TRY(tote_launch(context, choosers[c.job.scheme](c.job), tote_blocks(c.job.rows * c.job.groups, c.lanes), c));
+  return may_refuse(c.job) ? tote_launch(context, report_refusal, 1, c) : TOTE_OK;
 }
 
 static tote_status check_and_sort_rows(tote_context *context, coding *c) {
@@ -73,11 +131,9 @@ static tote_status check_and_sort_rows(tote_context *context, coding *c) {
 }
 
 tote_status tote_gpu_code(tote_context *context, const tote_coding_job *job) {
-  /* With several vectors for each lane, fewer lanes repeat the work on a group's scale. */
-  enum { VECTORS_PER_LANE = 4 };
   const int lanes = tote_lanes_for(tote_divide_up(job->group, TOTE_VECTOR * VECTORS_PER_LANE));
   coding c = {*job, tote_gpu_of(context)->reporter, lanes, {}};
-  TOTE_TRY(tote_gpu_begin(context));
+  if (may_refuse(*job) || !has_plain_rows(*job)) TOTE_TRY(tote_gpu_begin(context));
   if (job->byte_rows.count) TOTE_TRY(check_and_sort_rows(context, &c));
   if (job->all_or_nothing) TOTE_TRY(launch_code(context, c, TOTE_CHECK));
   return launch_code(context, c, job->action);

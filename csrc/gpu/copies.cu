@@ -1,4 +1,4 @@
-/* Copies of segments and of strips. The output is cut into aligned units of 16 bytes, one for each
+/* Copies of segments. The output is cut into aligned units of 16 bytes, one for each
  * thread at a time, so a long segment costs no more than many short ones. */
 #include "gpu/patterns.h"
 
@@ -41,18 +41,6 @@ copy(TOTE_ARGUMENT(tote_link<tiled<tote_copy_job>>) link) {
   });
 }
 
-TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_link<tiled<tote_strip_job>>) link) {
-  if (link.is_cancelled(1)) return;
-  const tote_strip_job *job = &link.job.job;
-  each_stretch(link.job, job->rows * job->width, [&](int64_t at, int64_t end) {
-    const int64_t row = at / job->width, column = at - row * job->width;
-    const int64_t index = tote_find_cut(job->cuts, 0, job->count, column);
-    const int64_t count = tote_min(end - at, job->cuts[index + 1] - column);
-    tote_write_strip(job, job->strips + index, index, row, column - job->cuts[index], count);
-    return count;
-  });
-}
-
 /* Longer tiles search less, once there are enough of them to fill the card. */
 template <typename Job>
 static tote_status launch(tote_chain *chain, void (*kernel)(tote_link<tiled<Job>>), const Job &job,
@@ -71,8 +59,4 @@ tote_status tote_gpu_copy(tote_chain *chain, const tote_copy_job *job) {
 #define KERNEL(filling) copy<filling>,
   static void (*const kernels[])(tote_link<tiled<tote_copy_job>>) = {TOTE_EACH_FILLING(KERNEL)};
   return launch(chain, kernels[job->filling], *job, job->to.data, job->to.count);
-}
-
-tote_status tote_gpu_strips(tote_chain *chain, const tote_strip_job *job) {
-  return launch(chain, copy_strips, *job, nullptr, job->rows * job->width);
 }

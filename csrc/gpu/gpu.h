@@ -18,6 +18,12 @@ struct tote_batch_findings {
   unsigned tolerated_ids, finished_blocks;
 };
 
+/* The same for the kernel that repairs a batch. */
+struct tote_repair_progress {
+  unsigned tickets, checked_blocks, offsets_are_done, finished_blocks;
+  unsigned first_bad_offset, first_bad_index, faults;
+};
+
 enum { TOTE_MOST_TILES = 1 << 16 }; /* in a forward pass */
 
 /* In device memory, one for each context. */
@@ -28,6 +34,7 @@ struct tote_device_state {
 
   unsigned long long bad_ids;
   tote_batch_findings findings;
+  tote_repair_progress repair;
   /* For each tile of a forward pass, how many chunks of its last bag are summed; 0 between calls. */
   unsigned summed_chunks[TOTE_MOST_TILES];
 };
@@ -93,6 +100,7 @@ const struct tote_patterns *tote_gpu_patterns();
 tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup);
 tote_status tote_gpu_flush(tote_context *context, const tote_lookup *lookup);
 tote_status tote_gpu_code(tote_context *context, const tote_coding_job *job);
+tote_status tote_gpu_repair(tote_context *context, const tote_repair_job *job);
 tote_status tote_gpu_randomize(tote_context *context, const tote_randomize_job *job);
 tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job);
 tote_status tote_gpu_backward(tote_context *context, const tote_backward_job *job);

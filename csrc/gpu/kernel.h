@@ -58,6 +58,11 @@ TOTE_DEVICE bool tote_faulted(const tote_reporter &reporter, const tote_fault &f
   return true;
 }
 
+/* Keeps the complement of the least index that is noted in `*first`, so that 0 is none. */
+TOTE_DEVICE void tote_note_first(unsigned *first, int64_t index) {
+  atomicMax(first, ~static_cast<unsigned>(index));
+}
+
 /* The flag can rise while a kernel runs, and a group must stay or leave as one. */
 TOTE_DEVICE bool tote_is_cancelled(const tote_reporter &reporter, int lanes) {
   const bool cancelled = reporter.state->cancelled;

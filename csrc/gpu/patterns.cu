@@ -117,6 +117,6 @@ const tote_patterns *tote_gpu_patterns() {
       tote_on_device<tote_gpu_copy>, tote_on_device<tote_gpu_strips>,
       tote_on_device<invert>,        tote_on_device<tote_gpu_running_sums>,
       tote_on_device<sort>,          tote_on_device<partition>,
-      tote_on_device<upload>};
+      tote_on_device<tote_gpu_insert>, tote_on_device<upload>};
   return &patterns;
 }

@@ -27,7 +27,8 @@ tote_status tote_launch(tote_chain *chain, void (*kernel)(tote_link<Job>), int64
                      tote_link<Job>{job, tote_gpu_of(chain->context)->reporter, chain->entry});
 }
 
-/* maps.cu, copies.cu and scans.cu */
+/* insert.cu, maps.cu, copies.cu, strips.cu and scans.cu */
+tote_status tote_gpu_insert(tote_chain *chain, const tote_insert *job);
 tote_status tote_gpu_map(tote_chain *chain, const tote_map_job *job);
 tote_status tote_gpu_copy(tote_chain *chain, const tote_copy_job *job);
 tote_status tote_gpu_strips(tote_chain *chain, const tote_strip_job *job);

@@ -183,6 +183,7 @@ tote_backend_table make_table() {
   table.backward = in_turn<tote_gpu_backward>;
   table.weight_gradient = in_turn<tote_gpu_weight_gradient>;
   table.code = tote_on_device<tote_gpu_code>;
+  table.repair = tote_on_device<tote_gpu_repair>;
   table.patterns = tote_gpu_patterns();
   return table;
 }

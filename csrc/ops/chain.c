@@ -101,6 +101,11 @@ void tote_link_partition(tote_chain *chain, const tote_partition_job *job) {
     note(chain, patterns_of(chain)->partition(chain, job));
 }
 
+void tote_link_insert(tote_chain *chain, const tote_insert *job) {
+  if (chain->status == TOTE_OK && job->ranges.keyed.features && job->ids.count)
+    note(chain, patterns_of(chain)->insert(chain, job));
+}
+
 const void *tote_link_upload(tote_chain *chain, const void *words, int64_t count) {
   if (chain->status == TOTE_OK) note(chain, patterns_of(chain)->upload(chain, &words, count));
   return words;

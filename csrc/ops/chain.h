@@ -66,6 +66,7 @@ void tote_link_strips(tote_chain *chain, const tote_strip_job *job);
 void tote_link_invert(tote_chain *chain, const tote_invert *job);
 void tote_link_scan(tote_chain *chain, const tote_scan_job *job);
 void tote_link_partition(tote_chain *chain, const tote_partition_job *job);
+void tote_link_insert(tote_chain *chain, const tote_insert *job);
 const void *tote_link_upload(tote_chain *chain, const void *words, int64_t count);
 
 /* Writes `from` to the start of `to`, and `padding` to the rest. */

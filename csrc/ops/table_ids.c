@@ -186,12 +186,10 @@ tote_status tote_remap_insert(tote_context *context, const tote_table_ids *batch
   TOTE_REQUIRE_POINTER(rows);
   TOTE_REQUIRE_POINTER(remap);
   TOTE_TRY(read_remap(batch, TOTE_REMAP_HASH, tote_view_of(*remap), *rows, &k));
-  const int64_t features = k.map.keyed.features, each = rows->count / tote_max(features, 1);
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
     link_key_ranges(&chain, &k);
-    const tote_insert m = {k.map, k.batch.ids, *rows, tote_view_of(*remap)};
-    TOTE_LINK_MAP(&chain, insert, &m, features, 1 + 16 * each);
+    tote_link_insert(&chain, &(tote_insert){k.map, k.batch.ids, *rows, tote_view_of(*remap)});
   }
   return chain.status;
 }

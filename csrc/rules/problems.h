@@ -9,6 +9,7 @@
 typedef enum tote_problem {
   TOTE_IS_NEGATIVE,
   TOTE_IS_OUTSIDE,      /* the first value that is too large */
+  TOTE_IS_NO_ROW,       /* the rows of its table */
   TOTE_IS_NOT,          /* the only value allowed */
   TOTE_IS_NO_MULTIPLE,  /* the buckets */
   TOTE_DECREASES,       /* the element before */

@@ -42,6 +42,13 @@ TOTE_RULE tote_fault tote_unstorable(tote_name name, int64_t index, int64_t x) {
                          INT64_C(1) << 31);
 }
 
+/* Checks that a hash of this type can hold the id and the row at a position. */
+TOTE_RULE tote_fault tote_entry_fault(tote_type type, int64_t position, int64_t id, int64_t row) {
+  if (!tote_is_storable(type, id)) return tote_unstorable(TOTE_IN_BATCH_IDS, position, id);
+  if (!tote_is_storable(type, row)) return tote_unstorable(TOTE_IN_ROWS, position, row);
+  return tote_no_fault();
+}
+
 #ifdef TOTE_LANES_ARE_DEFINED
 
 /* Returns what an inlined call does. Most often the three arrays have one type, which the compiler
@@ -97,8 +104,8 @@ TOTE_VECTOR_RULE tote_fault tote_insert_rows(tote_view slots, tote_view ids, int
     for (int64_t i = 0, p = first; i < count; i++, p++) {
       const int64_t id = tote_int_at(ids, p), row = tote_int_at(rows, p);
       if (row == -1) continue;
-      if (!tote_is_storable(to.type, id)) return tote_unstorable(TOTE_IN_BATCH_IDS, p, id);
-      if (!tote_is_storable(to.type, row)) return tote_unstorable(TOTE_IN_ROWS, p, row);
+      const tote_fault fault = tote_entry_fault(to.type, p, id, row);
+      if (TOTE_UNLIKELY(fault.kind)) return fault;
       const int64_t at = tote_probe(slots, starts[i], id, -1), found = tote_int_at(slots, at);
       if (TOTE_UNLIKELY((found != id) & (found != -1)))
         return tote_problem_in(TOTE_IN_BATCH_IDS, TOTE_HAS_NO_SLOT, p, id, slots.count / 2);

@@ -1,7 +1,7 @@
 /* The pointers and structs that the layout, sparse-feature and jagged operators refuse. */
 #include "harness.h"
 
-enum { OPERATORS = 25 };
+enum { OPERATORS = 26 };
 
 /* Calls an operator with `c` for its context, `s` for each struct and `a` for each array. */
 static tote_status call_operator(int which, tote_context *c, const void *s, const void *a) {
@@ -28,11 +28,12 @@ static tote_status call_operator(int which, tote_context *c, const void *s, cons
   case 17: return tote_multiply_jagged_gradient(c, s, a, a, a);
   case 18: return tote_remap_ids(c, s, TOTE_REMAP_ARRAY, a, a);
   case 19: return tote_remap_insert(c, s, a, a);
-  case 20: return tote_calibrate(c, s, a, a, a);
+  case 20: return tote_repair_batch(c, s, a, a, NULL);
+  case 21: return tote_calibrate(c, s, a, a, a);
   /* And from here on no struct that has a size. */
-  case 21: return tote_ranges(c, segments, a);
-  case 22: return tote_segment_sums(c, segments, 1, a, a);
-  case 23: return tote_cumsum(c, TOTE_ENDS, 1, a, a);
+  case 22: return tote_ranges(c, segments, a);
+  case 23: return tote_segment_sums(c, segments, 1, a, a);
+  case 24: return tote_cumsum(c, TOTE_ENDS, 1, a, a);
   default: return tote_invert_permutation(c, a, a);
   }
 }
@@ -43,11 +44,11 @@ CASE(operators, bad_pointers_and_sizes_are_refused) {
   for (int which = 0; which < OPERATORS; which++) {
     note("operator %d", which);
     FAILS(call_operator(which, NULL, zeroed, &empty), TOTE_INVALID_ARGUMENT, "context is NULL");
-    if (which <= 22)
+    if (which <= 23)
       FAILS(call_operator(which, context(), NULL, &empty), TOTE_INVALID_ARGUMENT, "is NULL");
-    if (which <= 20)
+    if (which <= 21)
       FAILS(call_operator(which, context(), unsized, &empty), TOTE_INVALID_ARGUMENT, "struct_size");
-    if (which < 5 || which == 20) continue; /* calibrating fails sooner, for want of bins */
+    if (which < 5 || which == 21) continue; /* calibrating fails sooner, for want of bins */
     FAILS(call_operator(which, context(), zeroed, NULL), TOTE_INVALID_ARGUMENT, "is NULL");
     const tote_type type = which >= 18 || which == 11 ? TOTE_INT32 : TOTE_FP32;
     const tote_buffer lost = {NULL, 2, type}, negative = {NULL, -1, type};

@@ -289,6 +289,35 @@ CASE(features, remap_slots) {
   CHECK_LIST(wide, LIST(1, 9, -1, -1, -1, -1, -1, -1));
 }
 
+static uint32_t murmur_finalizer(uint32_t x) {
+  x = (x ^ (x >> 16)) * 0x85ebca6bU;
+  x = (x ^ (x >> 13)) * 0xc2b2ae35U;
+  return x ^ (x >> 16);
+}
+
+/* A GPU inserts all ids at once. Every id comes several times, some are in the remap from an earlier
+ * call, and the tables end up nearly full, so that searches collide and wrap. */
+CASE(features, remap_insertion_gives_the_serial_layout) {
+  const int64_t slots = sized(50000, 300), count = 2 * slots;
+  tote_table_ids batch = {sizeof batch, {INTS(count / 2, count / 2), TOTE_LENGTHS}, .first_rows = INTS(0, slots, 2 * slots)};
+  const tote_buffer remap = free_slots(TOTE_INT32, 2 * slots);
+  const list expected = random_list(4 * slots, -1, -1);
+  for (int call = 0; call < 3; call++) {
+    const list ids = random_list(count, 0, slots - 1), rows = random_list(count, -1, 9);
+    for (int64_t i = 0; i < count; i++) {
+      if (get(rows, i) == -1) continue;
+      double *table = expected.at + (i < count / 2 ? 0 : 2 * slots);
+      int64_t slot = murmur_finalizer((uint32_t)get(ids, i)) % slots;
+      while (table[2 * slot] != -1 && table[2 * slot] != ids.at[i]) slot = (slot + 1) % slots;
+      table[2 * slot] = ids.at[i];
+      table[2 * slot + 1] = rows.at[i];
+    }
+    batch.ids = input(any_int(), ids);
+    OK(tote_remap_insert(context(), &batch, IN(input(any_int(), rows)), &remap));
+    CHECK_LIST(remap, expected);
+  }
+}
+
 CASE(features, remap_of_absent_ids) {
   const tote_table_ids batch = {sizeof batch,
                                 {INTS(2, 4), TOTE_LENGTHS},

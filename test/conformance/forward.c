@@ -147,3 +147,23 @@ CASE(forward, a_row_that_is_not_named_cannot_reach_the_output) {
     check_forward(m, &batch, TOTE_FP32);
   }
 }
+
+/* A GPU has a loop for each type, with and without weights, for rows that allow whole loads and for
+ * others, and one for bags of a single id. Alone, a table gets its type's own kernel. */
+CASE(forward, each_loop_alone_and_beside_another_table) {
+  const int64_t widths[] = {16, 48, 128, 272, 13};
+  for (int t = 0; t < COUNT(TABLE_TYPES); t++) {
+    for (int variant = 0; variant < 2 * COUNT(widths); variant++) {
+      const int64_t width = widths[variant / 2];
+      note("%s, width %d, variant %d", tote_type_name(TABLE_TYPES[t]), (int)width, variant);
+      model_shape shape = {{{40, width, TABLE_TYPES[t]}}, .pooling = POOLINGS[t % 2]};
+      if (variant % 2) shape.tables[1] = (table_shape){9, 6, TOTE_FP16};
+      model *m = new_model(&shape);
+      for (int kind = 0; kind < 4; kind++) {
+        const tote_batch batch = random_batch(m, (batch_shape){sized(300, 11), .max_length = kind / 2 ? 1 : 9, .weights = kind % 2, .missing_ids = true});
+        check_forward(m, &batch, PICK(FLOAT_TYPES));
+      }
+      release_all();
+    }
+  }
+}

@@ -87,10 +87,16 @@ CASE(hot_rows, in_several_tables_and_through_several_features) {
   check_every_call(m, &batch, TOTE_FP16, &step);
 }
 
-CASE(hot_rows, too_wide_for_a_gpus_registers) {
-  const int64_t runs[] = {3, 700, 1};
-  model *m = new_model(&(model_shape){.tables = {{COUNT(runs), 131, TOTE_FP32}}});
-  tote_batch batch = batch_of_runs(runs, COUNT(runs));
-  tote_step step = plain_step(m);
-  check_backward(m, &batch, random_gradient(m, &batch, TOTE_FP32), &step);
+/* A GPU has a kernel for rows of whole vectors, one for other rows, and one for rows that are too
+ * wide for its registers. All three take part here, and some chunks hold keys of several tables. */
+CASE(hot_rows, in_narrow_odd_and_wide_tables_side_by_side) {
+  for (int o = 0; o < COUNT(OPTIMIZERS); o++) {
+    note("%s", tote_optimizer_name(OPTIMIZERS[o]));
+    model *m = new_model(&(model_shape){{{2, 16, PICK(ROW_TYPES)}, {40, o % 2 ? 6 : 8, TOTE_FP32}, {3, 260 + o % 3, PICK(ROW_TYPES)}, {50, 128, PICK(ROW_TYPES)}, {9, 131, TOTE_FP32}},
+                                        .optimizer = OPTIMIZERS[o]});
+    const tote_batch batch = random_batch(m, (batch_shape){.samples = sized(900, 30), .max_length = 7});
+    const tote_step step = busy_step(m);
+    check_every_call(m, &batch, PICK(FLOAT_TYPES), &step);
+    release_all();
+  }
 }

@@ -1,7 +1,7 @@
 """What FBGEMM's table modules run around a lookup.
 
-Tote's lookups check and remap ids as they read them, so its modules need none of this. Repairing
-ids and choosing rows to prune are a few of PyTorch's own operators on whole tensors.
+Tote's lookups check and remap ids as they read them, so its modules need none of this. Choosing
+rows to prune is a few of PyTorch's own operators on whole tensors.
 """
 
 from __future__ import annotations
@@ -14,28 +14,16 @@ from torch import Tensor
 
 from tote import ToteError
 from tote import torch as native
+from tote._native import check, lib, struct
 from tote.compat.enums import BoundsCheckMode
 from tote.compat.ops._define import define, define_opaque
+from tote.torch._call import context, device_of, view
 from tote.torch._operator import SymInt, unknown_size
 
 
-def _feature_offsets(offsets: Tensor, features: int) -> Tensor:
-    """Where each feature's ids start, and where the last one's end."""
-    batch, rest = divmod(offsets.numel() - 1, max(features, 1))
-    if rest or batch < 0:
-        raise ToteError(
-            f"offsets has {offsets.numel()} entries; give it one more than a multiple of the "
-            f"{features} features"
-        )
-    return offsets[torch.arange(features + 1, device=offsets.device) * batch]
-
-
-def _for_each_id(values: Tensor, feature_offsets: Tensor, count: int) -> Tensor:
-    """The value of each id's feature, or -1 for an id that is in no bag."""
-    starts = torch.nn.functional.pad(feature_offsets.long(), (1, 0))
-    lengths = starts.diff(append=starts.new_full([1], count))
-    padded = torch.nn.functional.pad(values, (1, 1), value=-1)
-    return padded.repeat_interleave(lengths, output_size=count)
+def _repair(ids: Tensor, offsets: Tensor, faults: Tensor | None, **bounds: object) -> None:
+    arrays = [view(ids, "indices")], [view(offsets, "offsets")], [view(faults, "warning")]
+    check(lib.tote_repair_batch(context(ids.device), struct("batch_bounds", **bounds), *arrays))
 
 
 @define_opaque(lambda *_: None, "indices", "offsets", "warning", "weights")
@@ -60,35 +48,25 @@ def bounds_check_indices(
     if weights is not None and weights.numel() not in (0, count):
         raise ToteError(f"weights has {weights.numel()} entries; give it the {count} of indices")
 
-    given = torch.cat([offsets[:-1], offsets.new_full([1], count)])
-    repaired = given.clamp(0, count).cummax(0).values
-    features = rows_per_table.numel()
-    starts = _feature_offsets(repaired, features) if B_offsets is None else repaired[B_offsets]
-    rows = _for_each_id(rows_per_table, starts, count)
-    bad_ids = (rows >= 0) & ((indices < -1) | (indices >= rows))
-
-    if mode != "IGNORE":
-        moved = given != repaired
-        moved[1:2] |= moved[:1]  # Each bag counts once, and the first has two ends of its own.
-        ends = moved[1:].sum() + (offsets[-1:] != count).sum()
-        faults = ends + bad_ids.sum()
-        if (mode == "FATAL" or faults.is_cpu) and faults:
-            message = _describe(indices, offsets, repaired, bad_ids, rows)
-            if mode == "FATAL":
-                raise ToteError(message, "TOTE_INVALID_DATA")
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-        if mode == "WARNING":
-            warning.copy_(faults)
-    offsets.copy_(repaired)
-    indices.masked_fill_(bad_ids, 0)
-
-
-def _describe(ids: Tensor, offsets: Tensor, repaired: Tensor, bad_ids: Tensor, rows: Tensor) -> str:
-    if len(places := (offsets != repaired).nonzero()):
-        at = int(places[0])
-        return f"offsets[{at}] is {offsets[at]}; offsets must rise from 0 to the {len(ids)} indices"
-    at = int(bad_ids.nonzero()[0])
-    return f"indices[{at}] is {ids[at]}; it must be -1, or from 0 to below the {rows[at]} rows"
+    faults = warning if mode == "WARNING" else None
+    device = device_of(indices, offsets, rows_per_table, B_offsets, faults)
+    ids, ends, rows = indices.contiguous(), offsets.contiguous(), rows_per_table.contiguous()
+    first_bags = None if B_offsets is None else B_offsets.contiguous()
+    bounds = {"rows": view(rows, "rows_per_table"), "first_bags": view(first_bags, "B_offsets")}
+    if mode == "FATAL":
+        _repair(ids, ends, None, check_only=1, **bounds)
+        check(lib.tote_synchronize(context(device)))
+        return
+    if mode == "WARNING" and ids.is_cpu:  # A GPU would have to wait for the message.
+        try:
+            return _repair(ids, ends, faults, check_only=1, **bounds)
+        except ToteError as error:
+            if error.status == "TOTE_INVALID_DATA":
+                warnings.warn(str(error), RuntimeWarning, stacklevel=2)
+    _repair(ids, ends, faults, **bounds)
+    for given, repaired in (indices, ids), (offsets, ends):
+        if repaired is not given:
+            given.copy_(repaired)
 
 
 def _remapped(ids: Tensor, offsets: Tensor, remap: Tensor, first_slots: Tensor) -> Tensor:

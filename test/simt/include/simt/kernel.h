@@ -84,6 +84,10 @@ inline void __threadfence_system() {}
 SIMT_ATOMIC(Add, (old + x))
 SIMT_ATOMIC(Or, (old | x))
 SIMT_ATOMIC(Max, (x > old ? x : old))
+SIMT_ATOMIC(Min, (x < old ? x : old))
+template <typename T> T atomicCAS(T *address, simt::same<T> expected, simt::same<T> x) {
+  return simt::exchange<T>(address, *address == expected ? x : *address);
+}
 template <typename T> T atomicExch(T *address, simt::same<T> x) {
   return simt::exchange(address, x);
 }

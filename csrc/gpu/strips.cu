@@ -1,0 +1,61 @@
+/* Copies strips of columns. A thread takes the same 16 bytes of the output in several rows, so it
+ * finds their strip once, and has the loads of all those rows in flight together. */
+#include "gpu/patterns.h"
+
+enum { ROWS = 4 }; /* for each thread */
+
+struct copying {
+  tote_strip_job job;
+  int unit;            /* the elements in 16 bytes */
+  tote_divisor units;  /* in a row */
+  int64_t row_step;    /* from one of a thread's rows to the next */
+};
+
+/* Tells whether 16 bytes at `offset` in a strip are one aligned word in every row, on both sides. */
+TOTE_DEVICE bool is_one_word(const tote_strip &strip, int size, int64_t offset) {
+  const int64_t addresses = reinterpret_cast<int64_t>(strip.to + offset) |
+                            (reinterpret_cast<int64_t>(strip.from) + offset) | strip.to_stride | strip.from_stride;
+  constexpr int64_t WORD = sizeof(tote_long_word);
+  return strip.addends == 1 && offset + WORD <= strip.width * size && addresses % WORD == 0;
+}
+
+/* Neighbouring threads take neighbouring units of the first `row_step` rows, and each goes on at
+ * steps of that many rows. */
+TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_link<copying>) link) {
+  if (link.is_cancelled(1)) return;
+  const auto &[job, unit, units, row_step] = link.job;
+  TOTE_EACH_ITEM (item, row_step * static_cast<int64_t>(units.value), 1) {
+    const tote_division place = tote_divide(static_cast<uint64_t>(item), units);
+    const auto first_row = static_cast<int64_t>(place.quotient);
+    int64_t column = static_cast<int64_t>(place.remainder) * unit;
+    for (const int64_t end = tote_min(column + unit, job.width); column < end;) {
+      const int64_t index = tote_find_cut(job.cuts, 0, job.count, column);
+      const int64_t first = column - job.cuts[index], count = tote_min(end, job.cuts[index + 1]) - column;
+      const tote_strip strip = job.strips[index];
+      const int64_t offset = first * job.size;
+      column += count;
+      if (count < unit || !is_one_word(strip, job.size, offset)) {
+        TOTE_ROLLED for (int64_t row = first_row; row < job.rows; row += row_step) {
+          tote_write_strip(&job, &strip, index, row, first, count);
+        }
+        continue;
+      }
+      tote_long_word words[ROWS];
+      TOTE_UNROLL for (int r = 0; r < ROWS; r++) {
+        const int64_t row = tote_min(first_row + r * row_step, job.rows - 1);
+        words[r] = *tote_in_global_memory(reinterpret_cast<const tote_long_word *>(strip.from + row * strip.from_stride + offset));
+      }
+      TOTE_UNROLL for (int r = 0; r < ROWS; r++) {
+        const int64_t row = first_row + r * row_step;
+        if (row < job.rows) *tote_in_global_memory(reinterpret_cast<tote_long_word *>(strip.to + row * strip.to_stride + offset)) = words[r];
+      }
+    }
+  }
+}
+
+tote_status tote_gpu_strips(tote_chain *chain, const tote_strip_job *job) {
+  const int unit = static_cast<int>(sizeof(tote_long_word)) / job->size;
+  const int64_t units = tote_divide_up(job->width, unit), row_step = tote_divide_up(job->rows, ROWS);
+  return tote_launch(chain, copy_strips, tote_blocks(units * row_step),
+                     copying{*job, unit, tote_divisor_of(static_cast<uint64_t>(units)), row_step});
+}
