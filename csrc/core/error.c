@@ -55,7 +55,8 @@ static tote_status fail_on_array(const tote_fault *f) {
   case TOTE_IS_OUTSIDE:
     return tote_fail(data, ELEMENT "; it must be 0 or more, and below %" PRId64, OF(f), f->limit);
   case TOTE_IS_NO_ROW:
-    return tote_fail(data, ELEMENT "; it must be -1, or from 0 to below the %" PRId64 " rows", OF(f), f->limit);
+    return tote_fail(data, ELEMENT "; it must be -1, or from 0 to below the %" PRId64 " rows",
+                     OF(f), f->limit);
   case TOTE_IS_NOT: return tote_fail(data, ELEMENT "; it must be %" PRId64, OF(f), f->limit);
   case TOTE_IS_NO_MULTIPLE:
     return tote_fail(data, ELEMENT "; it must be a positive multiple of the %" PRId64 " buckets",

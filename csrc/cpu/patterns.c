@@ -82,7 +82,8 @@ static tote_status strips(tote_chain *chain, const tote_strip_job *job) {
 /* One thread takes each table, and inserts its ids in order. */
 static tote_status insert(tote_chain *chain, const tote_insert *job) {
   const int64_t features = job->ranges.keyed.features;
-  const tote_map_job each_feature = {TOTE_MAP_insert, job, features, 1 + 16 * (job->ids.count / features), 0};
+  const tote_map_job each_feature = {TOTE_MAP_insert, job, features,
+                                     1 + 16 * (job->ids.count / features), 0};
   return chain->idle ? TOTE_OK : map(chain, &each_feature);
 }
 

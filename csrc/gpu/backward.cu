@@ -4,16 +4,18 @@
 #include "rules/rows.h"
 
 /* `row` is numbered through all tables, and is negative for an entry that is to be left out. */
-TOTE_DEVICE void set_entry(const tote_pass &pass, int64_t index, int64_t row, int64_t offset, float scale) {
+TOTE_DEVICE void set_entry(const tote_pass &pass, int64_t index, int64_t row, int64_t offset,
+                           float scale) {
   if (pass.origins)
-    pass.origins[index] = {static_cast<uint32_t>(offset), static_cast<uint32_t>(offset >> 32), scale};
+    pass.origins[index] = {static_cast<uint32_t>(offset), static_cast<uint32_t>(offset >> 32),
+                           scale};
   tote_set_pair(pass.pairs, index, row < 0 ? pass.job.lookup.plan.total_rows : row,
                 pass.origins ? index : offset);
 }
 
 /* Clears what the later kernels count in. */
 TOTE_DEVICE void clear_counters(const tote_pass &pass) {
-  TOTE_EACH_ITEM (i, pass.level_starts[TOTE_LEVELS] - pass.chunks, 1) pass.arrivals[i] = 0;
+  TOTE_EACH_ITEM (i, tote_carries_below(pass, TOTE_LEVELS) - pass.chunks, 1) pass.arrivals[i] = 0;
   if (tote_group_index(1) == 0) *pass.verdict = {};
 }
 
@@ -31,7 +33,8 @@ TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_pass) pass) {
     const int64_t row = tote_checked_row(lookup, pass.reporter, table, index, id);
     float scale = bags.weights ? bags.weights[index] : 1.0f;
     if (lookup.plan.pooling == TOTE_POOL_MEAN)
-      scale *= tote_bag_factor(TOTE_POOL_MEAN, &bags, bag, tote_bag_start(bags, bag + 1) - tote_bag_start(bags, bag));
+      scale *= tote_bag_factor(TOTE_POOL_MEAN, &bags, bag,
+                               tote_bag_start(bags, bag + 1) - tote_bag_start(bags, bag));
     const bool pools = lookup.plan.pooling != TOTE_POOL_NONE;
     const bool left_out = row < 0 || tote_is_frozen(&pass.job.step, slice.table);
     set_entry(pass, index, left_out ? -1 : table.first_row + row,
@@ -45,9 +48,11 @@ TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_pass) pass) {
 TOTE_KERNEL make_list_keys(TOTE_ARGUMENT(tote_pass) pass) {
   const tote_plan &plan = pass.job.lookup.plan;
   const tote_list &list = pass.job.from;
-  const int64_t count = tote_faulted(pass.reporter, tote_list_count_fault(&list, 0)) ? 0 : *list.count;
+  const int64_t count =
+      tote_faulted(pass.reporter, tote_list_count_fault(&list, 0)) ? 0 : *list.count;
   TOTE_EACH_ITEM (i, pass.pairs.count, 1) {
-    const bool named = i < count && !tote_faulted(pass.reporter, tote_list_row_fault(&plan, &list, i));
+    const bool named =
+        i < count && !tote_faulted(pass.reporter, tote_list_row_fault(&plan, &list, i));
     const int64_t row = named ? list.rows[i] : -1;
     const bool left_out = row < 0 || tote_is_frozen(&pass.job.step, tote_table_of_row(&plan, row));
     set_entry(pass, i, left_out ? -1 : row, i * plan.max_width, 1.0f);
@@ -90,30 +95,34 @@ static bool has_aligned_gradient(const tote_pass &pass) {
  * They are short while that gives more warps work, unless their rows would then take too much
  * memory: a step may have 48 bytes for each lookup, and a copy of the gradient. */
 static void cut_into_chunks(tote_pass *pass) {
+  enum { LEAST_BITS = 5, USUAL_BITS = 7, ENOUGH_CHUNKS = 1 << 15 };
   const int64_t width = pass->job.lookup.plan.max_width, count = pass->pairs.count;
   const bool wide = width > TOTE_REGISTER_WIDTH;
-  pass->row_stride = static_cast<int>(tote_round_up(width, wide ? TOTE_REGISTER_WIDTH : TOTE_VECTOR));
+  pass->row_stride =
+      static_cast<int>(tote_round_up(width, wide ? TOTE_REGISTER_WIDTH : TOTE_VECTOR));
   const int64_t chunk_bytes = (wide ? 9 : 5) * int64_t{pass->row_stride};
-  const int64_t spare_bytes = (tote_key_size(pass->pairs) == 8 ? 8 : 16) * count + 2 * pass->gradient.count;
-  int bits = tote_knob("MIN_CHUNK", 5);
-  while (bits < tote_knob("MAX_CHUNK", 7) && count >> bits > tote_knob("CHUNKS", 1 << 15)) bits++;
+  const int64_t spare_bytes =
+      (tote_key_size(pass->pairs) == 8 ? 8 : 16) * count + 2 * pass->gradient.count;
+  int bits = LEAST_BITS;
+  while (bits < USUAL_BITS && count >> bits > ENOUGH_CHUNKS) bits++;
   while ((count >> bits) * chunk_bytes > spare_bytes) bits++;
   pass->chunk_bits = bits;
   pass->chunks = static_cast<int>(tote_divide_up(count, INT64_C(1) << bits));
-  for (int level = 0; level < TOTE_LEVELS; level++)
-    pass->level_starts[level + 1] = pass->level_starts[level] + (pass->chunks >> level * TOTE_FAN_BITS);
 }
 
 static void lay_out(tote_pass *pass, tote_carver *carver) {
   const tote_lookup &lookup = pass->job.lookup;
-  const bool scales = !pass->job.from.count && (lookup.bags.weights || lookup.plan.pooling == TOTE_POOL_MEAN);
-  const int64_t carries = pass->level_starts[TOTE_LEVELS];
+  const bool scales =
+      !pass->job.from.count && (lookup.bags.weights || lookup.plan.pooling == TOTE_POOL_MEAN);
+  const int64_t carries = tote_carries_below(*pass, TOTE_LEVELS);
   tote_place_pairs(&pass->pairs, tote_carve, carver);
-  if (scales || pass->gradient.count > UINT32_MAX) tote_carve_array(carver, &pass->origins, pass->pairs.count);
+  if (scales || pass->gradient.count > UINT32_MAX)
+    tote_carve_array(carver, &pass->origins, pass->pairs.count);
   tote_carve_array(carver, &pass->carries, carries * pass->row_stride);
   tote_carve_array(carver, &pass->arrivals, carries - pass->chunks);
   if (lookup.plan.max_width > TOTE_REGISTER_WIDTH)
-    tote_carve_array(carver, &pass->wide_sums, int64_t{pass->chunks} * pass->row_stride / TOTE_VECTOR);
+    tote_carve_array(carver, &pass->wide_sums,
+                     int64_t{pass->chunks} * pass->row_stride / TOTE_VECTOR);
   tote_carve_array(carver, &pass->verdict, 1);
 }
 

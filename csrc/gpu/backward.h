@@ -10,8 +10,8 @@
 #include "gpu/batch.h"
 #include "gpu/sort.h"
 
-/* Where a lookup's gradient starts, in elements, and what the lookup multiplies it by. The offset is
- * in halves so that the struct takes 12 bytes. */
+/* Where a lookup's gradient starts, in elements, and what the lookup multiplies it by. The offset
+ * is in halves so that the struct takes 12 bytes. */
 struct tote_origin {
   uint32_t offset_low, offset_high;
   float scale;
@@ -25,7 +25,8 @@ struct tote_verdict {
   tote_progress progress;
 };
 
-/* The carries of one run are summed TOTE_FAN at a time, level on level, so that no warp adds many. */
+/* The carries of one run are summed TOTE_FAN at a time, level on level, so that no warp adds many.
+ */
 enum { TOTE_FAN_BITS = 4, TOTE_FAN = 1 << TOTE_FAN_BITS, TOTE_LEVELS = 7 };
 
 /* A subwarp holds this many vectors of a row in each lane, so a warp holds two rows of 128. */
@@ -47,12 +48,18 @@ struct tote_pass {
   int row_stride;         /* of `carries` and `wide_sums`, in elements */
   /* Level 0 has a carry for each chunk, and each further level one for TOTE_FAN of the level below.
    * `arrivals` counts how many of those are summed. */
-  int level_starts[TOTE_LEVELS + 1];
   float *carries;
   unsigned *arrivals;
   vf *wide_sums; /* a row for each chunk, if some row is wider than TOTE_REGISTER_WIDTH */
   tote_verdict *verdict;
 };
+
+/* Counts the carries of the levels below one. */
+TOTE_RULE int tote_carries_below(const tote_pass &pass, int level) {
+  int count = 0;
+  while (level--) count += pass.chunks >> level * TOTE_FAN_BITS;
+  return count;
+}
 
 TOTE_DEVICE int64_t tote_key_at(const tote_pass &pass, int64_t index) {
   if (index < 0 || index >= pass.pairs.count) return pass.job.lookup.plan.total_rows;

@@ -83,7 +83,8 @@ template <typename Visit> TOTE_DEVICE void tote_each_position(const tote_bags &b
       const auto starts_later = [&](int other) { return tote_bag_start(bags, other) > at; };
       if (lost) bag = tote_warp_search(bag + 1, bag_count, starts_later) - 1;
       const int own_end = tote_bag_start(bags, bag + 1 + lane);
-      const int limit = static_cast<int>(tote_min(tote_shuffle(own_end, TOTE_WARP - 1, TOTE_WARP), end));
+      const int limit =
+          static_cast<int>(tote_min(tote_shuffle(own_end, TOTE_WARP - 1, TOTE_WARP), end));
       lost = limit <= at; /* These bags are all empty, and many more may be. */
       for (int window = at; window < limit; window += TOTE_WARP) {
         const int index = window + lane;

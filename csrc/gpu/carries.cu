@@ -25,7 +25,8 @@ TOTE_DEVICE void decide(const tote_pass &pass) {
   bool faulted = false;
   for (int64_t t = tote_warp_lane(); t < pass.job.lookup.plan.table_count; t += TOTE_WARP)
     faulted |= tote_faulted(pass.reporter, tote_step_fault(&pass.job.step, t));
-  if (!tote_ballot(faulted, TOTE_WARP) && tote_warp_lane() == 0) pass.verdict->proceed = commit(pass);
+  if (!tote_ballot(faulted, TOTE_WARP) && tote_warp_lane() == 0)
+    pass.verdict->proceed = commit(pass);
 }
 
 /* Returns the key that chunks [first, last] all carry, or -1. */
@@ -35,17 +36,19 @@ TOTE_DEVICE int64_t carried_key(const tote_pass &pass, int64_t first, int64_t la
   return key < pass.job.lookup.plan.total_rows && key == before ? key : -1;
 }
 
-/* Goes up the levels from a chunk whose carry is written. Where TOTE_FAN carries are all of one run,
- * the warp that writes the last of them adds them, in their order, into one of the next level. */
+/* Goes up the levels from a chunk whose carry is written. Where TOTE_FAN carries are all of one
+ * run, the warp that writes the last of them adds them, in their order, into one of the next level.
+ */
 TOTE_DEVICE void combine_carries(const tote_pass &pass, int64_t index, int width) {
   TOTE_ROLLED for (int level = 1; level < TOTE_LEVELS; level++) {
     index >>= TOTE_FAN_BITS;
     const int bits = level * TOTE_FAN_BITS;
     if (carried_key(pass, index << bits, ((index + 1) << bits) - 1) < 0) return;
-    unsigned *arrivals = pass.arrivals + (pass.level_starts[level] - pass.chunks) + index;
+    unsigned *arrivals = pass.arrivals + (tote_carries_below(pass, level) - pass.chunks) + index;
     if (!tote_arrives_last(arrivals, 1, TOTE_FAN)) return;
     const float *below = tote_carry(pass, level - 1, index * TOTE_FAN);
-    TOTE_ROLLED for (int column = tote_warp_lane() * TOTE_VECTOR; column < width; column += TOTE_WARP * TOTE_VECTOR) {
+    TOTE_ROLLED for (int column = tote_warp_lane() * TOTE_VECTOR; column < width;
+                     column += TOTE_WARP * TOTE_VECTOR) {
       const tote_piece piece = {column, TOTE_VECTOR, true};
       vf sum = vf_set(0.0f);
       TOTE_UNROLL for (int k = 0; k < TOTE_FAN; k++) {
@@ -56,12 +59,10 @@ TOTE_DEVICE void combine_carries(const tote_pass &pass, int64_t index, int width
   }
 }
 
-#ifndef X_CARRY_U
-#define X_CARRY_U 4
-#endif
-
-/* Warp w of the grid sums the carry of chunk w, if it has one. Chunk 0 has none, so warp 0 decides. */
-TOTE_KERNEL_OF(4) sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
+/* Warp w of the grid sums the carry of chunk w, if it has one. Chunk 0 has none, so warp 0 decides.
+ */
+TOTE_KERNEL_OF(3) sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
+  enum { IN_FLIGHT = 4 };
   const tote_plan &plan = pass.job.lookup.plan;
   if (tote_is_cancelled(pass.reporter, TOTE_WARP)) return;
   if (tote_group_index(TOTE_WARP) == 0) decide(pass);
@@ -72,10 +73,12 @@ TOTE_KERNEL_OF(4) sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
     const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_PIECES * TOTE_VECTOR);
     TOTE_ROLLED for (int column = 0; column < width; column += TOTE_REGISTER_WIDTH) {
       tote_row_sum sum = {column, width, subwarps.lanes, {}};
-      tote_add_long_run<X_CARRY_U>(pass, tote_warp_shared<tote_terms>(), subwarps, key,
-                           static_cast<int>(tote_chunk_start(pass, chunk)), tote_chunk_end(pass, chunk), sum);
+      tote_add_long_run<IN_FLIGHT>(pass, tote_warp_shared<tote_terms>(), subwarps, key,
+                                   static_cast<int>(tote_chunk_start(pass, chunk)),
+                                   tote_chunk_end(pass, chunk), sum);
       TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
-        if (subwarps.own == 0) tote_store_floats(tote_carry(pass, 0, chunk), sum.piece(i, true), sum.pieces[i]);
+        if (subwarps.own == 0)
+          tote_store_floats(tote_carry(pass, 0, chunk), sum.piece(i, true), sum.pieces[i]);
       }
     }
     combine_carries(pass, chunk, width);

@@ -43,32 +43,37 @@ template <tote_scheme SCHEME> TOTE_KERNEL code(TOTE_ARGUMENT(coding) c) {
 
 /* Encodes or decodes one row, with every load of a lane issued before the first is needed. The
  * arguments before `job` are constants in the caller. */
-TOTE_DEVICE float code_row(tote_scheme scheme, tote_action action, tote_type type, tote_coding_job job,
-                           int64_t row, int lanes) {
+TOTE_DEVICE float code_row(tote_scheme scheme, tote_action action, tote_type type,
+                           tote_coding_job job, int64_t row, int lanes) {
   job.action = action;
   job.value_type = type;
   /* These change nothing, but let the compiler drop the code for unaligned rows. */
   job.group &= ~3;
   job.group_bytes &= ~3;
-  auto *bytes = static_cast<uint8_t *>(__builtin_assume_aligned(job.bytes + row * job.byte_stride, 4));
+  auto *bytes =
+      static_cast<uint8_t *>(__builtin_assume_aligned(job.bytes + row * job.byte_stride, 4));
   const tote_unit_place place = {job.values + row * job.value_stride, bytes, row, row, job.group};
   const tote_span span = {place.width, VECTORS_PER_LANE, lanes, true};
   if (action == TOTE_ENCODE) return tote_encode(scheme, &job, place, span);
   const tote_scaling scaling = tote_scaling_of(scheme, &job, place.bytes);
   vf values[VECTORS_PER_LANE];
-  TOTE_EACH_PIECE (i, span) values[i] = tote_decode(scheme, &job, place.bytes, scaling, tote_piece_at(span, i));
+  TOTE_EACH_PIECE (i, span)
+    values[i] = tote_decode(scheme, &job, place.bytes, scaling, tote_piece_at(span, i));
   TOTE_EACH_PIECE (i, span) tote_store(type, place.values, tote_piece_at(span, i), values[i]);
   return 0.0f;
 }
 
-/* The common case of `code`: whole rows of aligned vectors in order, to or from integers. A group of
- * lanes takes one row. */
-template <tote_scheme SCHEME, tote_action ACTION> TOTE_KERNEL_OF(4) code_rows(TOTE_ARGUMENT(coding) c) {
+/* The common case of `code`: whole rows of aligned vectors in order, to or from integers. A group
+ * of lanes takes one row. */
+template <tote_scheme SCHEME, tote_action ACTION>
+TOTE_KERNEL_OF(4)
+code_rows(TOTE_ARGUMENT(coding) c) {
   const tote_type type = c.job.value_type;
   TOTE_EACH_ITEM (row, c.job.rows, c.lanes) {
-    const float refused = type == TOTE_FP32 ? code_row(SCHEME, ACTION, TOTE_FP32, c.job, row, c.lanes)
-                          : type == TOTE_FP16 ? code_row(SCHEME, ACTION, TOTE_FP16, c.job, row, c.lanes)
-                                              : code_row(SCHEME, ACTION, TOTE_BF16, c.job, row, c.lanes);
+    const float refused =
+        type == TOTE_FP32   ? code_row(SCHEME, ACTION, TOTE_FP32, c.job, row, c.lanes)
+        : type == TOTE_FP16 ? code_row(SCHEME, ACTION, TOTE_FP16, c.job, row, c.lanes)
+                            : code_row(SCHEME, ACTION, TOTE_BF16, c.job, row, c.lanes);
     if (refused != 0.0f && tote_lane(c.lanes) == 0)
       atomicMax(&c.reporter.state->first_refused, ~static_cast<unsigned long long>(row));
   }
@@ -101,13 +106,14 @@ static bool has_plain_rows(const tote_coding_job &job) {
          !job.value_rows && !job.byte_rows.count && job.groups == 1 && bytes % 4 == 0 &&
          job.group % TOTE_VECTOR == 0 && job.group <= 32 * VECTORS_PER_LANE * TOTE_VECTOR &&
          tote_holds_vectors(job.values, job.value_type) &&
-         tote_holds_vectors(job.values + job.value_stride, job.value_type) && !tote_knob("OLD_CODE", 0);
+         tote_holds_vectors(job.values + job.value_stride, job.value_type);
 }
 
 template <tote_scheme SCHEME> static kernel kernel_for(const tote_coding_job &job) {
   if constexpr (SCHEME <= TOTE_SCHEME_INT2) {
     if (has_plain_rows(job))
-      return job.action == TOTE_ENCODE ? code_rows<SCHEME, TOTE_ENCODE> : code_rows<SCHEME, TOTE_DECODE>;
+      return job.action == TOTE_ENCODE ? code_rows<SCHEME, TOTE_ENCODE>
+                                       : code_rows<SCHEME, TOTE_DECODE>;
   }
   return code<SCHEME>;
 }
@@ -116,7 +122,8 @@ static tote_status launch_code(tote_context *context, coding c, tote_action acti
 #define CHOOSER(name) kernel_for<TOTE_SCHEME_##name>,
   static kernel (*const choosers[])(const tote_coding_job &) = {TOTE_EACH_SCHEME(CHOOSER)};
   c.job.action = action;
-  TOTE_TRY(tote_launch(context, choosers[c.job.scheme](c.job), tote_blocks(c.job.rows * c.job.groups, c.lanes), c));
+  TOTE_TRY(tote_launch(context, choosers[c.job.scheme](c.job),
+                       tote_blocks(c.job.rows * c.job.groups, c.lanes), c));
   return may_refuse(c.job) ? tote_launch(context, report_refusal, 1, c) : TOTE_OK;
 }
 

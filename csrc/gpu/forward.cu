@@ -44,7 +44,8 @@ TOTE_DEVICE void stage_rows(const tote_forwarding &f, const tote_table &table, i
   uint32_t bad_bags = 0;
   TOTE_ROLLED for (; later; later &= later - 1) {
     const int i = (__ffs(static_cast<int>(later)) - 1) * TOTE_WARP + lane;
-    const int64_t row = tote_checked_row(lookup, f.reporter, table, first + i, tote_int_at(lookup.bags.ids, first + i));
+    const int64_t row = tote_checked_row(lookup, f.reporter, table, first + i,
+                                         tote_int_at(lookup.bags.ids, first + i));
     staged.rows[i] = tote_find_row(lookup, table, row);
     if (row < 0) staged.weights[i] = 0.0f;
     TOTE_ROLLED for (int b = 0; row == TOTE_BAD_ROW && b < bag_count; b++) {
@@ -61,14 +62,16 @@ TOTE_DEVICE void stage_rows(const tote_forwarding &f, const tote_table &table, i
 TOTE_DEVICE tote_window stage_window(const tote_forwarding &f, const tote_table &table,
                                      const tote_next_window &next, tote_staged_window &staged) {
   const tote_segment &own = next.own;
-  const tote_buffer output = next.long_bag.end ? tote_buffer{f.chunk_sums, 0, TOTE_FP32} : f.job.output;
+  const tote_buffer output =
+      next.long_bag.end ? tote_buffer{f.chunk_sums, 0, TOTE_FP32} : f.job.output;
   const int first = tote_shuffle(own.begin, 0, TOTE_WARP);
   const int end = tote_shuffle(own.end, next.count - 1, TOTE_WARP);
   tote_sync_group(TOTE_WARP); /* The window before has been read. */
   const bool has_ids = tote_warp_lane() < next.count && own.begin < own.end;
-  staged.bags[tote_warp_lane()] = {own.output * tote_float_size(output.type), own.factor,
-                                   static_cast<uint16_t>(has_ids ? own.begin - first : staged.PADDING),
-                                   static_cast<uint16_t>(has_ids ? own.end - first : staged.PADDING)};
+  staged.bags[tote_warp_lane()] = {
+      own.output * tote_float_size(output.type), own.factor,
+      static_cast<uint16_t>(has_ids ? own.begin - first : staged.PADDING),
+      static_cast<uint16_t>(has_ids ? own.end - first : staged.PADDING)};
   tote_sync_group(TOTE_WARP);
   stage_rows(f, table, first, end - first, next.count, staged);
   tote_sync_group(TOTE_WARP);
@@ -83,7 +86,8 @@ TOTE_DEVICE tote_window stage_window(const tote_forwarding &f, const tote_table 
 TOTE_DEVICE void finish_chunks(const tote_forwarding &f, tote_long_bag bag, int count, int end) {
   const tote_lookup &lookup = f.job.lookup;
   const int chunk = 1 << f.chunk_bits, chunks = (bag.end - bag.begin + chunk - 1) >> f.chunk_bits;
-  const uint32_t start = static_cast<uint32_t>(bag.begin) + bag.number, tile = start / f.tile_length;
+  const uint32_t start = static_cast<uint32_t>(bag.begin) + bag.number,
+                 tile = start / f.tile_length;
   /* Of the bags that start in a tile, only the last can reach another and need its counter. */
   if ((start + (chunks - 1) * chunk) / f.tile_length == tile) {
     if (end < bag.end) return;
@@ -92,9 +96,11 @@ TOTE_DEVICE void finish_chunks(const tote_forwarding &f, tote_long_bag bag, int 
     return;
   }
   const tote_slice slice = tote_slice_holding(lookup, bag.number);
-  const float factor = tote_bag_factor(lookup.plan.pooling, &lookup.bags, bag.number, bag.end - bag.begin);
+  const float factor =
+      tote_bag_factor(lookup.plan.pooling, &lookup.bags, bag.number, bag.end - bag.begin);
   char *output = output_at(f.job.output, tote_bag_output(&slice, bag.number));
-  const tote_span span = tote_span_of(lookup.plan.tables[slice.table].width, TOTE_WARP, output, f.job.output.type);
+  const tote_span span =
+      tote_span_of(lookup.plan.tables[slice.table].width, TOTE_WARP, output, f.job.output.type);
   TOTE_ROLLED for (int i = 0; i < span.pieces; i++) {
     const tote_piece piece = tote_piece_at(span, i);
     vf sum = vf_set(0.0f);
@@ -104,17 +110,10 @@ TOTE_DEVICE void finish_chunks(const tote_forwarding &f, tote_long_bag bag, int 
   }
 }
 
-#ifndef X_POOL_BLOCKS
-#define X_POOL_BLOCKS 3
-#endif
-#ifndef X_MIXED_BLOCKS
-#define X_MIXED_BLOCKS 3
-#endif
-
-/* Looks up a batch in tables of type KIND, or of any with TOTE_MIXED_TYPES. Warp w of the grid takes
- * tile w, and divides itself into subwarps for each window; see tiles.h and pooling.h. */
+/* Looks up a batch in tables of type KIND, or of any with TOTE_MIXED_TYPES. Warp w of the grid
+ * takes tile w, and divides itself into subwarps for each window; see tiles.h and pooling.h. */
 template <int KIND>
-TOTE_KERNEL_OF(KIND == TOTE_MIXED_TYPES ? X_MIXED_BLOCKS : X_POOL_BLOCKS)
+TOTE_KERNEL_OF(KIND == TOTE_MIXED_TYPES ? 2 : 3)
 pool(TOTE_ARGUMENT(tote_forwarding) f) {
   const tote_lookup &lookup = f.job.lookup;
   const int64_t tile = tote_group_index(TOTE_WARP);
@@ -131,7 +130,8 @@ pool(TOTE_ARGUMENT(tote_forwarding) f) {
       const tote_table &table = lookup.plan.tables[next.table];
       tote_pool_window<KIND>(lookup, table, stage_window(f, table, next, staged), staged);
       if (next.long_bag.end)
-        finish_chunks(f, next.long_bag, next.count, tote_shuffle(next.own.end, next.count - 1, TOTE_WARP));
+        finish_chunks(f, next.long_bag, next.count,
+                      tote_shuffle(next.own.end, next.count - 1, TOTE_WARP));
     }
   }
   if (lookup.plan.pooling == TOTE_POOL_NONE) /* Ids before the first bag get zeros. */
@@ -141,7 +141,8 @@ pool(TOTE_ARGUMENT(tote_forwarding) f) {
 
   /* With bad offsets no output is right, and some long bag may have been left half counted. */
   fill_output(f.job.output, threadIdx.x, f.job.output.count, TOTE_BLOCK, NAN);
-  for (unsigned i = threadIdx.x; i < gridDim.x * TOTE_WARPS_IN_BLOCK && i < TOTE_MOST_TILES; i += TOTE_BLOCK)
+  for (unsigned i = threadIdx.x; i < gridDim.x * TOTE_WARPS_IN_BLOCK && i < TOTE_MOST_TILES;
+       i += TOTE_BLOCK)
     f.reporter.state->summed_chunks[i] = 0;
 }
 
@@ -149,9 +150,9 @@ using kernel = void (*)(tote_forwarding);
 
 static kernel kernel_for(const tote_lookup &lookup) {
   const tote_plan &plan = *lookup.host_plan;
-  if (tote_knob("MIXED", 0)) return pool<TOTE_MIXED_TYPES>;
   for (int64_t t = 0; t < plan.table_count; t++) {
-    if (plan.tables[t].type != plan.tables[0].type || !tote_has_aligned_rows(lookup.storage, plan.tables[t]))
+    if (plan.tables[t].type != plan.tables[0].type ||
+        !tote_has_aligned_rows(lookup.storage, plan.tables[t]))
       return pool<TOTE_MIXED_TYPES>;
   }
 #define KERNEL(TYPE)                                                                               \
@@ -161,13 +162,15 @@ static kernel kernel_for(const tote_lookup &lookup) {
   return pool<TOTE_MIXED_TYPES>;
 }
 
-/* Tiles change no result. Short ones keep fewer tables in the L2 cache at a time, and spread a small
- * batch over the card; long ones search less, and keep the subwarps of narrow rows busy. */
+/* Tiles change no result. Short ones keep fewer tables in the L2 cache at a time, and spread a
+ * small batch over the card; long ones search less, and keep the subwarps of narrow rows busy. */
 static int64_t tile_length_for(const tote_context *context, const tote_plan &plan, int64_t line) {
-  const int64_t row_bytes = tote_row_bytes(plan.tables[0].type, plan.total_width / tote_max(plan.feature_count, 1));
-  const int64_t wanted = tote_knob("TILE_BYTES", 64 << 10) / tote_max(row_bytes, 64);
-  const int64_t warps = tote_gpu_of(context)->full_grid * TOTE_WARPS_IN_BLOCK * tote_knob("WAVES", 1);
-  const int64_t length = tote_max(tote_min(wanted, tote_divide_up(line, warps)), tote_knob("MIN_TILE", 32));
+  enum { TILE_BYTES = 64 << 10 };
+  const int64_t row_bytes =
+      tote_row_bytes(plan.tables[0].type, plan.total_width / tote_max(plan.feature_count, 1));
+  const int64_t wanted = TILE_BYTES / tote_max(row_bytes, 64);
+  const int64_t warps = tote_gpu_of(context)->full_grid * TOTE_WARPS_IN_BLOCK;
+  const int64_t length = tote_max(tote_min(wanted, tote_divide_up(line, warps)), TOTE_WARP);
   return tote_round_up(tote_max(length, tote_divide_up(line, TOTE_MOST_TILES)), TOTE_WARP);
 }
 
@@ -177,9 +180,12 @@ tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job)
   const bool pools = plan.pooling != TOTE_POOL_NONE;
   const int64_t line = bags.ids.count + (pools ? bags.count : 0);
   /* The sums of chunks take 8 bytes a column for each chunk's length of ids. */
-  tote_forwarding f = {*job, tote_gpu_of(context)->reporter, static_cast<uint32_t>(line),
+  tote_forwarding f = {*job,
+                       tote_gpu_of(context)->reporter,
+                       static_cast<uint32_t>(line),
                        static_cast<uint32_t>(tile_length_for(context, plan, line)),
-                       plan.max_width > 512 ? 8 : 7, nullptr};
+                       plan.max_width > 512 ? 8 : 7,
+                       nullptr};
   TOTE_TRY(tote_begin_batch(context, &f.job.lookup, [&](tote_carver *carver) {
     if (job->staged) f.job.output.data = tote_carve(carver, job->output.count, sizeof(float));
     const int64_t slots = tote_divide_up(bags.ids.count, 1 << f.chunk_bits);

@@ -30,12 +30,14 @@ enum { TOTE_MOST_TILES = 1 << 16 }; /* in a forward pass */
 struct tote_device_state {
   /* tote_gpu_begin zeroes these two. */
   unsigned long long first_refused; /* the complement of the first group that cannot be encoded */
-  int32_t cancelled; /* The running call has found a fault, and its later kernels must do nothing. */
+  int32_t
+      cancelled; /* The running call has found a fault, and its later kernels must do nothing. */
 
   unsigned long long bad_ids;
   tote_batch_findings findings;
   tote_repair_progress repair;
-  /* For each tile of a forward pass, how many chunks of its last bag are summed; 0 between calls. */
+  /* For each tile of a forward pass, how many chunks of its last bag are summed; 0 between calls.
+   */
   unsigned summed_chunks[TOTE_MOST_TILES];
 };
 
@@ -91,9 +93,6 @@ template <typename LayOut> tote_status tote_lay_out(tote_context *context, LayOu
 template <typename T> void tote_carve_array(tote_carver *carver, T **array, int64_t count) {
   *array = static_cast<T *>(tote_carve(carver, count, sizeof(T)));
 }
-
-#include <stdlib.h> // KNOB
-static inline int tote_knob(const char *name, int value) { const char *x = getenv(name); return x ? atoi(x) : value; } // KNOB
 
 /* The operators. */
 const struct tote_patterns *tote_gpu_patterns();

@@ -3,7 +3,8 @@
  *
  * Threads compete for the free slots in a scratch array, with their positions in the batch. A first
  * round finds each id's first and last position. In a second, an earlier position takes a slot from
- * a later one, which moves on; whatever the order of the threads, that ends as the serial layout. */
+ * a later one, which moves on; whatever the order of the threads, that ends as the serial layout.
+ */
 #include "gpu/patterns.h"
 
 constexpr unsigned NOBODY = UINT32_MAX;
@@ -13,7 +14,7 @@ struct inserting {
   unsigned *claims; /* for each slot: a position, or NOBODY */
   /* For each position: the slot that its id had in the first round, or -1 if it has no row. */
   int64_t *met_at;
-  unsigned *lasts;  /* for the first position of each id: its last; else NOBODY */
+  unsigned *lasts;   /* for the first position of each id: its last; else NOBODY */
   unsigned *is_full; /* NOBODY until some id finds no slot */
 };
 
@@ -29,11 +30,14 @@ TOTE_DEVICE probe probe_for(const tote_insert &job, int64_t position) {
   const int64_t feature = tote_find_cut(job.ranges.cuts, 0, job.ranges.keyed.features, position);
   const tote_source table = job.ranges.sources[feature];
   const int64_t id = tote_int_at(job.ids, position);
-  const uint64_t home = table.rows ? tote_mix(job.remap.type, id) % static_cast<uint64_t>(table.rows) : 0;
+  const uint64_t home =
+      table.rows ? tote_mix(job.remap.type, id) % static_cast<uint64_t>(table.rows) : 0;
   return {id, table.start + static_cast<int64_t>(home), table.start, table.start + table.rows};
 }
 
-TOTE_DEVICE int64_t id_in(const tote_insert &job, int64_t slot) { return tote_int_at(job.remap, 2 * slot); }
+TOTE_DEVICE int64_t id_in(const tote_insert &job, int64_t slot) {
+  return tote_int_at(job.remap, 2 * slot);
+}
 
 /* Finds a slot that all positions of this id will share, and leaves the first of them in it. */
 TOTE_DEVICE int64_t meet(const tote_link<inserting> &link, unsigned position) {
@@ -41,7 +45,9 @@ TOTE_DEVICE int64_t meet(const tote_link<inserting> &link, unsigned position) {
   const tote_insert &job = s.job;
   const int64_t row = tote_int_at(job.rows, position);
   probe p = probe_for(job, position);
-  if (row == -1 || p.first == p.end || link.faulted(tote_entry_fault(job.remap.type, position, p.id, row))) return -1;
+  if (row == -1 || p.first == p.end ||
+      link.faulted(tote_entry_fault(job.remap.type, position, p.id, row)))
+    return -1;
   for (int64_t left = p.end - p.first; left > 0; left--, p.advance()) {
     const int64_t held = id_in(job, p.slot);
     if (held != -1 && held != p.id) continue;
@@ -58,7 +64,8 @@ TOTE_DEVICE int64_t meet(const tote_link<inserting> &link, unsigned position) {
 
 TOTE_KERNEL find_repeats(TOTE_ARGUMENT(tote_link<inserting>) link) {
   if (link.is_cancelled(1)) return;
-  TOTE_EACH_ITEM (i, link.job.job.ids.count, 1) link.job.met_at[i] = meet(link, static_cast<unsigned>(i));
+  TOTE_EACH_ITEM (i, link.job.job.ids.count, 1)
+    link.job.met_at[i] = meet(link, static_cast<unsigned>(i));
 }
 
 TOTE_DEVICE bool goes_on(const tote_link<inserting> &link) {
@@ -70,7 +77,8 @@ TOTE_KERNEL find_lasts(TOTE_ARGUMENT(tote_link<inserting>) link) {
   const inserting &s = link.job;
   if (!goes_on(link)) return;
   TOTE_EACH_ITEM (i, s.job.ids.count, 1) {
-    if (s.met_at[i] >= 0) atomicMax(reinterpret_cast<int *>(&s.lasts[s.claims[s.met_at[i]]]), static_cast<int>(i));
+    if (s.met_at[i] >= 0)
+      atomicMax(reinterpret_cast<int *>(&s.lasts[s.claims[s.met_at[i]]]), static_cast<int>(i));
   }
 }
 
@@ -97,7 +105,8 @@ TOTE_KERNEL write_slots(TOTE_ARGUMENT(tote_link<inserting>) link) {
   const tote_insert &job = s.job;
   if (link.is_cancelled(1)) return;
   if (*s.is_full != NOBODY) { /* Only the serial insertion can tell which id was one too many. */
-    TOTE_EACH_ITEM (feature, job.ranges.keyed.features, 1) link.faulted(tote_insert_at(&job, feature));
+    TOTE_EACH_ITEM (feature, job.ranges.keyed.features, 1)
+      link.faulted(tote_insert_at(&job, feature));
     return;
   }
   const tote_buffer remap = {const_cast<void *>(job.remap.data), job.remap.count, job.remap.type};
@@ -113,7 +122,9 @@ TOTE_KERNEL write_slots(TOTE_ARGUMENT(tote_link<inserting>) link) {
 tote_status tote_gpu_insert(tote_chain *chain, const tote_insert *job) {
   const int64_t ids = job->ids.count, slots = job->remap.count / 2, blocks = tote_blocks(ids);
   if (ids > INT32_MAX)
-    return tote_core->fail(TOTE_INVALID_ARGUMENT, "batch.ids.count is %lld, and a GPU inserts at most 2^31 - 1; split it", static_cast<long long>(ids));
+    return tote_core->fail(TOTE_INVALID_ARGUMENT,
+                           "batch.ids.count is %lld, and a GPU inserts at most 2^31 - 1; split it",
+                           static_cast<long long>(ids));
   auto *words = static_cast<unsigned *>(tote_take(chain, slots + ids + 1, sizeof(unsigned)));
   auto *met_at = static_cast<int64_t *>(tote_take(chain, ids, sizeof(int64_t)));
   if (chain->idle) return TOTE_OK;

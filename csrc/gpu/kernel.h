@@ -18,11 +18,8 @@ static inline int64_t tote_blocks(int64_t items, int lanes = 1) {
 
 /* The lanes for a row of this many vectors. Fewer than 4 would waste most of each memory access,
  * and at most 32 makes kernels the same for warps of 32 and of 64. */
-#ifndef X_MIN_LANES
-#define X_MIN_LANES 4
-#endif
 TOTE_RULE int tote_lanes_for(int64_t vectors) {
-  return vectors <= 2 ? X_MIN_LANES : vectors <= 4 ? 4 : vectors <= 8 ? 8 : vectors <= 16 ? 16 : 32;
+  return vectors <= 4 ? 4 : vectors <= 8 ? 8 : vectors <= 16 ? 16 : 32;
 }
 
 TOTE_DEVICE int64_t tote_group_index(int lanes) {

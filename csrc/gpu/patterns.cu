@@ -112,11 +112,15 @@ static tote_status partition(tote_chain *chain, const tote_partition_job *job) {
 /* ---- The table */
 
 const tote_patterns *tote_gpu_patterns() {
-  static const tote_patterns patterns = {
-      tote_on_device<begin>,         tote_on_device<tote_gpu_map>,
-      tote_on_device<tote_gpu_copy>, tote_on_device<tote_gpu_strips>,
-      tote_on_device<invert>,        tote_on_device<tote_gpu_running_sums>,
-      tote_on_device<sort>,          tote_on_device<partition>,
-      tote_on_device<tote_gpu_insert>, tote_on_device<upload>};
+  static const tote_patterns patterns = {tote_on_device<begin>,
+                                         tote_on_device<tote_gpu_map>,
+                                         tote_on_device<tote_gpu_copy>,
+                                         tote_on_device<tote_gpu_strips>,
+                                         tote_on_device<invert>,
+                                         tote_on_device<tote_gpu_running_sums>,
+                                         tote_on_device<sort>,
+                                         tote_on_device<partition>,
+                                         tote_on_device<tote_gpu_insert>,
+                                         tote_on_device<upload>};
   return &patterns;
 }

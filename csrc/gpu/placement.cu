@@ -26,8 +26,9 @@ TOTE_KERNEL_OF(4) make_cache_keys(TOTE_ARGUMENT(prefetching) p) {
     if (bag >= 0) {
       const tote_table *table = &lookup.plan.tables[tote_slice_holding(lookup, bag).table];
       const int64_t row = table->placement == TOTE_PLACE_CACHED
-              ? tote_row_to_prefetch(&lookup.plan, &lookup.storage, table, tote_int_at(lookup.bags.ids, index))
-              : -1;
+                              ? tote_row_to_prefetch(&lookup.plan, &lookup.storage, table,
+                                                     tote_int_at(lookup.bags.ids, index))
+                              : -1;
       if (row >= 0) key = tote_cache_key(c, table, row);
     }
     tote_set_pair(p.pairs, index, key, index);
@@ -37,7 +38,8 @@ TOTE_KERNEL_OF(4) make_cache_keys(TOTE_ARGUMENT(prefetching) p) {
   /* A prefetch with bad offsets takes its count back. */
   auto *prefetches = reinterpret_cast<int64_t *>(lookup.storage.cache);
   if (c->sets && tote_group_index(1) == 0) prefetches[TOTE_PREFETCHES]++;
-  if (tote_finish_batch(lookup, p.reporter) && c->sets && threadIdx.x == 0) prefetches[TOTE_PREFETCHES]--;
+  if (tote_finish_batch(lookup, p.reporter) && c->sets && threadIdx.x == 0)
+    prefetches[TOTE_PREFETCHES]--;
 }
 
 TOTE_KERNEL refill_sets(TOTE_ARGUMENT(prefetching) p) {

@@ -19,7 +19,8 @@ TOTE_DEVICE char *tote_row_address(const tote_lookup &lookup, const tote_table &
 }
 
 /* Returns where to read a row. A negative one is no row, and reads as zeros in every type. */
-TOTE_DEVICE const char *tote_find_row(const tote_lookup &lookup, const tote_table &table, int64_t row) {
+TOTE_DEVICE const char *tote_find_row(const tote_lookup &lookup, const tote_table &table,
+                                      int64_t row) {
   if (row < 0) return lookup.plan.zero_row;
   return tote_row_address(lookup, table, row, tote_line_of(lookup, table, row));
 }

@@ -11,13 +11,7 @@
 #include "gpu/row_part.h"
 #include "variants.h"
 
-#ifndef X_CAP
-#define X_CAP 256
-#endif
-#ifndef X_SINGLE_U
-#define X_SINGLE_U 2
-#endif
-enum { TOTE_WINDOW_IDS = X_CAP };
+enum { TOTE_WINDOW_IDS = 256 };
 
 struct alignas(16) tote_staged_bag {
   int64_t output; /* in bytes from the window's output */
@@ -25,8 +19,8 @@ struct alignas(16) tote_staged_bag {
   uint16_t begin, end; /* among the window's ids; both are PADDING if it has none */
 };
 
-/* A warp's shared memory. An id with no row has the row of zeros and no weight, and so has one entry
- * more, which pads bags. That keeps branches out from between the loads. */
+/* A warp's shared memory. An id with no row has the row of zeros and no weight, and so has one
+ * entry more, which pads bags. That keeps branches out from between the loads. */
 struct tote_staged_window {
   enum { PADDING = TOTE_WINDOW_IDS };
   tote_staged_bag bags[TOTE_WARP];
@@ -82,11 +76,14 @@ TOTE_DEVICE void tote_pool_bags(const tote_table &table, const tote_window &wind
       const int end = staged.bags[b].end;
       Sum sum;
       TOTE_ROLLED for (int at = staged.bags[b].begin; at < end; at += Part::IN_FLIGHT) {
-        const auto entry = [&](int u) { return u == 0 || at + u < end ? at + u : int{staged.PADDING}; };
+        const auto entry = [&](int u) {
+          return u == 0 || at + u < end ? at + u : int{staged.PADDING};
+        };
         TOTE_UNROLL for (int u = 0; u < Part::IN_FLIGHT; u++) {
           parts[u].load(tote_in_global_memory(staged.rows[entry(u)]), columns, table);
         }
-        TOTE_UNROLL for (int u = 0; u < Part::IN_FLIGHT; u++) sum.add(parts[u], staged.weights[entry(u)], fp8);
+        TOTE_UNROLL for (int u = 0; u < Part::IN_FLIGHT; u++)
+            sum.add(parts[u], staged.weights[entry(u)], fp8);
       }
       const tote_staged_bag bag = staged.bags[b];
       tote_store_bag<Part>(window, bag, columns, [&](int i) { return sum.total(i) * bag.factor; });
@@ -98,20 +95,22 @@ TOTE_DEVICE void tote_pool_bags(const tote_table &table, const tote_window &wind
 template <typename Part>
 TOTE_DEVICE void tote_copy_single_rows(const tote_table &table, const tote_window &window,
                                        const tote_staged_window &staged) {
-  constexpr int IN_FLIGHT = X_SINGLE_U;
+  constexpr int IN_FLIGHT = 2;
   const tote_minifloat fp8 = table.fp8;
   tote_each_pass<Part>(table.width, [&](tote_subwarps subwarps, tote_part_columns columns) {
     Part parts[IN_FLIGHT] = {};
     TOTE_ROLLED for (int first = subwarps.own * IN_FLIGHT; first < window.bag_count;
                      first += IN_FLIGHT * subwarps.count) {
       TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-        parts[u].load(tote_in_global_memory(staged.rows[staged.bags[first + u].begin]), columns, table);
+        parts[u].load(tote_in_global_memory(staged.rows[staged.bags[first + u].begin]), columns,
+                      table);
       }
       TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
         if (u > 0 && first + u >= window.bag_count) break;
         const tote_staged_bag bag = staged.bags[first + u];
         const float factor = staged.weights[bag.begin] * bag.factor;
-        tote_store_bag<Part>(window, bag, columns, [&](int i) { return parts[u].decode(i, fp8) * factor; });
+        tote_store_bag<Part>(window, bag, columns,
+                             [&](int i) { return parts[u].decode(i, fp8) * factor; });
       }
     }
   });
@@ -120,7 +119,8 @@ TOTE_DEVICE void tote_copy_single_rows(const tote_table &table, const tote_windo
 template <tote_type TYPE>
 TOTE_DEVICE void tote_pool_aligned(const tote_lookup &lookup, const tote_table &table,
                                    const tote_window &window, const tote_staged_window &staged) {
-  using Part = std::conditional_t<(TYPE < TOTE_FP8), tote_float_part<TYPE, true>, tote_code_part<TYPE>>;
+  using Part =
+      std::conditional_t<(TYPE < TOTE_FP8), tote_float_part<TYPE, true>, tote_code_part<TYPE>>;
   if (window.has_single_rows) return tote_copy_single_rows<Part>(table, window, staged);
   if constexpr (TYPE >= TOTE_INT8) {
     if (!lookup.bags.weights)

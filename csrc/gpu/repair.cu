@@ -23,7 +23,8 @@ TOTE_DEVICE unsigned repair_offsets(const tote_repair_job &job) {
     const int64_t i = first + lane;
     int64_t repaired = tote_max(largest, i < job.offsets.count ? tote_clamped_offset(&job, i) : 0);
     for (int step = 1; step < TOTE_WARP; step *= 2)
-      repaired = tote_max(repaired, tote_shuffle(repaired, lane < step ? lane : lane - step, TOTE_WARP));
+      repaired =
+          tote_max(repaired, tote_shuffle(repaired, lane < step ? lane : lane - step, TOTE_WARP));
     largest = tote_shuffle(repaired, TOTE_WARP - 1, TOTE_WARP);
     if (i >= job.offsets.count || tote_given_offset(&job, i) == repaired) continue;
     faults += tote_counts_as_fault(&job, i, first_is_moved);
@@ -41,7 +42,8 @@ TOTE_DEVICE void take_offsets(const repairing &r, unsigned share) {
   for (int64_t i = int64_t{share} * SHARE + threadIdx.x; i < end; i += TOTE_BLOCK)
     if (tote_given_offset_fault(&job, i).kind) tote_note_first(&progress.first_bad_offset, i);
   __syncthreads();
-  if (threadIdx.x >= TOTE_WARP || !tote_arrives_last(&progress.checked_blocks, 1, r.offset_blocks)) return;
+  if (threadIdx.x >= TOTE_WARP || !tote_arrives_last(&progress.checked_blocks, 1, r.offset_blocks))
+    return;
 
   if (threadIdx.x == 0) r.reporter.state->cancelled = 0;
   tote_sync_group(TOTE_WARP);
@@ -68,7 +70,8 @@ TOTE_DEVICE void take_indices(const repairing &r, unsigned share) {
     indices[k] = tote_given_index(&job, tote_min(first + k * TOTE_BLOCK, job.indices.count - 1));
   }
   if (threadIdx.x == 0) {
-    while (!*static_cast<volatile unsigned *>(&progress.offsets_are_done)) {}
+    while (!*static_cast<volatile unsigned *>(&progress.offsets_are_done)) {
+    }
     __threadfence();
   }
   __syncthreads();
@@ -99,7 +102,9 @@ TOTE_KERNEL_OF(4) repair(TOTE_ARGUMENT(repairing) r) {
   else
     take_indices(r, ticket - r.offset_blocks);
   __syncthreads();
-  if (threadIdx.x >= TOTE_WARP || !tote_arrives_last(&progress.finished_blocks, 1, gridDim.x) || threadIdx.x) return;
+  if (threadIdx.x >= TOTE_WARP || !tote_arrives_last(&progress.finished_blocks, 1, gridDim.x) ||
+      threadIdx.x)
+    return;
   if (progress.first_bad_index)
     tote_faulted(r.reporter, tote_bad_index_fault(&r.job, ~progress.first_bad_index));
   else if (r.job.faults.count && !r.reporter.state->cancelled)
@@ -109,6 +114,7 @@ TOTE_KERNEL_OF(4) repair(TOTE_ARGUMENT(repairing) r) {
 
 tote_status tote_gpu_repair(tote_context *context, const tote_repair_job *job) {
   const int64_t offset_blocks = tote_divide_up(job->offsets.count, SHARE);
-  return tote_launch(context, repair, offset_blocks + tote_divide_up(job->indices.count, SHARE),
-                     repairing{*job, tote_gpu_of(context)->reporter, static_cast<unsigned>(offset_blocks)});
+  return tote_launch(
+      context, repair, offset_blocks + tote_divide_up(job->indices.count, SHARE),
+      repairing{*job, tote_gpu_of(context)->reporter, static_cast<unsigned>(offset_blocks)});
 }

@@ -9,11 +9,12 @@
 #include "gpu/warp.h"
 #include "rules/codes.h"
 
-/* Tells whether a table's rows start where whole loads can be made. The 4-byte header of a quantized
- * row leaves its codes aligned for 32-bit loads at best. */
+/* Tells whether a table's rows start where whole loads can be made. The 4-byte header of a
+ * quantized row leaves its codes aligned for 32-bit loads at best. */
 TOTE_RULE bool tote_has_aligned_rows(const tote_storage &storage, const tote_table &table) {
-  const int64_t steps = reinterpret_cast<int64_t>(table.placement ? storage.far_weights : storage.weights) |
-                        table.weight_offset | table.row_stride;
+  const int64_t steps =
+      reinterpret_cast<int64_t>(table.placement ? storage.far_weights : storage.weights) |
+      table.weight_offset | table.row_stride;
   if (tote_is_quantized(table.type)) return steps % 4 == 0;
   const int64_t vector = TOTE_VECTOR * tote_float_size(table.type);
   return (steps & (vector - 1)) == 0 && table.width % TOTE_VECTOR == 0;
@@ -27,29 +28,12 @@ struct tote_part_columns {
   TOTE_METHOD int of(int load) const { return first + load * step; }
 };
 
-#ifndef X_HALF_LOADS
-#define X_HALF_LOADS 2
-#endif
-#ifndef X_INT8_LOADS
-#define X_INT8_LOADS 4
-#endif
-#ifndef X_INT4_LOADS
-#define X_INT4_LOADS 2
-#endif
-#ifndef X_FLOAT_U
-#define X_FLOAT_U 4
-#endif
-#ifndef X_Q_U
-#define X_Q_U 4
-#endif
-
 /* An FP32, FP16 or BF16 row. Unless ALIGNED, it is read by element. */
 template <tote_type TYPE, bool ALIGNED> struct tote_float_part {
   using Element = std::conditional_t<TYPE == TOTE_FP32, float, uint16_t>;
-  static constexpr int RUN = 1, LOADS = TYPE == TOTE_FP32 || !ALIGNED ? 2 : X_HALF_LOADS;
-  static constexpr int IN_FLIGHT = ALIGNED ? X_FLOAT_U : 2; /* rows */
-  /* Halves are kept in pairs, as they are loaded. */
-  using Loaded = std::conditional_t<ALIGNED && TYPE != TOTE_FP32, tote_vector<uint32_t, 2>, tote_vector<Element>>;
+  static constexpr int RUN = 1, LOADS = 2;
+  static constexpr int IN_FLIGHT = ALIGNED ? 4 : 2; /* rows */
+  using Loaded = std::conditional_t<ALIGNED, tote_packed<Element>, tote_vector<Element>>;
   Loaded loaded[LOADS];
 
   TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &) {
@@ -57,7 +41,7 @@ template <tote_type TYPE, bool ALIGNED> struct tote_float_part {
       const auto *elements = reinterpret_cast<const Element *>(row);
       const int column = columns.of(i);
       if constexpr (!ALIGNED)
-        loaded[i] = tote_load_piece(elements, {column, columns.width - column, false});
+        loaded[i] = tote_load_elements(elements, {column, columns.width - column, false});
       else if (column < columns.width)
         loaded[i] = *reinterpret_cast<const Loaded *>(elements + static_cast<unsigned>(column));
     }
@@ -65,7 +49,7 @@ template <tote_type TYPE, bool ALIGNED> struct tote_float_part {
 
   TOTE_METHOD vf decode(int i, tote_minifloat) const {
     if constexpr (TYPE == TOTE_FP32)
-      return loaded[i];
+      return tote_bit_cast<vf>(loaded[i]);
     else
       return tote_widen(TYPE, tote_bit_cast<vh>(loaded[i]));
   }
@@ -75,8 +59,8 @@ template <tote_type TYPE, bool ALIGNED> struct tote_float_part {
 template <tote_type TYPE> struct tote_code_part {
   static constexpr int BITS = TYPE == TOTE_INT4 ? 4 : TYPE == TOTE_INT2 ? 2 : 8;
   static constexpr int RUN = 8 / BITS;
-  static constexpr int LOADS = TYPE == TOTE_INT8 ? X_INT8_LOADS : TYPE == TOTE_INT4 ? X_INT4_LOADS : TYPE == TOTE_INT2 ? 1 : 2;
-  static constexpr int IN_FLIGHT = X_Q_U;
+  static constexpr int LOADS = TYPE == TOTE_INT2 ? 1 : 2;
+  static constexpr int IN_FLIGHT = 4;
   uint32_t scaling, words[LOADS];
 
   TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &) {
@@ -101,7 +85,8 @@ struct tote_unaligned_code_part {
   vf values;
 
   TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &table) {
-    values = tote_load_any(table.type, table.fp8, row, {columns.first, columns.width - columns.first, false});
+    values = tote_load_any(table.type, table.fp8, row,
+                           {columns.first, columns.width - columns.first, false});
   }
 
   TOTE_METHOD vf decode(int, tote_minifloat) const { return values; }

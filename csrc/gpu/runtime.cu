@@ -191,7 +191,8 @@ tote_backend_table make_table() {
 } // namespace
 
 tote_status tote_gpu_begin(tote_context *context) {
-  return tote_gpu_zero(context, tote_gpu_of(context)->reporter.state, offsetof(tote_device_state, bad_ids));
+  return tote_gpu_zero(context, tote_gpu_of(context)->reporter.state,
+                       offsetof(tote_device_state, bad_ids));
 }
 
 tote_status tote_gpu_launch(tote_context *context, const void *kernel, int64_t blocks,

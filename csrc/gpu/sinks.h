@@ -1,8 +1,10 @@
 /* What becomes of a run's sum in a backward pass: it updates a row, or is written as a gradient.
  *
- * A warp makes a sink for each table that it meets. The lane that holds the start of a run calls
- * `locate`. A subwarp then calls `preload`, sums the run while those loads are in flight, and calls
- * `take`. All subwarps of a warp call the last two together, those with no run on an idle span. */
+ * A warp makes a sink for each table that it meets and that the sink `takes`. The lane that holds
+ * the start of a run calls `locate`. A subwarp then calls `preload`, sums the run while those loads
+ * are in flight, and calls `take`. All subwarps of a warp call the last two together, those with no
+ * run on an idle span. A row that is too wide for registers gets `prefetch` and `take_wide` in
+ * their place. */
 #ifndef TOTE_GPU_SINKS_H
 #define TOTE_GPU_SINKS_H
 
@@ -18,28 +20,43 @@ struct tote_target {
   int64_t number; /* of the row in its table */
 
   TOTE_METHOD tote_target in_global_memory() const {
-    return {tote_in_global_memory(row), {tote_in_global_memory(state[0]), tote_in_global_memory(state[1])}, number};
+    return {tote_in_global_memory(row),
+            {tote_in_global_memory(state[0]), tote_in_global_memory(state[1])},
+            number};
   }
 };
 
 /* In place of an optimizer, for a kernel that takes the plan's at run time. */
 enum { TOTE_ANY_OPTIMIZER = -1 };
 
-template <int OPTIMIZER> class tote_optimizer_sink {
+/* Updates tables whose weights are of type Element: float, or uint16_t for FP16 and BF16. */
+template <int OPTIMIZER, typename Element> class tote_optimizer_sink {
+  static constexpr bool IS_FP32 = std::is_same_v<Element, float>;
+
 public:
-  /* A row's weights and state in a lane's registers. 16-bit weights lie as they were loaded. */
+  /* A row's weights and state in a lane's registers. */
   struct preloaded {
-    vf weights[TOTE_PIECES], state[2][TOTE_PIECES];
+    tote_packed<Element> weights[TOTE_PIECES];
+    vf state[2][TOTE_PIECES];
   };
 
+  TOTE_METHOD static bool takes(const tote_table &table) {
+    return (table.type == TOTE_FP32) == IS_FP32;
+  }
+
+  /* The table's settings go to shared memory, which leaves the registers to its rows. */
   TOTE_METHOD tote_optimizer_sink(const tote_pass &whole, int table)
-      : pass(whole), type(pass.job.lookup.plan.tables[table].type),
-        update(tote_update_of(&pass.job.step, pass.verdict->progress, table)) {}
+      : pass(whole), is_bf16(pass.job.lookup.plan.tables[table].type == TOTE_BF16) {
+    if (tote_warp_lane() == 0)
+      tote_warp_shared<tote_update>() =
+          tote_update_of(&pass.job.step, pass.verdict->progress, table);
+  }
 
   TOTE_METHOD tote_target locate(const tote_table &table, int64_t number, int /* index */) const {
     const tote_lookup &lookup = pass.job.lookup;
     const tote_storage own = tote_storage_for(&lookup.storage, &table);
-    const tote_row row = tote_row_at(optimizer(), type, {table.width, 0, 0, false}, &own, &table, number);
+    const tote_row row =
+        tote_row_at(optimizer(), type(), {table.width, 0, 0, false}, &own, &table, number);
     const int64_t line = tote_line_of(lookup, table, number);
     if (line >= 0) *tote_cache_dirty(&lookup.plan.cache, own.cache, line) = 1;
     return {tote_row_address(lookup, table, number, line), {row.state[0], row.state[1]}, number};
@@ -47,7 +64,7 @@ public:
 
   /* Starts to bring a row that is too wide for registers into the L2 cache. */
   TOTE_METHOD void prefetch(const tote_target &target, tote_span span) const {
-    tote_prefetch_row(target.row, span.width * tote_float_size(type));
+    tote_prefetch_row(target.row, span.width * tote_float_size(type()));
     TOTE_UNROLL for (int s = 0; s < 2; s++) {
       tote_prefetch_row(target.state[s], tote_state_width(optimizer(), s, span.width) * 4);
     }
@@ -56,44 +73,51 @@ public:
   TOTE_METHOD preloaded preload(const tote_target &target, tote_span span) const {
     preloaded x = {};
     TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
-      const tote_piece piece = tote_piece_at(span, i);
-      if (type == TOTE_FP32) {
-        x.weights[i] = tote_load_floats(reinterpret_cast<const float *>(target.row), piece);
-      } else {
-        const vh halves = tote_load_halves(reinterpret_cast<const uint16_t *>(target.row), piece);
-        __builtin_memcpy(&x.weights[i], &halves, sizeof halves);
-      }
+      x.weights[i] =
+          tote_load_packed(reinterpret_cast<const Element *>(target.row), tote_piece_at(span, i));
     }
     TOTE_UNROLL for (int s = 0; s < 2; s++) {
       const tote_state_shape shape = tote_traits_of(optimizer()).state[s];
       if (shape == TOTE_PER_ROW) x.state[s][0].at[0] = *target.state[s];
       TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
-        if (shape == TOTE_PER_WEIGHT) x.state[s][i] = tote_load_floats(target.state[s], tote_piece_at(span, i));
+        if (shape == TOTE_PER_WEIGHT)
+          x.state[s][i] = tote_load_floats(target.state[s], tote_piece_at(span, i));
       }
     }
     return x;
   }
 
-  /* With no `x`, the rule reads the row from memory. */
-  TOTE_METHOD void take(const tote_target &target, tote_span span, preloaded *x, vf *sum) const {
-    tote_row row = {target.row, {target.state[0], target.state[1]}, type, span, nullptr, {}};
-    if (x) {
-      TOTE_UNROLL for (vf &piece : x->weights) {
-        vh halves;
-        __builtin_memcpy(&halves, &piece, sizeof halves);
-        if (type != TOTE_FP32) piece = tote_widen(type, halves);
-      }
-      row.loaded_weights = x->weights;
-      row.loaded_state[0] = x->state[0];
-      row.loaded_state[1] = x->state[1];
+  TOTE_METHOD void take(const tote_target &target, tote_span span, preloaded x, vf *sum) const {
+    vf weights[TOTE_PIECES];
+    TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+      if constexpr (IS_FP32)
+        weights[i] = tote_bit_cast<vf>(x.weights[i]);
+      else
+        weights[i] = tote_widen(type(), tote_bit_cast<vh>(x.weights[i]));
     }
-    tote_update_row(optimizer(), &row, target.number, &update, sum);
+    const tote_row row = {target.row,
+                          {target.state[0], target.state[1]},
+                          type(),
+                          span,
+                          true,
+                          weights,
+                          {x.state[0], x.state[1]}};
+    tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
+  }
+
+  TOTE_METHOD void take_wide(const tote_target &target, tote_span span, vf *sum) const {
+    const tote_row row = {
+        target.row, {target.state[0], target.state[1]}, type(), span, false, nullptr, {}};
+    tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
   }
 
 private:
   const tote_pass &pass;
-  tote_type type;
-  tote_update update;
+  bool is_bf16;
+
+  TOTE_METHOD tote_type type() const {
+    return IS_FP32 ? TOTE_FP32 : is_bf16 ? TOTE_BF16 : TOTE_FP16;
+  }
 
   TOTE_METHOD tote_optimizer optimizer() const {
     if constexpr (OPTIMIZER == TOTE_ANY_OPTIMIZER)
@@ -110,14 +134,20 @@ public:
     vf values[TOTE_PIECES];
   };
 
+  TOTE_METHOD static bool takes(const tote_table &) { return true; }
+
   TOTE_METHOD tote_gradient_sink(const tote_pass &whole, int /* table */) : pass(whole) {}
 
   TOTE_METHOD tote_target locate(const tote_table &table, int64_t number, int index) const {
     const tote_backward_job &job = pass.job;
-    if (is_dense()) return {reinterpret_cast<char *>(job.dense + table.dense_offset + number * table.width), {}, number};
+    if (is_dense())
+      return {reinterpret_cast<char *>(job.dense + table.dense_offset + number * table.width),
+              {},
+              number};
     const int64_t entry = pass.verdict->first_entry + tote_ranks(pass)[index];
     job.to.rows[entry] = table.first_row + number;
-    return {reinterpret_cast<char *>(job.to.values + entry * job.lookup.plan.max_width), {}, number};
+    return {
+        reinterpret_cast<char *>(job.to.values + entry * job.lookup.plan.max_width), {}, number};
   }
 
   TOTE_METHOD void prefetch(const tote_target &target, tote_span span) const {
@@ -130,20 +160,30 @@ public:
     return x;
   }
 
-  TOTE_METHOD void take(const tote_target &target, tote_span span, preloaded *x, vf *sum) const {
-    auto *row = reinterpret_cast<float *>(target.row);
-    TOTE_EACH_PIECE (i, span)
-      tote_store_floats(row, tote_piece_at(span, i), (x ? x->values[i] : held(target, span, i)) + sum[i]);
-    if (is_dense() || span.idle) return;
-    TOTE_ROLLED for (int column = span.width + tote_lane(span.lanes); column < pass.job.lookup.plan.max_width; column += span.lanes) {
-      row[column] = 0.0f;
-    }
+  TOTE_METHOD void take(const tote_target &target, tote_span span, preloaded x, vf *sum) const {
+    write(target, span, [&](int i) { return x.values[i] + sum[i]; });
+  }
+
+  TOTE_METHOD void take_wide(const tote_target &target, tote_span span, vf *sum) const {
+    write(target, span, [&](int i) { return held(target, span, i) + sum[i]; });
   }
 
 private:
   const tote_pass &pass;
 
   TOTE_METHOD bool is_dense() const { return pass.job.sink == TOTE_SINK_DENSE; }
+
+  /* Writes value(i) to each piece. A list's row is then padded with zeros. */
+  template <typename Value>
+  TOTE_METHOD void write(const tote_target &target, tote_span span, Value value) const {
+    auto *row = reinterpret_cast<float *>(target.row);
+    TOTE_EACH_PIECE (i, span) tote_store_floats(row, tote_piece_at(span, i), value(i));
+    if (is_dense() || span.idle) return;
+    TOTE_ROLLED for (int column = span.width + tote_lane(span.lanes);
+                     column < pass.job.lookup.plan.max_width; column += span.lanes) {
+      row[column] = 0.0f;
+    }
+  }
 
   TOTE_METHOD vf held(const tote_target &target, tote_span span, int i) const {
     if (!is_dense()) return vf_set(0.0f);
@@ -154,13 +194,16 @@ private:
 /* Tells whether a pass can read and write all that it keeps for a table's rows in whole vectors. */
 TOTE_RULE bool tote_has_aligned_targets(const tote_backward_job &job, const tote_table &table) {
   if (table.width % TOTE_VECTOR) return false;
-  if (job.sink == TOTE_SINK_DENSE) return tote_holds_vectors(job.dense + table.dense_offset, TOTE_FP32);
+  if (job.sink == TOTE_SINK_DENSE)
+    return tote_holds_vectors(job.dense + table.dense_offset, TOTE_FP32);
   if (job.sink == TOTE_SINK_LIST)
-    return tote_holds_vectors(job.to.values, TOTE_FP32) && job.lookup.plan.max_width % TOTE_VECTOR == 0;
+    return tote_holds_vectors(job.to.values, TOTE_FP32) &&
+           job.lookup.plan.max_width % TOTE_VECTOR == 0;
   const tote_storage own = tote_storage_for(&job.lookup.storage, &table);
   const tote_traits traits = tote_traits_of(job.lookup.plan.optimizer);
   const auto is_aligned = [&](int s) {
-    return traits.state[s] != TOTE_PER_WEIGHT || tote_holds_vectors(own.state[s] + table.state_offset[s], TOTE_FP32);
+    return traits.state[s] != TOTE_PER_WEIGHT ||
+           tote_holds_vectors(own.state[s] + table.state_offset[s], TOTE_FP32);
   };
   return tote_has_aligned_rows(job.lookup.storage, table) && is_aligned(0) && is_aligned(1);
 }

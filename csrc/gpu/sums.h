@@ -1,5 +1,5 @@
-/* Summing the gradient of sorted keys. A warp stages 32 terms in shared memory, a lane for each, and
- * its subwarps add them. */
+/* Summing the gradient of sorted keys. A warp stages 32 terms in shared memory, a lane for each,
+ * and its subwarps add them. */
 #ifndef TOTE_GPU_SUMS_H
 #define TOTE_GPU_SUMS_H
 
@@ -33,26 +33,40 @@ struct tote_row_sum {
   }
 };
 
-/* Adds terms first, first + step, ... before `end`, with the loads of IN_FLIGHT of them together. */
-template <int IN_FLIGHT, typename Element, typename Decode>
-TOTE_DEVICE void tote_add_terms_as(const tote_pass &pass, const tote_terms &terms, int first, int end,
-                                   int step, bool whole, Decode decode, tote_row_sum &sum) {
-  TOTE_ROLLED for (; first < end; first += IN_FLIGHT * step) {
-    tote_vector<Element> loaded[IN_FLIGHT][TOTE_PIECES];
-    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-      /* Past the end, the first row is loaded again and ignored, which keeps branches out. */
-      const int at = first + u * step < end ? first + u * step : first;
-      const auto *row = reinterpret_cast<const Element *>(static_cast<const char *>(pass.gradient.data) + terms[at].offset);
-      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) loaded[u][i] = tote_load_piece(row, sum.piece(i, whole));
+/* Adds terms first, first + step, ... before `end`, COUNT at a time with their loads in flight
+ * together. Returns the first that is left over. */
+template <int COUNT, typename Element, typename Decode>
+TOTE_DEVICE int tote_add_groups(const tote_pass &pass, const tote_terms &terms, int first, int end,
+                                int step, bool whole, Decode decode, tote_row_sum &sum) {
+  TOTE_ROLLED for (; first + (COUNT - 1) * step < end; first += COUNT * step) {
+    tote_packed<Element> loaded[COUNT][TOTE_PIECES];
+    TOTE_UNROLL for (int u = 0; u < COUNT; u++) {
+      const char *row =
+          static_cast<const char *>(pass.gradient.data) + terms[first + u * step].offset;
+      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+        loaded[u][i] =
+            tote_load_packed(reinterpret_cast<const Element *>(row), sum.piece(i, whole));
+      }
     }
-    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-      if (first + u * step >= end) continue;
+    TOTE_UNROLL for (int u = 0; u < COUNT; u++) {
       const vf scale = vf_set(terms[first + u * step].scale);
       TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
-        sum.pieces[i] = vf_fma(scale, decode(loaded[u][i]), sum.pieces[i]);
+        const vf x = decode(tote_bit_cast<tote_vector<Element>>(loaded[u][i]));
+        sum.pieces[i] = vf_fma(scale, x, sum.pieces[i]);
       }
     }
   }
+  return first;
+}
+
+/* Adds all those terms: in groups of IN_FLIGHT, and then the rest one by one. */
+template <int IN_FLIGHT, typename Element, typename Decode>
+TOTE_DEVICE void tote_add_terms_as(const tote_pass &pass, const tote_terms &terms, int first,
+                                   int end, int step, bool whole, Decode decode,
+                                   tote_row_sum &sum) {
+  if constexpr (IN_FLIGHT > 1)
+    first = tote_add_groups<IN_FLIGHT, Element>(pass, terms, first, end, step, whole, decode, sum);
+  tote_add_groups<1, Element>(pass, terms, first, end, step, whole, decode, sum);
 }
 
 /* The same for the pass's gradient, whatever its type. Lanes may differ in their arguments. */
@@ -62,13 +76,18 @@ TOTE_DEVICE void tote_add_terms(const tote_pass &pass, const tote_terms &terms, 
   const tote_type type = pass.gradient.type;
   const bool whole = pass.gradient_is_aligned, plain = whole && pass.job.step.max_gradient == 0.0f;
   if (plain && type == TOTE_FP32)
-    return tote_add_terms_as<IN_FLIGHT, float>(pass, terms, first, end, step, true, [](vf x) { return x; }, sum);
+    return tote_add_terms_as<IN_FLIGHT, float>(
+        pass, terms, first, end, step, true, [](vf x) { return x; }, sum);
   if (plain)
-    return tote_add_terms_as<IN_FLIGHT, uint16_t>(pass, terms, first, end, step, true, [&](vh x) { return tote_widen(type, x); }, sum);
+    return tote_add_terms_as<IN_FLIGHT, uint16_t>(
+        pass, terms, first, end, step, true, [&](vh x) { return tote_widen(type, x); }, sum);
   const tote_clip clip = tote_clip_of(&pass.job.step);
   if (type == TOTE_FP32)
-    return tote_add_terms_as<1, float>(pass, terms, first, end, step, whole, [&](vf x) { return tote_clipped(x, clip); }, sum);
-  tote_add_terms_as<1, uint16_t>(pass, terms, first, end, step, whole, [&](vh x) { return tote_clipped(tote_widen(type, x), clip); }, sum);
+    return tote_add_terms_as<1, float>(
+        pass, terms, first, end, step, whole, [&](vf x) { return tote_clipped(x, clip); }, sum);
+  tote_add_terms_as<1, uint16_t>(
+      pass, terms, first, end, step, whole,
+      [&](vh x) { return tote_clipped(tote_widen(type, x), clip); }, sum);
 }
 
 /* Adds the terms of the run `key` from `first` on, as far as `end`. The whole warp shares the work,
@@ -92,14 +111,16 @@ TOTE_DEVICE void tote_add_long_run(const tote_pass &pass, tote_terms &terms, tot
   }
 }
 
-TOTE_DEVICE int64_t tote_chunk_start(const tote_pass &pass, int64_t chunk) { return chunk << pass.chunk_bits; }
+TOTE_DEVICE int64_t tote_chunk_start(const tote_pass &pass, int64_t chunk) {
+  return chunk << pass.chunk_bits;
+}
 
 TOTE_DEVICE int tote_chunk_end(const tote_pass &pass, int64_t chunk) {
   return static_cast<int>(tote_min(tote_chunk_start(pass, chunk + 1), pass.pairs.count));
 }
 
 TOTE_DEVICE float *tote_carry(const tote_pass &pass, int level, int64_t index) {
-  return pass.carries + (pass.level_starts[level] + index) * pass.row_stride;
+  return pass.carries + (tote_carries_below(pass, level) + index) * pass.row_stride;
 }
 
 /* Returns the table that holds a key's row. */

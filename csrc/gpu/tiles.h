@@ -80,7 +80,9 @@ private:
 
   TOTE_METHOD bool pools() const { return f.job.lookup.plan.pooling != TOTE_POOL_NONE; }
   TOTE_METHOD int chunk() const { return 1 << f.chunk_bits; }
-  TOTE_METHOD uint32_t start_of(int other) const { return tote_bag_start(f.job.lookup.bags, other); }
+  TOTE_METHOD uint32_t start_of(int other) const {
+    return tote_bag_start(f.job.lookup.bags, other);
+  }
 
   TOTE_METHOD tote_next_window next_unpooled() {
     const tote_lookup &lookup = f.job.lookup;
@@ -105,8 +107,10 @@ private:
     const tote_lookup &lookup = f.job.lookup;
     for (; bag < lookup.bags.count; bag++) {
       const int own = bag + tote_warp_lane();
-      const int own_begin = tote_bag_start(lookup.bags, own), own_end = tote_bag_start(lookup.bags, own + 1);
-      const tote_long_bag first = {bag, tote_shuffle(own_begin, 0, TOTE_WARP), tote_shuffle(own_end, 0, TOTE_WARP)};
+      const int own_begin = tote_bag_start(lookup.bags, own),
+                own_end = tote_bag_start(lookup.bags, own + 1);
+      const tote_long_bag first = {bag, tote_shuffle(own_begin, 0, TOTE_WARP),
+                                   tote_shuffle(own_end, 0, TOTE_WARP)};
       if (static_cast<uint32_t>(first.begin) + bag >= end) break;
       const tote_slice slice = tote_slice_holding(lookup, bag);
       if (first.end - first.begin > chunk()) {
@@ -115,11 +119,12 @@ private:
         continue;
       }
       const int length = own_end - own_begin;
-      int count = tote_leading_lanes(own < slice.end_bag && static_cast<uint32_t>(own_begin) + own < end &&
-                                     length >= 0 && length <= chunk() &&
-                                     own_end - first.begin <= TOTE_WINDOW_IDS);
+      int count = tote_leading_lanes(own < slice.end_bag &&
+                                     static_cast<uint32_t>(own_begin) + own < end && length >= 0 &&
+                                     length <= chunk() && own_end - first.begin <= TOTE_WINDOW_IDS);
       bag += count;
-      const float factor = own < bag ? tote_bag_factor(lookup.plan.pooling, &lookup.bags, own, length) : 0;
+      const float factor =
+          own < bag ? tote_bag_factor(lookup.plan.pooling, &lookup.bags, own, length) : 0;
       return {count,
               {own_begin, own_end, tote_bag_output(&slice, own), factor},
               static_cast<int>(slice.table),
@@ -131,7 +136,8 @@ private:
 
   TOTE_METHOD tote_next_window next_chunks(tote_long_bag whole, int table) {
     const int64_t passed = tote_max(int64_t{at} - whole.number - whole.begin, 0);
-    const int64_t own = whole.begin + (((passed + chunk() - 1) >> f.chunk_bits) + tote_warp_lane()) * chunk();
+    const int64_t own =
+        whole.begin + (((passed + chunk() - 1) >> f.chunk_bits) + tote_warp_lane()) * chunk();
     const int count = tote_leading_lanes(own < whole.end && own + whole.number < end &&
                                          tote_warp_lane() < TOTE_WINDOW_IDS >> f.chunk_bits);
     if (!count) return {};

@@ -112,25 +112,41 @@ TOTE_DEVICE tote_piece tote_piece_at(tote_span span, int i) {
 #define TOTE_UNROLL
 #endif
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-#define TOTE_ROLLED _Pragma("unroll 1") /* for loops that are unrolled by hand, or seldom turn twice */
+#define TOTE_ROLLED                                                                                \
+  _Pragma("unroll 1") /* for loops that are unrolled by hand, or seldom turn twice */
 #else
 #define TOTE_ROLLED
 #endif
 #define TOTE_EACH_PIECE(i, span) TOTE_UNROLL for (int i = 0; (i) < (span).pieces; (i)++)
 
+/* A vector as it is loaded. Splitting its words into halves would make the thread wait for the
+ * load, so that is left until they are used. */
+template <typename T>
+using tote_packed = tote_vector<uint32_t, sizeof(T) * TOTE_VECTOR / sizeof(uint32_t)>;
+
+template <typename T>
+TOTE_DEVICE tote_vector<T> tote_load_elements(const T *row, tote_piece piece)
+    TOTE_MAP(k < piece.count ? row[piece.column + k] : T())
+
+        template <typename T>
+        TOTE_DEVICE tote_packed<T> tote_load_packed(const T *row, tote_piece piece) {
+  if (!piece.whole) return tote_bit_cast<tote_packed<T>>(tote_load_elements(row, piece));
+  tote_packed<T> x = {};
+  if (piece.count > 0)
+    x = *reinterpret_cast<const tote_packed<T> *>(row + static_cast<unsigned>(piece.column));
+  return x;
+}
+
 template <typename T> TOTE_DEVICE tote_vector<T> tote_load_piece(const T *row, tote_piece piece) {
-  if (piece.whole) {
-    tote_vector<T> x = {};
-    if (piece.count > 0) x = *reinterpret_cast<const tote_vector<T> *>(row + piece.column);
-    return x;
-  }
-  TOTE_MAP(k < piece.count ? row[piece.column + k] : T())
+  return tote_bit_cast<tote_vector<T>>(tote_load_packed(row, piece));
 }
 
 template <typename T>
 TOTE_DEVICE void tote_store_piece(T *row, tote_piece piece, tote_vector<T> x) {
   if (piece.whole) {
-    if (piece.count > 0) *reinterpret_cast<tote_vector<T> *>(row + piece.column) = x;
+    if (piece.count > 0)
+      *reinterpret_cast<tote_packed<T> *>(row + static_cast<unsigned>(piece.column)) =
+          tote_bit_cast<tote_packed<T>>(x);
     return;
   }
   TOTE_UNROLL for (int k = 0; k < TOTE_VECTOR; k++) {
@@ -174,7 +190,9 @@ TOTE_DEVICE void tote_store_codes(int bits, uint8_t *row, tote_piece piece, vu x
   }
 }
 
-TOTE_DEVICE bool tote_span_leads(tote_span span) { return tote_lane(span.lanes) == 0 && !span.idle; }
+TOTE_DEVICE bool tote_span_leads(tote_span span) {
+  return tote_lane(span.lanes) == 0 && !span.idle;
+}
 
 /* Every lane gets the same bits. */
 template <typename T> TOTE_DEVICE T tote_lanes_sum(T x, int lanes) {
@@ -194,7 +212,8 @@ TOTE_DEVICE float tote_subwarp_sums(float x, int lanes) {
 /* What each lane read before is ordered before what any writes after. */
 TOTE_DEVICE float vf_row_sum(tote_span span, vf x) {
   const float own = (x.at[0] + x.at[1]) + (x.at[2] + x.at[3]);
-  const float sum = span.in_step ? tote_subwarp_sums(own, span.lanes) : tote_lanes_sum(own, span.lanes);
+  const float sum =
+      span.in_step ? tote_subwarp_sums(own, span.lanes) : tote_lanes_sum(own, span.lanes);
   tote_sync_group(span.in_step ? 32 : span.lanes);
   return sum;
 }

@@ -27,7 +27,8 @@ TOTE_DEVICE int tote_count_low_ones(uint32_t bits) {
  * still gives an index in [low, high]. */
 template <typename IsPast> TOTE_DEVICE int tote_warp_search(int low, int high, IsPast is_past) {
   while (low < high) {
-    const int step = static_cast<int>(static_cast<unsigned>(high - low + TOTE_WARP - 1) / TOTE_WARP);
+    const int step =
+        static_cast<int>(static_cast<unsigned>(high - low + TOTE_WARP - 1) / TOTE_WARP);
     const int tested = low + (tote_warp_lane() + 1) * step - 1;
     low += tote_leading_lanes(tested < high && !is_past(tested)) * step;
     if (high - low >= step) high = low + step - 1;
@@ -44,7 +45,7 @@ struct tote_subwarps {
 
 /* Gives each row just enough lanes, if a lane holds `columns` columns of it. */
 TOTE_DEVICE tote_subwarps tote_subwarps_for(int width, int columns) {
-  const int lanes = tote_lanes_for((width + columns - 1) / columns), bits = __ffs(lanes) - 1;
+  const int lanes = tote_lanes_for((width + columns - 1) / columns), bits = __popc(lanes - 1);
   return {lanes, TOTE_WARP >> bits, tote_warp_lane() >> bits};
 }
 

@@ -22,13 +22,15 @@ TOTE_DEVICE staged_id stage(const weighing &w, tote_position position) {
   if (!position.active || position.bag < 0) return {};
   const tote_slice slice = tote_slice_holding(lookup, position.bag);
   const tote_table &table = lookup.plan.tables[slice.table];
-  const int64_t row = tote_checked_row(lookup, w.reporter, table, position.index, tote_int_at(bags.ids, position.index));
+  const int64_t row = tote_checked_row(lookup, w.reporter, table, position.index,
+                                       tote_int_at(bags.ids, position.index));
   if (row < 0 || (w.job.wanted && !w.job.wanted[slice.feature])) return {};
   const char *address = tote_find_row(lookup, table, row);
   tote_prefetch(address);
   const int length = tote_bag_start(bags, position.bag + 1) - tote_bag_start(bags, position.bag);
   return {address, tote_bag_output(&slice, position.bag),
-          tote_bag_factor(lookup.plan.pooling, &bags, position.bag, length), static_cast<int>(slice.table)};
+          tote_bag_factor(lookup.plan.pooling, &bags, position.bag, length),
+          static_cast<int>(slice.table)};
 }
 
 /* Returns this lane's share of the dot product. */
@@ -48,14 +50,15 @@ TOTE_DEVICE float multiply(const weighing &w, const staged_id &id, int lanes) {
       row[u] = tote_load(type, tote_in_global_memory(id.row), tote_piece_at(span, i + u));
     }
     TOTE_UNROLL for (int u = 0; u < 2; u++) {
-      dot = vf_fma(tote_load_gradient(gradient_type, gradient, tote_piece_at(span, i + u), clip), row[u], dot);
+      dot = vf_fma(tote_load_gradient(gradient_type, gradient, tote_piece_at(span, i + u), clip),
+                   row[u], dot);
     }
   }
   return (dot.at[0] + dot.at[1]) + (dot.at[2] + dot.at[3]);
 }
 
-/* A warp takes a tile of the ids, 32 at a time. Each lane finds one id's row, and subwarps that suit
- * the widest of those rows then take the ids in turn. */
+/* A warp takes a tile of the ids, 32 at a time. Each lane finds one id's row, and subwarps that
+ * suit the widest of those rows then take the ids in turn. */
 TOTE_KERNEL_OF(3) weight_gradient(TOTE_ARGUMENT(weighing) w) {
   const tote_lookup &lookup = w.job.lookup;
   auto &staged = tote_warp_shared<staged_id[TOTE_WARP]>();
@@ -71,7 +74,8 @@ TOTE_KERNEL_OF(3) weight_gradient(TOTE_ARGUMENT(weighing) w) {
     TOTE_ROLLED for (int first = 0; first < count; first += subwarps.count) {
       const int i = first + subwarps.own;
       const staged_id id = staged[i];
-      const float dot = tote_subwarp_sums(id.row ? multiply(w, id, subwarps.lanes) : 0.0f, subwarps.lanes);
+      const float dot =
+          tote_subwarp_sums(id.row ? multiply(w, id, subwarps.lanes) : 0.0f, subwarps.lanes);
       if (i < count && tote_lane(subwarps.lanes) == 0)
         w.job.result[position.index - lane + i] = id.row ? id.factor * dot : 0.0f;
     }

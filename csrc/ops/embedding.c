@@ -269,7 +269,8 @@ tote_status tote_embedding_create(tote_context *context, const tote_embedding_op
 void tote_embedding_destroy(tote_embedding *embedding) {
   if (!embedding) return;
   if (embedding->device_arrays)
-    embedding->backend->release(embedding->device, embedding->device_arrays, device_bytes(embedding));
+    embedding->backend->release(embedding->device, embedding->device_arrays,
+                                device_bytes(embedding));
   if (embedding->turns) embedding->backend->destroy_turns(embedding->device, embedding->turns);
   free(embedding->arrays);
   free(embedding);

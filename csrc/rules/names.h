@@ -9,8 +9,8 @@
   X(GRADIENT, "gradient")                                                                          \
   X(ROWS, "rows")                                                                                  \
   X(IDS, "ids")                                                                                    \
-  X(BARE_INDICES, "indices") \
-  X(FIRST_BAGS, "bounds.first_bags") \
+  X(BARE_INDICES, "indices")                                                                       \
+  X(FIRST_BAGS, "bounds.first_bags")                                                               \
   X(OFFSETS, "offsets")                                                                            \
   X(POSITIONS, "positions")                                                                        \
   X(PERMUTATION, "permutation")                                                                    \

@@ -12,8 +12,9 @@ typedef struct tote_row {
   float *state[2];
   tote_type type;
   tote_span span;
-  /* These are NULL, or hold the pieces that the caller has already loaded. Row-wise state is the
-   * first element. A rule reads each piece of state only before it sets that piece. */
+  /* If `is_loaded`, the caller has already loaded the row's pieces into these. Row-wise state is
+   * the first element. A rule reads each piece of state only before it sets that piece. */
+  bool is_loaded;
   const vf *loaded_weights, *loaded_state[2];
 } tote_row;
 
@@ -29,17 +30,18 @@ TOTE_VECTOR_RULE tote_row tote_row_at(tote_optimizer optimizer, tote_type type, 
   row.state[1] = second ? storage->state[1] + table->state_offset[1] + number * second : NULL;
   row.type = type;
   row.span = span;
+  row.is_loaded = false;
   row.loaded_weights = row.loaded_state[0] = row.loaded_state[1] = NULL;
   return row;
 }
 
 TOTE_VECTOR_RULE vf tote_weights(const tote_row *row, int i) {
-  if (row->loaded_weights) return row->loaded_weights[i];
+  if (row->is_loaded) return row->loaded_weights[i];
   return tote_load(row->type, row->weights, tote_piece_at(row->span, i));
 }
 
 TOTE_VECTOR_RULE vf tote_state(const tote_row *row, int state, int i) {
-  if (row->loaded_state[state]) return row->loaded_state[state][i];
+  if (row->is_loaded) return row->loaded_state[state][i];
   return tote_load_floats(row->state[state], tote_piece_at(row->span, i));
 }
 
@@ -57,7 +59,7 @@ TOTE_VECTOR_RULE float tote_sum_of_squares(tote_span span, const vf *x) {
  * before they meet in the sum, and one writes it after. */
 TOTE_VECTOR_RULE float tote_rowwise_moment(const tote_row *row, int state, float keep, float add,
                                            vf squares) {
-  const float old = row->loaded_state[state] ? vf_first(row->loaded_state[state][0]) : *row->state[state];
+  const float old = row->is_loaded ? vf_first(row->loaded_state[state][0]) : *row->state[state];
   const float sum = vf_row_sum(row->span, squares);
   const float moment = keep * old + add / (float)row->span.width * sum;
   if (tote_span_leads(row->span)) *row->state[state] = moment;

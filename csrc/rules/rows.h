@@ -92,8 +92,8 @@ TOTE_VECTOR_RULE void tote_store_random(tote_type type, void *row, tote_piece pi
   tote_store(type, row, piece, unit * (high - low) + low);
 }
 
-/* Clamps a piece of the output's gradient. NaN passes through. With a loss scale an infinity becomes
- * NaN, so that the overflow still skips the step. */
+/* Clamps a piece of the output's gradient. NaN passes through. With a loss scale an infinity
+ * becomes NaN, so that the overflow still skips the step. */
 TOTE_VECTOR_RULE vf tote_clipped(vf x, tote_clip clip) {
   if (clip.limit == 0.0f) return x;
   const vf clamped = vf_min(vf_set(clip.limit), vf_max(vf_set(-clip.limit), x));

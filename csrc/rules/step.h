@@ -83,7 +83,9 @@ TOTE_RULE tote_progress tote_take_step(const tote_step *step, int64_t *updates, 
 
 TOTE_RULE tote_update tote_update_of(const tote_step *step, tote_progress progress, int64_t table) {
   tote_update update;
-  update.rate = tote_float_or(step->device_learning_rate, 0, step->learning_rate) *
+  /* The rate is never negative. Without fabsf, HIP picks between its two addresses, on the stack.
+   */
+  update.rate = tote_float_or(step->device_learning_rate, 0, fabsf(step->learning_rate)) *
                 tote_float_or(step->table_factors, table, 1.0f);
   update.epsilon = step->epsilon;
   update.beta1 = step->beta1;

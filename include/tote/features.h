@@ -90,15 +90,16 @@ TOTE_API tote_status tote_remap_insert(tote_context *context, const tote_table_i
 /* What tote_repair_batch holds a batch to. Its arrays are INT32 or INT64. */
 typedef struct tote_batch_bounds {
   size_t struct_size;
-  tote_view rows; /* for each feature: the rows of its table, or -1 to leave its indices unchecked */
+  tote_view
+      rows; /* for each feature: the rows of its table, or -1 to leave its indices unchecked */
   /* Optional: each feature's first bag, and then the end of the last. Without it, all features have
    * as many bags. */
   tote_view first_bags;
   int64_t check_only; /* 1: change nothing, and fail with the first fault that would be repaired */
 } tote_batch_bounds;
 
-/* Makes a batch of ids valid in place, for code that does not check them; lookups need no such call.
- * Each offset is brought within the indices and raised to the largest before it, and the last
+/* Makes a batch of ids valid in place, for code that does not check them; lookups need no such
+ * call. Each offset is brought within the indices and raised to the largest before it, and the last
  * becomes their count. An index that is neither -1 nor a row of its table then becomes 0. `faults`
  * is NULL, or one integer that is set to the count of bags and indices that were repaired. */
 TOTE_API tote_status tote_repair_batch(tote_context *context, const tote_batch_bounds *bounds,

@@ -295,11 +295,13 @@ static uint32_t murmur_finalizer(uint32_t x) {
   return x ^ (x >> 16);
 }
 
-/* A GPU inserts all ids at once. Every id comes several times, some are in the remap from an earlier
- * call, and the tables end up nearly full, so that searches collide and wrap. */
+/* A GPU inserts all ids at once. Every id comes several times, some are in the remap from an
+ * earlier call, and the tables end up nearly full, so that searches collide and wrap. */
 CASE(features, remap_insertion_gives_the_serial_layout) {
   const int64_t slots = sized(50000, 300), count = 2 * slots;
-  tote_table_ids batch = {sizeof batch, {INTS(count / 2, count / 2), TOTE_LENGTHS}, .first_rows = INTS(0, slots, 2 * slots)};
+  tote_table_ids batch = {sizeof batch,
+                          {INTS(count / 2, count / 2), TOTE_LENGTHS},
+                          .first_rows = INTS(0, slots, 2 * slots)};
   const tote_buffer remap = free_slots(TOTE_INT32, 2 * slots);
   const list expected = random_list(4 * slots, -1, -1);
   for (int call = 0; call < 3; call++) {

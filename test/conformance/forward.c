@@ -160,7 +160,9 @@ CASE(forward, each_loop_alone_and_beside_another_table) {
       if (variant % 2) shape.tables[1] = (table_shape){9, 6, TOTE_FP16};
       model *m = new_model(&shape);
       for (int kind = 0; kind < 4; kind++) {
-        const tote_batch batch = random_batch(m, (batch_shape){sized(300, 11), .max_length = kind / 2 ? 1 : 9, .weights = kind % 2, .missing_ids = true});
+        const tote_batch batch =
+            random_batch(m, (batch_shape){sized(300, 11), .max_length = kind / 2 ? 1 : 9,
+                                          .weights = kind % 2, .missing_ids = true});
         check_forward(m, &batch, PICK(FLOAT_TYPES));
       }
       release_all();

@@ -92,9 +92,14 @@ CASE(hot_rows, in_several_tables_and_through_several_features) {
 CASE(hot_rows, in_narrow_odd_and_wide_tables_side_by_side) {
   for (int o = 0; o < COUNT(OPTIMIZERS); o++) {
     note("%s", tote_optimizer_name(OPTIMIZERS[o]));
-    model *m = new_model(&(model_shape){{{2, 16, PICK(ROW_TYPES)}, {40, o % 2 ? 6 : 8, TOTE_FP32}, {3, 260 + o % 3, PICK(ROW_TYPES)}, {50, 128, PICK(ROW_TYPES)}, {9, 131, TOTE_FP32}},
+    model *m = new_model(&(model_shape){{{2, 16, PICK(ROW_TYPES)},
+                                         {40, o % 2 ? 6 : 8, TOTE_FP32},
+                                         {3, 260 + o % 3, PICK(ROW_TYPES)},
+                                         {50, 128, PICK(ROW_TYPES)},
+                                         {9, 131, TOTE_FP32}},
                                         .optimizer = OPTIMIZERS[o]});
-    const tote_batch batch = random_batch(m, (batch_shape){.samples = sized(900, 30), .max_length = 7});
+    const tote_batch batch =
+        random_batch(m, (batch_shape){.samples = sized(900, 30), .max_length = 7});
     const tote_step step = busy_step(m);
     check_every_call(m, &batch, PICK(FLOAT_TYPES), &step);
     release_all();

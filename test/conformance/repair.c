@@ -43,7 +43,8 @@ CASE(repair, of_random_batches) {
         count++;
       }
     }
-    const tote_batch_bounds bounds = {sizeof bounds, input(any_int(), rows), input(any_int(), first_bags), 0};
+    const tote_batch_bounds bounds = {sizeof bounds, input(any_int(), rows),
+                                      input(any_int(), first_bags), 0};
     OK(tote_repair_batch(context(), &bounds, &indices, &offsets, &faults));
     CHECK_LIST(offsets, ends);
     CHECK_LIST(indices, ids);
@@ -56,13 +57,17 @@ CASE(repair, a_check_names_the_first_fault_and_changes_nothing) {
   const list ids = LIST(9, 2, 5, 7), ends = LIST(1, 2, 4), falling = LIST(3, 2, 4);
   const tote_buffer indices = writable(TOTE_INT32, ids), offsets = writable(TOTE_INT64, ends);
   const tote_buffer bad_offsets = writable(TOTE_INT64, falling);
-  FAILS(tote_repair_batch(context(), &bounds, &indices, &offsets, NULL), TOTE_INVALID_DATA, "indices[2] is 5", "below the 5 rows");
-  FAILS(tote_repair_batch(context(), &bounds, &indices, &bad_offsets, NULL), TOTE_INVALID_DATA, "offsets[1] is 2, less than the 3");
+  FAILS(tote_repair_batch(context(), &bounds, &indices, &offsets, NULL), TOTE_INVALID_DATA,
+        "indices[2] is 5", "below the 5 rows");
+  FAILS(tote_repair_batch(context(), &bounds, &indices, &bad_offsets, NULL), TOTE_INVALID_DATA,
+        "offsets[1] is 2, less than the 3");
   bounds.check_only = 0;
   bounds.first_bags = INTS(0, 3, 3);
-  FAILS(tote_repair_batch(context(), &bounds, &indices, &bad_offsets, NULL), TOTE_INVALID_DATA, "bounds.first_bags[", "is 3");
+  FAILS(tote_repair_batch(context(), &bounds, &indices, &bad_offsets, NULL), TOTE_INVALID_DATA,
+        "bounds.first_bags[", "is 3");
   CHECK_LIST(indices, ids);
   CHECK_LIST(bad_offsets, falling);
   bounds = (tote_batch_bounds){sizeof bounds, .rows = INTS(3, 5, 1)};
-  FAILS(tote_repair_batch(context(), &bounds, &indices, &offsets, NULL), TOTE_INVALID_ARGUMENT, "multiple of the 3 features");
+  FAILS(tote_repair_batch(context(), &bounds, &indices, &offsets, NULL), TOTE_INVALID_ARGUMENT,
+        "multiple of the 3 features");
 }

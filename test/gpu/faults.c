@@ -1,5 +1,5 @@
-/* What a lookup leaves in its output when it fails. A GPU returns the failure only later, so nothing
- * there may pass for a result. */
+/* What a lookup leaves in its output when it fails. A GPU returns the failure only later, so
+ * nothing there may pass for a result. */
 #include <math.h>
 
 #include "fixture.h"
@@ -16,7 +16,8 @@ static model *table_of_ones(tote_pooling pooling) {
 static void check_failed_output(const model *m, tote_batch host, tote_view expected) {
   const tote_batch batch = upload_batch(&host);
   const tote_buffer output = device_buffer(TOTE_FP32, expected.count * WIDTH);
-  FAILS(tote_embedding_forward(context(), m->embedding, &m->tables, &batch, &output), TOTE_INVALID_DATA, "batch.");
+  FAILS(tote_embedding_forward(context(), m->embedding, &m->tables, &batch, &output),
+        TOTE_INVALID_DATA, "batch.");
   const tote_view found = download(output);
   for (int64_t i = 0; i < found.count; i++) {
     note("element %d", (int)i);
@@ -28,23 +29,28 @@ static void check_failed_output(const model *m, tote_batch host, tote_view expec
 }
 
 CASE(faults, only_the_bags_with_a_bad_id_are_nan) {
-  const tote_view ids = with_element(with_element(constant_array(TOTE_INT32, LONG, 3), 3, 9), LONG - 9, -2);
+  const tote_view ids =
+      with_element(with_element(constant_array(TOTE_INT32, LONG, 3), 3, 9), LONG - 9, -2);
   const model *m = table_of_ones(TOTE_POOL_SUM);
-  check_failed_output(m, batch_of(ids, ARRAY(TOTE_INT32, 0, 2, 5, 5, 8, LONG)), ARRAY(TOTE_FP32, 2, NAN, 0, 3, NAN));
+  check_failed_output(m, batch_of(ids, ARRAY(TOTE_INT32, 0, 2, 5, 5, 8, LONG)),
+                      ARRAY(TOTE_FP32, 2, NAN, 0, 3, NAN));
   const tote_batch singles = single_id_bags(ARRAY(TOTE_INT64, 8, 9, -1));
   check_failed_output(m, singles, ARRAY(TOTE_FP32, 1, NAN, 0));
   check_failed_output(table_of_ones(TOTE_POOL_NONE), singles, ARRAY(TOTE_FP32, 1, NAN, 0));
 }
 
-/* Offsets that fall make some warps lose their way, so the chunks of a long bag are not all counted.
+/* Offsets that fall make some warps lose their way, so the chunks of a long bag are not all
+ * counted.
  */
 CASE(faults, bad_offsets_make_all_nan_and_leave_no_trace_for_the_next_call) {
   model *m = table_of_ones(TOTE_POOL_SUM);
   const tote_view ids = constant_array(TOTE_INT32, LONG, 3);
   const tote_batch good = batch_of(ids, ARRAY(TOTE_INT32, 0, LONG));
   for (int fall = 0; fall < LONG; fall += 50) {
-    check_failed_output(m, batch_of(ids, ARRAY(TOTE_INT32, 0, LONG, fall, LONG)), constant_array(TOTE_FP32, 3, NAN));
-    check_failed_output(m, batch_of(ids, ARRAY(TOTE_INT32, 0, fall + 1, 0, LONG)), constant_array(TOTE_FP32, 3, NAN));
+    check_failed_output(m, batch_of(ids, ARRAY(TOTE_INT32, 0, LONG, fall, LONG)),
+                        constant_array(TOTE_FP32, 3, NAN));
+    check_failed_output(m, batch_of(ids, ARRAY(TOTE_INT32, 0, fall + 1, 0, LONG)),
+                        constant_array(TOTE_FP32, 3, NAN));
     check_forward(m, &good, TOTE_FP32);
   }
 }

@@ -8,18 +8,22 @@ import subprocess
 import sys
 from pathlib import Path
 
-# The libraries' kernels are not ours to tune, and `decide` runs its calls of pow in one thread.
-COLD = re.compile(r"3cub|7rocprim|6decide")
-# Forward, and the backward kernels for rows of whole vectors, keep several such loads in flight.
-WIDE = re.compile(r"4pool|(6reduce|11sum_carries)I10tote_shapeILi\dELb1")
+# The libraries' kernels are not ours to tune.
+COLD = re.compile(r"3cub|7rocprim")
+# Forward on FP32 tables, and backward, keep several 128-bit loads in flight.
+WIDE = re.compile(r"4pool(ILi0E|ILin1E|P)|6reduce|11sum_carries|11copy_strips")
 LOADS_IN_FLIGHT = 4
 # The hot kernels, and the least blocks of 256 threads that a multiprocessor must hold.
 HOT = (
-    ("forward", r"4poolILb0", 3),
-    ("forward, quantized or far", r"4poolILb1", 2),
-    ("backward, row-wise Adagrad", r"6reduceI10tote_shapeILi1ELb1EE12to_optimizerILi2E", 4),
-    ("backward, any optimizer", r"6reduceI10tote_shapeILi1ELb1EE12to_optimizerILin1E", 2),
-    ("quantizing to 8 bits", r"4codeIL11tote_scheme0E", 4),
+    ("forward, one type", r"4poolILi\dE", 3),
+    ("forward, mixed types", r"4poolILin1E", 2),
+    (
+        "backward, SGD and row-wise Adagrad",
+        r"6reduceIL9row_class0E19tote_optimizer_sinkILi[02]E",
+        3,
+    ),
+    ("backward, all others", r"6reduce", 2),
+    ("quantizing to integers and back", r"9code_rows", 4),
     ("layout", r"11copy_strips", 3),
 )
 

@@ -1,4 +1,5 @@
-/* A sort's values are 32-bit offsets into the gradient, unless the gradient is too large for that. */
+/* A sort's values are 32-bit offsets into the gradient, unless the gradient is too large for that.
+ */
 #include "fixture.h"
 
 CASE(offsets, of_an_output_and_a_gradient_past_2_to_the_32_elements) {
@@ -6,7 +7,8 @@ CASE(offsets, of_an_output_and_a_gradient_past_2_to_the_32_elements) {
   const tote_buffer output = large_buffer(TOTE_FP16, bags * width, true);
   model *m = new_model(&(model_shape){.tables = {{2, width, TOTE_FP32}}});
   fill_weights(m, 3);
-  const tote_batch host = batch_of(ARRAY(TOTE_INT32, 1, 1), with_element(constant_array(TOTE_INT32, bags + 1, 0), bags, 2));
+  const tote_batch host = batch_of(ARRAY(TOTE_INT32, 1, 1),
+                                   with_element(constant_array(TOTE_INT32, bags + 1, 0), bags, 2));
   const tote_batch batch = upload_batch(&host);
   OK(tote_embedding_forward(context(), m->embedding, &m->tables, &batch, &output));
 

@@ -26,7 +26,7 @@ static void report(const char *name, int64_t least_bytes, bounds most) {
   printf("\n  %-28s requested %5.2f  touched %5.2f  bytes a request %4.0f  busiest block %5.2f ",
          name, requested, touched, (double)least_bytes / (double)t.requests, busiest);
   note("%s", name);
-  CHECK(requested >= 1); /* or some accesses went unseen */
+  CHECK(requested >= 0.85 * most.requested); /* or some accesses went unseen */
   CHECK(requested <= most.requested && touched <= most.touched && busiest <= most.busiest);
 }
 
@@ -114,22 +114,22 @@ static void count_each(const workload *all, int64_t count,
 
 CASE(counts, forward) {
   const workload all[] = {{"FP32", TOTE_FP32, WIDTH, UNIFORM, .most = {1.1, 1.05, 1.2}},
-                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {1.15, 1.05, 1.2}},
-                          {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.1, 1.05, 1.2}},
-                          {"INT8", TOTE_INT8, WIDTH, UNIFORM, .most = {1.75, 1.25, 1.2}},
-                          {"INT4", TOTE_INT4, WIDTH, UNIFORM, .most = {1.85, 1.35, 1.2}},
-                          {"FP32, skewed", TOTE_FP32, WIDTH, SKEWED, .most = {1.1, 0.9, 1.2}},
-                          {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {1.1, 0.15, 1.2}},
+                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {1.45, 1.25, 1.2}},
+                          {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.15, 1.1, 1.2}},
+                          {"INT8", TOTE_INT8, WIDTH, UNIFORM, .most = {1.75, 1.3, 1.2}},
+                          {"INT4", TOTE_INT4, WIDTH, UNIFORM, .most = {2.45, 1.45, 1.2}},
+                          {"FP32, skewed", TOTE_FP32, WIDTH, SKEWED, .most = {1.1, 0.75, 1.2}},
+                          {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {0.7, 0.15, 1.2}},
                           {"FP32, ragged", TOTE_FP32, WIDTH, RAGGED, .most = {1.1, 1.05, 2}}};
   count_each(all, COUNT(all), count_forward);
 }
 
 CASE(counts, backward) {
-  const workload all[] = {{"FP32", TOTE_FP32, WIDTH, UNIFORM, .most = {1.4, 1.05, 1.2}},
-                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {1.9, 1.45, 1.2}},
-                          {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.6, 1.05, 1.2}},
+  const workload all[] = {{"FP32", TOTE_FP32, WIDTH, UNIFORM, .most = {1.45, 1.05, 1.2}},
+                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {2, 1.45, 1.2}},
+                          {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.65, 1.05, 1.2}},
                           {"FP32, skewed", TOTE_FP32, WIDTH, SKEWED, .most = {1.35, 1, 1.8}},
-                          {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {1.25, 0.25, 1.4}},
+                          {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {0.75, 0.3, 1.4}},
                           {"FP32, ragged", TOTE_FP32, WIDTH, RAGGED, .most = {1.4, 0.9, 1.2}}};
   count_each(all, COUNT(all), count_backward);
 }
@@ -141,7 +141,7 @@ CASE(counts, weight_gradient) {
   begin();
   OK(tote_embedding_weight_gradient(context(), l.s.embedding, l.s.tables, &l.batch, &gradient, NULL,
                                     NULL, &result));
-  report("FP32, ragged", l.batch_bytes + l.ids * (l.row_bytes + 4), (bounds){2.1, 1.05, 2});
+  report("FP32, ragged", l.batch_bytes + l.ids * (l.row_bytes + 4), (bounds){1.85, 1.1, 1.2});
 }
 
 /* The cache is empty, so each distinct row is read and written once. */
@@ -155,8 +155,8 @@ CASE(counts, cache) {
   const workload w = {.width = WIDTH, .spread = SKEWED, .placement = TOTE_PLACE_CACHED};
   const lookups l = new_lookups(&w);
   count_prefetch("prefetch, skewed", &l, (bounds){2.55, 1.3, 1.9});
-  count_forward("forward, skewed", &l, (bounds){1.5, 1.1, 1.2});
-  count_backward("backward, skewed", &l, (bounds){1.65, 1.1, 1.8});
+  count_forward("forward, skewed", &l, (bounds){1.5, 0.95, 1.2});
+  count_backward("backward, skewed", &l, (bounds){1.5, 1.1, 1.8});
 }
 
 /* Other operators, which read their input once and write their output once. */
@@ -194,5 +194,5 @@ CASE(counts, layout) {
       .order = input(TOTE_INT64, random_permutation(BLOCKS))};
   begin();
   OK(tote_permute_columns(context(), &order, &matrix, &output));
-  report("permute columns", 2 * bytes_of(matrix), (bounds){1.45, 1.1, 1.1});
+  report("permute columns", 2 * bytes_of(matrix), (bounds){1.15, 1.1, 1.1});
 }

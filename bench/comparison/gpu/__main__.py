@@ -63,7 +63,8 @@ def _cells(row: Json, sides: list[str], copy_gb_per_s: float) -> list[str]:
 
 def _markdown(summary: Json, sides: list[str]) -> str:
     heading = (
-        "Tote {tote} on {device}, beside PyTorch {pytorch}. A copy moves {copy_gb_per_s:.0f} GB/s.\n"
+        "Tote {tote} on {device}, beside PyTorch {pytorch}. "
+        "A copy moves {copy_gb_per_s:.0f} GB/s.\n"
         "Times are milliseconds, and the median of {iters} calls."
     ).format_map(summary)
     columns = ["Row", "C, share of copy", *(_TITLES[x] for x in sides), "Best peer / tote.torch"]

@@ -183,10 +183,14 @@ class PyTorch(_LookupSide):
     def joined(self, output: Any) -> Tensor:
         if self.case.pooling == "none":
             return output[0]
-        return torch.cat([part for stack in output for part in stack.split(self.case.batch_size)], 1)
+        return torch.cat(
+            [part for stack in output for part in stack.split(self.case.batch_size)], 1
+        )
 
     def table(self, index: int) -> Tensor:
-        stack, group = next(x for x in zip(self._stacks, self._groups, strict=True) if index in x[1])
+        stack, group = next(
+            x for x in zip(self._stacks, self._groups, strict=True) if index in x[1]
+        )
         return stack.split([self.case.tables[t].rows for t in group])[index - group[0]]
 
 
@@ -205,7 +209,10 @@ class Fbgemm(_LookupSide):
         place = common.EmbeddingLocation[
             {"cached": "MANAGED_CACHING"}.get(case.placement, case.placement.upper())
         ]
-        options = {"pooling_mode": common.PoolingMode[case.pooling.upper()], "device": inputs.device}
+        options = {
+            "pooling_mode": common.PoolingMode[case.pooling.upper()],
+            "device": inputs.device,
+        }
         if case.quantized:
             inference = importlib.import_module(f"{stem}_inference")
             self.module = inference.IntNBitTableBatchedEmbeddingBagsCodegen(

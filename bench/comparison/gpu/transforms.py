@@ -13,7 +13,10 @@ from comparison.gpu.cases import Transform
 from comparison.gpu.side import Call, UnsupportedError
 
 _RANKS = 8  # the blocks of columns that are stacked
-_CODECS: dict[str, dict[str, Any]] = {"8bit": {"codec": "8bit"}, "4bit": {"codec": "nbit", "bits": 4}}
+_CODECS: dict[str, dict[str, Any]] = {
+    "8bit": {"codec": "8bit"},
+    "4bit": {"codec": "nbit", "bits": 4},
+}
 
 
 @dataclass
@@ -49,7 +52,12 @@ class Inputs:
         return self._tote.dequantize(encoded, self._case.width, **_CODECS[self._codec])
 
     def side(self, name: str) -> _Side:
-        call = {"c": self._c, "torch": self._torch, "pytorch": self._pytorch, "fbgemm": self._fbgemm}
+        call = {
+            "c": self._c,
+            "torch": self._torch,
+            "pytorch": self._pytorch,
+            "fbgemm": self._fbgemm,
+        }
         return _Side(call[name](), self._decode if self._way == "quantize" else lambda x: x)
 
     def least_bytes(self, call: str) -> int:

@@ -61,7 +61,8 @@ int main(int argc, char **argv) {
     }
   }
   if (!matched) {
-    fprintf(stderr, "no case's name holds \"%s\"; --list prints them\n", topic ? topic : filters[0]);
+    fprintf(stderr, "no case's name holds \"%s\"; --list prints them\n",
+            topic ? topic : filters[0]);
     return 2;
   }
   if (!list)

@@ -47,7 +47,9 @@ def main():
         seen[kind, "scripted"] = scripted(model)(*inputs)
         by_table = {name: ParameterConstraints(["table_wise"]) for name in sharded.TABLES}
         weights = inference.get_table_to_weights_from_tbe(model)
-        model, _ = inference.shard_quant_model(model, sharded.RANKS, where, where, constraints=by_table)
+        model, _ = inference.shard_quant_model(
+            model, sharded.RANKS, where, where, constraints=by_table
+        )
         inference.assign_weights_to_tbe(model, weights)
         seen[kind, "sharded"] = model(*placed).cpu()
         seen[kind, "sharded and scripted"] = scripted(model)(*placed).cpu()

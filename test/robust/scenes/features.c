@@ -103,15 +103,19 @@ SCENE(repair_batch, SAME_BITS) {
   const int64_t features = few(), bags = features * many(), count = many();
   tote_batch_bounds bounds = {.rows = input(random_array(PICK(INDEX_TYPES), features, -1, 9))};
   int64_t *first_bags = host_array(features + 1, sizeof *first_bags);
-  for (int64_t f = 0; f < features; f++) first_bags[f + 1] = first_bags[f] + random_below(bags / features + 1);
+  for (int64_t f = 0; f < features; f++)
+    first_bags[f + 1] = first_bags[f] + random_below(bags / features + 1);
   if (one_in(2)) bounds.first_bags = input(indices_of(first_bags, features + 1));
   bounds.check_only = number(0);
   const tote_buffer ids = upload_writable(random_array(PICK(INDEX_TYPES), count, -2, 9));
-  const tote_buffer ends = upload_writable(random_array(PICK(INDEX_TYPES), bags + 1, -1, (double)count + 1));
-  const tote_buffer indices = lent(ids), offsets = lent(ends), faults = output(PICK(INDEX_TYPES), 1);
+  const tote_buffer ends =
+      upload_writable(random_array(PICK(INDEX_TYPES), bags + 1, -1, (double)count + 1));
+  const tote_buffer indices = lent(ids), offsets = lent(ends),
+                    faults = output(PICK(INDEX_TYPES), 1);
   watch(ids, !bounds.check_only), watch(ends, !bounds.check_only);
   add_result(ids), add_result(ends);
-  TRY(tote_repair_batch(pointer(subject()), GIVEN(bounds), pointer(&indices), pointer(&offsets), &faults));
+  TRY(tote_repair_batch(pointer(subject()), GIVEN(bounds), pointer(&indices), pointer(&offsets),
+                        &faults));
 }
 
 SCENE(unary_lookup, SAME_INTEGERS) {
