@@ -2,7 +2,7 @@
  * thread at a time, so a long segment costs no more than many short ones. */
 #include "gpu/patterns.h"
 
-enum { LANES = 32, MOST_ROUNDS = 8 };
+enum { LANES = 32, MOST_ROUNDS = 8, RESIDENT_BLOCKS = 4 };
 
 template <typename Job> struct tiled {
   Job job;
@@ -26,7 +26,7 @@ TOTE_DEVICE void each_stretch(const tiled<Job> &t, int64_t total, Write write) {
 }
 
 template <tote_filling FILLING>
-TOTE_KERNEL_OF(4)
+TOTE_KERNEL_OF(RESIDENT_BLOCKS)
 copy(TOTE_ARGUMENT(tote_link<tiled<tote_copy_job>>) link) {
   if (link.is_cancelled(1)) return;
   const tote_copy_job *job = &link.job.job;
@@ -49,7 +49,8 @@ static tote_status launch(tote_chain *chain, void (*kernel)(tote_link<tiled<Job>
   const int lead =
       static_cast<int>(reinterpret_cast<uintptr_t>(output) % sizeof(tote_long_word)) / job.size;
   const int64_t units = tote_divide_up(lead + most_elements, unit);
-  const int64_t threads = tote_gpu_of(chain->context)->full_grid * TOTE_BLOCK;
+  const int64_t threads =
+      tote_gpu_of(chain->context)->multiprocessors * RESIDENT_BLOCKS * TOTE_BLOCK;
   const int rounds = static_cast<int>(tote_min(tote_divide_up(units, threads), MOST_ROUNDS));
   return tote_launch(chain, kernel, tote_blocks(tote_divide_up(units, rounds * LANES), LANES),
                      tiled<Job>{job, unit, lead, rounds});

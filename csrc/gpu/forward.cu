@@ -17,29 +17,34 @@ TOTE_DEVICE void fill_output(const tote_buffer &output, int64_t first, int64_t e
  * the call has no right value, so its factor becomes NaN. */
 TOTE_DEVICE void stage_rows(const tote_forwarding &f, const tote_table &table, int first, int count,
                             int bag_count, tote_staged_window &staged) {
-  enum { IN_FLIGHT = 2 };
   const tote_lookup &lookup = f.job.lookup;
   const int lane = tote_warp_lane();
   const uint64_t plain_rows = table.remap || table.placement == TOTE_PLACE_CACHED ? 0 : table.rows;
   const auto origin = reinterpret_cast<uintptr_t>(tote_rows_of(&lookup.storage, &table));
   const auto stride = static_cast<uint32_t>(table.row_stride);
   uint32_t later = 0; /* Bit n stands for this lane's id number n. */
-  TOTE_ROLLED for (int start = 0; start < count; start += IN_FLIGHT * TOTE_WARP) {
-    /* Lanes past the end repeat the last id, into entries that no bag has. */
-    int positions[IN_FLIGHT];
-    uint64_t ids[IN_FLIGHT];
-    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-      const int i = start + u * TOTE_WARP + lane;
-      positions[u] = first + (i < count ? i : count - 1);
-      ids[u] = tote_int_at(lookup.bags.ids, positions[u]);
+  const auto stage = [&](unsigned i, uint64_t id) {
+    staged.weights[i] = 1.0f;
+    staged.rows[i] = tote_bit_cast<const char *>(origin + id * stride);
+    later |= static_cast<uint32_t>(id >= plain_rows) << i / TOTE_WARP;
+  };
+  /* Two loads are in flight, but for the last. */
+  const auto stage_all = [&](const auto *ids) {
+    int i = lane;
+    TOTE_ROLLED for (; i + TOTE_WARP < count; i += 2 * TOTE_WARP) {
+      const int64_t both[] = {ids[i], ids[i + TOTE_WARP]};
+      stage(i, both[0]);
+      stage(i + TOTE_WARP, both[1]);
     }
-    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-      const int i = start + u * TOTE_WARP + lane;
-      staged.weights[i] = lookup.bags.weights ? lookup.bags.weights[positions[u]] : 1.0f;
-      staged.rows[i] = tote_bit_cast<const char *>(origin + ids[u] * stride);
-      if (ids[u] >= plain_rows && i < count) later |= 1u << (start / TOTE_WARP + u);
-    }
-  }
+    if (i < count) stage(i, int64_t{ids[i]});
+  };
+  if (lookup.bags.ids.type == TOTE_INT64)
+    stage_all(static_cast<const int64_t *>(lookup.bags.ids.data) + first);
+  else
+    stage_all(static_cast<const int32_t *>(lookup.bags.ids.data) + first);
+  if (lookup.bags.weights)
+    for (int i = lane; i < count; i += TOTE_WARP)
+      staged.weights[i] = lookup.bags.weights[first + i];
   /* Ids that name no row or a bad one, and those of pruned and cached tables, take the long way. */
   uint32_t bad_bags = 0;
   TOTE_ROLLED for (; later; later &= later - 1) {
@@ -110,10 +115,12 @@ TOTE_DEVICE void finish_chunks(const tote_forwarding &f, tote_long_bag bag, int 
   }
 }
 
+enum { RESIDENT_BLOCKS = 3 }; /* on a multiprocessor */
+
 /* Looks up a batch in tables of type KIND, or of any with TOTE_MIXED_TYPES. Warp w of the grid
  * takes tile w, and divides itself into subwarps for each window; see tiles.h and pooling.h. */
 template <int KIND>
-TOTE_KERNEL_OF(KIND == TOTE_MIXED_TYPES ? 2 : 3)
+TOTE_KERNEL_OF(KIND == TOTE_MIXED_TYPES ? 2 : RESIDENT_BLOCKS)
 pool(TOTE_ARGUMENT(tote_forwarding) f) {
   const tote_lookup &lookup = f.job.lookup;
   const int64_t tile = tote_group_index(TOTE_WARP);
@@ -165,11 +172,12 @@ static kernel kernel_for(const tote_lookup &lookup) {
 /* Tiles change no result. Short ones keep fewer tables in the L2 cache at a time, and spread a
  * small batch over the card; long ones search less, and keep the subwarps of narrow rows busy. */
 static int64_t tile_length_for(const tote_context *context, const tote_plan &plan, int64_t line) {
-  enum { TILE_BYTES = 64 << 10 };
+  enum { TILE_BYTES = 128 << 10 };
   const int64_t row_bytes =
       tote_row_bytes(plan.tables[0].type, plan.total_width / tote_max(plan.feature_count, 1));
   const int64_t wanted = TILE_BYTES / tote_max(row_bytes, 64);
-  const int64_t warps = tote_gpu_of(context)->full_grid * TOTE_WARPS_IN_BLOCK;
+  const int64_t warps =
+      tote_gpu_of(context)->multiprocessors * RESIDENT_BLOCKS * TOTE_WARPS_IN_BLOCK;
   const int64_t length = tote_max(tote_min(wanted, tote_divide_up(line, warps)), TOTE_WARP);
   return tote_round_up(tote_max(length, tote_divide_up(line, TOTE_MOST_TILES)), TOTE_WARP);
 }

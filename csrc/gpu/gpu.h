@@ -50,7 +50,7 @@ struct tote_reporter {
 /* A context's `state`. */
 struct tote_gpu {
   tote_reporter reporter;
-  int64_t full_grid; /* the blocks that keep every multiprocessor busy */
+  int64_t multiprocessors;
 };
 
 static inline const tote_gpu *tote_gpu_of(const tote_context *context) {

@@ -71,20 +71,25 @@ TOTE_DEVICE void tote_pool_bags(const tote_table &table, const tote_window &wind
                                 const tote_staged_window &staged) {
   const tote_minifloat fp8 = table.fp8;
   tote_each_pass<Part>(table.width, [&](tote_subwarps subwarps, tote_part_columns columns) {
-    Part parts[Part::IN_FLIGHT] = {};
+    Part parts[Sum::IN_FLIGHT] = {};
     TOTE_ROLLED for (int b = subwarps.own; b < window.bag_count; b += subwarps.count) {
       const int end = staged.bags[b].end;
       Sum sum;
-      TOTE_ROLLED for (int at = staged.bags[b].begin; at < end; at += Part::IN_FLIGHT) {
+      /* Adds the rows of entries at, at + 1, ..., with padding in place of any from `count` on. */
+      const auto add_rows = [&](int at, int count) {
         const auto entry = [&](int u) {
-          return u == 0 || at + u < end ? at + u : int{staged.PADDING};
+          return u == 0 || u < count ? at + u : int{staged.PADDING};
         };
-        TOTE_UNROLL for (int u = 0; u < Part::IN_FLIGHT; u++) {
+        TOTE_UNROLL for (int u = 0; u < Sum::IN_FLIGHT; u++) {
           parts[u].load(tote_in_global_memory(staged.rows[entry(u)]), columns, table);
         }
-        TOTE_UNROLL for (int u = 0; u < Part::IN_FLIGHT; u++)
+        TOTE_UNROLL for (int u = 0; u < Sum::IN_FLIGHT; u++)
             sum.add(parts[u], staged.weights[entry(u)], fp8);
-      }
+      };
+      int at = staged.bags[b].begin;
+      TOTE_ROLLED for (; at + Sum::IN_FLIGHT <= end; at += Sum::IN_FLIGHT)
+          add_rows(at, Sum::IN_FLIGHT);
+      if (at < end) add_rows(at, end - at);
       const tote_staged_bag bag = staged.bags[b];
       tote_store_bag<Part>(window, bag, columns, [&](int i) { return sum.total(i) * bag.factor; });
     }
@@ -95,7 +100,7 @@ TOTE_DEVICE void tote_pool_bags(const tote_table &table, const tote_window &wind
 template <typename Part>
 TOTE_DEVICE void tote_copy_single_rows(const tote_table &table, const tote_window &window,
                                        const tote_staged_window &staged) {
-  constexpr int IN_FLIGHT = 2;
+  constexpr int IN_FLIGHT = Part::RUN * Part::LOADS > 2 ? 1 : 2; /* Either makes four vectors. */
   const tote_minifloat fp8 = table.fp8;
   tote_each_pass<Part>(table.width, [&](tote_subwarps subwarps, tote_part_columns columns) {
     Part parts[IN_FLIGHT] = {};

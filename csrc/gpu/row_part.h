@@ -59,8 +59,8 @@ template <tote_type TYPE, bool ALIGNED> struct tote_float_part {
 template <tote_type TYPE> struct tote_code_part {
   static constexpr int BITS = TYPE == TOTE_INT4 ? 4 : TYPE == TOTE_INT2 ? 2 : 8;
   static constexpr int RUN = 8 / BITS;
-  static constexpr int LOADS = TYPE == TOTE_INT2 ? 1 : 2;
-  static constexpr int IN_FLIGHT = 4;
+  static constexpr int LOADS = TYPE == TOTE_INT2 ? 1 : TYPE == TOTE_INT8 ? 4 : 2;
+  static constexpr int IN_FLIGHT = LOADS > 2 ? 2 : 4;
   uint32_t scaling, words[LOADS];
 
   TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &) {
@@ -95,6 +95,7 @@ struct tote_unaligned_code_part {
 /* The weighted sum of a lane's part of some rows. */
 template <typename Part> struct tote_weighted_sum {
   static constexpr int PIECES = Part::RUN * Part::LOADS;
+  static constexpr int IN_FLIGHT = PIECES > 2 ? 2 : Part::IN_FLIGHT; /* Decoding takes registers. */
   vf sums[PIECES] = {};
 
   TOTE_METHOD void add(const Part &part, float weight, tote_minifloat fp8) {
@@ -113,7 +114,8 @@ template <typename Part> struct tote_weighted_sum {
  * scale is first raised by 2^100, which keeps any FP16 scale and its products in the normal range,
  * and the powers of two are taken out of the total. The biases are summed apart. */
 template <typename Part> struct tote_code_sum {
-  static constexpr int PIECES = Part::RUN * Part::LOADS, BITS = Part::BITS;
+  static constexpr int PIECES = Part::RUN * Part::LOADS, BITS = Part::BITS,
+                       IN_FLIGHT = Part::IN_FLIGHT;
   vf sums[PIECES] = {};
   float biases = 0.0f;
 

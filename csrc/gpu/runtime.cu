@@ -136,7 +136,7 @@ tote_status open_context(tote_context *context) {
   TOTE_TRY(tote_gpu_check_device(context, &multiprocessors));
   auto *state = static_cast<context_state *>(calloc(1, sizeof(context_state)));
   if (!state) return no_host_memory();
-  state->full_grid = INT64_C(4) * multiprocessors;
+  state->multiprocessors = multiprocessors;
   context->state = static_cast<tote_gpu *>(state);
   const tote_status status = make_reporter(context, &state->reporter);
   if (status != TOTE_OK) close_context(context);

@@ -59,11 +59,10 @@ public:
         end(f.line_length - at < f.tile_length ? f.line_length : at + f.tile_length) {
     const tote_bags &bags = f.job.lookup.bags;
     if (!pools()) {
-      /* Every feature has as many bags, and only each one's first matters. */
-      const int size = static_cast<int>(bags.batch_size);
-      const int features = size ? static_cast<int>(f.job.lookup.plan.feature_count) : 0;
-      const auto starts_later = [&](int feature) { return start_of(feature * size) > at; };
-      bag = static_cast<int>(tote_max(tote_warp_search(0, features, starts_later) - 1, 0)) * size;
+      const int features = static_cast<int>(f.job.lookup.plan.feature_count);
+      const auto ends_later = [&](int feature) { return end_of_feature(feature) > at; };
+      at = static_cast<uint32_t>(tote_max(at, start_of(0)));
+      bag = tote_warp_search(0, features, ends_later);
       return;
     }
     const auto is_reached = [&](int other) { return start_of(other) + other >= at; };
@@ -71,12 +70,15 @@ public:
     if (bag > 0 && tote_bag_start(bags, bag) - tote_bag_start(bags, bag - 1) > chunk()) bag--;
   }
 
-  TOTE_METHOD tote_next_window next() { return pools() ? next_pooled() : next_unpooled(); }
+  TOTE_METHOD tote_next_window next() {
+    if (at >= end) return {};
+    return pools() ? next_pooled() : next_unpooled();
+  }
 
 private:
   const tote_forwarding &f;
   uint32_t at, end; /* what is left of the tile, on the line */
-  int bag;          /* the first that is not done */
+  int bag;          /* the first that is not done; without pooling, the feature */
 
   TOTE_METHOD bool pools() const { return f.job.lookup.plan.pooling != TOTE_POOL_NONE; }
   TOTE_METHOD int chunk() const { return 1 << f.chunk_bits; }
@@ -84,19 +86,23 @@ private:
     return tote_bag_start(f.job.lookup.bags, other);
   }
 
+  /* Without pooling, all features have as many bags. */
+  TOTE_METHOD uint32_t end_of_feature(int feature) const {
+    return start_of((feature + 1) * static_cast<int>(f.job.lookup.bags.batch_size));
+  }
+
   TOTE_METHOD tote_next_window next_unpooled() {
-    const tote_lookup &lookup = f.job.lookup;
-    for (; bag < lookup.bags.count && at < end; bag += static_cast<int>(lookup.bags.batch_size)) {
-      const int64_t first = tote_max(at, start_of(bag));
-      const int64_t limit = tote_min(end, start_of(bag + static_cast<int>(lookup.bags.batch_size)));
-      at = static_cast<uint32_t>(first);
-      if (first >= limit) continue;
-      const int count = static_cast<int>(tote_min(limit - first, TOTE_WARP));
-      const int position = static_cast<int>(first) + tote_warp_lane();
+    const tote_plan &plan = f.job.lookup.plan;
+    for (; bag < static_cast<int>(plan.feature_count); bag++) {
+      const uint32_t feature_end = end_of_feature(bag),
+                     limit = feature_end < end ? feature_end : end;
+      if (limit <= at) continue;
+      const int count = static_cast<int>(limit - at < TOTE_WARP ? limit - at : uint32_t{TOTE_WARP});
+      const int position = static_cast<int>(at) + tote_warp_lane();
       at += count;
       return {count,
-              {position, position + 1, position * lookup.plan.max_width, 1.0f},
-              static_cast<int>(tote_slice_holding(lookup, bag).table),
+              {position, position + 1, int64_t{position} * static_cast<int>(plan.max_width), 1.0f},
+              static_cast<int>(plan.features[bag].table),
               true,
               {}};
     }
@@ -119,10 +125,12 @@ private:
         continue;
       }
       const int length = own_end - own_begin;
-      int count = tote_leading_lanes(own < slice.end_bag &&
-                                     static_cast<uint32_t>(own_begin) + own < end && length >= 0 &&
-                                     length <= chunk() && own_end - first.begin <= TOTE_WINDOW_IDS);
+      const int count = tote_leading_lanes(
+          own < slice.end_bag && static_cast<uint32_t>(own_begin) + own < end && length >= 0 &&
+          length <= chunk() && own_end - first.begin <= TOTE_WINDOW_IDS);
+      if (!count) break; /* The offsets fall. */
       bag += count;
+      at = static_cast<uint32_t>(tote_shuffle(own_end, count - 1, TOTE_WARP)) + bag;
       const float factor =
           own < bag ? tote_bag_factor(lookup.plan.pooling, &lookup.bags, own, length) : 0;
       return {count,

@@ -114,23 +114,23 @@ static void count_each(const workload *all, int64_t count,
 
 CASE(counts, forward) {
   const workload all[] = {{"FP32", TOTE_FP32, WIDTH, UNIFORM, .most = {1.1, 1.05, 1.2}},
-                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {1.45, 1.25, 1.2}},
+                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {1.3, 1.2, 1.25}},
                           {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.15, 1.1, 1.2}},
-                          {"INT8", TOTE_INT8, WIDTH, UNIFORM, .most = {1.75, 1.3, 1.2}},
-                          {"INT4", TOTE_INT4, WIDTH, UNIFORM, .most = {2.45, 1.45, 1.2}},
+                          {"INT8", TOTE_INT8, WIDTH, UNIFORM, .most = {2, 1.3, 1.2}},
+                          {"INT4", TOTE_INT4, WIDTH, UNIFORM, .most = {2.3, 1.45, 1.2}},
                           {"FP32, skewed", TOTE_FP32, WIDTH, SKEWED, .most = {1.1, 0.75, 1.2}},
-                          {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {0.7, 0.15, 1.2}},
+                          {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {0.6, 0.15, 1.2}},
                           {"FP32, ragged", TOTE_FP32, WIDTH, RAGGED, .most = {1.1, 1.05, 2}}};
   count_each(all, COUNT(all), count_forward);
 }
 
 CASE(counts, backward) {
-  const workload all[] = {{"FP32", TOTE_FP32, WIDTH, UNIFORM, .most = {1.45, 1.05, 1.2}},
-                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {2, 1.45, 1.2}},
-                          {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.65, 1.05, 1.2}},
-                          {"FP32, skewed", TOTE_FP32, WIDTH, SKEWED, .most = {1.35, 1, 1.8}},
+  const workload all[] = {{"FP32", TOTE_FP32, WIDTH, UNIFORM, .most = {1.15, 1.05, 1.2}},
+                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {1.75, 1.45, 1.2}},
+                          {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.2, 1.05, 1.2}},
+                          {"FP32, skewed", TOTE_FP32, WIDTH, SKEWED, .most = {1.15, 1, 1.65}},
                           {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {0.75, 0.3, 1.4}},
-                          {"FP32, ragged", TOTE_FP32, WIDTH, RAGGED, .most = {1.4, 0.9, 1.2}}};
+                          {"FP32, ragged", TOTE_FP32, WIDTH, RAGGED, .most = {1.1, 0.9, 1.2}}};
   count_each(all, COUNT(all), count_backward);
 }
 
@@ -156,7 +156,7 @@ CASE(counts, cache) {
   const lookups l = new_lookups(&w);
   count_prefetch("prefetch, skewed", &l, (bounds){2.55, 1.3, 1.9});
   count_forward("forward, skewed", &l, (bounds){1.5, 0.95, 1.2});
-  count_backward("backward, skewed", &l, (bounds){1.5, 1.1, 1.8});
+  count_backward("backward, skewed", &l, (bounds){1.3, 1.1, 1.65});
 }
 
 /* Other operators, which read their input once and write their output once. */
