@@ -91,7 +91,7 @@ TOTE_DEVICE void tote_pool_bags(const tote_table &table, const tote_window &wind
           add_rows(at, Sum::IN_FLIGHT);
       if (at < end) add_rows(at, end - at);
       const tote_staged_bag bag = staged.bags[b];
-      tote_store_bag<Part>(window, bag, columns, [&](int i) { return sum.total(i) * bag.factor; });
+      tote_store_bag<Part>(window, bag, columns, [&](int i) { return sum.total(i, bag.factor); });
     }
   });
 }

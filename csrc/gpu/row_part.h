@@ -22,7 +22,8 @@ TOTE_RULE bool tote_has_aligned_rows(const tote_storage &storage, const tote_tab
 
 /* Where a lane's loads lie in a row. */
 struct tote_part_columns {
-  int first, step; /* the column of its first load, and the columns from one load to the next */
+  int first; /* the column of its first load, which is within the row */
+  int step;  /* the columns from one load to the next */
   int width;
 
   TOTE_METHOD int of(int load) const { return first + load * step; }
@@ -58,22 +59,28 @@ template <tote_type TYPE, bool ALIGNED> struct tote_float_part {
 /* A quantized row that is aligned. */
 template <tote_type TYPE> struct tote_code_part {
   static constexpr int BITS = TYPE == TOTE_INT4 ? 4 : TYPE == TOTE_INT2 ? 2 : 8;
-  static constexpr int RUN = 8 / BITS;
-  static constexpr int LOADS = TYPE == TOTE_INT2 ? 1 : TYPE == TOTE_INT8 ? 4 : 2;
+  static constexpr int WORD_VECTORS = 8 / BITS;
+  static constexpr int RUN = BITS == 8 ? 1 : 4, LOADS = TYPE == TOTE_INT8 ? 4 : BITS == 8 ? 2 : 1;
+  static constexpr int LOAD_WORDS = RUN / WORD_VECTORS; /* Neighbours share their address. */
   static constexpr int IN_FLIGHT = LOADS > 2 ? 2 : 4;
-  uint32_t scaling, words[LOADS];
+  uint32_t scaling, words[LOADS * LOAD_WORDS];
 
   TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &) {
     const auto *from = reinterpret_cast<const uint32_t *>(row);
     if (tote_is_scaled(TYPE)) scaling = *from++;
     TOTE_UNROLL for (int i = 0; i < LOADS; i++) {
-      if (columns.of(i) < columns.width)
-        words[i] = from[static_cast<unsigned>(columns.of(i)) / (RUN * TOTE_VECTOR)];
+      constexpr int WORD_COLUMNS = WORD_VECTORS * TOTE_VECTOR;
+      const uint32_t *run = from + static_cast<unsigned>(columns.of(i)) / WORD_COLUMNS;
+      TOTE_UNROLL for (int w = 0; w < LOAD_WORDS; w++) {
+        if (i + w == 0 || columns.of(i) < columns.width - w * WORD_COLUMNS)
+          words[i * LOAD_WORDS + w] = run[w];
+      }
     }
   }
 
   TOTE_METHOD vf decode(int i, tote_minifloat fp8) const {
-    const vu codes = vu_of_word(BITS, words[i / RUN] >> i % RUN * TOTE_VECTOR * BITS);
+    const vu codes =
+        vu_of_word(BITS, words[i / WORD_VECTORS] >> i % WORD_VECTORS * TOTE_VECTOR * BITS);
     if (TYPE == TOTE_FP8) return tote_of_minifloat(fp8, codes);
     return tote_scale_codes(codes, vf_of_half_pair(scaling));
   }
@@ -104,7 +111,7 @@ template <typename Part> struct tote_weighted_sum {
     }
   }
 
-  TOTE_METHOD vf total(int i) const { return sums[i]; }
+  TOTE_METHOD vf total(int i, float factor) const { return sums[i] * factor; }
 };
 
 /* The plain sum of INT8, INT4 or INT2 rows, at two instructions a column.
@@ -120,7 +127,9 @@ template <typename Part> struct tote_code_sum {
   float biases = 0.0f;
 
   /* Codes in the upper half of a word are moved down by 16 bits. */
-  TOTE_METHOD static int shift_of(int i, int k) { return (i % Part::RUN * TOTE_VECTOR + k) * BITS; }
+  TOTE_METHOD static int shift_of(int i, int k) {
+    return (i % Part::WORD_VECTORS * TOTE_VECTOR + k) * BITS;
+  }
 
   TOTE_METHOD void add(const Part &part, float, tote_minifloat) {
     const vf scaling = vf_of_half_pair(part.scaling);
@@ -128,15 +137,16 @@ template <typename Part> struct tote_code_sum {
     biases += scaling.at[1];
     TOTE_UNROLL for (int i = 0; i < PIECES; i++) {
       TOTE_UNROLL for (int k = 0; k < TOTE_VECTOR; k++) {
-        const uint32_t half = part.words[i / Part::RUN] >> (shift_of(i, k) & 16);
+        const uint32_t half = part.words[i / Part::WORD_VECTORS] >> (shift_of(i, k) & 16);
         const uint32_t code = half & ((1u << BITS) - 1) << shift_of(i, k) % 16;
         sums[i].at[k] = fmaf(__uint_as_float(code), scale, sums[i].at[k]);
       }
     }
   }
 
-  TOTE_METHOD vf total(int i) const
-      TOTE_MAP(fmaf(sums[i].at[k], tote_power_of_two(49 - shift_of(i, k) % 16), biases))
+  TOTE_METHOD vf total(int i, float factor) const
+      TOTE_MAP(fmaf(sums[i].at[k], tote_power_of_two(49 - shift_of(i, k) % 16) * factor,
+                    biases *factor))
 };
 
 #endif

@@ -299,9 +299,8 @@ static uint32_t murmur_finalizer(uint32_t x) {
  * earlier call, and the tables end up nearly full, so that searches collide and wrap. */
 CASE(features, remap_insertion_gives_the_serial_layout) {
   const int64_t slots = sized(50000, 300), count = 2 * slots;
-  tote_table_ids batch = {sizeof batch,
-                          {INTS(slots, slots), TOTE_LENGTHS},
-                          .first_rows = INTS(0, slots, 2 * slots)};
+  tote_table_ids batch = {
+      sizeof batch, {INTS(slots, slots), TOTE_LENGTHS}, .first_rows = INTS(0, slots, 2 * slots)};
   const tote_buffer remap = free_slots(TOTE_INT32, 2 * slots);
   const list expected = random_list(4 * slots, -1, -1);
   for (int call = 0; call < 3; call++) {

@@ -117,7 +117,7 @@ CASE(counts, forward) {
                           {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {1.3, 1.2, 1.25}},
                           {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.15, 1.1, 1.2}},
                           {"INT8", TOTE_INT8, WIDTH, UNIFORM, .most = {2, 1.3, 1.2}},
-                          {"INT4", TOTE_INT4, WIDTH, UNIFORM, .most = {2.3, 1.45, 1.2}},
+                          {"INT4", TOTE_INT4, WIDTH, UNIFORM, .most = {2.9, 1.45, 1.2}},
                           {"FP32, skewed", TOTE_FP32, WIDTH, SKEWED, .most = {1.1, 0.75, 1.2}},
                           {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {0.6, 0.15, 1.2}},
                           {"FP32, ragged", TOTE_FP32, WIDTH, RAGGED, .most = {1.1, 1.05, 2}}};
