@@ -12,6 +12,8 @@ OPTIMIZERS = [
     "LAMB",
     "PARTIAL_ROWWISE_LAMB",
     "LARS",
+    "MOMENTUM_SGD",
+    "AMSGRAD",
 ]
 
 # Sums stay in registers for up to this many vectors; wider rows are cut into tiles.

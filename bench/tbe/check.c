@@ -15,13 +15,16 @@ enum { STEPS = 2, SAMPLES = 32 };
 #define RELATIVE_ERROR 1e-3
 
 /* One place in the batch, and one row, of a table. */
+/* Part 0 of a row is its weights, and the others are its states. */
+enum { PARTS = 1 + REFERENCE_STATES };
+
 typedef struct sample {
   int64_t index;
   const bench_table *table;
   tote_table_info layout;
   int64_t position;
   int64_t row;
-  double *before[3]; /* the row's weights and its two states */
+  double *before[PARTS]; /* the row's weights and its states */
 } sample;
 
 typedef struct checker {
@@ -58,9 +61,9 @@ static double *fetch(const checker *check, const tote_buffer *buffer, tote_type 
   return values;
 }
 
-/* Part 0 of a row is its weights; parts 1 and 2 are its states. */
-static int64_t part_width(const sample *at, int part) {
-  return part ? at->layout.state_width[part - 1] : at->layout.width;
+static int64_t part_width(const checker *check, const sample *at, int part) {
+  const int64_t width = at->layout.width;
+  return part ? reference_state_width(check->model->info.optimizer, part - 1, width) : width;
 }
 
 /* `hidden` gets the result of reference_load_row. */
@@ -77,11 +80,12 @@ static double *fetch_row(const checker *check, const sample *at, int64_t row, do
 
 static double *fetch_part(const checker *check, const sample *at, int64_t row, int part) {
   if (part == 0) return fetch_row(check, at, row, &(double){0});
-  const int64_t width = part_width(at, part);
+  tote_state_info state = {.struct_size = sizeof state};
+  if (part_width(check, at, part))
+    require(tote_embedding_describe_state(check->model->embedding, at->index, part - 1, &state));
   const tote_tables *tables = &check->model->tables;
-  const tote_buffer *state = at->layout.state_is_far[part - 1] ? tables->far_state : tables->state;
-  return fetch(check, &state[part - 1], TOTE_FP32, at->layout.state_offset[part - 1] + row * width,
-               width);
+  return fetch(check, (state.is_far ? tables->far_state : tables->state) + state.buffer, TOTE_FP32,
+               state.offset + row * state.width, state.width);
 }
 
 /* The positions of the ids that are pooled together. */
@@ -208,20 +212,21 @@ static void check_dense_gradient(checker *check, const sample *at, const double 
 
 /* `gradient` is NULL for a row that must not have changed. */
 static void check_update(checker *check, const sample *at, const double *gradient, int step) {
-  static const char *const names[] = {"row", "state 0 of row", "state 1 of row"};
-  double *expected[3];
-  for (int part = 0; part < 3; part++) {
-    expected[part] = allocate(part_width(at, part), sizeof(double));
-    reference_add_row(expected[part], at->before[part], part_width(at, part), 1);
+  static const char *const names[] = {"row", "state 0 of row", "state 1 of row", "state 2 of row"};
+  double *expected[PARTS];
+  for (int part = 0; part < PARTS; part++) {
+    expected[part] = allocate(part_width(check, at, part), sizeof(double));
+    reference_add_row(expected[part], at->before[part], part_width(check, at, part), 1);
   }
-  const reference_row row = {at->table->width, gradient, expected[0], {expected[1], expected[2]}};
+  const reference_row row = {
+      at->table->width, gradient, expected[0], {expected[1], expected[2], expected[3]}};
   if (gradient)
     reference_update_row(check->model->info.optimizer, &check->model->step, step, at->index, &row);
 
-  for (int part = 0; part < 3; part++) {
+  for (int part = 0; part < PARTS; part++) {
     const tote_type type = part ? TOTE_FP32 : at->layout.type;
     double *actual = fetch_part(check, at, at->row, part);
-    for (int64_t column = 0; column < part_width(at, part); column++) {
+    for (int64_t column = 0; column < part_width(check, at, part); column++) {
       const double before = at->before[part][column], after = expected[part][column];
       const double tolerance = RELATIVE_ERROR * fabs(after - before) +
                                (type == TOTE_FP32 ? 4 : 1) * reference_spacing(type, after);
@@ -278,12 +283,13 @@ int64_t check_model(bench_model *model) {
       sample *at = &samples[i];
       *at = pick(model, i, &random);
       check_output(&check, at);
-      for (int part = 0; part < 3; part++) at->before[part] = fetch_part(&check, at, at->row, part);
+      for (int part = 0; part < PARTS; part++)
+        at->before[part] = fetch_part(&check, at, at->row, part);
     }
     if (!check.options->serving) run_through_cache(model, model_backward);
     for (int i = 0; i < SAMPLES; i++) {
       if (!check.options->serving) check_backward(&check, &samples[i], step);
-      for (int part = 0; part < 3; part++) free(samples[i].before[part]);
+      for (int part = 0; part < PARTS; part++) free(samples[i].before[part]);
     }
   }
   return check.compared;

@@ -261,7 +261,7 @@ static double row_bytes(const bench_model *model, int64_t tables, bool with_stat
   double bytes = 0;
   for (int64_t i = 0; i < tables; i++) {
     const tote_table_info table = model_table(model, i);
-    const int64_t state = with_state ? 4 * (table.state_width[0] + table.state_width[1]) : 0;
+    const int64_t state = with_state && table.rows ? table.state_bytes / table.rows : 0;
     const int64_t remap = table.remap ? table.remap_bytes / table.id_count : 0;
     bytes += (double)model->source.tables[i].distinct * (double)(table.row_bytes + state + remap);
   }

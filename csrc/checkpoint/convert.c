@@ -63,6 +63,10 @@ static tote_status read_conversion(const converter *c, int64_t t, tote_table_opt
   TOTE_REQUIRE(given.rows >= 0 && given.rows <= from->rows,
                "%s.rows is %" PRId64 "; keep from 0 to the table's %" PRId64, name, given.rows,
                from->rows);
+  TOTE_REQUIRE((unsigned)given.placement <= TOTE_PLACE_MANAGED && !given.reserved,
+               "%s.placement is %d and its reserved %d; use TOTE_PLACE_DEVICE or "
+               "TOTE_PLACE_MANAGED, and 0",
+               name, (int)given.placement, given.reserved);
   *table = (tote_table_options){.struct_size = sizeof *table,
                                 .rows = given.remap ? given.rows : from->rows,
                                 .width = from->width,
@@ -70,7 +74,8 @@ static tote_status read_conversion(const converter *c, int64_t t, tote_table_opt
                                 .exponent_bits = given.exponent_bits,
                                 .exponent_bias = given.exponent_bias,
                                 .remap = given.remap,
-                                .id_count = given.remap ? from->rows : 0};
+                                .id_count = given.remap ? from->rows : 0,
+                                .placement = given.placement};
   if (!c->options.reports) return TOTE_OK;
   (void)snprintf(name, sizeof name, "options.reports[%" PRId64 "]", t);
   return tote_read_element(name, c->options.reports, t, LEAST_REPORT, &(tote_conversion_report){0},
@@ -87,23 +92,28 @@ static tote_status plan(converter *c, const tote_convert_options *options) {
                c->options.table_count, from->table_count);
   tote_table_options *tables = calloc((size_t)from->table_count + 1, sizeof *tables);
   int32_t *features = calloc((size_t)from->feature_count + 1, sizeof *features);
-  tote_status status = tables && features ? TOTE_OK : no_memory();
+  tote_feature_options *padding = calloc((size_t)from->feature_count + 1, sizeof *padding);
+  tote_status status = tables && features && padding ? TOTE_OK : no_memory();
   for (int64_t t = 0; t < from->table_count && status == TOTE_OK; t++) {
     status = read_conversion(c, t, &tables[t]);
     c->total += from->tables[t].rows * from->tables[t].width * (tables[t].remap ? 2 : 1);
   }
   if (status == TOTE_OK) {
-    for (int64_t f = 0; f < from->feature_count; f++)
-      features[f] = (int32_t)from->features[f].table;
+    for (int64_t f = 0; f < from->feature_count; f++) {
+      features[f] = from->features[f].table;
+      padding[f] = tote_feature_options_of(&from->features[f]);
+    }
     tote_embedding_options o = tote_options_of(c->from);
     o.tables = tables;
     o.feature_tables = features;
+    o.features = from->has_feature_options ? padding : NULL;
     o.optimizer = TOTE_SGD;
     o.row_alignment = c->options.row_alignment;
     status = tote_embedding_create(c->context, &o, &c->to);
   }
   free(tables);
   free(features);
+  free(padding);
   return status;
 }
 
@@ -344,6 +354,10 @@ tote_status tote_convert_checkpoint(tote_context *context, const tote_checkpoint
   const tote_contents *saved = &checkpoint->contents;
   converter c = {
       .context = context, .from = saved->embedding, .file = checkpoint, .updates = saved->updates};
-  const tote_save_options names = {sizeof names, saved->names, c.from->plan.table_count, NULL};
-  return convert_to_file(&c, options, path, &names);
+  const tote_save_options kept = {.struct_size = sizeof kept,
+                                  .names = saved->names,
+                                  .name_count = c.from->plan.table_count,
+                                  .metadata = saved->metadata,
+                                  .metadata_count = saved->metadata_count};
+  return convert_to_file(&c, options, path, &kept);
 }

@@ -8,7 +8,7 @@
 #include "ops/embedding.h"
 
 enum {
-  TOTE_FORMAT = 1,
+  TOTE_FORMAT = 2,             /* the latest; a file is written in the earliest that can hold it */
   TOTE_MAX_HEADER = 100000000, /* as in the safetensors package */
   TOTE_LENGTH_BYTES = 8,       /* before the header */
   TOTE_CHUNK = 1 << 20,        /* rows move in pieces of about this, which the L2 cache can hold */
@@ -24,12 +24,11 @@ static inline int64_t tote_chunk_rows(int64_t stride) { return tote_max(TOTE_CHU
 #define TOTE_PREFIX "{\"__metadata__\":{\"tote_checksum\":\"%016" PRIx64
 enum { TOTE_PREFIX_BYTES = 50, TOTE_SUMMED_FROM = TOTE_LENGTH_BYTES + TOTE_PREFIX_BYTES };
 
-/* layout.c: a table has up to four parts, and each is a tensor. */
+/* layout.c: each part of a table is a tensor. */
 typedef enum tote_part_kind {
   TOTE_WEIGHTS,
   TOTE_STATE_0,
-  TOTE_STATE_1,
-  TOTE_REMAP,
+  TOTE_REMAP = TOTE_STATE_0 + TOTE_MAX_STATES,
   TOTE_PARTS
 } tote_part_kind;
 
@@ -82,7 +81,12 @@ typedef struct tote_contents {
   const char **names;
   int64_t updates;
   tote_step step; /* its struct_size is 0 if there is none */
+  const tote_metadata *metadata;
+  int64_t metadata_count;
 } tote_contents;
+
+/* Returns the earliest version of the format that has all the fields and words that are needed. */
+int tote_format_for(const tote_contents *contents);
 
 void tote_write_contents(tote_text *out, const tote_contents *contents);
 tote_status tote_read_contents(tote_checkpoint *checkpoint, char *text);
@@ -100,7 +104,9 @@ struct tote_checkpoint {
   int64_t tensor_count, other_tensors;
   tote_table_options *tables;
   int32_t *features;
-  tote_embedding_options options; /* over those two */
+  tote_feature_options *feature_options;
+  int64_t feature_option_count;
+  tote_embedding_options options; /* over those three arrays */
   tote_embedding *embedding;      /* for the CPU, with its offsets counted in the file */
   tote_contents contents;
   int64_t (*offsets)[TOTE_PARTS]; /* of each table's parts in the file */

@@ -58,10 +58,22 @@ typedef struct entries {
   bool seen;
 } entries;
 
-static void read_metadata(tote_json *json, entries *found) {
+/* Keeps an entry that is not Tote's. The format allows only texts, so any other is passed over. */
+static tote_status keep_entry(tote_contents *contents, tote_json *json, const char *key) {
+  if (json->at[strspn(json->at, " \t\r\n")] != '"') {
+    tote_json_skip(json);
+    return TOTE_OK;
+  }
+  TOTE_TRY(tote_grow(&contents->metadata, contents->metadata_count, sizeof *contents->metadata));
+  ((tote_metadata *)contents->metadata)[contents->metadata_count++] =
+      (tote_metadata){key, tote_json_text(json)};
+  return TOTE_OK;
+}
+
+static tote_status read_metadata(tote_checkpoint *c, tote_json *json, entries *found) {
   tote_json_expect(json, !found->seen, "\"__metadata__\" once");
   found->seen = true;
-  if (tote_json_take(json, "null")) return;
+  if (tote_json_take(json, "null")) return TOTE_OK;
   for (const char *key = tote_json_key(json, true); key; key = tote_json_key(json, false)) {
     const char **entry = !strcmp(key, "tote_format")     ? &found->format
                          : !strcmp(key, "tote_checksum") ? &found->checksum
@@ -71,8 +83,9 @@ static void read_metadata(tote_json *json, entries *found) {
     if (entry)
       *entry = tote_json_text(json);
     else
-      tote_json_skip(json);
+      TOTE_TRY(keep_entry(&c->contents, json, key));
   }
+  return TOTE_OK;
 }
 
 /* Keeps the first two numbers, and returns how many there are. `product` is -1 if it overflows. */
@@ -114,7 +127,9 @@ static tote_tensor read_tensor(tote_json *json, const char *name) {
 }
 
 static tote_status check_format(const entries *found) {
-  if (!found->format || !strcmp(found->format, "1")) return TOTE_OK;
+  if (!found->format) return TOTE_OK;
+  if (*found->format >= '1' && *found->format <= '0' + TOTE_FORMAT && !found->format[1])
+    return TOTE_OK;
   const bool number = *found->format > '0' && !found->format[strspn(found->format, "0123456789")];
   TOTE_REQUIRE_IN_FILE(number, "its tote_format is \"%.20s\", which is no version" TOTE_RESTORE,
                        found->format);
@@ -129,7 +144,7 @@ static tote_status parse(tote_checkpoint *c, entries *found) {
   TOTE_TRY(tote_grow(&c->tensors, 0, sizeof *c->tensors));
   for (const char *key = tote_json_key(&json, true); key; key = tote_json_key(&json, false)) {
     if (!strcmp(key, "__metadata__")) {
-      read_metadata(&json, found);
+      TOTE_TRY(read_metadata(c, &json, found));
       continue;
     }
     TOTE_TRY(tote_grow(&c->tensors, c->tensor_count, sizeof *c->tensors));
@@ -199,6 +214,7 @@ static tote_status plan(tote_checkpoint *c) {
   c->options.struct_size = sizeof c->options;
   c->options.tables = c->tables;
   c->options.feature_tables = c->features;
+  c->options.features = c->feature_options;
   tote_status status = tote_embedding_plan(&c->options, &c->embedding);
   c->contents.embedding = c->embedding;
   if (status == TOTE_OK && c->contents.step.struct_size)
@@ -239,7 +255,7 @@ tote_status tote_read_header(tote_checkpoint *c) {
     TOTE_REQUIRE_IN_FILE(found.format && found.contents,
                          "it is inconsistent: its metadata lacks \"%s\"" TOTE_RESTORE,
                          found.format ? "tote" : "tote_format");
-    c->format = TOTE_FORMAT;
+    c->format = *found.format - '0';
     TOTE_TRY(tote_read_contents(c, (char *)found.contents));
   } else {
     TOTE_TRY(find_plain_tables(c));

@@ -8,7 +8,8 @@
 #include "rules/traits.h"
 
 tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part_kind kind) {
-  static const char *const suffixes[] = {"", ".state0", ".state1", ".remap"};
+  static const char *const suffixes[] = {"", ".state0", ".state1", ".state2", ".remap"};
+  _Static_assert(sizeof suffixes / sizeof *suffixes == TOTE_PARTS, "each state needs a suffix");
   const tote_table *t = &embedding->plan.tables[table];
   tote_part part = {.kind = kind, .suffix = suffixes[kind], .rank = 2, .rows = t->rows, .table = t};
   if (kind == TOTE_WEIGHTS) {
@@ -16,7 +17,8 @@ tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part
     const bool quantized = tote_is_quantized(t->type);
     part.type = quantized ? TOTE_BYTE : t->type;
     part.row_bytes = tote_row_bytes(t->type, t->width);
-    part.file_stride = quantized ? t->row_stride : part.row_bytes;
+    part.file_stride =
+        tote_round_up(part.row_bytes, quantized ? tote_max(embedding->row_alignment, 1) : 1);
     part.offset = t->weight_offset;
     part.stride = t->row_stride;
     return part;
@@ -28,7 +30,7 @@ tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part
     part.row_bytes = part.rank * tote_remap_element_size(t);
     part.offset = t->remap_offset;
   } else {
-    const int state = kind == TOTE_STATE_1;
+    const int state = (int)kind - TOTE_STATE_0;
     const tote_state_shape shape = tote_traits_of(embedding->plan.optimizer).state[state];
     part.type = TOTE_FP32;
     part.rank = shape == TOTE_PER_WEIGHT ? 2 : shape == TOTE_PER_ROW;
@@ -46,8 +48,10 @@ void tote_request_rows(const tote_part *part, const char *first, int64_t rows) {
 
 char *tote_part_data(const tote_storage *storage, const tote_part *part) {
   const tote_storage own = tote_storage_for(storage, part->table);
-  char *const buffers[] = {own.weights, (char *)own.state[0], (char *)own.state[1], own.remap};
-  return part->rows ? buffers[part->kind] + part->offset : NULL;
+  char *buffer = part->kind == TOTE_WEIGHTS ? own.weights
+                 : part->kind == TOTE_REMAP ? own.remap
+                                            : (char *)own.state[part->kind - TOTE_STATE_0];
+  return part->rows ? buffer + part->offset : NULL;
 }
 
 void tote_restride(char *buffer, int64_t rows, int64_t row_bytes, int64_t from, int64_t to) {

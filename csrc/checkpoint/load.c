@@ -112,8 +112,8 @@ void tote_place_in_file(const tote_checkpoint *c, tote_embedding *embedding) {
     table->weight_offset = c->offsets[t][TOTE_WEIGHTS];
     table->paged = true;
     table->remap_offset = c->offsets[t][TOTE_REMAP];
-    for (int s = 0; s < 2; s++)
-      table->state_offset[s] = info->state_count[s] ? c->offsets[t][TOTE_STATE_0 + s] / 4 : 0;
+    for (int s = 0; s < TOTE_MAX_STATES; s++)
+      table->state_offset[s] = s < info->states ? c->offsets[t][TOTE_STATE_0 + s] / 4 : 0;
   }
   /* Each buffer is the whole file. */
   info->weight_bytes = c->file_bytes;
@@ -145,7 +145,7 @@ static int64_t carve_tables(tote_mapping *m) {
   tote_carver carver = {m->base, 0};
   tote_buffer *buffers[] = {&m->tables.weights, &m->tables.state[0], &m->tables.state[1],
                             &m->tables.remap};
-  for (int i = 0; i < TOTE_PARTS; i++)
+  for (size_t i = 0; i < sizeof buffers / sizeof(void *); i++)
     buffers[i]->data =
         tote_carve(&carver, buffers[i]->count, (size_t)tote_type_size(buffers[i]->type));
   return carver.used;

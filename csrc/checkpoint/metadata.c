@@ -37,6 +37,7 @@ typedef struct saved_table {
 
 #define OPTION(member) #member, offsetof(saved_options, options.member)
 #define TABLE(member) #member, offsetof(saved_table, options.member)
+#define FEATURE(member) #member, offsetof(tote_feature_options, member)
 #define STEP(member) #member, offsetof(tote_step, member)
 
 static const field OPTION_FIELDS[] = {{OPTION(pooling), CHOICE, pooling_word},
@@ -55,14 +56,40 @@ static const field TABLE_FIELDS[] = {{"name", offsetof(saved_table, name), TEXT,
                                      {TABLE(remap), CHOICE, remap_word},
                                      {TABLE(id_count), COUNT, NULL},
                                      {0}};
-static const field STEP_FIELDS[] = {
-    {STEP(learning_rate), FLOAT, NULL}, {STEP(epsilon), FLOAT, NULL},
-    {STEP(beta1), FLOAT, NULL},         {STEP(beta2), FLOAT, NULL},
-    {STEP(momentum), FLOAT, NULL},      {STEP(eta), FLOAT, NULL},
-    {STEP(weight_decay), FLOAT, NULL},  {STEP(decay), CHOICE, decay_word},
-    {STEP(max_gradient), FLOAT, NULL},  {STEP(max_norm), FLOAT, NULL},
-    {STEP(loss_scale), FLOAT, NULL},    {STEP(rounding), CHOICE, rounding_word},
-    {STEP(seed), SEED, NULL},           {0}};
+static const field STEP_FIELDS[] = {{STEP(learning_rate), FLOAT, NULL},
+                                    {STEP(epsilon), FLOAT, NULL},
+                                    {STEP(beta1), FLOAT, NULL},
+                                    {STEP(beta2), FLOAT, NULL},
+                                    {STEP(momentum), FLOAT, NULL},
+                                    {STEP(eta), FLOAT, NULL},
+                                    {STEP(weight_decay), FLOAT, NULL},
+                                    {STEP(decay), CHOICE, decay_word},
+                                    {STEP(max_gradient), FLOAT, NULL},
+                                    {STEP(max_norm), FLOAT, NULL},
+                                    {STEP(loss_scale), FLOAT, NULL},
+                                    {STEP(rounding), CHOICE, rounding_word},
+                                    {STEP(seed), SEED, NULL},
+                                    /* Version 2 of the format added these. */
+                                    {STEP(initial_accumulator), FLOAT, NULL},
+                                    {STEP(learning_rate_decay), FLOAT, NULL},
+                                    {STEP(dampening), FLOAT, NULL},
+                                    {STEP(nesterov), INT32, NULL},
+                                    {0}};
+enum { STEP_FIELDS_OF_VERSION_1 = 13 };
+static const field FEATURE_FIELDS[] = {{FEATURE(pooling), CHOICE, pooling_word},
+                                       {FEATURE(has_padding), INT32, NULL},
+                                       {FEATURE(padding_id), COUNT, NULL},
+                                       {0}};
+
+int tote_format_for(const tote_contents *contents) {
+  const tote_plan *plan = &contents->embedding->plan;
+  const tote_step *s = &contents->step;
+  const bool had_decay = plan->optimizer != TOTE_SGD && plan->optimizer != TOTE_ADAGRAD;
+  const bool new_settings = s->initial_accumulator != 0 || s->learning_rate_decay != 0 ||
+                            (s->weight_decay != 0 && !had_decay) ||
+                            (s->decay && plan->optimizer != TOTE_ROWWISE_ADAGRAD);
+  return new_settings || plan->optimizer > TOTE_LARS || plan->has_feature_options ? 2 : 1;
+}
 
 static void write_text(tote_text *out, const char *text) {
   tote_print(out, "\"");
@@ -70,9 +97,11 @@ static void write_text(tote_text *out, const char *text) {
   tote_print(out, "\"");
 }
 
-/* Opens an object, and leaves it open. */
-static void write_fields(tote_text *out, const field *fields, const void *object) {
-  for (const field *f = fields; f->name; f++) {
+enum { ALL_FIELDS = 32 };
+
+/* Opens an object, writes at most `count` of its fields, and leaves it open. */
+static void write_fields(tote_text *out, const field *fields, int count, const void *object) {
+  for (const field *f = fields; f->name && f - fields < count; f++) {
     const void *value = (const char *)object + f->offset;
     tote_print(out, "%c\"%s\":", f == fields ? '{' : ',', f->name);
     switch (f->kind) {
@@ -88,20 +117,28 @@ static void write_fields(tote_text *out, const field *fields, const void *object
 
 void tote_write_contents(tote_text *out, const tote_contents *contents) {
   const tote_plan *plan = &contents->embedding->plan;
-  write_fields(out, OPTION_FIELDS,
+  write_fields(out, OPTION_FIELDS, ALL_FIELDS,
                &(saved_options){tote_options_of(contents->embedding), contents->updates});
   if (contents->step.struct_size) {
     tote_print(out, ",\"step\":");
-    write_fields(out, STEP_FIELDS, &contents->step);
+    write_fields(out, STEP_FIELDS,
+                 tote_format_for(contents) == 1 ? STEP_FIELDS_OF_VERSION_1 : ALL_FIELDS,
+                 &contents->step);
     tote_print(out, "}");
   }
   tote_print(out, ",\"features\":[");
   for (int64_t f = 0; f < plan->feature_count; f++)
-    tote_print(out, "%s%" PRId64, f ? "," : "", plan->features[f].table);
+    tote_print(out, "%s%d", f ? "," : "", plan->features[f].table);
+  for (int64_t f = 0; plan->has_feature_options && f < plan->feature_count; f++) {
+    const tote_feature_options feature = tote_feature_options_of(&plan->features[f]);
+    tote_print(out, f ? "," : "],\"feature_options\":[");
+    write_fields(out, FEATURE_FIELDS, ALL_FIELDS, &feature);
+    tote_print(out, "}");
+  }
   tote_print(out, "],\"tables\":[");
   for (int64_t t = 0; t < plan->table_count; t++) {
     if (t) tote_print(out, ",");
-    write_fields(out, TABLE_FIELDS,
+    write_fields(out, TABLE_FIELDS, ALL_FIELDS,
                  &(saved_table){tote_table_options_of(&plan->tables[t]), contents->names[t]});
     tote_print(out, "}");
   }
@@ -157,6 +194,18 @@ static tote_status read_features(tote_checkpoint *c, tote_json *json) {
   return TOTE_OK;
 }
 
+static tote_status read_feature_options(tote_checkpoint *c, tote_json *json, const char **last) {
+  int64_t *count = &c->feature_option_count;
+  for (bool first = true; tote_json_item(json, first); first = false) {
+    tote_json_expect(json, *count < TOTE_MAX_TABLES, "no more than 2^20 features");
+    TOTE_TRY(tote_grow(&c->feature_options, *count, sizeof *c->feature_options));
+    tote_feature_options *feature = &c->feature_options[(*count)++];
+    *feature = (tote_feature_options){.struct_size = sizeof *feature};
+    *last = read_object(json, FEATURE_FIELDS, feature);
+  }
+  return TOTE_OK;
+}
+
 static tote_status read_tables(tote_checkpoint *c, tote_json *json, const char **last) {
   for (bool first = true; tote_json_item(json, first); first = false) {
     saved_table table = {.options.struct_size = sizeof table.options};
@@ -176,6 +225,8 @@ tote_status tote_read_contents(tote_checkpoint *c, char *text) {
     last = key;
     if (!strcmp(key, "features") && !c->features) {
       TOTE_TRY(read_features(c, &json));
+    } else if (!strcmp(key, "feature_options") && !c->feature_options) {
+      TOTE_TRY(read_feature_options(c, &json, &last));
     } else if (!strcmp(key, "tables") && !c->tables) {
       TOTE_TRY(read_tables(c, &json, &last));
     } else if (!strcmp(key, "step") && !c->contents.step.struct_size) {
@@ -185,6 +236,9 @@ tote_status tote_read_contents(tote_checkpoint *c, char *text) {
       read_field(&json, key, OPTION_FIELDS, &saved, &seen);
     }
   }
+  tote_json_expect(&json,
+                   !c->feature_options || c->feature_option_count == c->options.feature_count,
+                   "options for each feature or for none");
   tote_json_end(&json, end);
   TOTE_REQUIRE_IN_FILE(json.expected != KNOWN_WORD,
                        "its %s is \"%.100s\", which Tote " TOTE_VERSION

@@ -29,8 +29,16 @@ void tote_checkpoint_close(tote_checkpoint *c) {
   tote_unmap_all(c);
   if (c->file >= 0) (void)close(c->file);
   tote_embedding_destroy(c->embedding);
-  void *const owned[] = {c->path,     c->header,  c->tensors,        c->tables,
-                         c->features, c->offsets, c->contents.names, c};
+  void *const owned[] = {c->path,
+                         c->header,
+                         c->tensors,
+                         c->tables,
+                         c->features,
+                         c->offsets,
+                         c->contents.names,
+                         c->feature_options,
+                         (void *)c->contents.metadata,
+                         c};
   for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
 }
 
@@ -43,7 +51,9 @@ tote_status tote_checkpoint_describe(const tote_checkpoint *checkpoint,
                                        .updates = checkpoint->contents.updates,
                                        .table_count = checkpoint->options.table_count,
                                        .names = checkpoint->contents.names,
-                                       .other_tensors = checkpoint->other_tensors};
+                                       .other_tensors = checkpoint->other_tensors,
+                                       .metadata = checkpoint->contents.metadata,
+                                       .metadata_count = checkpoint->contents.metadata_count};
   return tote_write_struct("info", &result, sizeof result, info,
                            TOTE_SIZE_THROUGH(tote_checkpoint_info, other_tensors));
 }

@@ -24,14 +24,52 @@ static tote_status check_header_size(size_t bytes) {
   return TOTE_OK;
 }
 
+static bool is_utf8(const char *text) {
+  while (*text && tote_utf8_length(text)) text += tote_utf8_length(text);
+  return !*text;
+}
+
 static tote_status check_name(int64_t table, const char *name) {
   TOTE_REQUIRE(name, "options.names[%" PRId64 "] is NULL; give each table a name", table);
-  const char *at = name;
-  while (*at && tote_utf8_length(at)) at += tote_utf8_length(at);
-  TOTE_REQUIRE(!*at && strcmp(name, "__metadata__"),
+  TOTE_REQUIRE(is_utf8(name) && strcmp(name, "__metadata__"),
                "options.names[%" PRId64 "] is \"%.100s\"; use UTF-8 other than \"__metadata__\"",
                table, name);
   return TOTE_OK;
+}
+
+static int compare_texts(const void *a, const void *b) {
+  return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static tote_status check_distinct_keys(const tote_metadata *entries, int64_t count) {
+  const char **keys = calloc((size_t)count, sizeof *keys), *twice = NULL;
+  if (!keys) return tote_fail_to("write it");
+  for (int64_t i = 0; i < count; i++) keys[i] = entries[i].key;
+  qsort(keys, (size_t)count, sizeof *keys, compare_texts);
+  for (int64_t i = 1; i < count; i++)
+    if (!strcmp(keys[i - 1], keys[i])) twice = keys[i];
+  free(keys);
+  TOTE_REQUIRE(!twice, "options.metadata has the key \"%.100s\" twice; give each once", twice);
+  return TOTE_OK;
+}
+
+static tote_status check_metadata(const tote_metadata *entries, int64_t count) {
+  TOTE_TRY(tote_check_range("options.metadata_count", count, 0, TOTE_MAX_HEADER));
+  TOTE_REQUIRE(entries || !count,
+               "options.metadata is NULL but options.metadata_count is %" PRId64
+               "; pass the entries, or leave both zero",
+               count);
+  for (int64_t i = 0; i < count; i++) {
+    const char *key = entries[i].key, *value = entries[i].value;
+    TOTE_REQUIRE(key && value && is_utf8(key) && is_utf8(value),
+                 "options.metadata[%" PRId64 "] has a key or a value that is NULL or not UTF-8; "
+                 "encode binary data as text",
+                 i);
+    TOTE_REQUIRE(strcmp(key, "tote") && strcmp(key, "tote_format") && strcmp(key, "tote_checksum"),
+                 "options.metadata[%" PRId64 "].key is \"%s\", which is Tote's own; use another", i,
+                 key);
+  }
+  return count > 1 ? check_distinct_keys(entries, count) : TOTE_OK;
 }
 
 static tote_status read_options(const tote_save_options *given, outline *o) {
@@ -40,6 +78,9 @@ static tote_status read_options(const tote_save_options *given, outline *o) {
   tote_save_options options = {0};
   if (given) TOTE_TRY(tote_read_struct("options", given, LEAST_OPTIONS, &options, sizeof options));
   if (options.step) TOTE_TRY(tote_read_step(embedding, options.step, &o->contents.step));
+  TOTE_TRY(check_metadata(options.metadata, options.metadata_count));
+  o->contents.metadata = options.metadata;
+  o->contents.metadata_count = options.metadata_count;
   TOTE_REQUIRE(options.name_count == (options.names ? count : 0),
                "options.name_count is %" PRId64 "; give a name to each of the %" PRId64
                " tables, or leave options.names and its count zero",
@@ -93,9 +134,15 @@ static tote_status make_header(tote_writer *w, const outline *o) {
   tote_write_contents(&contents, &o->contents);
   header.failed = contents.failed;
   tote_print(&header, "%*s\",\"tote_format\":\"%d\",\"tote\":\"", TOTE_SUMMED_FROM, "",
-             TOTE_FORMAT);
+             tote_format_for(&o->contents));
   if (!contents.failed) tote_json_escape(&header, contents.data);
   free(contents.data);
+  for (int64_t i = 0; i < o->contents.metadata_count; i++) {
+    tote_print(&header, "\",\"");
+    tote_json_escape(&header, o->contents.metadata[i].key);
+    tote_print(&header, "\":\"");
+    tote_json_escape(&header, o->contents.metadata[i].value);
+  }
   tote_print(&header, "\"}");
   for (int64_t i = 0; i < o->tensor_count; i++) write_tensor(&header, &o->tensors[i]);
   tote_print(&header, "}%*s", (int)(-(header.size + 1) & (MOST_ALIGNED - 1)), "");
@@ -147,7 +194,7 @@ tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_pa
                             const char *from, int64_t rows) {
   TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_ROOM));
   char *buffer = context->host_scratch.data;
-  const int64_t most = tote_chunk_rows(part->stride);
+  const int64_t most = tote_chunk_rows(tote_max(part->stride, part->file_stride));
   for (int64_t done = 0; done < rows; done += most) {
     const int64_t count = tote_min(most, rows - done), bytes = count * part->file_stride;
     tote_request_rows(part, from + done * part->stride, count);

@@ -17,10 +17,19 @@ static const char *const ROUNDINGS[] = {"nearest", "stochastic"};
 static const struct {
   const char *name;
   size_t offset;
-} SETTINGS[] = {{SETTING(learning_rate)}, {SETTING(epsilon)},      {SETTING(beta1)},
-                {SETTING(beta2)},         {SETTING(momentum)},     {SETTING(eta)},
-                {SETTING(weight_decay)},  {SETTING(max_gradient)}, {SETTING(max_norm)},
-                {SETTING(loss_scale)}};
+} SETTINGS[] = {{SETTING(learning_rate)},
+                {SETTING(epsilon)},
+                {SETTING(beta1)},
+                {SETTING(beta2)},
+                {SETTING(momentum)},
+                {SETTING(eta)},
+                {SETTING(weight_decay)},
+                {SETTING(max_gradient)},
+                {SETTING(max_norm)},
+                {SETTING(loss_scale)},
+                {SETTING(initial_accumulator)},
+                {SETTING(learning_rate_decay)},
+                {SETTING(dampening)}};
 
 static float setting(const tote_step *step, int index) {
   return *(const float *)((const char *)step + SETTINGS[index].offset);
@@ -36,14 +45,11 @@ static int64_t feature_count(const table_file *file) {
   return file->options.feature_tables ? file->options.feature_count : file->info.table_count;
 }
 
-static int64_t state_bytes(const tote_table_info *table) {
-  return table->rows * (table->state_width[0] + table->state_width[1]) * (int64_t)sizeof(float);
-}
-
 static void print_step(tote_step step) {
   fputs("step       ", stdout);
   for (int i = 0; i < COUNT_OF(SETTINGS); i++)
     if (i == 0 || setting(&step, i) != 0) printf("%s %g, ", SETTINGS[i].name, setting(&step, i));
+  if (step.nesterov) fputs("nesterov, ", stdout);
   if (step.decay) printf("decay %s, ", DECAYS[step.decay]);
   printf("rounding %s, seed %" PRIu64 "\n", ROUNDINGS[step.rounding], step.seed);
 }
@@ -52,7 +58,7 @@ static void print_table(const table_file *file, int64_t index) {
   const tote_table_info t = table_in(file, index);
   printf("%12" PRId64 " %7" PRId64 "  %-4s", t.rows, t.width, tote_type_name(t.type));
   print_size(t.rows * t.row_stride + t.remap_bytes);
-  print_size(state_bytes(&t));
+  print_size(t.state_bytes);
   print_text("  ", file->info.names[index]);
   if (t.type == TOTE_FP8) printf(" (%d exponent bits, bias %d)", t.exponent_bits, t.exponent_bias);
   if (t.remap) printf(" (pruned from %" PRId64 " rows, %s)", t.id_count, remap_name(t.remap));
@@ -87,6 +93,7 @@ static void write_step(json_writer *json, tote_step step) {
   snprintf(seed, sizeof seed, "%" PRIu64, step.seed);
   json_open(json, "step");
   for (int i = 0; i < COUNT_OF(SETTINGS); i++) json_real(json, SETTINGS[i].name, setting(&step, i));
+  json_bool(json, "nesterov", step.nesterov);
   json_text(json, "decay", DECAYS[step.decay]);
   json_text(json, "rounding", ROUNDINGS[step.rounding]);
   json_text(json, "seed", seed);
@@ -105,7 +112,7 @@ static void write_table(json_writer *json, const table_file *file, int64_t index
   json_text(json, "remap", remap_name(t.remap));
   json_integer(json, "id_count", t.id_count);
   json_integer(json, "weight_bytes", t.rows * t.row_stride);
-  json_integer(json, "state_bytes", state_bytes(&t));
+  json_integer(json, "state_bytes", t.state_bytes);
   json_integer(json, "remap_bytes", t.remap_bytes);
   json_close(json);
 }

@@ -151,11 +151,10 @@ static void make_batch(job *j) {
 
 /* Large steps, so that a wrong update stands far outside the tolerance. */
 static void make_step(job *j) {
-  const tote_optimizer optimizer = j->trial->optimizer;
   require(tote_step_defaults(j->embedding, &j->step));
   j->step.learning_rate = 0.25f;
   j->step.eta *= 500;
-  j->step.weight_decay = optimizer == TOTE_SGD || optimizer == TOTE_ADAGRAD ? 0 : 0.125f;
+  j->step.weight_decay = 0.125f;
   j->step.rounding = j->trial->rounding;
 }
 

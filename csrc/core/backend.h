@@ -103,4 +103,13 @@ static inline void *tote_carve(tote_carver *carver, int64_t count, size_t size) 
   return carver->base ? carver->base + start : NULL;
 }
 
+/* Carves the arrays that turn a padded batch into a plain one. */
+static inline tote_unpadded tote_carve_unpadded(tote_carver *carver, const tote_lookup *lookup,
+                                                bool for_gradient) {
+  tote_unpadded arrays = tote_unpadded_for(&lookup->plan, &lookup->bags, for_gradient);
+  arrays.ids.data = tote_carve(carver, arrays.ids.count, arrays.ids.type == TOTE_INT32 ? 4 : 8);
+  arrays.divisors.data = tote_carve(carver, arrays.divisors.count, sizeof(float));
+  return arrays;
+}
+
 #endif

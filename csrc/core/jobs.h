@@ -5,6 +5,7 @@
 
 #include "rules/coding.h"
 #include "rules/list.h"
+#include "rules/padding.h"
 #include "rules/repair.h"
 #include "rules/step.h"
 
@@ -31,7 +32,12 @@ typedef struct tote_forward_job {
 } tote_forward_job;
 
 /* What becomes of each distinct row's summed gradient. */
-typedef enum tote_sink { TOTE_SINK_UPDATE, TOTE_SINK_LIST, TOTE_SINK_DENSE } tote_sink;
+typedef enum tote_sink {
+  TOTE_SINK_UPDATE,
+  TOTE_SINK_LIST,
+  TOTE_SINK_DENSE,
+  TOTE_SINK_NORMS
+} tote_sink;
 
 typedef struct tote_backward_job {
   tote_lookup lookup;
@@ -40,7 +46,7 @@ typedef struct tote_backward_job {
   tote_step step;
   tote_sink sink;
   tote_list to;
-  float *dense;
+  float *dense, *norms;
 } tote_backward_job;
 
 /* All the gradient values that a job reads. A list's count must have been checked. */

@@ -16,7 +16,8 @@ typedef struct backward {
   tote_needs own_needs; /* the most of any table that is not shared */
 
   /* In scratch memory. The threads' own workspaces and the shared ones are never used together. */
-  int64_t *entries;    /* for each table: its count of runs, then its first entry in job->to */
+  int64_t *entries; /* for each table: its count of runs, then its first entry in job->to */
+  tote_unpadded unpadded;
   tote_workspace list; /* holds the sorted entries of job->from */
   tote_crew crew;      /* of the whole team, with no tables yet */
   char *workspaces;
@@ -41,16 +42,27 @@ static bool check_step(tote_context *context, const tote_backward_job *job) {
   return true;
 }
 
+typedef struct overflow_search {
+  const tote_kernels *kernels;
+  tote_view values;
+} overflow_search;
+
 static int64_t find_overflow(const void *argument, int64_t first, int64_t end) {
-  const backward *b = argument;
-  return tote_kernels_of(b->context)->any_overflow(tote_incoming(b->job), first, end);
+  const overflow_search *search = argument;
+  return search->kernels->any_overflow(search->values, first, end);
+}
+
+static bool overflows(const tote_context *context, tote_view values) {
+  const overflow_search search = {tote_kernels_of(context), values};
+  return values.count &&
+         tote_parallel_sum(&context->team, values.count, values.count, find_overflow, &search);
 }
 
 static bool must_skip(const backward *b) {
-  const int64_t count = tote_incoming(b->job).count;
   return tote_is_told_to_skip(&b->job->step) ||
          (tote_has_loss_scale(&b->job->step) &&
-          tote_parallel_sum(&b->context->team, count, count, find_overflow, b));
+          (overflows(b->context, tote_incoming(b->job)) ||
+           overflows(b->context, tote_id_weights(&b->job->lookup.bags))));
 }
 
 /* Which tables are shared, and the memory that they take. */
@@ -61,7 +73,7 @@ static int64_t list_start(const backward *b, int64_t row) {
 
 static tote_needs table_needs(const backward *b, int64_t t) {
   const tote_table *table = &b->job->lookup.plan.tables[t];
-  if (tote_is_frozen(&b->job->step, t)) return (tote_needs){0};
+  if (tote_is_frozen(&b->job->lookup.plan, &b->job->step, t)) return (tote_needs){0};
   if (!b->job->from.count) return tote_collect_needs(b->job, table);
   return (tote_needs){.items = list_start(b, table->first_row + table->rows) -
                                list_start(b, table->first_row)};
@@ -155,6 +167,7 @@ static int64_t lay_out(backward *b, void *base) {
   const int64_t most_shared = tote_min(tables, (int64_t)team->threads * PARTS_OF_A_SHARE);
   tote_carver own = {0}, shared = {0}, all = {base, 0};
   b->entries = tote_carve(&all, tables, sizeof *b->entries);
+  b->unpadded = tote_carve_unpadded(&all, &b->job->lookup, true);
   b->crew = (tote_crew){.team = *team, .kernels = tote_kernels_of(b->context)};
   b->crew.spaces = tote_carve(&all, most_shared, sizeof(tote_workspace));
   b->crew.buffers =
@@ -197,7 +210,8 @@ static void run_crew(const backward *b, tote_crew *crew) {
     const int64_t t = group->table - job->lookup.plan.tables;
     if (crew->counting) b->entries[t] = crew->spaces[i].run_count;
     if (job->sink == TOTE_SINK_LIST) group->first_entry = b->entries[t];
-    if (job->sink == TOTE_SINK_UPDATE) group->update = tote_update_of(&job->step, b->progress, t);
+    if (job->sink == TOTE_SINK_UPDATE)
+      group->update = tote_update_of(job->lookup.plan.optimizer, &job->step, b->progress, t);
   }
   if (!crew->counting) tote_reduce(crew);
 }
@@ -245,10 +259,15 @@ static void append_to_list(backward *b) {
   run_tables(b);
 }
 
-tote_status tote_cpu_backward(tote_context *context, const tote_backward_job *job) {
+tote_status tote_cpu_backward(tote_context *context, const tote_backward_job *given) {
+  tote_backward_job plain = *given;
+  const tote_backward_job *job = &plain;
   if (!check_source(context, job) || !check_step(context, job)) return TOTE_OK;
   backward b = {.context = context, .job = job};
   TOTE_TRY(prepare(&b));
+  tote_cpu_unpad(context, &b.unpadded, &plain.lookup);
+  for (int64_t t = 0; job->sink == TOTE_SINK_NORMS && t < job->lookup.plan.table_count; t++)
+    job->norms[t] = 0.0f;
   if (job->sink == TOTE_SINK_LIST) {
     append_to_list(&b);
     return TOTE_OK;

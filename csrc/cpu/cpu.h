@@ -54,6 +54,9 @@ typedef struct tote_remapping {
 tote_remapping tote_cpu_remap(const tote_part *part, int64_t first, int64_t end, int64_t *rows);
 tote_fault tote_cpu_remap_fault(const tote_lookup *lookup, const int64_t *rows);
 
+/* padding.c. Fills the arrays from a batch with valid offsets, and points the batch at them. */
+void tote_cpu_unpad(const tote_context *context, const tote_unpadded *arrays, tote_lookup *lookup);
+
 /* patterns.c */
 extern const struct tote_patterns tote_cpu_patterns;
 

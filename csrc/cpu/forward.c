@@ -63,22 +63,36 @@ static void zero_unbagged(const tote_bags *bags, void *results, int64_t bytes_ea
   if (bytes) memset(results, 0, (size_t)bytes);
 }
 
-static int64_t lay_out(const tote_forward_job *job, void *base, tote_buffer *output,
-                       tote_lookup *remapped) {
+/* What a lookup keeps in scratch memory. */
+typedef struct scratch {
+  void *staged_output;
+  int64_t *rows; /* of the ids of pruned tables */
+  tote_unpadded unpadded;
+  int64_t bytes;
+} scratch;
+
+static scratch lay_out(const tote_forward_job *job, void *base) {
   tote_carver carver = {base, 0};
   const int64_t ids = job->lookup.plan.pruned ? job->lookup.bags.ids.count : 0;
-  if (job->staged) output->data = tote_carve(&carver, output->count, sizeof(float));
-  remapped->bags.ids = (tote_view){tote_carve(&carver, ids, sizeof(int64_t)), ids, TOTE_INT64};
-  return carver.used;
+  scratch s;
+  s.staged_output = tote_carve(&carver, job->staged ? job->output.count : 0, sizeof(float));
+  s.rows = tote_carve(&carver, ids, sizeof *s.rows);
+  s.unpadded = tote_carve_unpadded(&carver, &job->lookup, false);
+  s.bytes = carver.used;
+  return s;
 }
 
 tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job) {
-  const tote_lookup *lookup = &job->lookup;
-  if (!tote_cpu_check_offsets(context, lookup)) return TOTE_OK;
+  if (!tote_cpu_check_offsets(context, &job->lookup)) return TOTE_OK;
+  TOTE_TRY(tote_reserve(context, lay_out(job, NULL).bytes));
+  const scratch s = lay_out(job, context->scratch.data);
   tote_buffer output = job->output;
-  tote_lookup remapped = *lookup;
-  TOTE_TRY(tote_reserve(context, lay_out(job, NULL, &output, &remapped)));
-  (void)lay_out(job, context->scratch.data, &output, &remapped);
+  if (job->staged) output.data = s.staged_output;
+  tote_lookup plain = job->lookup;
+  tote_cpu_unpad(context, &s.unpadded, &plain);
+  const tote_lookup *lookup = &plain;
+  tote_lookup remapped = plain;
+  remapped.bags.ids = (tote_view){s.rows, plain.bags.ids.count, TOTE_INT64};
   const bool pools = lookup->plan.pooling != TOTE_POOL_NONE;
   if (!pools)
     zero_unbagged(&lookup->bags, output.data,
@@ -109,13 +123,20 @@ static int64_t differentiate_part(const void *argument, const tote_part *part, i
   return d->kernels->count_bad_ids(bags->ids, first, end, part->table->rows);
 }
 
-tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job) {
-  const tote_lookup *lookup = &job->lookup;
+tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *given) {
+  tote_weight_gradient_job job = *given;
+  tote_lookup *lookup = &job.lookup;
   if (!tote_cpu_check_offsets(context, lookup)) return TOTE_OK;
   const int64_t width = tote_padded_width(lookup->plan.max_width);
-  TOTE_TRY(tote_reserve(context, context->team.threads * width * (int64_t)sizeof(float)));
-  zero_unbagged(&lookup->bags, job->result, sizeof(float));
-  const differentiating d = {tote_kernels_of(context), job, context->scratch.data, width};
+  const int64_t buffer_bytes = context->team.threads * width * (int64_t)sizeof(float);
+  tote_carver carver = {NULL, buffer_bytes};
+  (void)tote_carve_unpadded(&carver, lookup, false);
+  TOTE_TRY(tote_reserve(context, carver.used));
+  const tote_unpadded unpadded =
+      tote_carve_unpadded(&(tote_carver){context->scratch.data, buffer_bytes}, lookup, false);
+  tote_cpu_unpad(context, &unpadded, lookup);
+  zero_unbagged(&lookup->bags, job.result, sizeof(float));
+  const differentiating d = {tote_kernels_of(context), &job, context->scratch.data, width};
   const int64_t bad = tote_cpu_visit_rows(context, lookup, TOTE_BY_BAG, differentiate_part, &d);
   (void)tote_cpu_accept_bad_ids(context, lookup, bad);
   return TOTE_OK;

@@ -103,7 +103,7 @@ typedef struct tote_kernels {
   tote_gather_kernel *gather[TOTE_TYPE_COUNT];
   tote_code_kernel *code[TOTE_SCHEME_COUNT];
   tote_reduce_kernel *update[TOTE_OPTIMIZER_COUNT][TOTE_ROW_TYPE_COUNT];
-  tote_reduce_kernel *append, *add_to_dense;
+  tote_reduce_kernel *append, *add_to_dense, *square;
   void (*sum_items)(const tote_group *group, int64_t first, int64_t end, float *sum);
   int64_t (*weight_gradient)(const tote_part *part, const tote_weight_gradient_job *job,
                              float *buffer);

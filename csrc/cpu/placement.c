@@ -130,7 +130,7 @@ tote_status tote_cpu_prefetch(tote_context *context, const tote_lookup *lookup) 
     list(&context->team, &l, KEYS);
     refill(&l);
   }
-  for (int part = REMAP; part < 2; part++) {
+  for (int part = REMAP; part < TOTE_MAX_STATES; part++) {
     list(&context->team, &l, part);
     (void)tote_parallel_sum(&context->team, l.count, l.count * REQUEST_COST, request_pages, &l);
   }

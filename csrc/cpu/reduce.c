@@ -68,6 +68,7 @@ static void sum_blocks(void *argument, int64_t task, int32_t worker) {
 static tote_reduce_kernel *choose_kernel(const tote_kernels *kernels, const tote_group *group) {
   if (group->job->sink == TOTE_SINK_LIST) return kernels->append;
   if (group->job->sink == TOTE_SINK_DENSE) return kernels->add_to_dense;
+  if (group->job->sink == TOTE_SINK_NORMS) return kernels->square;
   const tote_optimizer optimizer = group->job->lookup.plan.optimizer;
   const tote_table *table = group->table;
   const int index = (table->width - 1) / kernels->vector;
@@ -89,9 +90,22 @@ static void reduce_share(void *argument, int64_t task, int32_t worker) {
   choose_kernel(crew->kernels, group)(group, &runs);
 }
 
+/* Adds the squares that the runs left in their first items, in an order that no thread changes. */
+static void finish_norm(void *argument, int64_t space, int32_t worker) {
+  (void)worker;
+  const tote_group *group = &((const tote_crew *)argument)->spaces[space].group;
+  const tote_item *items = group->items;
+  double sum = group->count ? items[0].scale : 0.0;
+  for (int64_t i = 1; i < group->count; i++)
+    sum += items[i].row != items[i - 1].row ? items[i].scale : 0.0f;
+  group->job->norms[group->table - group->job->lookup.plan.tables] = (float)sqrt(sum);
+}
+
 void tote_reduce(tote_crew *crew) {
   for (int64_t i = 0; i < crew->space_count; i++)
     crew->spaces[i].group.block = block_length(&crew->spaces[i].group);
   tote_parallel_for(&crew->team, crew->tasks, sum_blocks, crew);
   tote_parallel_for(&crew->team, crew->tasks, reduce_share, crew);
+  if (crew->spaces->group.job->sink == TOTE_SINK_NORMS)
+    tote_parallel_for(&crew->team, crew->space_count, finish_norm, crew);
 }

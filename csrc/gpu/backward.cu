@@ -36,7 +36,7 @@ TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_pass) pass) {
       scale *= tote_bag_factor(TOTE_POOL_MEAN, &bags, bag,
                                tote_bag_start(bags, bag + 1) - tote_bag_start(bags, bag));
     const bool pools = lookup.plan.pooling != TOTE_POOL_NONE;
-    const bool left_out = row < 0 || tote_is_frozen(&pass.job.step, slice.table);
+    const bool left_out = row < 0 || tote_is_frozen(&lookup.plan, &pass.job.step, slice.table);
     set_entry(pass, index, left_out ? -1 : table.first_row + row,
               pools ? tote_bag_output(&slice, bag) : index * lookup.plan.max_width, scale);
   });
@@ -54,16 +54,14 @@ TOTE_KERNEL make_list_keys(TOTE_ARGUMENT(tote_pass) pass) {
     const bool named =
         i < count && !tote_faulted(pass.reporter, tote_list_row_fault(&plan, &list, i));
     const int64_t row = named ? list.rows[i] : -1;
-    const bool left_out = row < 0 || tote_is_frozen(&pass.job.step, tote_table_of_row(&plan, row));
+    const bool left_out =
+        row < 0 || tote_is_frozen(&plan, &pass.job.step, tote_table_of_row(&plan, row));
     set_entry(pass, i, left_out ? -1 : row, i * plan.max_width, 1.0f);
   }
   clear_counters(pass);
 }
 
-/* Looks for an infinity or a NaN in the gradient, a thread for each vector. */
-TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_pass) pass) {
-  if (tote_is_cancelled(pass.reporter, 1)) return;
-  const tote_view values = tote_incoming(&pass.job);
+TOTE_DEVICE void note_overflow(const tote_pass &pass, tote_view values) {
   const bool whole =
       values.count % TOTE_VECTOR == 0 && tote_holds_vectors(values.data, values.type);
   TOTE_EACH_ITEM (i, tote_divide_up(values.count, TOTE_VECTOR), 1) {
@@ -72,6 +70,13 @@ TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_pass) pass) {
         tote_load(values.type, tote_float_at(values, i * TOTE_VECTOR), {0, count, whole}) * 0.0f;
     if (!tote_is_finite(x.at[0] + x.at[1] + x.at[2] + x.at[3])) pass.verdict->overflow = 1;
   }
+}
+
+/* Looks for an infinity or a NaN in the gradient and the ids' weights, a thread for each vector. */
+TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_pass) pass) {
+  if (tote_is_cancelled(pass.reporter, 1)) return;
+  note_overflow(pass, tote_incoming(&pass.job));
+  note_overflow(pass, tote_id_weights(&pass.job.lookup.bags));
 }
 
 /* Marks the sorted keys that start a run, a thread for each. It counts in 32 bits, which the sort
@@ -123,6 +128,8 @@ static void lay_out(tote_pass *pass, tote_carver *carver) {
   if (lookup.plan.max_width > TOTE_REGISTER_WIDTH)
     tote_carve_array(carver, &pass->wide_sums,
                      int64_t{pass->chunks} * pass->row_stride / TOTE_VECTOR);
+  if (pass->job.sink == TOTE_SINK_NORMS)
+    tote_carve_array(carver, &pass->norm_parts, lookup.plan.table_count * tote_norm_parts(*pass));
   tote_carve_array(carver, &pass->verdict, 1);
 }
 
@@ -141,7 +148,7 @@ static tote_status begin_pass(tote_context *context, const tote_backward_job &jo
   cut_into_chunks(pass);
   const auto arrays = [&](tote_carver *carver) { lay_out(pass, carver); };
   if (!job.from.count) {
-    TOTE_TRY(tote_begin_batch(context, &pass->job.lookup, arrays));
+    TOTE_TRY(tote_begin_batch(context, &pass->job.lookup, arrays, true));
     return tote_launch(context, make_batch_keys, tote_position_blocks(job.lookup.bags), *pass);
   }
   TOTE_TRY(tote_lay_out(context, arrays));
@@ -161,5 +168,6 @@ tote_status tote_gpu_backward(tote_context *context, const tote_backward_job *jo
     TOTE_TRY(tote_launch(context, find_overflow,
                          tote_blocks(tote_divide_up(pass.gradient.count, TOTE_VECTOR)), pass));
   TOTE_TRY(tote_gpu_sum_carries(context, pass));
-  return tote_gpu_reduce(context, pass);
+  TOTE_TRY(tote_gpu_reduce(context, pass));
+  return job->sink == TOTE_SINK_NORMS ? tote_gpu_finish_norms(context, pass) : TOTE_OK;
 }

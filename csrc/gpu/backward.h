@@ -50,7 +50,8 @@ struct tote_pass {
    * `arrivals` counts how many of those are summed. */
   float *carries;
   unsigned *arrivals;
-  vf *wide_sums; /* a row for each chunk, if some row is wider than TOTE_REGISTER_WIDTH */
+  vf *wide_sums;     /* a row for each chunk, if some row is wider than TOTE_REGISTER_WIDTH */
+  float *norm_parts; /* for TOTE_SINK_NORMS: tote_norm_parts sums of squares for each table */
   tote_verdict *verdict;
 };
 
@@ -71,6 +72,19 @@ TOTE_DEVICE uint32_t *tote_heads(const tote_pass &pass) {
   return static_cast<uint32_t *>(pass.pairs.keys[1]);
 }
 TOTE_DEVICE uint32_t *tote_ranks(const tote_pass &pass) { return pass.pairs.values[1]; }
+
+/* For norms, in the sort's spare half: the squared norm of the run that starts at a key. */
+TOTE_DEVICE float *tote_squares(const tote_pass &pass) {
+  return static_cast<float *>(pass.pairs.keys[1]);
+}
+
+/* Returns how many warps share the adding of one table's squares. */
+TOTE_RULE int64_t tote_norm_parts(const tote_pass &pass) {
+  return pass.pairs.count / tote_max(pass.job.lookup.plan.table_count, 1) / 2048 + 1;
+}
+
+/* Adds up each table's squares, and writes the norms. */
+tote_status tote_gpu_finish_norms(tote_context *context, const tote_pass &pass);
 
 /* Decides whether the pass may write, and sums the carries. */
 tote_status tote_gpu_sum_carries(tote_context *context, const tote_pass &pass);

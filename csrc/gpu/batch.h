@@ -14,20 +14,26 @@ static inline int64_t tote_start_count(const tote_lookup &lookup) {
   return lookup.bags.starts ? lookup.plan.feature_count * lookup.bags.ranks + 1 : 0;
 }
 
-/* Begins a call on a batch. It reserves scratch memory as tote_lay_out does, and moves the starts
- * of the batch's slices there. */
+/* Queues the kernel that fills the arrays from a batch, and points the batch at them. */
+tote_status tote_gpu_unpad(tote_context *context, const tote_unpadded &arrays, tote_lookup *lookup);
+
+/* Begins a call on a batch. It reserves scratch memory as tote_lay_out does, moves the starts of
+ * the batch's slices there, and takes the batch's padding out. */
 template <typename LayOut>
-tote_status tote_begin_batch(tote_context *context, tote_lookup *lookup, LayOut lay_out) {
+tote_status tote_begin_batch(tote_context *context, tote_lookup *lookup, LayOut lay_out,
+                             bool for_gradient = false) {
   constexpr int64_t WORDS = sizeof(tote_slice_start) / sizeof(int64_t);
   const int64_t count = tote_start_count(*lookup);
   tote_slice_start *starts = nullptr;
+  tote_unpadded unpadded = {};
   TOTE_TRY(tote_lay_out(context, [&](tote_carver *carver) {
     lay_out(carver);
     tote_carve_array(carver, &starts, count);
+    unpadded = tote_carve_unpadded(carver, lookup, for_gradient);
   }));
   TOTE_TRY(tote_gpu_upload(context, starts, lookup->bags.starts, WORDS * count));
   if (count) lookup->bags.starts = starts;
-  return TOTE_OK;
+  return tote_gpu_unpad(context, unpadded, lookup);
 }
 
 /* Returns the blocks of a kernel that reads a batch with a warp for each of `tiles`. There are also

@@ -181,6 +181,8 @@ static kernel update_kernel_for(tote_optimizer optimizer, row_class kind) {
 
 static kernel kernel_for(const tote_backward_job &job, const tote_table &table) {
   const row_class kind = class_of(job, table);
+  if (job.sink == TOTE_SINK_NORMS)
+    return kernel_for<tote_norm_sink>(kind, reduce<ALIGNED_ROWS, tote_norm_sink, 3>);
   if (job.sink != TOTE_SINK_UPDATE)
     return kernel_for<tote_gradient_sink>(kind, reduce<ALIGNED_ROWS, tote_gradient_sink, 3>);
   return table.type == TOTE_FP32 ? update_kernel_for<float>(job.lookup.plan.optimizer, kind)
@@ -191,6 +193,7 @@ tote_status tote_gpu_reduce(tote_context *context, const tote_pass &pass) {
   const tote_plan &plan = *pass.job.lookup.host_plan;
   kernel launched[2 * ROW_CLASSES], *end = launched;
   for (int64_t t = 0; t < plan.table_count; t++) {
+    if (plan.tables[t].absent) continue;
     const kernel needed = kernel_for(pass.job, plan.tables[t]);
     if (std::find(launched, end, needed) != end) continue;
     *end++ = needed;

@@ -16,13 +16,13 @@
 /* Where a run's sum goes. */
 struct tote_target {
   char *row;
-  float *state[2];
+  tote_states state;
   int64_t number; /* of the row in its table */
 
   TOTE_METHOD tote_target in_global_memory() const {
-    return {tote_in_global_memory(row),
-            {tote_in_global_memory(state[0]), tote_in_global_memory(state[1])},
-            number};
+    tote_target known = {tote_in_global_memory(row), {}, number};
+    TOTE_EACH_STATE (s) known.state.at[s] = tote_in_global_memory(state.at[s]);
+    return known;
   }
 };
 
@@ -37,7 +37,7 @@ public:
   /* A row's weights and state in a lane's registers. */
   struct preloaded {
     tote_packed<Element> weights[TOTE_PIECES];
-    vf state[2][TOTE_PIECES];
+    vf state[TOTE_LOADED_STATES][TOTE_PIECES];
   };
 
   TOTE_METHOD static bool takes(const tote_table &table) {
@@ -49,7 +49,7 @@ public:
       : pass(whole), is_bf16(pass.job.lookup.plan.tables[table].type == TOTE_BF16) {
     if (tote_warp_lane() == 0)
       tote_warp_shared<tote_update>() =
-          tote_update_of(&pass.job.step, pass.verdict->progress, table);
+          tote_update_of(optimizer(), &pass.job.step, pass.verdict->progress, table);
   }
 
   TOTE_METHOD tote_target locate(const tote_table &table, int64_t number, int /* index */) const {
@@ -59,14 +59,14 @@ public:
         tote_row_at(optimizer(), type(), {table.width, 0, 0, false}, &own, &table, number);
     const int64_t line = tote_line_of(lookup, table, number);
     if (line >= 0) *tote_cache_dirty(&lookup.plan.cache, own.cache, line) = 1;
-    return {tote_row_address(lookup, table, number, line), {row.state[0], row.state[1]}, number};
+    return {tote_row_address(lookup, table, number, line), row.state, number};
   }
 
   /* Starts to bring a row that is too wide for registers into the L2 cache. */
   TOTE_METHOD void prefetch(const tote_target &target, tote_span span) const {
     tote_prefetch_row(target.row, span.width * tote_float_size(type()));
-    TOTE_UNROLL for (int s = 0; s < 2; s++) {
-      tote_prefetch_row(target.state[s], tote_state_width(optimizer(), s, span.width) * 4);
+    TOTE_EACH_STATE (s) {
+      tote_prefetch_row(target.state.at[s], tote_state_width(optimizer(), s, span.width) * 4);
     }
   }
 
@@ -76,12 +76,12 @@ public:
       x.weights[i] =
           tote_load_packed(reinterpret_cast<const Element *>(target.row), tote_piece_at(span, i));
     }
-    TOTE_UNROLL for (int s = 0; s < 2; s++) {
+    TOTE_UNROLL for (int s = 0; s < TOTE_LOADED_STATES; s++) {
       const tote_state_shape shape = tote_traits_of(optimizer()).state[s];
-      if (shape == TOTE_PER_ROW) x.state[s][0].at[0] = *target.state[s];
+      if (shape == TOTE_PER_ROW) x.state[s][0].at[0] = *target.state.at[s];
       TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
         if (shape == TOTE_PER_WEIGHT)
-          x.state[s][i] = tote_load_floats(target.state[s], tote_piece_at(span, i));
+          x.state[s][i] = tote_load_floats(target.state.at[s], tote_piece_at(span, i));
       }
     }
     return x;
@@ -95,19 +95,13 @@ public:
       else
         weights[i] = tote_widen(type(), tote_bit_cast<vh>(x.weights[i]));
     }
-    const tote_row row = {target.row,
-                          {target.state[0], target.state[1]},
-                          type(),
-                          span,
-                          true,
-                          weights,
-                          {x.state[0], x.state[1]}};
+    const tote_row row = {
+        target.row, target.state, type(), span, true, weights, {x.state[0], x.state[1]}};
     tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
   }
 
   TOTE_METHOD void take_wide(const tote_target &target, tote_span span, vf *sum) const {
-    const tote_row row = {
-        target.row, {target.state[0], target.state[1]}, type(), span, false, nullptr, {}};
+    const tote_row row = {target.row, target.state, type(), span, false, nullptr, {}};
     tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
   }
 
@@ -191,9 +185,40 @@ private:
   }
 };
 
+/* Writes the squared norm of each run's sum to tote_squares. */
+class tote_norm_sink {
+public:
+  struct preloaded {};
+
+  TOTE_METHOD static bool takes(const tote_table &) { return true; }
+
+  TOTE_METHOD tote_norm_sink(const tote_pass &whole, int /* table */) : pass(whole) {}
+
+  TOTE_METHOD tote_target locate(const tote_table &, int64_t number, int index) const {
+    return {reinterpret_cast<char *>(tote_squares(pass) + index), {}, number};
+  }
+
+  TOTE_METHOD void prefetch(const tote_target &, tote_span) const {}
+
+  TOTE_METHOD preloaded preload(const tote_target &, tote_span) const { return {}; }
+
+  TOTE_METHOD void take(const tote_target &target, tote_span span, preloaded, vf *sum) const {
+    take_wide(target, span, sum);
+  }
+
+  TOTE_METHOD void take_wide(const tote_target &target, tote_span span, vf *sum) const {
+    const float squares = tote_sum_of_squares(span, sum);
+    if (tote_span_leads(span)) *reinterpret_cast<float *>(target.row) = squares;
+  }
+
+private:
+  const tote_pass &pass;
+};
+
 /* Tells whether a pass can read and write all that it keeps for a table's rows in whole vectors. */
 TOTE_RULE bool tote_has_aligned_targets(const tote_backward_job &job, const tote_table &table) {
   if (table.width % TOTE_VECTOR) return false;
+  if (job.sink == TOTE_SINK_NORMS) return true;
   if (job.sink == TOTE_SINK_DENSE)
     return tote_holds_vectors(job.dense + table.dense_offset, TOTE_FP32);
   if (job.sink == TOTE_SINK_LIST)
@@ -201,11 +226,12 @@ TOTE_RULE bool tote_has_aligned_targets(const tote_backward_job &job, const tote
            job.lookup.plan.max_width % TOTE_VECTOR == 0;
   const tote_storage own = tote_storage_for(&job.lookup.storage, &table);
   const tote_traits traits = tote_traits_of(job.lookup.plan.optimizer);
-  const auto is_aligned = [&](int s) {
-    return traits.state[s] != TOTE_PER_WEIGHT ||
-           tote_holds_vectors(own.state[s] + table.state_offset[s], TOTE_FP32);
-  };
-  return tote_has_aligned_rows(job.lookup.storage, table) && is_aligned(0) && is_aligned(1);
+  bool aligned = tote_has_aligned_rows(job.lookup.storage, table);
+  TOTE_EACH_STATE (s) {
+    aligned &= traits.state[s] != TOTE_PER_WEIGHT ||
+               tote_holds_vectors(own.state[s] + table.state_offset[s], TOTE_FP32);
+  }
+  return aligned;
 }
 
 #endif

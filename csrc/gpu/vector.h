@@ -103,14 +103,6 @@ TOTE_DEVICE tote_piece tote_piece_at(tote_span span, int i) {
   return {column, span.idle ? 0 : span.width - column, span.whole};
 }
 
-#if defined(__CUDA_ARCH__)
-#define TOTE_UNROLL _Pragma("unroll")
-#elif defined(__HIP_DEVICE_COMPILE__)
-/* With a plain `unroll`, Clang gives up on a loop before inlining has made its count a constant. */
-#define TOTE_UNROLL _Pragma("clang loop unroll(full)")
-#else
-#define TOTE_UNROLL
-#endif
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #define TOTE_ROLLED                                                                                \
   _Pragma("unroll 1") /* for loops that are unrolled by hand, or seldom turn twice */

@@ -97,12 +97,14 @@ static bool place_table(const tote_embedding_options *o, const tote_table_option
                         .id_count = given->remap ? given->id_count : given->rows,
                         .first_row = info->total_rows,
                         .dense_offset = info->dense_count};
-  for (int s = 0; s < 2; s++) {
+  for (int s = 0; s < TOTE_MAX_STATES; s++) {
     /* Row-wise state is small, and would cost a trip over the bus for each number. */
     const tote_state_shape shape = tote_traits_of(o->optimizer).state[s];
     table->state_is_far[s] = shape == TOTE_PER_WEIGHT ? given->placement != TOTE_PLACE_DEVICE
                                                       : shape == TOTE_PER_ROW && table->paged;
-    int64_t *count = table->state_is_far[s] ? &info->far_state_count[s] : &info->state_count[s];
+    const int buffer = tote_state_buffer(s);
+    if (!shape && buffer != s) continue;
+    int64_t *count = (table->state_is_far[s] ? info->far_state_count : info->state_count) + buffer;
     *count = tote_round_up(*count, tote_max(alignment / 4, 1));
     table->state_offset[s] = *count;
     if (!tote_add_product(count, given->rows, tote_state_width(o->optimizer, s, given->width)))
@@ -138,6 +140,31 @@ static tote_status plan_tables(const tote_embedding_options *o, tote_embedding_i
   return TOTE_OK;
 }
 
+static tote_status read_feature(const tote_embedding_options *o, int64_t index,
+                                const tote_table *table, tote_feature *feature) {
+  char name[48];
+  (void)snprintf(name, sizeof name, "options.features[%" PRId64 "]", index);
+  tote_feature_options given;
+  TOTE_TRY(tote_read_element(name, o->features, index,
+                             TOTE_SIZE_THROUGH(tote_feature_options, padding_id), &given,
+                             sizeof given));
+  TOTE_REQUIRE((unsigned)given.pooling <= TOTE_POOL_NONE,
+               "%s.pooling is %d; use a member of tote_pooling", name, (int)given.pooling);
+  TOTE_REQUIRE(o->pooling != TOTE_POOL_NONE || given.pooling == TOTE_POOL_NONE,
+               "%s.pooling is %d, but options.pooling is TOTE_POOL_NONE; make them the same", name,
+               (int)given.pooling);
+  TOTE_REQUIRE(given.has_padding == 1 || (!given.has_padding && !given.padding_id),
+               "%s.has_padding is %d and its padding_id %" PRId64 "; set it to 1, or leave both 0",
+               name, given.has_padding, given.padding_id);
+  TOTE_REQUIRE(!given.has_padding || (given.padding_id >= 0 && given.padding_id < table->id_count),
+               "%s.padding_id is %" PRId64 "; it must be 0 or more, and below the table's %" PRId64
+               " ids",
+               name, given.padding_id, table->id_count);
+  feature->pooling = given.pooling;
+  if (given.has_padding) feature->padding_id = given.padding_id;
+  return TOTE_OK;
+}
+
 static tote_status plan_features(const tote_embedding_options *o, tote_embedding_info *info,
                                  tote_table *tables, tote_feature *features, int32_t *readers) {
   for (int64_t f = 0; f < info->feature_count; f++) {
@@ -146,7 +173,11 @@ static tote_status plan_features(const tote_embedding_options *o, tote_embedding
                  "options.feature_tables[%" PRId64 "] is %" PRId64
                  "; it must name one of the %" PRId64 " tables",
                  f, t, o->table_count);
-    features[f] = (tote_feature){.column = info->total_width, .table = t};
+    features[f] = (tote_feature){
+        .column = info->total_width, .padding_id = -1, .table = (int32_t)t, .pooling = o->pooling};
+    if (o->features) TOTE_TRY(read_feature(o, f, &tables[t], &features[f]));
+    /* Sums beside a mean are means with a divisor of 1. */
+    if (features[f].pooling == TOTE_POOL_MEAN) info->pooling = TOTE_POOL_MEAN;
     info->total_width += tables[t].width;
     tables[t].reader_count++;
   }
@@ -187,12 +218,14 @@ static tote_status build(const tote_embedding_options *o, tote_embedding *e) {
   e->backend_kind = TOTE_BACKEND_CPU;
   e->row_alignment = o->row_alignment;
   e->table_alignment = o->table_alignment;
-  e->info =
-      (tote_embedding_info){.table_count = o->table_count,
-                            .feature_count = o->feature_tables ? o->feature_count : o->table_count,
-                            .pooling = o->pooling,
-                            .bad_ids = o->bad_ids,
-                            .optimizer = o->optimizer};
+  e->info = (tote_embedding_info){
+      .table_count = o->table_count,
+      .feature_count = o->feature_tables ? o->feature_count : o->table_count,
+      .pooling = o->features && o->pooling == TOTE_POOL_MEAN ? TOTE_POOL_SUM : o->pooling,
+      .bad_ids = o->bad_ids,
+      .optimizer = o->optimizer};
+  for (int s = 0; s < TOTE_MAX_STATES; s++)
+    e->info.states += tote_traits_of(o->optimizer).state[s] != TOTE_NO_STATE;
   (void)plan_at(&e->info, NULL, &e->array_bytes);
   e->arrays = calloc(1, (size_t)e->array_bytes);
   if (!e->arrays) return no_memory();
@@ -206,6 +239,12 @@ static tote_status build(const tote_embedding_options *o, tote_embedding *e) {
     e->plan.quantized |= tote_is_quantized(tables[t].type);
     e->plan.pruned |= tables[t].remap != TOTE_REMAP_NONE;
   }
+  for (int64_t f = 0; o->features && f < e->info.feature_count; f++) {
+    const tote_feature *feature = &e->plan.features[f];
+    e->plan.has_feature_options = true;
+    e->plan.padded |= feature->padding_id >= 0;
+    e->plan.pools_padding |= feature->padding_id >= 0 && feature->pooling != TOTE_POOL_NONE;
+  }
   TOTE_TRY(tote_plan_placement(o, tables, &e->plan));
   if (e->plan.cache.sets) e->info.cache_bytes = tote_cache_offset(&e->plan.cache, TOTE_CACHE_LINES);
   e->device_plan = e->plan;
@@ -215,6 +254,26 @@ static tote_status build(const tote_embedding_options *o, tote_embedding *e) {
 /* A GPU has the plan's arrays, and after them the row of zeros. */
 static int64_t device_bytes(const tote_embedding *e) {
   return e->array_bytes + TOTE_HALF_SCALING + tote_row_bytes(TOTE_FP32, e->plan.max_width);
+}
+
+/* Points a plan at a copy of its arrays. */
+static void rebase_plan(const tote_embedding_info *info, void *base, tote_plan *plan) {
+  int64_t bytes = 0;
+  const tote_plan there = plan_at(info, base, &bytes);
+  plan->tables = there.tables;
+  plan->features = there.features;
+  plan->readers = there.readers;
+}
+
+tote_status tote_upload_plan(tote_context *context, tote_embedding *e) {
+  e->device_plan = e->plan;
+  if (e->backend_kind == TOTE_BACKEND_CPU) return TOTE_OK;
+  /* Not from the context's allocator: an embedding may outlive the context that made it. */
+  TOTE_TRY(e->backend->allocate(e->device, device_bytes(e), &e->device_arrays));
+  TOTE_TRY(e->backend->zero(context, e->device_arrays, device_bytes(e)));
+  e->device_plan.zero_row = (char *)e->device_arrays + e->array_bytes;
+  rebase_plan(&e->info, e->device_arrays, &e->device_plan);
+  return e->backend->copy(context, e->device_arrays, e->arrays, e->array_bytes);
 }
 
 static tote_status move_to_device(tote_context *context, tote_embedding *e) {
@@ -227,15 +286,24 @@ static tote_status move_to_device(tote_context *context, tote_embedding *e) {
                                  "on a GPU; use TOTE_PLACE_CACHED, or a context on the CPU");
   e->info.cache_bytes += e->plan.cache.sets * TOTE_WAYS * e->plan.cache.line_bytes;
   if (e->plan.cache.sets) TOTE_TRY(e->backend->create_turns(e->device, &e->turns));
-  /* Not from the context's allocator: an embedding may outlive the context that made it. */
-  TOTE_TRY(e->backend->allocate(e->device, device_bytes(e), &e->device_arrays));
-  TOTE_TRY(e->backend->zero(context, e->device_arrays, device_bytes(e)));
-  e->device_plan.zero_row = (char *)e->device_arrays + e->array_bytes;
-  const tote_plan there = plan_at(&e->info, e->device_arrays, &e->array_bytes);
-  e->device_plan.tables = there.tables;
-  e->device_plan.features = there.features;
-  e->device_plan.readers = there.readers;
-  return e->backend->copy(context, e->device_arrays, e->arrays, e->array_bytes);
+  return tote_upload_plan(context, e);
+}
+
+tote_status tote_copy_embedding(const tote_embedding *embedding, tote_embedding **copy) {
+  tote_embedding *made = malloc(sizeof *made);
+  void *arrays = malloc((size_t)embedding->array_bytes);
+  if (!made || !arrays) {
+    free(made);
+    free(arrays);
+    return no_memory();
+  }
+  *made = *embedding;
+  made->parent = embedding;
+  made->arrays = memcpy(arrays, embedding->arrays, (size_t)embedding->array_bytes);
+  made->device_arrays = NULL;
+  rebase_plan(&made->info, arrays, &made->plan);
+  *copy = made;
+  return TOTE_OK;
 }
 
 tote_status tote_embedding_plan(const tote_embedding_options *options, tote_embedding **embedding) {
@@ -271,7 +339,8 @@ void tote_embedding_destroy(tote_embedding *embedding) {
   if (embedding->device_arrays)
     embedding->backend->release(embedding->device, embedding->device_arrays,
                                 device_bytes(embedding));
-  if (embedding->turns) embedding->backend->destroy_turns(embedding->device, embedding->turns);
+  if (embedding->turns && !embedding->parent)
+    embedding->backend->destroy_turns(embedding->device, embedding->turns);
   free(embedding->arrays);
   free(embedding);
 }
@@ -296,6 +365,13 @@ tote_table_options tote_table_options_of(const tote_table *t) {
                               .exponent_bias = t->fp8.bias,
                               .remap = t->remap,
                               .id_count = t->remap ? t->id_count : 0};
+}
+
+tote_feature_options tote_feature_options_of(const tote_feature *f) {
+  return (tote_feature_options){.struct_size = sizeof(tote_feature_options),
+                                .pooling = f->pooling,
+                                .has_padding = f->padding_id >= 0,
+                                .padding_id = tote_max(f->padding_id, 0)};
 }
 
 tote_status tote_embedding_describe(const tote_embedding *embedding, tote_embedding_info *info) {
@@ -329,8 +405,28 @@ tote_status tote_embedding_describe_table(const tote_embedding *embedding, int64
     result.state_offset[s] = t->state_offset[s];
     result.state_width[s] = tote_state_width(embedding->plan.optimizer, s, t->width);
   }
+  for (int s = 0; s < TOTE_MAX_STATES; s++)
+    result.state_bytes += 4 * t->rows * tote_state_width(embedding->plan.optimizer, s, t->width);
   return tote_write_struct("info", &result, sizeof result, info,
                            TOTE_SIZE_THROUGH(tote_table_info, state_is_far));
+}
+
+tote_status tote_embedding_describe_state(const tote_embedding *embedding, int64_t table,
+                                          int64_t state, tote_state_info *info) {
+  TOTE_REQUIRE_POINTER(embedding);
+  TOTE_TRY(tote_check_range("table", table, 0, embedding->plan.table_count - 1));
+  TOTE_REQUIRE(state >= 0 && state < embedding->info.states,
+               "state is %" PRId64 "; it must be 0 or more, and below the %" PRId64
+               " that %s keeps",
+               state, embedding->info.states, tote_optimizer_name(embedding->plan.optimizer));
+  const tote_table *t = &embedding->plan.tables[table];
+  const tote_state_info result = {
+      .offset = t->state_offset[state],
+      .width = tote_state_width(embedding->plan.optimizer, (int)state, t->width),
+      .buffer = tote_state_buffer((int)state),
+      .is_far = t->state_is_far[state]};
+  return tote_write_struct("info", &result, sizeof result, info,
+                           TOTE_SIZE_THROUGH(tote_state_info, is_far));
 }
 
 tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embedding,

@@ -5,6 +5,7 @@
 #include "core/context.h"
 
 #define TOTE_LEAST_EMBEDDING_OPTIONS TOTE_SIZE_THROUGH(tote_embedding_options, cache_bytes)
+#define TOTE_LEAST_TABLES TOTE_SIZE_THROUGH(tote_tables, file)
 #define TOTE_LEAST_STEP TOTE_SIZE_THROUGH(tote_step, skipped)
 
 struct tote_embedding {
@@ -17,14 +18,22 @@ struct tote_embedding {
   void *arrays, *device_arrays; /* what the two plans point into; the CPU needs only the first */
   int64_t array_bytes;
   void *turns;
+  const tote_embedding *parent; /* if it is bound: the one that owns `turns` */
 };
 
 /* Creates an embedding for the CPU, which takes no context. */
 tote_status tote_embedding_plan(const tote_embedding_options *options, tote_embedding **embedding);
 
+/* Copies an embedding for a caller to change its layout; tote_upload_plan must follow. */
+tote_status tote_copy_embedding(const tote_embedding *embedding, tote_embedding **copy);
+
+/* Gives the context's device its own copy of the plan, if it needs one. */
+tote_status tote_upload_plan(tote_context *context, tote_embedding *embedding);
+
 /* The options that made them, but for arrays, placement and the cache. */
 tote_embedding_options tote_options_of(const tote_embedding *embedding);
 tote_table_options tote_table_options_of(const tote_table *table);
+tote_feature_options tote_feature_options_of(const tote_feature *feature);
 
 /* tote_begin for an operator on an embedding; starts `lookup`. */
 tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embedding,
@@ -36,7 +45,9 @@ tote_status tote_begin_training(tote_context *context, const tote_embedding *emb
 
 /* Each checks a caller's struct and turns it into what back ends take. */
 tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables *tables,
-                             bool for_update, tote_storage *storage);
+                             bool with_state, tote_storage *storage);
+tote_status tote_read_updated_tables(const tote_embedding *embedding, const tote_tables *tables,
+                                     tote_storage *storage);
 tote_status tote_read_batch(tote_context *context, const tote_embedding *embedding,
                             const tote_batch *batch, tote_bags *bags);
 tote_status tote_read_step(const tote_embedding *embedding, const tote_step *given,

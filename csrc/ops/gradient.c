@@ -67,7 +67,7 @@ tote_status tote_embedding_apply(tote_context *context, const tote_embedding *em
                                  const tote_step *step) {
   tote_backward_job job = {.sink = TOTE_SINK_UPDATE};
   TOTE_TRY(tote_begin_training(context, embedding, &job.lookup));
-  TOTE_TRY(tote_read_tables(embedding, tables, true, &job.lookup.storage));
+  TOTE_TRY(tote_read_updated_tables(embedding, tables, &job.lookup.storage));
   TOTE_TRY(read_sparse(embedding, sparse, &job.from));
   TOTE_TRY(tote_read_step(embedding, step, &job.step));
   job.step.max_gradient = 0.0f; /* it bound the gradient when the list was made */
@@ -84,6 +84,19 @@ tote_status tote_embedding_dense_gradient(tote_context *context, const tote_embe
                             embedding->info.dense_count, "one for each weight"));
   job.sink = TOTE_SINK_DENSE;
   job.dense = dense->data;
+  return tote_end(context, context->backend->backward(context, &job));
+}
+
+tote_status tote_embedding_gradient_norms(tote_context *context, const tote_embedding *embedding,
+                                          const tote_batch *batch, const tote_view *gradient,
+                                          const tote_step *step, const tote_buffer *norms) {
+  tote_backward_job job;
+  TOTE_TRY(tote_begin_backward(context, embedding, batch, gradient, step, &job));
+  TOTE_REQUIRE_POINTER(norms);
+  TOTE_TRY(tote_check_sized("norms", tote_view_of(*norms), TOTE_ONLY(TOTE_FP32),
+                            embedding->plan.table_count, "one for each table"));
+  job.sink = TOTE_SINK_NORMS;
+  job.norms = norms->data;
   return tote_end(context, context->backend->backward(context, &job));
 }
 

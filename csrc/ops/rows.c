@@ -178,20 +178,27 @@ tote_status tote_build_remap(const tote_table *table, const int64_t *ids, void *
   return TOTE_OK;
 }
 
-tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *embedding,
-                                const tote_tables *tables, int64_t table, const int64_t *ids,
-                                int64_t count) {
-  tote_storage storage;
-  TOTE_TRY(begin_table(context, embedding, tables, table, &storage));
+static tote_status begin_ids(tote_context *context, const tote_embedding *embedding,
+                             const tote_tables *tables, int64_t table, const int64_t *ids,
+                             int64_t count, tote_storage *storage) {
+  TOTE_TRY(begin_table(context, embedding, tables, table, storage));
   const tote_table *t = &embedding->plan.tables[table];
   TOTE_REQUIRE(t->remap != TOTE_REMAP_NONE,
                "table is %" PRId64 ", which is not pruned; give it a remap in its options", table);
   TOTE_REQUIRE(count == t->rows,
                "count is %" PRId64 "; it must be %" PRId64 ", one id for each row", count, t->rows);
   TOTE_REQUIRE(ids || count == 0, "ids is NULL; point it at the id of each row");
+  return tote_keep_order(context, embedding, storage);
+}
+
+tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *embedding,
+                                const tote_tables *tables, int64_t table, const int64_t *ids,
+                                int64_t count) {
+  tote_storage storage;
+  TOTE_TRY(begin_ids(context, embedding, tables, table, ids, count, &storage));
+  const tote_table *t = &embedding->plan.tables[table];
   const int64_t bytes = tote_remap_length(t) * tote_remap_element_size(t);
   if (bytes == 0) return TOTE_OK;
-  TOTE_TRY(tote_keep_order(context, embedding, &storage));
   /* Built aside, so that a bad id leaves the old remap whole. */
   void *remap = NULL;
   TOTE_TRY(tote_cpu_backend.allocate(0, bytes, &remap));
@@ -199,4 +206,43 @@ tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *emb
   if (status == TOTE_OK) status = tote_copy(context, storage.remap + t->remap_offset, remap, bytes);
   tote_cpu_backend.release(0, remap, bytes);
   return status;
+}
+
+/* Notes the id of each row that some elements of a remap name, the first of which is `first`. */
+static tote_status note_ids(const tote_table *table, tote_view elements, int64_t first,
+                            int64_t *ids) {
+  const bool hashed = table->remap == TOTE_REMAP_HASH;
+  for (int64_t i = 0; i < elements.count; i += 1 + hashed) {
+    const int64_t id = hashed ? (int64_t)((uint64_t)tote_int_at(elements, i) - 1) : first + i;
+    const int64_t row = tote_int_at(elements, i + hashed);
+    if (id == -1 || row == -1) continue;
+    if (row < 0 || row >= table->rows)
+      return tote_fail(TOTE_INVALID_DATA,
+                       "tables.remap gives id %" PRId64 " the row %" PRId64 " of %" PRId64
+                       "; fill it with tote_tables_set_ids, or load it again",
+                       id, row, table->rows);
+    ids[row] = id;
+  }
+  return TOTE_OK;
+}
+
+tote_status tote_tables_get_ids(tote_context *context, const tote_embedding *embedding,
+                                const tote_tables *tables, int64_t table, int64_t *ids,
+                                int64_t count) {
+  enum { CHUNK = 1 << 16 }; /* elements, in whole pairs */
+  tote_storage storage;
+  TOTE_TRY(begin_ids(context, embedding, tables, table, ids, count, &storage));
+  if (count == 0) return TOTE_OK;
+  const tote_table *t = &embedding->plan.tables[table];
+  const tote_view remap = tote_remap_of(&storage, t);
+  const int64_t size = tote_remap_element_size(t);
+  TOTE_TRY(tote_reserve_host(context, CHUNK * size));
+  for (int64_t row = 0; row < count; row++) ids[row] = -1;
+  for (int64_t first = 0; first < remap.count; first += CHUNK) {
+    void *chunk = context->host_scratch.data;
+    const int64_t length = tote_min(CHUNK, remap.count - first);
+    TOTE_TRY(tote_copy(context, chunk, (const char *)remap.data + first * size, length * size));
+    TOTE_TRY(note_ids(t, (tote_view){chunk, length, remap.type}, first, ids));
+  }
+  return TOTE_OK;
 }

@@ -4,8 +4,6 @@
 #include "core/system.h"
 #include "ops/embedding.h"
 
-#define LEAST_TABLES TOTE_SIZE_THROUGH(tote_tables, file)
-
 static tote_status check_bytes(const char *name, tote_buffer buffer, int64_t least,
                                unsigned alignment) {
   TOTE_TRY(tote_check_array(name, tote_view_of(buffer), TOTE_ANY_TYPE));
@@ -28,11 +26,11 @@ static tote_status check_state(bool far, int s, tote_buffer state, int64_t least
   return TOTE_OK;
 }
 
-tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables *tables,
-                             bool for_update, tote_storage *storage) {
+static tote_status read_tables(const tote_embedding *embedding, const tote_tables *tables,
+                               bool for_update, tote_storage *storage) {
   const tote_embedding_info *info = &embedding->info;
   tote_tables t;
-  TOTE_TRY(tote_read_struct("tables", tables, LEAST_TABLES, &t, sizeof t));
+  TOTE_TRY(tote_read_struct("tables", tables, TOTE_LEAST_TABLES, &t, sizeof t));
   TOTE_TRY(check_bytes("tables.weights", t.weights, info->weight_bytes, 4));
   if (info->remap_bytes) TOTE_TRY(check_bytes("tables.remap", t.remap, info->remap_bytes, 8));
   if (embedding->plan.far)
@@ -47,12 +45,27 @@ tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables 
   for (int s = 0; s < 2; s++) {
     TOTE_TRY(check_state(false, s, t.state[s], info->state_count[s], info->optimizer));
     TOTE_TRY(check_state(true, s, t.far_state[s], info->far_state_count[s], info->optimizer));
-    storage->state[s] = t.state[s].data;
-    storage->far_state[s] = t.far_state[s].data;
+  }
+  for (int s = 0; s < TOTE_MAX_STATES; s++) {
+    storage->state[s] = t.state[tote_state_buffer(s)].data;
+    storage->far_state[s] = t.far_state[tote_state_buffer(s)].data;
   }
   storage->updates = t.updates.data;
   return tote_check_sized("tables.updates", tote_view_of(t.updates), TOTE_ONLY(TOTE_INT64), 1,
                           "the count of steps");
+}
+
+tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables *tables,
+                             bool with_state, tote_storage *storage) {
+  TOTE_REQUIRE(!embedding->plan.partial,
+               "embedding was bound with a table left out, which only an update allows; give "
+               "tote_embedding_bind the weights of every table");
+  return read_tables(embedding, tables, with_state, storage);
+}
+
+tote_status tote_read_updated_tables(const tote_embedding *embedding, const tote_tables *tables,
+                                     tote_storage *storage) {
+  return read_tables(embedding, tables, true, storage);
 }
 
 /* Linux and a GPU's runtime would promise more than there is, and the process be killed on using
@@ -92,13 +105,16 @@ static void free_managed(tote_context *context, tote_buffer buffer) {
 }
 
 tote_status tote_write_tables(const tote_tables *from, tote_tables *to) {
-  return tote_write_struct("tables", from, sizeof *from, to, LEAST_TABLES);
+  return tote_write_struct("tables", from, sizeof *from, to, TOTE_LEAST_TABLES);
 }
 
 tote_status tote_begin_tables(tote_context *context, const tote_embedding *embedding,
                               tote_tables *tables) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
+  TOTE_REQUIRE(!embedding->parent,
+               "embedding is bound to memory of the caller's; pass the one that "
+               "tote_embedding_bind was given");
   return tote_write_tables(&(tote_tables){0}, tables);
 }
 
@@ -155,5 +171,5 @@ void tote_tables_free(tote_context *context, tote_tables *tables) {
   const bool belong_to_checkpoint = tables->file.data && !tables->file.count;
   if (!belong_to_checkpoint) release(context, tables);
   /* Not sizeof, since the caller's struct may be an older, shorter one. */
-  memset(&tables->weights, 0, LEAST_TABLES - offsetof(tote_tables, weights));
+  memset(&tables->weights, 0, TOTE_LEAST_TABLES - offsetof(tote_tables, weights));
 }

@@ -19,11 +19,14 @@ static const setting settings[] = {
     {FIELD(beta1), TOTE_HAS_BETAS, FRACTION, 0.9f},
     {FIELD(beta2), TOTE_HAS_BETAS, FRACTION, 0.999f},
     {FIELD(momentum), TOTE_HAS_MOMENTUM, NOT_NEGATIVE, 0.9f},
-    {FIELD(eta), TOTE_HAS_MOMENTUM, POSITIVE, 0.001f},
-    {FIELD(weight_decay), TOTE_HAS_DECAY, NOT_NEGATIVE, 0.0f},
+    {FIELD(eta), TOTE_HAS_ETA, POSITIVE, 0.001f},
+    {FIELD(weight_decay), 0, NOT_NEGATIVE, 0.0f},
     {FIELD(max_gradient), 0, NOT_NEGATIVE, 0.0f},
     {FIELD(max_norm), 0, NOT_NEGATIVE, 0.0f},
     {FIELD(loss_scale), 0, NOT_NEGATIVE, 0.0f},
+    {FIELD(initial_accumulator), TOTE_HAS_ACCUMULATOR, NOT_NEGATIVE, 0.0f},
+    {FIELD(learning_rate_decay), TOTE_HAS_ACCUMULATOR, NOT_NEGATIVE, 0.0f},
+    {FIELD(dampening), TOTE_HAS_NESTEROV, NOT_NEGATIVE, 0.0f},
 };
 enum { SETTING_COUNT = sizeof settings / sizeof *settings };
 
@@ -62,6 +65,8 @@ static tote_status check_arrays(const tote_step *step, int64_t tables) {
   const unsigned fp32 = TOTE_ONLY(TOTE_FP32), int32 = TOTE_ONLY(TOTE_INT32);
   const char *each = "one for each table", *single = "a single value";
   TOTE_TRY(tote_check_optional("step.table_factors", step->table_factors, fp32, tables, each));
+  TOTE_TRY(
+      tote_check_optional("step.gradient_factors", step->gradient_factors, fp32, tables, each));
   TOTE_TRY(tote_check_optional("step.frozen", step->frozen, TOTE_ONLY(TOTE_BYTE), tables, each));
   TOTE_TRY(tote_check_optional("step.device_learning_rate", step->device_learning_rate, fp32, 1,
                                single));
@@ -81,6 +86,9 @@ tote_status tote_read_step(const tote_embedding *embedding, const tote_step *giv
   TOTE_TRY(tote_check_range("step.decay", (int)step->decay, 0, TOTE_DECAY_L2));
   TOTE_REQUIRE(step->decay != TOTE_DECAY_L2 || (traits.settings & TOTE_HAS_L2),
                "step.decay is TOTE_DECAY_L2, which %s does not have; leave it 0", traits.name);
+  TOTE_TRY(tote_check_range("step.nesterov", step->nesterov, 0, 1));
+  TOTE_REQUIRE(!step->nesterov || (traits.settings & TOTE_HAS_NESTEROV),
+               "step.nesterov is 1, but %s has no such setting; leave it 0", traits.name);
   TOTE_TRY(tote_check_range("step.rounding", (int)step->rounding, 0, TOTE_ROUND_STOCHASTIC));
   return check_arrays(step, embedding->plan.table_count);
 }
@@ -103,7 +111,7 @@ tote_status tote_embedding_backward(tote_context *context, const tote_embedding 
   tote_backward_job job;
   TOTE_TRY(tote_begin_backward(context, embedding, batch, gradient, step, &job));
   TOTE_REQUIRE_POINTER(step);
-  TOTE_TRY(tote_read_tables(embedding, tables, true, &job.lookup.storage));
+  TOTE_TRY(tote_read_updated_tables(embedding, tables, &job.lookup.storage));
   job.sink = TOTE_SINK_UPDATE;
   return tote_end(context, context->backend->backward(context, &job));
 }

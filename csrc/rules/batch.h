@@ -31,6 +31,12 @@ TOTE_RULE int64_t tote_offset(const tote_bags *bags, int64_t bag) {
   return tote_int_at(bags->offsets, bag);
 }
 
+/* Returns the weights of the ids, with a count of 0 if there are none. */
+TOTE_RULE tote_view tote_id_weights(const tote_bags *bags) {
+  const tote_view weights = {bags->weights, bags->weights ? bags->ids.count : 0, TOTE_FP32};
+  return weights;
+}
+
 TOTE_RULE int64_t tote_slice_first_bag(const tote_bags *bags, int64_t slice) {
   return bags->starts ? bags->starts[slice].bag : slice * bags->batch_size;
 }

@@ -7,15 +7,23 @@
 #include "rules/rows.h"
 #include "rules/traits.h"
 
+/* The states that a caller may load ahead; more would not fit a GPU's registers. */
+enum { TOTE_LOADED_STATES = 2 };
+
+/* The address of each of a row's states, or NULL. */
+typedef struct tote_states {
+  float *at[TOTE_MAX_STATES];
+} tote_states;
+
 typedef struct tote_row {
   void *weights;
-  float *state[2];
+  tote_states state;
   tote_type type;
   tote_span span;
   /* If `is_loaded`, the caller has already loaded the row's pieces into these. Row-wise state is
    * the first element. A rule reads each piece of state only before it sets that piece. */
   bool is_loaded;
-  const vf *loaded_weights, *loaded_state[2];
+  const vf *loaded_weights, *loaded_state[TOTE_LOADED_STATES];
 } tote_row;
 
 TOTE_VECTOR_RULE tote_row tote_row_at(tote_optimizer optimizer, tote_type type, tote_span span,
@@ -23,11 +31,13 @@ TOTE_VECTOR_RULE tote_row tote_row_at(tote_optimizer optimizer, tote_type type, 
                                       int64_t number) {
   tote_row row;
   row.weights = storage->weights + table->weight_offset + number * table->row_stride;
-  /* With a loop here, CUDA 12 learns the span too late to keep the row's sums in registers. */
-  const int64_t first = tote_state_width(optimizer, 0, span.width);
-  const int64_t second = tote_state_width(optimizer, 1, span.width);
-  row.state[0] = first ? storage->state[0] + table->state_offset[0] + number * first : NULL;
-  row.state[1] = second ? storage->state[1] + table->state_offset[1] + number * second : NULL;
+  /* A loop over the row's own array would keep a GPU from holding the row in registers. */
+  tote_states states;
+  TOTE_EACH_STATE (s) {
+    const int64_t width = tote_state_width(optimizer, s, span.width);
+    states.at[s] = width ? storage->state[s] + table->state_offset[s] + number * width : NULL;
+  }
+  row.state = states;
   row.type = type;
   row.span = span;
   row.is_loaded = false;
@@ -41,12 +51,12 @@ TOTE_VECTOR_RULE vf tote_weights(const tote_row *row, int i) {
 }
 
 TOTE_VECTOR_RULE vf tote_state(const tote_row *row, int state, int i) {
-  if (row->is_loaded) return row->loaded_state[state][i];
-  return tote_load_floats(row->state[state], tote_piece_at(row->span, i));
+  if (state < TOTE_LOADED_STATES && row->is_loaded) return row->loaded_state[state][i];
+  return tote_load_floats(row->state.at[state], tote_piece_at(row->span, i));
 }
 
 TOTE_VECTOR_RULE void tote_set_state(const tote_row *row, int state, int i, vf x) {
-  tote_store_floats(row->state[state], tote_piece_at(row->span, i), x);
+  tote_store_floats(row->state.at[state], tote_piece_at(row->span, i), x);
 }
 
 TOTE_VECTOR_RULE float tote_sum_of_squares(tote_span span, const vf *x) {
@@ -59,10 +69,10 @@ TOTE_VECTOR_RULE float tote_sum_of_squares(tote_span span, const vf *x) {
  * before they meet in the sum, and one writes it after. */
 TOTE_VECTOR_RULE float tote_rowwise_moment(const tote_row *row, int state, float keep, float add,
                                            vf squares) {
-  const float old = row->is_loaded ? vf_first(row->loaded_state[state][0]) : *row->state[state];
+  const float old = row->is_loaded ? vf_first(row->loaded_state[state][0]) : *row->state.at[state];
   const float sum = vf_row_sum(row->span, squares);
   const float moment = keep * old + add / (float)row->span.width * sum;
-  if (tote_span_leads(row->span)) *row->state[state] = moment;
+  if (tote_span_leads(row->span)) *row->state.at[state] = moment;
   return moment;
 }
 
@@ -70,22 +80,29 @@ TOTE_VECTOR_RULE void tote_adagrad(const tote_row *row, const tote_update *u, vf
   TOTE_EACH_PIECE (i, row->span) {
     const vf sum = vf_fma(g[i], g[i], tote_state(row, 0, i));
     tote_set_state(row, 0, i, sum);
-    g[i] = g[i] / (vf_sqrt(sum) + u->epsilon);
+    g[i] = g[i] / (vf_sqrt(sum + u->initial_accumulator) + u->epsilon);
   }
 }
 
 TOTE_VECTOR_RULE float tote_rowwise_adagrad(const tote_row *row, const tote_update *u, vf *g) {
   vf squares = vf_set(0.0f);
-  if (u->l2)
-    TOTE_EACH_PIECE (i, row->span)
-      g[i] = vf_fma(vf_set(u->weight_decay), tote_weights(row, i), g[i]);
   TOTE_EACH_PIECE (i, row->span) squares = vf_fma(g[i], g[i], squares);
-  return u->rate / (sqrtf(tote_rowwise_moment(row, 0, 1.0f, 1.0f, squares)) + u->epsilon);
+  const float sum = tote_rowwise_moment(row, 0, 1.0f, 1.0f, squares);
+  return u->rate / (sqrtf(sum + u->initial_accumulator) + u->epsilon);
+}
+
+TOTE_VECTOR_RULE void tote_momentum_sgd(const tote_row *row, const tote_update *u, vf *g) {
+  TOTE_EACH_PIECE (i, row->span) {
+    const vf m = vf_fma(vf_set(u->momentum), tote_state(row, 0, i), g[i] * (1.0f - u->dampening));
+    tote_set_state(row, 0, i, m);
+    g[i] = u->nesterov ? vf_fma(vf_set(u->momentum), m, g[i]) : m;
+  }
 }
 
 /* Turns g into Adam's direction, decoupled decay included. */
-TOTE_VECTOR_RULE void tote_adam_direction(const tote_row *row, const tote_update *u, bool rowwise,
-                                          vf *g) {
+TOTE_VECTOR_RULE void tote_adam_direction(tote_optimizer optimizer, const tote_row *row,
+                                          const tote_update *u, vf *g) {
+  const bool rowwise = tote_traits_of(optimizer).state[1] == TOTE_PER_ROW;
   float row_scale = 0.0f;
   if (rowwise) {
     vf squares = vf_set(0.0f);
@@ -98,8 +115,12 @@ TOTE_VECTOR_RULE void tote_adam_direction(const tote_row *row, const tote_update
     tote_set_state(row, 0, i, m);
     vf direction = m * row_scale;
     if (!rowwise) {
-      const vf v = vf_fma(vf_set(u->beta2), tote_state(row, 1, i), g[i] * g[i] * (1.0f - u->beta2));
+      vf v = vf_fma(vf_set(u->beta2), tote_state(row, 1, i), g[i] * g[i] * (1.0f - u->beta2));
       tote_set_state(row, 1, i, v);
+      if (optimizer == TOTE_AMSGRAD) {
+        v = vf_max(tote_state(row, 2, i), v);
+        tote_set_state(row, 2, i, v);
+      }
       direction = m * u->correction1 / (vf_sqrt(v * u->correction2) + u->epsilon);
     }
     g[i] = vf_fma(vf_set(u->weight_decay), tote_weights(row, i), direction);
@@ -131,16 +152,20 @@ TOTE_VECTOR_RULE void tote_lars(const tote_row *row, const tote_update *u, vf *g
 /* Returns how far to move against the direction. */
 TOTE_VECTOR_RULE float tote_direct_row(tote_optimizer optimizer, const tote_row *row,
                                        const tote_update *u, vf *g) {
-  const bool rowwise = tote_traits_of(optimizer).state[1] == TOTE_PER_ROW;
+  if (TOTE_UNLIKELY(u->adjusts_gradient))
+    TOTE_EACH_PIECE (i, row->span)
+      g[i] = vf_fma(vf_set(u->l2_decay), tote_weights(row, i), g[i] * u->gradient_factor);
   switch (optimizer) {
   case TOTE_SGD: break;
+  case TOTE_MOMENTUM_SGD: tote_momentum_sgd(row, u, g); break;
   case TOTE_ADAGRAD: tote_adagrad(row, u, g); break;
   case TOTE_ROWWISE_ADAGRAD: return tote_rowwise_adagrad(row, u, g);
   case TOTE_ADAM:
-  case TOTE_PARTIAL_ROWWISE_ADAM: tote_adam_direction(row, u, rowwise, g); break;
+  case TOTE_AMSGRAD:
+  case TOTE_PARTIAL_ROWWISE_ADAM: tote_adam_direction(optimizer, row, u, g); break;
   case TOTE_LAMB:
   case TOTE_PARTIAL_ROWWISE_LAMB:
-    tote_adam_direction(row, u, rowwise, g);
+    tote_adam_direction(optimizer, row, u, g);
     return u->rate * tote_trust_ratio(row, g, 1.0f, 0.0f);
   case TOTE_LARS: tote_lars(row, u, g); return 1.0f;
   }
@@ -151,7 +176,7 @@ TOTE_VECTOR_RULE void tote_move_row(tote_optimizer optimizer, const tote_row *ro
                                     const tote_update *u, float rate, vf *g) {
   /* The other optimizers have their decay in the direction. */
   const bool shrinks = optimizer == TOTE_ROWWISE_ADAGRAD;
-  const float keep = u->l2 ? 1.0f : 1.0f - u->rate * u->weight_decay;
+  const float keep = 1.0f - u->rate * u->weight_decay;
   TOTE_EACH_PIECE (i, row->span) {
     vf w = tote_weights(row, i);
     if (shrinks) w = w * keep;

@@ -2,13 +2,14 @@
 #ifndef TOTE_RULES_PLAN_H
 #define TOTE_RULES_PLAN_H
 
+#include "rules/traits.h"
 #include "rules/types.h"
 
 /* The fields mean what they do in tote_table_info. */
 typedef struct tote_table {
   int64_t rows;
   int64_t weight_offset, row_stride;
-  int64_t state_offset[2];
+  int64_t state_offset[TOTE_MAX_STATES];
   int64_t first_row, dense_offset;
   int64_t id_count, remap_offset;
   int64_t first_cached; /* the rows of the cached tables before it */
@@ -17,14 +18,17 @@ typedef struct tote_table {
   tote_remap remap;
   tote_placement placement;
   tote_minifloat fp8;
-  bool state_is_far[2];
+  bool state_is_far[TOTE_MAX_STATES];
+  bool absent;                        /* tote_embedding_bind was given no memory for it */
   bool paged;                         /* its rows come from a disk */
   int32_t first_reader, reader_count; /* its features, as a range of tote_plan.readers */
 } tote_table;
 
 typedef struct tote_feature {
-  int64_t column; /* where it starts in a pooled sample's output */
-  int64_t table;
+  int64_t column;     /* where it starts in a pooled sample's output */
+  int64_t padding_id; /* or -1 */
+  int32_t table;
+  tote_pooling pooling;
 } tote_feature;
 
 /* See rules/cache.h. With no cached table, `sets` is 0. */
@@ -45,25 +49,27 @@ typedef struct tote_plan {
   tote_pooling pooling;
   tote_bad_ids bad_ids;
   tote_optimizer optimizer;
-  bool quantized, pruned, far, in_file; /* is any table? */
+  bool quantized, pruned, far, in_file, partial; /* Is any table so? The last is for absent. */
+  /* Whether tote_feature_options were given; whether any has padding; and any that pools. */
+  bool has_feature_options, padded, pools_padding;
   tote_cache_plan cache;
 } tote_plan;
 
 /* A tote_tables that has been checked against the plan. */
 typedef struct tote_storage {
   char *weights, *remap;
-  float *state[2];
+  float *state[TOTE_MAX_STATES];
   int64_t *updates;
   char *far_weights, *cache;
-  float *far_state[2];
+  float *far_state[TOTE_MAX_STATES];
 } tote_storage;
 
 /* The same, with `weights` and `state` as the buffers that one table's offsets count in. */
 TOTE_RULE tote_storage tote_storage_for(const tote_storage *storage, const tote_table *table) {
   tote_storage own = *storage;
   if (table->placement) own.weights = storage->far_weights;
-  if (table->state_is_far[0]) own.state[0] = storage->far_state[0];
-  if (table->state_is_far[1]) own.state[1] = storage->far_state[1];
+  TOTE_EACH_STATE (s)
+    if (table->state_is_far[s]) own.state[s] = storage->far_state[s];
   return own;
 }
 

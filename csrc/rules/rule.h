@@ -22,6 +22,16 @@
 #define TOTE_VECTOR_RULE TOTE_RULE
 #endif
 
+/* Asks a GPU's compiler to unroll the loop that follows. A CPU's does so by itself. */
+#if defined(__CUDA_ARCH__)
+#define TOTE_UNROLL _Pragma("unroll")
+#elif defined(__HIP_DEVICE_COMPILE__)
+/* With a plain `unroll`, Clang gives up on a loop before inlining has made its count a constant. */
+#define TOTE_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define TOTE_UNROLL
+#endif
+
 #define TOTE_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 TOTE_RULE int64_t tote_min(int64_t a, int64_t b) { return a < b ? a : b; }

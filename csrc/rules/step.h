@@ -3,6 +3,7 @@
 #define TOTE_RULES_STEP_H
 
 #include "rules/fault.h"
+#include "rules/plan.h"
 #include "rules/random.h"
 
 /* The parts of a step that depend on the count of updates; worked out once for all rows. */
@@ -14,8 +15,10 @@ typedef struct tote_progress {
 /* The numbers that update one table's rows. */
 typedef struct tote_update {
   float rate, epsilon, beta1, beta2, correction1, correction2;
-  float momentum, eta, weight_decay, max_norm;
-  bool l2, stochastic;
+  float momentum, dampening, eta, initial_accumulator, max_norm;
+  float gradient_factor, l2_decay; /* g becomes gradient_factor * g + l2_decay * w */
+  float weight_decay;              /* in the rule's own form */
+  bool adjusts_gradient, nesterov, stochastic;
   uint64_t key;
 } tote_update;
 
@@ -32,8 +35,9 @@ TOTE_RULE float tote_loss_scale(const tote_step *step) {
                                    : 1.0f;
 }
 
-TOTE_RULE bool tote_is_frozen(const tote_step *step, int64_t table) {
-  return step->frozen.count && ((const uint8_t *)step->frozen.data)[table];
+TOTE_RULE bool tote_is_frozen(const tote_plan *plan, const tote_step *step, int64_t table) {
+  return (plan->partial && plan->tables[table].absent) ||
+         (step->frozen.count && ((const uint8_t *)step->frozen.data)[table]);
 }
 
 TOTE_RULE bool tote_is_told_to_skip(const tote_step *step) {
@@ -81,12 +85,15 @@ TOTE_RULE tote_progress tote_take_step(const tote_step *step, int64_t *updates, 
   return progress;
 }
 
-TOTE_RULE tote_update tote_update_of(const tote_step *step, tote_progress progress, int64_t table) {
+TOTE_RULE tote_update tote_update_of(tote_optimizer optimizer, const tote_step *step,
+                                     tote_progress progress, int64_t table) {
   tote_update update;
   /* The rate is never negative. Without fabsf, HIP picks between its two addresses, on the stack.
    */
   update.rate = tote_float_or(step->device_learning_rate, 0, fabsf(step->learning_rate)) *
                 tote_float_or(step->table_factors, table, 1.0f);
+  if (step->learning_rate_decay != 0.0f)
+    update.rate /= 1.0f + (float)tote_max(progress.update - 1, 0) * step->learning_rate_decay;
   update.epsilon = step->epsilon;
   update.beta1 = step->beta1;
   update.beta2 = step->beta2;
@@ -94,9 +101,16 @@ TOTE_RULE tote_update tote_update_of(const tote_step *step, tote_progress progre
   update.correction2 = progress.correction2;
   update.momentum = step->momentum;
   update.eta = step->eta;
-  update.weight_decay = step->weight_decay;
+  update.dampening = step->dampening;
+  update.nesterov = step->nesterov;
+  update.initial_accumulator = step->initial_accumulator;
+  const bool l2 =
+      step->decay == TOTE_DECAY_L2 || !(tote_traits_of(optimizer).settings & TOTE_HAS_OWN_DECAY);
+  update.weight_decay = l2 ? 0.0f : step->weight_decay;
+  update.l2_decay = l2 ? step->weight_decay : 0.0f;
+  update.gradient_factor = tote_float_or(step->gradient_factors, table, 1.0f);
+  update.adjusts_gradient = update.l2_decay != 0.0f || update.gradient_factor != 1.0f;
   update.max_norm = step->max_norm;
-  update.l2 = step->decay == TOTE_DECAY_L2;
   update.stochastic = step->rounding == TOTE_ROUND_STOCHASTIC;
   update.key = update.stochastic ? tote_table_key(step->seed, progress.update, table) : 0;
   return update;

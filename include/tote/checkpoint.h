@@ -8,6 +8,11 @@
 /* An open file. Threads may share one, but for tote_checkpoint_map and tote_checkpoint_close. */
 typedef struct tote_checkpoint tote_checkpoint;
 
+/* An entry of a file's safetensors metadata. Both texts are UTF-8. */
+typedef struct tote_metadata {
+  const char *key, *value;
+} tote_metadata;
+
 /* What a file holds besides the tables. Its arrays are in host memory. */
 typedef struct tote_save_options {
   size_t struct_size;
@@ -15,6 +20,10 @@ typedef struct tote_save_options {
   const char *const *names;
   int64_t name_count;
   const tote_step *step; /* optional: its settings and seed are saved, but not its arrays */
+  /* Optional: entries of your own, with distinct keys. "tote", "tote_format" and "tote_checksum"
+   * are taken. */
+  const tote_metadata *metadata;
+  int64_t metadata_count;
 } tote_save_options;
 
 /* Writes the embedding's options and all of `tables`. Whatever stops it, `path` is the old file or
@@ -38,8 +47,10 @@ typedef struct tote_checkpoint_info {
   int64_t file_bytes;
   int64_t updates;
   int64_t table_count;
-  const char *const *names; /* of the tables */
-  int64_t other_tensors;    /* that belong to no table, and are passed over */
+  const char *const *names;      /* of the tables */
+  int64_t other_tensors;         /* that belong to no table, and are passed over */
+  const tote_metadata *metadata; /* the entries that are not Tote's own */
+  int64_t metadata_count;
 } tote_checkpoint_info;
 
 /* Gives what the header says of the whole file. */
@@ -47,8 +58,8 @@ TOTE_API tote_status tote_checkpoint_describe(const tote_checkpoint *checkpoint,
                                               tote_checkpoint_info *info);
 
 /* Fills in the saved options, for tote_embedding_create. Their arrays are the checkpoint's.
- * Do not index `options->tables`, whose stride is the loaded library's struct_size: ask
- * tote_checkpoint_describe_table. */
+ * The stride of `options->tables` and `options->features` is the struct_size in their first
+ * element, which is the loaded library's. */
 TOTE_API tote_status tote_checkpoint_options(const tote_checkpoint *checkpoint,
                                              tote_embedding_options *options);
 

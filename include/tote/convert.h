@@ -16,6 +16,8 @@ typedef struct tote_conversion {
   /* With a remap only: how many rows stay. They are those of the largest L2 norm, and among equals
    * the first. Their ids do not change. */
   int64_t rows;
+  tote_placement placement; /* for tote_convert: TOTE_PLACE_DEVICE or TOTE_PLACE_MANAGED */
+  int32_t reserved;         /* 0 */
 } tote_conversion;
 
 /* What converting one table saved, and what it cost. */

@@ -37,7 +37,9 @@ typedef enum tote_optimizer {
   TOTE_PARTIAL_ROWWISE_ADAM = 4, /* the same, with state 1 row-wise */
   TOTE_LAMB = 5,                 /* as Adam */
   TOTE_PARTIAL_ROWWISE_LAMB = 6, /* as partial row-wise Adam */
-  TOTE_LARS = 7                  /* state 0: momentum */
+  TOTE_LARS = 7,                 /* state 0: momentum */
+  TOTE_MOMENTUM_SGD = 8,         /* state 0: momentum */
+  TOTE_AMSGRAD = 9               /* as Adam; state 2: the largest second moment so far */
 } tote_optimizer;
 
 /* "sgd", "rowwise_adagrad" and so on; "unknown" for a value that is no optimizer. */
@@ -74,6 +76,18 @@ typedef struct tote_table_options {
   tote_placement placement;
 } tote_table_options;
 
+/* One feature's own pooling and padding, as PyTorch's EmbeddingBag has them. Its mean counts
+ * neither -1 nor the padding id, unless the batch gives divisors. */
+typedef struct tote_feature_options {
+  size_t struct_size; /* the same in every element of an array, whose stride it is */
+  /* TOTE_POOL_NONE beside pooled features is for bags of one id each, and sums them. */
+  tote_pooling pooling;
+  /* If 1, `padding_id` gets no gradient and is left out of bags. Under TOTE_POOL_NONE its row is
+   * still read. */
+  int32_t has_padding;
+  int64_t padding_id;
+} tote_feature_options;
+
 /* What tote_embedding_create plans from. Its arrays are in host memory. */
 typedef struct tote_embedding_options {
   size_t struct_size;
@@ -94,6 +108,10 @@ typedef struct tote_embedding_options {
   int32_t cache_batches;    /* the latest prefetched batches, whose rows must stay; 0 means 2 */
   double cache_load_factor; /* the share of their rows that it holds; 0 means 0.2 */
   int64_t cache_bytes;      /* or the most that those rows may take */
+
+  /* Optional: one for each feature. `pooling` then only says whether the output has a row for each
+   * id, for which it and that of every feature must be TOTE_POOL_NONE. */
+  const tote_feature_options *features;
 } tote_embedding_options;
 
 /* Plans for the context's device, and may outlive the context. It allocates no table. */
@@ -121,6 +139,7 @@ typedef struct tote_embedding_info {
   tote_optimizer optimizer;
   int64_t far_weight_bytes, far_state_count[2]; /* as above, for the buffers of those names */
   int64_t cache_bytes;                          /* likewise, for tote_tables.cache */
+  int64_t states; /* the arrays of state that the optimizer keeps for each table */
 } tote_embedding_info;
 
 /* Gives the embedding's settings, and the sizes of its buffers. */
@@ -146,10 +165,24 @@ typedef struct tote_table_info {
   tote_type type;
   tote_placement placement; /* unless it is TOTE_PLACE_DEVICE, weight_offset is in far_weights */
   int32_t state_is_far[2];  /* 1 if state_offset is in far_state */
+  int64_t state_bytes; /* of all its states, of which the fields above describe the first two */
 } tote_table_info;
 
 /* Gives the shape and the layout of one table, counting from 0. */
 TOTE_API tote_status tote_embedding_describe_table(const tote_embedding *embedding, int64_t table,
                                                    tote_table_info *info);
+
+/* Where one array of a table's optimizer state lies. */
+typedef struct tote_state_info {
+  size_t struct_size;
+  int64_t offset; /* in elements */
+  int64_t width;  /* elements for each row: 1 or the table's width */
+  int32_t buffer; /* its index in tote_tables.state; states after the second share the last */
+  int32_t is_far; /* 1 if that is an index in tote_tables.far_state */
+} tote_state_info;
+
+/* Gives the layout of one of a table's tote_embedding_info.states, counting from 0. */
+TOTE_API tote_status tote_embedding_describe_state(const tote_embedding *embedding, int64_t table,
+                                                   int64_t state, tote_state_info *info);
 
 #endif

@@ -47,6 +47,15 @@ TOTE_API tote_status tote_embedding_dense_gradient(tote_context *context,
                                                    const tote_view *gradient, const tote_step *step,
                                                    const tote_buffer *dense);
 
+/* Writes the L2 norm of the batch's gradient for each table to `norms`, which is FP32. It sums each
+ * distinct row's gradient as an update does, but stores none. To clip by a global norm, pass the
+ * resulting factor to the update in step.gradient_factors. */
+TOTE_API tote_status tote_embedding_gradient_norms(tote_context *context,
+                                                   const tote_embedding *embedding,
+                                                   const tote_batch *batch,
+                                                   const tote_view *gradient, const tote_step *step,
+                                                   const tote_buffer *norms);
+
 /* Writes the gradient of batch.weights, an FP32 for each id. It reads the tables, so call it before
  * the update. `wanted` is NULL, or a BYTE for each feature: where it is 0, the ids get zeros. */
 TOTE_API tote_status tote_embedding_weight_gradient(

@@ -28,6 +28,26 @@ TOTE_API tote_status tote_tables_alloc(tote_context *context, const tote_embeddi
  * for tables that the caller filled in. */
 TOTE_API void tote_tables_free(tote_context *context, tote_tables *tables);
 
+/* The arrays of one table, wherever the caller has them. */
+typedef struct tote_table_arrays {
+  size_t struct_size; /* the same in every element of an array, whose stride it is */
+  /* Of the table's type, or BYTE if it is quantized. With a count of 0, a table that has rows is
+   * left out: updates pass over it, and every other call that takes tables is refused. */
+  tote_buffer weights;
+  int64_t row_stride; /* in bytes, or 0 for no padding. Calls may overwrite any row's padding */
+  /* In host memory: tote_embedding_info.states FP32 buffers. NULL will do for lookups. */
+  const tote_buffer *states;
+} tote_table_arrays;
+
+/* Creates an embedding like another, for tables that lie each at an address of its own, as a
+ * framework's parameters do. `arrays` is in host memory, and has an element for each table.
+ *
+ * It sets the weights and state in `tables`, near and far, to what the new embedding takes, and
+ * leaves the other buffers to the caller. Destroy `bound` before `embedding`. */
+TOTE_API tote_status tote_embedding_bind(tote_context *context, const tote_embedding *embedding,
+                                         const tote_table_arrays *arrays, int64_t count,
+                                         tote_embedding **bound, tote_tables *tables);
+
 /* In place of a table's number, for tote_tables_randomize. */
 #define TOTE_ALL_TABLES (-1)
 
@@ -60,5 +80,10 @@ TOTE_API tote_status tote_tables_read(tote_context *context, const tote_embeddin
 TOTE_API tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *embedding,
                                          const tote_tables *tables, int64_t table,
                                          const int64_t *ids, int64_t count);
+
+/* Reads the id of each row of a pruned table, or -1, into HOST memory. It waits likewise. */
+TOTE_API tote_status tote_tables_get_ids(tote_context *context, const tote_embedding *embedding,
+                                         const tote_tables *tables, int64_t table, int64_t *ids,
+                                         int64_t count);
 
 #endif

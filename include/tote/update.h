@@ -4,10 +4,10 @@
 
 #include "tote/forward.h"
 
-/* How row-wise Adagrad applies weight decay. The other optimizers have one form each. */
+/* How weight decay is applied. docs/training.md has each optimizer's forms. */
 typedef enum tote_decay {
-  TOTE_DECAY_DEFAULT = 0, /* for row-wise Adagrad, decoupled */
-  TOTE_DECAY_L2 = 1       /* row-wise Adagrad only: added to the gradient */
+  TOTE_DECAY_DEFAULT = 0, /* decoupled where the optimizer has that form */
+  TOTE_DECAY_L2 = 1       /* added to the gradient; not for LAMB and LARS */
 } tote_decay;
 
 /* How an updated weight is stored in a 16-bit table. FP32 tables are exact under both. */
@@ -20,9 +20,9 @@ typedef struct tote_step {
   float learning_rate;
   float epsilon;      /* the Adagrad, Adam and LAMB families */
   float beta1, beta2; /* the Adam and LAMB families */
-  float momentum;     /* LARS */
+  float momentum;     /* momentum SGD and LARS */
   float eta;          /* LARS */
-  float weight_decay; /* all but SGD and Adagrad */
+  float weight_decay;
   tote_decay decay;
   float max_gradient; /* if set, clamps each element of the output's unscaled gradient */
   float max_norm;     /* if set, scales an updated row down to this L2 norm */
@@ -39,6 +39,12 @@ typedef struct tote_step {
   tote_view device_loss_scale;    /* one FP32, in place of loss_scale */
   tote_view skip;                 /* one INT32; if not 0, the step is skipped */
   tote_buffer skipped;            /* one INT32, set to 1 by a skipped step and 0 by one taken */
+  tote_view gradient_factors;     /* an FP32 for each table, times the gradient that updates it */
+
+  float initial_accumulator; /* the Adagrad family: added to the state where that is read */
+  float learning_rate_decay; /* the Adagrad family: step t divides the rate by 1 + (t - 1) * this */
+  float dampening;           /* momentum SGD */
+  int32_t nesterov;          /* momentum SGD: 1 for Nesterov's form */
 } tote_step;
 
 /* Overwrites a step, whose struct_size is set, with the defaults for the embedding's optimizer:

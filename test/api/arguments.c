@@ -160,8 +160,9 @@ CASE(arguments, a_list_cannot_be_coalesced_into_itself) {
   REFUSED_WITH(a, to->count, a.from->count, IN(COALESCE), "same list", NULL);
 }
 
-#define ADAMS                                                                                      \
-  (IN(TOTE_ADAM) | IN(TOTE_PARTIAL_ROWWISE_ADAM) | IN(TOTE_LAMB) | IN(TOTE_PARTIAL_ROWWISE_LAMB))
+#define ADAMS (IN(TOTE_ADAM) | IN(TOTE_PARTIAL_ROWWISE_ADAM) | IN(TOTE_AMSGRAD) | LAMBS)
+#define LAMBS (IN(TOTE_LAMB) | IN(TOTE_PARTIAL_ROWWISE_LAMB))
+#define ADAGRADS (IN(TOTE_ADAGRAD) | IN(TOTE_ROWWISE_ADAGRAD))
 #define SETTING(name) "step." #name, offsetof(tote_step, name)
 
 static const struct setting {
@@ -170,17 +171,19 @@ static const struct setting {
   unsigned optimizers; /* that have it */
   float initial;
   float also_bad; /* besides what is negative or not finite */
-} SETTINGS[] = {
-    {SETTING(learning_rate), ~0U, 0.01F, -1e-30F},
-    {SETTING(epsilon), ADAMS | IN(TOTE_ADAGRAD) | IN(TOTE_ROWWISE_ADAGRAD), 1e-8F, 0},
-    {SETTING(beta1), ADAMS, 0.9F, 1},
-    {SETTING(beta2), ADAMS, 0.999F, 1},
-    {SETTING(momentum), IN(TOTE_LARS), 0.9F, -1e-30F},
-    {SETTING(eta), IN(TOTE_LARS), 0.001F, 0},
-    {SETTING(weight_decay), ADAMS | IN(TOTE_ROWWISE_ADAGRAD) | IN(TOTE_LARS), 0, -1e-30F},
-    {SETTING(max_gradient), ~0U, 0, -1e-30F},
-    {SETTING(max_norm), ~0U, 0, -1e-30F},
-    {SETTING(loss_scale), ~0U, 0, 1e-44F}};
+} SETTINGS[] = {{SETTING(learning_rate), ~0U, 0.01F, -1e-30F},
+                {SETTING(epsilon), ADAMS | ADAGRADS, 1e-8F, 0},
+                {SETTING(beta1), ADAMS, 0.9F, 1},
+                {SETTING(beta2), ADAMS, 0.999F, 1},
+                {SETTING(momentum), IN(TOTE_LARS) | IN(TOTE_MOMENTUM_SGD), 0.9F, -1e-30F},
+                {SETTING(eta), IN(TOTE_LARS), 0.001F, 0},
+                {SETTING(weight_decay), ~0U, 0, -1e-30F},
+                {SETTING(initial_accumulator), ADAGRADS, 0, -1e-30F},
+                {SETTING(learning_rate_decay), ADAGRADS, 0, -1e-30F},
+                {SETTING(dampening), IN(TOTE_MOMENTUM_SGD), 0, -1e-30F},
+                {SETTING(max_gradient), ~0U, 0, -1e-30F},
+                {SETTING(max_norm), ~0U, 0, -1e-30F},
+                {SETTING(loss_scale), ~0U, 0, 1e-44F}};
 
 static void check_setting(arguments *a, const struct setting *s) {
   tote_optimizer optimizer = a->model->info.optimizer;
@@ -201,7 +204,9 @@ CASE(arguments, each_setting_has_its_default_its_range_and_its_optimizers) {
   for (int o = 0; o < COUNT(OPTIMIZERS); o++) {
     arguments a = arguments_for(&(model_shape){{{3, 2, TOTE_FP32}}, .optimizer = OPTIMIZERS[o]},
                                 (batch_shape){.samples = 1, .min_length = 1, .max_length = 1});
-    if (OPTIMIZERS[o] != TOTE_ROWWISE_ADAGRAD)
+    REFUSED_WITH(a, step->nesterov, OPTIMIZERS[o] == TOTE_MOMENTUM_SGD ? 2 : 1, TAKES_STEP,
+                 "step.nesterov is", NULL);
+    if (IN(OPTIMIZERS[o]) & (LAMBS | IN(TOTE_LARS)))
       REFUSED_WITH(a, step->decay, TOTE_DECAY_L2, TAKES_STEP, "step.decay",
                    tote_optimizer_name(OPTIMIZERS[o]));
     REFUSED_WITH(a, step->decay, (tote_decay)2, TAKES_STEP, "step.decay is 2", NULL);

@@ -179,7 +179,8 @@ CASE(context, names_and_sizes_are_frozen) {
   CHECK_NAMES(tote_backend_name, tote_backend, "auto", "gpu", "cpu", "cuda", "hip");
   CHECK_NAMES(tote_isa_name, tote_isa, "auto", "portable", "avx2", "avx512", "neon");
   CHECK_NAMES(tote_optimizer_name, tote_optimizer, "sgd", "adagrad", "rowwise_adagrad", "adam",
-              "partial_rowwise_adam", "lamb", "partial_rowwise_lamb", "lars");
+              "partial_rowwise_adam", "lamb", "partial_rowwise_lamb", "lars", "momentum_sgd",
+              "amsgrad");
   const int64_t sizes[] = {0, 4, 2, 2, 4, 8, 1, 0, 0, 0, 0, 0};
   for (int i = 0; i < COUNT(sizes); i++) CHECK_EQUAL(tote_type_size((tote_type)(i - 1)), sizes[i]);
 }

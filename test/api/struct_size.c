@@ -14,16 +14,18 @@ static void *resized(const void *object, size_t size, size_t claimed) {
 
 typedef tote_status use_struct(void *object, const arguments *a, call which);
 
-static void check_too_small(use_struct *use, const void *object, size_t size, const arguments *a,
-                            call which) {
-  const size_t sizes[] = {0, 1, sizeof(size_t), size - 8, SIZE_MAX};
+/* `released` is the struct's size in the first release, which is the least that is taken. */
+static void check_too_small(use_struct *use, const void *object, size_t size, size_t released,
+                            const arguments *a, call which) {
+  const size_t sizes[] = {0, 1, sizeof(size_t), released - 8, SIZE_MAX};
   for (int i = 0; i < COUNT(sizes); i++)
     REFUSED(use(resized(object, size, sizes[i]), a, which), "struct_size is");
 }
 
-static void check_read(use_struct *use, const void *object, size_t size, const arguments *a,
-                       call which) {
-  check_too_small(use, object, size, a, which);
+static void check_grown(use_struct *use, const void *object, size_t size, size_t released,
+                        const arguments *a, call which) {
+  check_too_small(use, object, size, released, a, which);
+  if (released < size) OK(use(resized(object, size, released), a, which));
   char *newer = resized(object, size, size + TAIL);
   OK(use(newer, a, which));
   for (size_t at = size; at < size + TAIL; at += TAIL - 1) {
@@ -31,6 +33,11 @@ static void check_read(use_struct *use, const void *object, size_t size, const a
     REFUSED(use(newer, a, which), "struct_size is", "upgrade");
     newer[at] = 0;
   }
+}
+
+static void check_read(use_struct *use, const void *object, size_t size, const arguments *a,
+                       call which) {
+  check_grown(use, object, size, size, a, which);
 }
 
 /* Defines a use_struct. */
@@ -54,7 +61,9 @@ CASE(struct_size, of_the_arguments_of_each_call) {
     OK(tote_zero(a.context, &a.sparse->count));
     if (TAKES_TABLES & IN(which)) check_read(as_tables, a.tables, sizeof *a.tables, &a, which);
     if (TAKES_BATCH & IN(which)) check_read(as_batch, a.batch, sizeof *a.batch, &a, which);
-    if (TAKES_STEP & IN(which)) check_read(as_step, a.step, sizeof *a.step, &a, which);
+    if (TAKES_STEP & IN(which))
+      check_grown(as_step, a.step, sizeof *a.step, offsetof(tote_step, gradient_factors), &a,
+                  which);
     OK(tote_zero(a.context, &a.sparse->count));
     if (which == GRADIENT || which == APPLY || which == COALESCE)
       check_read(as_sparse, a.sparse, sizeof *a.sparse, &a, which);
@@ -98,7 +107,8 @@ CASE(struct_size, of_options) {
   tote_embedding_options *options = host_array(1, sizeof *options);
   options->struct_size = sizeof *options, options->tables = table, options->table_count = 1;
   check_read(as_context_options, &cpu, sizeof cpu, &none, FORWARD);
-  check_read(as_embedding_options, options, sizeof *options, &none, FORWARD);
+  check_grown(as_embedding_options, options, sizeof *options,
+              offsetof(tote_embedding_options, features), &none, FORWARD);
   check_read(as_table_options, table, sizeof *table, &none, FORWARD);
 }
 
@@ -140,20 +150,22 @@ USE(sparse_into, allocate_sparse(&a, object))
 CASE(struct_size, of_results_is_kept_and_new_fields_get_zeros) {
   const struct {
     use_struct *use;
-    size_t size;
-  } results[] = {{context_info_into, sizeof(tote_context_info)},
-                 {device_info_into, sizeof(tote_device_info)},
-                 {embedding_info_into, sizeof(tote_embedding_info)},
-                 {table_info_into, sizeof(tote_table_info)},
-                 {defaults_into, sizeof(tote_step)},
-                 {tables_into, sizeof(tote_tables)},
-                 {sparse_into, sizeof(tote_sparse)}};
+    size_t size, released;
+  } results[] = {
+      {context_info_into, sizeof(tote_context_info), sizeof(tote_context_info)},
+      {device_info_into, sizeof(tote_device_info), sizeof(tote_device_info)},
+      {embedding_info_into, sizeof(tote_embedding_info), offsetof(tote_embedding_info, states)},
+      {table_info_into, sizeof(tote_table_info), offsetof(tote_table_info, state_bytes)},
+      {defaults_into, sizeof(tote_step), offsetof(tote_step, gradient_factors)},
+      {tables_into, sizeof(tote_tables), sizeof(tote_tables)},
+      {sparse_into, sizeof(tote_sparse), sizeof(tote_sparse)}};
   arguments a = usual_arguments();
   for (int i = 0; i < COUNT(results); i++) {
     note("result %d", i);
     size_t size = results[i].size, claimed = size + TAIL;
     char *newer = memset(host_array(1, claimed + 1), GUARD_BYTE, claimed + 1);
-    check_too_small(results[i].use, newer, size, &a, FORWARD);
+    check_too_small(results[i].use, newer, size, results[i].released, &a, FORWARD);
+    OK(results[i].use(resized(newer, size, results[i].released), &a, FORWARD));
     OK(results[i].use(memcpy(newer, &claimed, sizeof claimed), &a, FORWARD));
     CHECK(!memcmp(newer, &claimed, sizeof claimed) && newer[claimed] == GUARD_BYTE);
     CHECK(!memcmp(newer + size, (char[TAIL]){0}, TAIL));

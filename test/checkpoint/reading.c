@@ -192,7 +192,7 @@ CASE(reading, a_mutated_header_is_refused_or_works) {
 
 CASE(reading, a_newer_or_inconsistent_file_is_explained) {
   const char *cases[][3] = {
-      {"'tote_format':'1'", "'tote_format':'2','x':!", "format version 2, and Tote"},
+      {"'tote_format':'1'", "'tote_format':'3','x':!", "format version 3, and Tote"},
       {"'tote_format':'1'", "'tote_format':'1.0'", "which is no version"},
       {"'tote_format'", "'format'", "lacks \"tote_format\""},
       {"'tote':", "'toes':", "lacks \"tote\""},
@@ -214,15 +214,17 @@ CASE(reading, a_newer_or_inconsistent_file_is_explained) {
   for (int i = 0; i < COUNT(cases); i++) REFUSED(edited(cases[i][0], cases[i][1]), cases[i][2]);
 }
 
-#define REFUSED_IF_SHORT(type, call)                                                               \
-  FAILS(call(checkpoint, &(type){.struct_size = sizeof(type) - 8}), TOTE_INVALID_ARGUMENT,         \
-        "struct_size is")
+/* `added` is the first field that the first release did not have. */
+#define REFUSED_IF_SHORT(type, added, call)                                                        \
+  OK(call(checkpoint, &(type){.struct_size = offsetof(type, added)}));                             \
+  FAILS(call(checkpoint, &(type){.struct_size = offsetof(type, added) - 8}),                       \
+        TOTE_INVALID_ARGUMENT, "struct_size is")
 
 CASE(reading, a_result_shorter_than_the_first_releases_is_refused) {
   const tote_checkpoint *checkpoint = open_checkpoint(VERSION_1);
-  REFUSED_IF_SHORT(tote_checkpoint_info, tote_checkpoint_describe);
-  REFUSED_IF_SHORT(tote_embedding_options, tote_checkpoint_options);
-  REFUSED_IF_SHORT(tote_step, tote_checkpoint_step);
+  REFUSED_IF_SHORT(tote_checkpoint_info, metadata, tote_checkpoint_describe);
+  REFUSED_IF_SHORT(tote_embedding_options, features, tote_checkpoint_options);
+  REFUSED_IF_SHORT(tote_step, gradient_factors, tote_checkpoint_step);
 }
 
 #define TENSOR(name, shape, range)                                                                 \
@@ -290,7 +292,7 @@ CASE(reading, names_stay_text_or_are_refused) {
   const stored s =
       zeroed_tables((tote_embedding_options){TABLES(table, table), .optimizer = TOTE_ADAGRAD});
   const char *path = scratch_path("named"), *names[] = {"a", "\"},\\u0041\\\n\x1b[2J %s é😀"};
-  tote_save_options options = {sizeof options, names, 2, NULL};
+  tote_save_options options = {sizeof options, names, .name_count = 2};
   OK(tote_checkpoint_save(context(), s.embedding, s.tables, path, &options));
   CHECK(!strcmp(describe(open_checkpoint(path)).names[1], names[1]));
   const char *cases[][2] = {{"a", "two tensors would be named \"a\""},
@@ -314,7 +316,7 @@ CASE(reading, a_decimal_comma_in_the_locale_changes_nothing) {
   const stored s = map(checkpoint);
   tote_step step = {.struct_size = sizeof step};
   OK(tote_checkpoint_step(checkpoint, &step));
-  const tote_save_options options = {sizeof options, describe(checkpoint).names, 7, &step};
+  const tote_save_options options = {sizeof options, describe(checkpoint).names, 7, .step = &step};
   OK(tote_checkpoint_save(context(), s.embedding, s.tables, scratch_path("again"), &options));
   CHECK(!strcmp(localeconv()->decimal_point, ",") && setlocale(LC_NUMERIC, "C"));
   CHECK(memmem(read_file(scratch_path("again")).data, 1000, ":0.01,", 6));

@@ -87,7 +87,7 @@ int main(int argc, char **argv) {
   require(tote_copy(context, &updates, tables.updates.data, sizeof updates));
   while (updates < strtoll(argv[2], NULL, 10)) update(updates++);
   const tote_save_options saving = {sizeof saving, (const char *[]){"user", "item", "tag"}, TABLES,
-                                    &step};
+                                    .step = &step};
   require(tote_checkpoint_save(context, embedding, &tables, argv[3], &saving));
   tote_tables_free(context, &tables);
   tote_embedding_destroy(embedding);

@@ -171,3 +171,50 @@ CASE(checkpoint, a_failed_step_is_reported_and_nothing_is_saved) {
         "batch.ids[0]");
   CHECK_EQUAL(scratch_file_count(), 0);
 }
+
+CASE(checkpoint, the_callers_metadata_is_kept_through_a_conversion) {
+  const stored s = random_tables(two_tables(TOTE_SGD));
+  tote_metadata entries[] = {{"epoch", "3"}, {"a \"note\"", "caf\xc3\xa9\n"}};
+  const tote_save_options options = {
+      .struct_size = sizeof options, .metadata = entries, .metadata_count = COUNT(entries)};
+  const char *path = scratch_path("noted");
+  OK(tote_checkpoint_save(context(), s.embedding, s.tables, path, &options));
+  const tote_conversion same[] = {{.struct_size = sizeof *same}, {.struct_size = sizeof *same}};
+  const tote_convert_options conversion = {sizeof conversion, same, .table_count = COUNT(same)};
+  OK(tote_convert_checkpoint(context(), open_checkpoint(path), &conversion, path));
+  tote_checkpoint_info info = {.struct_size = sizeof info};
+  OK(tote_checkpoint_describe(open_checkpoint(path), &info));
+  CHECK(info.format == 1 && info.metadata_count == COUNT(entries));
+  for (int i = 0; i < COUNT(entries); i++)
+    CHECK(!strcmp(info.metadata[i].key, entries[i].key) &&
+          !strcmp(info.metadata[i].value, entries[i].value));
+
+  const char *const bad[][2] = {{"epoch", "twice"}, {"tote", "Tote's own"}, {"\xff", "not UTF-8"}};
+  for (int i = 0; i < COUNT(bad); i++) {
+    entries[1].key = bad[i][0];
+    FAILS(tote_checkpoint_save(context(), s.embedding, s.tables, path, &options),
+          TOTE_INVALID_ARGUMENT, "options.metadata", bad[i][1]);
+  }
+}
+
+CASE(checkpoint, a_file_has_the_earliest_format_that_holds_it) {
+  const struct {
+    tote_optimizer optimizer;
+    float initial_accumulator;
+    int format;
+  } cases[] = {{TOTE_ADAGRAD, 0, 1}, {TOTE_ADAGRAD, 0.5F, 2}, {TOTE_AMSGRAD, 0, 2}};
+  for (int i = 0; i < COUNT(cases); i++) {
+    const stored s = random_tables(two_tables(cases[i].optimizer));
+    tote_step step = {.struct_size = sizeof step}, read = step;
+    OK(tote_step_defaults(s.embedding, &step));
+    step.initial_accumulator = cases[i].initial_accumulator;
+    const tote_save_options options = {.struct_size = sizeof options, .step = &step};
+    OK(tote_checkpoint_save(context(), s.embedding, s.tables, scratch_path("new"), &options));
+    const tote_checkpoint *file = open_checkpoint(scratch_path("new"));
+    tote_checkpoint_info info = {.struct_size = sizeof info};
+    OK(tote_checkpoint_describe(file, &info));
+    OK(tote_checkpoint_step(file, &read));
+    CHECK(info.format == cases[i].format && read.initial_accumulator == step.initial_accumulator);
+    check_same(s, load(file, saved_options(file)));
+  }
+}

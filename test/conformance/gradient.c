@@ -21,6 +21,7 @@ CASE(gradient, every_kernel_matches_the_reference) {
         check_weight_gradient(m, &batch, gradient, NULL, (tote_view){0});
         if (one_in(2)) batch.weights = (tote_view){0};
         check_dense_gradient(m, &batch, gradient, NULL);
+        check_norms(m, &batch, gradient, NULL);
         tote_sparse sparse = new_sparse(m, 4);
         accumulate(m, &batch, gradient, NULL, &sparse);
         check_sparse(m, &sparse, 0);

@@ -31,12 +31,15 @@ CASE(update, every_kernel_matches_the_reference) {
 /* One setting at a time, since a kernel may have a faster path for when the others are off. */
 static void check_each_setting(model *m) {
   const tote_step plain = plain_step(m), busy = busy_step(m);
-  tote_step steps[] = {plain, plain, plain, plain, plain};
+  tote_step steps[] = {plain, plain, plain, plain, plain, plain};
   steps[0].weight_decay = steps[1].weight_decay = busy.weight_decay;
-  if (m->info.optimizer == TOTE_ROWWISE_ADAGRAD) steps[1].decay = TOTE_DECAY_L2;
+  const tote_optimizer o = m->info.optimizer;
+  if (o != TOTE_LAMB && o != TOTE_PARTIAL_ROWWISE_LAMB && o != TOTE_LARS)
+    steps[1].decay = TOTE_DECAY_L2;
   steps[2].rounding = TOTE_ROUND_STOCHASTIC;
   steps[3].max_gradient = busy.max_gradient;
   steps[4].max_norm = busy.max_norm;
+  steps[5].gradient_factors = ARRAY(TOTE_FP32, -0.375);
   for (int i = 0; i < COUNT(steps); i++) check_random_step(m, &steps[i], 6);
 }
 
@@ -81,7 +84,9 @@ CASE(update, one_step_by_hand) {
                {TOTE_PARTIAL_ROWWISE_ADAM, {3 / rms, -4 / rms}},
                {TOTE_LAMB, {2.5 / sqrt(2), -2.5 / sqrt(2)}},
                {TOTE_PARTIAL_ROWWISE_LAMB, {1.5, -2}},
-               {TOTE_LARS, {0.0015, -0.002}}};
+               {TOTE_LARS, {0.0015, -0.002}},
+               {TOTE_MOMENTUM_SGD, {3, -4}},
+               {TOTE_AMSGRAD, {0.5, -0.5}}};
   for (int i = 0; i < COUNT(steps); i++) {
     note("%s", tote_optimizer_name(steps[i].optimizer));
     model *m = new_model(

@@ -1,5 +1,6 @@
 """Small tables, batches for them, and the same lookup in plain PyTorch."""
 
+import pytest
 import torch
 from torch.nn import functional
 
@@ -9,9 +10,9 @@ SHAPES = [Table(11, 4), Table(7, 3), Table(50, 17)]
 WIDTH = 24
 
 
-def make(device, shapes=SHAPES, **options):
+def make(device, shapes=SHAPES, optimizer="sgd", **options):
     torch.manual_seed(1)
-    return EmbeddingTables(shapes, device=device, **options)
+    return EmbeddingTables(shapes, device=device, optimizer=optimizer, **options)
 
 
 def draw(device, seed=0, size=5, shapes=SHAPES):
@@ -58,3 +59,8 @@ def assert_same(first, second):
 
 def assert_near(first, second):
     torch.testing.assert_close(first, second, rtol=1e-4, atol=1e-5, check_dtype=False)
+
+
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript"
+)

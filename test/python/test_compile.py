@@ -1,12 +1,20 @@
 """torch.compile and opcheck on the table modules and their operators."""
 
+import copy
+
 import pytest
 import torch
-from table_support import assert_near, assert_same, draw, make, snapshot, train
+from model_support import FORMS, assert_twins, batch, loss_of, twins
+from table_support import assert_near, assert_same, draw, make, snapshot
 
+import tote.torch
 from tote import ToteError
-from tote.torch import Optimizer, Table
+from tote._native import lib
+from tote.torch import EmbeddingTables, Optimizer, Table, optim
+from tote.torch._memory import allocate
+from tote.torch._ops import make_settings
 from tote.torch._plan import make_plan
+from tote.torch._sparse_grad import is_sparse_grad
 
 BACKENDS = ["inductor", pytest.param("aot_eager", marks=pytest.mark.slow)]
 
@@ -24,13 +32,10 @@ def test_compiled_training_is_eager_training(device, backend, fused):
     def both(module, ids, offsets, weights, other_ids, other_offsets):
         return module(ids, offsets, weights), module(other_ids, other_offsets)
 
-    # The debugging back ends copy a changed tensor back, which autograd takes for a conflict.
-    results, alive = [], 2 if backend == "inductor" else 1
+    results = []
     for function in (both, torch.compile(both, fullgraph=True, dynamic=True, backend=backend)):
         module = make(device, optimizer="rowwise_adagrad", fused=fused)
         module.frozen[1] = True
-        if not fused:
-            module.reserve(200)
         before, optimizer, gradients = snapshot(module), Optimizer(module), []
         for step in range(3):
             (*first, gradient), (*second, _) = (
@@ -38,7 +43,7 @@ def test_compiled_training_is_eager_training(device, backend, fused):
             )
             weights = torch.ones(len(first[0]), device=device, requires_grad=True)
             with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
-                calls = [function(module, *first, weights, *second) for _ in range(alive)]
+                calls = [function(module, *first, x, *second) for x in (weights, weights.detach())]
             optimizer.zero_grad()
             optimizer.param_groups[0]["lr"] = 0.1 * (step + 1)
             for outputs in calls:
@@ -46,7 +51,7 @@ def test_compiled_training_is_eager_training(device, backend, fused):
             optimizer.step()
             gradients.append(weights.grad)
         after = snapshot(module)
-        assert after["updates"] == (6 * alive if fused else 3)
+        assert after["updates"] == (6 if fused else 3)
         assert not torch.equal(after["0.weight"], before["0.weight"])
         assert_same(after["1.weight"], before["1.weight"])
         results.append((after, gradients))
@@ -77,21 +82,62 @@ def test_inductor_changes_the_tables_and_copies_none(device, forwards):
     assert_same(snapshot(module), snapshot(plain))
 
 
-def test_compiled_code_asks_for_room(device):
-    module = torch.compile(make(device, fused=False), fullgraph=True, backend="aot_eager")
-    with pytest.raises(ToteError, match=r"reserve\(\)"):
-        train(module, device)
-        module.lr_factors.cpu()  # A GPU tells at the first backward after it has found out.
-        train(module, device)
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("form", [*FORMS, "fused"])
+def test_a_compiled_model_trains_as_plain_pytorch_does(device, backend, form):
+    """With accumulation, a batch size that changes, and clipping."""
+    settings = {"lr": 0.1, "eps": 0.01}
+    plain, ours = twins(
+        form, device, **({"optimizer": "adagrad", **settings} if form == "fused" else {})
+    )
+    compiled = torch.compile(ours, fullgraph=True, backend=backend)
+    for model, make_optimizer in (plain, torch.optim.Adagrad), (compiled, optim.Adagrad):
+        optimizer = make_optimizer(model.parameters(), **settings)
+        for step in range(4):
+            optimizer.zero_grad()
+            with torch.compiler.set_stance("fail_on_recompile" if step > 1 else "default"):
+                for seed in range(1 if form == "fused" else 2):
+                    loss_of(model, 2 * step + seed, 20 + step + seed).backward()
+            if form != "fused":
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            optimizer.step()
+    assert_twins(plain, ours)
+    assert form == "fused" or all(is_sparse_grad(table.grad) for table in ours.tables())
+    torch.autograd.grad(loss_of(compiled), ours.head.weight)
+    assert_twins(plain, ours)
 
 
-def test_a_gradient_that_grows_under_a_compiled_backward_is_noticed(device):
-    module, (ids, offsets, gradient) = make(device, fused=False), draw(device)
-    module.reserve(100)
-    output = torch.compile(module, fullgraph=True, backend="aot_eager")(ids, offsets)
-    module.reserve(1000)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        output.backward(gradient)
+@pytest.mark.parametrize("form", FORMS)
+def test_compiled_gradients_with_tied_weights_and_one_lookup_made_twice(device, form):
+    def loss(model, *ids):
+        twice = model.embed(*ids) + model.embed(*ids)
+        return twice.sum() + (twice[:, :8] @ model.tables()[1].T).logsumexp(1).sum()
+
+    plain, ours = twins(form, device)
+    compiled = torch.compile(loss, fullgraph=True)
+    expected = torch.autograd.grad(loss(plain, *batch(device)), plain.tables())
+    assert_near(torch.autograd.grad(compiled(ours, *batch(device)), ours.tables()), expected)
+    assert all(table.grad is None for table in ours.tables())
+    ours.tables()[0].requires_grad_(False)
+    copied = copy.deepcopy(ours)
+    compiled(copied, *batch(device)).backward()
+    assert_near(copied.tables()[1].grad, expected[1])
+    assert copied.tables()[0].grad is ours.tables()[1].grad is None
+
+
+def test_jagged_features_compile(device):
+    tables = EmbeddingTables({"a": Table(9, 4, pooling="mean"), "b": Table(9, 2)}, device=device)
+    compiled = torch.compile(tables, fullgraph=True, dynamic=True, backend="aot_eager")
+    for count in 5, 8:
+        ids, offsets = (
+            torch.arange(count, device=device),
+            torch.tensor([0, 2, count], device=device),
+        )
+        inputs = {"a": (ids, offsets), "b": ids}
+        assert_same(compiled(inputs), tables(inputs))
+    with pytest.raises(ToteError, match="offsets"):
+        compiled({"a": (ids, offsets.clamp(max=4)), "b": ids})
+        tote.torch.synchronize(device)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -102,33 +148,25 @@ def test_quantized_tables_compile_and_export(device, backend):
 
 
 def samples(device):
-    module = make(device, optimizer="adam", fused=False)
-    train(module, device)
-    module.reserve(1000)
-    ids, offsets, gradient = draw(device)
-    plan, tables, entries = module._plan, module._memory, module._entries.arrays
-    for array in entries[:2]:
-        array[int(entries[2]) :] = 0  # opcheck compares the unused room too
-    weights = torch.rand(len(ids), device=device)
-    batch, step = (
-        (ids, offsets, weights, None, None),
-        (module._step, module.lr_factors, module.frozen),
-    )
+    module, (ids, offsets, gradient) = make(device, optimizer="adam"), draw(device)
+    shapes = [{"rows": t.rows, "width": t.width} for t in module.tables]
+    plan = make_plan(shapes, optimizer=lib.TOTE_ADAM)
+    tables, weights = allocate(plan, torch.device(device)), torch.rand(len(ids), device=device)
+    batch = ids, offsets, weights, None, None
+    step = make_settings(plan), module.lr_factors, module.frozen
+    separate = [module.read(index).requires_grad_() for index in range(3)]
     trained = ids, offsets, weights.clone().requires_grad_(), None, None, torch.float32
-    packed = make_plan(
-        [{"rows": t.rows, "width": t.width} for t in module.tables], table_alignment=1
-    )
+    packed = make_plan(shapes, table_alignment=1)
     flat = torch.cat([module.read(index).flatten() for index in range(3)]).requires_grad_()
     return {
         "lookup": (plan, tables, ids, offsets, weights, [5, 5, 5], None, torch.float16),
         "update": (plan, tables, *batch, gradient, *step),
-        "accumulate": (plan, entries, *batch, gradient, module._step, None),
-        "apply": (plan, tables, entries, *step, None, None),
         "weight_gradient": (plan, tables, *batch, gradient, None, None),
         "dense_gradient": (plan, *batch, gradient),
         "prefetch": (plan, tables, ids, offsets, None),
         "flush": (plan, tables),
-        "train": (plan, tables, *trained, module.anchor, *step, None, entries),
+        "train": (plan, tables, *trained, module.anchor, *step, None, []),
+        "dense_lookup": (module._plan, separate, *trained),
         "dense": (packed, flat, *trained, None),
     }
 

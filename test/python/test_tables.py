@@ -145,13 +145,13 @@ def test_a_gpus_way_to_own_memory_on_the_cpu(monkeypatch):
         blocks.extend([weakref.ref(tensor)] * bool(tensor.numel()))
         return tensor
 
-    plan, plain = make("meta", MIXED, **OPTIONS)._plan, make("cpu", MIXED, **OPTIONS)
+    plan = make("meta", MIXED, **OPTIONS)._plan
     with monkeypatch.context() as patch:
         patch.setattr(_call, "struct", lambda name, **fields: struct(name, **fields, **hooks))
         patch.setattr(_memory, "CPU", None)
         patch.setattr(torch, "empty", noted)
         memory = _memory.allocate(plan, _call.CPU)
-    assert [x.shape for x in memory[: len(plain._memory)]] == [x.shape for x in plain._memory]
+    assert [x.shape for x in memory] == [x.shape for x in _memory.allocate(plan, _call.CPU)]
     view = memory[0][1:].fill_(7)
     del memory
     gc.collect()
@@ -233,9 +233,7 @@ def test_a_state_dict_outlives_its_module_and_a_move_to_shared_memory():
 def test_a_state_dict_that_does_not_fit_changes_nothing(device):
     module = make(device, optimizer="rowwise_adagrad")
     before = snapshot(module)
-    assert list(before) == [f"{i}.{x}" for x in ("weight", "state0") for i in range(3)] + [
-        "updates"
-    ]
+    assert set(before) == {"updates", *(f"{i}.{x}" for x in ("weight", "state0") for i in range(3))}
     wrong = {key: tensor + 1 for key, tensor in before.items()} | {"2.state0": torch.ones(1)}
     with pytest.raises(RuntimeError, match=r"2.state0 is torch.float32 of shape \[1\]"):
         module.load_state_dict(wrong)

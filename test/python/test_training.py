@@ -64,7 +64,7 @@ def test_a_frozen_table_keeps_its_bits_and_two_forwards_both_arrive(device, fuse
     assert_near(module.weight(0), tables[0] - tables[0].grad)
     assert_same(module.weight(1), tables[1].float())
     assert_near(module.weight(2), tables[2] - 0.25 * tables[2].grad)
-    assert module.state_dict()["updates"] == (2 if fused else 1)
+    assert module.state_dict()["updates"] == 1
 
 
 def test_the_optimizers_have_the_librarys_names_and_are_documented():
@@ -167,7 +167,6 @@ def test_grad_scaler_unscales_and_skips(device):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "fused=False"),
         ({"fused": False, "max_gradient": 1}, "max_gradient"),
         (None, "unscale_"),
     ],
@@ -345,8 +344,8 @@ def bags(**options):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda d: make(d, optimizer="adamw"), "optimizer is 'adamw'; use one of 'sgd'"),
-        (lambda d: make(d, momentum=0.9), "sgd has no such setting"),
+        (lambda d: make(d, optimizer="adamax"), "optimizer is 'adamax'; use one of 'sgd'"),
+        (lambda d: make(d, eta=0.9), "sgd has no such setting"),
         (lambda d: make(d, learning_rate=1), "'learning_rate'; use one of 'lr'"),
         (lambda d: make(d).configure(lr=-1), "learning_rate is -1"),
         (lambda d: make(d, optimizer="adam", betas=0.9), "betas is 0.9; pass two numbers"),
@@ -369,7 +368,7 @@ def bags(**options):
         (lambda d: Optimizer(make(d).parameters()), "pass a module"),
         (lambda d: join_bags([]), "0 features"),
         (lambda d: bags(mode="max"), "'max'"),
-        (lambda d: bags(padding_idx=0), "padding_idx is 0"),
+        (lambda d: bags(max_norm=2), "max_norm is 2"),
     ],
 )
 def test_refusals(device, call, message):

@@ -71,6 +71,7 @@ typedef struct walk {
   const tote_step *step;
   const uint8_t *wanted;
   reference_sums sums;
+  bool for_tables; /* It makes the tables' gradient. */
 } walk;
 
 /* The row of a good id; -1 if it was pruned. */
@@ -81,18 +82,26 @@ static int64_t row_of(const reference_table *table, int64_t id) {
   return row;
 }
 
+static bool is_padding(const tote_feature_options *feature, double id) {
+  return id == -1 || (feature && feature->has_padding && id == (double)feature->padding_id);
+}
+
 static int64_t walk_bag(const walk *w, int64_t feature, int64_t bag, int64_t output) {
   const tote_batch *batch = w->batch;
   int64_t begin = (int64_t)element(batch->offsets, bag);
   int64_t end = (int64_t)element(batch->offsets, bag + 1);
-  double divisor = batch->divisors.count ? element(batch->divisors, bag) : (double)(end - begin);
+  const tote_feature_options *own = w->model->features ? &w->model->features[feature] : NULL;
+  tote_pooling pooling = own ? own->pooling : w->model->pooling;
+  double divisor = (double)(end - begin);
+  for (int64_t p = begin; own && p < end; p++) divisor -= is_padding(own, element(batch->ids, p));
+  if (batch->divisors.count) divisor = element(batch->divisors, bag);
   lookup l = {.table = table_of(w->model, feature),
               .feature = feature,
-              .bag_factor = reference_bag_factor(w->model->pooling, divisor)};
+              .bag_factor = reference_bag_factor(pooling, divisor)};
   int64_t bad_ids = 0;
   for (l.position = begin; l.position < end; l.position++) {
     double id = element(batch->ids, l.position);
-    if (id == -1) continue;
+    if (is_padding(pooling != TOTE_POOL_NONE || w->for_tables ? own : NULL, id)) continue;
     if (id < 0 || id >= (double)(l.table->ids ? l.table->id_count : l.table->rows)) {
       bad_ids++;
       if (w->model->bad_ids != TOTE_BAD_IDS_ROW_ZERO || l.table->rows == 0) continue;
@@ -169,10 +178,11 @@ int64_t reference_forward(const reference_model *model, const tote_batch *batch,
 void reference_weight_gradient(const reference_model *model, const tote_batch *batch,
                                const tote_view *gradient, const tote_step *step,
                                const uint8_t *wanted, reference_sums result) {
-  walk_batch(&(walk){model, batch, visit_weight_gradient, gradient, step, wanted, result});
+  walk_batch(&(walk){model, batch, visit_weight_gradient, gradient, step, wanted, .sums = result});
 }
 
 void reference_accumulate(const reference_model *model, const tote_batch *batch,
                           const tote_view *gradient, const tote_step *step) {
-  walk_batch(&(walk){model, batch, visit_accumulate, .gradient = gradient, .step = step});
+  walk_batch(&(walk){model, batch, visit_accumulate, .gradient = gradient, .step = step,
+                     .for_tables = true});
 }

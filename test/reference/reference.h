@@ -55,14 +55,16 @@ double reference_clip(const tote_step *step, double gradient);
 /* `step` may be NULL. */
 bool reference_is_frozen(const tote_step *step, int64_t table);
 
-/* The values that one row keeps in state 0 or 1: none, one or `width`. */
+enum { REFERENCE_STATES = 3 };
+
+/* The values that one row keeps in a state: none, one or `width`. */
 int64_t reference_state_width(tote_optimizer optimizer, int state, int64_t width);
 
 typedef struct reference_row {
   int64_t width;
   const double *gradient; /* summed over the batch, and still carrying the loss scale */
   double *weights;
-  double *state[2];
+  double *state[REFERENCE_STATES];
 } reference_row;
 
 /* Updates a row of `table`, which only picks the step's table factor, and leaves it unrounded.
@@ -77,7 +79,7 @@ typedef struct reference_table {
   int64_t rows;
   int64_t width;
   double *weights;
-  double *state[2];
+  double *state[REFERENCE_STATES];
   double *gradient;
   double *mass;        /* like gradient, but of magnitudes: it bounds the error of an FP32 sum */
   int64_t *hits;       /* for each row, the ids that have added to its gradient */
@@ -95,6 +97,7 @@ typedef struct reference_model {
   tote_bad_ids bad_ids; /* TOTE_BAD_IDS_FAIL acts as TOTE_BAD_IDS_SKIP */
   tote_optimizer optimizer;
   int64_t updates;
+  const tote_feature_options *features; /* optional */
 } reference_model;
 
 /* Sums, each with the sum of its terms' magnitudes. Both start as zeros. */

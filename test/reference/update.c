@@ -21,14 +21,17 @@ double reference_clip(const tote_step *step, double gradient) {
 }
 
 int64_t reference_state_width(tote_optimizer optimizer, int state, int64_t width) {
+  if (state == 2) return optimizer == TOTE_AMSGRAD ? width : 0;
   switch (optimizer) {
   case TOTE_SGD: return 0;
   case TOTE_ROWWISE_ADAGRAD: return state == 0;
   case TOTE_ADAGRAD:
+  case TOTE_MOMENTUM_SGD:
   case TOTE_LARS: return state == 0 ? width : 0;
   case TOTE_PARTIAL_ROWWISE_ADAM:
   case TOTE_PARTIAL_ROWWISE_LAMB: return state == 0 ? width : 1;
   case TOTE_ADAM:
+  case TOTE_AMSGRAD:
   case TOTE_LAMB: break;
   }
   return width;
@@ -39,10 +42,13 @@ typedef struct update {
   const tote_step *step;
   double correction[2]; /* of Adam's moments, for their start at zero */
   double rate;
-  double scale;
+  double scale;     /* which the gradient is divided by */
+  double l2, decay; /* the weight decay that is added to the gradient, and that of the rule */
 } update;
 
-static double gradient(const update *u, int64_t d) { return u->row.gradient[d] / u->scale; }
+static double gradient(const update *u, int64_t d) {
+  return u->row.gradient[d] / u->scale + (u->l2 != 0 ? u->l2 * u->row.weights[d] : 0);
+}
 
 static double square(double x) { return x * x; }
 
@@ -56,43 +62,49 @@ static void sgd(const update *u) {
   for (int64_t d = 0; d < u->row.width; d++) u->row.weights[d] -= u->rate * gradient(u, d);
 }
 
+static void momentum_sgd(const update *u) {
+  double *m = u->row.state[0], momentum = u->step->momentum;
+  for (int64_t d = 0; d < u->row.width; d++) {
+    m[d] = momentum * m[d] + (1 - u->step->dampening) * gradient(u, d);
+    u->row.weights[d] -= u->rate * (u->step->nesterov ? gradient(u, d) + momentum * m[d] : m[d]);
+  }
+}
+
 static void adagrad(const update *u) {
   double *h = u->row.state[0];
   for (int64_t d = 0; d < u->row.width; d++) {
     h[d] += square(gradient(u, d));
-    u->row.weights[d] -= u->rate * gradient(u, d) / (sqrt(h[d]) + u->step->epsilon);
+    u->row.weights[d] -=
+        u->rate * gradient(u, d) / (sqrt(h[d] + u->step->initial_accumulator) + u->step->epsilon);
   }
 }
 
 static void rowwise_adagrad(const update *u) {
   double *w = u->row.weights, *h = u->row.state[0];
-  double decay = u->step->weight_decay;
-  bool l2 = u->step->decay == TOTE_DECAY_L2;
-  for (int64_t d = 0; d < u->row.width; d++)
-    *h += square(gradient(u, d) + (l2 ? decay * w[d] : 0)) / (double)u->row.width;
-  double rate = u->rate / (sqrt(*h) + u->step->epsilon);
-  double kept = 1 - (l2 ? rate : u->rate) * decay;
+  for (int64_t d = 0; d < u->row.width; d++) *h += square(gradient(u, d)) / (double)u->row.width;
+  double rate = u->rate / (sqrt(*h + u->step->initial_accumulator) + u->step->epsilon);
+  double kept = 1 - u->rate * u->decay;
   for (int64_t d = 0; d < u->row.width; d++) w[d] = kept * w[d] - rate * gradient(u, d);
 }
 
 static double adam_direction(const update *u, bool rowwise, int64_t d) {
   double m = u->row.state[0][d] / u->correction[0];
-  double v = u->row.state[1][rowwise ? 0 : d] / u->correction[1];
-  return m / (sqrt(v) + u->step->epsilon) + u->step->weight_decay * u->row.weights[d];
+  double v = u->row.state[u->row.state[2] ? 2 : 1][rowwise ? 0 : d] / u->correction[1];
+  return m / (sqrt(v) + u->step->epsilon) + u->decay * u->row.weights[d];
 }
 
 static void adam(const update *u, bool rowwise, bool lamb) {
   int64_t width = u->row.width;
   double *w = u->row.weights, *m = u->row.state[0], *v = u->row.state[1];
+  double *largest = u->row.state[2], mean_square = 0;
   double beta1 = u->step->beta1, beta2 = u->step->beta2;
   for (int64_t d = 0; d < width; d++) {
     m[d] = beta1 * m[d] + (1 - beta1) * gradient(u, d);
     if (!rowwise) v[d] = beta2 * v[d] + (1 - beta2) * square(gradient(u, d));
+    if (largest) largest[d] = fmax(largest[d], v[d]);
+    mean_square += square(gradient(u, d)) / (double)width;
   }
-  if (rowwise) {
-    double mean_square = square(norm(u->row.gradient, width) / u->scale) / (double)width;
-    *v = beta2 * *v + (1 - beta2) * mean_square;
-  }
+  if (rowwise) *v = beta2 * *v + (1 - beta2) * mean_square;
   double trust = 1;
   if (lamb) {
     double w_norm = norm(w, width), squares = 0;
@@ -105,7 +117,8 @@ static void adam(const update *u, bool rowwise, bool lamb) {
 static void lars(const update *u) {
   double *w = u->row.weights, *m = u->row.state[0];
   double decay = u->step->weight_decay;
-  double w_norm = norm(w, u->row.width), g_norm = norm(u->row.gradient, u->row.width) / u->scale;
+  double w_norm = norm(w, u->row.width),
+         g_norm = norm(u->row.gradient, u->row.width) / fabs(u->scale);
   double trust = w_norm != 0 && g_norm != 0 ? u->step->eta * w_norm / (g_norm + decay * w_norm) : 1;
   for (int64_t d = 0; d < u->row.width; d++) {
     m[d] = u->step->momentum * m[d] + u->rate * trust * (gradient(u, d) + decay * w[d]);
@@ -123,10 +136,19 @@ void reference_update_row(tote_optimizer optimizer, const tote_step *step, int64
       .scale = loss_scale(step) != 0 ? loss_scale(step) : 1};
   if (step->table_factors.count)
     u.rate *= reference_load(TOTE_FP32, step->table_factors.data, table);
+  u.rate /= 1 + (double)(number - 1) * step->learning_rate_decay;
+  if (step->gradient_factors.count)
+    u.scale /= reference_load(TOTE_FP32, step->gradient_factors.data, table);
+  bool l2 = step->decay == TOTE_DECAY_L2 || optimizer == TOTE_SGD ||
+            optimizer == TOTE_MOMENTUM_SGD || optimizer == TOTE_ADAGRAD;
+  *(l2 ? &u.l2 : &u.decay) = step->weight_decay;
+  if (optimizer != TOTE_AMSGRAD) u.row.state[2] = NULL;
   switch (optimizer) {
   case TOTE_SGD: sgd(&u); break;
+  case TOTE_MOMENTUM_SGD: momentum_sgd(&u); break;
   case TOTE_ADAGRAD: adagrad(&u); break;
   case TOTE_ROWWISE_ADAGRAD: rowwise_adagrad(&u); break;
+  case TOTE_AMSGRAD:
   case TOTE_ADAM: adam(&u, false, false); break;
   case TOTE_PARTIAL_ROWWISE_ADAM: adam(&u, true, false); break;
   case TOTE_LAMB: adam(&u, false, true); break;
@@ -160,7 +182,7 @@ bool reference_apply(reference_model *model, const tote_step *step) {
       reference_row row = {.width = table->width,
                            .gradient = table->gradient + r * table->width,
                            .weights = table->weights + r * table->width};
-      for (int s = 0; s < 2; s++) {
+      for (int s = 0; s < REFERENCE_STATES; s++) {
         int64_t state_width = reference_state_width(model->optimizer, s, table->width);
         if (state_width) row.state[s] = table->state[s] + r * state_width;
       }

@@ -74,17 +74,20 @@ TOTE_RULE void sum_run(const tote_group *group, int64_t first, int64_t end, bool
   }
 }
 
-TOTE_RULE void prefetch_with_state(const row_stream streams[3], int64_t row,
-                                   const int64_t bytes[3]) {
-  prefetch_row(&streams[0], row, bytes[0]);
-  if (bytes[1]) prefetch_row(&streams[1], row, bytes[1]);
-  if (bytes[2]) prefetch_row(&streams[2], row, bytes[2]);
+/* The arrays that an update streams through: the weights, and then each state. */
+enum { UPDATE_STREAMS = 1 + TOTE_MAX_STATES };
+
+TOTE_RULE void prefetch_with_state(const row_stream streams[UPDATE_STREAMS], int64_t row,
+                                   int64_t weight_bytes) {
+  prefetch_row(&streams[0], row, weight_bytes);
+  TOTE_EACH_STATE (s)
+    if (streams[1 + s].bytes) prefetch_row(&streams[1 + s], row, streams[1 + s].bytes);
 }
 
 TOTE_RULE row_stream state_stream(tote_optimizer optimizer, const tote_row *top, int state) {
   const int64_t bytes = tote_state_width(optimizer, state, top->span.width) * 4;
   const bool whole = tote_traits_of(optimizer).state[state] == TOTE_PER_WEIGHT;
-  return row_stream_of(top->state[state], bytes,
+  return row_stream_of(top->state.at[state], bytes,
                        whole ? row_reach(TOTE_FP32, top->span.width) : bytes);
 }
 
@@ -101,13 +104,16 @@ TOTE_RULE void update_as(tote_optimizer optimizer, tote_type type, int vectors, 
   const tote_span span = {whole ? vectors * TOTE_VECTOR : table.width,
                           vectors ? vectors : tote_span_of(table.width).pieces};
   const tote_row top = tote_row_at(optimizer, type, span, &storage, &table, 0);
-  const row_stream streams[3] = {
-      row_stream_of(top.weights, table.row_stride, row_reach(type, span.width)),
-      state_stream(optimizer, &top, 0), state_stream(optimizer, &top, 1)};
-  const int64_t bytes[3] = {vectors ? tote_row_bytes(type, (int64_t)vectors * TOTE_VECTOR)
-                                    : streams[0].bytes,
-                            streams[1].bytes, streams[2].bytes};
-  const int64_t ahead = rows_ahead(bytes[0] + bytes[1] + bytes[2]);
+  row_stream streams[UPDATE_STREAMS];
+  streams[0] = row_stream_of(top.weights, table.row_stride, row_reach(type, span.width));
+  const int64_t bytes =
+      vectors ? tote_row_bytes(type, (int64_t)vectors * TOTE_VECTOR) : streams[0].bytes;
+  int64_t all_bytes = bytes;
+  TOTE_EACH_STATE (s) {
+    streams[1 + s] = state_stream(optimizer, &top, s);
+    all_bytes += streams[1 + s].bytes;
+  }
+  const int64_t ahead = rows_ahead(all_bytes);
   vf registers[TOTE_MAX_FIXED_WIDTH / TOTE_VECTOR];
   vf *g = vectors ? registers : (vf *)runs->buffer;
 
@@ -182,6 +188,28 @@ static inline void add_to_dense(const tote_group *group, const tote_runs *runs) 
     if (r + ahead < runs->count) prefetch_row(&stream, runs->runs[r + ahead].row, stream.bytes);
     sum_run(group, first, runs->runs[r].end, false, span, runs->buffer, NULL);
     tote_add_to_row(dense + runs->runs[r].row * span.width, span, (const vf *)runs->buffer);
+  }
+}
+
+/* Replaces the scale of each run's first item, which is then spent, by its sum's squared norm. */
+static inline void square(const tote_group *group, const tote_runs *runs) {
+  const tote_span span = tote_span_of(group->table->width);
+  tote_item *items = (tote_item *)group->items;
+  int64_t first = runs->first_item;
+  for (int64_t r = 0; r < runs->count; first = runs->runs[r++].end) {
+    const float *row = group->gradient + items[first].source * group->gradient_stride;
+    float scale = items[first].scale;
+    if (runs->runs[r].end - first > 1) { /* Most runs have one item, which needs no summing. */
+      sum_run(group, first, runs->runs[r].end, false, span, runs->buffer, NULL);
+      row = runs->buffer;
+      scale = 1.0f;
+    }
+    vf squares = vf_set(0.0f);
+    TOTE_EACH_PIECE (i, span) {
+      const vf x = tote_load_floats(row, tote_piece_at(span, i)) * scale;
+      squares = vf_fma(x, x, squares);
+    }
+    items[first].scale = vf_row_sum(span, squares);
   }
 }
 

@@ -211,8 +211,8 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         ids = kept.new_full([info.rows], -1).index_copy_(0, rows_of_ids[kept], kept)
         self.initialize_weights()  # The call checks every buffer.
         call = _ops.call_on(self._plan, self._remap)
-        tables, address = call.tables(self._tables()), ids.data_ptr()
-        call.run(lib.tote_tables_set_ids, tables, table, ffi.cast("int64_t *", address), len(ids))
+        tables, address = call.bind(self._tables()), ffi.cast("int64_t *", ids.data_ptr())
+        call.run_on(tables, lib.tote_tables_set_ids, table, address, len(ids))
 
     def _adapt(self, saved: dict[str, Tensor]) -> None:
         array, starts = (saved.get(f"index_remappings_array{end}") for end in ("", "_offsets"))
@@ -266,7 +266,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
                 self.prefetch(indices, offsets)
             self._prefetched -= 1
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only such a block
-            if _ops.is_plain(indices):
+            if _ops.is_eager(indices):
                 return self._look_up(tables, indices, offsets, weights)
         lookup = torch.ops.tote.lookup(
             self._plan, tables, indices, offsets, weights, None, None, self._output
@@ -276,17 +276,16 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def _look_up(
         self, tables: list[Tensor], ids: Tensor, offsets: Tensor, weights: Tensor | None
     ) -> Tensor:
+        lookup = _ops.operators(ids).lookup
         if self.use_cpu:
             if self._warned:
                 self.bounds_check_warning.zero_()
                 self._warned = False
             try:
-                return _ops.lookup(
-                    self._strict, tables, ids, offsets, weights, None, None, self._output
-                )
+                return lookup(self._strict, tables, ids, offsets, weights, None, None, self._output)
             except ToteError as error:
                 ids, offsets = self._repaired(error, ids, offsets, self._id_counts)
-        return _ops.lookup(self._plan, tables, ids, offsets, weights, None, None, self._output)
+        return lookup(self._plan, tables, ids, offsets, weights, None, None, self._output)
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def prefetch(self, indices: Tensor, offsets: Tensor) -> None:

@@ -25,6 +25,7 @@ from tote.compat.enums import (
 )
 from tote.compat.settings import INT8_EMB_ROW_DIM_OFFSET, lacking
 from tote.torch import _autograd, _memory, _ops, _plan
+from tote.torch._batch_gradient import Batch, BatchGradient, RowGradients
 from tote.torch._call import TYPES
 
 __all__ = ["SplitTableBatchedEmbeddingBagsCodegen"]
@@ -55,9 +56,9 @@ _CHANGEABLE = {"lr": "learning_rate", "eps": "epsilon"} | {
 class _Sparse(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, table: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
-        ctx.plan, ids, offsets, ctx.sizes, _, dtype, _, ctx.settings, _, _, ctx.wanted, _ = rest
+        ctx.plan, ids, offsets, ctx.sizes, _, dtype, _, _, _, _, ctx.wanted, _ = rest
         ctx.save_for_backward(table, ids, offsets, weights)
-        lookup = _autograd.operators(ids).lookup
+        lookup = _ops.operators(ids).lookup
         return lookup(ctx.plan, [table], ids, offsets, weights, ctx.sizes, None, dtype)
 
     @staticmethod
@@ -65,9 +66,9 @@ class _Sparse(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
         table, ids, offsets, weights = ctx.saved_tensors
         batch = ids, offsets, weights, ctx.sizes, None, gradient
-        entries = _autograd.Entries(table.shape[1], table.device)
-        entries.add(ctx.plan, *batch, ctx.settings, None)
-        rows, values = (part[: int(entries.arrays[2])] for part in entries.arrays[:2])
+        entries = RowGradients(ctx.plan, table.device)
+        entries.add(BatchGradient(ctx.plan, Batch(*batch[:-1]), gradient))
+        rows, values = entries.in_use()
         of_table = torch.sparse_coo_tensor(
             rows[None], values.to(table.dtype), table.shape, check_invariants=False
         )
@@ -369,7 +370,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             self.timesteps_prefetched.pop()
         step = anchor, self._settings, None, None, wanted
         rest: tuple[Any, ...] = weights, sizes, None, self._output, *step, []
-        plain = _ops.is_plain(indices)
+        plain = _ops.is_eager(indices)
         train = _autograd.train if plain else torch.ops.tote.train
         if not self._fused:
             train = _with_sparse_gradient
@@ -396,7 +397,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
             sizes = _module.training_inputs(None, None, nested, features, self._pooled)[2]
             tables = self._tables()
-            _autograd.operators(indices).prefetch(self._plan, tables, indices, offsets, sizes)
+            _ops.operators(indices).prefetch(self._plan, tables, indices, offsets, sizes)
             self.timesteps_prefetched.append(0)
             if self._counts_misses and _ops.is_plain(indices):
                 self._count_misses()
@@ -404,7 +405,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def flush(self) -> None:
         if self._cache_options:
             tables = self._tables()
-            _autograd.operators(self._cache).flush(self._plan, tables)
+            _ops.operators(self._cache).flush(self._plan, tables)
 
     def reset_cache_states(self) -> None:
         self._empty_cache()

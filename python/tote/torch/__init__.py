@@ -4,6 +4,8 @@ A function's `form` says how its segments or bags are given: as "offsets", which
 than there are segments, or as "lengths", "starts" or "ends".
 """
 
+# Importing the first two registers operators that scripted files name, and the hook for DDP.
+from tote.torch import _autograd, _ddp, optim  # noqa: F401
 from tote.torch._call import synchronize
 from tote.torch._codecs import dequantize, quantize
 from tote.torch._features import (
@@ -18,8 +20,11 @@ from tote.torch._features import (
 )
 from tote.torch._jagged import dense_to_jagged, jagged_to_dense, multiply_jagged
 from tote.torch._layout import merge, permute_columns, regroup, stack_columns
+from tote.torch._load import load
+from tote.torch._modules import Embedding, EmbeddingBag, convert, quantize_model
 from tote.torch._optimizer import Optimizer
-from tote.torch._quantized import QuantizedTables
+from tote.torch._quantized import QuantizationReport, QuantizedTables
+from tote.torch._schema import Feature, Table
 from tote.torch._segments import (
     cumsum,
     invert_permutation,
@@ -30,27 +35,34 @@ from tote.torch._segments import (
     select_rows,
     select_segments,
 )
-from tote.torch._tables import Table
 from tote.torch._training import EmbeddingTables, join_bags
 
 __all__ = [
+    "Embedding",
+    "EmbeddingBag",
     "EmbeddingTables",
+    "Feature",
     "Optimizer",
+    "QuantizationReport",
     "QuantizedTables",
     "Table",
     "bucketize",
     "calibrate",
     "combine_inputs",
+    "convert",
     "cumsum",
     "dense_to_jagged",
     "dequantize",
     "invert_permutation",
     "jagged_to_dense",
     "join_bags",
+    "load",
     "merge",
     "multiply_jagged",
+    "optim",
     "permute_columns",
     "quantize",
+    "quantize_model",
     "ranges",
     "regroup",
     "remap_ids",

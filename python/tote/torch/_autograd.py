@@ -1,6 +1,5 @@
-"""Lookups that have a backward pass. As operators, they decompose into those of _ops.py."""
+"""The lookups of tote.compat that have a backward pass. Scripted files name their operators."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,50 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tote.torch import _ops
-from tote.torch._call import CPU
-from tote.torch._ops import BATCH, STEP, Sizes, is_plain, library
-
-
-def operators(tensor: Tensor) -> Any:
-    """The plain functions, or the registered operators where something is tracing."""
-    return _ops if is_plain(tensor) else torch.ops.tote
-
-
-class Entries:
-    """A sparse gradient's rows, values and count. It grows without waiting for the device."""
-
-    def __init__(self, width: int, device: torch.device, capacity: int = 0) -> None:
-        with torch.inference_mode(False):
-            rows = torch.empty(capacity, dtype=torch.int64, device=device)
-            values = rows.new_empty(capacity, width, dtype=torch.float32)
-            self.arrays = [rows, values, rows.new_zeros(1)]
-        self.lock = threading.RLock()  # Calls let go of the GIL, and threads may share a module.
-        self._most = 0  # that the count can be
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy has the room, and like a parameter's has no gradient."""
-        capacity, width = self.arrays[1].shape
-        return Entries, (width, CPU, capacity)
-
-    def reserve(self, capacity: int) -> None:
-        with self.lock:
-            held = len(self.arrays[0])
-            for array in self.arrays[:2] if capacity > held else ():
-                grown = array.new_empty(max(capacity, held * 3 // 2), *array.shape[1:])
-                grown[:held] = array
-                array.set_(grown)  # A compiled backward that saved it then objects.
-
-    def add(self, plan: str, ids: Tensor, *rest: Any) -> None:
-        """Takes the other arguments of _ops.accumulate."""
-        with self.lock:
-            self._most += ids.numel()
-            self.reserve(self._most)
-            operators(ids).accumulate(plan, self.arrays, ids, *rest)
-
-    def empty(self) -> None:
-        self.arrays[2].data.zero_()  # as data, since a compiled forward may have saved it
-        self._most = 0
+from tote.torch._ops import BATCH, STEP, Sizes, library, operators
 
 
 class _Train(torch.autograd.Function):  # type: ignore[misc]
@@ -68,24 +24,16 @@ class _Train(torch.autograd.Function):  # type: ignore[misc]
         if torch.is_grad_enabled():
             raise RuntimeError("Tote's tables have no second derivative; leave out create_graph")
         plan, tables, sizes = ctx.rest
-        settings, factors, frozen, wanted, entries = ctx.step
+        settings, factors, frozen, wanted = ctx.step
         ids, offsets, weights, divisors = ctx.saved_tensors
         batch, ops = (ids, offsets, weights, sizes, divisors, gradient), operators(gradient)
         of_weights = None
         if weights is not None and ctx.needs_input_grad[1]:
             of_weights = ops.weight_gradient(plan, tables, *batch, settings, wanted)
             of_weights = of_weights.view(weights.shape)
-        if not ctx.needs_input_grad[0]:
-            return None, of_weights, None
-        if not entries:
+        if ctx.needs_input_grad[0]:
             ops.update(plan, tables, *batch, settings, factors, frozen)
-            return None, of_weights, None
-        if isinstance(entries, Entries):
-            entries.add(plan, *batch, settings, frozen)
-        else:
-            ops.accumulate(plan, entries, *batch, settings, frozen)
-        # Zero or NaN. GradScaler looks for overflow in the gradients of parameters.
-        return gradient.sum(dtype=torch.float32).mul(0).view(1), of_weights, None
+        return None, of_weights, None
 
 
 def train(
@@ -102,13 +50,13 @@ def train(
     factors: Tensor | None,
     frozen: Tensor | None,
     wanted: Tensor | None,
-    entries: Sequence[Tensor] | Entries,
+    unused: Sequence[Tensor],
 ) -> Tensor:
-    """A lookup whose backward pass updates the tables, or adds to `entries` if there are any.
+    """Looks up bags. If `anchor` requires a gradient, the backward pass updates the tables.
 
-    It does so if `anchor` requires a gradient. With entries, that is one FP32 element.
+    Scripted files pass an empty list for the last argument.
     """
-    step = settings, factors, frozen, wanted, entries
+    step = settings, factors, frozen, wanted
     rest = plan, tables, ids, offsets, batch_sizes, divisors, dtype, step
     return _Train.apply(anchor, weights, rest)
 

@@ -1,5 +1,7 @@
 """Memory that the library owns, as tensors."""
 
+import ctypes
+import mmap
 import os
 from typing import Any
 from weakref import WeakValueDictionary
@@ -44,6 +46,12 @@ def alias(tensor: Tensor, device: torch.device, *, alone: bool = False) -> Tenso
     return made.set_(storage, first, tensor.shape, tensor.stride())
 
 
+def tensor_at(address: int, size: int, owner: Any) -> Tensor:
+    """Returns bytes of the host's memory as a tensor, which keeps their owner alive."""
+    made = torch.empty(0, dtype=torch.uint8, device=CPU)
+    return made.set_(_storage(address, size, CPU, owner)) if size else made
+
+
 def _tensor(buffer: Any, dtype: torch.dtype, device: torch.device, owner: Any) -> Tensor:
     size, nothing = buffer.count * dtype.itemsize, torch.empty(0, dtype=dtype, device=device)
     if not size:
@@ -55,16 +63,29 @@ def _tensor(buffer: Any, dtype: torch.dtype, device: torch.device, owner: Any) -
     return torch.frombuffer(ffi.buffer(start, size), dtype=dtype)
 
 
-def _own(text: str, device: torch.device, fill: Any, *arguments: Any) -> tuple[list[Tensor], Any]:
-    """The BUFFERS that `fill` provides, and their tote_tables. All go when the last one does."""
-    own = create_context(device)  # since any thread may be the one that frees them
-    t, free = struct("tables"), lib.tote_tables_free
-    check(fill(own, plan_of(text, device).embedding, *arguments, t))
-    owner = ffi.gc(t, lambda tables: free(own, tables))
-    far_memory.update({far.data: owner for far in (t.far_weights, *t.far_state) if far.count})
+def tensors_of(t: Any, device: torch.device, owner: Any) -> list[Tensor]:
+    """Returns the BUFFERS of a tote_tables as tensors, each of which keeps `owner` alive."""
     buffers = [t.weights, t.remap, t.updates, *t.state, t.far_weights, t.cache, *t.far_state]
     with torch.inference_mode(False):
-        return [_tensor(*each, device, owner) for each in zip(buffers, _DTYPES, strict=True)], owner
+        return [_tensor(*each, device, owner) for each in zip(buffers, _DTYPES, strict=True)]
+
+
+def take_over(t: Any, own: Any, device: torch.device) -> tuple[list[Tensor], Any]:
+    """Returns the BUFFERS of tables that the context `own` allocated, and their tote_tables.
+
+    The tables are freed when the last of these goes.
+    """
+    free = lib.tote_tables_free
+    owner = ffi.gc(t, lambda tables: free(own, tables))
+    far_memory.update({far.data: owner for far in (t.far_weights, *t.far_state) if far.count})
+    return tensors_of(t, device, owner), owner
+
+
+def _own(text: str, device: torch.device, fill: Any, *arguments: Any) -> tuple[list[Tensor], Any]:
+    """Returns the BUFFERS that `fill` provides, and their tote_tables."""
+    own, t = create_context(device), struct("tables")  # Any thread may be the one that frees them.
+    check(fill(own, plan_of(text, device).embedding, *arguments, t))
+    return take_over(t, own, device)
 
 
 def allocate(text: str, device: torch.device) -> list[Tensor]:
@@ -83,3 +104,22 @@ def allocate(text: str, device: torch.device) -> list[Tensor]:
 def open_file(text: str, path: str | os.PathLike[str], mode: int) -> tuple[list[Tensor], Any]:
     """All BUFFERS of tables in a file, and the tote_tables that a flush needs."""
     return _own(text, CPU, lib.tote_tables_open, os.fsencode(path), mode)
+
+
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_MADV_HUGEPAGE, _MADV_COLLAPSE = 14, 25
+
+
+def prefer_huge_pages(tensor: Tensor) -> Tensor:
+    """Asks Linux to put a large CPU tensor on huge pages, where lookups are faster.
+
+    The tensor keeps its address. A kernel that cannot oblige refuses, which does no harm.
+    """
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_cpu
+    if is_plain and tensor.nbytes >= 4 << 20 and tensor.is_contiguous():
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        size = (tensor.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+        for advice in _MADV_HUGEPAGE, _MADV_COLLAPSE:
+            _madvise(tensor.data_ptr() + skipped, size, advice)
+    return tensor

@@ -106,6 +106,7 @@ _OBSERVERS = (
     torch._C._is_torch_function_mode_enabled,
     torch._C._is_tracing,
     torch._C._are_functorch_transforms_active,
+    torch._C._autograd._profiler_enabled,
 )
 
 
@@ -124,8 +125,8 @@ def _direct_tensors(arguments: list[Any]) -> list[Tensor] | None:
         if found and found[0].device != each.device:
             return None
         found.append(each)
-    modes, function_modes, traces, transforms = _OBSERVERS
-    return None if modes() or function_modes() or traces() or transforms() else found
+    modes, function_modes, traces, transforms, profiles = _OBSERVERS
+    return None if modes() or function_modes() or traces() or transforms() or profiles() else found
 
 
 def _wants_gradient(tensors: Iterable[Tensor]) -> bool:

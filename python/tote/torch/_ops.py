@@ -3,6 +3,7 @@
 They take tensors and scalars and declare what they change, so that compilers can trace them.
 """
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,27 +12,38 @@ import torch
 from torch import Tensor
 from torch._C import (
     _are_functorch_transforms_active,
+    _get_dispatch_mode,
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch.autograd import profiler
 from torch.compiler import is_compiling
 
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
+from tote.torch._binding import Bindings, Bound
 from tote.torch._call import TAGS, TYPES, context, view
-from tote.torch._plan import BUFFERS, FLOATS, Plan, plan_of
+from tote.torch._plan import BUFFERS, FLOATS, Plan, constant_when_compiled, plan_of
 from tote.torch._results import fresh
 from tote.torch._shortcut import Shortcut
 
 Sizes = Sequence[int] | None
+_TRACING_MODE = torch._C._TorchDispatchModeKey.PROXY
 
-# The fields of tote_step that an operator's `settings` holds, as float64 on the CPU. In a tensor,
-# they can change without a new compilation. The seed takes two elements, of 32 bits each.
-SETTINGS = (
+# The numbers of tote_step, in the order in which an operator's `settings` holds them as float64 on
+# the CPU. In a tensor they can change without a new compilation. Scripted files store such tensors,
+# so the first thirteen places are fixed; any other number of tote_step follows them, and is zero
+# where a tensor ends before it. The seed takes two places, of 32 bits each.
+_FIXED_SETTINGS = (
     *("learning_rate", "epsilon", "beta1", "beta2", "momentum", "eta", "weight_decay"),
-    *("max_gradient", "max_norm", "decay", "rounding", "seed"),
+    *("max_gradient", "max_norm", "decay", "rounding", "seed_high", "seed"),
 )
-_FLOAT_SETTINGS = SETTINGS.index("decay")
+_NUMBERS = {
+    name: float if field.type.cname == "float" else int
+    for name, field in ffi.typeof("tote_step").fields[1:]
+    if field.type.kind != "struct"
+}
+SETTINGS = (*_FIXED_SETTINGS, *(name for name in _NUMBERS if name not in _FIXED_SETTINGS))
 
 BATCH = "Tensor ids, Tensor offsets, Tensor? weights, SymInt[]? batch_sizes, Tensor? divisors"
 STEP = "Tensor settings, Tensor? factors, Tensor? frozen"
@@ -42,19 +54,48 @@ def make_settings(plan: str, **values: float) -> Tensor:
     """The defaults of the plan's optimizer, and these values."""
     step = struct("step")
     check(lib.tote_step_defaults(plan_of(plan).embedding, step))
-    merged = {name: getattr(step, name) for name in SETTINGS} | values
-    seed = divmod(int(merged.pop("seed")) % 2**64, 2**32)
-    return torch.tensor([*map(float, merged.values()), *seed], dtype=torch.float64, device="cpu")
+    merged = {name: getattr(step, name) for name in _NUMBERS} | values
+    merged["seed_high"], merged["seed"] = divmod(int(merged["seed"]) % 2**64, 2**32)
+    numbers = [float(merged[name]) for name in SETTINGS]
+    return torch.tensor(numbers, dtype=torch.float64, device="cpu")
+
+
+def step_of(settings: Sequence[float]) -> Any:
+    """Returns the tote_step that the numbers of a `settings` tensor stand for."""
+    given = dict(zip(SETTINGS, settings, strict=False))
+    given["seed"] = int(given.pop("seed_high")) << 32 | int(given["seed"])
+    return struct("step", **{name: _NUMBERS[name](value) for name, value in given.items()})
+
+
+@constant_when_compiled
+def is_exporting() -> bool:
+    """Tells torch.export from torch.compile, which PyTorch 2.11 does not do within traced code."""
+    return bool(torch.compiler.is_exporting())
+
+
+def is_eager(tensor: Tensor) -> bool:
+    """Tells whether a tensor holds data, and nothing is tracing or transforming the call."""
+    return (
+        not is_compiling()
+        and type(tensor) is Tensor
+        and not (tensor.is_meta or _is_tracing() or _are_functorch_transforms_active())
+        and not (_len_torch_dispatch_stack() and _get_dispatch_mode(_TRACING_MODE))
+    )
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether nothing is tracing, so that a call may spare itself the dispatcher."""
+    """Tells whether nothing observes operators, so that a call may spare itself the dispatcher."""
     return (
         not is_compiling()
         and type(tensor) is Tensor
         and not (tensor.is_meta or _len_torch_dispatch_stack() or _is_tracing())
-        and not _are_functorch_transforms_active()
+        and not (_are_functorch_transforms_active() or profiler._is_profiler_enabled)
     )
+
+
+def operators(tensor: Tensor) -> Any:
+    """Returns this module's functions, or the registered operators where something is tracing."""
+    return sys.modules[__name__] if is_plain(tensor) else torch.ops.tote
 
 
 class Call:
@@ -68,11 +109,17 @@ class Call:
         self.context = context(device)
         self.plan: Plan = plan_of(plan, device)
         p = self.plan
-        simple = device.type == "cpu" and p.pooled and p.widths and not (p.far or p.pruned)
+        simple = device.type == "cpu" and p.pooled and p.widths
         self.shortcut = Shortcut(self.context, p) if simple else None
         self._kept: list[Any] = []  # the copies that the next call reads
-        self._tables: dict[int, tuple[list[int], Any]] = {}  # by the number of buffers
+        self._flat: dict[int, tuple[list[int], Bound]] = {}  # by the number of buffers
+        self.bind = Bindings(p, device).bind if p.separate else self._bind_flat
         self._settings: list[float] = []
+
+    def keep(self, tensor: Tensor) -> Tensor:
+        """Keeps a temporary alive until the next call has run."""
+        self._kept.append(tensor)
+        return tensor
 
     def _elsewhere(self, name: str, tensor: Tensor) -> ToteError:
         return ToteError(f"{name} is on {tensor.device}, but the call on {self.device}; move it")
@@ -98,20 +145,20 @@ class Call:
             raise self._elsewhere(name, tensor)
         return view(tensor, name)
 
-    def tables(self, tables: Sequence[Tensor]) -> Any:
+    def _bind_flat(self, tables: Sequence[Tensor]) -> Bound:
         spans: list[int] = []
         for tensor in tables:
             spans += tensor.data_ptr(), tensor.nbytes
-        known, made = self._tables.get(len(tables), (None, None))
-        if spans != known:
+        known = self._flat.get(len(tables))
+        if known is None or spans != known[0]:
             b: list[tuple[int, ...]] = [()] * len(BUFFERS)
             for index, tensor in enumerate(tables):
                 if tensor.numel():
                     b[index] = self.output(BUFFERS[index], tensor)
             near = {"weights": b[0], "remap": b[1], "updates": b[2], "state": b[3:5]}
             made = struct("tables", **near, far_weights=b[5], cache=b[6], far_state=b[7:9])
-            self._tables[len(tables)] = spans, made
-        return made
+            known = self._flat[len(tables)] = spans, Bound(self.plan.embedding, made)
+        return known[1]
 
     def batch(
         self,
@@ -135,9 +182,7 @@ class Call:
         if settings is None:
             return ffi.NULL
         if (values := settings.tolist()) != self._settings:
-            *whole, high, low = map(int, values[_FLOAT_SETTINGS:])
-            typed = *values[:_FLOAT_SETTINGS], *whole, high << 32 | low
-            self._step = struct("step", **dict(zip(SETTINGS, typed, strict=True)))[0]
+            self._step = step_of(values)[0]
             self._settings = values
         step = _new(_STEP, self._step)
         if factors is not None:
@@ -146,12 +191,15 @@ class Call:
             step.frozen = self.input("frozen", frozen)
         return step
 
-    def sparse(self, entries: Sequence[Tensor]) -> Any:
-        names = zip(("rows", "values", "count"), entries, strict=True)
-        return struct("sparse", **{name: self.output(name, tensor) for name, tensor in names})
-
     def run(self, function: Callable[..., int], *arguments: Any) -> None:
-        status = function(self.context, self.plan.embedding, *arguments)
+        """Calls a function that takes a context and an embedding, but no tables."""
+        self._finish(function(self.context, self.plan.embedding, *arguments))
+
+    def run_on(self, tables: Bound, function: Callable[..., int], *arguments: Any) -> None:
+        """Calls a function that takes a context, an embedding and its tables."""
+        self._finish(function(self.context, *tables, *arguments))
+
+    def _finish(self, status: int) -> None:
         if status or self._kept:
             try:
                 check(status)
@@ -188,8 +236,11 @@ def lookup(
     dtype: torch.dtype,
 ) -> Tensor:
     call = call_on(plan, ids)
-    if weights is None and batch_sizes is None and divisors is None and call.shortcut and tables:
-        output = call.shortcut.look_up(tables[0], ids, offsets, dtype)
+    if not (call.plan.far or call.plan.separate):  # A lookup reads no state.
+        tables = tables[: 2 if call.plan.pruned else 1]
+    bound = call.bind(tables)
+    if weights is None and batch_sizes is None and divisors is None and call.shortcut:
+        output = call.shortcut.look_up(bound, ids, offsets, dtype)
         if output is not None:
             return output
     shape = call.plan.output_shape(ids, offsets, batch_sizes, dtype)
@@ -197,10 +248,8 @@ def lookup(
     if dtype not in TYPES:
         raise ToteError(f"dtype is {dtype}; use float32, float16 or bfloat16")
     output = fresh(ids.new_empty(*shape, dtype=dtype))
-    if not call.plan.far:  # A lookup reads no state.
-        tables = tables[: 2 if call.plan.pruned else 1]
     written = output.data_ptr(), output.numel(), TYPES[dtype]
-    call.run(lib.tote_embedding_forward, call.tables(tables), batch, [written])
+    call.run_on(bound, lib.tote_embedding_forward, batch, [written])
     return output
 
 
@@ -224,59 +273,13 @@ def update(
 ) -> None:
     """The fused backward pass."""
     call = call_on(plan, ids)
-    call.run(
+    call.run_on(
+        call.bind(tables),
         lib.tote_embedding_backward,
-        call.tables(tables),
         call.batch(ids, offsets, weights, batch_sizes, divisors),
         [call.input("gradient", gradient)],
         call.step(settings, factors, frozen),
     )
-
-
-def accumulate(
-    plan: str,
-    entries: Sequence[Tensor],
-    ids: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    batch_sizes: Sizes,
-    divisors: Tensor | None,
-    gradient: Tensor,
-    settings: Tensor,
-    frozen: Tensor | None,
-) -> None:
-    """Appends a batch's gradient to `entries`: the rows, values and count of a tote_sparse."""
-    call = call_on(plan, ids)
-    try:
-        call.run(
-            lib.tote_embedding_gradient,
-            call.batch(ids, offsets, weights, batch_sizes, divisors),
-            [call.input("gradient", gradient)],
-            call.step(settings, None, frozen),
-            call.sparse(entries),
-        )
-    except ToteError as error:
-        if error.status != "TOTE_TOO_SMALL":
-            raise
-        advice = "compiled code cannot grow it, so call reserve() with a step's count of ids"
-        raise ToteError(f"{error} ({advice})", error.status) from None
-
-
-def apply(
-    plan: str,
-    tables: Sequence[Tensor],
-    entries: Sequence[Tensor],
-    settings: Tensor,
-    factors: Tensor | None,
-    frozen: Tensor | None,
-    loss_scale: Tensor | None,
-    skip: Tensor | None,
-) -> None:
-    call = call_on(plan, tables[0])
-    step = call.step(settings, factors, frozen)
-    step.device_loss_scale = call.input("loss_scale", loss_scale)
-    step.skip = call.input("skip", skip)
-    call.run(lib.tote_embedding_apply, call.tables(tables), call.sparse(entries), step)
 
 
 def weight_gradient(
@@ -293,9 +296,9 @@ def weight_gradient(
 ) -> Tensor:
     call = call_on(plan, ids)
     result = ids.new_empty(ids.numel(), dtype=torch.float32)
-    call.run(
+    call.run_on(
+        call.bind(tables),
         lib.tote_embedding_weight_gradient,
-        call.tables(tables),
         call.batch(ids, offsets, weights, batch_sizes, divisors),
         [call.input("gradient", gradient)],
         call.step(settings, None, None),
@@ -339,18 +342,18 @@ def prefetch(
 ) -> None:
     call = call_on(plan, ids)
     batch = call.batch(ids, offsets, None, batch_sizes, None)
-    call.run(lib.tote_embedding_prefetch, call.tables(tables), batch)
+    call.run_on(call.bind(tables), lib.tote_embedding_prefetch, batch)
 
 
 def flush(plan: str, tables: Sequence[Tensor]) -> None:
     call = call_on(plan, tables[0])
-    call.run(lib.tote_tables_flush, call.tables(tables))
+    call.run_on(call.bind(tables), lib.tote_tables_flush)
 
 
 def cache_info(plan: str, tables: Sequence[Tensor]) -> dict[str, int]:
     """The fields of tote_cache_info. It is no operator, since it waits."""
     call, info = call_on(plan, tables[0]), struct("cache_info")
-    call.run(lib.tote_cache_describe, call.tables(tables), info)
+    call.run_on(call.bind(tables), lib.tote_cache_describe, info)
     return {name: getattr(info, name) for name, _ in ffi.typeof(info).item.fields[1:]}
 
 
@@ -369,10 +372,6 @@ def _define(
 
 _define(lookup, f"Tensor[] tables, {BATCH}, ScalarType dtype", _fake_lookup)
 _define(update, f"Tensor(a!)[] tables, {BATCH}, Tensor gradient, {STEP}")
-_define(
-    accumulate, f"Tensor(a!)[] entries, {BATCH}, Tensor gradient, Tensor settings, Tensor? frozen"
-)
-_define(apply, f"Tensor(a!)[] tables, Tensor[] entries, {STEP}, Tensor? loss_scale, Tensor? skip")
 _define(
     weight_gradient,
     f"Tensor[] tables, {BATCH}, Tensor gradient, Tensor? settings, Tensor? wanted",

@@ -1,4 +1,4 @@
-"""The face that schedulers, GradScaler and training loops expect of an optimizer."""
+"""The torch.optim.Optimizer that stands for the tables that have an optimizer of their own."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from tote import ToteError
-from tote.torch._training import FIELDS, EmbeddingTables
+from tote.torch._settings import FIELDS
+from tote.torch._training import EmbeddingTables
 
 
 class _Group(dict[str, Any]):
@@ -20,7 +21,7 @@ class _Group(dict[str, Any]):
     def update(self, *others: Any, **more: Any) -> None:
         values = dict(*others, **more)
         self._tables.configure(**{name: x for name, x in values.items() if name in FIELDS})
-        super().update(values | self._tables._settings)
+        super().update(values | self._tables._own_optimizer().settings)
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -30,9 +31,9 @@ class _Group(dict[str, Any]):
 
 
 class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
-    """A torch.optim.Optimizer with a parameter group for each EmbeddingTables in a model.
+    """A torch.optim.Optimizer with a parameter group for each EmbeddingTables that has settings.
 
-    A change to a group, as by a scheduler, reaches the very next update.
+    Ordinary tables and all other parameters need one from tote.torch.optim or torch.optim. A change to a group, as by a scheduler, reaches the very next update.
     The tables' state is in the model's state dict, and their settings in this one's.
     """
 
@@ -40,15 +41,19 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def __init__(self, model: torch.nn.Module) -> None:
         modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-        self._tables = [each for each in modules if isinstance(each, EmbeddingTables)]
+        self._tables = [x for x in modules if isinstance(x, EmbeddingTables) and x._are_buffers]
         if not self._tables:
             raise ToteError(
-                f"{type(model).__name__} has no EmbeddingTables; pass a module that does"
+                f"{type(model).__name__} has no EmbeddingTables with an optimizer setting; pass a "
+                'module that does, as with optimizer="sgd", or use one of tote.torch.optim'
             )
-        groups = [{"params": [tables.anchor], **tables._settings} for tables in self._tables]
+        settings = [tables._own_optimizer().settings for tables in self._tables]
+        groups = [
+            {"params": [x.anchor], **own} for x, own in zip(self._tables, settings, strict=True)
+        ]
         shared = {
             name: value
-            for name, value in self._tables[0]._settings.items()
+            for name, value in settings[0].items()
             if all(name in group for group in groups)
         }
         super().__init__(groups, shared)
@@ -59,7 +64,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """One for each module, with the settings that it has now."""
         groups: list[dict[str, Any]] = self.__dict__["param_groups"]
         for group, tables in zip(groups, self._tables, strict=False):
-            dict.update(group, tables._settings)
+            dict.update(group, tables._own_optimizer().settings)
         return groups
 
     @param_groups.setter
@@ -69,6 +74,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
     def _bind(self) -> None:
         pairs = zip(self._tables, self.__dict__["param_groups"], strict=True)
         self.param_groups = [_Group(*pair) for pair in pairs]
+        for tables in self._tables:
+            tables._own_optimizer().has_stepper = True
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Refused: other parameters need an optimizer of their own."""
@@ -86,15 +93,15 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradient that tables which are not fused have collected."""
         for tables in self._tables:
-            tables._drop_gradient()
+            tables._own_optimizer().drop_gradient(tables)
 
-    def _check_scaling(self) -> None:
+    def _check_scaling(self, tables: EmbeddingTables) -> None:
         if self.grad_scale is None:
             raise ToteError("unscale_() cannot reach the tables' gradient; call only step() on it")
-        if any(tables.fused or tables._settings["max_gradient"] for tables in self._tables):
+        if tables._own_optimizer().settings["max_gradient"]:
             raise ToteError(
-                "a fused update and max_gradient both act before GradScaler tells its scale; "
-                "pass fused=False and no max_gradient"
+                "with fused=False, max_gradient acts before GradScaler tells its scale; "
+                "leave one of the two out"
             )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -102,9 +109,9 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         with torch.enable_grad():
             loss = closure() if closure else None
         overflowed = getattr(self, "found_inf", None)
-        if overflowed is not None:
-            self._check_scaling()
-        for tables in self._tables:
-            if not tables.fused:
-                tables._take_step(getattr(self, "grad_scale", None), overflowed)
+        unfused = [tables for tables in self._tables if not tables.fused]
+        for tables in unfused if overflowed is not None else ():
+            self._check_scaling(tables)
+        for tables in unfused:
+            tables._own_optimizer().take_step(tables, getattr(self, "grad_scale", None), overflowed)
         return loss

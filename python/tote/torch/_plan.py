@@ -1,8 +1,9 @@
 """An embedding's options as text, which an operator can take, and the layout that they give."""
 
+import functools
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,12 +13,15 @@ from tote._native import check, ffi, lib, struct
 from tote.torch._call import CPU, context
 
 # The order of an operator's `tables`. The list may stop early, and an unused tensor is empty.
+# A plan that is "separate" takes a tensor for each table instead; see _binding.py.
 BUFFERS = (
     *("weights", "remap", "updates", "state0", "state1"),
     *("far_weights", "cache", "far_state0", "far_state1"),
 )
-WEIGHTS, UPDATES, STATE, FAR_WEIGHTS, CACHE, FAR_STATE = 0, 2, 3, 5, 6, 7
+WEIGHTS, REMAP, UPDATES, STATE, FAR_WEIGHTS, CACHE, FAR_STATE = 0, 1, 2, 3, 5, 6, 7
 FLOATS = {lib.TOTE_FP32: torch.float32, lib.TOTE_FP16: torch.float16, lib.TOTE_BF16: torch.bfloat16}
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def make_plan(tables: Sequence[Mapping[str, int]], **options: Any) -> str:
@@ -31,17 +35,42 @@ def make_plan(tables: Sequence[Mapping[str, int]], **options: Any) -> str:
     return text
 
 
+@functools.lru_cache(maxsize=1024)
+def with_optimizer(plan: str, optimizer: int) -> str:
+    """Returns the same plan under another tote_optimizer."""
+    return make_plan(**json.loads(plan) | {"optimizer": optimizer})
+
+
+def with_types(plan: str, types: Sequence[int]) -> str:
+    """Returns the same plan with a tote_type for each table."""
+    options = json.loads(plan)
+    tables = zip(options.pop("tables"), types, strict=True)
+    return make_plan([table | {"type": kind} for table, kind in tables], **options)
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """Has torch.compile call a function while it traces, and keep the result.
+
+    This is what torch.compiler.assume_constant_result does, without importing the compiler.
+    """
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 class Plan:
     """A tote_embedding on one device, and what it says of itself."""
 
     def __init__(self, text: str, device: torch.device) -> None:
         options = json.loads(text)
+        self.text, self.separate = text, options.pop("separate", False)
         specs = [struct("table_options", **table) for table in options.pop("tables")]
         tables = ffi.new("tote_table_options[]", [spec[0] for spec in specs])
         features = options.pop("feature_tables", None)
         if features is not None:
             options.update(feature_tables=ffi.new("int32_t[]", features))
             options.update(feature_count=len(features))
+        if own := [struct("feature_options", **each) for each in options.pop("features", ())]:
+            options.update(features=ffi.new("tote_feature_options[]", [each[0] for each in own]))
         made = ffi.new("tote_embedding **")
         whole = struct("embedding_options", tables=tables, table_count=len(specs), **options)
         check(lib.tote_embedding_create(context(device), whole, made))
@@ -52,6 +81,7 @@ class Plan:
         for index, table in enumerate(self.tables):
             check(lib.tote_embedding_describe_table(self.embedding, index, table))
         readers = range(len(specs)) if features is None else features
+        self.readers: list[int] = list(readers)
         self.widths: list[int] = [self.tables[table].width for table in readers]
         self.total_width: int = self.info.total_width
         self.far = any(table.placement for table in self.tables)
@@ -91,14 +121,18 @@ class Plan:
 
     def states(self, tables: Sequence[Tensor], index: int) -> list[Tensor]:
         """Views of one table's optimizer state: [row][column], or [row][1] if it is row-wise."""
-        t = self.tables[index]
-        return [
-            tables[(FAR_STATE if t.state_is_far[s] else STATE) + s]
-            .narrow(0, t.state_offset[s], t.rows * width)
-            .view(t.rows, width)
-            for s, width in enumerate(t.state_width)
-            if width
-        ]
+        rows, views = self.tables[index].rows, []
+        for at in self.state_layout(index):
+            flat = tables[(FAR_STATE if at.is_far else STATE) + at.buffer]
+            views.append(flat.narrow(0, at.offset, rows * at.width).view(rows, at.width))
+        return views
+
+    def state_layout(self, index: int) -> list[Any]:
+        """Returns a tote_state_info for each of a table's states."""
+        layout = [struct("state_info") for _ in range(self.info.states)]
+        for state, info in enumerate(layout):
+            check(lib.tote_embedding_describe_state(self.embedding, index, state, info))
+        return layout
 
 
 # Never emptied: a plan is small, and queued work or a captured graph may still use it.

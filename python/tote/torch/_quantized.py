@@ -1,29 +1,61 @@
-"""Tables for serving."""
+"""Tables for serving, and the conversion that makes them."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from tote import ToteError
-from tote._native import ffi, lib
-from tote.torch._ops import is_plain, lookup
-from tote.torch._tables import Table, Tables
+from tote._native import check, ffi, lib, struct
+from tote.torch._arrays import carve
+from tote.torch._batch_gradient import Batch
+from tote.torch._call import choose, create_context
+from tote.torch._memory import take_over
+from tote.torch._ops import operators
+from tote.torch._plan import CACHE, plan_of
+from tote.torch._schema import REMAPS, TABLE_TYPES, FeatureSpecs, Schema, TableSpecs, resolve
+from tote.torch._tables import Ids, Tables, Tensors, device_from
+
+Self = TypeVar("Self", bound="QuantizedTables")
+Value = TypeVar("Value")
+DType = torch.dtype | str
+
+
+@dataclass(frozen=True)
+class QuantizationReport:
+    """What converting one table saved, and what it cost, as `tote quantize` prints it.
+
+    - `bytes_before`, `bytes_after`: of the weights, and afterwards of a remap too.
+    - `relative_error`: over the rows that stay, the norm of the error over that of the values.
+    - `largest_error`: of any one value.
+    - `pruned_norm`: the norm of the rows that went, over that of all rows.
+    """
+
+    _: KW_ONLY
+    bytes_before: int
+    bytes_after: int
+    relative_error: float
+    largest_error: float
+    pruned_norm: float
 
 
 class QuantizedTables(Tables):
     """Tables for serving: of any type, pruned or not, and with no gradients.
 
-    They start at zero; fill them with write(), or get them from EmbeddingTables.quantize(). The
-    options are those of EmbeddingTables. The module can be compiled, exported, traced and scripted.
+    Get them from EmbeddingTables.quantize() or tote.torch.load(), or make them and write() their
+    rows, which start at zero. The arguments and the call are those of EmbeddingTables. After
+    quantize(), `report` has a QuantizationReport for each table, by name.
     """
 
     def __init__(
         self,
-        tables: Sequence[Table],
+        tables: TableSpecs,
         *,
+        features: FeatureSpecs | None = None,
         feature_tables: Sequence[int] | None = None,
         pooling: str = "sum",
         bad_ids: str = "fail",
@@ -33,29 +65,39 @@ class QuantizedTables(Tables):
         file_mode: str = "create",
         device: torch.device | str | None = None,
     ) -> None:
-        super().__init__(
-            tables,
-            feature_tables=feature_tables,
-            pooling=pooling,
-            bad_ids=bad_ids,
-            output_dtype=output_dtype,
-            cache=cache,
-            file=file,
-            file_mode=file_mode,
-            device=device,
-        )
-        # A state dict holds these and not the remap, which the library alone may write.
-        self._ids: dict[str, Tensor] = {}
-        for index, table in enumerate(self.tables):
-            if table.remap != "none" and self._is_new(file_mode):
-                self.set_ids(index, torch.arange(table.rows, device="cpu"))
+        schema = resolve(tables, features, feature_tables, pooling, bad_ids, cache)
+        super().__init__(schema, schema.plan(), output_dtype)
+        self.report: dict[str, QuantizationReport] = {}
+        self._allocate(device_from(device), file, file_mode)
+        if file is not None and file_mode != "create":
+            self._read_ids()
+        for index in self._pruned() if file is None or file_mode == "create" else ():
+            self.set_ids(index, torch.arange(self.tables[index].rows, device="cpu"))
+
+    @classmethod
+    def _without_arrays(cls: type[Self], schema: Schema, output_dtype: torch.dtype) -> Self:
+        """Makes a module that has yet to adopt its arrays, and then to read their ids."""
+        made = cls.__new__(cls)
+        Tables.__init__(made, schema, schema.plan(), output_dtype)
+        made.report = {}
+        return made
+
+    # A state dict holds the id of each row of a pruned table, and not the remap that they make.
+
+    def _pruned(self) -> list[int]:
+        return [index for index, table in enumerate(self.tables) if table.remap != "none"]
+
+    def _read_ids(self) -> None:
+        for index in self._pruned():
+            ids = torch.empty(self.tables[index].rows, dtype=torch.int64, device="cpu")
+            self._run(lib.tote_tables_get_ids, index, _as_int64s(ids), len(ids))
+            self._holders[index]._buffers["ids"] = ids
 
     def _move(self, device: torch.device) -> None:
-        was_meta = self._memory[0].is_meta
+        was_meta = self.updates.is_meta
         super()._move(device)
-        if was_meta:
-            for key, ids in self._ids.items():
-                self.set_ids(key.removesuffix(".ids"), ids)
+        for index in self._pruned() if was_meta else ():
+            self.set_ids(index, self._holders[index].ids)
 
     def set_ids(self, table: int | str, ids: Tensor) -> None:
         """Gives the id of each row of a pruned table, or -1. At first row i has id i."""
@@ -65,35 +107,116 @@ class QuantizedTables(Tables):
                 f"ids is {ids.dtype} of shape {list(ids.shape)}; pass a row of integers"
             )
         ids = ids.to("cpu", torch.int64, copy=True, memory_format=torch.contiguous_format)
-        self._run(lib.tote_tables_set_ids, index, ffi.cast("int64_t *", ids.data_ptr()), len(ids))
-        self._ids[f"{self._names[index]}.ids"] = ids
-
-    def _contents(self) -> dict[str, Tensor]:
-        return super()._contents() | self._ids
+        self._run(lib.tote_tables_set_ids, index, _as_int64s(ids), len(ids))
+        self._holders[index]._buffers["ids"] = ids
 
     def _load(self, pairs: Sequence[tuple[str, Tensor, Tensor]]) -> None:
         for key, _, source in pairs:
-            if key in self._ids:
+            if key.endswith(".ids"):
                 self.set_ids(key.removesuffix(".ids"), source)
-        super()._load([pair for pair in pairs if pair[0] not in self._ids])
+        super()._load([pair for pair in pairs if not pair[0].endswith(".ids")])
+
+    def _look_up(self, tensors: list[Tensor], batch: Batch) -> Tensor:
+        if batch.weights is not None:
+            batch = Batch(batch.ids, batch.offsets, batch.weights.detach(), *batch[3:])
+        return operators(batch.ids).lookup(self._plan, tensors, *batch, self.output_dtype)
+
+    def __prepare_scriptable__(self: Self) -> Self:
+        if self._needs_names:
+            raise ToteError("TorchScript cannot pass features by name; use torch.export")
+        self._scripted_tables = self._lookup_tensors()
+        return self
 
     def forward(
         self,
-        ids: Tensor,
-        offsets: Tensor,
-        weights: Tensor | None = None,
+        ids: Ids,
+        offsets: Tensor | None = None,
+        weights: Tensors | None = None,
         batch_sizes: list[int] | None = None,
         divisors: Tensor | None = None,
-    ) -> Tensor:
-        """Looks up bags as EmbeddingTables does."""
+    ) -> Tensors:
+        """Looks up features as EmbeddingTables does."""
+        if not torch.jit.is_scripting():
+            return self._forward(ids, offsets, weights, batch_sizes, divisors)
+        assert offsets is not None
         if weights is not None:
-            weights = weights.detach().float()
+            weights = weights.detach().float()  # type: ignore[union-attr]
         if divisors is not None:
             divisors = divisors.detach().float()
-        plan, tables, dtype = self._plan, self._memory, self.output_dtype
-        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a plain test
-            if is_plain(ids):
-                return lookup(plan, tables, ids, offsets, weights, batch_sizes, divisors, dtype)
+        tables, dtype = self._scripted_tables, self.output_dtype
         return torch.ops.tote.lookup(
-            plan, tables, ids, offsets, weights, batch_sizes, divisors, dtype
+            self._plan, tables, ids, offsets, weights, batch_sizes, divisors, dtype
         )
+
+
+def _as_int64s(ids: Tensor) -> Any:
+    return ffi.cast("int64_t *", ids.data_ptr())
+
+
+def for_each_table(
+    argument: str, given: Value | Mapping[str, Value], defaults: Mapping[str, Value]
+) -> list[Value]:
+    """Returns a value for each table, from one for all or from a dict with some of their names."""
+    if not isinstance(given, Mapping):
+        return [given] * len(defaults)
+    for name in given:
+        choose(f"a key of {argument}", name, defaults)
+    return [given.get(name, default) for name, default in defaults.items()]
+
+
+def _converted_schema(source: Tables, dtype: Any, keep: Any, remap: str) -> Schema:
+    names = source._schema.names
+    own_types = {name: weight.dtype for name, weight in zip(names, source._weights(), strict=True)}
+    dtypes = for_each_table("dtype", dtype, own_types)
+    shares = for_each_table("keep", keep, dict.fromkeys(names, 1.0))
+    choose("remap", remap, dict.fromkeys(["array", "hash"]))
+    tables = []
+    for name, table, kind, share in zip(names, source.tables, dtypes, shares, strict=True):
+        choose(f"the dtype for table {name!r}", kind, TABLE_TYPES)
+        if not 0 <= share <= 1:
+            raise ToteError(f"keep is {share} for table {name!r}; pass a share from 0 to 1")
+        changes = {"dtype": kind, "placement": table.placement.replace("file", "device")}
+        if share < 1:
+            changes |= {
+                "rows": int(table.rows * share + 0.5),
+                "id_count": table.rows,
+                "remap": remap,
+            }
+        tables.append(dataclasses.replace(table, **changes))
+    return source._schema.with_tables(tables)
+
+
+def quantize_tables(source: Tables, kind: type[Self], dtype: Any, keep: Any, remap: str) -> Self:
+    """Converts a module's tables for serving. EmbeddingTables.quantize has the arguments."""
+    schema, device = _converted_schema(source, dtype, keep, remap), source._device()
+    if device.type == "meta":
+        raise ToteError("the tables are on the meta device; call to_empty() and fill them")
+    wanted = [
+        struct(
+            "conversion",
+            type=TABLE_TYPES[table.dtype],
+            remap=REMAPS[table.remap],
+            rows=table.rows if table.remap != "none" else 0,
+            placement=lib.TOTE_PLACE_MANAGED * (table.placement != "device"),
+        )
+        for table in schema.tables
+    ]
+    conversions = ffi.new("tote_conversion[]", [each[0] for each in wanted])
+    empty_report = struct("conversion_report")
+    reports = ffi.new("tote_conversion_report[]", [empty_report[0]] * len(wanted))
+    options = struct(
+        "convert_options", tables=conversions, reports=reports, table_count=len(wanted)
+    )
+    own, tables, made = create_context(device), struct("tables"), ffi.new("tote_embedding **")
+    check(lib.tote_convert(own, *source._bound(source._call()), options, made, tables))
+    lib.tote_embedding_destroy(made[0])
+
+    plan, buffers = plan_of(schema.plan(), device), take_over(tables, own, device)[0]
+    buffers[CACHE] = torch.zeros(plan.info.cache_bytes, dtype=torch.uint8, device=device)
+    served = kind._without_arrays(schema, source.output_dtype)
+    served._adopt(carve(plan, buffers))
+    served._read_ids()
+    fields = [field.name for field in dataclasses.fields(QuantizationReport)]
+    for name, report in zip(schema.names, reports, strict=True):
+        served.report[name] = QuantizationReport(**{key: getattr(report, key) for key in fields})
+    return served

@@ -38,13 +38,13 @@ def _give_back(block: mmap.mmap) -> None:
         _spare.append(block)
 
 
-def fresh(result: Tensor) -> Tensor:
+def fresh(result: Tensor, least: int = LARGE) -> Tensor:
     """Moves a large result, which is real and not yet written, onto such memory.
 
     Its storage can then not be resized, as TorchRec does to the values of a jagged tensor.
     """
     size = result.nbytes
-    if size >= LARGE and result.is_cpu:
+    if size >= least and result.is_cpu:
         with suppress(OSError):  # It then keeps the memory that it has.
             block = _take(size)
             loan = memoryview(block)[:size]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tote._native import ffi, lib, struct
+from tote.torch._binding import Bound
 from tote.torch._call import TYPES
 from tote.torch._plan import Plan
 from tote.torch._results import LARGE
@@ -28,22 +29,17 @@ _empty = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None) or (
 
 
 class Shortcut:
-    """For one thread, and a plan that pools tables which are neither far nor pruned."""
+    """For one thread, and a plan that pools."""
 
     def __init__(self, context: Any, plan: Plan) -> None:
         self._features, self._width = len(plan.widths), plan.total_width
-        self._tables, batch, output = struct("tables"), struct("batch"), ffi.new("tote_buffer *")
-        self._arguments = context, plan.embedding, self._tables, batch, output
+        batch, output = struct("batch"), ffi.new("tote_buffer *")
+        self._context, self._arguments = context, (batch, output)
         self._batch, self._output = memoryview(ffi.buffer(batch)), memoryview(ffi.buffer(output))
-        self._span = 0, 0
 
-    def look_up(self, table: Tensor, ids: Tensor, offsets: Tensor, dtype: torch.dtype) -> Any:
+    def look_up(self, tables: Bound, ids: Tensor, offsets: Tensor, dtype: torch.dtype) -> Any:
         """The result, or None."""
-        span, bounds, width = (table.data_ptr(), table.nbytes), offsets.numel(), self._width
-        if span != self._span:
-            if not (table.is_cpu and table.is_contiguous()):
-                return None
-            self._tables.weights, self._span = (*span, lib.TOTE_BYTE), span
+        bounds, width = offsets.numel(), self._width
         samples = (bounds - 1) // self._features
         count = samples * width
         if not (
@@ -60,4 +56,4 @@ class Shortcut:
             _pack_one(self._output, 0, output.data_ptr(), count, TYPES[dtype])
         except KeyError:
             return None
-        return None if _forward(*self._arguments) else output
+        return None if _forward(self._context, *tables, *self._arguments) else output

@@ -1,64 +1,71 @@
 """Tables that train."""
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from tote import ToteError
-from tote._native import lib
-from tote.torch import _autograd, _ops
-from tote.torch._autograd import Entries
-from tote.torch._call import CPU, choose, synchronize
-from tote.torch._plan import UPDATES, plan_of
-from tote.torch._quantized import QuantizedTables
-from tote.torch._tables import Table, Tables
-
-# Every optimizer takes 0 for these. It has another setting only if that has a default.
-_OFF_AT_FIRST = (
-    *("weight_decay", "l2_decay", "max_gradient", "max_norm"),
-    *("stochastic_rounding", "seed"),
+from tote._native import ffi, lib
+from tote.torch import _ops
+from tote.torch._anchored import anchored_lookup
+from tote.torch._arrays import Arrays, allocate_arrays
+from tote.torch._backward_pass import BackwardPass
+from tote.torch._batch_gradient import Batch, BatchGradient
+from tote.torch._call import CPU, choose
+from tote.torch._fused import OwnOptimizer, finish_backward
+from tote.torch._parameters import CompiledGradients, look_up
+from tote.torch._quantized import DType, QuantizedTables, quantize_tables
+from tote.torch._schema import (
+    FLOAT_TYPES,
+    Feature,
+    FeatureSpecs,
+    Schema,
+    Table,
+    TableSpecs,
+    resolve,
 )
-# The fields of tote_step that each setting fills. The names are torch.optim's, where it has one.
-FIELDS = {
-    "lr": ("learning_rate",),
-    "eps": ("epsilon",),
-    "betas": ("beta1", "beta2"),
-    "l2_decay": ("decay",),
-    "stochastic_rounding": ("rounding",),
-} | {
-    name: (name,)
-    for name in ("momentum", "eta", "weight_decay", "max_gradient", "max_norm", "seed")
-}
+from tote.torch._settings import choose_optimizer
+from tote.torch._tables import Ids, Tables, Tensors, device_from
 
 
 class EmbeddingTables(Tables):
-    """Tables that train, with their optimizer.
+    """Several embedding tables that are looked up in one call.
 
-    - `optimizer`: "sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", "lamb",
-      "partial_rowwise_lamb" or "lars". `settings` are those of configure().
-    - `fused`: whether backward updates the tables. If not, Optimizer.step() does.
-    - `feature_tables`: the table that each feature reads; by default there is a feature for each.
-    - `pooling`: "sum", "mean", or "none" for an output row for each id.
+        tables = EmbeddingTables({"user": Table(1000, 64), "history": Table(500, 32, pooling="mean")})
+        optimizer = tote.torch.optim.Adagrad(tables.parameters(), lr=0.05)
+        out = tables({"user": users, "history": history})
+
+    Each table is an ordinary parameter, at `NAME.weight`, unless the module is given an optimizer.
+
+    - `tables`: a dict of Table by name, or a list.
+    - `features`: a dict of Feature, or of a table's name, by the name of the input. By default each
+      table has one feature of its own name. `feature_tables` lists their tables by position instead.
+    - `pooling`: for features that have none of their own: "sum", "mean", or "none".
     - `bad_ids`: "fail", "skip" or "row_zero".
+
+    With `optimizer`, `fused` or any of the settings of configure(), the tables are buffers and have
+    their own optimizer. The only parameter is then `anchor`, a number that makes the output require
+    a gradient. `frozen[i]` stops a table's updates, and `lr_factors[i]` multiplies its rate.
+
+    - `optimizer`: "sgd", "momentum_sgd", "adagrad", "rowwise_adagrad", "adam", "adamw", "amsgrad",
+      "partial_rowwise_adam", "lamb", "partial_rowwise_lamb" or "lars".
+    - `fused`: whether backward() updates the tables, which is the default. Else Optimizer does.
     - `cache`: for cached tables, any of `bytes`, `load_factor`, `policy` and `batches`.
     - `file`, `file_mode`: for tables placed in a file, its path, and "create", "update" or "read".
-
-    Setting `frozen[i]` stops a table's updates, and `lr_factors[i]` multiplies its learning rate.
-    The only parameter is `anchor`, a number that makes the output require a gradient.
     """
 
     def __init__(
         self,
-        tables: Sequence[Table],
+        tables: TableSpecs,
         *,
-        optimizer: str = "sgd",
-        fused: bool = True,
+        optimizer: str | None = None,
+        fused: bool | None = None,
+        features: FeatureSpecs | None = None,
         feature_tables: Sequence[int] | None = None,
         pooling: str = "sum",
         bad_ids: str = "fail",
@@ -69,253 +76,273 @@ class EmbeddingTables(Tables):
         device: torch.device | str | None = None,
         **settings: Any,
     ) -> None:
-        tables = tuple(tables)
-        for index, table in enumerate(tables):
-            if isinstance(table, Table) and (isinstance(table.dtype, str) or table.remap != "none"):
+        schema = resolve(tables, features, feature_tables, pooling, bad_ids, cache)
+        self._set_up(schema, output_dtype, optimizer, fused, settings)
+        place = device_from(device)
+        if self._optimizer is not None:
+            self._allocate(place, file, file_mode)
+        elif file is not None or any(table.placement != "device" for table in self.tables):
+            raise ToteError(
+                "tables in a file or in the host's memory cannot be parameters; give the module an "
+                'optimizer, such as optimizer="sgd"'
+            )
+        else:
+            self._adopt_parameters(allocate_arrays(self._plan, place).weights)
+        self._randomize(file is None or file_mode == "create")
+
+    def _set_up(
+        self,
+        schema: Schema,
+        output_dtype: torch.dtype,
+        optimizer: str | None,
+        fused: bool | None,
+        settings: Mapping[str, Any],
+    ) -> None:
+        """Initializes all but the tables' tensors."""
+        for index, table in enumerate(schema.tables):
+            if isinstance(table.dtype, str) or table.remap != "none":
                 raise ToteError(f"tables[{index}] is quantized or pruned; use QuantizedTables")
-        super().__init__(
-            tables,
-            feature_tables=feature_tables,
-            pooling=pooling,
-            bad_ids=bad_ids,
-            output_dtype=output_dtype,
-            cache=cache,
-            file=file,
-            file_mode=file_mode,
-            device=device,
-            optimizer=optimizer,
-        )
-        self._step = _ops.make_settings(self._plan)
-        defaults = dict(zip(_ops.SETTINGS, self._step.tolist(), strict=False))
-        self._settings: dict[str, Any] = {}
-        for name, fields in FIELDS.items():
-            values = tuple(float(f"{defaults[field]:g}") for field in fields)  # 0.9, not 0.89999
-            if values[0] or name in _OFF_AT_FIRST:
-                self._settings[name] = values if len(values) > 1 else values[0] or 0
-        self.configure(**settings)
-        # It makes the output require a gradient, and shows GradScaler an overflow.
-        self.anchor = torch.nn.Parameter(self._step.new_zeros(1, dtype=torch.float32))
-        self.frozen = torch.zeros(len(tables), dtype=torch.bool, device=CPU)
-        self.lr_factors = torch.ones(len(tables), dtype=torch.float32, device=CPU)
-        self._entries = None if fused else Entries(plan_of(self._plan).info.max_width, CPU)
-        self._follow_tables()
-        self._randomize(self._is_new(file_mode))
+        kind, own_settings = choose_optimizer(optimizer, settings)
+        super().__init__(schema, schema.plan(kind), output_dtype)
+        self._route = CompiledGradients()
+        self._optimizer: OwnOptimizer | None = None
+        if optimizer is not None or fused is not None or settings:
+            self._add_optimizer(fused is None or bool(fused), own_settings)
+
+    def _add_optimizer(self, fused: bool, settings: dict[str, Any]) -> None:
+        self._optimizer = OwnOptimizer(self._plan, fused, settings)
+        self.anchor = Parameter(torch.zeros(1, dtype=torch.float32, device=CPU))
+        self.frozen = torch.zeros(len(self.tables), dtype=torch.bool, device=CPU)
+        self.lr_factors = torch.ones(len(self.tables), dtype=torch.float32, device=CPU)
+
+    def _own_optimizer(self) -> OwnOptimizer:
+        if self._optimizer is None:
+            raise ToteError(
+                "the tables are ordinary parameters, with their gradients in .grad and their state "
+                'in your optimizer; for an optimizer of their own, pass one, as optimizer="sgd"'
+            )
+        return self._optimizer
 
     @property
     def fused(self) -> bool:
-        """Whether backward updates the tables. It is fixed when the module is made."""
-        return self._entries is None
+        """Whether backward() updates the tables."""
+        return self._optimizer is not None and self._optimizer.fused
 
-    def _follow_tables(self) -> None:
-        """Brings the small tensors to the tables. The meta device would lose what they hold."""
+    @property
+    def skipped_steps(self) -> int:
+        """How many gradients the module's own optimizer has dropped for not being finite."""
+        return int(self._own_optimizer().skipped)
+
+    # Moving, copying and saving
+
+    def _adopt(self, arrays: Arrays) -> None:
+        """Also brings the small tensors to the tables. The meta device would lose their values."""
+        super()._adopt(arrays)
         anchor, device = self.anchor, self._device()
         if anchor.is_meta != (device.type == "meta"):
-            zero = torch.zeros_like(anchor, device=device)
-            self.anchor = torch.nn.Parameter(zero, anchor.requires_grad)
+            self.anchor = Parameter(torch.zeros_like(anchor, device=device), anchor.requires_grad)
         elif anchor.device != device:
             anchor.data, anchor.grad = anchor.data.to(device), None
         near = CPU if device.type == "meta" and not self.frozen.is_meta else device
         self.frozen, self.lr_factors = self.frozen.to(near), self.lr_factors.to(near)
-        if self._entries is not None:
-            self._entries.arrays = [array.to(near) for array in self._entries.arrays]
+        self._restored()
 
-    def _move(self, device: torch.device) -> None:
-        super()._move(device)
-        self._follow_tables()
+    def _restored(self) -> None:
+        if self._optimizer is not None:
+            self._optimizer.serve(self)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "EmbeddingTables":
         def spare_anchor(tensor: Tensor) -> Tensor:
             return tensor if tensor is self.anchor or tensor is self.anchor.grad else fn(tensor)
 
-        return super()._apply(spare_anchor, recurse)
+        self._route.forget()
+        return super()._apply(spare_anchor if self._are_buffers else fn, recurse)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._follow_tables()
-        self._step = _ops.make_settings(self._plan)  # this process's own, and on the CPU
-        self.configure()
+    def _saves_updates(self) -> bool:
+        return True
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        del destination[f"{prefix}anchor"]
+    def _unsaved_keys(self) -> tuple[str, ...]:
+        return ("anchor",)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-        missing_keys = rest[2]
-        missing_keys[:] = [key for key in missing_keys if key != f"{prefix}anchor"]
+    def _saved_step(self) -> Any:
+        own = self._optimizer
+        return ffi.NULL if own is None else _ops.step_of(own.tensor.tolist())
 
     def reset_parameters(self) -> None:
-        """Draws each table's weights between -1 and 1 over the root of its rows. State stays."""
+        """Draws each table's weights between -1 and 1 over the root of its rows. State stays.
+
+        A table's `padding_idx` gets a row of zeros.
+        """
         self._randomize(True)
 
     def _randomize(self, file_too: bool) -> None:
         seed = int(torch.randint(2**62, (), device="cpu"))
+        if self._device().type == "meta":
+            return
+        call = self._call()
+        bound, weights = self._bound(call), self._weights()
         for index, table in enumerate(self.tables):
             if file_too or table.placement != "file":
                 limit = max(table.rows, 1) ** -0.5
-                self._run(lib.tote_tables_randomize, index, seed, -limit, limit)
+                call.run_on(bound, lib.tote_tables_randomize, index, seed, -limit, limit)
+                if table.padding_idx is not None:
+                    weights[index].detach()[table.padding_idx] = 0
+        torch.autograd.graph.increment_version(weights)
 
-    def configure(self, **settings: Any) -> None:
-        """Changes the optimizer's settings. One that it does not have is refused.
+    # Lookups
 
-        They are lr, eps, betas, momentum, eta, weight_decay, l2_decay, max_gradient, max_norm,
-        stochastic_rounding and seed.
-        """
-        merged = self._settings | settings
-        values: dict[str, float] = {}
-        for name, value in merged.items():
-            fields = choose("a setting's name", name, FIELDS)
-            try:  # A tensor could be changed in place, unseen.
-                given = value if len(fields) > 1 else [value]
-                plain = tuple(int(x) if isinstance(x, Integral) else float(x) for x in given)
-                values.update(zip(fields, plain, strict=True))
-            except (TypeError, ValueError):
-                wanted = "two numbers" if len(fields) > 1 else "a number"
-                raise ToteError(f"{name} is {value!r}; pass {wanted}") from None
-            merged[name] = plain if len(fields) > 1 else plain[0]
-        step = _ops.make_settings(self._plan, **values)
-        # The library checks settings when it takes them, as for this gradient of no bags.
-        none, offsets = step.new_empty(0, dtype=torch.float32), step.new_zeros(1, dtype=torch.int64)
-        entries = Entries(plan_of(self._plan).info.max_width, CPU).arrays
-        batch = offsets[:0], offsets, None, None, None
-        _ops.accumulate(self._plan, entries, *batch, none, step, None)
-        self._settings = merged
-        self._step.data.copy_(step)  # as data, since a compiled forward may have saved it
+    def _look_up(self, tensors: list[Tensor], batch: Batch) -> Tensor:
+        own, plan, dtype = self._optimizer, self._plan, self.output_dtype
+        if own is None:
+            return look_up(plan, tensors, batch, dtype, self._route)
+        if not torch.is_grad_enabled():
+            return _ops.operators(batch.ids).lookup(plan, tensors, *batch, dtype)
+        lookup = anchored_lookup if _ops.is_plain(batch.ids) else torch.ops.tote.anchored_lookup
+        return lookup(
+            plan, tensors, *batch, dtype, self.anchor, own.tensor, own.refusal(self), self.training
+        )
 
     def forward(
         self,
-        ids: Tensor,
-        offsets: Tensor,
-        weights: Tensor | None = None,
+        ids: Ids,
+        offsets: Tensor | None = None,
+        weights: Tensors | None = None,
         batch_sizes: list[int] | None = None,
         divisors: Tensor | None = None,
-    ) -> Tensor:
-        """Pools each bag `ids[offsets[i] : offsets[i + 1]]`, and gives [sample][feature, column].
+    ) -> Tensors:
+        """Looks up features by name, or a flat batch of bags.
 
-        The bags go feature by feature, and `offsets` ends with the number of ids. `weights` has a
-        factor for each id, and can have a gradient. With `batch_sizes`, a flat list by feature and
-        rank, the output is flat. Under mean pooling, `divisors` stands for the bags' lengths.
+        By name, `ids` is a dict with any of the features, and the result is a dict too. A feature
+        is a tensor of ids, whose last dimension holds a bag if it has several; or it is jagged, as
+        a nested tensor or a pair of ids and offsets. `weights` is then a dict as well.
+
+        A flat batch pools each bag `ids[offsets[i] : offsets[i + 1]]`, and gives [sample][feature,
+        column]. The bags go feature by feature, and `offsets` ends with the number of ids.
+        `weights` has a factor for each id, and can have a gradient. With `batch_sizes`, a flat list
+        by feature and rank, the output is flat. Under mean pooling, `divisors` stands for the bags'
+        lengths.
         """
-        if weights is not None:
-            weights = weights.float()
-        if divisors is not None:
-            divisors = divisors.detach().float()
-        plan, tables, dtype = self._plan, self._memory, self.output_dtype
-        batch = plan, tables, ids, offsets, weights, batch_sizes, divisors, dtype
-        if not torch.is_grad_enabled():
-            return _autograd.operators(ids).lookup(*batch)
-        step = self.anchor, self._step, self.lr_factors, self.frozen, None
-        entries = self._entries
-        if _ops.is_plain(ids):
-            return _autograd.train(*batch, *step, entries or ())
-        return torch.ops.tote.train(*batch, *step, [] if entries is None else entries.arrays)
+        return self._forward(ids, offsets, weights, batch_sizes, divisors)
 
-    def _split(self) -> Entries:
-        if self._entries is None:
+    # The module's own optimizer
+
+    def _finish_backward(self, backward: BackwardPass, gradients: list[BatchGradient]) -> None:
+        finish_backward(self, backward, gradients)
+
+    def configure(self, **settings: Any) -> None:
+        """Changes the settings of the module's own optimizer. One that it lacks is refused.
+
+        They are lr, eps, betas, momentum, dampening, nesterov, eta, weight_decay, l2_decay,
+        lr_decay, initial_accumulator_value, max_gradient, max_norm, stochastic_rounding and seed.
+        A module that had no optimizer gets fused SGD.
+        """
+        if self._optimizer is not None:
+            self._optimizer.configure(settings)
+        elif settings:
+            parameters, device = self._weights(), self._device()
+            self._add_optimizer(True, settings)
+            self.frozen.copy_(torch.tensor([not each.requires_grad for each in parameters]))
+            nothing = [torch.zeros(0, dtype=torch.uint8, device=device) for _ in range(2)]
+            updates = torch.zeros(1, dtype=torch.int64, device=device)
+            weights = [each.detach() for each in parameters]
+            self._adopt(Arrays(weights, [[] for _ in weights], nothing[0], nothing[1], updates))
+
+    def _unfused(self) -> OwnOptimizer:
+        if self._own_optimizer().fused:
             raise ToteError("the tables are fused, so they keep no gradient; pass fused=False")
-        return self._entries
+        return self._own_optimizer()
 
     def reserve(self, ids: int) -> None:
-        """Makes room for the gradient of this many ids, which compiled code cannot do itself."""
-        self._split().reserve(ids)
+        """With fused=False, makes room ahead of time for the gradient of this many ids."""
+        self._unfused().collected.reserve(ids)
 
     def gradient(self) -> tuple[Tensor, Tensor]:
-        """The distinct rows that have a gradient, numbered through all tables, and that gradient.
+        """With fused=False, returns the distinct rows that have a gradient, and that gradient.
 
-        A change to the values, such as clipping, reaches the next step. It waits for the device.
+        Rows are numbered through all tables. A change to the values, such as clipping, reaches the
+        next step. It waits for the device.
         """
-        entries, call = self._split(), self._call()
-        with entries.lock:
-            rows, values, count = entries.arrays
-            summed = torch.empty_like(rows), torch.empty_like(values), torch.zeros_like(count)
-            call.run(lib.tote_embedding_coalesce, call.sparse(entries.arrays), call.sparse(summed))
-            used = int(count.copy_(summed[2]))
-            return rows[:used].copy_(summed[0][:used]), values[:used].copy_(summed[1][:used])
+        own = self._unfused()
+        with own.lock:
+            own.has_stepper = own.was_edited = True
+            own.collected.coalesce()
+            return own.collected.in_use()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drops the gradient that tables which are not fused have collected."""
+        """Resets the gradients, and also drops what tables with fused=False have collected."""
         super().zero_grad(set_to_none)
-        self._drop_gradient()
-
-    def _drop_gradient(self) -> None:
-        """Spares the parameters that a subclass adds, which are another optimizer's."""
-        self.anchor.grad = None
-        if self._entries is not None:
-            self._entries.empty()
-
-    def _take_step(self, loss_scale: Tensor | None, overflowed: Tensor | None) -> None:
-        entries, device = self._split(), self._device()
-        with entries.lock:
-            skip = entries.arrays[2] == 0
-            if loss_scale is not None and overflowed is not None:
-                loss_scale = loss_scale.to(device, torch.float32)
-                skip |= torch.as_tensor(overflowed, device=device) != 0
-            step = self._step, self.lr_factors, self.frozen, loss_scale, skip.int()
-            _autograd.operators(skip).apply(self._plan, self._memory, entries.arrays, *step)
-            self._drop_gradient()
+        if self._optimizer is not None:
+            self._optimizer.drop_gradient(self)
 
     def state(self, table: int | str) -> list[Tensor]:
-        """Views of a table's optimizer state, each [row][column] or [row][1]."""
-        return plan_of(self._plan).states(self._memory, self._index(table))
+        """Returns views of the state that the module's own optimizer keeps for a table.
 
-    def _contents(self) -> dict[str, Tensor]:
-        states = {
-            f"{name}.state{number}": state
-            for index, name in enumerate(self._names)
-            for number, state in enumerate(self.state(index))
-        }
-        return super()._contents() | states | {"updates": self._memory[UPDATES]}
+        Each is [row][column], or [row][1] if it is row-wise.
+        """
+        self._own_optimizer()
+        _, *states = self._holders[self._index(table)]._buffers.values()
+        return [self._view(state) for state in states]
 
-    def quantize(self, dtype: torch.dtype | str) -> QuantizedTables:
-        """A copy for serving, with every table of this type. Those in a file come into memory."""
-        tables = [
-            dataclasses.replace(t, dtype=dtype, placement=t.placement.replace("file", "device"))
-            for t in self.tables
-        ]
-        served = QuantizedTables(
-            tables, output_dtype=self.output_dtype, device=self._device(), **self._layout
-        )
-        for index in range(len(tables)):
-            served.write(index, self.weight(index))
-        if self._device() != CPU:
-            synchronize(self._device())  # to hear of a row that could not be stored
-        return served
+    # Other forms
+
+    def quantize(
+        self,
+        dtype: DType | Mapping[str, DType],
+        *,
+        keep: float | Mapping[str, float] = 1.0,
+        remap: str = "array",
+    ) -> QuantizedTables:
+        """Returns a copy for serving, whose `report` has each table's size and error.
+
+            served = tables.quantize({"user": "int4", "genre": torch.float16}, keep={"user": 0.5})
+
+        - `dtype`: "int8", "int4", "int2", "fp8" or a float dtype; or a dict of those by table, in
+          which a table that is not named keeps its type.
+        - `keep`: the share of rows that pruning leaves, which are those of the largest norm; or a
+          dict of shares. An id that was pruned reads as zeros.
+        - `remap`: how a pruned table finds a row: "array", or "hash" if few rows stay.
+
+        Tables that were in a file come into memory.
+        """
+        return quantize_tables(self, QuantizedTables, dtype, keep, remap)
 
     @classmethod
     def from_bags(cls, bags: Iterable[torch.nn.EmbeddingBag], **options: Any) -> "EmbeddingTables":
-        """One module with a copy of these bags' weights. A bag listed twice is one table.
+        """Returns one module with a copy of these bags' weights. A bag listed twice is one table.
 
-        It keeps their mode, device and type, and what is frozen. `options` are the constructor's.
+        It keeps their mode, padding, device and type, and what is frozen. `options` are the
+        constructor's.
         """
         bags = list(bags)
         for index, bag in enumerate(bags):
-            if bag.mode != bags[0].mode or bag.mode == "max":
-                raise ToteError(
-                    f"bags[{index}].mode is {bag.mode!r}; all need 'sum', or all 'mean'"
-                )
-            for name in ("padding_idx", "max_norm", "scale_grad_by_freq"):
+            choose(f"bags[{index}].mode", bag.mode, dict.fromkeys(["sum", "mean"]))
+            choose(f"bags[{index}].weight.dtype", bag.weight.dtype, FLOAT_TYPES)
+            for name in ("max_norm", "scale_grad_by_freq"):
                 if (value := getattr(bag, name)) is not None and value is not False:
                     raise ToteError(f"bags[{index}].{name} is {value}, which Tote lacks; unset it")
         weights = list({id(bag.weight): bag.weight for bag in bags}.values())
         positions = {id(weight): index for index, weight in enumerate(weights)}
         if weights:
             options = {"device": weights[0].device, "output_dtype": weights[0].dtype} | options
-        module = cls(
-            [Table(len(w), w.shape[1], w.dtype) for w in weights],
-            pooling=bags[0].mode if bags else "sum",
-            feature_tables=[positions[id(bag.weight)] for bag in bags] or None,
-            **options,
-        )
+        features = {
+            str(index): Feature(positions[id(x.weight)], pooling=x.mode, padding_idx=x.padding_idx)
+            for index, x in enumerate(bags)
+        }
+        shapes = [Table(len(weight), weight.shape[1], weight.dtype) for weight in weights]
+        module = cls(shapes, features=features, **options)
         for index, weight in enumerate(weights):
-            module.weight(index).copy_(weight.detach())
-            module.frozen[index] = not weight.requires_grad
+            module.weight(index).detach().copy_(weight.detach())
+            if module._are_buffers:
+                module.frozen[index] = not weight.requires_grad
+            else:
+                module.weight(index).requires_grad_(weight.requires_grad)
         return module
 
 
 def join_bags(
     ids: Sequence[Tensor], offsets: Sequence[Tensor] | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The ids and offsets of one batch, from what each of several nn.EmbeddingBag took.
+    """Returns the ids and offsets of one flat batch, from what several nn.EmbeddingBag took.
 
     That is a 2-D tensor of ids for each, or 1-D ids and where each bag starts. Leave out the last
     offset of a bag that has `include_last_offset`.
@@ -323,9 +350,10 @@ def join_bags(
     if offsets is None:
         if any(part.dim() != 2 for part in ids):
             raise ToteError("offsets is None, but some ids are not 2-D; pass where each bag starts")
-        offsets = [torch.arange(len(part), device=part.device) * part.shape[1] for part in ids]
-    if not 0 < len(ids) == len(offsets) or any(len(part) != len(offsets[0]) for part in offsets):
-        found = f"{len(ids)} features have offsets of lengths {[len(part) for part in offsets]}"
+        offsets = [torch.arange(part.shape[0], device=part.device) * part.shape[1] for part in ids]
+    counts = [part.shape[0] for part in offsets]
+    if not 0 < len(ids) == len(offsets) or any(count != counts[0] for count in counts):
+        found = f"{len(ids)} features have offsets of lengths {counts}"
         raise ToteError(f"{found}; give each feature the same number of bags")
     starts = [0, *itertools.accumulate(part.numel() for part in ids)]
     shifted = [part + start for part, start in zip(offsets, starts, strict=False)]

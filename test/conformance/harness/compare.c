@@ -139,7 +139,7 @@ static void check_row(model *m, int64_t t, int64_t r, int index, const char *buf
   const reference_table *table = &m->reference.tables[t];
   table_array a = table_array_of(m, t, index);
   if (!a.width) return;
-  char *before = (char *)table_buffer(&m->image, index)->data + a.offset + r * a.stride;
+  char *before = (char *)table_buffer(&m->image, a.buffer)->data + a.offset + r * a.stride;
   const char *after = buffer + a.offset + r * a.stride;
   double *expected = a.values + r * a.width, largest_before = 0;
   for (int64_t d = 0; d < a.width; d++)
@@ -174,8 +174,8 @@ static void check_step(model *m, const tote_step *step, tote_buffer skipped) {
   CHECK_EQUAL(element(download(m->tables.updates), 0), m->reference.updates);
   *(int64_t *)m->image.updates.data = m->reference.updates;
   tally far = {0, 0};
-  for (int i = 0; taken && i < TABLE_ARRAYS; i++) {
-    const char *buffer = download(*table_buffer(&m->tables, i)).data;
+  for (int i = 0; taken && m->reference.table_count && i <= m->info.states; i++) {
+    const char *buffer = download(*table_buffer(&m->tables, table_array_of(m, 0, i).buffer)).data;
     for (int64_t t = 0; t < m->reference.table_count; t++) {
       if (reference_is_frozen(step, t)) continue;
       bool stochastic =
@@ -207,6 +207,28 @@ void check_apply(model *m, const tote_sparse *sparse, const tote_step *step) {
   check_step(m, step, device->skipped);
 }
 
+void check_norms(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step) {
+  inputs in = upload_inputs(batch, gradient, step);
+  const tote_buffer device = device_buffer(TOTE_FP32, m->reference.table_count);
+  OK(tote_embedding_gradient_norms(context(), m->embedding, &in.batch, &in.gradient, in.step,
+                                   &device));
+  const tote_view norms = download(device);
+  reference_accumulate(&m->reference, batch, &gradient, step);
+  for (int64_t t = 0; t < norms.count; t++) {
+    const reference_table *table = &m->reference.tables[t];
+    double squares = 0, mass = 0;
+    for (int64_t i = 0; i < table->rows * table->width; i++) {
+      squares += table->gradient[i] * table->gradient[i];
+      mass += table->mass[i] * table->mass[i];
+    }
+    if (isfinite((float)mass))
+      CHECK_NEAR(element(norms, t), sqrt(squares),
+                 (SUM_ERROR + RULE_ERROR + COLUMN_ERROR * (double)table->width) * sqrt(mass));
+    if (!isfinite(squares)) CHECK(!isfinite(element(norms, t)));
+  }
+  reference_clear_gradient(&m->reference);
+}
+
 void check_split_step(model *m, const tote_batch *batch, tote_view gradient,
                       const tote_step *step) {
   int64_t ids = batch->ids.count, rows = m->info.total_rows;
@@ -221,6 +243,7 @@ void check_every_call(model *m, const tote_batch *batch, tote_type type, const t
   check_forward(m, batch, type);
   if (batch->weights.count) check_weight_gradient(m, batch, gradient, step, (tote_view){0});
   check_dense_gradient(m, batch, gradient, step);
+  check_norms(m, batch, gradient, step);
   check_split_step(m, batch, gradient, step);
   check_backward(m, batch, gradient, step);
 }

@@ -49,6 +49,7 @@ typedef struct model_shape {
   int32_t table_alignment;
   bool untrained; /* zero state and no updates, in place of random state and a few */
   serving_shape serving[MAX_SHAPES];
+  const tote_feature_options *feature_options;
 } model_shape;
 
 typedef struct model {
@@ -77,16 +78,17 @@ void store_ids(model *m, int64_t table, const int64_t *ids);
 #define TABLE_BUFFERS 4
 tote_buffer *table_buffer(tote_tables *tables, int index);
 
-/* Array 0 to 2 of a table: its weights, or each state. */
+/* An array of a table: its weights, or each state. */
 typedef struct table_array {
   const char *name;
   double *values; /* the reference's, [row][column] */
   int64_t width;
   tote_type type;
-  int64_t offset, stride; /* in bytes, within the buffer of the same index */
+  int64_t offset, stride; /* in bytes */
+  int buffer;             /* for table_buffer */
 } table_array;
 
-#define TABLE_ARRAYS 3
+#define TABLE_ARRAYS (1 + REFERENCE_STATES)
 table_array table_array_of(const model *m, int64_t table, int index);
 
 /* Batches and steps */
@@ -112,7 +114,7 @@ tote_step default_step(const model *m);
 /* Each of the optimizer's settings but decay, large enough to show if it is misused. */
 tote_step plain_step(const model *m);
 
-/* The same with decay, where the optimizer has it, and with clipping, a max norm that about half of
+/* The same with decay, clipping, a max norm that about half of
  * table 0's rows exceed, and stochastic rounding. */
 tote_step busy_step(const model *m);
 
@@ -138,6 +140,8 @@ tote_view check_weight_gradient(model *m, const tote_batch *batch, tote_view gra
                                 const tote_step *step, tote_view wanted);
 void check_dense_gradient(model *m, const tote_batch *batch, tote_view gradient,
                           const tote_step *step);
+
+void check_norms(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step);
 
 /* Makes a batch's sparse gradient, checks it, and applies it. */
 void check_split_step(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step);

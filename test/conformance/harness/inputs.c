@@ -80,13 +80,18 @@ tote_step plain_step(const model *m) {
   step.learning_rate = 0.1F;
   if (step.epsilon != 0) step.epsilon = 0.02F;
   if (step.beta1 != 0) step.beta1 = 0.8F, step.beta2 = 0.95F;
-  if (step.eta != 0) step.momentum = 0.7F, step.eta = 0.3F;
+  if (step.momentum != 0) step.momentum = 0.7F;
+  if (step.eta != 0) step.eta = 0.3F;
   return step;
 }
 
 tote_step busy_step(const model *m) {
   tote_step step = plain_step(m);
-  if (m->info.optimizer != TOTE_SGD && m->info.optimizer != TOTE_ADAGRAD) step.weight_decay = 0.2F;
+  const tote_optimizer optimizer = m->info.optimizer;
+  step.weight_decay = 0.2F;
+  if (optimizer == TOTE_ADAGRAD || optimizer == TOTE_ROWWISE_ADAGRAD)
+    step.initial_accumulator = 0.4F, step.learning_rate_decay = 0.1F;
+  if (optimizer == TOTE_MOMENTUM_SGD) step.dampening = 0.25F, step.nesterov = 1;
   step.max_gradient = 0.6F;
   step.max_norm = m->info.table_count ? sqrtf((float)m->layout[0].width / 3) : 1;
   step.rounding = TOTE_ROUND_STOCHASTIC;
@@ -108,6 +113,7 @@ const tote_step *upload_step(const tote_step *step) {
   tote_step *copy = host_array(1, sizeof *copy);
   *copy = *step;
   copy->table_factors = upload(step->table_factors);
+  copy->gradient_factors = upload(step->gradient_factors);
   copy->frozen = upload(step->frozen);
   copy->device_learning_rate = upload(step->device_learning_rate);
   copy->device_loss_scale = upload(step->device_loss_scale);

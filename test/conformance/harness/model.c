@@ -47,7 +47,8 @@ model *new_plan(const model_shape *shape) {
                                     .bad_ids = shape->bad_ids,
                                     .optimizer = shape->optimizer,
                                     .row_alignment = shape->row_alignment,
-                                    .table_alignment = shape->table_alignment};
+                                    .table_alignment = shape->table_alignment,
+                                    .features = shape->feature_options};
   model *m = host_array(1, sizeof *m);
   OK(tote_embedding_create(context(), &options, &m->embedding));
   defer(destroy_embedding, m->embedding);
@@ -78,10 +79,10 @@ static reference_table new_reference_table(const model_shape *shape, const table
                            .mass = host_array(count, sizeof(double)),
                            .hits = host_array(t->rows, sizeof(int64_t))};
   if (reference_is_quantized(t->type)) table.hidden_mass = host_array(t->rows, sizeof(double));
-  for (int s = 0; s < 2; s++) {
+  for (int s = 0; s < REFERENCE_STATES; s++) {
     /* Sums of squares stay clear of zero, where the formulas magnify rounding errors. */
     bool squares =
-        s == 1 || shape->optimizer == TOTE_ADAGRAD || shape->optimizer == TOTE_ROWWISE_ADAGRAD;
+        s >= 1 || shape->optimizer == TOTE_ADAGRAD || shape->optimizer == TOTE_ROWWISE_ADAGRAD;
     double high = shape->untrained ? 0 : (squares ? 1 : 0.25);
     table.state[s] = random_values(t->rows * reference_state_width(shape->optimizer, s, t->width),
                                    squares ? high / 4 : -high, high);
@@ -119,6 +120,7 @@ model *new_model(const model_shape *shape) {
     features[f] = shape->feature_count ? shape->features[f] : f;
   r->feature_tables = features;
   r->pooling = shape->pooling;
+  r->features = shape->feature_options;
   r->bad_ids = shape->bad_ids;
   r->optimizer = shape->optimizer;
   r->updates = shape->untrained ? 0 : 3;
@@ -143,19 +145,22 @@ model *new_model(const model_shape *shape) {
 
 tote_buffer *table_buffer(tote_tables *tables, int index) {
   if (index == 0) return &tables->weights;
-  return index < TABLE_ARRAYS ? &tables->state[index - 1] : &tables->updates;
+  return index < TABLE_BUFFERS - 1 ? &tables->state[index - 1] : &tables->updates;
 }
 
 table_array table_array_of(const model *m, int64_t table, int index) {
   const reference_table *r = &m->reference.tables[table];
   const tote_table_info *at = &m->layout[table];
   if (index == 0)
-    return (table_array){"weights", r->weights,        r->width,
-                         at->type,  at->weight_offset, at->row_stride};
+    return (table_array){"weights",         r->weights,     r->width, at->type,
+                         at->weight_offset, at->row_stride, 0};
   int s = index - 1;
-  int64_t width = reference_state_width(m->reference.optimizer, s, r->width);
-  return (table_array){s ? "state 1" : "state 0", r->state[s], width, TOTE_FP32,
-                       4 * at->state_offset[s],   4 * width};
+  tote_state_info state = {.struct_size = sizeof state};
+  if (s < m->info.states) OK(tote_embedding_describe_state(m->embedding, table, s, &state));
+  CHECK_EQUAL(state.width, reference_state_width(m->reference.optimizer, s, r->width));
+  static const char *const names[REFERENCE_STATES] = {"state 0", "state 1", "state 2"};
+  return (table_array){names[s],         r->state[s],     state.width,     TOTE_FP32,
+                       4 * state.offset, 4 * state.width, 1 + state.buffer};
 }
 
 static void store_quantized(model *m, int64_t t) {
@@ -176,7 +181,7 @@ void store_model(model *m) {
     for (int i = is_quantized; i < TABLE_ARRAYS; i++) {
       table_array a = table_array_of(m, t, i);
       for (int64_t r = 0; a.width && r < m->reference.tables[t].rows; r++) {
-        char *row = (char *)table_buffer(&m->image, i)->data + a.offset + r * a.stride;
+        char *row = (char *)table_buffer(&m->image, a.buffer)->data + a.offset + r * a.stride;
         double *values = a.values + r * a.width;
         for (int64_t d = 0; d < a.width; d++) {
           reference_store(a.type, row, d, values[d]);

@@ -247,10 +247,11 @@ void check_same_rows(stored a, stored b) {
   }
 }
 
-static tote_view state_of(stored s, int64_t table, int64_t index) {
-  const tote_table_info t = table_of(s, table);
-  const tote_buffer buffer = (t.state_is_far[index] ? s.tables->far_state : s.tables->state)[index];
-  return bytes_at(buffer, 4 * t.state_offset[index], 4 * t.rows * t.state_width[index]);
+tote_view state_of(stored s, int64_t table, int64_t index) {
+  tote_state_info at = {.struct_size = sizeof at};
+  OK(tote_embedding_describe_state(s.embedding, table, index, &at));
+  const tote_buffer buffer = (at.is_far ? s.tables->far_state : s.tables->state)[at.buffer];
+  return bytes_at(buffer, 4 * at.offset, 4 * table_of(s, table).rows * at.width);
 }
 
 void check_same(stored a, stored b) {
@@ -259,6 +260,6 @@ void check_same(stored a, stored b) {
   CHECK(p.feature_count == q.feature_count && p.total_width == q.total_width);
   check_same_rows(a, b);
   CHECK(same_bits(download(a.tables->updates), download(b.tables->updates)));
-  for (int64_t i = 0; i < 2 * p.table_count; i++)
-    CHECK(same_bits(state_of(a, i / 2, i % 2), state_of(b, i / 2, i % 2)));
+  for (int64_t t = 0; t < p.table_count; t++)
+    for (int64_t s = 0; s < p.states; s++) CHECK(same_bits(state_of(a, t, s), state_of(b, t, s)));
 }

@@ -46,6 +46,9 @@ tote_status map_as(tote_checkpoint *checkpoint, const tote_embedding_options *op
 /* All of a table's rows, as BYTE or FP32, in host memory. */
 tote_view rows_of(stored s, int64_t table, tote_type type);
 
+/* The bytes of one of a table's states, in host memory. */
+tote_view state_of(stored s, int64_t table, int64_t index);
+
 /* A lookup of each of these ids in each feature, in host memory. */
 tote_view look_up(stored s, tote_view ids);
 

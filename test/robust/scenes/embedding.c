@@ -10,6 +10,19 @@ static bool serves(const tote_embedding_options *o, purpose wanted) {
   return trains || wanted != FOR_TRAINING;
 }
 
+static const tote_feature_options *draw_features(const tote_embedding_options *o) {
+  tote_feature_options *features = host_array(o->feature_count, sizeof *features);
+  for (int64_t f = 0; f < o->feature_count; f++) {
+    const int64_t rows = o->tables[o->feature_tables[f]].rows;
+    const bool padded = rows && one_in(2);
+    const bool any_pooling = f && o->pooling != TOTE_POOL_NONE;
+    features[f] =
+        (tote_feature_options){sizeof *features, any_pooling ? PICK(POOLINGS) : o->pooling, padded,
+                               padded ? random_below(rows) : 0};
+  }
+  return features;
+}
+
 tote_embedding_options draw_options(purpose wanted) {
   const tote_placement far[] = {TOTE_PLACE_MANAGED, TOTE_PLACE_CACHED, TOTE_PLACE_FILE};
   const tote_placement place = wanted == FOR_CACHING ? TOTE_PLACE_CACHED
@@ -27,6 +40,7 @@ tote_embedding_options draw_options(purpose wanted) {
     if (!wide) tables[t].rows += more;
     if (tables[t].remap) tables[t].id_count += more;
   }
+  if (one_in(3)) o.features = draw_features(&o);
   if (wanted != FOR_PRUNING && one_in(30)) o.table_count = o.feature_count = 0;
   return o;
 }
@@ -44,6 +58,14 @@ const tote_embedding_options *options_given(tote_embedding_options o) {
   o.table_count = listed(o.table_count);
   o.feature_tables =
       pointer(content((tote_view){o.feature_tables, o.feature_count, TOTE_INT32}).data);
+  if (o.features) {
+    tote_feature_options *features = host_array(o.feature_count, sizeof *features);
+    for (int64_t f = 0; f < o.feature_count; f++)
+      features[f] = (tote_feature_options){sizeof *features, NUMBER(o.features[f].pooling),
+                                           NUMBER(o.features[f].has_padding),
+                                           number(o.features[f].padding_id)};
+    o.features = given(features, o.feature_count, sizeof *features);
+  }
   o.feature_count = listed(o.feature_count);
   o.pooling = NUMBER(o.pooling);
   o.bad_ids = NUMBER(o.bad_ids);
@@ -96,15 +118,26 @@ const tote_step *step_given(const setup *s) {
   OK(tote_step_defaults(s->valid.embedding, &step));
   if (one_in(3)) step.max_gradient = 0.5F, step.max_norm = 1;
   if (one_in(3)) step.loss_scale = 4;
-  float *const settings[] = {&step.learning_rate, &step.epsilon,      &step.beta1,
-                             &step.beta2,         &step.momentum,     &step.eta,
-                             &step.weight_decay,  &step.max_gradient, &step.max_norm,
-                             &step.loss_scale};
+  float *const settings[] = {&step.learning_rate,
+                             &step.epsilon,
+                             &step.beta1,
+                             &step.beta2,
+                             &step.momentum,
+                             &step.eta,
+                             &step.weight_decay,
+                             &step.max_gradient,
+                             &step.max_norm,
+                             &step.loss_scale,
+                             &step.initial_accumulator,
+                             &step.learning_rate_decay,
+                             &step.dampening};
   for (int i = 0; i < COUNT(settings); i++) *settings[i] = real(*settings[i]);
   step.decay = NUMBER(0);
+  step.nesterov = NUMBER(0);
   step.rounding = NUMBER(one_in(2));
   const int64_t tables = s->options.table_count;
   if (one_in(4)) step.table_factors = input(random_array(TOTE_FP32, tables, 0, 2));
+  if (one_in(4)) step.gradient_factors = input(random_array(TOTE_FP32, tables, -1, 1));
   if (one_in(4)) step.frozen = input(random_array(TOTE_BYTE, tables, 0, 1.5));
   if (one_in(4)) step.device_learning_rate = input(ARRAY(TOTE_FP32, 0.5));
   if (one_in(4)) step.device_loss_scale = input(ARRAY(TOTE_FP32, 8));
@@ -165,6 +198,36 @@ SCENE(tables_alloc, SAME_INTEGERS) {
   else
     TRY(tote_tables_alloc(pointer(subject()), pointer(s.embedding), tables));
   if (succeeded()) defer(free_tables, tables);
+}
+
+SCENE(embedding_bind, SAME_NOTHING) {
+  const stored s = zeroed_tables(draw_options(FOR_ANYTHING));
+  const tote_embedding_info info = info_of(s);
+  tote_table_arrays *arrays = host_array(info.table_count, sizeof *arrays);
+  for (int64_t t = 0; t < info.table_count; t++) {
+    const tote_table_info table = table_of(s, t);
+    const tote_type type = reference_is_quantized(table.type) ? TOTE_BYTE : table.type;
+    tote_buffer *states = host_array(info.states, sizeof *states);
+    for (int i = 0; i < info.states; i++)
+      states[i] =
+          output(TOTE_FP32, table.rows * reference_state_width(info.optimizer, i, table.width));
+    arrays[t] = (tote_table_arrays){
+        sizeof *arrays, output(type, table.rows * table.row_bytes / tote_type_size(type)),
+        number(0), pointer(states)};
+  }
+  tote_embedding *bound = NULL;
+  TRY(tote_embedding_bind(pointer(subject()), pointer(s.embedding),
+                          given(arrays, info.table_count, sizeof *arrays), listed(info.table_count),
+                          pointer(&bound), GIVEN((tote_tables){0})));
+  CHECK(succeeded() == (bound != NULL));
+  defer(destroy_embedding, bound);
+}
+
+SCENE(tables_get_ids, SAME_NOTHING) {
+  const setup s = set_up(draw_options(FOR_PRUNING), false);
+  const int64_t rows = s.options.tables->rows;
+  TRY(tote_tables_get_ids(pointer(subject()), s.embedding, s.tables, number(0),
+                          pointer(host_array(rows, sizeof(int64_t))), listed(rows)));
 }
 
 SCENE(describe, SAME_INTEGERS) {

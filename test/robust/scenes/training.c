@@ -103,6 +103,16 @@ SCENE(dense_gradient, SAME_INTEGERS) {
                                     step, pointer(&dense)));
 }
 
+SCENE(gradient_norms, SAME_INTEGERS) {
+  const setup s = plan_only();
+  const drawn d = draw_batch(&s);
+  const tote_view gradient = input(numbers(PICK(FLOAT_TYPES), d.outputs));
+  const tote_step *step = one_in(2) ? step_given(&s) : NULL;
+  const tote_buffer norms = output(TOTE_FP32, s.options.table_count);
+  TRY(tote_embedding_gradient_norms(pointer(subject()), s.embedding, d.batch, pointer(&gradient),
+                                    step, pointer(&norms)));
+}
+
 /* With `used` entries, and room for the distinct rows of `more`. */
 static const tote_sparse *draw_list(const setup *s, int64_t used, int64_t more, bool writes) {
   const tote_embedding_info info = info_of(s->valid);

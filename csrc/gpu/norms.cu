@@ -1,0 +1,51 @@
+/* The end of a pass for the norms of a gradient: the runs' squares are added for each table, in two
+ * steps whose order depends on the data alone. */
+#include "gpu/backward.h"
+
+/* Returns, in all lanes of a warp, the sum of value(i) for i in [first, end). */
+template <typename Value> TOTE_DEVICE float warp_total(int64_t first, int64_t end, Value value) {
+  double own = 0;
+  for (int64_t i = first + tote_warp_lane(); i < end; i += TOTE_WARP) own += value(i);
+  auto sum = static_cast<float>(own);
+  for (int mask = TOTE_WARP / 2; mask > 0; mask /= 2) sum += tote_shuffle_xor(sum, mask, TOTE_WARP);
+  return sum;
+}
+
+/* A warp adds one part of the squares of one table's runs. */
+TOTE_KERNEL sum_squares(TOTE_ARGUMENT(tote_pass) pass) {
+  const tote_plan &plan = pass.job.lookup.plan;
+  const int64_t parts = tote_norm_parts(pass);
+  const auto first_key_from = [&](int64_t row) -> int64_t {
+    return tote_warp_search(0, static_cast<int>(pass.pairs.count),
+                            [&](int index) { return tote_pair_key(pass.pairs, index) >= row; });
+  };
+  if (!pass.verdict->proceed) return;
+  TOTE_EACH_ITEM (item, plan.table_count * parts, TOTE_WARP) {
+    const tote_table &table = plan.tables[item / parts];
+    const int64_t first = first_key_from(table.first_row), part = item % parts;
+    const int64_t count = first_key_from(table.first_row + table.rows) - first;
+    const float sum = warp_total(
+        first + count * part / parts, first + count * (part + 1) / parts, [&](int64_t i) {
+          return tote_key_at(pass, i) != tote_key_at(pass, i - 1) ? tote_squares(pass)[i] : 0.0f;
+        });
+    if (tote_warp_lane() == 0) pass.norm_parts[item] = sum;
+  }
+}
+
+/* A warp adds one table's parts. A pass that failed has no right norms, so they are NaN. */
+TOTE_KERNEL write_norms(TOTE_ARGUMENT(tote_pass) pass) {
+  const int64_t parts = tote_norm_parts(pass);
+  TOTE_EACH_ITEM (table, pass.job.lookup.plan.table_count, TOTE_WARP) {
+    const float sum = warp_total(table * parts, (table + 1) * parts, [&](int64_t i) {
+      return pass.verdict->proceed ? pass.norm_parts[i] : NAN;
+    });
+    if (tote_warp_lane() == 0) pass.job.norms[table] = sqrtf(sum);
+  }
+}
+
+tote_status tote_gpu_finish_norms(tote_context *context, const tote_pass &pass) {
+  const int64_t tables = pass.job.lookup.plan.table_count;
+  TOTE_TRY(tote_launch(context, sum_squares, tote_blocks(tables * tote_norm_parts(pass), TOTE_WARP),
+                       pass));
+  return tote_launch(context, write_norms, tote_blocks(tables, TOTE_WARP), pass);
+}

@@ -1,0 +1,41 @@
+/* The kernel that turns a padded batch into a plain one; see rules/padding.h. */
+#include "gpu/batch.h"
+
+struct unpadding {
+  tote_lookup lookup;
+  tote_unpadded arrays;
+};
+
+/* A warp masks a tile of the ids, and then each thread finds the divisors of some bags. The offsets
+ * are checked later, by the kernel that reads the result. */
+TOTE_KERNEL_OF(4) unpad(TOTE_ARGUMENT(unpadding) u) {
+  const tote_bags &bags = u.lookup.bags;
+  const auto feature_of = [&](int64_t bag) {
+    return &u.lookup.plan.features[tote_slice_holding(u.lookup, bag).feature];
+  };
+  if (u.arrays.ids.count) {
+    tote_each_position(bags, [&](tote_position position) {
+      if (!position.active) return;
+      const int64_t id = tote_int_at(bags.ids, position.index);
+      const bool masked =
+          position.bag >= 0 && id == tote_masked_id(&u.arrays, feature_of(position.bag));
+      tote_set_int(u.arrays.ids, position.index, masked ? -1 : id);
+    });
+  }
+  TOTE_EACH_ITEM (bag, u.arrays.divisors.count, 1) {
+    const int number = static_cast<int>(bag);
+    static_cast<float *>(u.arrays.divisors.data)[bag] =
+        tote_bag_divisor(feature_of(bag), &bags, bag, tote_bag_start(bags, number),
+                         tote_bag_start(bags, number + 1));
+  }
+}
+
+tote_status tote_gpu_unpad(tote_context *context, const tote_unpadded &arrays,
+                           tote_lookup *lookup) {
+  if (!arrays.ids.count && !arrays.divisors.count) return TOTE_OK;
+  const int64_t blocks =
+      tote_max(tote_position_blocks(lookup->bags), tote_blocks(arrays.divisors.count));
+  TOTE_TRY(tote_launch(context, unpad, blocks, unpadding{*lookup, arrays}));
+  tote_use_unpadded(&lookup->bags, &arrays);
+  return TOTE_OK;
+}

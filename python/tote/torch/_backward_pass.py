@@ -1,0 +1,58 @@
+"""What Tote keeps for the length of one backward pass, and what it does when that ends."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from tote.torch._batch_gradient import BatchGradient
+
+Finisher = Callable[["BackwardPass", list[BatchGradient]], None]
+
+
+class BackwardPass:
+    """One call of backward() or autograd.grad(). A pass that raises is dropped unfinished."""
+
+    def __init__(self, task: int) -> None:
+        self._task = task
+        # The gradients of lookups, by the address of the anchor that they wait for.
+        self.noted: defaultdict[int, list[BatchGradient]] = defaultdict(list)
+        self.loss_scale: Tensor | None = None
+        self._finishers: defaultdict[Finisher, list[BatchGradient]] = defaultdict(list)
+
+    def when_done(self, finisher: Finisher, *gradients: BatchGradient) -> None:
+        """Calls finisher(pass, gradients) once, when every gradient of the pass is known."""
+        self._finishers[finisher] += gradients
+
+    def _finish(self) -> None:
+        # Reentrant checkpointing runs a pass of its own within a node of the real one.
+        outer_node = torch._C._current_autograd_node()
+        later_nodes = [x for x, _ in outer_node.next_functions if x] if outer_node else []
+        if not later_nodes:
+            for finisher, gradients in self._finishers.items():
+                finisher(self, gradients)
+            return
+
+        def hand_over(_: object) -> None:
+            for hook in hooks:
+                hook.remove()
+            if torch._C._current_graph_task_id() < self._task:  # Else the outer pass failed.
+                for finisher, gradients in self._finishers.items():
+                    current_pass().when_done(finisher, *gradients)
+
+        hooks = [node.register_prehook(hand_over) for node in later_nodes]
+
+
+_passes: WeakValueDictionary[int, BackwardPass] = WeakValueDictionary()
+
+
+def current_pass() -> BackwardPass:
+    """Returns the pass that is running on this thread."""
+    task = torch._C._current_graph_task_id()
+    running = _passes.get(task)
+    if running is None:
+        running = _passes.setdefault(task, BackwardPass(task))
+        torch.autograd.Variable._execution_engine.queue_callback(running._finish)
+    return running

@@ -1,0 +1,168 @@
+"""The gradient of tables in its two sparse forms: a batch with its output's gradient, and rows."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tote._native import ffi, lib, struct
+from tote.torch._binding import Bound
+from tote.torch._ops import Call, call_on
+from tote.torch._plan import make_plan, plan_of
+from tote.torch._results import fresh
+
+
+class Batch(NamedTuple):
+    """The arguments of a lookup, in the order in which the operators take them."""
+
+    ids: Tensor
+    offsets: Tensor
+    weights: Tensor | None = None
+    batch_sizes: Sequence[int] | None = None
+    divisors: Tensor | None = None
+
+
+def _own_copy(tensor: Tensor) -> Tensor:
+    """These copies die together at each step, when the C library would unmap even small ones."""
+    return fresh(tensor.new_empty(tensor.shape), least=1 << 20).copy_(tensor.detach())
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_for_rows(rows: int, width: int) -> str:
+    """Returns the plan of one table without pooling, whose batch is a list of its rows."""
+    return make_plan([{"rows": rows, "width": width}], pooling=lib.TOTE_POOL_NONE, separate=True)
+
+
+class BatchGradient:
+    """A batch and its output's gradient, which together stand for the gradient of all its tables.
+
+    It never changes, so it remembers what has been worked out from it.
+    """
+
+    from_training = True  # whether its module was in training mode at the lookup
+    looked_up_at = 0  # by time.monotonic_ns(), where that is known
+
+    def __init__(self, plan: str, batch: Batch, gradient: Tensor) -> None:
+        self.plan, self.batch, self.gradient = plan, batch, gradient
+
+    @classmethod
+    def copied(cls, plan: str, batch: Batch, gradient: Tensor) -> "BatchGradient":
+        """Makes one that stays right if the caller later reuses the tensors that it was given."""
+        own: list[Any] = [_own_copy(x) if isinstance(x, Tensor) else x for x in batch]
+        return cls(plan, Batch(*own), _own_copy(gradient))
+
+    @classmethod
+    def of_rows(cls, table_rows: int, rows: Tensor, values: Tensor) -> "BatchGradient":
+        """Makes the gradient of one table from some rows' gradients. A row of -1 is left out."""
+        offsets = torch.arange(2, device=rows.device) * len(rows)
+        return cls(plan_for_rows(table_rows, values.shape[1]), Batch(rows, offsets), values)
+
+    def arguments(self, call: Call) -> tuple[Any, Any]:
+        """Returns the `batch` and `gradient` arguments of a call."""
+        return call.batch(*self.batch), [call.input("gradient", self.gradient)]
+
+    @functools.cached_property
+    def overflow_probe(self) -> Tensor:
+        """Is zero, or NaN if the gradient or a weight is not finite."""
+        total = self.gradient.sum(dtype=torch.float32)
+        return (total if self.batch.weights is None else total + self.batch.weights.sum()) * 0
+
+    @functools.cached_property
+    def norms(self) -> Sequence[Tensor]:
+        """The L2 norm of each table's gradient."""
+        call = call_on(self.plan, self.gradient)
+        norms = self.gradient.new_empty(len(call.plan.tables), dtype=torch.float32)
+        result = [call.output("norms", norms)]
+        call.run(lib.tote_embedding_gradient_norms, *self.arguments(call), ffi.NULL, result)
+        return list(norms.unbind())
+
+    @functools.cached_property
+    def rows(self) -> Sequence[tuple[Tensor, Tensor]]:
+        """Each table's distinct rows and their FP32 gradients. It waits for the device."""
+        found = RowGradients(self.plan, self.gradient.device)
+        found.add(self)
+        rows, values = found.in_use()
+        tables = plan_of(self.plan).tables
+        starts = torch.searchsorted(rows, rows.new_tensor([t.first_row for t in tables[1:]]))
+        parts = (x.tensor_split(starts.tolist()) for x in (rows, values))
+        return [(r - t.first_row, v[:, : t.width]) for t, r, v in zip(tables, *parts, strict=True)]
+
+    def add_to(self, dense: Tensor, table: int) -> None:
+        """Adds one table's gradient to an FP32 tensor of its shape."""
+        call = call_on(self.plan, self.gradient)
+        if len(call.plan.tables) > 1:
+            dense.index_add_(0, *self.rows[table])
+            return
+        result = [call.output("dense", dense)]
+        call.run(lib.tote_embedding_dense_gradient, *self.arguments(call), ffi.NULL, result)
+
+
+class RowGradients:
+    """A tote_sparse: rows, numbered through all the tables of a plan, and their gradients.
+
+    It grows without waiting for the device.
+    """
+
+    def __init__(self, plan: str, device: torch.device, capacity: int = 0) -> None:
+        self._plan, self._max_entries = plan, 0  # The device's count is at most this.
+        with torch.inference_mode(False):
+            self._count = torch.zeros(1, dtype=torch.int64, device=device)
+        self._rows, self._values = self._allocate(capacity)
+
+    def _allocate(self, capacity: int) -> tuple[Tensor, Tensor]:
+        width = plan_of(self._plan).info.max_width
+        with torch.inference_mode(False):
+            values = self._count.new_empty(capacity, width, dtype=torch.float32)
+            return self._count.new_empty(capacity), fresh(values)
+
+    def _struct(self, call: Call) -> Any:
+        arrays = {"rows": self._rows, "values": self._values, "count": self._count}
+        return struct("sparse", **{name: call.output(name, x) for name, x in arrays.items()})
+
+    def may_have_entries(self) -> bool:
+        return self._max_entries > 0
+
+    def is_empty(self) -> Tensor:
+        return self._count == 0
+
+    def in_use(self) -> tuple[Tensor, Tensor]:
+        """Returns views of the entries. It waits for the device."""
+        count = int(self._count)
+        return self._rows[:count], self._values[:count]
+
+    def clear(self) -> None:
+        self._count.zero_()
+        self._max_entries = 0
+
+    def move(self, device: torch.device) -> None:
+        self._rows, self._values = self._rows.to(device), self._values.to(device)
+        self._count = self._count.to(device)
+
+    def reserve(self, capacity: int) -> None:
+        held = len(self._rows)
+        if capacity > held:
+            rows, values = self._allocate(max(capacity, held * 3 // 2))
+            rows[:held], values[:held] = self._rows, self._values
+            self._rows, self._values = rows, values
+
+    def add(self, source: BatchGradient, step: Any = ffi.NULL) -> None:
+        """Appends an entry for each distinct row of a batch. `step` may clamp and freeze."""
+        call = call_on(source.plan, self._count)
+        self._max_entries += min(source.batch.ids.numel(), call.plan.info.total_rows)
+        self.reserve(self._max_entries)
+        call.run(lib.tote_embedding_gradient, *source.arguments(call), step, self._struct(call))
+
+    def coalesce(self) -> None:
+        """Replaces the entries of each row by their sum, in place. It waits for the device."""
+        call = call_on(self._plan, self._count)
+        summed = RowGradients(self._plan, self._count.device, self._max_entries)
+        call.run(lib.tote_embedding_coalesce, self._struct(call), summed._struct(call))
+        self._count.copy_(summed._count)
+        for own, result in zip(self.in_use(), summed.in_use(), strict=True):
+            own.copy_(result)
+
+    def apply(self, call: Call, tables: Bound, step: Any) -> None:
+        """Updates each distinct row once, with the sum of its entries."""
+        call.run_on(tables, lib.tote_embedding_apply, self._struct(call), step)

@@ -1,0 +1,110 @@
+"""Binds a plan to tables that are each a tensor of their own.
+
+The list of tensors has the weights of each table. It may go on with the remap and the cache, and
+then with each table's optimizer states. An empty tensor stands for an array that is not there.
+"""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import check, ffi, lib, struct
+from tote.torch._call import TYPES, context, view
+from tote.torch._plan import FLOATS, Plan, plan_of, with_types
+
+_address, _size, _dtype = Tensor.data_ptr, Tensor.numel, attrgetter("dtype")
+_MOST_TABLES = 4096  # in all the bindings that one plan keeps
+
+
+class Bound(NamedTuple):
+    """The arguments that follow the context in a call that takes tables."""
+
+    embedding: Any
+    tables: Any
+
+
+class Bindings:
+    """The latest bindings of one plan in one context, by the addresses of their tensors."""
+
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        self._plan, self._device = plan, device
+        self._known: dict[tuple[Any, ...], Bound] = {}
+        self._captured: dict[tuple[Any, ...], Bound] = {}  # A CUDA graph may run these for ever.
+        self._is_gpu = device.type == "cuda"
+
+    def bind(self, tensors: Sequence[Tensor]) -> Bound:
+        """Returns the binding for these tensors, which the caller keeps alive while it uses it."""
+        key = *map(_address, tensors), *map(_size, tensors), *map(_dtype, tensors)
+        bound = self._known.get(key)
+        if bound is None:
+            if len(self._known) > 8 + _MOST_TABLES // (len(self._plan.tables) + 1):
+                del self._known[next(iter(self._known))]
+            bound = self._known[key] = self._captured.get(key) or self._make(tensors)
+        if self._is_gpu and torch.cuda.is_current_stream_capturing():
+            self._captured[key] = bound
+        return bound
+
+    def _buffer(self, name: str, tensor: Tensor) -> tuple[int, int, int]:
+        if not tensor.numel():
+            return view(None)
+        if tensor.device != self._device:
+            raise ToteError(
+                f"{name} is on {tensor.device}, but the call on {self._device}; move it"
+            )
+        if not tensor.data_ptr():
+            raise ToteError(f"{name} is a {type(tensor).__name__} with no memory; pass a tensor")
+        return view(tensor, name)
+
+    def _weights(self, index: int, tensor: Tensor) -> dict[str, Any]:
+        """Returns the fields of a tote_table_arrays that describe a table's weights."""
+        name, table = f"the weight of table {index}", self._plan.tables[index]
+        is_float = table.type in FLOATS
+        shape = table.rows, table.width if is_float else table.row_bytes
+        types = FLOATS.values() if is_float else [torch.uint8]
+        if tensor.shape != (0,) and (tensor.shape != shape or tensor.dtype not in types):
+            raise ToteError(
+                f"{name} is {tensor.dtype} of shape {list(tensor.shape)}; give it the shape "
+                f"{list(shape)} and the type {' or '.join(map(str, types))}"
+            )
+        if is_float or tensor.is_contiguous() or tensor.stride(1) != 1:
+            return {"weights": self._buffer(name, tensor)}
+        padded = tensor.as_strided((table.rows, tensor.stride(0)), tensor.stride())
+        return {"weights": self._buffer(name, padded), "row_stride": tensor.stride(0)}
+
+    def _make(self, tensors: Sequence[Tensor]) -> Bound:
+        plan, count = self._plan, len(self._plan.tables)
+        arrays = [struct("table_arrays", **self._weights(*x)) for x in enumerate(tensors[:count])]
+        states = [self._buffer("an optimizer's state", x) for x in tensors[count + 2 :]]
+        buffers = ffi.new("tote_buffer[]", states)
+        for index, each in enumerate(arrays if states else ()):
+            each.states = buffers + index * plan.info.states
+
+        # A parameter's type follows .half() and its like, so the plan follows the tensors.
+        types = [
+            TYPES[tensor.dtype] if table.type in FLOATS and tensor.numel() else table.type
+            for table, tensor in zip(plan.tables, tensors, strict=False)
+        ]
+        if types != [table.type for table in plan.tables]:
+            plan = plan_of(with_types(plan.text, types), self._device)
+
+        shared = zip(("remap", "cache"), tensors[count:], strict=False)
+        tables = struct("tables", **{name: self._buffer(f"the {name}", x) for name, x in shared})
+        array, made = ffi.new("tote_table_arrays[]", [x[0] for x in arrays]), ffi.new(_HANDLE)
+        own = context(self._device)
+        check(lib.tote_embedding_bind(own, plan.embedding, array, len(arrays), made, tables))
+        destroy = lib.tote_embedding_destroy
+        return Bound(ffi.gc(made[0], lambda bound, parent=plan: destroy(bound)), tables)
+
+
+_HANDLE = ffi.typeof("tote_embedding **")
+
+
+def with_updates(bound: Bound, updates: Tensor) -> Bound:
+    """Returns a binding that also has a count of updates, which an update reads and raises."""
+    tables = ffi.new("tote_tables *", bound.tables[0])
+    tables.updates = view(updates)
+    return Bound(bound.embedding, tables)

@@ -1,0 +1,183 @@
+"""Tables under DistributedDataParallel, which exchange only the rows that have a gradient.
+
+DDP would copy each table's gradient into a dense bucket. So when a DDP wraps a model, its tables
+are taken out of the reducer's hands, and are exchanged here when each backward pass ends.
+"""
+
+import functools
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from tote import ToteError
+from tote.torch._backward_pass import BackwardPass, current_pass
+from tote.torch._batch_gradient import BatchGradient
+from tote.torch._fused import replicated
+from tote.torch._modules import Embedding, EmbeddingBag
+from tote.torch._parameters import gradient_for
+from tote.torch._sparse_grad import Term, is_sparse_grad, term_of
+from tote.torch._storage import TableStorage
+
+_NO_GRADIENT, _DENSE = -1, -2  # in place of a count of rows
+_exchanges: weakref.WeakKeyDictionary[Any, "_Exchange"] = weakref.WeakKeyDictionary()
+
+
+def _gather(local: Tensor, lengths: Sequence[int], group: Any) -> list[Tensor]:
+    """Returns each rank's flat tensor, given their lengths."""
+    padded = nn.functional.pad(local, (0, max(*lengths, 1) - len(local)))
+    parts = [torch.empty_like(padded) for _ in lengths]
+    dist.all_gather(parts, padded, group=group)
+    return [part[:length] for part, length in zip(parts, lengths, strict=True)]
+
+
+def _local_rows(table: Tensor) -> tuple[Tensor, Tensor] | None:
+    grad = table.grad
+    has_rows = grad is not None and (is_sparse_grad(grad) or grad.is_sparse)
+    return term_of(grad).rows() if has_rows else None
+
+
+class _Exchange:
+    """Averages the gradients of the tables in one DDP over its ranks."""
+
+    def __init__(self, wrapper: Any, tables: dict[Tensor, bool]) -> None:
+        self._wrapper, self._group = weakref.ref(wrapper), wrapper.process_group
+        self._tables = tables  # each with whether its module has sparse=True
+        self.is_due = self.is_in_forward = False
+        # A rank that read no table must take part too, so any parameter's gradient will do.
+        hook = functools.partial(_on_gradient, weakref.ref(self))
+        for parameter in wrapper.module.parameters():
+            if parameter.requires_grad:
+                parameter.register_post_accumulate_grad_hook(hook)
+
+    def finish(self, _: BackwardPass, __: list[BatchGradient]) -> None:
+        # Lightning's manual optimization calls backward() from within the wrapper's forward.
+        wrapper = self._wrapper()
+        if self.is_due or (self.is_in_forward and wrapper and wrapper.require_backward_grad_sync):
+            self.is_due = False
+            with torch.no_grad():
+                self._average()
+
+    def _average(self) -> None:
+        tables, ranks = list(self._tables), dist.get_world_size(self._group)
+        found = [_local_rows(table) for table in tables]
+        own = [
+            len(rows[0]) if rows else _NO_GRADIENT if table.grad is None else _DENSE
+            for table, rows in zip(tables, found, strict=True)
+        ]
+        own_counts = torch.tensor(own, device=tables[0].device)
+        counts = torch.stack(_gather(own_counts, [len(own)] * ranks, self._group)).T.tolist()
+        sparse = []
+        for index, (table, by_rank) in enumerate(zip(tables, counts, strict=True)):
+            if _DENSE in by_rank:
+                total = torch.zeros_like(table)
+                if table.grad is not None:
+                    total.add_(table.grad, alpha=1 / ranks)
+                dist.all_reduce(total, group=self._group)
+                table.grad = total
+            elif max(by_rank) != _NO_GRADIENT:
+                sparse.append((table, found[index], [max(count, 0) for count in by_rank]))
+        if sparse:
+            self._average_rows(sparse, ranks)
+
+    def _average_rows(self, sparse: Sequence[tuple[Tensor, Any, list[int]]], ranks: int) -> None:
+        """Gives each table the rows of all ranks, in the ranks' order and so with the same bits."""
+        device = sparse[0][0].device
+        own = [found for _, found, _ in sparse if found]
+        no_rows = torch.empty(0, dtype=torch.int64, device=device)
+        own_rows = torch.cat([no_rows, *(rows for rows, _ in own)])
+        own_values = torch.cat([no_rows.float(), *(values.reshape(-1) for _, values in own)])
+        row_counts = [[counts[rank] for *_, counts in sparse] for rank in range(ranks)]
+        sizes = [[counts[rank] * t.shape[1] for t, _, counts in sparse] for rank in range(ranks)]
+        rows = _gather(own_rows, [*map(sum, row_counts)], self._group)
+        values = _gather(own_values, [*map(sum, sizes)], self._group)
+        rows_by_table = zip(*map(Tensor.split, rows, row_counts), strict=True)
+        values_by_table = zip(*map(Tensor.split, values, sizes), strict=True)
+        for (table, *_), r, v in zip(sparse, rows_by_table, values_by_table, strict=True):
+            joined = torch.cat(r), torch.cat(v).view(-1, table.shape[1])
+            term = Term(BatchGradient.of_rows(len(table), *joined), 0, 1 / ranks)
+            table.grad = gradient_for(table, [term], self._tables[table])
+
+
+def _on_gradient(reference: "weakref.ref[_Exchange]", _: Tensor) -> None:
+    if exchange := reference():
+        current_pass().when_done(exchange.finish)
+
+
+def _before_forward(wrapper: Any, _: Any) -> None:
+    if wrapper not in _exchanges:  # It is a copy.
+        _exchanges[wrapper] = _Exchange(wrapper, wrapper._tote_tables)
+    if wrapper._join_config.enable:
+        raise ToteError("join() cannot stand in for Tote's tables; give each rank as many batches")
+    exchange = _exchanges[wrapper]
+    exchange.is_in_forward = True
+    if torch.is_grad_enabled():
+        exchange.is_due = wrapper.require_backward_grad_sync
+
+
+def _after_forward(wrapper: Any, *_: Any) -> None:
+    _exchanges[wrapper].is_in_forward = False
+
+
+def _give_reducer_a_parameter(wrapper: Any, device: torch.device) -> None:
+    """The reducer refuses to have no parameters, as in a model that is nothing but tables."""
+
+    def build() -> tuple[list[Tensor], list[bool]]:
+        del wrapper._build_params_for_reducer
+        wrapper._assign_modules_buffers()
+        return [nn.Parameter(torch.zeros(1, device=device))], [False]
+
+    def name(_: Any) -> dict[int, str]:
+        del wrapper._build_debug_param_to_name_mapping
+        return {0: "unused"}
+
+    wrapper._build_params_for_reducer, wrapper._build_debug_param_to_name_mapping = build, name
+
+
+def _on_wrap(wrapper: Any, name: str, model: nn.Module | None) -> None:
+    """Runs whenever a module gets a submodule, and so as a DDP takes its model."""
+    if not isinstance(wrapper, DistributedDataParallel) or name != "module" or model is None:
+        return
+    ignored, parameters = (
+        wrapper.parameters_to_ignore,
+        [*model.named_parameters(remove_duplicate=False)],
+    )
+    left_out = {id(parameter) for path, parameter in parameters if path in ignored}
+    tables: dict[Tensor, bool] = {}
+    buffers: set[int] = set()
+    for module in model.modules():
+        if isinstance(module, Embedding | EmbeddingBag):
+            tables[module.weight] = module.sparse
+        elif isinstance(module, TableStorage) and not module._are_buffers:
+            tables |= dict.fromkeys(module._weights(), False)
+        elif isinstance(module, TableStorage):
+            own = itertools.chain(module._arrays().contents(), module._contents().values())
+            buffers |= {id(tensor) for tensor in (*own, module.cache)}
+            trains = hasattr(module, "anchor") and id(module.anchor) not in left_out
+            if trains and dist.get_world_size(wrapper.process_group) > 1:
+                replicated[module] = weakref.ref(wrapper)
+    # DDP would broadcast buffers before every forward.
+    ignored |= {k for k, x in model.named_buffers(remove_duplicate=False) if id(x) in buffers}
+
+    known = {id(parameter) for _, parameter in parameters} - left_out
+    tables = {x: sparse for x, sparse in tables.items() if x.requires_grad and id(x) in known}
+    if not tables:
+        return
+    paths = [path for path, parameter in parameters if parameter in tables]
+    ignored |= {*paths, *(f".{path}" for path in paths)}  # The reducer spells top-level ones so.
+    for table in tables:
+        dist.broadcast(table.detach(), group=wrapper.process_group, group_src=0)
+    if all(path in ignored or not parameter.requires_grad for path, parameter in parameters):
+        _give_reducer_a_parameter(wrapper, next(iter(tables)).device)
+    wrapper._tote_tables = tables
+    wrapper.register_forward_pre_hook(_before_forward)
+    wrapper.register_forward_hook(_after_forward, always_call=True)
+
+
+_before_forward, _after_forward = map(torch._disable_dynamo, (_before_forward, _after_forward))
+nn.modules.module.register_module_module_registration_hook(_on_wrap)

@@ -1,0 +1,192 @@
+"""The optimizer of tables that have their own, and what it does with a backward pass's gradients."""
+
+import functools
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import check, lib, struct
+from tote.torch import _ops
+from tote.torch._anchored import take_gradients
+from tote.torch._backward_pass import BackwardPass, current_pass
+from tote.torch._batch_gradient import BatchGradient, RowGradients
+from tote.torch._call import CPU
+from tote.torch._loss_scale import loss_scale_of, watch_grad_scalers
+from tote.torch._plan import plan_of
+from tote.torch._settings import checked, settings_in
+
+if TYPE_CHECKING:
+    from tote.torch._training import EmbeddingTables
+
+WAY_OUT = "make the tables with no optimizer setting and train them with tote.torch.optim"
+# The DistributedDataParallel over several ranks that each such module lies in.
+replicated: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+
+
+class OwnOptimizer:
+    """The settings and the bookkeeping of a module's own optimizer.
+
+    If it is fused, it updates the tables when a backward pass ends. If not, it collects the pass's
+    gradients until Optimizer.step() applies them.
+    """
+
+    def __init__(self, plan: str, fused: bool, settings: dict[str, Any], skipped: int = 0) -> None:
+        self._plan, self.fused = plan, fused
+        defaults = struct("step")
+        check(lib.tote_step_defaults(plan_of(plan).embedding, defaults))
+        self.settings, self.tensor = checked(plan, settings_in(defaults) | settings)
+        self.skipped = torch.tensor([skipped], device=CPU)
+        self.collected = RowGradients(plan, CPU)
+        self.lock = threading.RLock()  # Calls let go of the GIL, and threads may share a module.
+        self.has_stepper = False  # whether an Optimizer, or the user, takes what is collected
+        self.was_edited = False  # whether the user has had the collected values to change
+        self.hooked_anchor: tuple[Tensor, ...] = ()
+        self._anchor_version = 0  # when gradients were last collected
+        watch_grad_scalers()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, like a parameter's, has no gradient."""
+        arguments = self._plan, self.fused, self.settings, int(self.skipped)
+        return OwnOptimizer, arguments, {"has_stepper": self.has_stepper}
+
+    def configure(self, settings: dict[str, Any]) -> None:
+        self.settings, tensor = checked(self._plan, self.settings | settings)
+        self.tensor.data.copy_(tensor)  # as data, since a compiled forward may have saved it
+
+    def serve(self, tables: "EmbeddingTables") -> None:
+        """Listens to the module's anchor, and keeps its own tensors beside that."""
+        anchor = tables.anchor
+        if not anchor.is_meta:
+            self.skipped = self.skipped.to(anchor.device)
+            self.collected.move(anchor.device)
+        if not (self.hooked_anchor and self.hooked_anchor[0] is anchor):
+            self.hooked_anchor, was_trained = (anchor,), anchor.requires_grad
+            hook = functools.partial(_on_anchor_gradient, weakref.ref(tables))
+            anchor.requires_grad_().register_post_accumulate_grad_hook(hook)
+            anchor.requires_grad_(was_trained)
+
+    def refusal(self, tables: "EmbeddingTables") -> str:
+        """Returns why the gradient of a lookup that is made now may not train, or nothing."""
+        if _ops.is_exporting():
+            return f"an exported program cannot update fused tables; freeze them, or {WAY_OUT}"
+        if tables.anchor is not self.hooked_anchor[0]:
+            return f"the tables' anchor was replaced, as FSDP does; freeze them, or {WAY_OUT}"
+        return ""
+
+    def _step(self, tables: "EmbeddingTables", call: _ops.Call, loss_scale: Tensor | None) -> Any:
+        step = call.step(self.tensor, tables.lr_factors, tables.frozen)
+        if loss_scale is not None:
+            step.device_loss_scale = call.input("loss_scale", loss_scale)
+        return step
+
+    def _apply(
+        self,
+        tables: "EmbeddingTables",
+        gradient: BatchGradient | RowGradients,
+        loss_scale: Tensor | None,
+        skip: Tensor | None = None,
+        checks: bool = True,
+    ) -> Tensor:
+        """Takes one step, and returns 1 if that was skipped."""
+        call, skipped = tables._call(), torch.empty_like(self.skipped, dtype=torch.int32)
+        step = self._step(tables, call, loss_scale)
+        step.loss_scale = float(checks)  # Any scale makes the library look for an overflow.
+        step.skip, step.skipped = call.input("skip", skip), call.output("skipped", skipped)
+        bound = tables._bound(call)
+        if isinstance(gradient, RowGradients):
+            gradient.apply(call, bound, step)
+        else:
+            call.run_on(bound, lib.tote_embedding_backward, *gradient.arguments(call), step)
+        torch.autograd.graph.increment_version(tables._weights())
+        return skipped
+
+    def update(
+        self, tables: "EmbeddingTables", gradients: list[BatchGradient], scale: Tensor | None
+    ) -> None:
+        """Makes one update from all the lookups of a backward pass."""
+        total: BatchGradient | RowGradients = gradients[0]
+        scale = None if scale is None else scale.to(self.skipped.device)
+        with self.lock:
+            if len(gradients) > 1:
+                total, call = RowGradients(self._plan, self.skipped.device), tables._call()
+                for gradient in gradients:
+                    step = self._step(tables, call, scale)
+                    step.loss_scale = 1  # so that a clamp keeps an overflow
+                    total.add(gradient, step)
+            skipped = self._apply(tables, total, scale)
+            self.skipped += skipped
+        # A GradScaler looks for an overflow in the gradients of parameters.
+        tables.anchor.grad = None if scale is None else torch.where(skipped != 0, torch.nan, 0.0)
+
+    def collect(self, tables: "EmbeddingTables", gradients: list[BatchGradient]) -> None:
+        """Adds a pass's gradients to those that wait for a step, unless one is not finite."""
+        anchor = tables.anchor
+        stepped_by_another = anchor._version != self._anchor_version
+        if self.collected.may_have_entries() and stepped_by_another and not self.has_stepper:
+            raise ToteError(
+                "the tables have fused=False, and an optimizer has stepped, but nothing applies "
+                f"their gradient; also step a tote.torch.Optimizer(model), or {WAY_OUT}"
+            )
+        self._anchor_version = anchor._version
+        probe = sum(gradient.overflow_probe for gradient in gradients)
+        with self.lock:
+            call, is_bad = tables._call(), torch.as_tensor(probe).isnan()
+            frozen = tables.frozen | is_bad
+            for gradient in gradients:
+                self.collected.add(gradient, call.step(self.tensor, None, frozen))
+            self.skipped += is_bad
+            anchor.grad += probe
+
+    def take_step(
+        self, tables: "EmbeddingTables", loss_scale: Tensor | None, overflowed: Tensor | None
+    ) -> None:
+        """Applies the collected gradients, and drops them."""
+        device = self.skipped.device
+        with self.lock:
+            skip = self.collected.is_empty()
+            if loss_scale is not None and overflowed is not None:
+                loss_scale = loss_scale.to(device, torch.float32)
+                skip |= torch.as_tensor(overflowed, device=device) != 0
+            skipped = self._apply(tables, self.collected, loss_scale, skip.int(), self.was_edited)
+            self.skipped += skipped * ~skip
+            self.drop_gradient(tables)
+
+    def drop_gradient(self, tables: "EmbeddingTables") -> None:
+        tables.anchor.grad, self.was_edited = None, False
+        if not self.fused:
+            self.collected.clear()
+
+
+def _on_anchor_gradient(reference: "weakref.ref[EmbeddingTables]", anchor: Tensor) -> None:
+    """Runs in backward(), after all of a module's lookups. It does not run in autograd.grad()."""
+    tables = reference()
+    if tables is None or anchor.is_meta:
+        return
+    wrapper = replicated.get(tables)
+    if wrapper and wrapper() and not tables.frozen.all():
+        raise ToteError(
+            "DistributedDataParallel cannot exchange the gradient of tables that have their own "
+            f"optimizer, so each rank would train its own; {WAY_OUT}, or shard them with TorchRec"
+        )
+    gradients = take_gradients(anchor)
+    if tables.fused and not all(gradient.from_training for gradient in gradients):
+        raise ToteError(
+            "this backward pass would update fused tables that were looked up in eval() mode; "
+            "call train(), or freeze them with requires_grad_(False), or use autograd.grad"
+        )
+    current_pass().when_done(tables._finish_backward, *gradients)
+
+
+def finish_backward(
+    tables: "EmbeddingTables", backward: BackwardPass, gradients: list[BatchGradient]
+) -> None:
+    own = tables._own_optimizer()
+    with torch.no_grad():
+        if gradients and own.fused:
+            own.update(tables, gradients, loss_scale_of(backward, gradients))
+        elif gradients:
+            own.collect(tables, gradients)

@@ -1,0 +1,193 @@
+"""Opening a checkpoint as a module."""
+
+import json
+import os
+from typing import Any
+
+import torch
+
+from tote import ToteError
+from tote._native import check, ffi, lib, struct, text, words
+from tote.torch._arrays import Arrays, allocate_arrays
+from tote.torch._call import CPU
+from tote.torch._memory import tensor_at
+from tote.torch._plan import FLOATS, plan_of
+from tote.torch._quantized import QuantizedTables
+from tote.torch._schema import (
+    POOLINGS,
+    REMAPS,
+    TABLE_TYPES,
+    Feature,
+    Schema,
+    Table,
+    default_feature_names,
+    resolve,
+)
+from tote.torch._settings import settings_in
+from tote.torch._tables import FEATURE_NAMES, Tables, device_from
+from tote.torch._training import EmbeddingTables
+
+
+def _word(choices: dict[Any, int], value: int) -> Any:
+    return next(word for word, each in choices.items() if each == value)
+
+
+class _Checkpoint:
+    """An open tote_checkpoint, which is closed when the last reference to its handle goes."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        opened = ffi.new("tote_checkpoint **")
+        check(lib.tote_checkpoint_open(os.fsencode(path), opened))
+        self.handle = ffi.gc(opened[0], lib.tote_checkpoint_close)
+        self.info, self.options = struct("checkpoint_info"), struct("embedding_options")
+        check(lib.tote_checkpoint_describe(self.handle, self.info))
+        check(lib.tote_checkpoint_options(self.handle, self.options))
+        if not self.info.table_count and not self.info.format:
+            raise ToteError(
+                f"{os.fspath(path)!r} has no tables; those are 2-D tensors of FP32, FP16 or BF16",
+                "TOTE_BAD_FILE",
+            )
+
+    def _tables(self) -> list[Table]:
+        return [
+            Table(
+                t.rows,
+                t.width,
+                _word(TABLE_TYPES, t.type),
+                name=text(self.info.names[index]),
+                remap=_word(REMAPS, t.remap),
+                id_count=t.id_count,
+                exponent_bits=t.exponent_bits,
+                exponent_bias=t.exponent_bias,
+            )
+            for index, t in enumerate(self.options.tables[0 : self.info.table_count])
+        ]
+
+    def _feature_names(self, defaults: list[str]) -> list[str]:
+        for index in range(self.info.metadata_count):
+            entry = self.info.metadata[index]
+            if text(entry.key) == FEATURE_NAMES and self.info.format:
+                try:
+                    names = [str(name) for name in json.loads(text(entry.value))]
+                except (ValueError, TypeError):
+                    break  # Another program has its own use for the key.
+                return names if len(set(names)) == len(names) == len(defaults) else defaults
+        return defaults
+
+    def schema(self, bad_ids: str | None) -> Schema:
+        o, tables = self.options, self._tables() if self.info.table_count else []
+        listed = o.feature_tables != ffi.NULL
+        readers = list(o.feature_tables[0 : o.feature_count] if listed else range(len(tables)))
+        names = [table.name or str(index) for index, table in enumerate(tables)]
+        features = {}
+        for index, name in enumerate(self._feature_names(default_feature_names(names, readers))):
+            own = o.features[index] if o.features else None
+            padding = own.padding_id if own and own.has_padding else None
+            mode = _word(POOLINGS, (own or o).pooling)
+            features[name] = Feature(readers[index], pooling=mode, padding_idx=padding)
+        policy = bad_ids or _word(words("bad_ids"), o.bad_ids)
+        schema = resolve(tables, features, None, _word(POOLINGS, o.pooling), policy, None)
+        return schema.with_feature_options(bool(o.features))
+
+    def settings(self) -> dict[str, Any]:
+        if not self.info.has_step:
+            return {}
+        step = struct("step")
+        check(lib.tote_checkpoint_step(self.handle, step))
+        return settings_in(step)
+
+    def map(self, plan: str) -> Arrays:
+        """Returns arrays over a private mapping of the file, which each of them keeps alive."""
+        options = ffi.new("tote_embedding_options *", self.options[0])
+        options.optimizer = plan_of(plan).info.optimizer
+        made, tables = ffi.new("tote_embedding **"), struct("tables")
+        check(lib.tote_checkpoint_map(self.handle, options, made, tables))
+        table, state = struct("table_info"), struct("state_info")
+        weights, states, remap = [], [], bytearray(0)
+        for index, own in enumerate(plan_of(plan).tables):
+            check(lib.tote_embedding_describe_table(made[0], index, table))
+            start = int(ffi.cast("uintptr_t", tables.weights.data)) + table.weight_offset
+            rows = tensor_at(start, table.rows * table.row_stride, self.handle)
+            rows = rows.view(table.rows, table.row_stride)[:, : table.row_bytes]
+            weights.append(_retyped(rows, FLOATS.get(table.type, torch.uint8)))
+            states.append([])
+            for number in range(plan_of(plan).info.states):
+                check(lib.tote_embedding_describe_state(made[0], index, number, state))
+                start = int(ffi.cast("uintptr_t", tables.state[state.buffer].data))
+                values = tensor_at(
+                    start + 4 * state.offset, 4 * table.rows * state.width, self.handle
+                )
+                states[-1].append(_retyped(values.view(table.rows, 4 * state.width), torch.float32))
+            if table.remap:  # A binding takes the remaps in one buffer, so they are copied.
+                start = int(ffi.cast("uintptr_t", tables.remap.data)) + table.remap_offset
+                remap += bytes(own.remap_offset - len(remap))
+                remap += ffi.buffer(ffi.cast("char *", start), table.remap_bytes)[:]
+        nothing = torch.zeros(0, dtype=torch.uint8, device=CPU)
+        remaps = torch.frombuffer(remap, dtype=torch.uint8).clone() if remap else nothing.clone()
+        return Arrays(
+            weights, states, remaps, nothing, torch.tensor([self.info.updates], device=CPU)
+        )
+
+
+def _retyped(rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    if not rows.numel():
+        return torch.empty(len(rows), rows.shape[1] // dtype.itemsize, dtype=dtype, device=CPU)
+    return rows.view(dtype).detach()
+
+
+def load(
+    path: str | os.PathLike[str],
+    mmap: bool = False,
+    *,
+    device: torch.device | str | None = None,
+    output_dtype: torch.dtype = torch.float32,
+    bad_ids: str | None = None,
+    optimizer: str | None = None,
+    fused: bool | None = None,
+    **settings: Any,
+) -> EmbeddingTables | QuantizedTables:
+    """Opens what save(), `tote quantize` or the C API wrote, or any safetensors file of tables.
+
+        served = tote.torch.load("model.safetensors", mmap=True)
+
+    A file with a quantized or pruned table gives QuantizedTables, and any other EmbeddingTables. If
+    the file has the settings of an optimizer, that is fused and resumes from its saved state. If
+    not, the tables are ordinary parameters.
+
+    - `mmap`: map the file on the CPU, so that rows are read as they are first used. Changes stay in
+      this process.
+    - `bad_ids`: by default the saved policy.
+    - `optimizer`, `fused`, `settings`: as in EmbeddingTables, over what the file has. Any of them
+      gives the tables an optimizer of their own, which is by default the one whose state is saved.
+    """
+    file, place = _Checkpoint(path), device_from(CPU if mmap and device is None else device)
+    if mmap and place != CPU:
+        raise ToteError(f"device is {place}, but only the CPU can map a file; pass mmap=False")
+    schema, wants_optimizer = file.schema(bad_ids), optimizer or fused is not None or settings
+    serves = any(isinstance(x.dtype, str) or x.remap != "none" for x in schema.tables)
+    module: EmbeddingTables | QuantizedTables
+    if serves and not wants_optimizer:
+        module = QuantizedTables._without_arrays(schema, output_dtype)
+    else:
+        saved = text(lib.tote_optimizer_name(file.options.optimizer))
+        if (wants_optimizer or file.info.has_step) and optimizer in (None, saved):
+            optimizer, settings = saved, file.settings() | settings
+        module = EmbeddingTables.__new__(EmbeddingTables)
+        module._set_up(schema, output_dtype, optimizer, fused, settings)
+
+    arrays = file.map(module._plan) if mmap else allocate_arrays(module._plan, place)
+    if isinstance(module, EmbeddingTables) and module._optimizer is None:
+        module._adopt_parameters(arrays.weights)
+    else:
+        module._adopt(arrays)
+    if not mmap:
+        _read_into(module, file)
+    if isinstance(module, QuantizedTables):
+        module._read_ids()
+    return module
+
+
+def _read_into(module: Tables, file: _Checkpoint) -> None:
+    if module._device().type != "meta":
+        call = module._call()
+        check(lib.tote_checkpoint_load(call.context, file.handle, *module._bound(call)))

@@ -1,0 +1,175 @@
+"""Lookups in tables that are ordinary parameters, and so get a gradient of their own."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.compiler import is_compiling
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tote.torch._anchored import restore_lookup, save_lookup, take_gradients
+from tote.torch._batch_gradient import Batch, BatchGradient
+from tote.torch._ops import BATCH, Sizes, is_eager, is_exporting, library, operators
+from tote.torch._plan import constant_when_compiled, plan_of
+from tote.torch._sparse_grad import SparseGrad, Term
+
+stepped_by_tote = WeakIdKeyDictionary()  # Its keys are the parameters of Tote's optimizers.
+
+
+def gradient_for(table: Tensor, terms: list[Term], sparse: bool) -> Tensor:
+    """Returns a table's gradient. With `sparse`, PyTorch's optimizers get their own sparse kind."""
+    grad = SparseGrad.of(table, terms)
+    return grad.coo() if sparse and table not in stepped_by_tote else grad
+
+
+class _Lookup(torch.autograd.Function):  # type: ignore[misc]
+    """The eager lookup."""
+
+    @staticmethod
+    def forward(ctx: Any, arguments: Any, weights: Tensor | None, *tables: Tensor) -> Tensor:
+        plan, batch, dtype, ctx.sparse = arguments
+        ctx.tables = tables  # Only their shapes are read, so their versions must not be checked.
+        save_lookup(ctx, plan, tables, batch)
+        return operators(batch.ids).lookup(plan, tables, *batch, dtype)
+
+    @staticmethod
+    @once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        batch, grad_weights = restore_lookup(ctx, gradient)
+        source, wanted = BatchGradient.copied(ctx.plan, batch, gradient), ctx.needs_input_grad[2:]
+        grads = [
+            gradient_for(table, [Term(source, index)], ctx.sparse) if wanted[index] else None
+            for index, table in enumerate(ctx.tables)
+        ]
+        return None, grad_weights, *grads
+
+
+class _DenseLookup(torch.autograd.Function):  # type: ignore[misc]
+    """The lookup for exported programs and other traces, whose gradients must be dense."""
+
+    @staticmethod
+    def forward(ctx: Any, arguments: Any, weights: Tensor | None, *tables: Tensor) -> Tensor:
+        plan, batch, dtype = arguments
+        ctx.dtypes = [table.dtype for table in tables]
+        save_lookup(ctx, plan, tables, batch)
+        return operators(batch.ids).lookup(plan, tables, *batch, dtype)
+
+    @staticmethod
+    @once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        batch, grad_weights = restore_lookup(ctx, gradient)
+        flat = operators(gradient).dense_gradient(ctx.plan, *batch, gradient)
+        grads = [
+            flat.narrow(0, t.dense_offset, t.rows * t.width).view(t.rows, t.width).to(dtype)
+            for t, dtype in zip(plan_of(ctx.plan).tables, ctx.dtypes, strict=True)
+        ]
+        return None, grad_weights, *grads
+
+
+def _dense_lookup(
+    plan: str,
+    tables: Sequence[Tensor],
+    ids: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    batch_sizes: Sizes,
+    divisors: Tensor | None,
+    dtype: torch.dtype,
+) -> Tensor:
+    batch = Batch(ids, offsets, weights, batch_sizes, divisors)
+    return _DenseLookup.apply((plan, batch, dtype), weights, *tables)
+
+
+library.define(f"dense_lookup(str plan, Tensor[] tables, {BATCH}, ScalarType dtype) -> Tensor")
+library.impl("dense_lookup", _dense_lookup, "CompositeImplicitAutograd")
+
+
+class _Anchor(torch.autograd.Function):  # type: ignore[misc]
+    """Makes an anchor from tables. Its backward pass gives them what the anchor's lookups noted."""
+
+    @staticmethod
+    def forward(ctx: Any, sparse: bool, *tables: Tensor) -> Tensor:
+        anchor = tables[0].new_zeros(1, dtype=torch.float32)
+        ctx.anchor, ctx.sparse, ctx.tables = anchor.detach(), sparse, tables
+        return anchor
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        sources = take_gradients(ctx.anchor)
+        return None, *(
+            gradient_for(table, [Term(source, index) for source in sources], ctx.sparse)
+            if sources and table.requires_grad
+            else None
+            for index, table in enumerate(ctx.tables)
+        )
+
+
+class CompiledGradients:
+    """Gives tables their sparse gradients under torch.compile, through an anchor made from them.
+
+    The anchor is made outside the compiled graph, while that is traced, and is one of its inputs.
+    """
+
+    def __init__(self) -> None:
+        self.name = str(
+            next(_serial_numbers)
+        )  # A function that runs while tracing takes no objects.
+        _routes[self.name] = self
+        self.forget()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledGradients, ()
+
+    def forget(self) -> None:
+        self.anchor: Tensor | None = None
+        self.tables: tuple[Tensor, ...] = ()
+        self.kinds: tuple[Any, ...] = ()
+
+    def serves(self, tables: Sequence[Tensor]) -> bool:
+        same = len(tables) == len(self.tables) and self.kinds == _kinds(tables)
+        return same and all(a is b for a, b in zip(tables, self.tables, strict=True))
+
+
+_routes: WeakValueDictionary[str, CompiledGradients] = WeakValueDictionary()
+_serial_numbers = itertools.count()
+
+
+def _kinds(tables: Sequence[Tensor]) -> tuple[Any, ...]:
+    return tuple((table.requires_grad, table.dtype, table.device) for table in tables)
+
+
+@constant_when_compiled
+def _make_anchor(name: str, sparse: bool, *tables: Tensor) -> bool:
+    route = _routes[name]
+    if not route.serves(tables):
+        with torch.enable_grad():
+            route.anchor = _Anchor.apply(sparse, *tables)
+        route.tables, route.kinds = tables, _kinds(tables)
+    return True
+
+
+def look_up(
+    plan: str,
+    tables: Sequence[Tensor],
+    batch: Batch,
+    dtype: torch.dtype,
+    route: CompiledGradients,
+    sparse: bool = False,
+) -> Tensor:
+    """Looks up bags in parameters, in the way that suits whatever is running or tracing it."""
+    if not torch.is_grad_enabled():
+        return operators(batch.ids).lookup(plan, tables, *batch, dtype)
+    if is_eager(batch.ids):
+        return _Lookup.apply((plan, batch, dtype, sparse), batch.weights, *tables)
+    are_parameters = all(isinstance(table, torch.nn.Parameter) for table in tables)
+    if is_compiling() and not is_exporting() and are_parameters and tables:
+        _make_anchor(route.name, sparse, *tables)
+        if route.serves(tables):
+            return torch.ops.tote.anchored_lookup(
+                plan, tables, *batch, dtype, route.anchor, None, "", True
+            )
+    return torch.ops.tote.dense_lookup(plan, tables, *batch, dtype)

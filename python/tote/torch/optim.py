@@ -1,0 +1,176 @@
+"""Optimizers for a whole model, which update Tote's tables at the speed of a fused step.
+
+Where a class has the name of one in torch.optim, it has that one's arguments, defaults and state
+dict, and gives ordinary parameters the very same update. One thing differs: in a table, a row that
+the step's batches did not name keeps its weights and its state, so momentum and weight decay pass
+it over.
+
+A 16-bit matrix has FP32 state and is rounded stochastically, so that small updates are not lost.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tote._native import lib
+from tote.torch._table_steps import Group, Rule, TableSteps, ToteSteps
+
+__all__ = [
+    "LAMB",
+    "LARS",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "PartialRowwiseAdam",
+    "PartialRowwiseLAMB",
+    "RowwiseAdagrad",
+]
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def _adam_fields(group: Group, decoupled: bool = True) -> dict[str, Any]:
+    beta1, beta2 = group["betas"]
+    decay = lib.TOTE_DECAY_DEFAULT if decoupled else lib.TOTE_DECAY_L2
+    return {"beta1": float(beta1), "beta2": float(beta2), "epsilon": group["eps"], "decay": decay}
+
+
+class SGD(TableSteps, torch.optim.SGD):  # type: ignore[misc]
+    """torch.optim.SGD, with or without momentum."""
+
+    def _rule(self, group: Group, is_first: bool) -> Rule:
+        if not group["momentum"]:
+            return Rule(lib.TOTE_SGD, (), {}, needs_count=False)
+        fields = {
+            "momentum": group["momentum"],
+            "dampening": 0 if is_first else group["dampening"],
+            "nesterov": group["nesterov"],
+        }
+        return Rule(lib.TOTE_MOMENTUM_SGD, ("momentum_buffer",), fields, needs_count=False)
+
+
+class Adagrad(TableSteps, torch.optim.Adagrad):  # type: ignore[misc]
+    """torch.optim.Adagrad."""
+
+    def _rule(self, group: Group, is_first: bool) -> Rule:
+        fields = {"epsilon": group["eps"], "learning_rate_decay": group["lr_decay"]}
+        return Rule(lib.TOTE_ADAGRAD, ("sum",), fields, group["initial_accumulator_value"])
+
+
+class Adam(TableSteps, torch.optim.Adam):  # type: ignore[misc]
+    """torch.optim.Adam. On a table it acts as torch.optim.SparseAdam does."""
+
+    def _rule(self, group: Group, is_first: bool) -> Rule:
+        fields = _adam_fields(group, group["decoupled_weight_decay"])
+        if group["amsgrad"]:
+            return Rule(lib.TOTE_AMSGRAD, (*_MOMENTS, "max_exp_avg_sq"), fields)
+        return Rule(lib.TOTE_ADAM, _MOMENTS, fields)
+
+
+class AdamW(TableSteps, torch.optim.AdamW):  # type: ignore[misc]
+    """torch.optim.AdamW."""
+
+    _rule = Adam._rule
+
+
+class RowwiseAdagrad(ToteSteps):
+    """Adagrad with one accumulator for each row, which follows the mean of the row's squares.
+
+    Weight decay is decoupled unless `l2_decay` is set. A parameter that is no matrix is taken as
+    one: its first dimension has the rows, and a vector is a single row.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float | Tensor = 0.01,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-8,
+        *,
+        l2_decay: bool = False,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            l2_decay=l2_decay,
+            maximize=maximize,
+        )
+
+    def _rule(self, group: Group, is_first: bool) -> Rule:
+        fields = {
+            "epsilon": group["eps"],
+            "learning_rate_decay": group["lr_decay"],
+            "decay": int(group["l2_decay"]),
+        }
+        return Rule(lib.TOTE_ROWWISE_ADAGRAD, ("sum",), fields, group["initial_accumulator_value"])
+
+
+class _LikeAdam(ToteSteps):
+    _optimizer: int
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float | Tensor = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(
+            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, maximize=maximize
+        )
+
+    def _rule(self, group: Group, is_first: bool) -> Rule:
+        return Rule(self._optimizer, _MOMENTS, _adam_fields(group))
+
+
+class PartialRowwiseAdam(_LikeAdam):
+    """AdamW with one second moment for each row, which halves its state."""
+
+    _optimizer = lib.TOTE_PARTIAL_ROWWISE_ADAM
+
+
+class LAMB(_LikeAdam):
+    """AdamW whose step for each row is scaled to that row's norm."""
+
+    _optimizer = lib.TOTE_LAMB
+
+
+class PartialRowwiseLAMB(_LikeAdam):
+    """LAMB with one second moment for each row."""
+
+    _optimizer = lib.TOTE_PARTIAL_ROWWISE_LAMB
+
+
+class LARS(ToteSteps):
+    """Momentum whose rate for each row is `eta` times that row's norm over its gradient's."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float | Tensor = 0.01,
+        momentum: float = 0.9,
+        eta: float = 0.001,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(
+            params, lr=lr, momentum=momentum, eta=eta, weight_decay=weight_decay, maximize=maximize
+        )
+
+    def _rule(self, group: Group, is_first: bool) -> Rule:
+        fields = {"momentum": group["momentum"], "eta": group["eta"]}
+        return Rule(lib.TOTE_LARS, ("momentum_buffer",), fields)

@@ -1,0 +1,188 @@
+"""One rank's checks of tables under DDP, FSDP2 and torch.distributed.checkpoint.
+
+Usage: replicated.py RANK RANKS FOLDER DEVICE. Each check compares Tote with plain PyTorch.
+"""
+
+import contextlib
+import copy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from model_support import FORMS, assert_twins, fit, loss_of, twins, values
+from table_support import assert_near, assert_same
+
+import tote.torch
+from tote import ToteError
+from tote.torch import optim
+from tote.torch._sparse_grad import is_sparse_grad
+
+RANK, RANKS, FOLDER = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
+DEVICE = torch.device(sys.argv[4])
+SETTINGS = {"lr": 0.1, "eps": 0.01}
+
+
+def assert_equal_on_all_ranks(tensors):
+    for tensor in tensors:
+        first = tensor.detach().clone()
+        dist.broadcast(first, 0)
+        assert_same(tensor, first)
+
+
+def train(model, make_optimizer, micro_batches=1):
+    optimizer = make_optimizer(model.parameters(), **SETTINGS)
+    for step in range(3):
+        optimizer.zero_grad()
+        for part in range(micro_batches):
+            with model.no_sync() if part + 1 < micro_batches else contextlib.nullcontext():
+                loss_of(model, 100 * RANK + 10 * step + part, 5 + RANK).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+    return optimizer
+
+
+def ddp_trains_as_pytorch_does():
+    for form in FORMS:
+        for micro_batches, make_optimizer in (1, optim.Adagrad), (3, torch.optim.Adagrad):
+            plain, ours = twins(form, DEVICE, seed=RANK)  # DDP starts all ranks from the first's.
+            train(DistributedDataParallel(plain), torch.optim.Adagrad, micro_batches)
+            train(DistributedDataParallel(ours), make_optimizer, micro_batches)
+            assert_twins(plain, ours)
+            assert_equal_on_all_ranks(values(ours))
+            assert is_sparse_grad(ours.tables()[0].grad) == (make_optimizer is optim.Adagrad)
+
+
+def ddp_compiles():
+    plain, ours = twins("by name", DEVICE)
+    train(DistributedDataParallel(plain), torch.optim.Adagrad)
+    train(torch.compile(DistributedDataParallel(ours), backend="aot_eager"), optim.Adagrad)
+    assert_twins(plain, ours)
+    assert is_sparse_grad(ours.tables()[0].grad)
+
+
+def ddp_sends_only_the_rows_that_were_named():
+    table = tote.torch.Embedding(1_000_000, 8, device=DEVICE)
+    model = DistributedDataParallel(table)  # It has no other parameter.
+    optimizer, before = optim.SGD(model.parameters(), lr=1), table.weight.detach().clone()
+    with torch.profiler.profile(record_shapes=True) as profile:
+        model(torch.tensor([RANK, 7], device=DEVICE)).sum().backward()
+    sent = [
+        x for e in profile.events() if e.name.startswith(("gloo:", "nccl:")) for x in e.input_shapes
+    ]
+    assert sent and max(torch.Size(shape).numel() for shape in sent) <= 16
+    optimizer.step()
+    before[:RANKS] -= 1 / RANKS
+    before[7] -= 1
+    assert_near(table.weight, before)
+
+
+def ddp_with_a_table_that_one_rank_skips_and_one_that_it_ties():
+    class Uneven(nn.Module):
+        def __init__(self, model):
+            super().__init__()
+            self.model = model
+
+        def forward(self, users, items, _):
+            rows = self.model.items(items)
+            if RANK == 0:
+                rows = rows + self.model.users(users)
+                rows = rows + (rows @ self.model.items.weight.T).mean()
+            return self.model.head(rows.repeat(1, 3)).squeeze(1)
+
+    plain, ours = twins("converted", DEVICE)
+    for model, make_optimizer in (plain, torch.optim.Adagrad), (ours, optim.Adagrad):
+        train(DistributedDataParallel(Uneven(model), find_unused_parameters=True), make_optimizer)
+    assert_twins(plain, ours)
+
+
+def a_copy_of_a_ddp_still_exchanges():
+    model = copy.deepcopy(DistributedDataParallel(twins("converted", DEVICE)[1]))
+    train(model, optim.Adagrad)
+    assert_equal_on_all_ranks(values(model.module))
+
+
+def an_overflow_on_one_rank_skips_the_step_on_all():
+    model = DistributedDataParallel(tote.torch.Embedding(9, 2, device=DEVICE))
+    optimizer, scaler = optim.SGD(model.parameters(), lr=1), torch.amp.GradScaler(DEVICE.type)
+    before = model.module.weight.detach().clone()
+    scaler.scale(
+        model(torch.tensor([RANK], device=DEVICE)).sum() * (1 if RANK else 1e38)
+    ).backward()
+    scaler.step(optimizer)
+    assert_same(model.module.weight, before)
+
+
+def fsdp_trains_as_pytorch_does():
+    for form in FORMS:
+        models = twins(form, DEVICE)
+        for model, make_optimizer in zip(models, (torch.optim.Adagrad, optim.Adagrad), strict=True):
+            train(fully_shard(model), make_optimizer)
+        whole = [[x.full_tensor() for x in model.parameters()] for model in models]
+        assert_near(*whole)
+
+
+def tables_with_their_own_optimizer_are_refused_unless_frozen():
+    wrappers = [(fully_shard, "FSDP")] + [(DistributedDataParallel, "each rank")] * (RANKS > 1)
+    for wrap, message in wrappers:
+        for fused in True, False:
+            model = twins("fused", DEVICE, fused=fused)[1]
+            before, wrapped = values(model)[:2], wrap(model)
+            with pytest.raises(ToteError, match=message):
+                loss_of(wrapped).backward()
+            assert_same([x.detach() for x in model.tables()], before)
+    model = twins("fused", DEVICE, lr=1)[1]
+    model.embeddings.requires_grad_(False)
+    train(DistributedDataParallel(model), optim.Adagrad)
+    assert_equal_on_all_ranks(values(model))
+
+
+def a_distributed_checkpoint_resumes():
+    for number, (form, make_optimizer) in enumerate(
+        [("converted", optim.AdamW), ("by name", optim.RowwiseAdagrad)]
+    ):
+        first, second = (DistributedDataParallel(twins(form, DEVICE, seed)[1]) for seed in range(2))
+        optimizers = train(first, make_optimizer), make_optimizer(second.parameters(), **SETTINGS)
+        folder, keys = FOLDER / f"saved{number}", ("model", "optimizer")
+        dcp.save(
+            dict(zip(keys, get_state_dict(first, optimizers[0]), strict=True)), checkpoint_id=folder
+        )
+        state = dict(zip(keys, get_state_dict(second, optimizers[1]), strict=True))
+        dcp.load(state, checkpoint_id=folder)
+        set_state_dict(
+            second,
+            optimizers[1],
+            model_state_dict=state["model"],
+            optim_state_dict=state["optimizer"],
+        )
+        for model, optimizer in zip((first, second), optimizers, strict=True):
+            fit(model, optimizer, 2, RANK)
+        assert_same(values(second.module), values(first.module))
+
+
+if __name__ == "__main__":
+    backend = "gloo" if DEVICE.type == "cpu" else "nccl"
+    dist.init_process_group(backend, (FOLDER / "store").as_uri(), rank=RANK, world_size=RANKS)
+    for check in (
+        ddp_trains_as_pytorch_does,
+        ddp_compiles,
+        ddp_sends_only_the_rows_that_were_named,
+        ddp_with_a_table_that_one_rank_skips_and_one_that_it_ties,
+        a_copy_of_a_ddp_still_exchanges,
+        an_overflow_on_one_rank_skips_the_step_on_all,
+        fsdp_trains_as_pytorch_does,
+        tables_with_their_own_optimizer_are_refused_unless_frozen,
+        a_distributed_checkpoint_resumes,
+    ):
+        check()
+        print("passed:", check.__name__, flush=True)
+    dist.destroy_process_group()
