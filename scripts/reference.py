@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-MODULES = ["tote", "tote.torch", "tote.compat"]
+MODULES = ["tote", "tote.torch", "tote.torch.optim", "tote.compat"]
 OVERRIDES = {"add_param_group", "extra_repr", "zero_grad"}  # PyTorch documents these
 undocumented: list[str] = []
 
@@ -113,6 +113,8 @@ def python_name(module: str, name: str) -> Iterator[str]:
         fields = [ast.unparse(member) for key, member in inside.items() if key not in methods]
         fields = [field.replace("_: KW_ONLY", "*") for field in fields]
         code = signature(name, methods["__init__"]) if "__init__" in methods else call(name, fields)
+        if "*arguments" in code:  # It takes those of its base class in PyTorch.
+            code = f"class {name}({ast.unparse(node.bases[-1])})"
         yield entry(3, name, "python", code, ast.get_docstring(node))
         for key, method in methods.items():
             if not key.startswith("_") and (key not in OVERRIDES or ast.get_docstring(method)):

@@ -92,7 +92,13 @@ def _operator_line(rows: Sequence[Json]) -> dict[str, str]:
     return cells
 
 
-_LAYERS = {"c": "Ratio", "torch": "`tote.torch`", "compat": "`tote.compat`"}
+_LAYERS = {
+    "c": "Ratio",
+    "torch": "`tote.torch`",
+    "compat": "`tote.compat`",
+    "optim": "`step()`",
+    "clipped": "Scaled, clipped",
+}
 _COLUMNS = (
     *("Row", "Tote, ms", "Fastest peer", "Its ms", "Of limit", *_LAYERS.values()),
     *("Tiny", "Floor", "Goal", "Scratch"),
@@ -124,6 +130,17 @@ def _mean(mean: Json) -> str:
     return f"{line}; the goal of {mean['goal']:g} is {verdict}."
 
 
+def _over_fused(rows: Sequence[Json]) -> list[str]:
+    """Returns a line for each row that steps an optimizer, with its time over the fused step's."""
+    fused = {row["title"]: row["ratio"] for row in rows if row["layer"] == "torch"}
+    return [
+        f"- {row['title']}: {_LAYERS[row['layer']]} takes "
+        f"{fused[row['title']] / row['ratio']:.2f} times the fused step."
+        for row in rows
+        if row["layer"] in ("optim", "clipped") and row["ratio"] and fused.get(row["title"])
+    ]
+
+
 def grouped(summary: Json) -> Mapping[str, Sequence[Json]]:
     """The rows of each group that has any."""
     rows = {row["name"]: row for row in summary["rows"]}
@@ -133,6 +150,7 @@ def grouped(summary: Json) -> Mapping[str, Sequence[Json]]:
 
 def markdown(summary: Json) -> str:
     notes = [_mean(mean) for mean in summary["means"] if mean["ratio"]]
+    notes += _over_fused(summary["rows"])
     notes += dict.fromkeys(
         f"- {row['series'] or row['title']}: not run against {peer}: {run['skipped']}."
         for row in summary["rows"]

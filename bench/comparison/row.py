@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from comparison.library import Library
 
 
-Layer = Literal["c", "torch", "compat"]  # through which Tote is called
+# How Tote is called. The last two are tote.torch with ordinary parameters.
+Layer = Literal["c", "torch", "compat", "optim", "clipped"]
 
 AVX2 = {
     "TOTE_ISA": "avx2",

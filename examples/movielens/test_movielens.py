@@ -40,6 +40,13 @@ def by_taste(rng, user, movie):
     return rng.choice([4.0, 4.5, 5.0] if user % 2 == movie % 2 else [1.0, 2.5, 3.5])
 
 
+def write_made_up(folder):
+    """Fills a folder that stands in for a MovieLens release in the manual's examples."""
+    folder.mkdir(parents=True)
+    for name, text in zip(["movies.csv", "ratings.csv"], make_up(by_taste), strict=True):
+        (folder / name).write_text(text)
+
+
 def run(movies, ratings, *flags):
     with tempfile.TemporaryDirectory(prefix="movie lens ") as folder:
         for name, text in [("movies.csv", movies), ("ratings.csv", ratings)]:

@@ -13,6 +13,7 @@ The comment <!-- not run: REASON --> before a block leaves it out, as COMMANDS d
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -169,11 +170,13 @@ def broken_links(page):
 
 
 def main(languages):
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
     faults = [fault for page in pages for fault in broken_links(page)]
     for path in ROOT.glob("[!.]*"):
         if not path.name.startswith("build"):
             Path(path.name).symlink_to(path)
+    ratings = runpy.run_path(ROOT / "examples/movielens/test_movielens.py")["write_made_up"]
+    ratings(Path("path/to/ml-latest-small"))
     for language in languages:
         if language == "sh":
             run("bash", "-e", HERE / "setup.sh")

@@ -4,12 +4,6 @@
 # The plug-ins take minutes to build, and have steps of their own.
 cmake -B build -DTOTE_CUDA=OFF -DTOTE_HIP=OFF
 
-mkdir -p path/to/ml-latest-small
-PYTHONPATH=examples/movielens python -B - <<'END'
-import pathlib, test_movielens as example
-for name, text in zip(["movies.csv", "ratings.csv"], example.make_up(example.by_taste)):
-    pathlib.Path("path/to/ml-latest-small", name).write_text(text)
-END
 cmake --build build --parallel "$(nproc)" --target movielens
 build/bin/movielens path/to/ml-latest-small --epochs 1 --output .
 

@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+from table_support import needs_torchscript
 
 from tote import ToteError
 from tote.compat import settings, ssd
@@ -223,6 +224,7 @@ def test_modules_run_on_the_meta_device():
 
 
 @pytest.mark.parametrize("locations", [None, [CACHED, MANAGED]])
+@needs_torchscript
 def test_the_quantized_module_is_scripted_and_saved(locations):
     module, file = serving(locations=locations), io.BytesIO()
     torch.jit.save(torch.jit.script(module), file)
@@ -238,6 +240,7 @@ def test_the_quantized_module_is_scripted_and_saved(locations):
         lambda: Dense([(9, 4), (5, 4)], use_cpu=True),
     ],
 )
+@needs_torchscript
 def test_the_training_modules_are_scripted_and_saved(make):
     module, file = make(), io.BytesIO()
     (scripted,) = torch.jit.script(torch.nn.ModuleList([module])).children()
@@ -289,7 +292,9 @@ def test_the_converter_keeps_shared_tables_and_refuses_a_row_it_cannot_store():
             )
         ),
         lambda: training()(IDS, OFFSETS, vbe_output=torch.zeros(1)),
-        lambda: torch.jit.script(training(optimizer=EmbOptimType.NONE)),
+        pytest.param(
+            lambda: torch.jit.script(training(optimizer=EmbOptimType.NONE)), marks=needs_torchscript
+        ),
         lambda: training().get_table_wise_cache_miss(),
         lambda: serving(reverse_qparam=True),
         lambda: serving(output_dtype=SparseType.INT8, pooling_mode=PoolingMode.NONE),

@@ -1,4 +1,4 @@
-"""What PyTorch's users do with a model, done to Tote's tables and to plain PyTorch's beside them."""
+"""What PyTorch's users do with a model, done to Tote's tables beside plain PyTorch's."""
 
 import copy
 

@@ -212,7 +212,7 @@ def test_hooks_run_once_and_a_closure_gives_the_loss(device):
 
 
 def test_refusals(device):
-    with pytest.raises(ToteError, match="beta1 is 1.5"):
+    with pytest.raises(ToteError, match=r"beta1 is 1\.5"):
         optim.LAMB(small_model(device).parameters(), betas=(1.5, 0.9))
     model = small_model(device)
     model[1].double()

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from table_support import assert_near
+from table_support import assert_near, needs_torchscript
 
 import tote.compat
 from tote.compat._finder import MODULES
@@ -23,6 +23,7 @@ from tote.torch import EmbeddingTables, Optimizer, QuantizedTables, Table
 tote.compat.install()
 
 RELEASED = Path(__file__).parent / "released"
+PRIVATE_OPERATORS = ("tote::note_gradient",)  # No stored file can name these.
 
 
 def signature(function):
@@ -60,7 +61,7 @@ def members(name, kind):
 def surface():
     """Each public name, with its signature, its value or nothing."""
     found, first = {}, {}
-    for path in "tote", "tote.torch", "tote.compat":
+    for path in "tote", "tote.torch", "tote.torch.optim", "tote.compat":
         module = importlib.import_module(path)
         found |= {f"{path}.{name}": getattr(module, name) for name in module.__all__}
     for path in filter(None, MODULES):
@@ -75,7 +76,7 @@ def surface():
         names = importlib.import_module(f"fbgemm_gpu.{path}").__all__
         entries[f"fbgemm_gpu.{path}"] = f" has {' '.join(sorted(names))}".rstrip()
     for schema in torch._C._jit_get_all_schemas():
-        if schema.name.startswith(("tote::", "fbgemm::")):
+        if schema.name.startswith(("tote::", "fbgemm::")) and schema.name not in PRIVATE_OPERATORS:
             entries[schema.name] = str(schema).removeprefix(schema.name)
     return entries
 
@@ -189,7 +190,7 @@ def test_stored_state_dicts_load():
     assert (module.fused, module.output_dtype, module.anchor.shape) == (True, torch.float32, (1,))
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@needs_torchscript
 def test_a_stored_script_runs():
     expected = torch.load(RELEASED / "state_0.1.pt")["outputs"][1]
     assert_near(torch.jit.load(RELEASED / "script_0.1.pt")(*BATCH), expected)

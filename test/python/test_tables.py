@@ -21,6 +21,7 @@ from table_support import (
     copies,
     draw,
     make,
+    needs_torchscript,
     reference,
     snapshot,
     train,
@@ -327,7 +328,7 @@ def test_pruned_tables(device, remap):
         assert module(*batch).tolist() == [[3, 4], [0, 0], [1, 2]]
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@needs_torchscript
 def test_quantized_tables_in_torchscript(device):
     served, file = make(device).quantize("int4"), io.BytesIO()
     torch.jit.save(torch.jit.script(served), file)
@@ -354,5 +355,5 @@ def test_the_manuals_samples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
-    assert names["tables"].state_dict()["updates"] == 1
+    assert names["fused"].state_dict()["updates"] == names["tables"].state_dict()["updates"] == 1
     assert (tmp_path / "served.safetensors").exists()

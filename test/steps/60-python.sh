@@ -24,15 +24,19 @@ make_environment() {
   site_of "$tools/bin/python" >"$(site_of "$1/bin/python")/tools.pth"
 }
 
-# borrow_pytorch FOLDER RELEASE: gives it the PyTorch of that FBGEMM, in place of any that it had.
+# borrow_packages FOLDER PYTHON: gives it that Python's packages but FBGEMM, in place of any others.
+borrow_packages() {
+  rm -rf -- "$1/borrowed"
+  mkdir "$1/borrowed"
+  find "$(site_of "$2")" -mindepth 1 -maxdepth 1 ! -name 'fbgemm*' -exec ln -s -t "$1/borrowed" {} +
+  echo "$1/borrowed" >"$(site_of "$1/bin/python")/borrowed.pth"
+}
+
+# borrow_pytorch FOLDER RELEASE: gives it the PyTorch of that FBGEMM, and a peer that has FBGEMM.
 borrow_pytorch() {
   local peer
   peer=$(python_with_fbgemm "$2")
-  rm -rf -- "$1/borrowed"
-  mkdir "$1/borrowed"
-  find "$(site_of "$peer")" -mindepth 1 -maxdepth 1 ! -name 'fbgemm*' -exec ln -s -t "$1/borrowed" {} +
-  echo "$1/borrowed" >"$(site_of "$1/bin/python")/borrowed.pth"
-
+  borrow_packages "$1" "$peer"
   make_environment "$1/peer"
   site_of "$peer" >"$(site_of "$1/peer/bin/python")/borrowed.pth"
   export TOTE_FBGEMM_PYTHON=$1/peer/bin/python
@@ -86,20 +90,23 @@ run_python() {
   check "test/python" run_pytest "$env/bin/python" "$tote_root/test/python" -m "not slow"
 }
 
-step upgrade all "one installed wheel under two PyTorch releases, and the slow Python tests"
+step upgrade all "the slow Python tests, and one wheel under the oldest and the newest PyTorch"
 needs_upgrade() { needs_python; }
 run_upgrade() {
-  local tools env=$scratch/env
-  install_wheel "$env" 1.8.0
-  check "under PyTorch 2.13" under_pytorch 2.13 "$tote_root"/test/python/test_{training,tables,compile}.py
-  borrow_pytorch "$env" 1.9.0
-  check "after an upgrade to 2.14" under_pytorch 2.14 "$tote_root/test/python" -k "slow or test_training"
+  local tools release env=$scratch/env
+  install_wheel "$env" 1.9.0
+  check "the slow tests" run_pytest "$env/bin/python" "$tote_root/test/python" -m slow
+  for release in 2.11 2.16; do
+    borrow_packages "$env" "$(tote_venv "pytorch-$release" "torch==$release.*" cffi numpy)/bin/python"
+    check "under PyTorch $release" under_pytorch "$release"
+  done
 }
 
-# under_pytorch RELEASE [PYTEST-ARG...]
+# under_pytorch RELEASE: runs the tests that need neither FBGEMM nor TorchRec, which bind a release.
 under_pytorch() {
   "$env/bin/python" -c 'import torch; print(torch.__version__)' | grep "^$1\."
-  run_pytest "$env/bin/python" "${@:2}"
+  run_pytest "$env/bin/python" "$tote_root/test/python" -m "not slow" \
+    -k "not torchrec and not wheel and not peer and not test_operators_fbgemm"
 }
 
 installs_from_git() {

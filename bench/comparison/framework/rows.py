@@ -26,8 +26,19 @@ def _through_python(rows: Sequence[Row]) -> list[Row]:
     ]
 
 
+def _through_an_optimizer(*names: str) -> list[Row]:
+    layers: tuple[Layer, ...] = ("optim", "clipped")
+    return [
+        dataclasses.replace(row, name=f"{layer}-{row.name}", layer=layer, floor=None, goal=None)
+        for layer in layers
+        for row in training.ROWS
+        if row.name in names
+    ]
+
+
 TRAINING = [
     *_through_python(training.ROWS),
+    *_through_an_optimizer("default-step", "skewed-step", "criteo-step"),
     Row(
         "compat-batch32-step",
         "batch 32, 8 tables, step",

@@ -1,11 +1,15 @@
 """Tote's side of a training row, as a PyTorch module."""
 
+import functools
+from collections.abc import Callable, Sequence
+
 import torch
 
+from comparison.batches import Batch, Prepared
 from comparison.framework.package import load
 from comparison.library import Library
 from comparison.training.fbgemm_side import ModuleSide, create_module
-from comparison.training.side import EPSILON, LEARNING_RATE
+from comparison.training.side import EPSILON, LEARNING_RATE, Tote
 from comparison.training.task import Task
 
 
@@ -30,4 +34,46 @@ def _compatible(task: Task, library: Library) -> ModuleSide:
     return ModuleSide(module, tables, module.split_optimizer_states() or [[]] * len(tables))
 
 
-LAYERS = {"torch": _native, "compat": _compatible}
+class _Stepped:
+    """Ordinary parameters under tote.torch.optim. If `clips`, also GradScaler and a global norm."""
+
+    def __init__(self, task: Task, library: Library, clips: bool = False) -> None:
+        api = load(library, "torch")
+        shapes = [api.Table(t.rows, t.width) for t in task.shape.tables]
+        self._module = api.EmbeddingTables(shapes, pooling=task.pooling)
+        self._optimizer = api.optim.RowwiseAdagrad(
+            self._module.parameters(), LEARNING_RATE, eps=EPSILON
+        )
+        self._scaler = torch.amp.GradScaler("cpu", enabled=clips)
+        self._scale = float(self._scaler.scale(torch.ones(())))
+        self.tables = [table.detach() for table in self._module.parameters()]
+        self.states = [[torch.zeros(len(table), 1)] for table in self.tables]
+        for table, (state,) in zip(self._module.parameters(), self.states, strict=True):
+            self._optimizer.state[table]["sum"] = state.view(-1)
+
+    def prepare(self, batch: Batch, gradient: torch.Tensor | None) -> Prepared:
+        scaled = gradient if gradient is None or self._scale == 1 else gradient * self._scale
+
+        def run() -> Sequence[torch.Tensor]:
+            with torch.set_grad_enabled(scaled is not None):
+                output = self._module(batch.ids, batch.offsets, batch.weights)
+            if scaled is not None:
+                output.backward(scaled)
+                if self._scaler.is_enabled():
+                    self._scaler.unscale_(self._optimizer)
+                    # No gradient reaches this norm, so the update stays that of the peers.
+                    torch.nn.utils.clip_grad_norm_(self._module.parameters(), 1e9)
+                self._scaler.step(self._optimizer)
+                self._scaler.update()
+                self._optimizer.zero_grad()
+            return [output.detach()]
+
+        return run
+
+
+LAYERS: dict[str, Callable[[Task, Library], Tote]] = {
+    "torch": _native,
+    "compat": _compatible,
+    "optim": _Stepped,
+    "clipped": functools.partial(_Stepped, clips=True),
+}

@@ -93,28 +93,28 @@ class ToteC(ToteModule):
         super().__init__(inputs)
         self._lib = importlib.import_module("tote._native").lib
         self._call = call = self.module._call()
-        self._tables = call.tables(self.module._memory)
+        self._tables = self.module._bound(call)
         self._output = torch.empty_like(inputs.gradient)
         self._written = [call.output("output", self._output)]
         self._gradient = [call.input("gradient", inputs.gradient)]
-        self._step = None if self.case.quantized else call.step(self.module._step, None, None)
+        self._step = self.module._saved_step()
 
     def forward(self, batch: Batch) -> Callable[[], Any]:
         self._batch = self._call.batch(batch.ids, batch.offsets, batch.weights, None, None)
 
         def run() -> Tensor:
             if self.case.placement == "cached":
-                self._call.run(self._lib.tote_embedding_prefetch, self._tables, self._batch)
-            self._call.run(
-                self._lib.tote_embedding_forward, self._tables, self._batch, self._written
+                self._call.run_on(self._tables, self._lib.tote_embedding_prefetch, self._batch)
+            self._call.run_on(
+                self._tables, self._lib.tote_embedding_forward, self._batch, self._written
             )
             return self._output
 
         return run
 
     def backward(self, batch: Batch, output: Any) -> None:
-        arguments = self._tables, self._batch, self._gradient, self._step
-        self._call.run(self._lib.tote_embedding_backward, *arguments)
+        arguments = self._batch, self._gradient, self._step
+        self._call.run_on(self._tables, self._lib.tote_embedding_backward, *arguments)
 
 
 class PyTorch(_LookupSide):

@@ -73,10 +73,10 @@ class SplitEmbInferenceConverter:
         )
         served.initialize_weights()
         call = call_on(served._plan, tables[0])
-        buffers = call.tables(served._tables())
+        buffers = call.bind(served._tables())
         for index, (codes, header) in enumerate(served.split_embedding_weights()):
             values = call.input("table", tables[index])
-            call.run(lib.tote_tables_write, buffers, index, 0, ffi.NULL, [values])
+            call.run_on(buffers, lib.tote_tables_write, index, 0, ffi.NULL, [values])
             if header is not None and specs[index][3] is SparseType.INT8:
                 _requantize(tables[index], codes, header)
         check(lib.tote_synchronize(call.context))  # A GPU tells of a refused row only now.

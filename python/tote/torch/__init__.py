@@ -1,4 +1,4 @@
-"""Tote for PyTorch. docs/pytorch.md is the manual.
+"""Tote for PyTorch. docs/pytorch.md is the manual, and `tote.torch.optim` has the optimizers.
 
 A function's `form` says how its segments or bags are given: as "offsets", which have one more entry
 than there are segments, or as "lengths", "starts" or "ends".
@@ -59,7 +59,6 @@ __all__ = [
     "load",
     "merge",
     "multiply_jagged",
-    "optim",
     "permute_columns",
     "quantize",
     "quantize_model",

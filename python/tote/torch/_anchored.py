@@ -33,7 +33,7 @@ def save_lookup(ctx: Any, plan: str, tables: Sequence[Tensor], batch: Batch) -> 
 def restore_lookup(
     ctx: Any, gradient: Tensor, settings: Tensor | None = None
 ) -> tuple[Batch, Tensor | None]:
-    """Returns the batch that save_lookup kept, and the gradient of its weights if that is wanted."""
+    """Returns the batch that save_lookup kept, and any gradient of its weights."""
     ids, offsets, weights, divisors, *tables = ctx.saved_tensors
     batch = Batch(ids, offsets, weights, ctx.batch_sizes, divisors)
     if not tables:

@@ -144,7 +144,7 @@ def join(schema: Schema, inputs: Sequence[Input], weights: Mapping[str, Tensor] 
 
 
 def split(inputs: Sequence[Input], output: Tensor) -> dict[str, Tensor]:
-    """Returns each feature's part of the output. No two overlap, so each may be changed in place."""
+    """Returns each feature's part of the output. None overlap, so each may be changed in place."""
     sizes = [math.prod(each.shape) * each.feature.width for each in inputs]
     results = {}
     for each, part in zip(inputs, output.view(-1).unsafe_split_with_sizes(sizes), strict=True):

@@ -1,4 +1,4 @@
-"""The optimizer of tables that have their own, and what it does with a backward pass's gradients."""
+"""A module's own optimizer, and what it does with the gradients of a backward pass."""
 
 import functools
 import threading

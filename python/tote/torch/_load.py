@@ -103,7 +103,8 @@ class _Checkpoint:
         made, tables = ffi.new("tote_embedding **"), struct("tables")
         check(lib.tote_checkpoint_map(self.handle, options, made, tables))
         table, state = struct("table_info"), struct("state_info")
-        weights, states, remap = [], [], bytearray(0)
+        weights, remap = [], bytearray(0)
+        states: list[list[torch.Tensor]] = []
         for index, own in enumerate(plan_of(plan).tables):
             check(lib.tote_embedding_describe_table(made[0], index, table))
             start = int(ffi.cast("uintptr_t", tables.weights.data)) + table.weight_offset

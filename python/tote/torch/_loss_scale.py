@@ -58,8 +58,8 @@ def loss_scale_of(backward: BackwardPass, gradients: Sequence[BatchGradient]) ->
         return backward.loss_scale
     if max(_scaled_at.values()) > min(gradient.looked_up_at for gradient in gradients):
         raise ToteError(
-            "a GradScaler has scaled a loss since the lookup, but this backward pass does not start "
-            "from that, so fused tables cannot tell whether their gradient is scaled; "
+            "a GradScaler has scaled a loss since the lookup, but this backward pass does not "
+            "start from that, so fused tables cannot tell whether their gradient is scaled; "
             "call backward() on what scaler.scale() returns, or make the tables with no optimizer "
             "setting and use tote.torch.optim"
         )

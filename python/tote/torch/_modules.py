@@ -99,10 +99,7 @@ class _OnTote(nn.Module):  # type: ignore[misc]
 
     def _takes(self, ids: Any) -> bool:
         """Exported and traced graphs keep PyTorch's operator, so that they run without Tote."""
-        if is_compiling():
-            usable = not is_exporting() and not ids.is_nested
-        else:
-            usable = is_eager(ids)
+        usable = not (is_exporting() or ids.is_nested) if is_compiling() else is_eager(ids)
         return usable and (ids.is_cpu or ids.is_cuda) and not _obstacle(self)
 
     def _look_up(self, pooling: str, batch: Batch) -> Tensor:
@@ -112,7 +109,7 @@ class _OnTote(nn.Module):  # type: ignore[misc]
 
 
 class Embedding(_OnTote, nn.Embedding):  # type: ignore[misc]
-    """An nn.Embedding that runs on Tote's kernels, with the same arguments, state and results."""
+    """An nn.Embedding on Tote's kernels, with the same arguments, state and results."""
 
     def forward(self, input: Tensor) -> Tensor:
         """Returns the row of each id, in a new last dimension."""
@@ -127,7 +124,7 @@ class Embedding(_OnTote, nn.Embedding):  # type: ignore[misc]
 
 
 class EmbeddingBag(_OnTote, nn.EmbeddingBag):  # type: ignore[misc]
-    """An nn.EmbeddingBag that runs on Tote's kernels, with the same arguments, state and results."""
+    """An nn.EmbeddingBag on Tote's kernels, with the same arguments, state and results."""
 
     def forward(
         self,
@@ -217,7 +214,9 @@ def convert(model: Model) -> Model:
 
 def _quantize_module(module: Any, dtype: DType, keep: float, remap: str) -> QuantizedTables:
     weight, is_bag = module.weight, isinstance(module, nn.EmbeddingBag)
-    schema = _schema(*weight.shape, module.mode if is_bag else "none", module.padding_idx)
+    schema = _schema(
+        len(weight), weight.shape[1], module.mode if is_bag else "none", module.padding_idx
+    )
     source = EmbeddingTables.__new__(EmbeddingTables)
     source._set_up(schema, weight.dtype, None, None, {})
     source._adopt_parameters([weight.detach()])

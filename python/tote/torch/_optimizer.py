@@ -33,7 +33,8 @@ class _Group(dict[str, Any]):
 class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
     """A torch.optim.Optimizer with a parameter group for each EmbeddingTables that has settings.
 
-    Ordinary tables and all other parameters need one from tote.torch.optim or torch.optim. A change to a group, as by a scheduler, reaches the very next update.
+    Ordinary tables and all other parameters need one from tote.torch.optim or torch.optim.
+    A change to a group, as by a scheduler, reaches the very next update.
     The tables' state is in the model's state dict, and their settings in this one's.
     """
 

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ from tote.torch._tables import Ids, Tables, Tensors, device_from
 
 Self = TypeVar("Self", bound="QuantizedTables")
 Value = TypeVar("Value")
-DType = torch.dtype | str
+DType: TypeAlias = torch.dtype | str
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def choose_optimizer(name: str | None, settings: Mapping[str, Any]) -> tuple[int
 
 
 def settings_in(step: Any) -> dict[str, Any]:
-    """Returns the settings that a tote_step holds, less those that are off and not always listed."""
+    """Returns the settings that a tote_step holds. Those that are off may be left out."""
     found: dict[str, Any] = {}
     for name, fields in FIELDS.items():
         values = tuple(_shortest(getattr(step, field)) for field in fields)

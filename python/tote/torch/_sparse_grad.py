@@ -6,7 +6,7 @@ operator gets the dense gradient, which is made when it is first needed.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from tote.torch._batch_gradient import BatchGradient
 from tote.torch._results import fresh
 
 aten = torch.ops.aten
-Factor = float | Tensor
+Factor: TypeAlias = float | Tensor
 _MOST_TERMS = 16  # More are summed, so that a gradient that is never cleared stays bounded.
 
 

@@ -28,6 +28,7 @@ Self = TypeVar("Self", bound="TableStorage")
 _SHARED_BUFFERS = ("remap", "cache", "updates")
 # A table with one of these names, or that of any other attribute, gets an underscore in its path.
 _RESERVED = (*_SHARED_BUFFERS, "anchor", "frozen", "lr_factors", "report")
+_TENSOR_NAMES = ("weight", "ids", "state0", "state1", "state2")
 
 
 class TableTensors(Module):  # type: ignore[misc]
@@ -59,30 +60,31 @@ class TableStorage(Module):  # type: ignore[misc]
         choose("output_dtype", output_dtype, FLOAT_TYPES)
         self.tables, self.output_dtype = schema.tables, output_dtype
         self._schema, self._plan = schema, plan
+        self._positions = {name: index for index, name in enumerate(schema.names)}
         self._are_buffers = False
         self._file: Any = None  # the tote_tables, if they are in a file
         self._file_addresses: list[int] = []
         self._needs_shared = bool(plan_of(plan).pruned or plan_of(plan).info.cache_bytes)
         self._scripted_tables: list[Tensor] = []
-        holders = {name: self._add_holder(name) for name in sorted(schema.names, key=len)}
-        self._holders = [holders[name] for name in schema.names]
-        first = {name: index for index, name in reversed([*enumerate(schema.names)])}
-        order = sorted(self._modules, key=lambda name: first.get(name, len(first)))
-        self._modules = {name: self._modules[name] for name in order}
+        self._holders = [self._add_holder(name) for name in schema.names]
+        if len(set(self._holders)) < len(self._holders):
+            raise ToteError("two tables' names differ only in a last underscore; rename one")
 
-    def _add_holder(self, name: str) -> TableTensors:
+    def _add_holder(self, name: str) -> Any:
         """Adds the submodule of a table. Dots in its name make a path of several."""
-        parent = self
+        parent: Any = self
+        path = ""
         for part in name.split("."):
-            taken = _RESERVED if parent is self else ("weight", "ids", "state0", "state1", "state2")
-            is_table = parent is self or hasattr(parent, "_is_table")
+            taken = (
+                _RESERVED if parent is self else _TENSOR_NAMES if path in self._positions else ()
+            )
+            path = f"{path}.{part}" if parent is not self else part
             while part not in parent._modules and (
-                not part or hasattr(parent, part) or (is_table and part in taken)
+                not part or part in taken or hasattr(parent, part)
             ):
                 part += "_"
             parent = parent._modules.setdefault(part, TableTensors())
-        parent._is_table = True
-        return parent  # type: ignore[return-value]
+        return parent
 
     # The tensors
 
@@ -150,7 +152,7 @@ class TableStorage(Module):  # type: ignore[misc]
             self._run(lib.tote_tables_flush)
 
     def _view(self, buffer: Tensor) -> Tensor:
-        """Returns a view for the user. Sending it to another process leaves a far table in place."""
+        """Returns a view whose move to shared memory would leave a far table in its place."""
         view = buffer.detach()
         if plan_of(self._plan).far:
             view.data = alias(buffer, buffer.device)

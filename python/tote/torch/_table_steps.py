@@ -1,4 +1,4 @@
-"""The step of Tote's optimizers: tables that share a batch are updated in one call of the kernel."""
+"""The step of Tote's optimizers: tables that share a batch are updated in one call."""
 
 import functools
 import itertools

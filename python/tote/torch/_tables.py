@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -23,8 +23,8 @@ from tote.torch._storage import TableStorage, _addresses
 FEATURE_NAMES = "feature_names"  # the key of a checkpoint's metadata that holds them, as JSON
 
 if TYPE_CHECKING:  # TorchScript reads these annotations too, and takes only the flat form.
-    Ids = Tensor | Mapping[str, Tensor | tuple[Tensor, Tensor]]
-    Tensors = Tensor | dict[str, Tensor]
+    Ids: TypeAlias = Tensor | Mapping[str, Tensor | tuple[Tensor, Tensor]]
+    Tensors: TypeAlias = Tensor | dict[str, Tensor]
 else:
     Ids = Tensors = Tensor
 
@@ -38,7 +38,6 @@ class Tables(TableStorage):
 
     def __init__(self, schema: Schema, plan: str, output_dtype: torch.dtype) -> None:
         super().__init__(schema, plan, output_dtype)
-        self._positions = {name: index for index, name in enumerate(schema.names)}
         unpooled = any(feature.pooling == "none" for feature in schema.features)
         self._needs_names = unpooled and schema.pooling != "none"
 

@@ -36,7 +36,7 @@ from tote.torch._tables import Ids, Tables, Tensors, device_from
 class EmbeddingTables(Tables):
     """Several embedding tables that are looked up in one call.
 
-        tables = EmbeddingTables({"user": Table(1000, 64), "history": Table(500, 32, pooling="mean")})
+        tables = EmbeddingTables({"user": Table(99, 8), "history": Table(50, 4, pooling="mean")})
         optimizer = tote.torch.optim.Adagrad(tables.parameters(), lr=0.05)
         out = tables({"user": users, "history": history})
 
@@ -44,7 +44,7 @@ class EmbeddingTables(Tables):
 
     - `tables`: a dict of Table by name, or a list.
     - `features`: a dict of Feature, or of a table's name, by the name of the input. By default each
-      table has one feature of its own name. `feature_tables` lists their tables by position instead.
+      table has one feature of its own name. `feature_tables` gives each one's table by position.
     - `pooling`: for features that have none of their own: "sum", "mean", or "none".
     - `bad_ids`: "fail", "skip" or "row_zero".
 
