@@ -30,13 +30,28 @@ static inline bool any_decrease(tote_view offsets, int64_t first, int64_t end) {
 }
 
 /* Zero times a value is NaN if the value is infinite or NaN, and zero otherwise. */
-static inline bool any_overflow(tote_view values, int64_t first, int64_t end) {
-  vf poison = vf_set(0.0f);
-  for (int64_t i = first; i < end; i += TOTE_VECTOR) {
-    const tote_piece piece = {0, (int)tote_min(TOTE_VECTOR, end - i)};
-    poison += tote_load(values.type, tote_float_at(values, i), piece) * 0.0f;
+/* Zero times an infinity or a NaN is a NaN, which then spreads through the sums. */
+TOTE_RULE bool any_overflow_as(tote_type type, tote_view values, int64_t first, int64_t end) {
+  enum { CHAINS = 4 };
+  vf sums[CHAINS] = {vf_set(0.0f), vf_set(0.0f), vf_set(0.0f), vf_set(0.0f)};
+  values.type = type;
+  for (; first + (int64_t)CHAINS * TOTE_VECTOR <= end; first += (int64_t)CHAINS * TOTE_VECTOR) {
+    for (int c = 0; c < CHAINS; c++) {
+      const tote_piece piece = {c * TOTE_VECTOR, TOTE_VECTOR};
+      sums[c] = vf_fma(tote_load(type, tote_float_at(values, first), piece), vf_set(0.0f), sums[c]);
+    }
   }
-  return vf_sum(poison) != 0.0f;
+  for (; first < end; first += TOTE_VECTOR) {
+    const tote_piece piece = {0, (int)tote_min(TOTE_VECTOR, end - first)};
+    sums[0] += tote_load(type, tote_float_at(values, first), piece) * 0.0f;
+  }
+  return vf_sum(sums[0] + sums[1] + sums[2] + sums[3]) != 0.0f;
+}
+
+static inline bool any_overflow(tote_view values, int64_t first, int64_t end) {
+  if (values.type == TOTE_FP32) return any_overflow_as(TOTE_FP32, values, first, end);
+  return values.type == TOTE_FP16 ? any_overflow_as(TOTE_FP16, values, first, end)
+                                  : any_overflow_as(TOTE_BF16, values, first, end);
 }
 
 static inline void randomize(const tote_randomize_job *job, int64_t first, int64_t end) {

@@ -86,8 +86,9 @@ class _AnchoredLookup(torch.autograd.Function):  # type: ignore[misc]
         return operators(batch.ids).lookup(plan, tables, *batch, dtype)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        if torch.is_grad_enabled():
+            raise ToteError("Tote's tables have no second derivative; leave out create_graph")
         batch, grad_weights = restore_lookup(ctx, gradient, ctx.settings)
         if not ctx.needs_input_grad[0]:
             return None, grad_weights, None

@@ -18,10 +18,6 @@ class Arrays(NamedTuple):
     cache: Tensor
     updates: Tensor
 
-    def for_update(self) -> list[Tensor]:
-        """Returns them in the order that a binding takes."""
-        return [*self.weights, self.remap, self.cache, *(x for own in self.states for x in own)]
-
     def contents(self) -> list[Tensor]:
         """Returns all that a copy needs, once the cache has been written back."""
         return [*self.weights, self.remap, self.updates, *(x for own in self.states for x in own)]

@@ -4,8 +4,8 @@ The list of tensors has the weights of each table. It may go on with the remap a
 then with each table's optimizer states. An empty tensor stands for an array that is not there.
 """
 
+import weakref
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from tote._native import check, ffi, lib, struct
 from tote.torch._call import TYPES, context, view
 from tote.torch._plan import FLOATS, Plan, plan_of, with_types
 
-_address, _size, _dtype = Tensor.data_ptr, Tensor.numel, attrgetter("dtype")
+_address = Tensor.data_ptr
 _MOST_TABLES = 4096  # in all the bindings that one plan keeps
 
 
@@ -28,25 +28,40 @@ class Bound(NamedTuple):
 
 
 class Bindings:
-    """The latest bindings of one plan in one context, by the addresses of their tensors."""
+    """The latest bindings of one plan in one context, by the addresses of their tensors.
+
+    Tensors are checked when they are first seen. An address means the same tensor for as long as
+    its storage lives, so a binding is forgotten when any of its storages dies.
+    """
 
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self._plan, self._device = plan, device
-        self._known: dict[tuple[Any, ...], Bound] = {}
-        self._captured: dict[tuple[Any, ...], Bound] = {}  # A CUDA graph may run these for ever.
+        self._known: dict[tuple[Any, ...], tuple[Bound, list[Any]]] = {}
+        self._dead: list[Bound] = []  # A storage may die where a GPU's memory cannot be freed.
+        self._captured: dict[Any, Bound] = {}  # A CUDA graph may run these for ever.
         self._is_gpu = device.type == "cuda"
 
     def bind(self, tensors: Sequence[Tensor]) -> Bound:
         """Returns the binding for these tensors, which the caller keeps alive while it uses it."""
-        key = *map(_address, tensors), *map(_size, tensors), *map(_dtype, tensors)
-        bound = self._known.get(key)
-        if bound is None:
-            if len(self._known) > 8 + _MOST_TABLES // (len(self._plan.tables) + 1):
-                del self._known[next(iter(self._known))]
-            bound = self._known[key] = self._captured.get(key) or self._make(tensors)
+        key = (tensors[0].dtype, tensors[0].shape, *map(_address, tensors)) if tensors else ()
+        bound, _ = self._known.get(key) or self._add(key, tensors)
         if self._is_gpu and torch.cuda.is_current_stream_capturing():
-            self._captured[key] = bound
+            self._captured[bound.embedding] = bound
         return bound
+
+    def _add(self, key: tuple[Any, ...], tensors: Sequence[Tensor]) -> tuple[Bound, list[Any]]:
+        known, dead = self._known, self._dead
+
+        def forget(_: object) -> None:
+            if entry := known.pop(key, None):
+                dead.append(entry[0])
+
+        dead.clear()
+        if len(known) > 8 + _MOST_TABLES // (len(self._plan.tables) + 1):
+            known.pop(next(iter(known.copy())), None)
+        bound = self._make(tensors)
+        watches = [weakref.ref(x.untyped_storage(), forget) for x in tensors if x.numel()]
+        return known.setdefault(key, (bound, watches))
 
     def _buffer(self, name: str, tensor: Tensor) -> tuple[int, int, int]:
         if not tensor.numel():
@@ -104,7 +119,6 @@ _HANDLE = ffi.typeof("tote_embedding **")
 
 
 def with_updates(bound: Bound, updates: Tensor) -> Bound:
-    """Returns a binding that also has a count of updates, which an update reads and raises."""
-    tables = ffi.new("tote_tables *", bound.tables[0])
-    tables.updates = view(updates)
-    return Bound(bound.embedding, tables)
+    """Gives a binding the count of updates for its next call, which reads it or raises it."""
+    bound.tables.updates = view(updates)
+    return bound

@@ -40,6 +40,7 @@ class OwnOptimizer:
         check(lib.tote_step_defaults(plan_of(plan).embedding, defaults))
         self.settings, self.tensor = checked(plan, settings_in(defaults) | settings)
         self.skipped = torch.tensor([skipped], device=CPU)
+        self._was_skipped = torch.zeros(1, dtype=torch.int32, device=CPU)
         self.collected = RowGradients(plan, CPU)
         self.lock = threading.RLock()  # Calls let go of the GIL, and threads may share a module.
         self.has_stepper = False  # whether an Optimizer, or the user, takes what is collected
@@ -62,6 +63,7 @@ class OwnOptimizer:
         anchor = tables.anchor
         if not anchor.is_meta:
             self.skipped = self.skipped.to(anchor.device)
+            self._was_skipped = self._was_skipped.to(anchor.device)
             self.collected.move(anchor.device)
         if not (self.hooked_anchor and self.hooked_anchor[0] is anchor):
             self.hooked_anchor, was_trained = (anchor,), anchor.requires_grad
@@ -71,9 +73,9 @@ class OwnOptimizer:
 
     def refusal(self, tables: "EmbeddingTables") -> str:
         """Returns why the gradient of a lookup that is made now may not train, or nothing."""
-        if _ops.is_exporting():
+        if torch.compiler.is_compiling() and _ops.is_exporting():
             return f"an exported program cannot update fused tables; freeze them, or {WAY_OUT}"
-        if tables.anchor is not self.hooked_anchor[0]:
+        if tables._parameters["anchor"] is not self.hooked_anchor[0]:
             return f"the tables' anchor was replaced, as FSDP does; freeze them, or {WAY_OUT}"
         return ""
 
@@ -92,10 +94,12 @@ class OwnOptimizer:
         checks: bool = True,
     ) -> Tensor:
         """Takes one step, and returns 1 if that was skipped."""
-        call, skipped = tables._call(), torch.empty_like(self.skipped, dtype=torch.int32)
+        call, skipped = tables._call(), self._was_skipped
         step = self._step(tables, call, loss_scale)
         step.loss_scale = float(checks)  # Any scale makes the library look for an overflow.
-        step.skip, step.skipped = call.input("skip", skip), call.output("skipped", skipped)
+        step.skipped = skipped.data_ptr(), 1, lib.TOTE_INT32
+        if skip is not None:
+            step.skip = call.input("skip", skip)
         bound = tables._bound(call)
         if isinstance(gradient, RowGradients):
             gradient.apply(call, bound, step)
@@ -118,9 +122,11 @@ class OwnOptimizer:
                     step.loss_scale = 1  # so that a clamp keeps an overflow
                     total.add(gradient, step)
             skipped = self._apply(tables, total, scale)
-            self.skipped += skipped
-        # A GradScaler looks for an overflow in the gradients of parameters.
-        tables.anchor.grad = None if scale is None else torch.where(skipped != 0, torch.nan, 0.0)
+            if skipped.is_cuda or skipped.item():
+                self.skipped += skipped
+            # A GradScaler looks for an overflow in the gradients of parameters.
+            probe = None if scale is None else torch.where(skipped != 0, torch.nan, 0.0)
+        self.hooked_anchor[0].grad = probe
 
     def collect(self, tables: "EmbeddingTables", gradients: list[BatchGradient]) -> None:
         """Adds a pass's gradients to those that wait for a step, unless one is not finite."""
@@ -185,8 +191,8 @@ def finish_backward(
     tables: "EmbeddingTables", backward: BackwardPass, gradients: list[BatchGradient]
 ) -> None:
     own = tables._own_optimizer()
-    with torch.no_grad():
-        if gradients and own.fused:
-            own.update(tables, gradients, loss_scale_of(backward, gradients))
-        elif gradients:
+    if gradients and own.fused:
+        own.update(tables, gradients, loss_scale_of(backward, gradients))
+    elif gradients:
+        with torch.no_grad():
             own.collect(tables, gradients)

@@ -15,7 +15,7 @@ from tote.torch._arrays import carve
 from tote.torch._batch_gradient import Batch
 from tote.torch._call import choose, create_context
 from tote.torch._memory import take_over
-from tote.torch._ops import operators
+from tote.torch._ops import is_plain, lookup, operators
 from tote.torch._plan import CACHE, plan_of
 from tote.torch._schema import REMAPS, TABLE_TYPES, FeatureSpecs, Schema, TableSpecs, resolve
 from tote.torch._tables import Ids, Tables, Tensors, device_from
@@ -137,6 +137,12 @@ class QuantizedTables(Tables):
     ) -> Tensors:
         """Looks up features as EmbeddingTables does."""
         if not torch.jit.is_scripting():
+            is_simple = offsets is not None and weights is None and divisors is None
+            if (
+                is_simple and is_plain(ids) and not self._needs_names
+            ):  # A request takes microseconds.
+                tables, dtype = self._lookup_tensors(), self.output_dtype
+                return lookup(self._plan, tables, ids, offsets, None, batch_sizes, None, dtype)
             return self._forward(ids, offsets, weights, batch_sizes, divisors)
         assert offsets is not None
         if weights is not None:

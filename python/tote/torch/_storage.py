@@ -6,6 +6,7 @@ in memory that Tote lays out, which keep their types and their placement whateve
 """
 
 import copy
+import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -66,6 +67,8 @@ class TableStorage(Module):  # type: ignore[misc]
         self._file_addresses: list[int] = []
         self._needs_shared = bool(plan_of(plan).pruned or plan_of(plan).info.cache_bytes)
         self._scripted_tables: list[Tensor] = []
+        # The module and the key of each buffer, in the order that a binding takes them.
+        self._bound_buffers: tuple[list[dict[str, Tensor]], list[str]] = [], []
         self._holders = [self._add_holder(name) for name in schema.names]
         if len(set(self._holders)) < len(self._holders):
             raise ToteError("two tables' names differ only in a last underscore; rename one")
@@ -104,6 +107,10 @@ class TableStorage(Module):  # type: ignore[misc]
         self.register_buffer("remap", arrays.remap, persistent=bool(arrays.remap.numel()))
         self.register_buffer("cache", arrays.cache, persistent=False)
         self.register_buffer("updates", arrays.updates, persistent=self._saves_updates())
+        states = [f"state{s}" for s in range(plan_of(self._plan).info.states)]
+        owners = [*self._holders, self, self, *(x for x in self._holders for _ in states)]
+        keys = [*["weight"] * len(self._holders), "remap", "cache", *states * len(self._holders)]
+        self._bound_buffers = [owner._buffers for owner in owners], keys
 
     def _saves_updates(self) -> bool:
         return False
@@ -128,19 +135,25 @@ class TableStorage(Module):  # type: ignore[misc]
             )
         return arrays
 
+    def _any_tensor(self) -> Tensor:
+        if self._are_buffers:
+            return self._buffers["updates"]
+        return self._holders[0].weight if self._holders else torch.empty(0, device="cpu")
+
     def _device(self) -> torch.device:
-        tensors = [self.updates] if self._are_buffers else self._weights()
-        return tensors[0].device if tensors else torch.device("cpu")
+        return self._any_tensor().device
 
     def _call(self) -> _ops.Call:
-        return _ops.call_on(self._plan, torch.empty(0, device=self._device()))
+        return _ops.call_on(self._plan, self._any_tensor())
 
     def _bound(self, call: _ops.Call) -> Bound:
         """Returns the arguments for a call that may take all that the module holds."""
         if not self._are_buffers:
             return call.bind(self._weights())
-        arrays = self._arrays()
-        return with_updates(call.bind(arrays.for_update()), arrays.updates)
+        if self._file is not None:
+            self._arrays()  # They must still lie in the file.
+        tensors = [*map(operator.getitem, *self._bound_buffers)]
+        return with_updates(call.bind(tensors), self._buffers["updates"])
 
     def _run(self, function: Callable[..., int], *arguments: Any) -> None:
         if self._device().type != "meta":

@@ -199,7 +199,14 @@ class EmbeddingTables(Tables):
             return _ops.operators(batch.ids).lookup(plan, tensors, *batch, dtype)
         lookup = anchored_lookup if _ops.is_plain(batch.ids) else torch.ops.tote.anchored_lookup
         return lookup(
-            plan, tensors, *batch, dtype, self.anchor, own.tensor, own.refusal(self), self.training
+            plan,
+            tensors,
+            *batch,
+            dtype,
+            self._parameters["anchor"],
+            own.tensor,
+            own.refusal(self),
+            self.training,
         )
 
     def forward(
