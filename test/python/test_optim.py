@@ -221,3 +221,25 @@ def test_refusals(device):
     with pytest.raises(ToteError, match="float64"):
         optim.LARS(model.parameters()).step()
     assert_same(model[0].weight, before)
+
+
+@pytest.mark.parametrize("pooling", ["sum", "mean"])
+def test_a_large_gradient_gives_the_very_bits_of_a_fused_step(device, pooling):
+    """From a mebibyte on, the gradient is kept feature by feature."""
+    shapes = [Table(50, 72), Table(900, 200), Table(7, 12)]
+    options = {"pooling": pooling, "feature_tables": [1, 0, 2, 1], "device": device}
+    fused = EmbeddingTables(shapes, optimizer="rowwise_adagrad", lr=0.1, **options)
+    tables = EmbeddingTables(shapes, **options)
+    for index in range(3):
+        tables.write(index, fused.read(index))
+    optimizer = optim.RowwiseAdagrad(tables.parameters(), lr=0.1)
+    ids = torch.randint(-1, 7, (4 * 600 * 5,), device=device)
+    offsets = torch.arange(4 * 600 + 1, device=device) * 5
+    gradient = torch.randn(600, 484, device=device)
+    before = fused.read(1)
+    for module in fused, tables:
+        module(ids, offsets).backward(gradient)
+    optimizer.step()
+    assert not torch.equal(fused.read(1), before)
+    for index in range(3):
+        assert torch.equal(tables.read(index), fused.read(index))

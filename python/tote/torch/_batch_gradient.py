@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tote._native import ffi, lib, struct
+from tote._native import check, ffi, lib, struct
 from tote.torch._binding import Bound
+from tote.torch._call import view
 from tote.torch._ops import Call, call_on
 from tote.torch._plan import make_plan, plan_of
 from tote.torch._results import fresh
@@ -24,9 +25,29 @@ class Batch(NamedTuple):
     divisors: Tensor | None = None
 
 
-def _own_copy(tensor: Tensor) -> Tensor:
-    """These copies die together at each step, when the C library would unmap even small ones."""
-    return fresh(tensor.new_empty(tensor.shape), least=1 << 20).copy_(tensor.detach())
+_LARGE_COPY = 1 << 20  # bytes
+
+
+def _new_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Allocates a copy's memory. Copies die together, when malloc would unmap even small ones."""
+    return fresh(tensor.new_empty(tensor.shape, dtype=dtype), least=_LARGE_COPY)
+
+
+def _own_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return _new_like(tensor, dtype).copy_(tensor.detach())
+
+
+def _copy_by_feature(plan: str, gradient: Tensor) -> Tensor:
+    """Copies [sample][feature][column] to [feature][sample][column].
+
+    The CPU's backward pass would otherwise make this very copy, so it costs a step nothing.
+    """
+    call, copy = call_on(plan, gradient), _new_like(gradient)
+    widths = torch.tensor(call.plan.widths, device=call.device)
+    blocks = view(widths), lib.TOTE_LENGTHS
+    order = struct("column_order", rows=len(gradient), blocks=blocks, stacked=1)
+    check(lib.tote_permute_columns(call.context, order, [view(gradient)], [view(copy)]))
+    return copy.view(-1)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -50,8 +71,16 @@ class BatchGradient:
     @classmethod
     def copied(cls, plan: str, batch: Batch, gradient: Tensor) -> "BatchGradient":
         """Makes one that stays right if the caller later reuses the tensors that it was given."""
-        own: list[Any] = [_own_copy(x) if isinstance(x, Tensor) else x for x in batch]
-        return cls(plan, Batch(*own), _own_copy(gradient))
+        # On the CPU the lookup has refused bad ids by now, so half their bytes are enough.
+        layout, (ids, *others) = plan_of(plan), batch
+        own_ids = _own_copy(ids, torch.int32 if ids.is_cpu and layout.ids_fit_int32 else None)
+        own = Batch(own_ids, *(_own_copy(x) if isinstance(x, Tensor) else x for x in others))
+        is_by_sample = layout.pooled and batch.batch_sizes is None
+        is_plain = gradient.is_cpu and gradient.is_contiguous() and not gradient.is_neg()
+        if is_by_sample and is_plain and gradient.nbytes >= _LARGE_COPY:
+            sizes = [len(gradient)] * len(layout.widths)
+            return cls(plan, own._replace(batch_sizes=sizes), _copy_by_feature(plan, gradient))
+        return cls(plan, own, _own_copy(gradient))
 
     @classmethod
     def of_rows(cls, table_rows: int, rows: Tensor, values: Tensor) -> "BatchGradient":

@@ -86,6 +86,8 @@ class Plan:
         self.total_width: int = self.info.total_width
         self.far = any(table.placement for table in self.tables)
         self.pruned = any(table.remap for table in self.tables)
+        is_strict = not options.get("bad_ids") and not self.pruned
+        self.ids_fit_int32: bool = is_strict and self.info.total_rows < 2**31  # if they are valid
         self.pooled: bool = self.info.pooling != lib.TOTE_POOL_NONE
 
     def output_shape(

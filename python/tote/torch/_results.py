@@ -34,7 +34,8 @@ def _take(size: int) -> mmap.mmap:
 
 def _give_back(block: mmap.mmap) -> None:
     with suppress(OSError):  # Unless the system may take the pages when it runs short, let go.
-        block.madvise(_MADV_FREE)
+        if len(block) > LARGE:  # For a smaller block that costs more time than it is worth.
+            block.madvise(_MADV_FREE)
         _spare.append(block)
 
 

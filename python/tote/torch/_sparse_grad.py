@@ -16,6 +16,7 @@ from tote.torch._batch_gradient import BatchGradient
 from tote.torch._results import fresh
 
 aten = torch.ops.aten
+_DETACH = aten.detach.default
 Factor: TypeAlias = float | Tensor
 _MOST_TERMS = 16  # More are summed, so that a gradient that is never cleared stays bounded.
 
@@ -119,6 +120,8 @@ class SparseGrad(Tensor):  # type: ignore[misc]
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func is _DETACH:  # Autograd asks this of every gradient.
+            return _wrap(args[0], args[0]._value)
         if rule := _RULES.get(func):
             result = rule(*args, **kwargs)
             if result is not NotImplemented:
@@ -188,8 +191,8 @@ def _are_alike(a: Any, b: Any) -> bool:
     return both and (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
 
 
-@_rule(aten.detach.default, aten.alias.default)
-def _detach(grad: SparseGrad) -> Any:
+@_rule(aten.alias.default)
+def _alias(grad: SparseGrad) -> Any:
     return _wrap(grad, grad._value)
 
 

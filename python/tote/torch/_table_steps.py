@@ -175,9 +175,12 @@ class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
         calls: defaultdict[tuple[BatchGradient, int], dict[int, _Member]] = defaultdict(dict)
         keys = self._rule(group, False).states
         for parameter in parameters:
-            matrix, term = _as_matrix(parameter).contiguous(), term_of(_as_matrix(parameter.grad))
+            if type(grad := parameter.grad) is SparseGrad:
+                matrix, term = parameter.contiguous(), grad.term()
+            else:
+                matrix, term = _as_matrix(parameter).contiguous(), term_of(_as_matrix(grad))
             state, count = self.state.get(parameter, {}), self._counts.get(id(parameter))
-            if count is None or not all(map(torch.is_tensor, map(state.get, keys))):
+            if count is None or type(None) in map(type, map(state.get, keys)):
                 count = self._counts[id(parameter)] = self._start_state(group, parameter, matrix)
                 state = self.state.get(parameter, {})
             members = calls[term.source, count]
@@ -214,12 +217,13 @@ class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
         counters = []
         for _, matrix, term, state in members:
             weights[term.table], factors[term.table] = matrix, term.factor
-            states[term.table] = [state[key] for key in rule.states]
-            counters += [state["step"]] if "step" in state else []
+            states[term.table] = [*map(state.get, rule.states)]
+            if "step" in state:
+                counters.append(state["step"])
         bound = call.bind([*weights, nothing, nothing, *itertools.chain(*states)])
 
         step = self._step_struct(group, rule, call)
-        if group["maximize"] or any(isinstance(x, Tensor) or x != 1 for x in factors):
+        if group["maximize"] or any(type(x) is Tensor or x != 1 for x in factors):
             joined = _join_factors(factors, call.device)
             step.gradient_factors = call.input(
                 "factors", call.keep(-joined if group["maximize"] else joined)
