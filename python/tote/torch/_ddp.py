@@ -139,14 +139,23 @@ def _give_reducer_a_parameter(wrapper: Any, device: torch.device) -> None:
     wrapper._build_params_for_reducer, wrapper._build_debug_param_to_name_mapping = build, name
 
 
+def _by_every_path(model: nn.Module, registry: str) -> list[tuple[str, Tensor]]:
+    """Lists shared tensors under each of their paths, which TorchRec's modules refuse to do."""
+    return [
+        (f"{path}.{name}".removeprefix("."), tensor)
+        for path, module in model.named_modules(remove_duplicate=False)
+        for name, tensor in getattr(module, registry).items()
+        if tensor is not None
+    ]
+
+
 def _on_wrap(wrapper: Any, name: str, model: nn.Module | None) -> None:
     """Runs whenever a module gets a submodule, and so as a DDP takes its model."""
     if not isinstance(wrapper, DistributedDataParallel) or name != "module" or model is None:
         return
-    ignored, parameters = (
-        wrapper.parameters_to_ignore,
-        [*model.named_parameters(remove_duplicate=False)],
-    )
+    if not any(isinstance(x, Embedding | EmbeddingBag | TableStorage) for x in model.modules()):
+        return
+    ignored, parameters = wrapper.parameters_to_ignore, _by_every_path(model, "_parameters")
     left_out = {id(parameter) for path, parameter in parameters if path in ignored}
     tables: dict[Tensor, bool] = {}
     buffers: set[int] = set()
@@ -162,7 +171,7 @@ def _on_wrap(wrapper: Any, name: str, model: nn.Module | None) -> None:
             if trains and dist.get_world_size(wrapper.process_group) > 1:
                 replicated[module] = weakref.ref(wrapper)
     # DDP would broadcast buffers before every forward.
-    ignored |= {k for k, x in model.named_buffers(remove_duplicate=False) if id(x) in buffers}
+    ignored |= {path for path, x in _by_every_path(model, "_buffers") if id(x) in buffers}
 
     known = {id(parameter) for _, parameter in parameters} - left_out
     tables = {x: sparse for x, sparse in tables.items() if x.requires_grad and id(x) in known}
