@@ -1,4 +1,5 @@
-# tote_generate(TEMPLATE OUTPUT [NAME=VALUE ...]) renders codegen/TEMPLATE into TOTE_GENERATED.
+# tote_generate(TEMPLATE OUTPUT [NAME=VALUE ...] [DEPENDS FILE...]) renders codegen/TEMPLATE into
+# TOTE_GENERATED.
 
 # The first python3 on PATH may be another than the one that the system's Jinja2 belongs to.
 if(NOT TOTE_PYTHON)
@@ -21,15 +22,21 @@ file(MAKE_DIRECTORY "${TOTE_GENERATED}")
 
 function(tote_generate template output)
   set(codegen "${PROJECT_SOURCE_DIR}/codegen")
+  cmake_parse_arguments(given "" "" DEPENDS ${ARGN})
   add_custom_command(
     OUTPUT "${TOTE_GENERATED}/${output}"
-    COMMAND "${TOTE_PYTHON}" -B "${codegen}/generate.py" ${template} "${TOTE_GENERATED}/${output}" ${ARGN}
-    DEPENDS "${codegen}/generate.py" "${codegen}/variants.py" "${codegen}/${template}"
+    COMMAND "${TOTE_PYTHON}" -B "${codegen}/generate.py" ${template} "${TOTE_GENERATED}/${output}"
+            ${given_UNPARSED_ARGUMENTS}
+    DEPENDS "${codegen}/generate.py" "${codegen}/variants.py" "${codegen}/${template}" ${given_DEPENDS}
     VERBATIM)
 endfunction()
 
 tote_generate(variants.h.j2 variants.h)
-add_custom_target(tote_variants_header DEPENDS "${TOTE_GENERATED}/variants.h")
+file(GLOB shared RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS
+     include/tote/*.h csrc/core/*.h csrc/rules/*.h codegen/variants.py)
+list(JOIN shared ":" joined)
+tote_generate(build_id.h.j2 build_id.h "sources=${joined}" DEPENDS ${shared})
+add_custom_target(tote_variants_header DEPENDS "${TOTE_GENERATED}/variants.h" "${TOTE_GENERATED}/build_id.h")
 add_library(tote_variants INTERFACE)
 target_include_directories(tote_variants INTERFACE "${TOTE_GENERATED}")
 add_dependencies(tote_variants tote_variants_header)

@@ -1,11 +1,18 @@
 """Renders one template with the variant lists: generate.py TEMPLATE OUTPUT [NAME=VALUE ...]"""
 
+import hashlib
 import sys
 from pathlib import Path
 
 import jinja2
 
 import variants
+
+
+def hash_of_files(paths: list[str]) -> str:
+    """Returns a short hash of files, whose paths start at the root of the source tree."""
+    root = Path(__file__).parents[1]
+    return hashlib.sha256(b"".join((root / path).read_bytes() for path in paths)).hexdigest()[:12]
 
 
 def main(template: str, output: str, *settings: str) -> None:
@@ -17,6 +24,7 @@ def main(template: str, output: str, *settings: str) -> None:
         keep_trailing_newline=True,
     )
     values = {name: value for name, value in vars(variants).items() if not name.startswith("_")}
+    values["hash_of_files"] = hash_of_files
     for setting in settings:
         name, value = setting.split("=", 1)
         values[name] = value

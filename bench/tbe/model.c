@@ -87,6 +87,7 @@ bench_model model_plan(const bench_workload *workload, const bench_machine *mach
   free(tables);
   require(tote_embedding_describe(model.embedding, &model.info));
   require(tote_step_defaults(model.embedding, &model.step));
+  model.step.rounding = TOTE_ROUND_NEAREST;
   if (options->stoc) {
     model.step.rounding = TOTE_ROUND_STOCHASTIC;
     model.step.seed = (uint64_t)options->seed;

@@ -151,13 +151,13 @@ static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
 }
 
 static tote_status run(converter *c, const tote_coding_job *job) {
-  return tote_end(c->context, c->context->backend->code(c->context, job));
+  return tote_collect_fault(c->context, c->context->backend->code(c->context, job));
 }
 
 static tote_status measure(converter *c, const tote_coding_job *job) {
   TOTE_TRY(run(c, job));
-  return tote_copy(c->context, c->measures, job->measures,
-                   job->rows * (int64_t)sizeof *c->measures);
+  return tote_transfer(c->context, c->measures, job->measures,
+                       job->rows * (int64_t)sizeof *c->measures);
 }
 
 /* A key is the bits of a row's sum of squares. They sort as the sums do, with NaN on top. */
@@ -202,7 +202,7 @@ static tote_status put(converter *c, const tote_part *part, int64_t first, int64
                        const char *from) {
   if (c->writer) return tote_writer_add(c->context, c->writer, part, from, rows);
   char *to = rows ? tote_part_data(&c->target, part) + first * part->stride : NULL;
-  return tote_copy(c->context, to, from, rows * part->stride);
+  return tote_transfer(c->context, to, from, rows * part->stride);
 }
 
 static tote_status prune(converter *c, int64_t t, int64_t *ids, tote_conversion_report *report) {
@@ -230,7 +230,7 @@ static tote_status gather(converter *c, const int64_t *ids, int64_t left, tote_c
     c->rows[count] = ids[count] - job->first_row;
   job->rows = count;
   job->value_rows = c->device->rows;
-  return tote_copy(c->context, c->device->rows, c->rows, count * (int64_t)sizeof *c->rows);
+  return tote_transfer(c->context, c->device->rows, c->rows, count * (int64_t)sizeof *c->rows);
 }
 
 /* `ids` is NULL if all rows stay. */
@@ -304,7 +304,8 @@ tote_status tote_convert(tote_context *context, const tote_embedding *embedding,
   TOTE_REQUIRE_POINTER(converted);
   *converted = NULL;
   converter c = {.context = context, .from = embedding};
-  TOTE_TRY(tote_begin_copy(context, embedding, tables, &c.source, &c.updates));
+  TOTE_DECLARE_HOLD(hold);
+  TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &c.source, &c.updates));
   TOTE_REQUIRE(converted_tables != tables, "converted_tables is tables; pass a struct of its own");
   TOTE_TRY(plan(&c, options));
   tote_status status = tote_fail_as(tote_tables_alloc(context, c.to, converted_tables), "tables",
@@ -313,7 +314,7 @@ tote_status tote_convert(tote_context *context, const tote_embedding *embedding,
     status = tote_read_all(c.to, converted_tables, &c.target);
     if (status == TOTE_OK) status = convert(&c);
     if (status == TOTE_OK)
-      status = tote_copy(context, c.target.updates, &c.updates, sizeof c.updates);
+      status = tote_transfer(context, c.target.updates, &c.updates, sizeof c.updates);
     if (status != TOTE_OK) tote_tables_free(context, converted_tables);
   }
   if (status == TOTE_OK)
@@ -343,13 +344,14 @@ tote_status tote_convert_and_save(tote_context *context, const tote_embedding *e
                                   const tote_tables *tables, const tote_convert_options *options,
                                   const char *path, const tote_save_options *save_options) {
   converter c = {.context = context, .from = embedding};
-  TOTE_TRY(tote_begin_copy(context, embedding, tables, &c.source, &c.updates));
+  TOTE_DECLARE_HOLD(hold);
+  TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &c.source, &c.updates));
   return convert_to_file(&c, options, path, save_options);
 }
 
 tote_status tote_convert_checkpoint(tote_context *context, const tote_checkpoint *checkpoint,
                                     const tote_convert_options *options, const char *path) {
-  TOTE_TRY(tote_synchronize(context));
+  TOTE_TRY(tote_wait_for_earlier_work(context));
   TOTE_REQUIRE_POINTER(checkpoint);
   const tote_contents *saved = &checkpoint->contents;
   converter c = {

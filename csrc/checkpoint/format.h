@@ -5,7 +5,7 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/file.h"
 #include "checkpoint/json.h"
-#include "ops/embedding.h"
+#include "ops/hold.h"
 
 enum {
   TOTE_FORMAT = 2,             /* the latest; a file is written in the earliest that can hold it */
@@ -143,7 +143,8 @@ typedef struct tote_writer {
 
 /* Starts a call that reads all of `tables`. */
 tote_status tote_begin_copy(tote_context *context, const tote_embedding *embedding,
-                            const tote_tables *tables, tote_storage *storage, int64_t *updates);
+                            const tote_tables *tables, tote_hold *hold, tote_storage *storage,
+                            int64_t *updates);
 
 /* tote_writer_end must follow, whatever this returns. */
 tote_status tote_writer_start(tote_writer *writer, const char *path,

@@ -58,7 +58,7 @@ tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int6
     tote_request_rows(part, to + done * part->stride, count);
     TOTE_TRY(tote_file_read(c->file, offset + done * stride, buffer, count * stride));
     tote_restride(buffer, count, part->row_bytes, stride, part->stride);
-    TOTE_TRY(tote_copy(context, to + done * part->stride, buffer, count * part->stride));
+    TOTE_TRY(tote_transfer(context, to + done * part->stride, buffer, count * part->stride));
   }
   return TOTE_OK;
 }
@@ -68,8 +68,9 @@ static tote_status load(tote_context *context, const tote_checkpoint *c,
   const bool afresh = c->options.optimizer == TOTE_SGD && embedding->plan.optimizer != TOTE_SGD;
   TOTE_TRY(check_match(c, embedding));
   if (!afresh) TOTE_TRY(check_optimizer(c, embedding->plan.optimizer));
+  TOTE_HOLD(embedding, storage, TOTE_USE_FILL);
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
-  TOTE_TRY(tote_synchronize(context));
+  TOTE_TRY(tote_wait_for_earlier_work(context));
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
     for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) {
       const tote_part part = tote_part_of(embedding, t, kind);
@@ -83,7 +84,7 @@ static tote_status load(tote_context *context, const tote_checkpoint *c,
   }
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   const int64_t updates = afresh ? 0 : c->contents.updates;
-  return tote_copy(context, storage->updates, &updates, storage->updates ? sizeof updates : 0);
+  return tote_transfer(context, storage->updates, &updates, storage->updates ? sizeof updates : 0);
 }
 
 tote_status tote_checkpoint_load(tote_context *context, const tote_checkpoint *checkpoint,

@@ -199,7 +199,7 @@ tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_pa
     const int64_t count = tote_min(most, rows - done), bytes = count * part->file_stride;
     tote_request_rows(part, from + done * part->stride, count);
     /* Copied on the CPU too, so that the checksum is of the very bytes that are written. */
-    TOTE_TRY(tote_copy(context, buffer, from + done * part->stride, count * part->stride));
+    TOTE_TRY(tote_transfer(context, buffer, from + done * part->stride, count * part->stride));
     tote_restride(buffer, count, part->row_bytes, part->stride, part->file_stride);
     tote_hash_add(&w->hash, buffer, bytes);
     TOTE_TRY(tote_file_write(w->draft.file, w->at, buffer, bytes));
@@ -240,13 +240,18 @@ static tote_status write_parts(tote_context *context, tote_writer *writer,
 }
 
 tote_status tote_begin_copy(tote_context *context, const tote_embedding *embedding,
-                            const tote_tables *tables, tote_storage *storage, int64_t *updates) {
+                            const tote_tables *tables, tote_hold *hold, tote_storage *storage,
+                            int64_t *updates) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_TRY(tote_read_all(embedding, tables, storage));
+  /* Emptying a cache changes it, so no lookup may run beside that. */
+  TOTE_TRY(tote_take_hold(hold, embedding, storage,
+                          lookup.plan.cache.sets ? TOTE_USE_UPKEEP : TOTE_USE_SNAPSHOT));
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
+  TOTE_TRY(tote_wait_for_earlier_work(context));
   *updates = 0;
-  return tote_copy(context, updates, storage->updates, storage->updates ? sizeof *updates : 0);
+  return tote_transfer(context, updates, storage->updates, storage->updates ? sizeof *updates : 0);
 }
 
 tote_status tote_checkpoint_save(tote_context *context, const tote_embedding *embedding,
@@ -254,7 +259,8 @@ tote_status tote_checkpoint_save(tote_context *context, const tote_embedding *em
                                  const tote_save_options *options) {
   tote_storage storage;
   int64_t updates = 0;
-  TOTE_TRY(tote_begin_copy(context, embedding, tables, &storage, &updates));
+  TOTE_DECLARE_HOLD(hold);
+  TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &storage, &updates));
   TOTE_REQUIRE_POINTER(path);
   tote_writer writer;
   tote_status status = tote_writer_start(&writer, path, embedding, updates, options);

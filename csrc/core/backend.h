@@ -28,15 +28,17 @@ struct tote_context {
   tote_team team;               /* the CPU back end's */
   void *state;                  /* the back end's own */
   tote_report *report;
-  tote_arena scratch;      /* on the device, for the back end */
-  tote_arena host_scratch; /* for the entry points */
+  tote_arena scratch;       /* on the device, for the back end */
+  tote_arena host_scratch;  /* for the entry points */
+  bool scratch_is_captured; /* A graph has its address, so it must last as long as the context. */
   int64_t held_bytes, peak_bytes;
+  tote_fault earlier_fault; /* found by queued work, and yet to be returned */
   char *fallback_reason;
 };
 
 struct tote_backend_table {
   /* A plug-in works with one build of libtote: these two are checked before the rest is read. */
-  const char *version;
+  const char *version; /* TOTE_BUILD_ID */
   size_t size;
 
   /* TOTE_UNAVAILABLE, with the reason, instead of a count of 0. */

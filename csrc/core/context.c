@@ -1,5 +1,6 @@
 #include "core/context.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,31 +69,75 @@ tote_status tote_context_create(const tote_context_options *options, tote_contex
 
 void tote_context_destroy(tote_context *context) {
   if (!context) return;
-  (void)context->backend->synchronize(context);
+  /* No call is left to return a fault, and it must not go unseen. */
+  if (tote_wait_for_earlier_work(context) == TOTE_OK && context->earlier_fault.kind) {
+    (void)tote_fail_on(&context->earlier_fault);
+    (void)fprintf(stderr, "tote: a call failed, and its context has ended: %s\n",
+                  tote_last_error());
+  }
   tote_release(context, context->scratch.data, context->scratch.bytes);
   context->backend->close(context);
   free(context->host_scratch.data);
   free(context);
 }
 
+/* Takes the fault that the back end has reported, if any, so that it can report another. */
+static tote_fault take_reported_fault(tote_context *context) {
+  tote_fault *reported = &context->report->fault;
+  if (__atomic_load_n(&reported->kind, __ATOMIC_ACQUIRE) == TOTE_FAULT_NONE) return tote_no_fault();
+  const tote_fault fault = *reported;
+  __atomic_store_n(&reported->kind, TOTE_FAULT_NONE, __ATOMIC_RELEASE);
+  return fault;
+}
+
 tote_status tote_begin(tote_context *context) {
   TOTE_REQUIRE_POINTER(context);
-  tote_fault *fault = &context->report->fault;
-  if (__atomic_load_n(&fault->kind, __ATOMIC_ACQUIRE) == TOTE_FAULT_NONE) return TOTE_OK;
-  const tote_status status = tote_fail_on(fault);
-  __atomic_store_n(&fault->kind, TOTE_FAULT_NONE, __ATOMIC_RELEASE);
-  return status;
+  const tote_fault fault = take_reported_fault(context);
+  if (fault.kind && !context->earlier_fault.kind) context->earlier_fault = fault;
+  return TOTE_OK;
 }
 
-tote_status tote_end(tote_context *context, tote_status status) {
-  TOTE_TRY(status);
-  return context->options.backend == TOTE_BACKEND_CPU ? tote_begin(context) : TOTE_OK;
-}
-
-tote_status tote_synchronize(tote_context *context) {
+tote_status tote_wait_for_earlier_work(tote_context *context) {
   TOTE_REQUIRE_POINTER(context);
   TOTE_TRY(context->backend->synchronize(context));
   return tote_begin(context);
+}
+
+tote_status tote_reported_fault(tote_context *context) {
+  const tote_fault fault = take_reported_fault(context);
+  return fault.kind ? tote_fail_on(&fault) : TOTE_OK;
+}
+
+tote_status tote_earlier_fault(tote_context *context) {
+  if (!context->earlier_fault.kind) return TOTE_OK;
+  const tote_status status = tote_fail_on(&context->earlier_fault);
+  context->earlier_fault = tote_no_fault();
+  return status;
+}
+
+tote_status tote_collect_fault(tote_context *context, tote_status status) {
+  TOTE_TRY(status);
+  return context->options.backend == TOTE_BACKEND_CPU ? tote_reported_fault(context) : TOTE_OK;
+}
+
+tote_status tote_end(tote_context *context, tote_status status) {
+  TOTE_TRY(tote_collect_fault(context, status));
+  status = tote_earlier_fault(context);
+  if (status == TOTE_OK) return TOTE_OK;
+  return tote_fail(status, "an earlier call failed, and this one has been queued: %s",
+                   tote_last_error());
+}
+
+tote_status tote_synchronize(tote_context *context) {
+  TOTE_TRY(tote_wait_for_earlier_work(context));
+  return tote_earlier_fault(context);
+}
+
+void tote_context_trim(tote_context *context) {
+  if (!context || context->scratch_is_captured) return;
+  tote_release(context, context->scratch.data, context->scratch.bytes);
+  free(context->host_scratch.data);
+  context->scratch = context->host_scratch = (tote_arena){0};
 }
 
 tote_status tote_context_describe(const tote_context *context, tote_context_info *info) {
@@ -105,7 +150,7 @@ tote_status tote_context_describe(const tote_context *context, tote_context_info
                                     .held_bytes = context->held_bytes,
                                     .peak_bytes = context->peak_bytes,
                                     .scratch_bytes = context->scratch.bytes,
-                                    .bad_ids = context->report->bad_ids};
+                                    .bad_ids = *(volatile int64_t *)&context->report->bad_ids};
   return tote_write_struct("info", &result, sizeof result, info,
                            TOTE_SIZE_THROUGH(tote_context_info, bad_ids));
 }

@@ -19,10 +19,23 @@ tote_status tote_try_backends(tote_backend choice, tote_attempt *attempt, void *
 tote_status tote_check_device(tote_backend backend, const tote_backend_table *table,
                               int32_t device);
 
-/* An entry point starts with tote_begin, which returns a fault left by queued work, and passes its
- * back end's status through tote_end, which returns one that the CPU has just found. */
+/* An operator starts with tote_begin, which sets aside a fault that earlier, queued work has found.
+ * It passes its last status through tote_end, which returns the fault that the CPU has just found,
+ * or else the one that was set aside. Steps in between use tote_collect_fault, for the CPU's. */
 tote_status tote_begin(tote_context *context);
+tote_status tote_collect_fault(tote_context *context, tote_status status);
 tote_status tote_end(tote_context *context, tote_status status);
+
+/* A call that waits for its own work starts with this. A fault that is reported later is its own.
+ */
+tote_status tote_wait_for_earlier_work(tote_context *context);
+
+/* Each returns a fault once: that which the back end has reported, or that which was set aside. */
+tote_status tote_reported_fault(tote_context *context);
+tote_status tote_earlier_fault(tote_context *context);
+
+/* Copies and waits, after tote_wait_for_earlier_work, and returns a fault of the running call. */
+tote_status tote_transfer(tote_context *context, void *to, const void *from, int64_t bytes);
 
 /* Device memory, not zeroed, from the caller's allocator if there is one. */
 tote_status tote_allocate(tote_context *context, int64_t bytes, void **data);

@@ -1,6 +1,7 @@
 /* Finds and loads the GPU plug-ins, each at most once. */
 #include <pthread.h>
 
+#include "build_id.h"
 #include "core/context.h"
 #include "core/plugin_path.h"
 
@@ -31,9 +32,9 @@ static tote_status open_plugin(tote_backend backend, const tote_backend_table **
   const tote_backend_table *(*entry)(const tote_host *) = NULL;
   memcpy(&entry, &symbol, sizeof entry);
   const tote_backend_table *found = entry(&host);
-  if (strcmp(found->version, TOTE_VERSION) != 0 || found->size != sizeof *found)
+  if (strcmp(found->version, TOTE_BUILD_ID) != 0 || found->size != sizeof *found)
     return tote_fail(TOTE_UNAVAILABLE,
-                     "the plug-in %s is from another build of Tote (%s, not " TOTE_VERSION
+                     "the plug-in %s is from another build of Tote (%s, not " TOTE_BUILD_ID
                      "); reinstall both together",
                      path, found->version);
   *table = found;

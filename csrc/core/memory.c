@@ -90,6 +90,12 @@ void tote_free(tote_context *context, tote_buffer *buffer) {
   *buffer = (tote_buffer){0};
 }
 
+tote_status tote_transfer(tote_context *context, void *to, const void *from, int64_t bytes) {
+  if (bytes == 0) return TOTE_OK;
+  TOTE_TRY(context->backend->copy(context, to, from, bytes));
+  return tote_reported_fault(context);
+}
+
 tote_status tote_copy(tote_context *context, void *to, const void *from, int64_t bytes) {
   TOTE_TRY(tote_begin(context));
   TOTE_TRY(tote_check_range("bytes", bytes, 0, TOTE_MAX_BYTES));
@@ -98,7 +104,8 @@ tote_status tote_copy(tote_context *context, void *to, const void *from, int64_t
   TOTE_REQUIRE_POINTER(from);
   TOTE_TRY(context->backend->copy(context, to, from, bytes));
   /* The copy waited, so what it read may be the result of work that failed. */
-  return tote_begin(context);
+  TOTE_TRY(tote_begin(context));
+  return tote_earlier_fault(context);
 }
 
 tote_status tote_zero(tote_context *context, const tote_buffer *buffer) {

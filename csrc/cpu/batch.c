@@ -29,6 +29,7 @@ bool tote_cpu_accept_bad_ids(tote_context *context, const tote_lookup *lookup, i
   const tote_bags *bags = &lookup->bags;
   if (bad == 0 || plan->bad_ids != TOTE_BAD_IDS_FAIL) {
     context->report->bad_ids += bad;
+    if (bags->bad_id_count) *bags->bad_id_count = bad;
     return true;
   }
   for (int64_t f = 0; f < plan->feature_count; f++) {

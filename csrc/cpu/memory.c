@@ -40,8 +40,14 @@ tote_status tote_cpu_describe(int32_t device, tote_device_info *info) {
   return TOTE_OK;
 }
 
+/* A last huge page would be taken whole, so a mapping gets one only if it wastes little. */
+static size_t mapped_size(int64_t bytes) {
+  const int64_t whole = tote_round_up(bytes, HUGE_PAGE);
+  return (size_t)(whole - bytes <= bytes / 16 ? whole : tote_round_up(bytes, getpagesize()));
+}
+
 static void *map_huge(int64_t bytes) {
-  const size_t size = (size_t)tote_round_up(bytes, HUGE_PAGE);
+  const size_t size = mapped_size(bytes);
   char *map =
       mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (map == MAP_FAILED) return NULL;
@@ -71,7 +77,7 @@ tote_status tote_cpu_allocate(int32_t device, int64_t bytes, void **data) {
 void tote_cpu_release(int32_t device, void *data, int64_t bytes) {
   (void)device;
   if (is_mapped(bytes))
-    (void)munmap(data, (size_t)tote_round_up(bytes, HUGE_PAGE));
+    (void)munmap(data, mapped_size(bytes));
   else
     free(data);
 }

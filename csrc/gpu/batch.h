@@ -162,8 +162,9 @@ TOTE_DEVICE bool tote_finish_batch(const tote_lookup &lookup, const tote_reporte
       const tote_batch_findings found = findings;
       findings = {};
       last_with_bad_offsets = found.first_bad_offset != 0;
-      if (found.tolerated_ids && !found.first_bad_offset)
-        reporter.state->bad_ids += found.tolerated_ids;
+      const unsigned tolerated = found.first_bad_offset ? 0 : found.tolerated_ids;
+      if (tolerated) reporter.report->bad_ids = reporter.state->bad_ids += tolerated;
+      if (lookup.bags.bad_id_count) *lookup.bags.bad_id_count = tolerated;
       reporter.state->cancelled = 0;
       tote_faulted(reporter, tote_fault_in(lookup, found));
     }

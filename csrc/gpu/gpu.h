@@ -33,7 +33,7 @@ struct tote_device_state {
   int32_t
       cancelled; /* The running call has found a fault, and its later kernels must do nothing. */
 
-  unsigned long long bad_ids;
+  int64_t bad_ids;
   tote_batch_findings findings;
   tote_repair_progress repair;
   /* For each tile of a forward pass, how many chunks of its last bag are summed; 0 between calls.
@@ -44,7 +44,7 @@ struct tote_device_state {
 /* What kernels need to report. */
 struct tote_reporter {
   tote_device_state *state;
-  tote_fault *fault; /* the context's report, in mapped host memory */
+  tote_report *report; /* the context's, in mapped host memory */
 };
 
 /* A context's `state`. */

@@ -38,7 +38,7 @@ TOTE_DEVICE int64_t tote_group_count(int lanes) {
  * `fault` is one. */
 TOTE_DEVICE bool tote_faulted(const tote_reporter &reporter, const tote_fault &fault) {
   if (fault.kind == TOTE_FAULT_NONE) return false;
-  volatile tote_fault *report = reporter.fault;
+  volatile tote_fault *report = &reporter.report->fault;
   if (atomicExch(&reporter.state->cancelled, 1) == 0 && report->kind == TOTE_FAULT_NONE) {
     report->number = fault.number;
     report->index = fault.index;

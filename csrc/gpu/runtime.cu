@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "build_id.h"
+
 const tote_host *tote_core;
 
 namespace {
@@ -14,9 +16,7 @@ struct outgrown {
 };
 
 struct context_state : tote_gpu {
-  /* A captured graph keeps the address of the scratch memory, so that must outlive its growth. */
-  bool scratch_is_captured;
-  outgrown *kept;
+  outgrown *kept; /* scratch memory that a captured graph may still use */
 };
 
 const tote_host *host;
@@ -54,17 +54,17 @@ tote_status reserve(tote_context *context, int64_t bytes) {
                         " bytes, but the stream is being captured; warm up with the same calls on "
                         "this context before the capture",
                         context->scratch.bytes, bytes);
-    if (state->scratch_is_captured && context->scratch.data) {
+    if (context->scratch_is_captured && context->scratch.data) {
       auto *old = static_cast<outgrown *>(malloc(sizeof(outgrown)));
       if (!old) return no_host_memory();
       *old = {context->scratch, state->kept};
       state->kept = old;
       context->scratch = {};
     }
-    state->scratch_is_captured = false;
+    context->scratch_is_captured = false;
     TOTE_TRY(host->reserve(context, bytes));
   }
-  state->scratch_is_captured |= capturing;
+  context->scratch_is_captured |= capturing;
   return TOTE_OK;
 }
 
@@ -105,7 +105,7 @@ tote_status make_reporter(tote_context *context, tote_reporter *reporter) {
                           "allocate pinned host memory", TOTE_OUT_OF_MEMORY));
   context->report = static_cast<tote_report *>(memset(report, 0, sizeof(tote_report)));
   TOTE_TRY(tote_gpu_check(TOTE_GPU(HostGetDevicePointer)(&mapped, report, 0), "map host memory"));
-  reporter->fault = &static_cast<tote_report *>(mapped)->fault;
+  reporter->report = static_cast<tote_report *>(mapped);
   TOTE_TRY(tote_gpu_allocate(context->options.device, sizeof(tote_device_state), &device_state));
   reporter->state = static_cast<tote_device_state *>(device_state);
   return zero_at_once(device_state, sizeof(tote_device_state));
@@ -162,7 +162,7 @@ template <auto function, typename Job> tote_status in_turn(tote_context *context
 
 tote_backend_table make_table() {
   tote_backend_table table = {};
-  table.version = TOTE_VERSION;
+  table.version = TOTE_BUILD_ID;
   table.size = sizeof table;
   table.count = tote_gpu_count;
   table.describe = tote_gpu_describe;

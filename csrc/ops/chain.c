@@ -66,8 +66,9 @@ static void note(tote_chain *chain, tote_status status) {
 bool tote_runs_chain(tote_chain *chain) {
   tote_context *context = chain->context;
   if (chain->started) {
-    chain->status = tote_end(context, chain->status);
-    if (chain->status != TOTE_OK || chain->most <= context->scratch.bytes) return false;
+    const bool had_room = chain->most <= context->scratch.bytes;
+    chain->status = (had_room ? tote_end : tote_collect_fault)(context, chain->status);
+    if (chain->status != TOTE_OK || had_room) return false;
   }
   *chain = (tote_chain){.context = context, .started = true, .most = chain->most};
   chain->status = patterns_of(chain)->begin(chain, chain->most);

@@ -71,11 +71,9 @@ tote_status tote_keep_order(tote_context *context, const tote_embedding *embeddi
 /* Fills in a caller's struct, as far as its struct_size. */
 tote_status tote_write_tables(const tote_tables *from, tote_tables *to);
 
-/* tables.c. The first clears `tables`; the second allocates all that is not in a file. */
+/* Checks the arguments of a call that provides tables, and clears `tables`. */
 tote_status tote_begin_tables(tote_context *context, const tote_embedding *embedding,
                               tote_tables *tables);
-tote_status tote_fill_tables(tote_context *context, const tote_embedding *embedding,
-                             tote_tables *tables);
 
 /* Checks an output, or its gradient, against the batch. */
 tote_status tote_check_output(const char *name, tote_view array, const tote_bags *bags);

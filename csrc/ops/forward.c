@@ -1,6 +1,6 @@
 /* Checking a batch's shapes, and the lookup itself. */
 #include "ops/coding.h"
-#include "ops/embedding.h"
+#include "ops/hold.h"
 
 static tote_status too_large(void) {
   return tote_fail(TOTE_INVALID_ARGUMENT,
@@ -101,6 +101,9 @@ tote_status tote_read_batch(tote_context *context, const tote_embedding *embeddi
                                batch.ids.count, "one for each id"));
   TOTE_TRY(tote_check_optional("batch.divisors", batch.divisors, TOTE_ONLY(TOTE_FP32), bags->count,
                                "one for each bag"));
+  TOTE_TRY(tote_check_optional("batch.bad_id_count", tote_view_of(batch.bad_id_count),
+                               TOTE_ONLY(TOTE_INT64), 1, "the count"));
+  bags->bad_id_count = batch.bad_id_count.data;
   if (batch.weights.count) bags->weights = batch.weights.data;
   if (batch.divisors.count) bags->divisors = batch.divisors.data;
   if (!batch.batch_sizes) return TOTE_OK;
@@ -161,7 +164,7 @@ static tote_status forward_to_bytes(tote_context *context, tote_forward_job *job
                             "as tote_embedding_output_count gives plus 8 for each row"));
   job->staged = true;
   job->output = (tote_buffer){NULL, bags->output_count, TOTE_FP32};
-  TOTE_TRY(tote_end(context, context->backend->forward(context, job)));
+  TOTE_TRY(tote_collect_fault(context, context->backend->forward(context, job)));
   if (rows == 0) return TOTE_OK;
 
   tote_coding_job coding = {.scheme = TOTE_SCHEME_8BIT,
@@ -189,7 +192,8 @@ tote_status tote_embedding_forward(tote_context *context, const tote_embedding *
   TOTE_TRY(tote_read_tables(embedding, tables, false, &job.lookup.storage));
   TOTE_TRY(tote_read_batch(context, embedding, batch, &job.lookup.bags));
   TOTE_REQUIRE_POINTER(output);
-  if (output->type == TOTE_BYTE) return forward_to_bytes(context, &job, *output);
+  TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_LOOKUP);
+  if (output->type == TOTE_BYTE) return tote_end(context, forward_to_bytes(context, &job, *output));
   TOTE_TRY(tote_check_output("output", tote_view_of(*output), &job.lookup.bags));
   job.output = *output;
   return tote_end(context, context->backend->forward(context, &job));

@@ -1,5 +1,5 @@
 /* The split path. All but the last operator are the backward pass with another source or sink. */
-#include "ops/embedding.h"
+#include "ops/hold.h"
 
 #define LEAST_SPARSE TOTE_SIZE_THROUGH(tote_sparse, count)
 
@@ -71,6 +71,7 @@ tote_status tote_embedding_apply(tote_context *context, const tote_embedding *em
   TOTE_TRY(read_sparse(embedding, sparse, &job.from));
   TOTE_TRY(tote_read_step(embedding, step, &job.step));
   job.step.max_gradient = 0.0f; /* it bound the gradient when the list was made */
+  TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_STEP);
   return tote_end(context, context->backend->backward(context, &job));
 }
 
@@ -119,5 +120,6 @@ tote_status tote_embedding_weight_gradient(tote_context *context, const tote_emb
   TOTE_TRY(tote_check_sized("result", tote_view_of(*result), TOTE_ONLY(TOTE_FP32),
                             job.lookup.bags.ids.count, "one for each id"));
   job.result = result->data;
+  TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_LOOKUP);
   return tote_end(context, context->backend->weight_gradient(context, &job));
 }

@@ -1,7 +1,5 @@
 /* Sizing the cache, and the calls that fill, empty and describe it. */
-#include <sys/mman.h>
-
-#include "ops/embedding.h"
+#include "ops/hold.h"
 #include "rules/cache.h"
 
 #define DEFAULT_LOAD_FACTOR 0.2
@@ -77,6 +75,7 @@ tote_status tote_embedding_prefetch(tote_context *context, const tote_embedding 
   /* State is read ahead too, if the caller has it. */
   if (tables->updates.count) TOTE_TRY(tote_read_tables(embedding, tables, true, &lookup.storage));
   TOTE_TRY(tote_read_batch(context, embedding, batch, &lookup.bags));
+  TOTE_HOLD(embedding, &lookup.storage, lookup.plan.cache.sets ? TOTE_USE_UPKEEP : TOTE_USE_LOOKUP);
   return tote_end(context, context->backend->prefetch(context, &lookup));
 }
 
@@ -102,10 +101,19 @@ tote_status tote_tables_flush(tote_context *context, const tote_embedding *embed
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_TRY(tote_read_tables(embedding, tables, false, &lookup.storage));
-  if (tables->file.count && msync(tables->file.data, (size_t)tables->file.count, MS_SYNC))
-    return tote_fail(TOTE_IO_ERROR,
-                     "cannot write tables.file to the disk: %m; save a checkpoint elsewhere");
+  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_UPKEEP);
+  if (hold.file) TOTE_TRY(tote_flush_file(hold.file));
   return tote_empty_cache(context, embedding, &lookup.storage);
+}
+
+tote_status tote_tables_close(tote_context *context, const tote_embedding *embedding,
+                              const tote_tables *tables) {
+  tote_lookup lookup;
+  TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
+  TOTE_TRY(tote_read_tables(embedding, tables, false, &lookup.storage));
+  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_UPKEEP);
+  TOTE_REQUIRE(hold.file, "tables lie in no table file; pass those that tote_tables_open gave");
+  return tote_close_file(hold.file);
 }
 
 tote_status tote_cache_describe(tote_context *context, const tote_embedding *embedding,
@@ -116,7 +124,9 @@ tote_status tote_cache_describe(tote_context *context, const tote_embedding *emb
   TOTE_REQUIRE(lookup.plan.cache.sets, "embedding has no cache; make a table TOTE_PLACE_CACHED");
   int64_t n[TOTE_COUNTERS];
   TOTE_TRY(tote_keep_order(context, embedding, &lookup.storage));
-  TOTE_TRY(tote_copy(context, n, lookup.storage.cache, sizeof n));
+  TOTE_TRY(tote_wait_for_earlier_work(context));
+  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_LOOKUP);
+  TOTE_TRY(tote_transfer(context, n, lookup.storage.cache, sizeof n));
   const tote_cache_info result = {.capacity = lookup.plan.cache.sets * TOTE_WAYS,
                                   .prefetches = n[TOTE_PREFETCHES],
                                   .lookups = n[TOTE_LOOKUPS],

@@ -154,7 +154,7 @@ tote_status tote_code_part(tote_context *context, tote_coding_job *job, int64_t 
   job->groups = 1;
   job->group = (int32_t)width;
   job->group_bytes = (int32_t)tote_group_bytes(job, width);
-  TOTE_TRY(tote_end(context, context->backend->code(context, job)));
+  TOTE_TRY(tote_collect_fault(context, context->backend->code(context, job)));
   job->values += width * tote_float_size(job->value_type);
   job->bytes += job->group_bytes;
   return TOTE_OK;
@@ -190,7 +190,7 @@ static tote_status run(tote_context *context, const tote_format *format, tote_ac
   job.bytes = (uint8_t *)encoded.data;
   if (!f.part_count) return tote_end(context, context->backend->code(context, &job));
   for (int64_t p = 0; p < f.part_count; p++) TOTE_TRY(tote_code_part(context, &job, f.parts[p]));
-  return TOTE_OK;
+  return tote_end(context, TOTE_OK);
 }
 
 tote_status tote_quantize(tote_context *context, const tote_format *format, const tote_view *values,

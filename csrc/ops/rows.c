@@ -1,7 +1,7 @@
 /* Reading, writing and drawing the rows of a table, and the remap of a pruned one. */
 #include "core/system.h"
 #include "ops/coding.h"
-#include "ops/embedding.h"
+#include "ops/hold.h"
 #include "rules/remap.h"
 
 static tote_scheme scheme_of(tote_type type) {
@@ -93,9 +93,14 @@ static tote_status move_rows(tote_context *context, const tote_embedding *embedd
   job.value_stride = job.width * tote_type_size(values.type);
   if (table->placement == TOTE_PLACE_FILE) request_rows(&job);
   const bool cached = table->placement == TOTE_PLACE_CACHED;
+  const bool writes = action == TOTE_ENCODE;
+  TOTE_HOLD(embedding, &storage,
+            writes   ? TOTE_USE_FILL
+            : cached ? TOTE_USE_UPKEEP
+                     : TOTE_USE_LOOKUP);
   TOTE_TRY(pass_cache(context, embedding, &storage, cached));
-  TOTE_TRY(tote_end(context, context->backend->code(context, &job)));
-  return pass_cache(context, embedding, &storage, cached && action == TOTE_ENCODE);
+  TOTE_TRY(tote_collect_fault(context, context->backend->code(context, &job)));
+  return tote_end(context, pass_cache(context, embedding, &storage, cached && writes));
 }
 
 tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,
@@ -139,6 +144,7 @@ tote_status tote_tables_randomize(tote_context *context, const tote_embedding *e
     TOTE_TRY(check_drawn(&plan->tables[t], t, low, high));
     cached |= plan->tables[t].placement == TOTE_PLACE_CACHED;
   }
+  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_FILL);
   TOTE_TRY(pass_cache(context, embedding, &lookup.storage, cached));
   for (int64_t t = tote_max(table, 0); t < end; t++) {
     const tote_randomize_job job = {plan->tables[t],
@@ -188,7 +194,8 @@ static tote_status begin_ids(tote_context *context, const tote_embedding *embedd
   TOTE_REQUIRE(count == t->rows,
                "count is %" PRId64 "; it must be %" PRId64 ", one id for each row", count, t->rows);
   TOTE_REQUIRE(ids || count == 0, "ids is NULL; point it at the id of each row");
-  return tote_keep_order(context, embedding, storage);
+  TOTE_TRY(tote_keep_order(context, embedding, storage));
+  return tote_wait_for_earlier_work(context);
 }
 
 tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *embedding,
@@ -199,11 +206,13 @@ tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *emb
   const tote_table *t = &embedding->plan.tables[table];
   const int64_t bytes = tote_remap_length(t) * tote_remap_element_size(t);
   if (bytes == 0) return TOTE_OK;
+  TOTE_HOLD(embedding, &storage, TOTE_USE_FILL);
   /* Built aside, so that a bad id leaves the old remap whole. */
   void *remap = NULL;
   TOTE_TRY(tote_cpu_backend.allocate(0, bytes, &remap));
   tote_status status = tote_build_remap(t, ids, remap);
-  if (status == TOTE_OK) status = tote_copy(context, storage.remap + t->remap_offset, remap, bytes);
+  if (status == TOTE_OK)
+    status = tote_transfer(context, storage.remap + t->remap_offset, remap, bytes);
   tote_cpu_backend.release(0, remap, bytes);
   return status;
 }
@@ -236,12 +245,13 @@ tote_status tote_tables_get_ids(tote_context *context, const tote_embedding *emb
   const tote_table *t = &embedding->plan.tables[table];
   const tote_view remap = tote_remap_of(&storage, t);
   const int64_t size = tote_remap_element_size(t);
+  TOTE_HOLD(embedding, &storage, TOTE_USE_SNAPSHOT);
   TOTE_TRY(tote_reserve_host(context, CHUNK * size));
   for (int64_t row = 0; row < count; row++) ids[row] = -1;
   for (int64_t first = 0; first < remap.count; first += CHUNK) {
     void *chunk = context->host_scratch.data;
     const int64_t length = tote_min(CHUNK, remap.count - first);
-    TOTE_TRY(tote_copy(context, chunk, (const char *)remap.data + first * size, length * size));
+    TOTE_TRY(tote_transfer(context, chunk, (const char *)remap.data + first * size, length * size));
     TOTE_TRY(note_ids(t, (tote_view){chunk, length, remap.type}, first, ids));
   }
   return TOTE_OK;

@@ -1,6 +1,5 @@
 /* Checking, allocating and freeing the memory of tables. */
-#include <sys/mman.h>
-
+#include "core/open_files.h"
 #include "core/system.h"
 #include "ops/embedding.h"
 
@@ -72,13 +71,12 @@ tote_status tote_read_updated_tables(const tote_embedding *embedding, const tote
  * it. Pages are taken only when they are used, so all the buffers must be counted at once. */
 static tote_status check_room(const tote_context *context, const tote_embedding *embedding) {
   const tote_embedding_info *info = &embedding->info;
-  int64_t managed = 0, bytes = 0;
-  if (!embedding->plan.in_file)
-    bytes = managed =
-        info->far_weight_bytes + 4 * (info->far_state_count[0] + info->far_state_count[1]);
+  const int64_t managed =
+      info->far_weight_bytes + 4 * (info->far_state_count[0] + info->far_state_count[1]);
+  int64_t bytes = managed;
   if (context->options.backend == TOTE_BACKEND_CPU && !context->options.allocate)
     bytes += info->weight_bytes + 4 * (info->state_count[0] + info->state_count[1]) +
-             (embedding->plan.in_file ? 0 : info->remap_bytes + info->cache_bytes);
+             info->remap_bytes + info->cache_bytes;
   const int64_t free_bytes = managed ? tote_free_host_bytes() : 0;
   if ((!free_bytes || managed <= free_bytes) && tote_fits_cgroup(bytes)) return TOTE_OK;
   return tote_fail(TOTE_OUT_OF_MEMORY,
@@ -122,7 +120,6 @@ static tote_status fill(tote_context *context, const tote_embedding_info *info, 
   TOTE_TRY(tote_alloc(context, TOTE_BYTE, info->weight_bytes, &t->weights));
   for (int s = 0; s < 2; s++)
     TOTE_TRY(tote_alloc(context, TOTE_FP32, info->state_count[s], &t->state[s]));
-  if (t->file.data) return TOTE_OK;
   TOTE_TRY(tote_alloc(context, TOTE_BYTE, info->remap_bytes, &t->remap));
   TOTE_TRY(tote_alloc(context, TOTE_INT64, 1, &t->updates));
   TOTE_TRY(tote_alloc(context, TOTE_BYTE, info->cache_bytes, &t->cache));
@@ -131,8 +128,8 @@ static tote_status fill(tote_context *context, const tote_embedding_info *info, 
   return alloc_managed(context, TOTE_BYTE, info->far_weight_bytes, &t->far_weights);
 }
 
-tote_status tote_fill_tables(tote_context *context, const tote_embedding *embedding,
-                             tote_tables *tables) {
+static tote_status fill_tables(tote_context *context, const tote_embedding *embedding,
+                               tote_tables *tables) {
   tote_status status = check_room(context, embedding);
   if (status == TOTE_OK) status = fill(context, &embedding->info, tables);
   /* A first prefetch on another stream must wait for the zeros. */
@@ -149,27 +146,25 @@ tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embed
   TOTE_REQUIRE(
       !embedding->plan.in_file,
       "embedding has a TOTE_PLACE_FILE table; use tote_tables_open, which takes the file's path");
-  return tote_fill_tables(context, embedding, tables);
+  return fill_tables(context, embedding, tables);
 }
 
 static void release(tote_context *context, tote_tables *tables) {
   tote_free(context, &tables->weights);
   for (int s = 0; s < 2; s++) tote_free(context, &tables->state[s]);
-  if (tables->file.data) {
-    (void)munmap(tables->file.data, (size_t)tables->file.count);
-  } else {
-    tote_free(context, &tables->remap);
-    tote_free(context, &tables->updates);
-    tote_free(context, &tables->cache);
-    free_managed(context, tables->far_weights);
-    for (int s = 0; s < 2; s++) free_managed(context, tables->far_state[s]);
-  }
+  tote_free(context, &tables->remap);
+  tote_free(context, &tables->updates);
+  tote_free(context, &tables->cache);
+  free_managed(context, tables->far_weights);
+  for (int s = 0; s < 2; s++) free_managed(context, tables->far_state[s]);
 }
 
 void tote_tables_free(tote_context *context, tote_tables *tables) {
   if (!context || !tables) return;
-  const bool belong_to_checkpoint = tables->file.data && !tables->file.count;
-  if (!belong_to_checkpoint) release(context, tables);
+  /* A mapped checkpoint's tables have a `file` too, but their memory is the checkpoint's. */
+  tote_open_file *file = tables->file.count ? tote_find_open_file(tables->file.data) : NULL;
+  if (file) tote_remove_open_file(file);
+  if (!tables->file.data) release(context, tables);
   /* Not sizeof, since the caller's struct may be an older, shorter one. */
   memset(&tables->weights, 0, TOTE_LEAST_TABLES - offsetof(tote_tables, weights));
 }

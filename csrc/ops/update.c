@@ -1,5 +1,5 @@
 /* A step's settings, and the fused backward pass. */
-#include "ops/embedding.h"
+#include "ops/hold.h"
 #include "rules/traits.h"
 
 typedef enum bounds { NOT_NEGATIVE, POSITIVE, FRACTION } bounds;
@@ -40,7 +40,7 @@ static bool applies(const setting *s, tote_traits traits) {
 
 tote_status tote_step_defaults(const tote_embedding *embedding, tote_step *step) {
   TOTE_REQUIRE_POINTER(embedding);
-  tote_step result = {0};
+  tote_step result = {.rounding = TOTE_ROUND_STOCHASTIC};
   for (const setting *s = settings; s < settings + SETTING_COUNT; s++)
     if (applies(s, tote_traits_of(embedding->plan.optimizer))) *field(&result, s) = s->initial;
   return tote_write_struct("step", &result, sizeof result, step, TOTE_LEAST_STEP);
@@ -113,5 +113,6 @@ tote_status tote_embedding_backward(tote_context *context, const tote_embedding 
   TOTE_REQUIRE_POINTER(step);
   TOTE_TRY(tote_read_updated_tables(embedding, tables, &job.lookup.storage));
   job.sink = TOTE_SINK_UPDATE;
+  TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_STEP);
   return tote_end(context, context->backend->backward(context, &job));
 }

@@ -15,6 +15,7 @@ typedef struct tote_slice_start {
 typedef struct tote_bags {
   tote_view ids, offsets;
   const float *weights, *divisors;
+  int64_t *bad_id_count; /* optional */
   int64_t count, output_count;
   int64_t ranks;
   int64_t batch_size;             /* when all features have the same */

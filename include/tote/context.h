@@ -2,8 +2,8 @@
  * One thread uses it at a time, so make one for each thread or stream.
  *
  * On a GPU a call queues its work and returns. A fault in the data, such as a bad id, cancels that
- * work and is returned once, by tote_synchronize or by the first call that starts after the device
- * found it. That call does nothing else. */
+ * work, and is returned once by a later call: tote_synchronize, tote_copy, or an operator that
+ * starts after the device found it. That call still does its own work, so do not repeat it. */
 #ifndef TOTE_CONTEXT_H
 #define TOTE_CONTEXT_H
 
@@ -56,8 +56,12 @@ TOTE_API tote_status tote_context_create(const tote_context_options *options,
                                          tote_context **context);
 
 /* Waits for the context's work and frees its scratch memory. Free what was allocated through it
- * first. NULL is allowed. */
+ * first. A fault that no call has returned is printed to standard error. NULL is allowed. */
 TOTE_API void tote_context_destroy(tote_context *context);
+
+/* Frees the scratch memory, which grows again as calls need it. It keeps that which a captured
+ * graph may use. NULL is allowed. */
+TOTE_API void tote_context_trim(tote_context *context);
 
 /* Waits for the context's work, and returns the first fault in it that no call has returned yet. */
 TOTE_API tote_status tote_synchronize(tote_context *context);
@@ -74,8 +78,8 @@ typedef struct tote_context_info {
   int64_t held_bytes; /* allocated through this context and not yet freed, scratch included */
   int64_t peak_bytes;
   int64_t scratch_bytes;
-  /* Bad ids that a lenient policy let through, counted by each call that read them. On a GPU it is
-   * current as of the last tote_synchronize. */
+  /* Bad ids that a lenient policy let through, counted by each call that read them. On a GPU it
+   * counts the calls that have finished. */
   int64_t bad_ids;
 } tote_context_info;
 

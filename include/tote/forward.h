@@ -20,6 +20,8 @@ typedef struct tote_batch {
    * Without it all features have one batch size, which follows from offsets.count. */
   const int64_t *batch_sizes;
   int64_t batch_size_count;
+  /* Optional: one INT64, which is set to the bad ids that a lenient policy let through. */
+  tote_buffer bad_id_count;
 } tote_batch;
 
 /* The number of elements in a batch's output, and in that output's gradient. They are laid out as

@@ -40,12 +40,23 @@ TOTE_API tote_status tote_cache_describe(tote_context *context, const tote_embed
 typedef enum tote_file_mode {
   TOTE_FILE_CREATE = 0, /* a new, zeroed file, with all its space reserved on the disk */
   TOTE_FILE_UPDATE = 1, /* one that was created for the same tables and optimizer */
-  TOTE_FILE_READ = 2    /* the same, but writes stay in this process; many can read at once */
+  TOTE_FILE_READ = 2,   /* the same, for lookups; many can read at once, and steps are refused */
+  TOTE_FILE_RECOVER = 3 /* as TOTE_FILE_UPDATE, but it accepts a file that may not be whole */
 } tote_file_mode;
 
-/* tote_tables_alloc, for an embedding with TOTE_PLACE_FILE tables. Those tables, their state, all
- * remaps and the count of updates are in the file. Other tables are in memory, and start zeroed. */
+/* Maps a table file, in place of tote_tables_alloc, for an embedding with TOTE_PLACE_FILE tables.
+ * The file keeps all tables, their state and remaps, and the count of updates. Tables with the
+ * default placement are read into memory at once.
+ *
+ * A file whose last writer stopped in the middle of a change is refused with TOTE_BAD_FILE. So is a
+ * new one that was never used, flushed or freed, which TOTE_FILE_CREATE replaces. */
 TOTE_API tote_status tote_tables_open(tote_context *context, const tote_embedding *embedding,
                                       const char *path, tote_file_mode mode, tote_tables *tables);
+
+/* Flushes and unlocks a table file, for a caller that cannot free its tables yet. Their buffers
+ * stay valid until tote_tables_free, but no longer reach the file, and calls on them are refused.
+ */
+TOTE_API tote_status tote_tables_close(tote_context *context, const tote_embedding *embedding,
+                                       const tote_tables *tables);
 
 #endif

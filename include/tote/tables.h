@@ -5,8 +5,11 @@
 #include "tote/embedding.h"
 
 /* To use memory of your own, fill this in; tote_embedding_describe gives the sizes and
- * tote_embedding_describe_table the layout. Lookups need no state and no updates. Any number of
- * contexts may read the tables at once, but a call that trains or loads them must run alone. */
+ * tote_embedding_describe_table the layout. Lookups need no state and no updates.
+ *
+ * Threads may share tables, each with a context of its own. Lookups run side by side, and a call
+ * that changes the tables waits for its turn. On a GPU that orders the calls, but not their
+ * streams. */
 typedef struct tote_tables {
   size_t struct_size;
   tote_buffer weights;  /* of any type, aligned to 4 bytes; 64 is faster */
@@ -65,7 +68,7 @@ TOTE_API tote_status tote_tables_randomize(tote_context *context, const tote_emb
  * BYTE, tote_table_info.row_bytes for each row, to be stored as it is.
  *
  * A row outside the table, or a value that tote_quantize would refuse, fails the call with nothing
- * written. A lookup that runs meanwhile may see part of a row replaced. */
+ * written. */
 TOTE_API tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,
                                        const tote_tables *tables, int64_t table, int64_t first_row,
                                        const tote_view *rows, const tote_view *values);

@@ -48,7 +48,8 @@ typedef struct tote_step {
 } tote_step;
 
 /* Overwrites a step, whose struct_size is set, with the defaults for the embedding's optimizer:
- * learning rate 0.01, epsilon 1e-8, betas 0.9 and 0.999, momentum 0.9, eta 0.001. */
+ * learning rate 0.01, epsilon 1e-8, betas 0.9 and 0.999, momentum 0.9, eta 0.001, and stochastic
+ * rounding. */
 TOTE_API tote_status tote_step_defaults(const tote_embedding *embedding, tote_step *step);
 
 /* Sums the gradient of each distinct row that the batch names and updates that row once.

@@ -60,7 +60,9 @@ CASE(struct_size, of_the_arguments_of_each_call) {
     arguments a = usual_arguments();
     OK(tote_zero(a.context, &a.sparse->count));
     if (TAKES_TABLES & IN(which)) check_read(as_tables, a.tables, sizeof *a.tables, &a, which);
-    if (TAKES_BATCH & IN(which)) check_read(as_batch, a.batch, sizeof *a.batch, &a, which);
+    if (TAKES_BATCH & IN(which))
+      check_grown(as_batch, a.batch, sizeof *a.batch, offsetof(tote_batch, bad_id_count), &a,
+                  which);
     if (TAKES_STEP & IN(which))
       check_grown(as_step, a.step, sizeof *a.step, offsetof(tote_step, gradient_factors), &a,
                   which);

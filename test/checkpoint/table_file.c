@@ -17,8 +17,8 @@
 
 #define IN_FILE(...) TABLE(.placement = TOTE_PLACE_FILE, __VA_ARGS__)
 
-/* These two take the place of libc's for libtote. */
-static bool full_disk;
+/* These take the place of libc's for libtote. */
+static bool full_disk, broken_disk;
 static struct { const char *start, *end; } requests[64];
 static atomic_int request_count;
 
@@ -26,6 +26,11 @@ int posix_fallocate(int fd, off_t offset, off_t len) {
   int (*real)(int, off_t, off_t) = NULL;
   *(void **)&real = dlsym(RTLD_NEXT, "posix_fallocate");
   return full_disk ? ENOSPC : real(fd, offset, len);
+}
+
+int msync(void *addr, size_t len, int flags) {
+  errno = EIO;
+  return broken_disk ? -1 : (int)syscall(SYS_msync, addr, len, flags);
 }
 
 int madvise(void *addr, size_t len, int advice) {
@@ -60,12 +65,14 @@ static tote_embedding_options small(void) {
 }
 
 /* Takes row 4 of small()'s second table one step up, by the learning rate. */
-static void train(stored s) {
+static tote_status try_to_train(stored s) {
   const tote_batch batch = single_id_bags(ARRAY(TOTE_INT32, -1, 4));
   const tote_view gradient = constant_array(TOTE_FP32, 5, -2);
   const tote_step step = {.struct_size = sizeof step, .learning_rate = 1, .epsilon = 1e-20f};
-  OK(tote_embedding_backward(context(), s.embedding, s.tables, &batch, &gradient, &step));
+  return tote_embedding_backward(context(), s.embedding, s.tables, &batch, &gradient, &step);
 }
+
+static void train(stored s) { OK(try_to_train(s)); }
 
 static double last_weight(stored s) { return element(rows_of(s, 1, TOTE_FP32), 14); }
 
@@ -81,8 +88,6 @@ CASE(table_file, rows_state_remaps_and_updates_come_back) {
   for (int seed = 0; seed < 20; seed++) {
     reseed(seed);
     const tote_embedding_options options = placed_options(TOTE_PLACE_FILE);
-    for (int64_t t = 0; t < options.table_count; t++)
-      ((tote_table_options *)options.tables)[t].placement = TOTE_PLACE_FILE;
     const stored s = check_random_calls(options, context(), 10);
     const tote_checkpoint *saved = open_checkpoint(save(s, scratch_path("saved")));
     OK(tote_tables_flush(context(), s.embedding, s.tables));
@@ -93,21 +98,43 @@ CASE(table_file, rows_state_remaps_and_updates_come_back) {
   }
 }
 
-/* Every later release must open these bytes. */
-CASE(table_file, version_1_is_as_documented) {
-  const tote_buffer file = host_buffer(TOTE_BYTE, INT64_C(3) * 4096);
-  const uint64_t header[] = {0, 1, (uint64_t)file.count, UINT64_C(0x7569e9a0877c0ee6), 1};
+/* The bytes of small()'s file after train(). Every later release must open those of each version.
+ */
+static tote_view trained_file(int version) {
+  const tote_buffer file = host_buffer(TOTE_BYTE, (version == 1 ? 3 : 5) * INT64_C(4096));
+  const uint64_t layout =
+      version == 1 ? UINT64_C(0x7569e9a0877c0ee6) : UINT64_C(0xb18c7d94751230df);
+  const uint64_t header[] = {0, (uint64_t)version, (uint64_t)file.count, layout, 1};
   memcpy(file.data, header, sizeof header);
   memcpy(file.data, "TOTEROWS", 8);
   for (int i = 12; i < 15; i++) ((float *)file.data)[1024 + i] = 1;
   ((float *)file.data)[2048 + 4] = 4;
+  return tote_view_of(file);
+}
+
+CASE(table_file, version_2_is_as_documented) {
   const stored s = zeroed_tables(small());
   train(s);
-  CHECK(same_bits(read_file(scratch_path("tables")), tote_view_of(file)));
   close_tables(s);
-  write_file(scratch_path("old"), tote_view_of(file));
-  OK(open_as(s, scratch_path("old"), TOTE_FILE_UPDATE));
+  CHECK(same_bits(read_file(scratch_path("tables")), trained_file(2)));
+}
+
+CASE(table_file, version_1_gains_the_tables_that_it_lacks_only_when_asked) {
+  const char *path = scratch_path("old");
+  const stored s = unopened(small());
+  write_file(path, trained_file(1));
+  FAILS(open_as(s, path, TOTE_FILE_UPDATE), TOTE_BAD_FILE, "lacks the tables", "RECOVER");
+  CHECK(same_bits(read_file(path), trained_file(1)));
+  OK(open_as(s, path, TOTE_FILE_RECOVER));
   CHECK_EQUAL(last_weight(s), 1);
+  close_tables(s);
+  CHECK(same_bits(read_file(path), trained_file(2)));
+}
+
+CASE(table_file, tables_that_are_all_in_the_file_still_have_version_1) {
+  const stored s = zeroed_tables((tote_embedding_options){TABLES(IN_FILE(.rows = 1, .width = 1))});
+  close_tables(s);
+  CHECK_EQUAL(element(read_file(scratch_path("tables")), 8), 1);
 }
 
 /* The tables of version-1.tables. Never make that file again: it stands for those users have. */
@@ -149,21 +176,99 @@ CASE(table_file, readers_share_it_and_a_writer_has_it_alone) {
   OK(open_as(first, path, TOTE_FILE_READ));
   FAILS(open_as(second, path, TOTE_FILE_UPDATE), TOTE_IO_ERROR, "in use");
   OK(open_as(second, path, TOTE_FILE_READ));
-  train(first);
-  CHECK(last_weight(first) == 1 && last_weight(second) == 0);
+}
+
+CASE(table_file, a_step_on_a_file_that_is_only_read_is_refused) {
+  const stored s = zeroed_tables(small());
+  close_tables(s);
+  OK(open_as(s, scratch_path("tables"), TOTE_FILE_READ));
+  FAILS(try_to_train(s), TOTE_INVALID_ARGUMENT, "opened for reading");
+  CHECK_EQUAL(last_weight(s), 0);
+}
+
+/* Creates a file in a child, which does some work on it and is then killed. */
+static void kill_after(stored s, const char *path, void (*work)(stored)) {
+  const pid_t child = fork();
+  if (child == 0) {
+    if (open_as(s, path, TOTE_FILE_CREATE) == TOTE_OK) work(s);
+    raise(SIGKILL);
+  }
+  CHECK_EQUAL(waitpid(child, NULL, 0), child);
 }
 
 CASE(table_file, finished_steps_survive_a_kill) {
   const char *path = scratch_path("tables");
   const stored s = unopened(small());
-  const pid_t child = fork();
-  if (child == 0) {
-    if (open_as(s, path, TOTE_FILE_CREATE) == TOTE_OK) train(s);
-    raise(SIGKILL);
-  }
-  CHECK_EQUAL(waitpid(child, NULL, 0), child);
+  kill_after(s, path, train);
   OK(open_as(s, path, TOTE_FILE_UPDATE));
   CHECK(last_weight(s) == 1 && element(tote_view_of(s.tables->updates), 0) == 1);
+}
+
+static void fill_one_table(stored s) {
+  OK(tote_tables_randomize(context(), s.embedding, s.tables, 0, 0, -1, 1));
+}
+
+CASE(table_file, one_that_was_killed_while_it_was_filled_counts_as_none) {
+  const char *path = scratch_path("tables");
+  const stored s = unopened(small());
+  kill_after(s, path, fill_one_table);
+  FAILS(open_as(s, path, TOTE_FILE_READ), TOTE_BAD_FILE, "stopped while filling");
+  FAILS(open_as(s, path, TOTE_FILE_UPDATE), TOTE_BAD_FILE, "stopped while filling");
+  OK(open_as(s, path, TOTE_FILE_CREATE));
+  CHECK_EQUAL(element(rows_of(s, 0, TOTE_FP32), 0), 0);
+}
+
+static void die(int signal_number) {
+  (void)signal_number;
+  raise(SIGKILL);
+}
+
+/* The second step dies as it reaches the rows. */
+static void die_in_a_step(stored s) {
+  train(s);
+  (void)signal(SIGSEGV, die);
+  if (!mprotect(s.tables->far_weights.data, 4096, PROT_NONE)) train(s);
+}
+
+CASE(table_file, half_a_step_is_reported_and_opens_only_when_asked) {
+  const char *path = scratch_path("tables");
+  const stored s = unopened(small());
+  kill_after(s, path, die_in_a_step);
+  FAILS(open_as(s, path, TOTE_FILE_UPDATE), TOTE_BAD_FILE, "middle of changing", "RECOVER");
+  FAILS(open_as(s, path, TOTE_FILE_READ), TOTE_BAD_FILE, "middle of changing");
+  OK(open_as(s, path, TOTE_FILE_RECOVER));
+  CHECK_EQUAL(last_weight(s), 1);
+  close_tables(s);
+  OK(open_as(s, path, TOTE_FILE_UPDATE));
+}
+
+CASE(table_file, changes_that_were_not_flushed_are_reported_after_a_restart) {
+  const char *path = scratch_path("tables"), *copy = scratch_path("copy");
+  const stored s = zeroed_tables(small()), later = unopened(small());
+  OK(tote_tables_flush(context(), s.embedding, s.tables));
+  train(s);
+  const tote_view bytes = read_file(path);
+  CHECK((int)element(bytes, 48) % 2);
+  write_file(copy, with_element(bytes, 48, element(bytes, 48) - 1)); /* another boot's */
+  FAILS(open_as(later, copy, TOTE_FILE_UPDATE), TOTE_BAD_FILE, "not flushed");
+  OK(tote_tables_flush(context(), s.embedding, s.tables));
+  CHECK(same_bits(read_file(path), trained_file(2)));
+}
+
+CASE(table_file, closing_unlocks_it_while_its_memory_and_a_child_live) {
+  const char *path = scratch_path("tables");
+  const stored s = zeroed_tables(small()), later = unopened(small());
+  train(s);
+  const pid_t child = fork();
+  if (child == 0) pause();
+  const tote_status closed = tote_tables_close(context(), s.embedding, s.tables);
+  const tote_status opened = open_as(later, path, TOTE_FILE_UPDATE);
+  CHECK(!kill(child, SIGKILL) && waitpid(child, NULL, 0) == child);
+  OK(closed);
+  OK(opened);
+  ((float *)s.tables->far_weights.data)[14] = 5;
+  CHECK_EQUAL(last_weight(later), 1);
+  FAILS(try_to_train(s), TOTE_INVALID_ARGUMENT, "has been closed");
 }
 
 static int64_t reserved_bytes(const char *path) {
@@ -185,6 +290,7 @@ CASE(table_file, space_is_reserved_at_once) {
     CHECK(!can);
     skip("this file system shows no reserved space");
   }
+  OK(tote_tables_flush(context(), s.embedding, s.tables));
   write_file(copy, (tote_view){s.tables->file.data, 4096, TOTE_BYTE});
   CHECK(!truncate(copy, bytes));
   close_tables(s);
@@ -204,19 +310,21 @@ CASE(table_file, no_room_is_an_error_that_leaves_no_file) {
   full_disk = true;
   const tote_status full = open_as(s, path, TOTE_FILE_CREATE);
   full_disk = false;
-  FAILS(full, TOTE_IO_ERROR, "reserve 12288 bytes", "free some space");
+  FAILS(full, TOTE_IO_ERROR, "reserve 20480 bytes", "free some space");
   CHECK_EQUAL(scratch_file_count(), 0);
 }
 
 CASE(table_file, a_flush_that_fails_says_so) {
   const stored s = zeroed_tables(small());
-  tote_tables lost = *s.tables;
-  lost.file.data = (char *)lost.file.data + 1; /* which msync refuses */
-  FAILS(tote_tables_flush(context(), s.embedding, &lost), TOTE_IO_ERROR, "save a checkpoint");
+  broken_disk = true;
+  const tote_status status = tote_tables_flush(context(), s.embedding, s.tables);
+  broken_disk = false;
+  FAILS(status, TOTE_IO_ERROR, "save a checkpoint");
 }
 
 CASE(table_file, other_files_are_refused_and_left_alone) {
   const stored s = zeroed_tables(small());
+  OK(tote_tables_flush(context(), s.embedding, s.tables));
   const tote_view good = read_file(scratch_path("tables"));
   const char *path = scratch_path("other"), *checkpoint = save(s, scratch_path("saved"));
   close_tables(s);
@@ -230,8 +338,8 @@ CASE(table_file, other_files_are_refused_and_left_alone) {
     const char *message;
   } cases[] = {{{good.data, 0, TOTE_BYTE}, "no table file"},
                {{good.data, 39, TOTE_BYTE}, "no table file"},
-               {{good.data, good.count - 1, TOTE_BYTE}, "has 12287 bytes"},
-               {with_element(good, 8, 2), "version 2"},
+               {{good.data, good.count - 1, TOTE_BYTE}, "has 20479 bytes"},
+               {with_element(good, 8, 3), "version 3"},
                {with_element(good, 23, 128), "was made with -"},
                {with_element(good, 39, 128), "count of updates is -"},
                {with_element(good, 39, 127), "count of updates is 9"}};
@@ -258,7 +366,7 @@ CASE(table_file, misuse_is_refused) {
   FAILS(open_as(plain, scratch_path("tables"), TOTE_FILE_CREATE), TOTE_INVALID_ARGUMENT,
         "no TOTE_PLACE_FILE table");
   FAILS(open_as(s, NULL, TOTE_FILE_CREATE), TOTE_INVALID_ARGUMENT, "path");
-  FAILS(open_as(s, scratch_path("tables"), (tote_file_mode)3), TOTE_INVALID_ARGUMENT, "mode is 3");
+  FAILS(open_as(s, scratch_path("tables"), (tote_file_mode)4), TOTE_INVALID_ARGUMENT, "mode is 4");
   OK(open_as(s, scratch_path("tables"), TOTE_FILE_CREATE));
   const tote_embedding_options options = small();
   stored mapped;

@@ -21,7 +21,7 @@ foreach(backend cuda hip)
   string(TOUPPER ${backend} name)
   target_compile_definitions(tote_fake_${backend} PRIVATE BACKEND="${name}")
   target_include_directories(tote_fake_${backend} PRIVATE "${PROJECT_SOURCE_DIR}/csrc")
-  target_link_libraries(tote_fake_${backend} PRIVATE tote)
+  target_link_libraries(tote_fake_${backend} PRIVATE tote tote_variants)
 endforeach()
 
 foreach(topic files info pick self_test usage)

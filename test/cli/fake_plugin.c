@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "build_id.h"
 #include "core/backend.h"
 #include "settings.h"
 
@@ -103,7 +104,7 @@ static tote_status code(tote_context *context, const tote_coding_job *job) {
 }
 
 const tote_backend_table *tote_plugin(const tote_host *host) {
-  static tote_backend_table table = {TOTE_VERSION,
+  static tote_backend_table table = {TOTE_BUILD_ID,
                                      sizeof table,
                                      count_devices,
                                      describe,

@@ -50,6 +50,12 @@ class BackEnds(Case):
         self.assert_has(cuda, built=True, usable=False)
         self.assertIn("another build of Tote (0.0.9", cuda["reason"])
 
+    def test_plugin_of_the_same_release_but_other_sources(self):
+        version = self.info(machine())["version"]
+        cuda = self.info(machine([card(1)], FAKE_CUDA_VERSION=version))["backends"]["cuda"]
+        self.assert_has(cuda, built=True, usable=False)
+        self.assertIn("another build of Tote", cuda["reason"])
+
     def test_no_driver(self):
         cuda = self.info(machine())["backends"]["cuda"]
         self.assert_has(cuda, built=True, loaded=True, usable=False, reason="there is no driver")

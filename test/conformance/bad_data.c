@@ -174,7 +174,7 @@ CASE(bad_data, scrambled_offsets_touch_no_memory_that_they_should_not) {
   }
 }
 
-CASE(bad_data, a_fault_is_returned_once_and_the_call_that_returns_it_does_nothing) {
+CASE(bad_data, a_fault_is_returned_once_and_the_next_call_still_runs) {
   model *m = two_tables(TOTE_POOL_SUM, TOTE_BAD_IDS_FAIL);
   tote_step step = plain_step(m);
   tote_batch host = small_batch(TOTE_INT64, TOTE_INT64);
@@ -194,7 +194,17 @@ CASE(bad_data, a_fault_is_returned_once_and_the_call_that_returns_it_does_nothin
   }
   CHECK_EQUAL(faults, 1);
   if (on_cpu()) CHECK(statuses[0] == TOTE_INVALID_DATA);
-  if (statuses[1] != TOTE_OK) check_unchanged(m);
-  CHECK_EQUAL(element(download(m->tables.updates), 0),
-              m->reference.updates + (statuses[1] == TOTE_OK));
+  CHECK_EQUAL(element(download(m->tables.updates), 0), m->reference.updates + 1);
+}
+
+CASE(bad_data, a_call_tells_how_many_bad_ids_it_let_through) {
+  const model *m = new_model(&(model_shape){{{9, 4, TOTE_FP32}}, .bad_ids = TOTE_BAD_IDS_SKIP});
+  const tote_buffer count = device_buffer(TOTE_INT64, 1), output = device_buffer(TOTE_FP32, 16);
+  for (int bad = 2; bad >= 0; bad--) {
+    const tote_batch host = single_id_bags(ARRAY(TOTE_INT32, -1, 8, bad ? 9 : 0, bad > 1 ? -2 : 0));
+    tote_batch batch = upload_batch(&host);
+    batch.bad_id_count = count;
+    OK(tote_embedding_forward(context(), m->embedding, &m->tables, &batch, &output));
+    CHECK_EQUAL(element(download(count), 0), bad);
+  }
 }

@@ -1,6 +1,9 @@
 /* What a lookup leaves in its output when it fails. A GPU returns the failure only later, so
  * nothing there may pass for a result. */
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "fixture.h"
 
@@ -53,4 +56,26 @@ CASE(faults, bad_offsets_make_all_nan_and_leave_no_trace_for_the_next_call) {
                         constant_array(TOTE_FP32, 3, NAN));
     check_forward(m, &good, TOTE_FP32);
   }
+}
+
+static void fail_unseen(tote_context *own, const model *m) {
+  const tote_batch host = single_id_bags(ARRAY(TOTE_INT32, 77)), batch = upload_batch(&host);
+  const tote_buffer output = device_buffer(TOTE_FP32, WIDTH);
+  CHECK(!tote_embedding_forward(own, m->embedding, &m->tables, &batch, &output));
+}
+
+CASE(faults, one_that_no_call_has_returned_is_printed_when_its_context_ends) {
+  const tote_context_options options = {.struct_size = sizeof options,
+                                        .backend = context_info().backend};
+  tote_context *own = NULL;
+  CHECK(!tote_context_create(&options, &own));
+  fail_unseen(own, table_of_ones(TOTE_POOL_SUM));
+  FILE *caught = tmpfile();
+  const int before = dup(STDERR_FILENO);
+  CHECK(caught && dup2(fileno(caught), STDERR_FILENO) >= 0);
+  tote_context_destroy(own);
+  char text[512] = "";
+  CHECK(dup2(before, STDERR_FILENO) >= 0 && pread(fileno(caught), text, sizeof text - 1, 0) >= 0);
+  CHECK(!close(before) && !fclose(caught));
+  CHECK_THAT(strstr(text, "is 77"), "it printed \"%s\"", text);
 }

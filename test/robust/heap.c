@@ -89,7 +89,7 @@ void *mmap(void *at, size_t bytes, int protection, int flags, int file, off_t of
   if (counts && strikes()) return MAP_FAILED;
   /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
   void *map = (void *)syscall(SYS_mmap, at, bytes, protection, flags, file, offset);
-  if (counts && map != MAP_FAILED) held += (int64_t)bytes;
+  if (counts && map != MAP_FAILED && !(flags & MAP_FIXED)) held += (int64_t)bytes;
   return map;
 }
 

@@ -72,6 +72,7 @@ tote_view random_gradient(const model *m, const tote_batch *batch, tote_type typ
 tote_step default_step(const model *m) {
   tote_step step = {.struct_size = sizeof step};
   OK(tote_step_defaults(m->embedding, &step));
+  step.rounding = TOTE_ROUND_NEAREST;
   return step;
 }
 

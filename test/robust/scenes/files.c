@@ -96,13 +96,20 @@ SCENE(tables_open, SAME_INTEGERS) {
   if (!on_cpu()) skip("only the CPU has table files");
   const stored s = random_tables(placed_options(TOTE_PLACE_FILE));
   const char *path = scratch_path("copy");
-  const tote_file_mode mode = (tote_file_mode)random_below(TOTE_FILE_READ + 1);
+  const tote_file_mode mode = (tote_file_mode)random_below(TOTE_FILE_RECOVER + 1);
+  OK(tote_tables_flush(context(), s.embedding, s.tables));
   if (mode != TOTE_FILE_CREATE) write_file(path, read_file(scratch_path("tables")));
   watch_file(path);
   tote_tables *tables = GIVEN((tote_tables){0});
   TRY(tote_tables_open(pointer(subject()), pointer(s.embedding), path_to(path), NUMBER(mode),
                        tables));
   if (succeeded()) tote_tables_free(subject(), tables);
+}
+
+SCENE(tables_close, SAME_NOTHING) {
+  if (!on_cpu()) skip("only the CPU has table files");
+  const stored s = random_tables(placed_options(TOTE_PLACE_FILE));
+  TRY(tote_tables_close(pointer(subject()), pointer(s.embedding), pointer(s.tables)));
 }
 
 static const tote_convert_options *conversion_given(const tote_embedding_options *from) {

@@ -1,0 +1,121 @@
+/* The list of mapped table files, and the upkeep of their marks. */
+#include "core/open_files.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/system.h"
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static tote_open_file *files;
+
+static void lock_list(void) { (void)pthread_mutex_lock(&mutex); }
+static void unlock_list(void) { (void)pthread_mutex_unlock(&mutex); }
+
+__attribute__((constructor)) static void guard_forks(void) {
+  (void)pthread_atfork(lock_list, unlock_list, unlock_list);
+}
+
+/* A program that ends without freeing its tables leaves them as whole as one that frees them. */
+__attribute__((destructor)) static void flush_at_exit(void) {
+  if (pthread_mutex_trylock(&mutex)) return; /* A signal handler may have called exit(). */
+  for (tote_open_file *file = files; file; file = file->next)
+    if (file->owner == getpid()) (void)tote_flush_file(file);
+  unlock_list();
+}
+
+uint64_t tote_boot_id(void) {
+  char text[64] = "";
+  (void)tote_read_field("/proc/sys/kernel/random/boot_id", "", text, sizeof text);
+  uint64_t id = 0;
+  for (const char *at = text; *at; at++) id = id * 131 + (uint8_t)*at;
+  return id | 1;
+}
+
+void tote_add_open_file(tote_open_file *file) {
+  lock_list();
+  file->next = files;
+  files = file;
+  unlock_list();
+}
+
+tote_open_file *tote_find_open_file(const void *address) {
+  lock_list();
+  tote_open_file *file = files;
+  while (file && (uintptr_t)address - (uintptr_t)file->header >= (uintptr_t)file->bytes)
+    file = file->next;
+  unlock_list();
+  return file;
+}
+
+static tote_status write_to_disk(const tote_open_file *file, int64_t bytes) {
+  if (!msync(file->header, (size_t)bytes, MS_SYNC)) return TOTE_OK;
+  return tote_fail(TOTE_IO_ERROR,
+                   "cannot write tables.file to the disk: %m; save a checkpoint elsewhere");
+}
+
+void tote_mark_finished(tote_open_file *file) {
+  int64_t *mark = &file->header->is_unfinished;
+  if (__atomic_load_n(mark, __ATOMIC_RELAXED)) __atomic_store_n(mark, 0, __ATOMIC_RELAXED);
+}
+
+tote_status tote_begin_file_change(tote_open_file *file) {
+  tote_file_header *header = file->header;
+  /* The mark must be on the disk before any row can be. */
+  if (!header->unflushed_boot) {
+    header->unflushed_boot = tote_boot_id();
+    TOTE_TRY(write_to_disk(file, sizeof *header));
+  }
+  __atomic_add_fetch(&header->changes_under_way, 1, __ATOMIC_SEQ_CST);
+  return TOTE_OK;
+}
+
+void tote_end_file_change(tote_open_file *file) {
+  __atomic_sub_fetch(&file->header->changes_under_way, 1, __ATOMIC_SEQ_CST);
+}
+
+tote_status tote_flush_file(tote_open_file *file) {
+  if (!file->is_writable) return TOTE_OK;
+  tote_file_header *header = file->header;
+  TOTE_TRY(write_to_disk(file, file->bytes));
+  if (!header->unflushed_boot && !header->is_unfinished) return TOTE_OK;
+  if (__atomic_load_n(&header->changes_under_way, __ATOMIC_SEQ_CST)) return TOTE_OK;
+  tote_mark_finished(file);
+  header->unflushed_boot = 0;
+  return write_to_disk(file, sizeof *header);
+}
+
+/* Unlocks explicitly, since a forked child's copy of the mapping would otherwise keep the lock. */
+static void release_descriptor(tote_open_file *file) {
+  if (file->owner == getpid()) (void)flock(file->descriptor, LOCK_UN);
+  (void)close(file->descriptor);
+  file->descriptor = -1;
+}
+
+tote_status tote_close_file(tote_open_file *file) {
+  if (file->descriptor < 0) return TOTE_OK;
+  if (file->owner == getpid()) TOTE_TRY(tote_flush_file(file));
+  if (file->is_writable &&
+      mmap(file->header, (size_t)file->bytes, PROT_READ | PROT_WRITE,
+           MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, file->descriptor, 0) == MAP_FAILED)
+    return tote_fail(TOTE_OUT_OF_MEMORY, "cannot detach tables.file: %m; free the tables instead");
+  file->is_writable = false;
+  release_descriptor(file);
+  return TOTE_OK;
+}
+
+void tote_remove_open_file(tote_open_file *file) {
+  lock_list();
+  tote_open_file **link = &files;
+  while (*link != file) link = &(*link)->next;
+  *link = file->next;
+  unlock_list();
+  /* If the flush fails, the marks stay, and tell whoever opens the file after a restart. */
+  if (file->owner == getpid()) (void)tote_flush_file(file);
+  (void)munmap(file->header, (size_t)file->bytes);
+  if (file->descriptor >= 0) release_descriptor(file);
+  free(file);
+}

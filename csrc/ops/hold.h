@@ -1,0 +1,36 @@
+/* Holds a call's tables until the call returns: it takes their lock, and marks their file. */
+#ifndef TOTE_OPS_HOLD_H
+#define TOTE_OPS_HOLD_H
+
+#include "core/open_files.h"
+#include "core/table_lock.h"
+#include "ops/embedding.h"
+
+/* What a call does with its tables. */
+typedef enum tote_use {
+  TOTE_USE_LOOKUP,   /* reads some rows */
+  TOTE_USE_SNAPSHOT, /* reads all rows */
+  TOTE_USE_UPKEEP,   /* changes the cache or flushes the file, but changes no value */
+  TOTE_USE_FILL,     /* replaces rows */
+  TOTE_USE_STEP      /* trains rows */
+} tote_use;
+
+typedef struct tote_hold {
+  tote_table_lock lock;
+  tote_open_file *file; /* if the tables are in one */
+  bool changes_file;
+} tote_hold;
+
+tote_status tote_take_hold(tote_hold *hold, const tote_embedding *embedding,
+                           const tote_storage *storage, tote_use use);
+void tote_drop_hold(tote_hold *hold);
+
+/* Declares a hold that is dropped at the end of the enclosing block. */
+#define TOTE_DECLARE_HOLD(name) __attribute__((cleanup(tote_drop_hold))) tote_hold name = {0}
+
+/* Declares `hold` and takes it, or returns the failure. */
+#define TOTE_HOLD(embedding, storage, use)                                                         \
+  TOTE_DECLARE_HOLD(hold);                                                                         \
+  TOTE_TRY(tote_take_hold(&hold, embedding, storage, use))
+
+#endif
