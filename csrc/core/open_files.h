@@ -22,7 +22,7 @@ typedef struct tote_open_file {
   int64_t bytes;            /* of the mapping */
   int descriptor;           /* It holds the lock, and is -1 once the file is closed. */
   pid_t owner;              /* A forked child leaves the lock and the last flush to its parent. */
-  bool is_writable;
+  bool is_writable, is_marked_by_caller;
   struct tote_open_file *next;
 } tote_open_file;
 

@@ -106,13 +106,35 @@ tote_status tote_tables_flush(tote_context *context, const tote_embedding *embed
   return tote_empty_cache(context, embedding, &lookup.storage);
 }
 
-tote_status tote_tables_close(tote_context *context, const tote_embedding *embedding,
-                              const tote_tables *tables) {
+static tote_status hold_file(tote_context *context, const tote_embedding *embedding,
+                             const tote_tables *tables, tote_hold *hold) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_TRY(tote_read_tables(embedding, tables, false, &lookup.storage));
-  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_UPKEEP);
-  TOTE_REQUIRE(hold.file, "tables lie in no table file; pass those that tote_tables_open gave");
+  TOTE_TRY(tote_take_hold(hold, embedding, &lookup.storage, TOTE_USE_UPKEEP));
+  TOTE_REQUIRE(hold->file, "tables lie in no table file; pass those that tote_tables_open gave");
+  return TOTE_OK;
+}
+
+tote_status tote_tables_mark_changing(tote_context *context, const tote_embedding *embedding,
+                                      const tote_tables *tables, int32_t is_changing) {
+  TOTE_TRY(tote_check_range("is_changing", is_changing, 0, 1));
+  TOTE_DECLARE_HOLD(hold);
+  TOTE_TRY(hold_file(context, embedding, tables, &hold));
+  tote_open_file *file = hold.file;
+  TOTE_REQUIRE(file->is_writable, "tables.file is closed or was opened for reading, so a change "
+                                  "would be lost; open it for updating");
+  if (is_changing && !file->is_marked_by_caller) TOTE_TRY(tote_begin_file_change(file));
+  if (!is_changing && file->is_marked_by_caller) tote_end_file_change(file);
+  if (!is_changing) tote_mark_finished(file);
+  file->is_marked_by_caller = is_changing;
+  return TOTE_OK;
+}
+
+tote_status tote_tables_close(tote_context *context, const tote_embedding *embedding,
+                              const tote_tables *tables) {
+  TOTE_DECLARE_HOLD(hold);
+  TOTE_TRY(hold_file(context, embedding, tables, &hold));
   return tote_close_file(hold.file);
 }
 

@@ -53,6 +53,13 @@ typedef enum tote_file_mode {
 TOTE_API tote_status tote_tables_open(tote_context *context, const tote_embedding *embedding,
                                       const char *path, tote_file_mode mode, tote_tables *tables);
 
+/* Marks a table file as being changed (1), or as whole again (0). Put these around a change that
+ * takes several calls, or that writes to the buffers directly, so that a kill in between is
+ * reported when the file is next opened. */
+TOTE_API tote_status tote_tables_mark_changing(tote_context *context,
+                                               const tote_embedding *embedding,
+                                               const tote_tables *tables, int32_t is_changing);
+
 /* Flushes and unlocks a table file, for a caller that cannot free its tables yet. Their buffers
  * stay valid until tote_tables_free, but no longer reach the file, and calls on them are refused.
  */

@@ -63,6 +63,7 @@ CASE(struct_size, of_the_arguments_of_each_call) {
     if (TAKES_BATCH & IN(which))
       check_grown(as_batch, a.batch, sizeof *a.batch, offsetof(tote_batch, bad_id_count), &a,
                   which);
+    OK(tote_zero(a.context, &a.sparse->count));
     if (TAKES_STEP & IN(which))
       check_grown(as_step, a.step, sizeof *a.step, offsetof(tote_step, gradient_factors), &a,
                   which);

@@ -163,7 +163,7 @@ BATCH = torch.tensor([1, 2, 2, 0, 40]), torch.tensor([0, 3, 5])
 
 def training():
     shapes = [Table(3, 4, name="users"), Table(50, 2, torch.float16)]
-    module = EmbeddingTables(shapes, optimizer="partial_rowwise_adam")
+    module = EmbeddingTables(shapes, optimizer="partial_rowwise_adam", stochastic_rounding=False)
     return module, Optimizer(module)
 
 

@@ -26,6 +26,7 @@ from table_support import (
     snapshot,
     train,
 )
+from torch.distributed import checkpoint
 
 from tote import ToteError
 from tote.torch import EmbeddingTables, Optimizer, QuantizedTables, Table, _call, _memory
@@ -203,12 +204,11 @@ def test_tables_in_a_file_train_on_when_it_is_opened_again(tmp_path):
     shapes = [dataclasses.replace(table, placement="file") for table in SHAPES]
     options = {"optimizer": "adam", "file": tmp_path / "tables"}
     plain, module = make("cpu", optimizer="adam"), make("cpu", shapes, **options)
-    for seed, mode in enumerate(["update", "read", "read"]):
+    for seed, mode in enumerate(["update", "read"]):
         module.prefetch(*draw("cpu", seed)[:2])
         train(module, "cpu", seed)
         module.flush()
-        if seed < 2:  # The third step is a reader's, and stays out of the file.
-            train(plain, "cpu", seed)
+        train(plain, "cpu", seed)
         del module
         gc.collect()
         module = make("cpu", shapes, file_mode=mode, **options)
@@ -234,7 +234,12 @@ def test_a_state_dict_outlives_its_module_and_a_move_to_shared_memory():
 def test_a_state_dict_that_does_not_fit_changes_nothing(device):
     module = make(device, optimizer="rowwise_adagrad")
     before = snapshot(module)
-    assert set(before) == {"updates", *(f"{i}.{x}" for x in ("weight", "state0") for i in range(3))}
+    notes = "tote_optimizer", "tote_frozen", "tote_lr_factors"
+    assert set(before) == {
+        "updates",
+        *notes,
+        *(f"{i}.{x}" for x in ("weight", "state0") for i in range(3)),
+    }
     wrong = {key: tensor + 1 for key, tensor in before.items()} | {"2.state0": torch.ones(1)}
     with pytest.raises(RuntimeError, match=r"2.state0 is torch.float32 of shape \[1\]"):
         module.load_state_dict(wrong)
@@ -287,7 +292,7 @@ def test_the_meta_device_takes_no_memory(device):
     assert (small.frozen.tolist(), small.lr_factors.tolist()) == ([0, 1, 0], [1, 1, 2])
     torch.manual_seed(1)
     small.reset_parameters()
-    assert_same(snapshot(small), snapshot(make(device)))
+    assert_same(copies(small), copies(make(device)))
 
 
 def test_shared_memory():
@@ -357,3 +362,45 @@ def test_the_manuals_samples_run(tmp_path, monkeypatch):
     exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
     assert names["fused"].state_dict()["updates"] == names["tables"].state_dict()["updates"] == 1
     assert (tmp_path / "served.safetensors").exists()
+
+
+def test_the_state_of_another_optimizer_is_refused(device):
+    module, state = make(device, optimizer="adagrad"), make(device, optimizer="lars").state_dict()
+    with pytest.raises(RuntimeError, match="state of lars, but the module's optimizer is adagrad"):
+        module.load_state_dict(state)
+    module.load_state_dict({k: x for k, x in state.items() if "state" not in k}, strict=False)
+
+
+def test_rows_of_another_type_with_as_many_bytes_are_refused(device):
+    source = make(device, [Table(3, 8)])
+    with pytest.raises(RuntimeError, match="in int4, but the module in fp8"):
+        source.quantize("fp8").load_state_dict(source.quantize("int4").state_dict(), strict=False)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", None])
+def test_a_weight_that_16_bits_cannot_hold_is_refused(device, optimizer):
+    module = make(device, [Table(2, 2, torch.float16)], optimizer)
+    before = snapshot(module)
+    with pytest.raises(RuntimeError, match=r"0\.weight holds -1e\+06"):
+        module.load_state_dict(before | {"0.weight": torch.tensor([[1, -1e6], [0, 0]])})
+    assert_same(snapshot(module), before)
+
+
+def test_what_was_frozen_or_scaled_stays_so_after_a_resume(device):
+    saved, resumed = make(device), make(device)
+    saved.frozen[0], saved.lr_factors[1] = True, 0.5
+    resumed.frozen[2] = True
+    resumed.load_state_dict(through_a_file(saved.state_dict()))
+    assert resumed.frozen.tolist() == [True, False, True]
+    assert resumed.lr_factors.tolist() == [1, 0.5, 1]
+
+
+def test_a_distributed_checkpoint_may_lack_the_notes(tmp_path):
+    saved, resumed = make("cpu", optimizer="adam"), make("cpu", optimizer="adam")
+    train(saved, "cpu")
+    released = {k: x for k, x in saved.state_dict().items() if not k.startswith("tote_")}
+    checkpoint.save(released, checkpoint_id=tmp_path, no_dist=True)
+    state = resumed.state_dict()
+    checkpoint.load(state, checkpoint_id=tmp_path, no_dist=True)
+    resumed.load_state_dict(state)
+    assert_same(snapshot(resumed), snapshot(saved))

@@ -20,7 +20,15 @@ from table_support import (
 
 from tote import ToteError
 from tote._native import lib, text, words
-from tote.torch import EmbeddingTables, Optimizer, Table, join_bags, synchronize
+from tote.torch import (
+    EmbeddingTables,
+    Optimizer,
+    Table,
+    _batch_gradient,
+    _fused,
+    join_bags,
+    synchronize,
+)
 
 both = pytest.mark.parametrize("fused", [True, False])
 
@@ -448,9 +456,11 @@ def test_a_step_is_captured_in_a_graph(device, fused):
         step(module)
     with torch.cuda.graph(graph, stream=stream):
         step(module)
-    graph.replay(), graph.replay()
-    for _ in range(3):
-        step(plain)
+    graph.replay()
+    step(plain), step(plain)
+    for each in module, plain:
+        each.configure(lr=0.5)
+    graph.replay(), step(plain)
     assert_same(snapshot(module), snapshot(plain))
     ids[0] = 10**6
     graph.replay()
@@ -468,3 +478,44 @@ def test_calls_follow_the_current_stream(device):
         module(ids, offsets)  # makes this stream's context
         torch.cuda._sleep(10**8)
         assert_same(module(late.copy_(ids), offsets), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_small_updates_add_up_in_16_bits_by_default(device, dtype):
+    module = make(device, [Table(1, 256, dtype)], lr=1e-4)
+    module.write(0, torch.ones(1, 256, device=device))
+    batch = torch.tensor([0], device=device), torch.tensor([0, 1], device=device)
+    for _ in range(1000):
+        module(*batch).sum().backward()
+    assert module.read(0).mean().item() == pytest.approx(0.9, abs=0.01)
+
+
+def pretend_to_capture(monkeypatch):
+    """Makes the next step act as it does in a capture, so that the CPU can test that too."""
+    for module in _fused, _batch_gradient:
+        monkeypatch.setattr(module, "is_capturing", lambda _: True)
+
+
+def test_a_captured_step_reads_its_rate_from_the_device(device, monkeypatch):
+    module, steps = make(device, lr=0.5), []
+    pretend_to_capture(monkeypatch)
+    make_step = _fused.OwnOptimizer._step
+    monkeypatch.setattr(
+        _fused.OwnOptimizer, "_step", lambda *x: steps.append(make_step(*x)) or steps[-1]
+    )
+    train(module, device)
+    module.configure(lr=0.25)
+    rate = module._optimizer._rate
+    assert (steps[0].device_learning_rate.data, rate.item()) == (rate.data_ptr(), 0.25)
+    with pytest.raises(ToteError, match="weight_decay would become"):
+        module.configure(weight_decay=0.1)
+
+
+def test_the_gradient_that_a_graph_uses_is_not_freed(device, monkeypatch):
+    module = make(device, fused=False)
+    with monkeypatch.context() as patch:
+        pretend_to_capture(patch)
+        train(module, device)
+    ids, offsets, gradient = draw(device, size=50)
+    with pytest.raises(ToteError, match=r"captured graph.*reserve\(\)"):
+        module(ids, offsets).backward(gradient)

@@ -10,6 +10,7 @@ run_races() {
   build races tote_threaded -DTOTE_BUILD_TESTS=ON -DTOTE_CUDA=OFF -DTOTE_HIP=OFF \
     -DTOTE_SANITIZE=thread
   check "serving beside training" "${run[@]}" "$folder/bin/tote_robust_tests" serving/
+  check "threads that share tables" "${run[@]}" "$folder/bin/tote_robust_tests" sharing/
   for topic in threads hot_rows rows placement convert codecs segments features layout jagged; do
     check "$topic" "${run[@]}" "$folder/bin/tote_conformance" "$topic/" "/$isa"
   done

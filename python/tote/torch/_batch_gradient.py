@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from tote import ToteError
 from tote._native import check, ffi, lib, struct
 from tote.torch._binding import Bound
-from tote.torch._call import view
+from tote.torch._call import is_capturing, view
 from tote.torch._ops import Call, call_on
 from tote.torch._plan import make_plan, plan_of
 from tote.torch._results import fresh
@@ -136,6 +137,7 @@ class RowGradients:
 
     def __init__(self, plan: str, device: torch.device, capacity: int = 0) -> None:
         self._plan, self._max_entries = plan, 0  # The device's count is at most this.
+        self._is_captured = False
         with torch.inference_mode(False):
             self._count = torch.zeros(1, dtype=torch.int64, device=device)
         self._rows, self._values = self._allocate(capacity)
@@ -147,6 +149,7 @@ class RowGradients:
             return self._count.new_empty(capacity), fresh(values)
 
     def _struct(self, call: Call) -> Any:
+        self._is_captured |= is_capturing(self._count)
         arrays = {"rows": self._rows, "values": self._values, "count": self._count}
         return struct("sparse", **{name: call.output(name, x) for name, x in arrays.items()})
 
@@ -171,6 +174,11 @@ class RowGradients:
 
     def reserve(self, capacity: int) -> None:
         held = len(self._rows)
+        if capacity > held and self._is_captured:
+            raise ToteError(
+                f"the gradient may need {capacity} rows, but a captured graph uses its room for "
+                f"{held}; call reserve() with the most ids of any step before the capture"
+            )
         if capacity > held:
             rows, values = self._allocate(max(capacity, held * 3 // 2))
             rows[:held], values[:held] = self._rows, self._values
@@ -193,5 +201,13 @@ class RowGradients:
             own.copy_(result)
 
     def apply(self, call: Call, tables: Bound, step: Any) -> None:
-        """Updates each distinct row once, with the sum of its entries."""
-        call.run_on(tables, lib.tote_embedding_apply, self._struct(call), step)
+        """Updates each distinct row once, with the sum of its entries, and empties the list.
+
+        No Python runs between the two, so an interrupt cannot leave an applied gradient behind.
+        """
+        sparse = self._struct(call)
+        calls = (
+            functools.partial(lib.tote_embedding_apply, call.context, *tables, sparse, step),
+            functools.partial(lib.tote_zero, call.context, ffi.addressof(sparse, "count")),
+        )
+        check(next(filter(None, map(functools.partial.__call__, calls)), 0))

@@ -1,7 +1,8 @@
-"""Binds a plan to tables that are each a tensor of their own.
+"""Binds a plan to the tensors that hold its tables.
 
-The list of tensors has the weights of each table. It may go on with the remap and the cache, and
-then with each table's optimizer states. An empty tensor stands for an array that is not there.
+Under a plan that is "separate", the list of tensors has the weights of each table. It may go on
+with the remap and the cache, and then with each table's optimizer states.
+An empty tensor stands for an array that is not there.
 """
 
 import weakref
@@ -14,7 +15,7 @@ from torch import Tensor
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
 from tote.torch._call import TYPES, context, view
-from tote.torch._plan import FLOATS, Plan, plan_of, with_types
+from tote.torch._plan import BUFFERS, FLOATS, Plan, plan_of, with_types
 
 _address = Tensor.data_ptr
 _MOST_TABLES = 4096  # in all the bindings that one plan keeps
@@ -28,7 +29,7 @@ class Bound(NamedTuple):
 
 
 class Bindings:
-    """The latest bindings of one plan in one context, by the addresses of their tensors.
+    """The latest bindings of one plan on one device, by the addresses of their tensors.
 
     Tensors are checked when they are first seen. An address means the same tensor for as long as
     its storage lives, so a binding is forgotten when any of its storages dies.
@@ -115,10 +116,45 @@ class Bindings:
         return Bound(ffi.gc(made[0], lambda bound, parent=plan: destroy(bound)), tables)
 
 
+class FlatBindings:
+    """The latest binding of a plan whose tensors are its BUFFERS, for each number of them."""
+
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        self._plan, self._device = plan, device
+        self._known: dict[int, tuple[list[int], Bound]] = {}
+
+    def _buffer(self, name: str, tensor: Tensor) -> tuple[int, int, int]:
+        if tensor.device != self._device and not (name.startswith("far") and tensor.is_pinned()):
+            raise ToteError(
+                f"{name} is on {tensor.device}, but the call on {self._device}; move it"
+            )
+        return view(tensor, name)
+
+    def bind(self, tensors: Sequence[Tensor]) -> Bound:
+        """Returns the binding for these tensors, which the caller keeps alive while it uses it."""
+        spans: list[int] = []
+        for tensor in tensors:
+            spans += tensor.data_ptr(), tensor.nbytes
+        known = self._known.get(len(tensors))
+        if known is None or spans != known[0]:
+            b: list[tuple[int, ...]] = [()] * len(BUFFERS)
+            for index, tensor in enumerate(tensors):
+                if tensor.numel():
+                    b[index] = self._buffer(BUFFERS[index], tensor)
+            near = {"weights": b[0], "remap": b[1], "updates": b[2], "state": b[3:5]}
+            made = struct("tables", **near, far_weights=b[5], cache=b[6], far_state=b[7:9])
+            known = self._known[len(tensors)] = spans, Bound(self._plan.embedding, made)
+        return known[1]
+
+
 _HANDLE = ffi.typeof("tote_embedding **")
 
 
+_TABLES = ffi.typeof("tote_tables *")
+
+
 def with_updates(bound: Bound, updates: Tensor) -> Bound:
-    """Gives a binding the count of updates for its next call, which reads it or raises it."""
-    bound.tables.updates = view(updates)
-    return bound
+    """Returns a binding that also has the count of updates, which a call reads or raises."""
+    tables = ffi.new(_TABLES, bound.tables[0])
+    tables.updates = view(updates)
+    return Bound(bound.embedding, tables)

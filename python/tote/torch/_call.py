@@ -1,6 +1,7 @@
 """What every call from PyTorch needs: a context, and tensors as the C API's arrays."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -59,6 +60,11 @@ def device_of(first: Tensor, *others: Tensor | None) -> torch.device:
     return device
 
 
+def is_capturing(tensor: Tensor) -> bool:
+    """Tells whether work on a tensor is now being captured into a CUDA graph."""
+    return bool(tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
 class _Allocator:
     """Gives a GPU context its memory from PyTorch's pool, on the stream that is current."""
 
@@ -114,21 +120,54 @@ def create_context(device: torch.device) -> Any:
     return _create(*_place(device))
 
 
+# The contexts of threads that have ended. Destroying a GPU's would stall the whole device.
+_idle: defaultdict[Any, list[Any]] = defaultdict(list)
+
+
+class _ThreadContexts(dict[Any, Any]):
+    """One thread's contexts, by the count of threads, or by the GPU and its stream."""
+
+    def __init__(self) -> None:
+        self.bad_ids_before: dict[Any, int] = {}  # what each had counted for earlier threads
+
+    def __missing__(self, key: Any) -> Any:
+        try:
+            own = _idle[key].pop()
+            self.bad_ids_before[own] = _bad_ids(own)
+        except IndexError:
+            own = _create(CPU, key) if type(key) is int else _create(*key)
+        return self.setdefault(key, own)
+
+    def __del__(self, idle: Any = _idle, trim: Any = lib.tote_context_trim) -> None:
+        for key, own in self.items():
+            trim(own)
+            idle[key].append(own)
+
+
 class _Contexts(threading.local):
     def __init__(self) -> None:
-        self.made: dict[Any, Any] = {}  # by the count of threads, or by the GPU and its stream
+        self.made = _ThreadContexts()
 
 
 _contexts = _Contexts()
 
 
+def _bad_ids(own: Any) -> int:
+    info = struct("context_info")
+    check(lib.tote_context_describe(own, info))
+    return int(info.bad_ids)
+
+
 def context(device: torch.device) -> Any:
-    """This thread's context for a device."""
-    key = torch.get_num_threads() if device == CPU else _place(device)
-    try:
-        return _contexts.made[key]
-    except KeyError:
-        return _contexts.made.setdefault(key, create_context(device))
+    """Returns this thread's context for a device."""
+    return _contexts.made[torch.get_num_threads() if device == CPU else _place(device)]
+
+
+def trim_scratch() -> None:
+    """Frees the scratch memory of this thread's calls on the CPU."""
+    for key, own in list(_contexts.made.items()):
+        if type(key) is int:
+            lib.tote_context_trim(own)
 
 
 def synchronize(device: torch.device | str | int) -> int:
@@ -145,13 +184,11 @@ def synchronize(device: torch.device | str | int) -> int:
         made = _contexts.made.items()
         others = [own for key, own in made if (CPU if type(key) is int else key[0]) == place]
         for own in dict.fromkeys([context(place), *others]):
-            info = struct("context_info")
             try:
                 check(lib.tote_synchronize(own))
-                check(lib.tote_context_describe(own, info))
             except ToteError as fault:
                 faults.append(fault)
-            counts[own] = info.bad_ids
+            counts[own] = _bad_ids(own) - _contexts.made.bad_ids_before.get(own, 0)
 
     drain()
     # A GPU's backward passes run on a thread of PyTorch's, whose context only another can reach.

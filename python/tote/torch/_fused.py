@@ -14,7 +14,7 @@ from tote.torch import _ops
 from tote.torch._anchored import take_gradients
 from tote.torch._backward_pass import BackwardPass, current_pass
 from tote.torch._batch_gradient import BatchGradient, RowGradients
-from tote.torch._call import CPU
+from tote.torch._call import CPU, is_capturing
 from tote.torch._loss_scale import loss_scale_of, watch_grad_scalers
 from tote.torch._plan import plan_of
 from tote.torch._settings import checked, settings_in
@@ -41,6 +41,9 @@ class OwnOptimizer:
         self.settings, self.tensor = checked(plan, settings_in(defaults) | settings)
         self.skipped = torch.tensor([skipped], device=CPU)
         self._was_skipped = torch.zeros(1, dtype=torch.int32, device=CPU)
+        # A captured graph reads the rate from here, and has all other settings built in.
+        self._rate = torch.full((1,), self.settings["lr"], dtype=torch.float32, device=CPU)
+        self._is_captured = False
         self.collected = RowGradients(plan, CPU)
         self.lock = threading.RLock()  # Calls let go of the GIL, and threads may share a module.
         self.has_stepper = False  # whether an Optimizer, or the user, takes what is collected
@@ -55,8 +58,16 @@ class OwnOptimizer:
         return OwnOptimizer, arguments, {"has_stepper": self.has_stepper}
 
     def configure(self, settings: dict[str, Any]) -> None:
-        self.settings, tensor = checked(self._plan, self.settings | settings)
+        new, tensor = checked(self._plan, self.settings | settings)
+        for name, value in new.items() if self._is_captured else ():
+            if name != "lr" and value != self.settings.get(name, 0):
+                raise ToteError(
+                    f"{name} would become {value}, but a captured graph has the old value built "
+                    "in; change only lr, or set it before the capture"
+                )
+        self.settings = new
         self.tensor.data.copy_(tensor)  # as data, since a compiled forward may have saved it
+        self._rate.fill_(new["lr"])
 
     def serve(self, tables: "EmbeddingTables") -> None:
         """Listens to the module's anchor, and keeps its own tensors beside that."""
@@ -64,6 +75,7 @@ class OwnOptimizer:
         if not anchor.is_meta:
             self.skipped = self.skipped.to(anchor.device)
             self._was_skipped = self._was_skipped.to(anchor.device)
+            self._rate = self._rate.to(anchor.device)
             self.collected.move(anchor.device)
         if not (self.hooked_anchor and self.hooked_anchor[0] is anchor):
             self.hooked_anchor, was_trained = (anchor,), anchor.requires_grad
@@ -81,6 +93,8 @@ class OwnOptimizer:
 
     def _step(self, tables: "EmbeddingTables", call: _ops.Call, loss_scale: Tensor | None) -> Any:
         step = call.step(self.tensor, tables.lr_factors, tables.frozen)
+        if is_capturing(self._rate):
+            step.device_learning_rate, self._is_captured = call.input("lr", self._rate), True
         if loss_scale is not None:
             step.device_loss_scale = call.input("loss_scale", loss_scale)
         return step

@@ -17,7 +17,7 @@ from tote.torch._by_name import even_offsets
 from tote.torch._memory import prefer_huge_pages
 from tote.torch._ops import is_eager, is_exporting
 from tote.torch._parameters import CompiledGradients, look_up
-from tote.torch._plan import constant_when_compiled
+from tote.torch._plan import constant_when_compiled, lease_plans
 from tote.torch._quantized import DType, QuantizedTables, for_each_table, quantize_tables
 from tote.torch._schema import FLOAT_TYPES, Schema, Table, resolve
 from tote.torch._training import EmbeddingTables
@@ -85,7 +85,7 @@ class _OnTote(nn.Module):  # type: ignore[misc]
         self._settle()
 
     def _settle(self) -> None:
-        self._route = CompiledGradients()
+        self._route, self._lease = CompiledGradients(), lease_plans([tuple(self.weight.shape)])
         prefer_huge_pages(self.weight)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

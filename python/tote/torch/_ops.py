@@ -4,7 +4,6 @@ They take tensors and scalars and declare what they change, so that compilers ca
 """
 
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,9 +20,9 @@ from torch.compiler import is_compiling
 
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
-from tote.torch._binding import Bindings, Bound
-from tote.torch._call import TAGS, TYPES, context, view
-from tote.torch._plan import BUFFERS, FLOATS, Plan, constant_when_compiled, plan_of
+from tote.torch._binding import Bindings, Bound, FlatBindings
+from tote.torch._call import CPU, TAGS, TYPES, context, view
+from tote.torch._plan import FLOATS, caches_by_plan, constant_when_compiled, plan_of
 from tote.torch._results import fresh
 from tote.torch._shortcut import Shortcut
 
@@ -98,26 +97,42 @@ def operators(tensor: Tensor) -> Any:
     return sys.modules[__name__] if is_plain(tensor) else torch.ops.tote
 
 
-class Call:
-    """Turns tensors into the arguments of calls on one plan, in one context.
+class _Prepared:
+    """What the calls on one plan and device share, since it takes longer than a small lookup."""
 
-    A small lookup takes less time than this does, so it remembers what seldom changes.
+    def __init__(self, text: str, device: torch.device) -> None:
+        self.device, self.plan = device, plan_of(text, device)
+        is_simple = device == CPU and self.plan.pooled and self.plan.widths
+        self.shortcut = Shortcut(self.plan) if is_simple else None
+        self.bind = (Bindings if self.plan.separate else FlatBindings)(self.plan, device).bind
+        self.last_step: tuple[list[float], Any] = [], None  # its settings, and its tote_step
+
+
+_prepared: dict[tuple[str, torch.device], _Prepared] = {}
+caches_by_plan.append(_prepared)
+
+
+def _prepare(plan: str, device: torch.device) -> _Prepared:
+    key = plan, device
+    return _prepared.get(key) or _prepared.setdefault(key, _Prepared(plan, device))
+
+
+class Call:
+    """Turns tensors into the arguments of calls on one plan, and keeps what they point to alive.
+
+    Each operation makes its own, so a signal handler may run another in the middle of it.
     """
 
+    __slots__ = ("_kept", "_shared", "bind", "context", "device", "plan")
+
     def __init__(self, plan: str, device: torch.device) -> None:
-        self.device = device
+        shared = self._shared = _prepare(plan, device)
+        self.device, self.plan, self.bind = device, shared.plan, shared.bind
         self.context = context(device)
-        self.plan: Plan = plan_of(plan, device)
-        p = self.plan
-        simple = device.type == "cpu" and p.pooled and p.widths
-        self.shortcut = Shortcut(self.context, p) if simple else None
-        self._kept: list[Any] = []  # the copies that the next call reads
-        self._flat: dict[int, tuple[list[int], Bound]] = {}  # by the number of buffers
-        self.bind = Bindings(p, device).bind if p.separate else self._bind_flat
-        self._settings: list[float] = []
+        self._kept: list[Any] = []
 
     def keep(self, tensor: Tensor) -> Tensor:
-        """Keeps a temporary alive until the next call has run."""
+        """Keeps a temporary alive for as long as this object."""
         self._kept.append(tensor)
         return tensor
 
@@ -141,24 +156,9 @@ class Call:
         return view(self._kept[-1], name)
 
     def output(self, name: str, tensor: Tensor) -> tuple[int, int, int]:
-        if tensor.device != self.device and not (name.startswith("far") and tensor.is_pinned()):
+        if tensor.device != self.device:
             raise self._elsewhere(name, tensor)
         return view(tensor, name)
-
-    def _bind_flat(self, tables: Sequence[Tensor]) -> Bound:
-        spans: list[int] = []
-        for tensor in tables:
-            spans += tensor.data_ptr(), tensor.nbytes
-        known = self._flat.get(len(tables))
-        if known is None or spans != known[0]:
-            b: list[tuple[int, ...]] = [()] * len(BUFFERS)
-            for index, tensor in enumerate(tables):
-                if tensor.numel():
-                    b[index] = self.output(BUFFERS[index], tensor)
-            near = {"weights": b[0], "remap": b[1], "updates": b[2], "state": b[3:5]}
-            made = struct("tables", **near, far_weights=b[5], cache=b[6], far_state=b[7:9])
-            known = self._flat[len(tables)] = spans, Bound(self.plan.embedding, made)
-        return known[1]
 
     def batch(
         self,
@@ -181,10 +181,10 @@ class Call:
     def step(self, settings: Tensor | None, factors: Tensor | None, frozen: Tensor | None) -> Any:
         if settings is None:
             return ffi.NULL
-        if (values := settings.tolist()) != self._settings:
-            self._step = step_of(values)[0]
-            self._settings = values
-        step = _new(_STEP, self._step)
+        values, last = settings.tolist(), self._shared.last_step
+        if values != last[0]:
+            last = self._shared.last_step = values, step_of(values)
+        step = _new(_STEP, last[1][0])
         if factors is not None:
             step.table_factors = self.input("factors", factors)
         if frozen is not None:
@@ -193,36 +193,20 @@ class Call:
 
     def run(self, function: Callable[..., int], *arguments: Any) -> None:
         """Calls a function that takes a context and an embedding, but no tables."""
-        self._finish(function(self.context, self.plan.embedding, *arguments))
+        check(function(self.context, self.plan.embedding, *arguments))
 
     def run_on(self, tables: Bound, function: Callable[..., int], *arguments: Any) -> None:
         """Calls a function that takes a context, an embedding and its tables."""
-        self._finish(function(self.context, *tables, *arguments))
-
-    def _finish(self, status: int) -> None:
-        if status or self._kept:
-            try:
-                check(status)
-            finally:
-                self._kept.clear()
+        check(function(self.context, *tables, *arguments))
 
 
-class _Calls(threading.local):
-    def __init__(self) -> None:
-        self.made: dict[tuple[str, Any], Call] = {}
-
-
-_calls, _new, _STEP = _Calls(), ffi.new, ffi.typeof("tote_step *")
+_new, _STEP = ffi.new, ffi.typeof("tote_step *")
 _BATCH, _BATCH_SIZE = ffi.typeof("tote_batch *"), ffi.sizeof("tote_batch")
 
 
 def call_on(plan: str, tensor: Tensor) -> Call:
-    """This thread's, on the tensor's device."""
-    key = plan, torch.get_num_threads() if tensor.is_cpu else context(tensor.device)
-    try:
-        return _calls.made[key]
-    except KeyError:
-        return _calls.made.setdefault(key, Call(plan, tensor.device))
+    """Starts a call on the tensor's device."""
+    return Call(plan, CPU if tensor.is_cpu else tensor.device)
 
 
 def lookup(
@@ -235,14 +219,16 @@ def lookup(
     divisors: Tensor | None,
     dtype: torch.dtype,
 ) -> Tensor:
-    call = call_on(plan, ids)
-    if not (call.plan.far or call.plan.separate):  # A lookup reads no state.
-        tables = tables[: 2 if call.plan.pruned else 1]
-    bound = call.bind(tables)
-    if weights is None and batch_sizes is None and divisors is None and call.shortcut:
-        output = call.shortcut.look_up(bound, ids, offsets, dtype)
+    device = CPU if ids.is_cpu else ids.device
+    shared = _prepare(plan, device)
+    if not (shared.plan.far or shared.plan.separate):  # A lookup reads no state.
+        tables = tables[: 2 if shared.plan.pruned else 1]
+    bound = shared.bind(tables)
+    if weights is None and batch_sizes is None and divisors is None and shared.shortcut:
+        output = shared.shortcut.look_up(context(device), bound, ids, offsets, dtype)
         if output is not None:
             return output
+    call = Call(plan, device)
     shape = call.plan.output_shape(ids, offsets, batch_sizes, dtype)
     batch = call.batch(ids, offsets, weights, batch_sizes, divisors)
     if dtype not in TYPES:

@@ -17,7 +17,8 @@ from tote.torch._ops import BATCH, Sizes, is_eager, is_exporting, library, opera
 from tote.torch._plan import constant_when_compiled, plan_of
 from tote.torch._sparse_grad import SparseGrad, Term
 
-stepped_by_tote = WeakIdKeyDictionary()  # Its keys are the parameters of Tote's optimizers.
+# The parameters of Tote's optimizers, each with the lock that its optimizer holds during a step.
+stepped_by_tote = WeakIdKeyDictionary()
 
 
 def gradient_for(table: Tensor, terms: list[Term], sparse: bool) -> Tensor:

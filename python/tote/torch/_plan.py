@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
-from tote.torch._call import CPU, context
+from tote.torch._call import CPU, context, trim_scratch
+from tote.torch._results import drop_spare_memory
 
 # The order of an operator's `tables`. The list may stop early, and an unused tensor is empty.
 # A plan that is "separate" takes a tensor for each table instead; see _binding.py.
@@ -74,7 +76,7 @@ class Plan:
         made = ffi.new("tote_embedding **")
         whole = struct("embedding_options", tables=tables, table_count=len(specs), **options)
         check(lib.tote_embedding_create(context(device), whole, made))
-        self.embedding = made[0]
+        self.embedding = ffi.gc(made[0], lib.tote_embedding_destroy)
         self.info = struct("embedding_info")
         check(lib.tote_embedding_describe(self.embedding, self.info))
         self.tables = [struct("table_info") for _ in specs]
@@ -88,6 +90,7 @@ class Plan:
         self.pruned = any(table.remap for table in self.tables)
         is_strict = not options.get("bad_ids") and not self.pruned
         self.ids_fit_int32: bool = is_strict and self.info.total_rows < 2**31  # if they are valid
+        self.shapes = tuple((table.rows, table.width) for table in self.tables)
         self.pooled: bool = self.info.pooling != lib.TOTE_POOL_NONE
 
     def output_shape(
@@ -137,10 +140,44 @@ class Plan:
         return layout
 
 
-# Never emptied: a plan is small, and queued work or a captured graph may still use it.
 _plans: dict[tuple[str, torch.device], Plan] = {}
+# Other caches with the same keys, whose entries go when their plan does.
+caches_by_plan: list[dict[tuple[str, torch.device], Any]] = [_plans]
 
 
 def plan_of(text: str, device: torch.device = CPU) -> Plan:
     key = text, device
     return _plans.get(key) or _plans.setdefault(key, Plan(text, device))
+
+
+class PlanLease:
+    """Stands for a module's use of the plans for some table shapes, under any options.
+
+    When the last lease of those shapes goes, so do their plans on the CPU, and the scratch memory
+    that their calls have grown. A GPU's plans stay, since a captured graph may still use them.
+    """
+
+    def __init__(self, shapes: Iterable[tuple[int, int]]) -> None:
+        self._shapes = tuple(shapes)
+        weakref.finalize(self, _forget_plans, self._shapes).atexit = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return lease_plans, (self._shapes,)
+
+
+_leases: weakref.WeakValueDictionary[Any, PlanLease] = weakref.WeakValueDictionary()
+
+
+def lease_plans(shapes: Iterable[tuple[int, int]]) -> PlanLease:
+    """Returns the lease for tables with these rows and widths, for a module to keep."""
+    key = tuple(shapes)
+    return _leases.get(key) or _leases.setdefault(key, PlanLease(key))
+
+
+def _forget_plans(shapes: tuple[tuple[int, int], ...]) -> None:
+    for key, plan in _plans.copy().items():
+        if plan.shapes == shapes and key[1] == CPU:
+            for cache in caches_by_plan:
+                cache.pop(key, None)
+    trim_scratch()
+    drop_spare_memory()

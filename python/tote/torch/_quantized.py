@@ -18,6 +18,7 @@ from tote.torch._memory import take_over
 from tote.torch._ops import is_plain, lookup, operators
 from tote.torch._plan import CACHE, plan_of
 from tote.torch._schema import REMAPS, TABLE_TYPES, FeatureSpecs, Schema, TableSpecs, resolve
+from tote.torch._storage import TYPES_KEY
 from tote.torch._tables import Ids, Tables, Tensors, device_from
 
 Self = TypeVar("Self", bound="QuantizedTables")
@@ -115,6 +116,23 @@ class QuantizedTables(Tables):
             if key.endswith(".ids"):
                 self.set_ids(key.removesuffix(".ids"), source)
         super()._load([pair for pair in pairs if not pair[0].endswith(".ids")])
+
+    def _notes(self) -> dict[str, Tensor]:
+        """Rows of two types may have as many bytes, so a state dict names each table's type."""
+        types = [TABLE_TYPES[table.dtype] for table in self.tables]
+        is_needed = any(isinstance(table.dtype, str) for table in self.tables)
+        return {TYPES_KEY: torch.tensor(types, device="cpu")} if is_needed else {}
+
+    def _check_notes(self, notes: Mapping[str, Tensor], has_states: bool) -> str:
+        names = {kind: name for name, kind in TABLE_TYPES.items()}
+        saved = notes[TYPES_KEY].tolist() if TYPES_KEY in notes else []
+        for name, table, kind in zip(self._schema.names, self.tables, saved, strict=False):
+            if isinstance(table.dtype, str) and kind != TABLE_TYPES[table.dtype]:
+                found = names.get(kind, kind)
+                return (
+                    f"has table {name!r} in {found}, but the module in {table.dtype}; use {found}"
+                )
+        return ""
 
     def _look_up(self, tensors: list[Tensor], batch: Batch) -> Tensor:
         if batch.weights is not None:

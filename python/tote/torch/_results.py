@@ -39,6 +39,10 @@ def _give_back(block: mmap.mmap) -> None:
         _spare.append(block)
 
 
+def drop_spare_memory() -> None:
+    _spare.clear()
+
+
 def fresh(result: Tensor, least: int = LARGE) -> Tensor:
     """Moves a large result, which is real and not yet written, onto such memory.
 

@@ -28,16 +28,24 @@ _empty = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None) or (
 )
 
 
+def _new_arguments() -> tuple[Any, ...]:
+    batch, output = struct("batch"), ffi.new("tote_buffer *")
+    return batch, output, memoryview(ffi.buffer(batch)), memoryview(ffi.buffer(output))
+
+
+# A call takes its structs out of this list, so another thread or a signal handler gets others.
+_spare_arguments: list[tuple[Any, ...]] = []
+
+
 class Shortcut:
-    """For one thread, and a plan that pools."""
+    """The lookup of a plan that pools."""
 
-    def __init__(self, context: Any, plan: Plan) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._features, self._width = len(plan.widths), plan.total_width
-        batch, output = struct("batch"), ffi.new("tote_buffer *")
-        self._context, self._arguments = context, (batch, output)
-        self._batch, self._output = memoryview(ffi.buffer(batch)), memoryview(ffi.buffer(output))
 
-    def look_up(self, tables: Bound, ids: Tensor, offsets: Tensor, dtype: torch.dtype) -> Any:
+    def look_up(
+        self, context: Any, tables: Bound, ids: Tensor, offsets: Tensor, dtype: torch.dtype
+    ) -> Any:
         """The result, or None."""
         bounds, width = offsets.numel(), self._width
         samples = (bounds - 1) // self._features
@@ -47,13 +55,20 @@ class Shortcut:
         ):
             return None
         try:
+            arguments = _spare_arguments.pop()
+        except IndexError:
+            arguments = _new_arguments()
+        batch, result, batch_bytes, result_bytes = arguments
+        try:
             _pack_two(
-                self._batch, _IDS,
+                batch_bytes, _IDS,
                 ids.data_ptr(), ids.numel(), TYPES[ids.dtype],
                 offsets.data_ptr(), bounds, TYPES[offsets.dtype],
             )  # fmt: skip
             output = _empty((samples, width), (width, 1), dtype)
-            _pack_one(self._output, 0, output.data_ptr(), count, TYPES[dtype])
+            _pack_one(result_bytes, 0, output.data_ptr(), count, TYPES[dtype])
         except KeyError:
             return None
-        return None if _forward(self._context, *tables, *self._arguments) else output
+        status = _forward(context, *tables, batch, result)
+        _spare_arguments.append(arguments)
+        return None if status else output

@@ -8,7 +8,8 @@ in memory that Tote lays out, which keep their types and their placement whateve
 import copy
 import operator
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -22,14 +23,31 @@ from tote.torch._arrays import Arrays, allocate_arrays
 from tote.torch._binding import Bound, with_updates
 from tote.torch._call import choose
 from tote.torch._memory import alias, prefer_huge_pages
-from tote.torch._plan import plan_of
+from tote.torch._optional_keys import allow_missing
+from tote.torch._plan import lease_plans, plan_of
 from tote.torch._schema import FLOAT_TYPES, Schema
 
 Self = TypeVar("Self", bound="TableStorage")
 _SHARED_BUFFERS = ("remap", "cache", "updates")
 # A table with one of these names, or that of any other attribute, gets an underscore in its path.
-_RESERVED = (*_SHARED_BUFFERS, "anchor", "frozen", "lr_factors", "report")
+_RESERVED = (*_SHARED_BUFFERS, "anchor", "frozen", "lr_factors", "report", "tote_types")
 _TENSOR_NAMES = ("weight", "ids", "state0", "state1", "state2")
+# A state dict's notes say what its tensors mean, and how the tables were being trained. A state
+# dict may lack any of them.
+_NOTES = ("tote_optimizer", "tote_frozen", "tote_lr_factors", "tote_types")
+OPTIMIZER_KEY, FROZEN_KEY, LR_FACTORS_KEY, TYPES_KEY = _NOTES
+allow_missing(*_NOTES)
+
+
+def _overflow(key: str, to: Tensor, source: Any) -> str:
+    """Returns a message if copying would turn a finite value into an infinity, or else nothing."""
+    narrows = type(source) in (Tensor, Parameter) and source.dtype != to.dtype == torch.float16
+    if not narrows or source.is_meta or not source.numel():
+        return ""
+    for bound in source.detach().aminmax():
+        if bound.isfinite() and bound.to(to.dtype).isinf():
+            return f"{key} holds {float(bound):g}, which {to.dtype} cannot; use bfloat16 or float32"
+    return ""
 
 
 class TableTensors(Module):  # type: ignore[misc]
@@ -44,9 +62,13 @@ class TableTensors(Module):  # type: ignore[misc]
         if not self._buffers:
             super()._save_to_state_dict(*arguments)
 
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        if not self._buffers:
-            super()._load_from_state_dict(*arguments)
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
+        key, (local_metadata, *_, error_msgs) = prefix + "weight", others
+        is_copied = self._parameters and not local_metadata.get("assign_to_params_buffers")
+        if is_copied and (error := _overflow(key, self.weight, state_dict.get(key))):
+            error_msgs.append(error)
+        elif not self._buffers:
+            super()._load_from_state_dict(state_dict, prefix, *others)
 
     def extra_repr(self) -> str:
         weight = getattr(self, "weight", None)
@@ -64,6 +86,8 @@ class TableStorage(Module):  # type: ignore[misc]
         self._positions = {name: index for index, name in enumerate(schema.names)}
         self._are_buffers = False
         self._file: Any = None  # the tote_tables, if they are in a file
+        self._is_read_only = False
+        self._lease = lease_plans(plan_of(plan).shapes)
         self._file_addresses: list[int] = []
         self._needs_shared = bool(plan_of(plan).pruned or plan_of(plan).info.cache_bytes)
         self._scripted_tables: list[Tensor] = []
@@ -107,6 +131,8 @@ class TableStorage(Module):  # type: ignore[misc]
         self.register_buffer("remap", arrays.remap, persistent=bool(arrays.remap.numel()))
         self.register_buffer("cache", arrays.cache, persistent=False)
         self.register_buffer("updates", arrays.updates, persistent=self._saves_updates())
+        if (types := self._notes().get(TYPES_KEY)) is not None:  # An exported module asks for it.
+            self.register_buffer(TYPES_KEY, types.to(arrays.updates.device))
         states = [f"state{s}" for s in range(plan_of(self._plan).info.states)]
         owners = [*self._holders, self, self, *(x for x in self._holders for _ in states)]
         keys = [*["weight"] * len(self._holders), "remap", "cache", *states * len(self._holders)]
@@ -159,6 +185,16 @@ class TableStorage(Module):  # type: ignore[misc]
         if self._device().type != "meta":
             call = self._call()
             call.run_on(self._bound(call), function, *arguments)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Marks the tables' file during a change. The mark stays if the change is cut short."""
+        is_marked = self._file is not None and not self._is_read_only
+        if is_marked:
+            self._run(lib.tote_tables_mark_changing, 1)
+        yield
+        if is_marked:
+            self._run(lib.tote_tables_mark_changing, 0)
 
     def _flush(self) -> None:
         if self._are_buffers and self.cache.numel():
@@ -254,6 +290,17 @@ class TableStorage(Module):  # type: ignore[misc]
         found = {f"{name}.{key}": x for name, own in pairs for key, x in own._buffers.items()}
         return found | ({"updates": self.updates} if self._saves_updates() else {})
 
+    def _notes(self) -> dict[str, Tensor]:
+        """Returns new tensors for the notes that this module's state dict has."""
+        return {}
+
+    def _check_notes(self, notes: Mapping[str, Tensor], has_states: bool) -> str:
+        """Returns why a state dict with these notes does not fit the module, or nothing."""
+        return ""
+
+    def _load_notes(self, notes: Mapping[str, Tensor]) -> None:
+        """Takes on what the notes of a state dict that fits say."""
+
     def _unsaved_keys(self) -> tuple[str, ...]:
         """Returns the keys of the module's own tensors that no state dict holds."""
         return ("remap",)
@@ -264,6 +311,7 @@ class TableStorage(Module):  # type: ignore[misc]
             destination.pop(prefix + key, None)
         for key, buffer in self._contents().items() if self._are_buffers else ():
             destination[prefix + key] = buffer if keep_vars else self._view(buffer)
+        destination.update({prefix + key: note for key, note in self._notes().items()})
 
     def _load_from_state_dict(
         self,
@@ -277,7 +325,7 @@ class TableStorage(Module):  # type: ignore[misc]
     ) -> None:
         # This runs the hooks, and loads what a subclass adds. A count of updates is of no use to
         # parameters, but the state dicts of fused tables under SGD load into them.
-        own_keys = {prefix + key for key in ("updates", *self._unsaved_keys())}
+        own_keys = {prefix + key for key in ("updates", *_NOTES, *self._unsaved_keys())}
         others = {key: x for key, x in state_dict.items() if key not in own_keys}
         missing: list[str] = []
         strangers: list[str] = []
@@ -302,15 +350,23 @@ class TableStorage(Module):  # type: ignore[misc]
             k for k in dict.fromkeys(strangers) if k.removeprefix(prefix) not in own
         ]
         pairs = [(key, own[key], given[key]) for key in own if key in given]
+        notes = [(key, x, given[key]) for key, x in self._notes().items() if key in given]
         errors = [
             f"{prefix}{key} is {source.dtype} of shape {list(source.shape)}, "
             f"but the module has {to.dtype} of shape {list(to.shape)}"
             for key, to, source in pairs
             if to.shape != source.shape or to.is_floating_point() != source.is_floating_point()
         ]
+        errors += filter(None, (_overflow(prefix + key, to, source) for key, to, source in pairs))
+        # The notes of a module with another number of tables say nothing of these.
+        saved = {key: x for key, to, x in notes if to.shape == x.shape and not x.is_meta}
+        if problem := self._check_notes(saved, any(key.endswith(".state0") for key, *_ in pairs)):
+            errors.append(f"the state dict {f'of {prefix[:-1]} ' if prefix else ''}{problem}")
         error_msgs += errors
         if not errors:
-            self._load(pairs)
+            self._load_notes(saved)
+            with self._changing():
+                self._load(pairs)
 
     def _load(self, pairs: Sequence[tuple[str, Tensor, Tensor]]) -> None:
         for _, to, source in pairs:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -76,6 +77,10 @@ class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
         super().__setstate__(state)
         self._prepare_state()
 
+    @functools.cached_property
+    def _lock(self) -> Any:
+        return threading.RLock()
+
     def _rule(self, group: Group, is_first: bool) -> Rule:
         raise NotImplementedError
 
@@ -92,7 +97,7 @@ class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
         # The steps that each parameter was given. Those with as many can share a call.
         self._counts: dict[int, int] = {}  # by the parameter's id
         for group in self.param_groups:
-            stepped_by_tote.update(dict.fromkeys(group["params"]))
+            stepped_by_tote.update(dict.fromkeys(group["params"], self._lock))
             rule = self._rule(group, False)
             for parameter in filter(self._always_takes, group["params"]):
                 state = self.state.get(parameter, {})
@@ -101,7 +106,7 @@ class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
     def add_param_group(self, param_group: Group) -> None:
         """Adds a group of parameters, with settings of its own."""
         super().add_param_group(param_group)
-        stepped_by_tote.update(dict.fromkeys(param_group["params"]))
+        stepped_by_tote.update(dict.fromkeys(param_group["params"], self._lock))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Loads the state. Unlike PyTorch, it keeps that of 16-bit tables in FP32."""
@@ -131,7 +136,7 @@ class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
                 if grad is not None and parameter.numel():
                     taken = type(grad) is SparseGrad or self._takes(parameter)
                     (tables if taken and is_plain_step else others)[index].append(parameter)
-        with torch.no_grad():
+        with self._lock, torch.no_grad():
             for group, some in zip(self.param_groups, tables, strict=True):
                 self._step_tables(group, some)
         if any(others):

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
@@ -15,10 +16,12 @@ from tote.torch._arrays import allocate_arrays, carve
 from tote.torch._batch_gradient import Batch
 from tote.torch._call import CPU, choose, view
 from tote.torch._memory import open_file
+from tote.torch._ops import Call
+from tote.torch._parameters import stepped_by_tote
 from tote.torch._plan import plan_of
 from tote.torch._results import fresh
 from tote.torch._schema import Schema, default_feature_names
-from tote.torch._storage import TableStorage, _addresses
+from tote.torch._storage import Self, TableStorage, _addresses
 
 FEATURE_NAMES = "feature_names"  # the key of a checkpoint's metadata that holds them, as JSON
 
@@ -57,6 +60,15 @@ class Tables(TableStorage):
             self._adopt(allocate_arrays(self._plan, device))
             return
         buffers, self._file = open_file(self._plan, file, mode)
+        self._is_read_only = file_mode == "read"
+        mapped = self._file.file
+        if self._file.weights.count and self._file.weights.data >= mapped.data + mapped.count:
+            Call(self._plan, CPU).run(lib.tote_tables_close, self._file)
+            raise ToteError(
+                f"{os.fspath(file)!r} has version 1, which lacks the tables that are not placed in "
+                'the file; open it once with file_mode="recover", and fill those',
+                "TOTE_BAD_FILE",
+            )
         arrays = carve(plan_of(self._plan), buffers)
         self._file_addresses = _addresses(arrays)
         self._adopt(arrays)
@@ -137,14 +149,28 @@ class Tables(TableStorage):
         else:
             batch = Batch(ids, offsets, None, batch_sizes)
         if not batch.ids.is_meta:
-            self._run(lib.tote_embedding_prefetch, self._call().batch(*batch))
+            call = self._call()
+            self._run(lib.tote_embedding_prefetch, call.batch(*batch))
 
     def flush(self) -> None:
         """Writes the cache back and empties it, or waits for a file's changes to reach the disk."""
         if self._file is not None:
-            self._arrays()  # They must still lie in the file.
-            self._call().run(lib.tote_tables_flush, self._file)
+            self._run(lib.tote_tables_flush)
         self._flush()
+
+    def close(self) -> None:
+        """Flushes and unlocks the tables' file, if they have one, after which they cannot be used.
+
+        Leaving a `with` block on the module does the same.
+        """
+        if self._file is not None:
+            self._call().run(lib.tote_tables_close, self._file)
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def cache_info(self) -> dict[str, int]:
         """Returns the cache's `capacity` in rows, and its counts over all prefetches so far.
@@ -171,7 +197,12 @@ class Tables(TableStorage):
         entry = ffi.new("tote_metadata *", texts)
         if features != default_feature_names(schema.names, [x.table for x in schema.features]):
             options.metadata, options.metadata_count = entry, 1
-        self._run(lib.tote_checkpoint_save, os.fsencode(path), options)
+        # A step on parameters may take several calls, so the library's own lock is not enough.
+        locks = {stepped_by_tote[x] for x in self._weights() if x in stepped_by_tote}
+        with ExitStack() as held:
+            for lock in sorted(locks, key=id):
+                held.enter_context(lock)
+            self._run(lib.tote_checkpoint_save, os.fsencode(path), options)
 
     def extra_repr(self) -> str:
         """Returns what printing the module shows."""

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from tote import ToteError
-from tote._native import ffi, lib
+from tote._native import ffi, lib, words
 from tote.torch import _ops
 from tote.torch._anchored import anchored_lookup
 from tote.torch._arrays import Arrays, allocate_arrays
@@ -19,6 +20,7 @@ from tote.torch._batch_gradient import Batch, BatchGradient
 from tote.torch._call import CPU, choose
 from tote.torch._fused import OwnOptimizer, finish_backward
 from tote.torch._parameters import CompiledGradients, look_up
+from tote.torch._plan import plan_of
 from tote.torch._quantized import DType, QuantizedTables, quantize_tables
 from tote.torch._schema import (
     FLOAT_TYPES,
@@ -30,6 +32,7 @@ from tote.torch._schema import (
     resolve,
 )
 from tote.torch._settings import choose_optimizer
+from tote.torch._storage import FROZEN_KEY, LR_FACTORS_KEY, OPTIMIZER_KEY
 from tote.torch._tables import Ids, Tables, Tensors, device_from
 
 
@@ -56,8 +59,12 @@ class EmbeddingTables(Tables):
       "partial_rowwise_adam", "lamb", "partial_rowwise_lamb" or "lars".
     - `fused`: whether backward() updates the tables, which is the default. Else Optimizer does.
     - `cache`: for cached tables, any of `bytes`, `load_factor`, `policy` and `batches`.
-    - `file`, `file_mode`: for tables placed in a file, its path, and "create", "update" or "read".
+    - `file`, `file_mode`: for tables placed in a file, its path, and "create", "update", "read" or
+      "recover". close(), or a `with` block, unlocks the file.
     """
+
+    # torch.distributed.checkpoint wants an attribute for each key of the state dict.
+    tote_optimizer = tote_frozen = tote_lr_factors = None
 
     def __init__(
         self,
@@ -79,16 +86,31 @@ class EmbeddingTables(Tables):
         schema = resolve(tables, features, feature_tables, pooling, bad_ids, cache)
         self._set_up(schema, output_dtype, optimizer, fused, settings)
         place = device_from(device)
-        if self._optimizer is not None:
-            self._allocate(place, file, file_mode)
-        elif file is not None or any(table.placement != "device" for table in self.tables):
-            raise ToteError(
-                "tables in a file or in the host's memory cannot be parameters; give the module an "
-                'optimizer, such as optimizer="sgd"'
-            )
-        else:
+        if self._optimizer is None:
+            if file is not None or any(table.placement != "device" for table in self.tables):
+                raise ToteError(
+                    "tables in a file or in the host's memory cannot be parameters; give the "
+                    'module an optimizer, such as optimizer="sgd"'
+                )
             self._adopt_parameters(allocate_arrays(self._plan, place).weights)
-        self._randomize(file is None or file_mode == "create")
+            self._randomize()
+        elif file is not None and file_mode == "create" and not os.path.lexists(file):
+            self._create_file(place, file)
+        else:
+            self._allocate(place, file, file_mode)
+            self._randomize(keep=file is not None and file_mode != "create")
+
+    def _create_file(self, device: torch.device, path: str | os.PathLike[str]) -> None:
+        """Fills the file under another name, so that `path` is either missing or whole."""
+        partial = os.fsdecode(path) + ".partial"
+        self._allocate(device, partial, "create")
+        try:
+            self._randomize()
+            os.rename(partial, path)
+        except BaseException:
+            with suppress(FileNotFoundError):
+                os.unlink(partial)
+            raise
 
     def _set_up(
         self,
@@ -164,6 +186,32 @@ class EmbeddingTables(Tables):
     def _unsaved_keys(self) -> tuple[str, ...]:
         return ("anchor",)
 
+    def _notes(self) -> dict[str, Tensor]:
+        if self._optimizer is None:
+            return {}
+        kind = torch.tensor([plan_of(self._plan).info.optimizer], device=CPU)
+        values = kind, self.frozen.clone(), self.lr_factors.clone()
+        return dict(zip((OPTIMIZER_KEY, FROZEN_KEY, LR_FACTORS_KEY), values, strict=True))
+
+    def _check_notes(self, notes: Mapping[str, Tensor], has_states: bool) -> str:
+        own = plan_of(self._plan).info.optimizer
+        saved = int(notes.get(OPTIMIZER_KEY, own))
+        if saved == own or not has_states:
+            return ""
+        names = {kind: name for name, kind in words("optimizer").items()}
+        return (
+            f"has the state of {names.get(saved, saved)}, but the module's optimizer is "
+            f"{names[own]}; use that one, or load only the weights, with strict=False"
+        )
+
+    def _load_notes(self, notes: Mapping[str, Tensor]) -> None:
+        """Keeps what the caller has already frozen or scaled, where the saved module had not."""
+        if FROZEN_KEY in notes:
+            self.frozen |= notes[FROZEN_KEY].to(self.frozen)
+        if LR_FACTORS_KEY in notes:
+            saved = notes[LR_FACTORS_KEY].to(self.lr_factors)
+            self.lr_factors.copy_(torch.where(saved != 1, saved, self.lr_factors))
+
     def _saved_step(self) -> Any:
         own = self._optimizer
         return ffi.NULL if own is None else _ops.step_of(own.tensor.tolist())
@@ -173,16 +221,17 @@ class EmbeddingTables(Tables):
 
         A table's `padding_idx` gets a row of zeros.
         """
-        self._randomize(True)
+        self._randomize()
 
-    def _randomize(self, file_too: bool) -> None:
+    def _randomize(self, keep: bool = False) -> None:
+        """Takes a seed from PyTorch's generator even if the weights are kept as they are."""
         seed = int(torch.randint(2**62, (), device="cpu"))
-        if self._device().type == "meta":
+        if keep or self._device().type == "meta":
             return
         call = self._call()
         bound, weights = self._bound(call), self._weights()
-        for index, table in enumerate(self.tables):
-            if file_too or table.placement != "file":
+        with self._changing():
+            for index, table in enumerate(self.tables):
                 limit = max(table.rows, 1) ** -0.5
                 call.run_on(bound, lib.tote_tables_randomize, index, seed, -limit, limit)
                 if table.padding_idx is not None:

@@ -106,6 +106,14 @@ SCENE(tables_open, SAME_INTEGERS) {
   if (succeeded()) tote_tables_free(subject(), tables);
 }
 
+SCENE(tables_mark_changing, SAME_NOTHING) {
+  if (!on_cpu()) skip("only the CPU has table files");
+  const stored s = random_tables(placed_options(TOTE_PLACE_FILE));
+  const int32_t is_changing = one_in(2);
+  TRY(tote_tables_mark_changing(pointer(subject()), pointer(s.embedding), pointer(s.tables),
+                                NUMBER(is_changing)));
+}
+
 SCENE(tables_close, SAME_NOTHING) {
   if (!on_cpu()) skip("only the CPU has table files");
   const stored s = random_tables(placed_options(TOTE_PLACE_FILE));
