@@ -70,7 +70,7 @@ install_wheel() {
 run_pytest() {
   cd "$scratch" || return
   "$1" -m pytest --quiet -rfEs --show-capture=stderr -p no:cacheprovider \
-    "--basetemp=$scratch/pytest" "${@:2}"
+    --numprocesses=auto --maxprocesses=4 --dist=loadfile "--basetemp=$scratch/pytest" "${@:2}"
 }
 
 has_python_headers() {
