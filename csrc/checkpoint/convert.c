@@ -3,12 +3,15 @@
 #include <string.h>
 
 #include "checkpoint/format.h"
-#include "ops/coding.h"
+#include "checkpoint/precision.h"
 
 #define LEAST_REPORT TOTE_SIZE_THROUGH(tote_conversion_report, pruned_norm)
 
 /* A chunk has no more rows than if each took this many bytes. */
 enum { LEAST_STRIDE = 32, MOST_ROWS = TOTE_CHUNK / LEAST_STRIDE };
+
+/* Progress counts values. A tensor that is only copied counts one for this many bytes. */
+enum { BYTES_PER_VALUE = 4 };
 
 /* What one chunk needs on the device. */
 typedef struct workspace {
@@ -23,6 +26,8 @@ typedef struct converter {
   const tote_embedding *from;
   const tote_checkpoint *file; /* if NULL, the rows are in `source` */
   bool read_failed;
+  tote_inherited inherited;
+  tote_table_options *tables; /* of the result; TOTE_BIAS_FROM_DATA stays until it is known */
   tote_embedding *to;
   tote_writer *writer; /* if NULL, they go to `target` */
   tote_storage source, target;
@@ -67,6 +72,11 @@ static tote_status read_conversion(const converter *c, int64_t t, tote_table_opt
                "%s.placement is %d and its reserved %d; use TOTE_PLACE_DEVICE or "
                "TOTE_PLACE_MANAGED, and 0",
                name, (int)given.placement, given.reserved);
+  if (given.type == TOTE_FP8 && !given.exponent_bits &&
+      (!given.exponent_bias || given.exponent_bias == TOTE_BIAS_FROM_DATA)) {
+    given.exponent_bits = TOTE_DEFAULT_FP8_BITS;
+    given.exponent_bias = TOTE_BIAS_FROM_DATA;
+  }
   *table = (tote_table_options){.struct_size = sizeof *table,
                                 .rows = given.remap ? given.rows : from->rows,
                                 .width = from->width,
@@ -82,23 +92,22 @@ static tote_status read_conversion(const converter *c, int64_t t, tote_table_opt
                            sizeof(tote_conversion_report));
 }
 
-/* Checks the options, and creates c->to. */
-static tote_status plan(converter *c, const tote_convert_options *options) {
+static bool lacks_bias(const converter *c, int64_t t) {
+  return c->tables[t].type == TOTE_FP8 && c->tables[t].exponent_bias == TOTE_BIAS_FROM_DATA;
+}
+
+/* Creates c->to, with a stand-in for each exponent bias that is not yet known. */
+static tote_status create_result(converter *c) {
   const tote_plan *from = &c->from->plan;
-  TOTE_TRY(tote_read_struct("options", options, TOTE_SIZE_THROUGH(tote_convert_options, user),
-                            &c->options, sizeof c->options));
-  TOTE_REQUIRE(c->options.table_count == from->table_count,
-               "options.table_count is %" PRId64 "; it must be %" PRId64 ", one for each table",
-               c->options.table_count, from->table_count);
   tote_table_options *tables = calloc((size_t)from->table_count + 1, sizeof *tables);
   int32_t *features = calloc((size_t)from->feature_count + 1, sizeof *features);
   tote_feature_options *padding = calloc((size_t)from->feature_count + 1, sizeof *padding);
   tote_status status = tables && features && padding ? TOTE_OK : no_memory();
-  for (int64_t t = 0; t < from->table_count && status == TOTE_OK; t++) {
-    status = read_conversion(c, t, &tables[t]);
-    c->total += from->tables[t].rows * from->tables[t].width * (tables[t].remap ? 2 : 1);
-  }
   if (status == TOTE_OK) {
+    for (int64_t t = 0; t < from->table_count; t++) {
+      tables[t] = c->tables[t];
+      if (lacks_bias(c, t)) tables[t].exponent_bias = TOTE_DEFAULT_FP8_BIAS;
+    }
     for (int64_t f = 0; f < from->feature_count; f++) {
       features[f] = from->features[f].table;
       padding[f] = tote_feature_options_of(&from->features[f]);
@@ -109,12 +118,36 @@ static tote_status plan(converter *c, const tote_convert_options *options) {
     o.features = from->has_feature_options ? padding : NULL;
     o.optimizer = TOTE_SGD;
     o.row_alignment = c->options.row_alignment;
+    tote_embedding_destroy(c->to);
     status = tote_embedding_create(c->context, &o, &c->to);
   }
   free(tables);
   free(features);
   free(padding);
   return status;
+}
+
+/* Checks the options, and creates c->to. */
+static tote_status plan(converter *c, const tote_convert_options *options) {
+  const tote_plan *from = &c->from->plan;
+  const tote_convert_options *o = &c->options;
+  TOTE_TRY(tote_read_struct("options", options, TOTE_SIZE_THROUGH(tote_convert_options, user),
+                            &c->options, sizeof c->options));
+  TOTE_REQUIRE(o->table_count == from->table_count,
+               "options.table_count is %" PRId64 "; it must be %" PRId64 ", one for each table",
+               o->table_count, from->table_count);
+  TOTE_REQUIRE(c->file || (!o->omitted_count && !o->metadata_count),
+               "options.omitted_count is %" PRId64 " and options.metadata_count %" PRId64
+               ", but they are for tote_convert_checkpoint; leave both zero",
+               o->omitted_count, o->metadata_count);
+  c->tables = calloc((size_t)from->table_count + 1, sizeof *c->tables);
+  if (!c->tables) return no_memory();
+  for (int64_t t = 0; t < from->table_count; t++) {
+    TOTE_TRY(read_conversion(c, t, &c->tables[t]));
+    const int passes = 1 + (c->tables[t].remap != TOTE_REMAP_NONE) + lacks_bias(c, t);
+    c->total += from->tables[t].rows * from->tables[t].width * passes;
+  }
+  return create_result(c);
 }
 
 static void advance(converter *c, int64_t values) {
@@ -160,39 +193,54 @@ static tote_status measure(converter *c, const tote_coding_job *job) {
                        job->rows * (int64_t)sizeof *c->measures);
 }
 
-/* A key is the bits of a row's sum of squares. They sort as the sums do, with NaN on top. */
-static tote_status find_keys(converter *c, int64_t t, uint32_t *keys) {
+/* A key is the bits of a row's sum of squares, as a double. They sort as the sums do, with NaN on
+ * top. The sum has the precision of FP32, so the lowest three bytes are zero. */
+typedef union row_key {
+  double squares;
+  uint64_t bits;
+} row_key;
+enum { ZERO_KEY_BITS = 24 };
+
+/* Reads a source table for each row's key, if `keys` is not NULL, and for its largest finite
+ * magnitude. */
+static tote_status survey(converter *c, int64_t t, row_key *keys, float *magnitude) {
   const tote_table *table = &c->from->plan.tables[t];
   for (int64_t first = 0, most = chunk_rows(c, t); first < table->rows; first += most) {
     tote_coding_job job;
     TOTE_TRY(fetch(c, t, first, tote_min(most, table->rows - first), &job));
     TOTE_TRY(measure(c, &job));
-    for (int64_t i = 0; i < job.rows; i++) keys[first + i] = tote_bits_of(c->measures[i].squares);
+    for (int64_t i = 0; i < job.rows; i++) {
+      const tote_measure *row = &c->measures[i];
+      if (keys) keys[first + i].squares = tote_squares_of(row);
+      if (row->magnitude > *magnitude && tote_is_finite(row->magnitude))
+        *magnitude = row->magnitude;
+    }
     advance(c, job.rows * job.width);
   }
   return TOTE_OK;
 }
 
 /* Lists, in order, the rows with the `kept` largest keys. Returns the others' share of the norm. */
-static double choose(const uint32_t *keys, int64_t count, int64_t kept, int64_t *ids) {
+static double choose(const row_key *keys, int64_t count, int64_t kept, int64_t *ids) {
   /* Finds the least key that stays, a byte at a time, and how many of its ties do. */
   uint64_t least = 0;
   int64_t ties = kept;
-  for (int shift = 24; shift >= 0; shift -= 8) {
+  for (int shift = 56; shift >= ZERO_KEY_BITS; shift -= 8) {
     int64_t counts[256] = {0};
     for (int64_t r = 0; r < count; r++)
-      counts[keys[r] >> shift & 255] += keys[r] >> shift >> 8 == least;
+      counts[keys[r].bits >> shift & 255] += keys[r].bits >> shift >> 8 == least;
     unsigned byte = 255;
     for (; counts[byte] < ties; byte--) ties -= counts[byte];
     least = least << 8 | byte;
   }
   double all = 0, gone = 0;
   for (int64_t r = 0; r < count; r++) {
-    all += tote_float_of(keys[r]);
-    if (keys[r] > least || (keys[r] == least && ties-- > 0))
+    const uint64_t key = keys[r].bits >> ZERO_KEY_BITS;
+    all += keys[r].squares;
+    if (key > least || (key == least && ties-- > 0))
       *ids++ = r;
     else
-      gone += tote_float_of(keys[r]);
+      gone += keys[r].squares;
   }
   return all == 0 ? 0 : sqrt(gone / all);
 }
@@ -207,8 +255,8 @@ static tote_status put(converter *c, const tote_part *part, int64_t first, int64
 
 static tote_status prune(converter *c, int64_t t, int64_t *ids, tote_conversion_report *report) {
   const tote_table *table = &c->to->plan.tables[t];
-  uint32_t *keys = calloc((size_t)table->id_count + 1, sizeof *keys);
-  tote_status status = keys ? find_keys(c, t, keys) : no_memory();
+  row_key *keys = calloc((size_t)table->id_count + 1, sizeof *keys);
+  tote_status status = keys ? survey(c, t, keys, &(float){0}) : no_memory();
   if (status == TOTE_OK) report->pruned_norm = choose(keys, table->id_count, table->rows, ids);
   free(keys);
   TOTE_TRY(status);
@@ -241,7 +289,8 @@ static tote_status encode(converter *c, int64_t t, const int64_t *ids,
   if (c->writer) tote_writer_seek(c->writer, t, TOTE_WEIGHTS);
   if (part.rows && part.stride > part.row_bytes) /* encoding leaves padding as it is */
     TOTE_TRY(c->context->backend->zero(c->context, c->device->bytes, most * part.stride));
-  double squares = 0, error_squares = 0;
+  const tote_table *table = &c->to->plan.tables[t];
+  tote_table_error error = {0};
   for (int64_t first = 0, written = 0; first < count; first += most) {
     const int64_t rows = tote_min(most, count - first);
     tote_coding_job job;
@@ -255,23 +304,22 @@ static tote_status encode(converter *c, int64_t t, const int64_t *ids,
       TOTE_TRY(measure(c, &job));
       TOTE_TRY(put(c, &part, written, job.rows, c->device->bytes));
     }
-    for (const tote_measure *m = c->measures; m < c->measures + job.rows; m++) {
-      squares += m->squares;
-      error_squares += m->error_squares;
-      if (m->largest_error > report->largest_error) report->largest_error = m->largest_error;
-    }
+    tote_add_row_errors(&error, table, c->measures, job.rows);
     written += job.rows;
     advance(c, rows * job.width);
   }
-  report->relative_error = error_squares == 0 ? 0 : sqrt(error_squares / squares);
+  report->relative_error = error.error_squares == 0 ? 0 : sqrt(error.error_squares / error.squares);
+  report->largest_error = error.largest_error;
   report->bytes_after += part.rows * part.stride;
-  return TOTE_OK;
+  return tote_check_underflow(&error, table, t);
 }
 
 static tote_status convert_table(converter *c, int64_t t) {
   const tote_table *from = &c->from->plan.tables[t], *to = &c->to->plan.tables[t];
   tote_conversion_report report = {.bytes_before =
-                                       from->rows * tote_row_bytes(from->type, from->width)};
+                                       from->rows * tote_row_bytes(from->type, from->width),
+                                   .exponent_bits = c->tables[t].exponent_bits,
+                                   .exponent_bias = c->tables[t].exponent_bias};
   int64_t *ids = to->remap ? calloc((size_t)to->rows + 1, sizeof *ids) : NULL;
   tote_status status = !to->remap ? TOTE_OK : ids ? prune(c, t, ids, &report) : no_memory();
   if (status == TOTE_OK) status = encode(c, t, ids, &report);
@@ -282,19 +330,58 @@ static tote_status convert_table(converter *c, int64_t t) {
   return tote_write_struct("report", &report, sizeof report, report_at(c, t), LEAST_REPORT);
 }
 
-static tote_status convert(converter *c) {
+/* A file's header and an embedding hold the biases, so all are found before any row is stored. */
+static tote_status find_biases(converter *c) {
+  bool found = false;
+  for (int64_t t = 0; t < c->from->plan.table_count; t++) {
+    if (!lacks_bias(c, t)) continue;
+    float magnitude = 0;
+    TOTE_TRY(survey(c, t, NULL, &magnitude));
+    c->tables[t].exponent_bias = tote_fp8_bias_for(c->to->plan.tables[t].fp8, magnitude);
+    found = true;
+  }
+  return found ? create_result(c) : TOTE_OK;
+}
+
+/* Does what follows `plan` and precedes making the place for the result. */
+static tote_status prepare(converter *c) {
   void *device = NULL;
   TOTE_TRY(tote_allocate(c->context, sizeof *c->device, &device));
   c->device = device;
   c->rows = calloc(MOST_ROWS, sizeof *c->rows);
   c->measures = calloc(MOST_ROWS, sizeof *c->measures);
-  tote_status status = c->rows && c->measures ? TOTE_OK : no_memory();
+  if (!c->rows || !c->measures) return no_memory();
   if (c->total) advance(c, 0);
-  for (int64_t t = 0; t < c->from->plan.table_count && status == TOTE_OK; t++)
-    status = convert_table(c, t);
+  return find_biases(c);
+}
+
+static tote_status convert(converter *c) {
+  for (int64_t t = 0; t < c->from->plan.table_count; t++) TOTE_TRY(convert_table(c, t));
+  return TOTE_OK;
+}
+
+/* Frees what the converter holds, and passes a status on. */
+static tote_status finish(converter *c, tote_status status) {
+  if (c->device) tote_release(c->context, c->device, sizeof *c->device);
+  tote_embedding_destroy(c->to);
+  free(c->tables);
   free(c->rows);
   free(c->measures);
-  tote_release(c->context, device, sizeof *c->device);
+  free(c->inherited.others);
+  return status;
+}
+
+static tote_status convert_to_tables(converter *c, const tote_convert_options *options,
+                                     tote_tables *tables) {
+  TOTE_TRY(plan(c, options));
+  TOTE_TRY(prepare(c));
+  TOTE_TRY(
+      tote_fail_as(tote_tables_alloc(c->context, c->to, tables), "tables", "converted_tables"));
+  tote_status status = tote_read_all(c->to, tables, &c->target);
+  if (status == TOTE_OK) status = convert(c);
+  if (status == TOTE_OK)
+    status = tote_transfer(c->context, c->target.updates, &c->updates, sizeof c->updates);
+  if (status != TOTE_OK) tote_tables_free(c->context, tables);
   return status;
 }
 
@@ -307,34 +394,44 @@ tote_status tote_convert(tote_context *context, const tote_embedding *embedding,
   TOTE_DECLARE_HOLD(hold);
   TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &c.source, &c.updates));
   TOTE_REQUIRE(converted_tables != tables, "converted_tables is tables; pass a struct of its own");
-  TOTE_TRY(plan(&c, options));
-  tote_status status = tote_fail_as(tote_tables_alloc(context, c.to, converted_tables), "tables",
-                                    "converted_tables");
+  const tote_status status = convert_to_tables(&c, options, converted_tables);
   if (status == TOTE_OK) {
-    status = tote_read_all(c.to, converted_tables, &c.target);
-    if (status == TOTE_OK) status = convert(&c);
-    if (status == TOTE_OK)
-      status = tote_transfer(context, c.target.updates, &c.updates, sizeof c.updates);
-    if (status != TOTE_OK) tote_tables_free(context, converted_tables);
-  }
-  if (status == TOTE_OK)
     *converted = c.to;
-  else
-    tote_embedding_destroy(c.to);
-  return status;
+    c.to = NULL;
+  }
+  return finish(&c, status);
 }
 
-static tote_status convert_to_file(converter *c, const tote_convert_options *options,
-                                   const char *path, const tote_save_options *save_options) {
+static tote_status copy_others(converter *c) {
+  if (c->inherited.other_count) TOTE_TRY(tote_reserve_host(c->context, TOTE_CHUNK));
+  char *buffer = c->context->host_scratch.data;
+  for (int64_t i = 0; i < c->inherited.other_count; i++) {
+    const tote_tensor *tensor = &c->inherited.others[i];
+    tote_writer_seek_other(c->writer, i);
+    for (int64_t done = 0; done < tensor->bytes; done += TOTE_CHUNK) {
+      const int64_t bytes = tote_min(TOTE_CHUNK, tensor->bytes - done);
+      const tote_status read = tote_checkpoint_read(c->file, tensor->offset + done, buffer, bytes);
+      c->read_failed = read != TOTE_OK;
+      TOTE_TRY(read);
+      TOTE_TRY(tote_writer_add_bytes(c->writer, buffer, bytes));
+      if (bytes >= BYTES_PER_VALUE) advance(c, bytes / BYTES_PER_VALUE);
+    }
+  }
+  return TOTE_OK;
+}
+
+static tote_status convert_to_file(converter *c, const char *path,
+                                   const tote_save_options *save_options) {
   TOTE_REQUIRE_POINTER(path);
-  TOTE_TRY(plan(c, options));
+  TOTE_TRY(about_source(c, prepare(c)));
   tote_writer writer;
   c->writer = &writer;
-  tote_status status = tote_fail_as(
-      tote_writer_start(&writer, path, c->to, c->updates, save_options), "options", "save_options");
+  tote_status status =
+      tote_writer_start(&writer, path, c->to, c->updates, save_options, &c->inherited);
+  if (!c->file) status = tote_fail_as(status, "options", "save_options");
   if (status == TOTE_OK) status = convert(c);
+  if (status == TOTE_OK) status = copy_others(c);
   c->writer = NULL;
-  tote_embedding_destroy(c->to);
   const bool in_source = c->read_failed || status == TOTE_INVALID_DATA;
   status = tote_writer_end(&writer, status);
   return in_source ? about_source(c, status) : tote_about(path, status);
@@ -346,7 +443,24 @@ tote_status tote_convert_and_save(tote_context *context, const tote_embedding *e
   converter c = {.context = context, .from = embedding};
   TOTE_DECLARE_HOLD(hold);
   TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &c.source, &c.updates));
-  return convert_to_file(&c, options, path, save_options);
+  const tote_status status = plan(&c, options);
+  return finish(&c, status == TOTE_OK ? convert_to_file(&c, path, save_options) : status);
+}
+
+/* `contents` receives the result's metadata. */
+static tote_status convert_file(converter *c, const tote_convert_options *options, const char *path,
+                                tote_contents *contents) {
+  TOTE_TRY(plan(c, options));
+  TOTE_TRY(tote_inherit(c->file, &c->options, &c->inherited, contents));
+  for (int64_t i = 0; i < c->inherited.other_count; i++)
+    c->total += c->inherited.others[i].bytes / BYTES_PER_VALUE;
+  TOTE_TRY(about_source(c, tote_verify(c->context, c->file)));
+  const tote_save_options kept = {.struct_size = sizeof kept,
+                                  .names = c->file->contents.names,
+                                  .name_count = c->from->plan.table_count,
+                                  .metadata = contents->metadata,
+                                  .metadata_count = contents->metadata_count};
+  return convert_to_file(c, path, &kept);
 }
 
 tote_status tote_convert_checkpoint(tote_context *context, const tote_checkpoint *checkpoint,
@@ -356,10 +470,8 @@ tote_status tote_convert_checkpoint(tote_context *context, const tote_checkpoint
   const tote_contents *saved = &checkpoint->contents;
   converter c = {
       .context = context, .from = saved->embedding, .file = checkpoint, .updates = saved->updates};
-  const tote_save_options kept = {.struct_size = sizeof kept,
-                                  .names = saved->names,
-                                  .name_count = c.from->plan.table_count,
-                                  .metadata = saved->metadata,
-                                  .metadata_count = saved->metadata_count};
-  return convert_to_file(&c, options, path, &kept);
+  tote_contents contents = {0};
+  const tote_status status = convert_file(&c, options, path, &contents);
+  free((void *)contents.metadata);
+  return finish(&c, status);
 }

@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -73,7 +75,7 @@ tote_status tote_file_write(int file, int64_t offset, const void *from, int64_t 
 }
 
 /* Gives the draft a name that nothing else has, and a file if it has none yet. */
-static tote_status name_draft(tote_draft *d) {
+static tote_status name_draft(tote_draft *d, mode_t mode) {
   char link[32];
   (void)snprintf(link, sizeof link, "/proc/self/fd/%d", d->file);
   for (int attempt = 0; attempt < 100; attempt++) {
@@ -82,7 +84,7 @@ static tote_status name_draft(tote_draft *d) {
     (void)snprintf(d->temporary, sizeof d->temporary, ".tote-%d-%ld.tmp", getpid(),
                    now.tv_nsec + attempt);
     if (d->file < 0) {
-      d->file = openat(d->folder, d->temporary, O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
+      d->file = openat(d->folder, d->temporary, O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, mode);
       if (d->file >= 0) return TOTE_OK;
     } else if (!linkat(AT_FDCWD, link, d->folder, d->temporary, AT_SYMLINK_FOLLOW)) {
       return TOTE_OK;
@@ -93,9 +95,28 @@ static tote_status name_draft(tote_draft *d) {
   return tote_fail_to("create a file in its folder");
 }
 
+/* Returns the path of the file that writing to `path` would create, which differs from `path` if
+ * that is a symbolic link to nothing. Returns NULL, with errno set, if there is no memory. */
+static char *follow_dangling_links(const char *path) {
+  enum { MOST_LINKS = 40 }; /* as in Linux */
+  char *current = strdup(path), target[PATH_MAX];
+  for (int links = 0; current && links < MOST_LINKS; links++) {
+    const ssize_t length = readlink(current, target, sizeof target);
+    if (length <= 0) break;
+    const char *slash = *target == '/' ? NULL : strrchr(current, '/');
+    tote_text next = {0};
+    tote_print(&next, "%.*s%.*s", slash ? (int)(slash + 1 - current) : 0, current, (int)length,
+               target);
+    free(current);
+    current = next.data; /* A first print that fails leaves it NULL. */
+  }
+  if (!current) errno = ENOMEM;
+  return current;
+}
+
 static tote_status open_folder(tote_draft *d, const char *path) {
   d->path = realpath(path, NULL); /* so that a symbolic link stays one */
-  if (!d->path && errno == ENOENT && *path) d->path = strdup(path);
+  if (!d->path && errno == ENOENT && *path) d->path = follow_dangling_links(path);
   if (!d->path) return tote_fail_to("write it");
   char *slash = strrchr(d->path, '/');
   d->name = slash ? slash + 1 : d->path;
@@ -124,18 +145,85 @@ tote_status tote_check_file_limit(int64_t bytes) {
   return tote_fail_to("write it");
 }
 
+static mode_t denied_to(tote_file_access access, gid_t group) {
+  return access.denied | (group == access.group ? 0 : (access.denied & S_IRWXO) << 3);
+}
+
+tote_status tote_restrict_access(tote_file_access *access, int file, bool is_first) {
+  struct stat about;
+  if (fstat(file, &about)) return tote_fail_to("read it");
+  if (is_first) access->group = about.st_gid;
+  const tote_file_access own = {~about.st_mode & (S_IRWXG | S_IRWXO), about.st_gid};
+  access->denied |= denied_to(own, access->group);
+  return TOTE_OK;
+}
+
+static bool is_table_file(const char *path) {
+  char magic[sizeof TOTE_TABLE_FILE_MAGIC] = "";
+  const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return false;
+  const bool has_start = tote_file_read(file, 0, magic, sizeof magic - 1) == TOTE_OK;
+  (void)close(file);
+  return has_start && !strcmp(magic, TOTE_TABLE_FILE_MAGIC);
+}
+
+/* A rename asks only for the folder's permission, and root may write to any file. */
+static tote_status check_replaceable(const char *path, const struct stat *old) {
+  TOTE_TRY(check_regular(old));
+  if (!(old->st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) ||
+      (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) && errno == EACCES))
+    return tote_fail(TOTE_IO_ERROR,
+                     "it is read-only (mode %04o); make it writable, or save elsewhere",
+                     old->st_mode & 0777);
+  if (old->st_size >= (off_t)sizeof TOTE_TABLE_FILE_MAGIC && is_table_file(path))
+    return tote_fail(TOTE_IO_ERROR, "it is a table file, whose rows and later training would be "
+                                    "lost; save elsewhere, or remove it first");
+  return TOTE_OK;
+}
+
+/* Only root can give a file away, but any member can give it to a group. The group matters only if
+ * its permissions are not those of others. */
+static tote_status keep_owners(int file, const char *path, const struct stat *old) {
+  struct stat now;
+  if (fchown(file, old->st_uid, old->st_gid) && fchown(file, (uid_t)-1, old->st_gid) &&
+      !fstat(file, &now) && now.st_gid != old->st_gid &&
+      (old->st_mode & S_IRWXG) >> 3 != (old->st_mode & S_IRWXO))
+    return tote_fail(TOTE_IO_ERROR,
+                     "its group, %u, would lose it, since you cannot give that group a new file; "
+                     "change its group with chgrp, or save elsewhere",
+                     old->st_gid);
+  static const char ACL[] = "system.posix_acl_access";
+  char entries[4096];
+  const ssize_t bytes = getxattr(path, ACL, entries, sizeof entries);
+  if (bytes > 0 && fsetxattr(file, ACL, entries, (size_t)bytes, 0))
+    return tote_fail_to("keep its access control list");
+  return TOTE_OK;
+}
+
+/* `old` is NULL if the draft replaces nothing. Some file systems have no permissions to set. */
+static tote_status set_permissions(const tote_draft *d, const char *path, const struct stat *old) {
+  struct stat now;
+  if (old) TOTE_TRY(keep_owners(d->file, path, old));
+  if (fstat(d->file, &now)) return tote_fail_to("write it");
+  (void)fchmod(d->file, (old ? old : &now)->st_mode & 0777 & ~denied_to(d->access, now.st_gid));
+  return TOTE_OK;
+}
+
 tote_status tote_draft_start(tote_draft *d, const char *path, int64_t bytes) {
   struct stat old;
   const bool replaces = !stat(path, &old);
-  if (replaces) TOTE_TRY(check_regular(&old));
+  /* EACCES may mean a link that Linux refuses to follow, as in a shared /tmp. */
+  if (!replaces && errno == EACCES) return tote_fail_to("write it");
+  if (replaces) TOTE_TRY(check_replaceable(path, &old));
   TOTE_TRY(open_folder(d, path));
 
   TOTE_TRY(tote_check_file_limit(bytes));
+  const mode_t mode = replaces ? 0600 : 0666 & ~d->access.denied;
   /* A file with no name leaves no litter after a kill. NFS and some others have no such files. */
   if (!access("/proc/self/fd", X_OK))
-    d->file = openat(d->folder, ".", O_WRONLY | O_CLOEXEC | O_TMPFILE, 0666);
-  if (d->file < 0) TOTE_TRY(name_draft(d));
-  if (replaces) (void)fchmod(d->file, old.st_mode & 0777);
+    d->file = openat(d->folder, ".", O_WRONLY | O_CLOEXEC | O_TMPFILE, mode);
+  if (d->file < 0) TOTE_TRY(name_draft(d, mode));
+  TOTE_TRY(set_permissions(d, path, replaces ? &old : NULL));
   /* Finds a full disk at once, on the file systems that can tell. */
   if (fallocate(d->file, 0, 0, bytes) && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
     return tote_fail_to("write it");
@@ -144,7 +232,7 @@ tote_status tote_draft_start(tote_draft *d, const char *path, int64_t bytes) {
 
 tote_status tote_draft_commit(tote_draft *d) {
   if (fsync(d->file)) return tote_fail_to("write it");
-  if (!*d->temporary) TOTE_TRY(name_draft(d));
+  if (!*d->temporary) TOTE_TRY(name_draft(d, 0));
   if (renameat(d->folder, d->temporary, d->folder, d->name)) return tote_fail_to("replace it");
   *d->temporary = 0;
   return sync_folder(d, "sync its folder, so a power cut may bring the old file back");

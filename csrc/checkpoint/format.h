@@ -11,6 +11,7 @@ enum {
   TOTE_FORMAT = 2,             /* the latest; a file is written in the earliest that can hold it */
   TOTE_MAX_HEADER = 100000000, /* as in the safetensors package */
   TOTE_LENGTH_BYTES = 8,       /* before the header */
+  TOTE_DATA_ALIGNMENT = 128,   /* The data of a file that Tote wrote starts at a multiple of it. */
   TOTE_CHUNK = 1 << 20,        /* rows move in pieces of about this, which the L2 cache can hold */
   TOTE_CHUNK_ROOM = 4 * TOTE_MAX_WIDTH /* holds a piece, which is at least one row */
 };
@@ -56,8 +57,11 @@ typedef struct tote_tensor {
   const char *dtype;
   int64_t rank, shape[2]; /* the first two sizes, or 1 */
   int64_t offset, bytes;  /* in the file */
-  int64_t elements;       /* these two are for reading */
-  bool claimed;
+  /* The rest is set only in a tensor that was read. */
+  int64_t elements;
+  const char *shape_text; /* its whole shape, as JSON that is not followed by a NUL */
+  int shape_length;
+  bool claimed; /* by a table */
 } tote_tensor;
 
 /* With no offset yet. */
@@ -70,6 +74,17 @@ int tote_compare_names(const void *a, const void *b);
 
 /* Sorts by name. Returns a tensor whose name another has too, or NULL. */
 const tote_tensor *tote_sort_by_name(tote_tensor *tensors, int64_t count);
+
+/* Where Tote puts the tensors of a file, counted from the start of its data. */
+typedef struct tote_file_layout {
+  int64_t (*parts)[TOTE_PARTS]; /* of each table */
+  int64_t *others;
+  int64_t bytes;
+} tote_file_layout;
+
+/* `others` belong to no table, and are in name order. Freeing `layout->parts` frees it all. */
+tote_status tote_lay_out_file(const tote_embedding *embedding, const tote_tensor *others,
+                              int64_t other_count, tote_file_layout *layout);
 
 /* Checks tables for a copy of all that they hold. The count of updates may be absent with SGD. */
 tote_status tote_read_all(const tote_embedding *embedding, const tote_tables *tables,
@@ -85,6 +100,11 @@ typedef struct tote_contents {
   int64_t metadata_count;
 } tote_contents;
 
+/* Adds to metadata that these two functions alone allocate. The second one sorts it by key, and
+ * keeps the first entry of each. */
+tote_status tote_add_metadata(tote_contents *contents, tote_metadata entry);
+tote_status tote_drop_repeated_keys(tote_contents *contents);
+
 /* Returns the earliest version of the format that has all the fields and words that are needed. */
 int tote_format_for(const tote_contents *contents);
 
@@ -99,9 +119,11 @@ struct tote_checkpoint {
   int file;
   int64_t file_bytes, data_start;
   int32_t format;
-  char *header; /* which names point into */
-  tote_tensor *tensors;
-  int64_t tensor_count, other_tensors;
+  bool has_checksum;
+  char *header;                  /* which names point into */
+  tote_tensor *tensors, *others; /* all of them, and those of no table; both in name order */
+  int64_t tensor_count, other_count;
+  const char **other_names;
   tote_table_options *tables;
   int32_t *features;
   tote_feature_options *feature_options;
@@ -111,35 +133,86 @@ struct tote_checkpoint {
   tote_contents contents;
   int64_t (*offsets)[TOTE_PARTS]; /* of each table's parts in the file */
   tote_mapping *mappings;
+  /* If the file is an index, `file_bytes` spans its shards, which have tensors but no tables. */
+  tote_checkpoint *shards;
+  const char **shard_paths;
+  int64_t shard_count;
+  int64_t start; /* of a shard, in the offsets of its index */
 };
 
-tote_status tote_read_header(tote_checkpoint *checkpoint);
+/* `names` chooses the tables, and is NULL for the file's own choice. */
+tote_status tote_read_header(tote_checkpoint *checkpoint, const char *const *names,
+                             int64_t name_count);
+tote_status tote_read_shard(tote_checkpoint *shard);
+tote_tensor *tote_find_tensor(const tote_checkpoint *checkpoint, const char *name,
+                              const char *suffix);
 tote_status tote_add_table(tote_checkpoint *checkpoint, const char *name,
                            const tote_table_options *table);
 
 /* Makes room for element `count` in the array that `pointer` points to, as elements are added. */
 tote_status tote_grow(void *pointer, int64_t count, size_t size);
 
-/* load.c */
+/* other_formats.c: fails if a file's first bytes, which a NUL follows, are of a known format. */
+tote_status tote_refuse_other_formats(const char *start, size_t bytes);
+
+/* shards.c. `start` is as above. */
+bool tote_is_index(const char *start);
+tote_status tote_read_index(tote_checkpoint *checkpoint);
+
+/* Reads bytes of one tensor, from the file or from the shard that has it. */
+tote_status tote_checkpoint_read(const tote_checkpoint *checkpoint, int64_t offset, void *to,
+                                 int64_t bytes);
+
+/* verify.c: fails if the file has a checksum and does not match it. It runs on the threads of a CPU
+ * context, and on the default ones if `context` is NULL or a GPU's. */
+tote_status tote_verify(const tote_context *context, const tote_checkpoint *checkpoint);
+
+/* map.c */
 void tote_unmap_all(tote_checkpoint *checkpoint);
 
 /* Moves an embedding with the file's tables to the file's offsets and strides. */
 void tote_place_in_file(const tote_checkpoint *checkpoint, tote_embedding *embedding);
 
+/* Verifies each checkpoint from which any of these tables is mapped. */
+tote_status tote_verify_mapped(const tote_context *context, const tote_embedding *embedding,
+                               const tote_storage *storage);
+
+/* load.c. The first two check that an embedding can hold a file's tables, and its optimizer state.
+ */
+tote_status tote_check_match(const tote_checkpoint *checkpoint, const tote_embedding *embedding);
+tote_status tote_check_optimizer(const tote_checkpoint *checkpoint, tote_optimizer given);
+tote_status tote_load_tables(tote_context *context, const tote_checkpoint *checkpoint,
+                             const tote_embedding *embedding, const tote_storage *storage);
+
 /* Copies rows of a part from the file to the device, where they have the part's stride. */
 tote_status tote_load_rows(tote_context *context, const tote_checkpoint *checkpoint, int64_t table,
                            const tote_part *part, int64_t first, int64_t rows, char *to);
+
+/* inherit.c: what a file takes over from the one that it is converted from. */
+typedef struct tote_inherited {
+  tote_tensor *others; /* in name order, with their offsets in the source */
+  int64_t other_count;
+  tote_file_access access;
+} tote_inherited;
+
+/* Fills in `inherited` and the metadata of `contents`, from zeroed. Whatever it returns, the caller
+ * frees `inherited->others` and `contents->metadata`. */
+tote_status tote_inherit(const tote_checkpoint *source, const tote_convert_options *options,
+                         tote_inherited *inherited, tote_contents *contents);
 
 /* save.c: a file on its way. Parts may come in any order, but each one whole and by itself. */
 typedef struct tote_writer {
   tote_draft draft;
   char *header;
   size_t header_bytes;
-  int64_t (*offsets)[TOTE_PARTS];
+  tote_file_layout layout;
   int64_t at; /* in the file */
   tote_hash hash;
   uint64_t checksum;
 } tote_writer;
+
+/* Checks the entries that a caller gives as `options.metadata`. */
+tote_status tote_check_metadata(const tote_metadata *entries, int64_t count);
 
 /* Starts a call that reads all of `tables`. */
 tote_status tote_begin_copy(tote_context *context, const tote_embedding *embedding,
@@ -149,8 +222,12 @@ tote_status tote_begin_copy(tote_context *context, const tote_embedding *embeddi
 /* tote_writer_end must follow, whatever this returns. */
 tote_status tote_writer_start(tote_writer *writer, const char *path,
                               const tote_embedding *embedding, int64_t updates,
-                              const tote_save_options *options);
+                              const tote_save_options *options, const tote_inherited *inherited);
 void tote_writer_seek(tote_writer *writer, int64_t table, tote_part_kind kind);
+void tote_writer_seek_other(tote_writer *writer, int64_t index);
+
+/* Adds bytes from host memory, as they are. */
+tote_status tote_writer_add_bytes(tote_writer *writer, const char *from, int64_t bytes);
 
 /* Adds rows from host or device memory, where they have the part's stride. */
 tote_status tote_writer_add(tote_context *context, tote_writer *writer, const tote_part *part,

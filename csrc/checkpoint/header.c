@@ -24,19 +24,31 @@ tote_status tote_add_table(tote_checkpoint *c, const char *name, const tote_tabl
   return TOTE_OK;
 }
 
-static tote_status read_text(tote_checkpoint *c) {
-  char start[TOTE_LENGTH_BYTES + 2] = "";
-  TOTE_REQUIRE_IN_FILE(c->file_bytes >= (int64_t)sizeof start,
+/* The first bytes of a file, with zeros after them. They are enough to tell what it is. */
+typedef struct file_start {
+  char text[512];
+} file_start;
+
+static tote_status read_start(const tote_checkpoint *c, file_start *start) {
+  *start = (file_start){0};
+  return tote_file_read(c->file, 0, start->text, tote_min(c->file_bytes, sizeof *start - 1));
+}
+
+static tote_status read_text(tote_checkpoint *c, const file_start *first) {
+  const char *start = first->text;
+  TOTE_REQUIRE_IN_FILE(c->file_bytes >= TOTE_LENGTH_BYTES + 2,
                        "it is truncated: it has only %" PRId64 " bytes" TOTE_RESTORE,
                        c->file_bytes);
-  TOTE_TRY(tote_file_read(c->file, 0, start, sizeof start - 1));
   uint64_t length = 0;
   memcpy(&length, start, sizeof length);
+  const bool opens_object = strspn(start + TOTE_LENGTH_BYTES, "{ \t\r\n");
+  if (length > UINT32_MAX || !opens_object)
+    TOTE_TRY(tote_refuse_other_formats(start, sizeof *first));
   TOTE_REQUIRE_IN_FILE(length <= UINT32_MAX,
-                       "it is not a safetensors file: it starts with \"%s\"; unpack, fetch or "
+                       "it is not a safetensors file: it starts with \"%.9s\"; unpack, fetch or "
                        "convert the file that you mean",
                        start);
-  TOTE_REQUIRE_IN_FILE(strspn(start + TOTE_LENGTH_BYTES, "{ \t\r\n"),
+  TOTE_REQUIRE_IN_FILE(opens_object,
                        "it is not a safetensors file, or is damaged: no JSON object starts at byte "
                        "8; unpack, fetch or convert the file that you mean");
   TOTE_REQUIRE_IN_FILE(length <= TOTE_MAX_HEADER,
@@ -64,10 +76,7 @@ static tote_status keep_entry(tote_contents *contents, tote_json *json, const ch
     tote_json_skip(json);
     return TOTE_OK;
   }
-  TOTE_TRY(tote_grow(&contents->metadata, contents->metadata_count, sizeof *contents->metadata));
-  ((tote_metadata *)contents->metadata)[contents->metadata_count++] =
-      (tote_metadata){key, tote_json_text(json)};
-  return TOTE_OK;
+  return tote_add_metadata(contents, (tote_metadata){key, tote_json_text(json)});
 }
 
 static tote_status read_metadata(tote_checkpoint *c, tote_json *json, entries *found) {
@@ -110,14 +119,17 @@ static tote_tensor read_tensor(tote_json *json, const char *name) {
     tote_json_expect(
         json, !(dtype && tensor.dtype) && !(shape && tensor.rank >= 0) && !(offsets && ends >= 0),
         "each of a tensor's fields once");
-    if (dtype)
+    if (dtype) {
       tensor.dtype = tote_json_text(json);
-    else if (shape)
+    } else if (shape) {
+      tensor.shape_text = json->at;
       tensor.rank = read_sizes(json, tensor.shape, &tensor.elements);
-    else if (offsets)
+      tensor.shape_length = (int)(json->at - tensor.shape_text);
+    } else if (offsets) {
       ends = read_sizes(json, range, &unused);
-    else
+    } else {
       tote_json_skip(json);
+    }
   }
   tote_json_expect(json, tensor.dtype && tensor.rank >= 0 && ends == 2 && range[0] <= range[1],
                    "a tensor with a dtype, a shape and two rising data_offsets");
@@ -198,14 +210,58 @@ static tote_status check_tensors(tote_checkpoint *c) {
   return TOTE_OK;
 }
 
+tote_tensor *tote_find_tensor(const tote_checkpoint *c, const char *name, const char *suffix) {
+  const tote_tensor wanted = {.name = name, .suffix = suffix};
+  return bsearch(&wanted, c->tensors, (size_t)c->tensor_count, sizeof wanted, tote_compare_names);
+}
+
+static bool can_be_table(const tote_tensor *t) {
+  return t->rank == 2 && (TOTE_ONLY(type_of(t)) & TOTE_FLOATS) && t->shape[1] >= 1 &&
+         t->shape[1] <= TOTE_MAX_WIDTH;
+}
+
+static tote_status add_plain_table(tote_checkpoint *c, const tote_tensor *t) {
+  const tote_table_options table = {
+      .struct_size = sizeof table, .rows = t->shape[0], .width = t->shape[1], .type = type_of(t)};
+  return tote_add_table(c, t->name, &table);
+}
+
 static tote_status find_plain_tables(tote_checkpoint *c) {
-  for (const tote_tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++) {
-    const tote_table_options table = {
-        .struct_size = sizeof table, .rows = t->shape[0], .width = t->shape[1], .type = type_of(t)};
-    if (t->rank == 2 && (TOTE_ONLY(table.type) & TOTE_FLOATS) && table.width >= 1 &&
-        table.width <= TOTE_MAX_WIDTH)
-      TOTE_TRY(tote_add_table(c, t->name, &table));
+  for (const tote_tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++)
+    if (can_be_table(t)) TOTE_TRY(add_plain_table(c, t));
+  return TOTE_OK;
+}
+
+static tote_status find_named_tables(tote_checkpoint *c, const char *const *names, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    tote_tensor *t = tote_find_tensor(c, names[i], "");
+    TOTE_REQUIRE(t,
+                 "it has no tensor \"%.100s\" to be a table; `tote inspect` lists those that can",
+                 names[i]);
+    TOTE_REQUIRE(
+        can_be_table(t),
+        "its tensor \"%.100s\" is %.20s %.*s; a table must be 2-D, of F32, F16 or BF16, and "
+        "from 1 to 2^20 wide",
+        t->name, t->dtype, (int)tote_min(t->shape_length, 100), t->shape_text);
+    TOTE_REQUIRE(!t->claimed, "the table \"%.100s\" is asked for twice; name each once", t->name);
+    t->claimed = true;
+    TOTE_TRY(add_plain_table(c, t));
   }
+  for (int64_t i = 0; i < c->tensor_count; i++) c->tensors[i].claimed = false;
+  return TOTE_OK;
+}
+
+static tote_status check_saved_names(const tote_checkpoint *c, const char *const *names,
+                                     int64_t count) {
+  TOTE_REQUIRE(count == c->options.table_count,
+               "it lists %" PRId64 " tables of its own, and %" PRId64
+               " are asked for; open it without naming them",
+               c->options.table_count, count);
+  for (int64_t t = 0; t < count; t++)
+    TOTE_REQUIRE(!strcmp(names[t], c->contents.names[t]),
+                 "it lists its own tables, and table %" PRId64
+                 " is \"%.100s\", not \"%.100s\"; open it without naming them",
+                 t, c->contents.names[t], names[t]);
   return TOTE_OK;
 }
 
@@ -229,8 +285,7 @@ static tote_status find_part(tote_checkpoint *c, int64_t table, tote_part_kind k
   const tote_part part = tote_part_of(c->embedding, table, kind);
   if (!part.rank) return TOTE_OK;
   const tote_tensor wanted = tote_tensor_of(&part, c->contents.names[table]);
-  tote_tensor *found =
-      bsearch(&wanted, c->tensors, (size_t)c->tensor_count, sizeof wanted, tote_compare_names);
+  tote_tensor *found = tote_find_tensor(c, wanted.name, wanted.suffix);
   char width[24] = "";
   if (wanted.rank == 2) (void)snprintf(width, sizeof width, ", %" PRId64, wanted.shape[1]);
   TOTE_REQUIRE_IN_FILE(found && !found->claimed && !strcmp(found->dtype, wanted.dtype) &&
@@ -241,31 +296,95 @@ static tote_status find_part(tote_checkpoint *c, int64_t table, tote_part_kind k
                        "%s]" TOTE_RESTORE,
                        table, wanted.name, wanted.suffix, wanted.dtype, wanted.shape[0], width);
   found->claimed = true;
-  c->other_tensors--;
   c->offsets[table][kind] = found->offset;
   return TOTE_OK;
 }
 
-tote_status tote_read_header(tote_checkpoint *c) {
+static tote_status list_others(tote_checkpoint *c) {
+  int64_t count = 0;
+  for (int64_t i = 0; i < c->tensor_count; i++) count += !c->tensors[i].claimed;
+  c->others = calloc((size_t)count + 1, sizeof *c->others);
+  c->other_names = calloc((size_t)count + 1, sizeof *c->other_names);
+  if (!c->others || !c->other_names) return tote_fail_to("read its header");
+  for (const tote_tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++) {
+    if (t->claimed) continue;
+    c->other_names[c->other_count] = t->name;
+    c->others[c->other_count++] = *t;
+  }
+  return TOTE_OK;
+}
+
+/* Names and entries point into the header, so their addresses tell where they stand in it. */
+static bool has_totes_header(const tote_checkpoint *c, const entries *found) {
+  const char *format = c->header + TOTE_PREFIX_BYTES + strlen("\",\"tote_format\":\"");
+  const tote_metadata *metadata = c->contents.metadata;
+  if (c->data_start % TOTE_DATA_ALIGNMENT || found->format != format ||
+      found->contents != format + strlen("1\",\"tote\":\""))
+    return false;
+  for (int64_t i = 1; i < c->contents.metadata_count; i++)
+    if (metadata[i - 1].key > format && strcmp(metadata[i - 1].key, metadata[i].key) > 0)
+      return false;
+  for (int64_t i = 1; i < c->tensor_count; i++)
+    if (c->tensors[i - 1].name > c->tensors[i].name) return false;
+  return true;
+}
+
+/* A program that saves a file again may keep the checksum in the metadata while it moves the bytes
+ * that were summed. So a checksum counts only where everything stands as Tote would put it. Damage
+ * to values leaves that so, and damage to sizes or offsets makes the file inconsistent. */
+static tote_status find_checksum(tote_checkpoint *c, const entries *found) {
+  if (!c->format || !has_totes_header(c, found)) return TOTE_OK;
+  tote_file_layout layout = {0};
+  TOTE_TRY(tote_lay_out_file(c->embedding, c->others, c->other_count, &layout));
+  c->has_checksum = true;
+  for (int64_t t = 0; t < c->options.table_count; t++)
+    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++)
+      if (c->offsets[t][kind])
+        c->has_checksum &= c->offsets[t][kind] == c->data_start + layout.parts[t][kind];
+  for (int64_t i = 0; i < c->other_count; i++)
+    c->has_checksum &= c->others[i].offset == c->data_start + layout.others[i];
+  free(layout.parts);
+  return TOTE_OK;
+}
+
+static tote_status read_tensors(tote_checkpoint *c, const file_start *start, entries *found) {
+  TOTE_TRY(read_text(c, start));
+  TOTE_TRY(parse(c, found));
+  return check_tensors(c);
+}
+
+tote_status tote_read_shard(tote_checkpoint *shard) {
+  file_start start;
   entries found = {0};
-  TOTE_TRY(read_text(c));
-  TOTE_TRY(parse(c, &found));
-  TOTE_TRY(check_tensors(c));
+  TOTE_TRY(read_start(shard, &start));
+  TOTE_TRY(read_tensors(shard, &start, &found));
+  TOTE_REQUIRE_IN_FILE(!found.format && !found.checksum,
+                       "it is a whole checkpoint of Tote's, not a shard; open it by itself");
+  return TOTE_OK;
+}
+
+tote_status tote_read_header(tote_checkpoint *c, const char *const *names, int64_t name_count) {
+  file_start start;
+  entries found = {0};
+  TOTE_TRY(read_start(c, &start));
+  TOTE_TRY(tote_is_index(start.text) ? tote_read_index(c) : read_tensors(c, &start, &found));
   if (found.format || found.checksum) {
     TOTE_REQUIRE_IN_FILE(found.format && found.contents,
                          "it is inconsistent: its metadata lacks \"%s\"" TOTE_RESTORE,
                          found.format ? "tote" : "tote_format");
     c->format = *found.format - '0';
     TOTE_TRY(tote_read_contents(c, (char *)found.contents));
+    if (names) TOTE_TRY(check_saved_names(c, names, name_count));
   } else {
-    TOTE_TRY(find_plain_tables(c));
+    TOTE_TRY(names ? find_named_tables(c, names, name_count) : find_plain_tables(c));
   }
   TOTE_TRY(plan(c));
-  c->other_tensors = c->tensor_count;
   c->offsets = calloc((size_t)c->options.table_count + 1, sizeof *c->offsets);
   if (!c->offsets) return tote_fail_to("read its header");
   for (int64_t t = 0; t < c->options.table_count; t++)
     for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) TOTE_TRY(find_part(c, t, kind));
+  TOTE_TRY(list_others(c));
+  TOTE_TRY(find_checksum(c, &found));
   tote_place_in_file(c, c->embedding);
   return TOTE_OK;
 }

@@ -94,6 +94,47 @@ const tote_tensor *tote_sort_by_name(tote_tensor *tensors, int64_t count) {
   return NULL;
 }
 
+enum { ALIGNMENTS = 8 }; /* the powers of two up to TOTE_DATA_ALIGNMENT */
+
+/* Puts a tensor at the end of those whose rows have the same alignment, and returns its offset. */
+static int64_t append(int64_t ends[ALIGNMENTS], int64_t stride, int64_t bytes) {
+  int64_t *end = &ends[__builtin_ctzll((uint64_t)stride | TOTE_DATA_ALIGNMENT)];
+  *end += bytes;
+  return *end - bytes;
+}
+
+static void append_all(const tote_embedding *embedding, const tote_tensor *others,
+                       int64_t other_count, int64_t ends[ALIGNMENTS], tote_file_layout *layout) {
+  for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) {
+    for (int64_t t = 0; t < embedding->plan.table_count; t++) {
+      const tote_part part = tote_part_of(embedding, t, kind);
+      if (part.rank)
+        layout->parts[t][kind] = append(ends, part.file_stride, part.rows * part.file_stride);
+    }
+  }
+  for (int64_t i = 0; i < other_count; i++)
+    layout->others[i] = append(ends, others[i].bytes, others[i].bytes);
+}
+
+/* Safetensors allows no gaps. But in falling order of the power of two that divides their strides,
+ * tensors need none for each row to be as aligned as its stride lets it be. This order is part of
+ * the format: a file in any other is taken for one that another program has saved again. */
+tote_status tote_lay_out_file(const tote_embedding *embedding, const tote_tensor *others,
+                              int64_t other_count, tote_file_layout *layout) {
+  const int64_t parts = embedding->plan.table_count * TOTE_PARTS;
+  void *offsets = calloc((size_t)(parts + other_count) + 1, sizeof(int64_t));
+  if (!offsets) return tote_fail_to("lay it out");
+  *layout = (tote_file_layout){offsets, (int64_t *)offsets + parts, 0};
+  int64_t sizes[ALIGNMENTS] = {0}, starts[ALIGNMENTS];
+  append_all(embedding, others, other_count, sizes, layout);
+  for (int i = ALIGNMENTS - 1; i >= 0; i--) {
+    starts[i] = layout->bytes;
+    layout->bytes += sizes[i];
+  }
+  append_all(embedding, others, other_count, starts, layout);
+  return TOTE_OK;
+}
+
 tote_status tote_read_all(const tote_embedding *embedding, const tote_tables *tables,
                           tote_storage *storage) {
   TOTE_TRY(tote_read_tables(embedding, tables, false, storage));

@@ -1,4 +1,5 @@
 /* The JSON in a header's "tote" entry. One list of fields drives both writing and reading. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "checkpoint/format.h"
@@ -251,5 +252,38 @@ tote_status tote_read_contents(tote_checkpoint *c, char *text) {
   saved.options.feature_count = c->options.feature_count;
   c->options = saved.options;
   c->contents.updates = saved.updates;
+  return TOTE_OK;
+}
+
+tote_status tote_add_metadata(tote_contents *contents, tote_metadata entry) {
+  TOTE_TRY(tote_grow(&contents->metadata, contents->metadata_count, sizeof entry));
+  ((tote_metadata *)contents->metadata)[contents->metadata_count++] = entry;
+  return TOTE_OK;
+}
+
+typedef struct numbered_entry {
+  tote_metadata entry;
+  int64_t number;
+} numbered_entry;
+
+static int compare_entries(const void *a, const void *b) {
+  const numbered_entry *x = a, *y = b;
+  const int order = strcmp(x->entry.key, y->entry.key);
+  return order ? order : (x->number > y->number) - (x->number < y->number);
+}
+
+tote_status tote_drop_repeated_keys(tote_contents *contents) {
+  const int64_t count = contents->metadata_count;
+  tote_metadata *entries = (tote_metadata *)contents->metadata;
+  if (count < 2) return TOTE_OK;
+  numbered_entry *sorted = calloc((size_t)count, sizeof *sorted);
+  if (!sorted) return tote_fail_to("sort its metadata");
+  for (int64_t i = 0; i < count; i++) sorted[i] = (numbered_entry){entries[i], i};
+  qsort(sorted, (size_t)count, sizeof *sorted, compare_entries);
+  contents->metadata_count = 0;
+  for (int64_t i = 0; i < count; i++)
+    if (!i || strcmp(sorted[i - 1].entry.key, sorted[i].entry.key))
+      entries[contents->metadata_count++] = sorted[i].entry;
+  free(sorted);
   return TOTE_OK;
 }

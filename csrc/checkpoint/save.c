@@ -4,13 +4,15 @@
 
 #include "checkpoint/format.h"
 
-enum { MOST_ALIGNED = 128, NAME_SIZE = 16, LEAST_ENTRY = 160 /* bytes of header for a table */ };
+enum { NAME_SIZE = 16, LEAST_ENTRY = 160 /* bytes of header for a table */ };
 
 #define LEAST_OPTIONS (offsetof(tote_save_options, step) + sizeof(void *))
 
 /* What only the making of a header needs. */
 typedef struct outline {
   tote_contents contents;
+  const tote_inherited *inherited;
+  tote_metadata *metadata; /* in the order of its keys */
   char (*default_names)[NAME_SIZE];
   tote_tensor *tensors;
   int64_t tensor_count;
@@ -37,23 +39,25 @@ static tote_status check_name(int64_t table, const char *name) {
   return TOTE_OK;
 }
 
-static int compare_texts(const void *a, const void *b) {
-  return strcmp(*(const char *const *)a, *(const char *const *)b);
+static int compare_keys(const void *a, const void *b) {
+  return strcmp(((const tote_metadata *)a)->key, ((const tote_metadata *)b)->key);
 }
 
-static tote_status check_distinct_keys(const tote_metadata *entries, int64_t count) {
-  const char **keys = calloc((size_t)count, sizeof *keys), *twice = NULL;
-  if (!keys) return tote_fail_to("write it");
-  for (int64_t i = 0; i < count; i++) keys[i] = entries[i].key;
-  qsort(keys, (size_t)count, sizeof *keys, compare_texts);
+static tote_status sort_metadata(const tote_metadata *entries, int64_t count, outline *o) {
+  if (!count) return TOTE_OK;
+  tote_metadata *sorted = o->metadata = calloc((size_t)count, sizeof *sorted);
+  if (!sorted) return tote_fail_to("write it");
+  memcpy(sorted, entries, (size_t)count * sizeof *sorted);
+  qsort(sorted, (size_t)count, sizeof *sorted, compare_keys);
   for (int64_t i = 1; i < count; i++)
-    if (!strcmp(keys[i - 1], keys[i])) twice = keys[i];
-  free(keys);
-  TOTE_REQUIRE(!twice, "options.metadata has the key \"%.100s\" twice; give each once", twice);
+    TOTE_REQUIRE(compare_keys(&sorted[i - 1], &sorted[i]),
+                 "options.metadata has the key \"%.100s\" twice; give each once", sorted[i].key);
+  o->contents.metadata = sorted;
+  o->contents.metadata_count = count;
   return TOTE_OK;
 }
 
-static tote_status check_metadata(const tote_metadata *entries, int64_t count) {
+tote_status tote_check_metadata(const tote_metadata *entries, int64_t count) {
   TOTE_TRY(tote_check_range("options.metadata_count", count, 0, TOTE_MAX_HEADER));
   TOTE_REQUIRE(entries || !count,
                "options.metadata is NULL but options.metadata_count is %" PRId64
@@ -69,7 +73,7 @@ static tote_status check_metadata(const tote_metadata *entries, int64_t count) {
                  "options.metadata[%" PRId64 "].key is \"%s\", which is Tote's own; use another", i,
                  key);
   }
-  return count > 1 ? check_distinct_keys(entries, count) : TOTE_OK;
+  return TOTE_OK;
 }
 
 static tote_status read_options(const tote_save_options *given, outline *o) {
@@ -78,9 +82,8 @@ static tote_status read_options(const tote_save_options *given, outline *o) {
   tote_save_options options = {0};
   if (given) TOTE_TRY(tote_read_struct("options", given, LEAST_OPTIONS, &options, sizeof options));
   if (options.step) TOTE_TRY(tote_read_step(embedding, options.step, &o->contents.step));
-  TOTE_TRY(check_metadata(options.metadata, options.metadata_count));
-  o->contents.metadata = options.metadata;
-  o->contents.metadata_count = options.metadata_count;
+  TOTE_TRY(tote_check_metadata(options.metadata, options.metadata_count));
+  TOTE_TRY(sort_metadata(options.metadata, options.metadata_count, o));
   TOTE_REQUIRE(options.name_count == (options.names ? count : 0),
                "options.name_count is %" PRId64 "; give a name to each of the %" PRId64
                " tables, or leave options.names and its count zero",
@@ -100,32 +103,38 @@ static tote_status read_options(const tote_save_options *given, outline *o) {
   return TOTE_OK;
 }
 
-/* Safetensors allows no gaps. But in falling order of the power of two that divides their strides,
- * tensors need none for each row to be as aligned as its stride lets it be. */
-static int64_t place_tensors(tote_writer *w, outline *o) {
+static tote_status place_tensors(tote_writer *w, outline *o) {
   const tote_embedding *embedding = o->contents.embedding;
-  int64_t end = 0;
-  for (int64_t alignment = MOST_ALIGNED; alignment; alignment /= 2) {
-    for (int64_t i = 0; i < TOTE_PARTS * embedding->plan.table_count; i++) {
-      const int64_t t = i % embedding->plan.table_count;
-      const tote_part part = tote_part_of(embedding, t, i / embedding->plan.table_count);
-      if (!part.rank || tote_min(part.file_stride & -part.file_stride, MOST_ALIGNED) != alignment)
-        continue;
-      tote_tensor *tensor = &o->tensors[o->tensor_count++];
-      *tensor = tote_tensor_of(&part, o->contents.names[t]);
-      w->offsets[t][part.kind] = tensor->offset = end;
-      end += tensor->bytes;
+  const tote_inherited *inherited = o->inherited;
+  TOTE_TRY(tote_lay_out_file(embedding, inherited->others, inherited->other_count, &w->layout));
+  for (int64_t t = 0; t < embedding->plan.table_count; t++) {
+    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) {
+      const tote_part part = tote_part_of(embedding, t, kind);
+      if (!part.rank) continue;
+      o->tensors[o->tensor_count] = tote_tensor_of(&part, o->contents.names[t]);
+      o->tensors[o->tensor_count++].offset = w->layout.parts[t][kind];
     }
   }
-  return end;
+  for (int64_t i = 0; i < inherited->other_count; i++) {
+    o->tensors[o->tensor_count] = inherited->others[i];
+    o->tensors[o->tensor_count++].offset = w->layout.others[i];
+  }
+  return TOTE_OK;
 }
 
 static void write_tensor(tote_text *out, const tote_tensor *t) {
   tote_print(out, ",\"");
   tote_json_escape(out, t->name);
-  tote_print(out, "%s\":{\"dtype\":\"%s\",\"shape\":[%" PRId64, t->suffix, t->dtype, t->shape[0]);
-  if (t->rank == 2) tote_print(out, ",%" PRId64, t->shape[1]);
-  tote_print(out, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", t->offset, t->offset + t->bytes);
+  tote_print(out, "%s\":{\"dtype\":\"", t->suffix);
+  tote_json_escape(out, t->dtype);
+  tote_print(out, "\",\"shape\":");
+  if (t->shape_text)
+    tote_print(out, "%.*s", t->shape_length, t->shape_text);
+  else if (t->rank == 2)
+    tote_print(out, "[%" PRId64 ",%" PRId64 "]", t->shape[0], t->shape[1]);
+  else
+    tote_print(out, "[%" PRId64 "]", t->shape[0]);
+  tote_print(out, ",\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", t->offset, t->offset + t->bytes);
 }
 
 /* All that precedes the data, with room for the length and the checksum. */
@@ -145,7 +154,7 @@ static tote_status make_header(tote_writer *w, const outline *o) {
   }
   tote_print(&header, "\"}");
   for (int64_t i = 0; i < o->tensor_count; i++) write_tensor(&header, &o->tensors[i]);
-  tote_print(&header, "}%*s", (int)(-(header.size + 1) & (MOST_ALIGNED - 1)), "");
+  tote_print(&header, "}%*s", (int)(-(header.size + 1) & (TOTE_DATA_ALIGNMENT - 1)), "");
   w->header = header.data;
   w->header_bytes = header.size;
   errno = ENOMEM;
@@ -157,10 +166,9 @@ static tote_status start(tote_writer *w, const char *path, const tote_save_optio
                          outline *o) {
   TOTE_TRY(read_options(options, o));
   const size_t tables = (size_t)o->contents.embedding->plan.table_count + 1;
-  o->tensors = calloc(tables * TOTE_PARTS, sizeof *o->tensors);
-  w->offsets = calloc(tables, sizeof *w->offsets);
-  if (!o->tensors || !w->offsets) return tote_fail_to("write it");
-  const int64_t data_bytes = place_tensors(w, o);
+  o->tensors = calloc(tables * TOTE_PARTS + (size_t)o->inherited->other_count, sizeof *o->tensors);
+  if (!o->tensors) return tote_fail_to("write it");
+  TOTE_TRY(place_tensors(w, o));
   const tote_tensor *twice = tote_sort_by_name(o->tensors, o->tensor_count);
   TOTE_REQUIRE(!twice, "two tensors would be named \"%.100s%s\"; rename a table", twice->name,
                twice->suffix);
@@ -168,26 +176,42 @@ static tote_status start(tote_writer *w, const char *path, const tote_save_optio
   w->hash = tote_hash_start(TOTE_SUMMED_FROM);
   tote_hash_add(&w->hash, w->header + TOTE_SUMMED_FROM,
                 (int64_t)w->header_bytes - TOTE_SUMMED_FROM);
-  return tote_draft_start(&w->draft, path, (int64_t)w->header_bytes + data_bytes);
+  return tote_draft_start(&w->draft, path, (int64_t)w->header_bytes + w->layout.bytes);
 }
 
 tote_status tote_writer_start(tote_writer *writer, const char *path,
                               const tote_embedding *embedding, int64_t updates,
-                              const tote_save_options *options) {
+                              const tote_save_options *options, const tote_inherited *inherited) {
   *writer = (tote_writer){.draft = TOTE_NO_DRAFT};
+  writer->draft.access = inherited->access;
   TOTE_REQUIRE(updates >= 0, "tables.updates holds %" PRId64 "; it must be 0 or more", updates);
-  outline o = {.contents = {.embedding = embedding, .updates = updates}};
+  outline o = {.contents = {.embedding = embedding, .updates = updates}, .inherited = inherited};
   const tote_status status = start(writer, path, options, &o);
   free(o.contents.names);
+  free(o.metadata);
   free(o.default_names);
   free(o.tensors);
   return status;
 }
 
-void tote_writer_seek(tote_writer *w, int64_t table, tote_part_kind kind) {
+static void start_tensor(tote_writer *w, int64_t offset) {
   w->checksum += tote_hash_value(&w->hash);
-  w->at = (int64_t)w->header_bytes + w->offsets[table][kind];
+  w->at = (int64_t)w->header_bytes + offset;
   w->hash = tote_hash_start((uint64_t)w->at);
+}
+
+void tote_writer_seek(tote_writer *w, int64_t table, tote_part_kind kind) {
+  start_tensor(w, w->layout.parts[table][kind]);
+}
+
+void tote_writer_seek_other(tote_writer *w, int64_t index) {
+  start_tensor(w, w->layout.others[index]);
+}
+
+tote_status tote_writer_add_bytes(tote_writer *w, const char *from, int64_t bytes) {
+  tote_hash_add(&w->hash, from, bytes);
+  w->at += bytes;
+  return tote_file_write(w->draft.file, w->at - bytes, from, bytes);
 }
 
 tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_part *part,
@@ -201,9 +225,7 @@ tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_pa
     /* Copied on the CPU too, so that the checksum is of the very bytes that are written. */
     TOTE_TRY(tote_transfer(context, buffer, from + done * part->stride, count * part->stride));
     tote_restride(buffer, count, part->row_bytes, part->stride, part->file_stride);
-    tote_hash_add(&w->hash, buffer, bytes);
-    TOTE_TRY(tote_file_write(w->draft.file, w->at, buffer, bytes));
-    w->at += bytes;
+    TOTE_TRY(tote_writer_add_bytes(w, buffer, bytes));
   }
   return TOTE_OK;
 }
@@ -222,7 +244,7 @@ tote_status tote_writer_end(tote_writer *w, tote_status status) {
   if (status == TOTE_OK) status = finish(w);
   tote_draft_end(&w->draft);
   free(w->header);
-  free(w->offsets);
+  free(w->layout.parts);
   return status;
 }
 
@@ -245,6 +267,7 @@ tote_status tote_begin_copy(tote_context *context, const tote_embedding *embeddi
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_TRY(tote_read_all(embedding, tables, storage));
+  TOTE_TRY(tote_verify_mapped(context, embedding, storage));
   /* Emptying a cache changes it, so no lookup may run beside that. */
   TOTE_TRY(tote_take_hold(hold, embedding, storage,
                           lookup.plan.cache.sets ? TOTE_USE_UPKEEP : TOTE_USE_SNAPSHOT));
@@ -263,7 +286,8 @@ tote_status tote_checkpoint_save(tote_context *context, const tote_embedding *em
   TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &storage, &updates));
   TOTE_REQUIRE_POINTER(path);
   tote_writer writer;
-  tote_status status = tote_writer_start(&writer, path, embedding, updates, options);
+  tote_status status =
+      tote_writer_start(&writer, path, embedding, updates, options, &(tote_inherited){0});
   if (status == TOTE_OK) status = write_parts(context, &writer, embedding, &storage);
   return tote_about(path, tote_writer_end(&writer, status));
 }

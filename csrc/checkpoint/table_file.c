@@ -13,7 +13,6 @@
 #include "core/system.h"
 #include "ops/embedding.h"
 
-#define MAGIC "TOTEROWS"
 #define MOST_UPDATES (INT64_C(1) << 62)
 
 /* Version 2 adds the tables that have the default placement, and is written only if there are any.
@@ -68,7 +67,7 @@ static tote_file_header header_for(const tote_embedding *embedding, int64_t vers
                              .file_bytes =
                                  lay_out(&embedding->info, version, NULL, &(tote_tables){0}),
                              .layout = hash_layout(&embedding->plan, version)};
-  memcpy(header.magic, MAGIC, sizeof header.magic);
+  memcpy(header.magic, TOTE_TABLE_FILE_MAGIC, sizeof header.magic);
   return header;
 }
 
@@ -79,7 +78,7 @@ static tote_status read_header(int file, tote_file_header *found, int64_t *bytes
   *bytes = facts.st_size;
   if (S_ISREG(facts.st_mode) && facts.st_size >= (off_t)sizeof *found)
     TOTE_TRY(tote_file_read(file, 0, found, sizeof *found));
-  TOTE_REQUIRE_IN_FILE(!memcmp(found->magic, MAGIC, sizeof found->magic),
+  TOTE_REQUIRE_IN_FILE(!memcmp(found->magic, TOTE_TABLE_FILE_MAGIC, sizeof found->magic),
                        "it is no table file; create one with TOTE_FILE_CREATE, or open a "
                        "checkpoint with tote_checkpoint_open");
   return TOTE_OK;

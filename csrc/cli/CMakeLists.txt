@@ -1,5 +1,5 @@
 add_executable(tote_cli main.c info.c inspect.c nvml.c pick.c probe.c quantize.c report.c
-  self_test.c survey.c trial.c)
+  selection.c self_test.c survey.c trial.c)
 set_target_properties(tote_cli PROPERTIES OUTPUT_NAME tote)
 target_compile_definitions(tote_cli PRIVATE _GNU_SOURCE)
 target_include_directories(tote_cli PRIVATE ..)

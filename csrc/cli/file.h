@@ -3,6 +3,7 @@
 #define CLI_FILE_H
 
 #include "console.h"
+#include "text.h"
 
 #define WHAT_TABLES_ARE "only 2-D tensors of F32, F16 or BF16, from 1 to 2^20 wide, are tables"
 
@@ -12,12 +13,13 @@ typedef struct table_file {
   tote_embedding_options options;
 } table_file;
 
-static inline table_file open_tables(const char *path, bool verify) {
+/* `names` is NULL for the file's own tables. */
+static inline table_file open_tables(const char *path, const char *const *names, int64_t count) {
   table_file f = {.info.struct_size = sizeof f.info, .options.struct_size = sizeof f.options};
-  require(tote_checkpoint_open(path, &f.checkpoint));
+  require(names ? tote_checkpoint_open_tables(path, names, count, &f.checkpoint)
+                : tote_checkpoint_open(path, &f.checkpoint));
   require(tote_checkpoint_describe(f.checkpoint, &f.info));
   require(tote_checkpoint_options(f.checkpoint, &f.options));
-  if (verify) require(tote_checkpoint_verify(f.checkpoint));
   return f;
 }
 
@@ -29,6 +31,14 @@ static inline tote_table_info table_in(const table_file *file, int64_t table) {
 
 static inline const char *remap_name(tote_remap remap) {
   return (const char *[]){"none", "array", "hash"}[remap];
+}
+
+/* Prints a line with the first few of some names. */
+static inline void print_names(const char *start, const char *const *names, int64_t count) {
+  enum { MOST = 8 };
+  for (int64_t i = 0; i < count && i < MOST; i++) print_text(i ? ", " : start, names[i]);
+  if (count > MOST) printf(" and %lld more", (long long)(count - MOST));
+  putchar('\n');
 }
 
 /* Takes 10 columns, after a space. */

@@ -71,13 +71,19 @@ static void print_file(const table_file *file, bool verified) {
   printf("size       %" PRId64 " bytes\n", info->file_bytes);
   if (info->format) {
     printf("format     %d\n", info->format);
-    printf("checksum   %s\n", verified ? "matches" : "not checked; --verify reads the whole file");
+    printf("checksum   %s\n", verified             ? "matches"
+                              : info->has_checksum ? "not checked; --verify reads the whole file"
+                                                   : "none, since another program saved it again");
     printf("lookup     %" PRId64 " features, pooling %s, bad_ids %s\n", feature_count(file),
            POOLINGS[o->pooling], POLICIES[o->bad_ids]);
     printf("optimizer  %s, %" PRId64 " updates\n", tote_optimizer_name(o->optimizer),
            info->updates);
   } else {
     puts("format     plain safetensors, from another program");
+    if (info->path_count > 1) printf("shards     %" PRId64 "\n", info->path_count);
+    if (info->table_count > 1)
+      puts("features   one for each table, in the order below, which is the byte order of the "
+           "names");
   }
   if (info->has_step) print_step(saved_step(file));
   printf("tables     %" PRId64 "\n", info->table_count);
@@ -123,6 +129,7 @@ static void write_file(const table_file *file, bool verified) {
   json_open(&json, NULL);
   json_integer(&json, "file_bytes", file->info.file_bytes);
   json_integer(&json, "format", file->info.format);
+  json_bool(&json, "has_checksum", file->info.has_checksum);
   json_bool(&json, "verified", verified);
   json_text(&json, "pooling", POOLINGS[o->pooling]);
   json_text(&json, "bad_ids", POLICIES[o->bad_ids]);
@@ -140,6 +147,10 @@ static void write_file(const table_file *file, bool verified) {
   for (int64_t t = 0; t < file->info.table_count; t++) write_table(&json, file, t);
   json_close_list(&json);
   json_integer(&json, "other_tensors", file->info.other_tensors);
+  json_open_list(&json, "other_names");
+  for (int64_t i = 0; i < file->info.other_tensors; i++)
+    json_text(&json, NULL, file->info.other_names[i]);
+  json_close_list(&json);
   json_close(&json);
 }
 
@@ -147,14 +158,16 @@ void run_inspect(int count, char **arguments) {
   const char *path = NULL;
   bool verify = false, json = false;
   command_flag list[] = {
-      {"FILE", "a checkpoint, or another safetensors file", .text = &path},
+      {"FILE", "a checkpoint, another safetensors file, or a sharded model's index.json",
+       .text = &path},
       {"--verify", "read the whole file, and check it against its checksum", .on = &verify},
       {"--json", "print JSON", .on = &json},
   };
   flags_parse((command_flags){list, COUNT_OF(list)},
               "usage: tote inspect FILE [FLAG...]\nShows a file's tables and settings.\n", count,
               arguments);
-  const table_file file = open_tables(path, verify);
+  const table_file file = open_tables(path, NULL, 0);
+  if (verify) require(tote_checkpoint_verify(file.checkpoint));
   (json ? write_file : print_file)(&file, verify);
   tote_checkpoint_close(file.checkpoint);
 }

@@ -86,10 +86,7 @@ TOTE_KERNEL report_refusal(TOTE_ARGUMENT(coding) c) {
   const int64_t number = static_cast<int64_t>(~first), row = number / c.job.groups;
   const tote_unit_place place = tote_place_of(&c.job, row, number % c.job.groups);
   const tote_span span = tote_span_of(place.width, c.lanes, place.values, c.job.value_type);
-  tote_extremes extremes = tote_no_extremes();
-  TOTE_EACH_PIECE (i, span)
-    tote_extend(&extremes, c.job.value_type, place.values, tote_piece_at(span, i));
-  const float magnitude = tote_magnitude(tote_range_of(extremes, span));
+  const float magnitude = tote_magnitude(tote_range_in(c.job.value_type, place.values, span));
   if (tote_span_leads(span)) tote_faulted(c.reporter, tote_value_fault(&c.job, row, magnitude));
 }
 

@@ -4,6 +4,15 @@
 
 #include "core/context.h"
 
+/* Within these biases, every minifloat and its rounding stay within FP32's normals. The defaults
+ * are the format of a table that gives none. */
+enum {
+  TOTE_LEAST_FP8_BIAS = -32,
+  TOTE_MOST_FP8_BIAS = 100,
+  TOTE_DEFAULT_FP8_BITS = 4,
+  TOTE_DEFAULT_FP8_BIAS = 7
+};
+
 /* Checks the `exponent_bits` and `exponent_bias` of the struct called `name`. */
 tote_status tote_read_fp8(const char *name, int32_t bits, int32_t bias, int32_t default_bias,
                           tote_minifloat *fp8);

@@ -48,7 +48,8 @@ static tote_status read_serving(const char *name, const tote_table_options *tabl
                "%s.id_count is %" PRId64 "; it must be at least its %" PRId64 " rows", name,
                table->id_count, table->rows);
   if (table->type == TOTE_FP8)
-    return tote_read_fp8(name, table->exponent_bits, table->exponent_bias, 7, fp8);
+    return tote_read_fp8(name, table->exponent_bits, table->exponent_bias, TOTE_DEFAULT_FP8_BIAS,
+                         fp8);
   TOTE_REQUIRE(
       !table->exponent_bits && !table->exponent_bias,
       "%s.exponent_bits is %d and its exponent_bias is %d, but only FP8 has them; leave both 0",

@@ -5,8 +5,6 @@
 #define MAX_GROUP (INT64_C(1) << 28)
 
 enum {
-  LEAST_BIAS = -32,
-  MOST_BIAS = 100, /* with these, every minifloat and its rounding stay within FP32's normals */
   DEFAULT_GROUP = 32,
   ELEMENTWISE_GROUP = 1024 /* lets threads share a row that has no scale */
 };
@@ -14,14 +12,14 @@ enum {
 tote_status tote_read_fp8(const char *name, int32_t bits, int32_t bias, int32_t default_bias,
                           tote_minifloat *fp8) {
   if (bits == 0 && bias == 0) {
-    bits = 4;
+    bits = TOTE_DEFAULT_FP8_BITS;
     bias = default_bias;
   }
   TOTE_REQUIRE(bits >= 1 && bits <= 6, "%s.exponent_bits is %d; it must be from 1 to 6", name,
                bits);
-  TOTE_REQUIRE(bias >= LEAST_BIAS && bias <= MOST_BIAS,
-               "%s.exponent_bias is %d; it must be from %d to %d", name, bias, LEAST_BIAS,
-               MOST_BIAS);
+  TOTE_REQUIRE(bias >= TOTE_LEAST_FP8_BIAS && bias <= TOTE_MOST_FP8_BIAS,
+               "%s.exponent_bias is %d; it must be from %d to %d", name, bias, TOTE_LEAST_FP8_BIAS,
+               TOTE_MOST_FP8_BIAS);
   *fp8 = (tote_minifloat){8, (int8_t)(7 - bits), (int8_t)bias};
   return TOTE_OK;
 }

@@ -18,6 +18,7 @@ tote_coding_job tote_table_coding(const tote_table *table, tote_action action, v
   return (tote_coding_job){.action = action,
                            .scheme = scheme_of(table->type),
                            .scale_first = true,
+                           .refuses_clamping = true,
                            .plain_type = table->type,
                            .minifloat = table->fp8,
                            .largest =

@@ -50,6 +50,12 @@ TOTE_VECTOR_RULE float tote_magnitude(tote_range range) {
   return fabsf(range.low) > fabsf(range.high) ? fabsf(range.low) : fabsf(range.high);
 }
 
+TOTE_VECTOR_RULE tote_range tote_range_in(tote_type type, const void *values, tote_span span) {
+  tote_extremes extremes = tote_no_extremes();
+  TOTE_EACH_PIECE (i, span) tote_extend(&extremes, type, values, tote_piece_at(span, i));
+  return tote_range_of(extremes, span);
+}
+
 /* What a group's range decides: code = (value - bias) * factor, and the words that are stored. */
 typedef struct tote_fit {
   float bias, factor;
@@ -116,7 +122,9 @@ TOTE_VECTOR_RULE tote_fit tote_fit_of(tote_scheme scheme, const tote_coding_job 
     fit = tote_fit_mx4(job, number, magnitude);
   } else if (scheme == TOTE_SCHEME_MSFP) {
     fit.words[0] = tote_bits_of(magnitude) >> 23;
-  } else if (scheme != TOTE_SCHEME_HFP8) {
+  } else if (scheme == TOTE_SCHEME_HFP8) {
+    fit.overflows = job->refuses_clamping && magnitude > job->largest;
+  } else {
     fit.overflows = magnitude >= tote_least_overflow(tote_scheme_type(scheme, job));
   }
   fit.overflows |= !tote_is_finite(magnitude);
@@ -192,9 +200,7 @@ TOTE_VECTOR_RULE void tote_store_fit(tote_scheme scheme, const tote_coding_job *
 TOTE_VECTOR_RULE float tote_encode(tote_scheme scheme, const tote_coding_job *job,
                                    tote_unit_place place, tote_span span) {
   const tote_type type = job->value_type;
-  tote_extremes extremes = tote_no_extremes();
-  TOTE_EACH_PIECE (i, span) tote_extend(&extremes, type, place.values, tote_piece_at(span, i));
-  const tote_range range = tote_range_of(extremes, span);
+  const tote_range range = tote_range_in(type, place.values, span);
   const tote_fit fit = tote_fit_of(scheme, job, place.number, range);
   if (TOTE_UNLIKELY(fit.overflows) && !job->lenient) return tote_magnitude(range) + FLT_MIN;
   if (job->action == TOTE_CHECK) return 0.0f;
@@ -259,6 +265,8 @@ TOTE_VECTOR_RULE void tote_measure_row(tote_scheme scheme, const tote_coding_job
                                        tote_unit_place place, tote_span span) {
   tote_scaling scaling = {vf_set(1.0f), vf_set(0.0f)};
   if (place.bytes) scaling = tote_scaling_of(scheme, job, place.bytes);
+  const float magnitude = tote_magnitude(tote_range_in(job->value_type, place.values, span));
+  const float scale = tote_measure_scale(magnitude);
   vf squares = vf_set(0.0f), error_squares = squares, largest = squares;
   TOTE_EACH_PIECE (i, span) {
     const tote_piece piece = tote_piece_at(span, i);
@@ -266,12 +274,12 @@ TOTE_VECTOR_RULE void tote_measure_row(tote_scheme scheme, const tote_coding_job
     vf error = x;
     if (place.bytes) error = x - tote_decode(scheme, job, place.bytes, scaling, piece);
     error = vf_of_bits(vu_bits(tote_abs(error)) & tote_within(piece));
-    squares = vf_fma(x, x, squares);
-    error_squares = vf_fma(error, error, error_squares);
+    squares = vf_fma(x * scale, x * scale, squares);
+    error_squares = vf_fma(error * scale, error * scale, error_squares);
     largest = vf_max(error, largest);
   }
-  const tote_measure measure = {vf_row_sum(span, squares), vf_row_sum(span, error_squares),
-                                vf_row_max(span, largest)};
+  const tote_measure measure = {magnitude, vf_row_max(span, largest), vf_row_sum(span, squares),
+                                vf_row_sum(span, error_squares)};
   if (tote_span_leads(span)) job->measures[place.row] = measure;
 }
 

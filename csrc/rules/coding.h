@@ -20,16 +20,24 @@ typedef enum tote_action {
   TOTE_MEASURE /* only for the schemes of tables */
 } tote_action;
 
-/* A row's values against its decoded bytes. */
+/* A row's values against its decoded bytes. FP32 cannot hold the square of every FP32 number, so
+ * values and errors are multiplied by tote_measure_scale(magnitude) before they are squared. */
 typedef struct tote_measure {
-  float squares, error_squares, largest_error;
+  float magnitude, largest_error; /* the largest absolute value and error, not scaled */
+  float squares, error_squares;
 } tote_measure;
+
+/* Returns a power of two that brings a magnitude near 1. */
+TOTE_RULE float tote_measure_scale(float magnitude) {
+  return tote_power_of_two((int)tote_max(127 - (int)(tote_bits_of(magnitude) >> 23), -126));
+}
 
 typedef struct tote_coding_job {
   tote_action action;
   tote_scheme scheme;
   bool lenient, scale_first;
-  bool all_or_nothing; /* a fault must leave the bytes as they were */
+  bool refuses_clamping; /* HFP8 fails on a magnitude above `largest` */
+  bool all_or_nothing;   /* a fault must leave the bytes as they were */
   tote_type plain_type;
   tote_minifloat minifloat; /* MSFP uses its fraction_bits and bias */
   float largest;

@@ -1,17 +1,23 @@
 /* From trained tables to tables for serving: a type for each, and optional pruning.
  *
  * The work goes through the context's device a few megabytes at a time, and each call waits for it.
- * A row that tote_tables_write would refuse fails the call, which then leaves nothing behind. */
+ * A call fails, and leaves nothing behind, on a row that tote_tables_write would refuse, on a table
+ * whose values are as a whole too small for its new type, and on a source file that does not match
+ * its checksum. */
 #ifndef TOTE_CONVERT_H
 #define TOTE_CONVERT_H
 
 #include "tote/checkpoint.h"
 
+/* As an exponent_bias, it asks for the largest bias whose range holds all of a table's values. */
+enum { TOTE_BIAS_FROM_DATA = 1000 };
+
 /* What becomes of one table, which must be FP32, FP16 or BF16, and not pruned. */
 typedef struct tote_conversion {
   size_t struct_size; /* the same in every element of an array, whose stride it is */
   tote_type type;
-  int32_t exponent_bits, exponent_bias; /* as in tote_table_options */
+  /* FP8 only, as in tote_table_options, but both 0 means 4 and TOTE_BIAS_FROM_DATA. */
+  int32_t exponent_bits, exponent_bias;
   tote_remap remap;
   /* With a remap only: how many rows stay. They are those of the largest L2 norm, and among equals
    * the first. Their ids do not change. */
@@ -29,6 +35,7 @@ typedef struct tote_conversion_report {
    * largest error of one value. */
   double relative_error, largest_error;
   double pruned_norm; /* the L2 norm of the rows that went, divided by that of all rows */
+  int32_t exponent_bits, exponent_bias; /* that an FP8 table was given; 0 for other types */
 } tote_conversion_report;
 
 /* What becomes of all the tables. Its arrays are in host memory. */
@@ -42,6 +49,12 @@ typedef struct tote_convert_options {
    * above 0. It may not call Tote with the call's context. */
   void (*progress)(void *user, int64_t done, int64_t total);
   void *user;
+  /* Optional, and for tote_convert_checkpoint only: tensors to leave out, from the file's
+   * `other_names`, and entries that add to the file's metadata or replace those of the same key. */
+  const char *const *omitted;
+  int64_t omitted_count;
+  const tote_metadata *metadata;
+  int64_t metadata_count;
 } tote_convert_options;
 
 /* Creates an embedding with the same features, pooling and policy for bad ids, and allocates its
@@ -56,7 +69,9 @@ TOTE_API tote_status tote_convert_and_save(tote_context *context, const tote_emb
                                            const tote_convert_options *options, const char *path,
                                            const tote_save_options *save_options);
 
-/* The same from file to file, holding neither. `path` may be the checkpoint's own. */
+/* The same from file to file, holding neither. The metadata, and the tensors that belong to no
+ * table, pass through. The result is open to no one whom the source keeps out. `path` may be the
+ * checkpoint's own. */
 TOTE_API tote_status tote_convert_checkpoint(tote_context *context,
                                              const tote_checkpoint *checkpoint,
                                              const tote_convert_options *options, const char *path);

@@ -67,8 +67,8 @@ TOTE_API tote_status tote_tables_randomize(tote_context *context, const tote_emb
  * the last one counts. `values` is FP32, FP16 or BF16, to be converted to the table's type, or
  * BYTE, tote_table_info.row_bytes for each row, to be stored as it is.
  *
- * A row outside the table, or a value that tote_quantize would refuse, fails the call with nothing
- * written. */
+ * A row outside the table, a value that tote_quantize would refuse, or one beyond the range of an
+ * FP8 table, fails the call with nothing written. */
 TOTE_API tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,
                                        const tote_tables *tables, int64_t table, int64_t first_row,
                                        const tote_view *rows, const tote_view *values);

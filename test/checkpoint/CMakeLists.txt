@@ -1,5 +1,5 @@
-add_executable(tote_checkpoint_tests atomic.c fuzz.c reading.c table_file.c
-  ../conformance/harness/plain_main.c ../conformance/harness/targets.c)
+add_executable(tote_checkpoint_tests atomic.c damage.c foreign.c fuzz.c reading.c replacing.c
+  table_file.c ../conformance/harness/plain_main.c ../conformance/harness/targets.c)
 target_compile_definitions(tote_checkpoint_tests PRIVATE _GNU_SOURCE
   "STORED=\"${CMAKE_CURRENT_SOURCE_DIR}/\"")
 target_link_libraries(tote_checkpoint_tests PRIVATE tote_harness ${CMAKE_DL_LIBS})

@@ -1,8 +1,9 @@
 /* Takes any bytes as a file, and uses whatever opens. It aborts on a broken promise. libFuzzer
- * drives it in `test/run fuzz`, and seeded mutations do in reading.c. */
+ * drives it in `test/run fuzz`, and seeded mutations do in reading.c and foreign.c. */
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tote/tote.h"
@@ -17,6 +18,42 @@ static void broken(const char *promise) {
 static void check_status(tote_status status, tote_status allowed) {
   PROMISE(status == TOTE_OK || status == allowed);
   for (const char *at = tote_last_error(); status && *at; at++) PROMISE((unsigned char)*at >= ' ');
+}
+
+/* The input lies in a folder of its own, beside two shards that an index may name. */
+static char folder[2048];
+
+/* The result is valid until the next call. */
+static const char *path_of(const char *name) {
+  static char path[4096];
+  snprintf(path, sizeof path, "%s/%s", folder, name);
+  return path;
+}
+
+static void put_file(const char *name, const void *data, size_t size) {
+  remove(path_of(name)); /* ext4 syncs a file that was truncated and written again */
+  FILE *file = fopen(path_of(name), "wb");
+  PROMISE(file && fwrite(data, 1, size, file) == size && !fclose(file));
+}
+
+static void remove_folder(void) {
+  const char *names[] = {"in", "out", "one", "two", ""};
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++) remove(path_of(names[i]));
+}
+
+static void make_folder(void) {
+  /* The converter syncs each file, which takes no time in memory. */
+  const char *parent = access("/dev/shm", W_OK) ? getenv("TMPDIR") : "/dev/shm";
+  snprintf(folder, sizeof folder, "%s/tote fuzz XXXXXX", parent && *parent ? parent : "/tmp");
+  PROMISE(mkdtemp(folder) && !atexit(remove_folder));
+  const char *headers[] = {"{\"t2\":{\"dtype\":\"F16\",\"shape\":[1,2],\"data_offsets\":[0,4]},"
+                           "\"bias\":{\"dtype\":\"F32\",\"shape\":[],\"data_offsets\":[4,8]}}",
+                           "{\"t10\":{\"dtype\":\"F32\",\"shape\":[2,1],\"data_offsets\":[0,8]}}"};
+  for (int i = 0; i < 2; i++) {
+    char shard[8 + 120 + 8 + 1] = {120};
+    snprintf(shard + 8, sizeof shard - 8, "%-120s12345678", headers[i]);
+    put_file(i ? "two" : "one", shard, sizeof shard - 1);
+  }
 }
 
 /* The first and the last id of each table. A damaged remap may fail the lookup. */
@@ -45,10 +82,30 @@ static void look_up(tote_context *context, const tote_embedding_options *options
   tote_free(context, &output);
 }
 
+/* Whatever the converter writes, the tensors that it passes through included, must verify. */
+static void convert(tote_context *context, const tote_checkpoint *checkpoint, int64_t tables) {
+  enum { MOST = 8 };
+  tote_conversion each[MOST];
+  if (tables > MOST) return;
+  for (int t = 0; t < MOST; t++)
+    each[t] = (tote_conversion){.struct_size = sizeof *each, .type = t % 2 ? TOTE_INT4 : TOTE_FP8};
+  const tote_convert_options options = {sizeof options, each, .table_count = tables};
+  const tote_status status = tote_convert_checkpoint(context, checkpoint, &options, path_of("out"));
+  PROMISE(status != TOTE_IO_ERROR);
+  if (status != TOTE_OK) return;
+  tote_checkpoint *result = NULL;
+  PROMISE(!tote_checkpoint_open(path_of("out"), &result) && !tote_checkpoint_verify(result));
+  tote_checkpoint_close(result);
+}
+
 static void use(tote_context *context, tote_checkpoint *checkpoint) {
   tote_embedding_options options = {.struct_size = sizeof options};
   PROMISE(!tote_checkpoint_options(checkpoint, &options));
-  check_status(tote_checkpoint_verify(checkpoint), TOTE_BAD_FILE);
+  tote_checkpoint_info info = {.struct_size = sizeof info};
+  PROMISE(!tote_checkpoint_describe(checkpoint, &info));
+  const tote_status verified = tote_checkpoint_verify(checkpoint);
+  check_status(verified, TOTE_BAD_FILE);
+  if (!info.has_checksum) convert(context, checkpoint, info.table_count);
 
   const tote_embedding *mapped = NULL;
   tote_tables mapped_tables = {.struct_size = sizeof mapped_tables};
@@ -59,7 +116,8 @@ static void use(tote_context *context, tote_checkpoint *checkpoint) {
   tote_tables tables = {.struct_size = sizeof tables};
   PROMISE(!tote_embedding_create(context, &options, &embedding));
   PROMISE(!tote_tables_alloc(context, embedding, &tables));
-  PROMISE(!tote_checkpoint_load(context, checkpoint, embedding, &tables));
+  PROMISE(tote_checkpoint_load(context, checkpoint, embedding, &tables) ==
+          (info.has_checksum ? verified : TOTE_OK));
   look_up(context, &options, embedding, &tables);
   tote_tables_free(context, &tables);
   tote_embedding_destroy(embedding);
@@ -72,14 +130,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                         .isa = TOTE_ISA_PORTABLE,
                                         .threads = 1};
   if (!context) PROMISE(!tote_context_create(&options, &context));
-  char path[32];
-  const int file = memfd_create("checkpoint", 0);
-  PROMISE(file >= 0 && write(file, data, size) == (ssize_t)size);
-  snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+  if (!*folder) make_folder();
+  put_file("in", data, size);
   tote_checkpoint *checkpoint = NULL;
-  check_status(tote_checkpoint_open(path, &checkpoint), TOTE_BAD_FILE);
+  const tote_status status = tote_checkpoint_open(path_of("in"), &checkpoint);
+  const bool may_name_shards = size >= 8 && !memchr(data, 0, 8);
+  check_status(status, may_name_shards && status == TOTE_IO_ERROR ? status : TOTE_BAD_FILE);
   if (checkpoint) use(context, checkpoint);
   tote_checkpoint_close(checkpoint);
-  close(file);
   return 0;
 }

@@ -259,7 +259,9 @@ CASE(reading, a_malformed_header_is_explained) {
     REFUSED(plain_file(quoted(cases[i][0]), ARRAY(TOTE_FP32, 1, 2)), cases[i][1]);
   const char *path = scratch_path("other");
   write_file(path, (tote_view){"version https://git-lfs", 23, TOTE_BYTE});
-  REFUSED(path, "not a safetensors file: it starts with \"version h\"");
+  REFUSED(path, "not a safetensors file: it is a Git LFS pointer");
+  write_file(path, (tote_view){"<!DOCTYPE html>", 15, TOTE_BYTE});
+  REFUSED(path, "not a safetensors file: it starts with \"<!DOCTYPE\"");
   write_file(path, ARRAY(TOTE_INT64, 100000001, '{'));
   REFUSED(path, "above the limit of 100000000");
 }

@@ -63,6 +63,7 @@ class Exchange(unittest.TestCase):
             "items.weight": random.normal(size=(9000, 37)).astype(np.float32),
         }
         others = {"bias": np.ones(3, np.float32), "double": np.ones((2, 2)), "on": np.array(True)}
+        self.others = others
         save_file(self.tables | others, self.theirs, metadata={"format": "pt"})
 
     def convert(self, flags):
@@ -75,7 +76,9 @@ class Exchange(unittest.TestCase):
         self.assertEqual(found["other_tensors"], 3)
         for name, dtype in ("fp32", np.float32), ("fp16", np.float16):
             tensors, _ = self.convert(f"--type {name} --row-alignment 64")
-            self.assertEqual(tensors.keys(), self.tables.keys())
+            self.assertEqual(tensors.keys(), self.tables.keys() | self.others.keys())
+            for other, values in self.others.items():
+                assert_array_equal(tensors[other], values, strict=True)
             for table, values in self.tables.items():
                 assert_array_equal(tensors[table], values.astype(dtype), strict=True)
 
@@ -118,8 +121,19 @@ class Exchange(unittest.TestCase):
         with safetensors.safe_open(self.ours, "numpy") as file:
             save_file(tensors, self.theirs, metadata=file.metadata())
         self.assertEqual(*(tote("inspect", path)["tables"] for path in (self.ours, self.theirs)))
+        self.assertFalse(tote("inspect", self.theirs)["has_checksum"])
         result = subprocess.run([PROGRAM, "inspect", self.theirs, "--verify"], capture_output=True)
-        self.assertIn(b"does not match its checksum", result.stderr)
+        self.assertIn(b"another program saved it again", result.stderr)
+
+    def test_no_file_that_they_save_again_is_taken_for_damaged(self):
+        # They shuffle the metadata, and pad the header to 8 bytes. Some of these files come out
+        # with a header as long as Tote's.
+        for length in range(1, 129):
+            save_file({"t" * length: np.ones((2, 4), np.float32)}, self.theirs, {"format": "pt"})
+            tensors, _ = self.convert("--type fp32")
+            with safetensors.safe_open(self.ours, "numpy") as file:
+                save_file(tensors, self.theirs, metadata=file.metadata())
+            self.convert("--type int8")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 """`tote inspect` and `tote quantize`."""
 
 import contextlib
+import gzip
 import json
 import math
 import os
+import pickle
 import pty
 import re
 import struct
 import subprocess
 import tempfile
 import unittest
+import zipfile
 from pathlib import Path
 
 from machine import COMMAND, Case, machine
@@ -18,9 +21,20 @@ STORED = Path(__file__).resolve().parents[1] / "checkpoint"
 ROWS = [[0, 1, 2, 3], [0, 0, 0, 0.75], [-30, 0, 0, 15], [0, 0.25, 3, 3]]
 
 
-def write(path, tensors):
+def read(path):
+    """Returns a file's metadata, and the dtype, shape and bytes of each tensor."""
+    data = Path(path).read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:start])
+    return header.pop("__metadata__", {}), {
+        name: (t["dtype"], t["shape"], data[start:][slice(*t["data_offsets"])])
+        for name, t in header.items()
+    }
+
+
+def write(path, tensors, **metadata):
     """Writes lists, or lists of rows, as FP32 tensors."""
-    header, data = {}, b""
+    header, data = {"__metadata__": metadata}, b""
     for name, rows in tensors.items():
         nested = isinstance(rows[0], list)
         values = [value for row in rows for value in row] if nested else rows
@@ -113,14 +127,42 @@ class Quantize(Files):
         self.assertAlmostEqual(report["relative_error"], 0.25 / math.sqrt(kept))
         self.assertAlmostEqual(report["pruned_norm"], 0.75 / math.sqrt(kept + 0.75**2))
 
-    def test_a_ratio_that_overflows_is_null(self):
-        write("huge", {"a": [[1e30, 1.001e30]]})
-        self.assertIsNone(self.tables("quantize huge out --type bf16")["a"]["relative_error"])
+    def test_the_error_of_huge_values_is_measured(self):
+        write("huge", {"a": [[2.0**100, 2.0**100 * (1 + 2**-10)]]})
+        error = self.tables("quantize huge out --type bf16")["a"]["relative_error"]
+        self.assertAlmostEqual(error, 2**-10 / math.hypot(1, 1 + 2**-10))
+
+    def test_fp8_takes_its_bias_from_each_table(self):
+        write("in", {"large": [[1e4, 5e3]], "small": [[7e-4, -3e-4]]})
+        for flags, biases in {"": [1, 25], "--exponent-bits 5": [17, 41]}.items():
+            found = self.tables(f"quantize in out --type fp8 {flags}").values()
+            self.assertLess(max(table["relative_error"] for table in found), 0.1)
+            self.assertEqual(
+                [t["exponent_bias"] for t in self.tables("inspect out").values()], biases
+            )
+
+    def test_only_an_earlier_result_is_replaced_unasked(self):
+        self.tote("quantize plain out")
+        metadata, _ = read("out")
+        write("edited", {"a": ROWS}, written_by=metadata.get("written_by"))
+        Path("notes").write_text("mine")
+        for name in "trained", "served", "edited", "notes":
+            before = Path(name).read_bytes()
+            self.assertIn("pass --force", self.tote(f"quantize plain {name}", status=2).stderr)
+            self.assertEqual(Path(name).read_bytes(), before)
+            self.tote(f"quantize plain {name} --force")
+            self.tote(f"quantize plain {name} --type int4")
+        Path("made-by-mktemp").touch()
+        self.tote("quantize plain made-by-mktemp")
+
+    def test_force_spares_a_table_file(self):
+        Path("rows").write_bytes((STORED / "version-1.tables").read_bytes())
+        self.assertIn("table file", self.tote("quantize plain rows --force", status=1).stderr)
 
     def test_a_name_sets_one_table_apart(self):
         flags = "--type a=b=fp8 --type int4 --keep=0.5 --keep a=1 --remap hash --exponent-bits 5"
         result = self.tote(f"quantize {flags} --row-alignment 16 plain out")
-        self.assertIn("that are no tables: 1", result.stderr)
+        self.assertIn("copied     other tensors: 1\n", result.stdout)
         found = self.tables("inspect out")
         self.assert_has(found["a"], type="int4", remap="none", rows=4, weight_bytes=64)
         self.assert_has(found["a=b"], type="fp8", remap="hash", rows=2, exponent_bits=5)
@@ -129,7 +171,8 @@ class Quantize(Files):
         write("nan", {"a": [*ROWS, [0, math.nan, 0, 0]]})
         write("empty", {"bias": [1.0]})
         os.symlink("plain", "link")
-        Path("out").write_text("old")
+        write("tiny", {"a": [[1e-6, -1e-6, 3e-7]]})
+        self.tote("quantize trained out")
         before = {path: path.read_bytes() for path in Path().iterdir()}
         for arguments, status, words in [
             ("plain out --type int3", 2, "--type is 'int3'; it must be one of int8, int4"),
@@ -142,7 +185,13 @@ class Quantize(Files):
             ("plain out --row-alignment 24", 2, "power of two"),
             ("plain link", 2, "IN and OUT are one file"),
             ("served out", 1, "served: table 3 is quantized already"),
-            ("damaged out --verify", 1, "checksum"),
+            ("damaged out", 1, "damaged: it does not match its checksum"),
+            ("plain out --verify", 1, "no checksum"),
+            ("tiny out", 1, "too small for int8"),
+            ("plain out --table b*x", 2, "--table is 'b*x', which matches no table"),
+            ("plain out --table bias", 2, "only 2-D tensors"),
+            ("plain out --copy c", 2, "--copy is 'c', which matches no tensor"),
+            ("plain out --copy *", 1, "name the ones to convert with --table"),
             ("empty out", 1, "empty: it has no tables"),
             ("nan out", 1, 'nan: in "a", row 4'),
             ("plain no/out", 1, "no/out: cannot open its folder"),
@@ -170,6 +219,79 @@ class Quantize(Files):
         )
         self.assertIn(b"quantizing, 61%", screen)
         self.assertTrue(screen.endswith(b"\r\x1b[K"))
+
+
+class Models(Files):
+    """Files as other programs write them, with more in them than tables."""
+
+    def setUp(self):
+        super().setUp()
+        self.first = {"emb.t10": ROWS, "mlp.weight": ROWS[:2], "mlp.bias": [1.0, 2.0, 3.0]}
+        self.second = {"emb.t2": ROWS[1:], "emb.t2.exp_avg": ROWS[1:], "optimizer.0.step": [7.0]}
+        write("model", self.first | self.second, format="pt", note='"é"\n')
+
+    def test_the_order_of_features_is_stated_or_given(self):
+        self.assertIn("in the order below", self.tote("inspect model").stdout)
+        text = self.tote("quantize model out").stdout
+        self.assertIn("which --table sets: emb.t10, emb.t2, mlp.weight\n", text)
+        self.tote("quantize model out --table emb.t2 --table emb.*")
+        self.assertEqual(list(self.tables("inspect out")), ["emb.t2", "emb.t10"])
+
+    def test_other_tensors_and_metadata_pass_and_optimizer_state_does_not(self):
+        text = self.tote("quantize model out --table emb.* --type emb.t2=int2 --type *=int4").stdout
+        self.assertIn("left out   optimizer state: emb.t2.exp_avg, optimizer.0.step\n", text)
+        types = {name: t["type"] for name, t in self.tables("inspect out --verify").items()}
+        self.assertEqual(types, {"emb.t10": "int4", "emb.t2": "int2"})
+        (metadata, after), (_, before) = read("out"), read("model")
+        self.assert_has(metadata, format="pt", note='"é"\n')
+        self.assertEqual(after.keys(), {*self.first, "emb.t2"})
+        self.assert_has(after, **{name: before[name] for name in ("mlp.weight", "mlp.bias")})
+
+    def test_flags_outrank_the_guesses(self):
+        found = json.loads(self.tote("quantize model out --copy mlp.* --copy *.step --json").stdout)
+        self.assert_has(found, copied=3, left_out=["emb.t2.exp_avg"])
+        self.assertIn("emb.t2.exp_avg", self.tables("quantize model out --table emb.t2.exp_avg"))
+
+    def test_a_checkpoints_other_tables_keep_their_type_and_place(self):
+        before = self.tables("inspect trained")
+        after = self.tables("quantize trained out --table item --type int4 --keep 0.5")
+        self.assertEqual(list(after), list(before))
+        self.assert_has(after["user"], type="fp16", rows=7, relative_error=0)
+        self.assert_has(after["item"], type="int4", rows=5)
+
+    def test_shards_give_what_one_file_would(self):
+        os.mkdir("hub")
+        write("hub/1", self.first, format="pt")
+        write("hub/2", self.second, format="pt", note='"é"\n')
+        os.chmod("hub/2", 0o600)
+        files = dict.fromkeys(self.first, "1") | dict.fromkeys(self.second, "2")
+        index = json.dumps({"metadata": {"total_size": 1}, "weight_map": files}, indent=2)
+        Path("hub/index.json").write_text(index, encoding="utf-8-sig", newline="\r\n")
+        self.tote("quantize model whole --table emb.*")
+        self.tote("quantize hub/index.json out --table emb.*")
+        self.assertEqual(Path("out").read_bytes(), Path("whole").read_bytes())
+        self.assertEqual(Path("out").stat().st_mode & 0o777, 0o600)
+        self.assertIn(
+            "a shard", self.tote("quantize hub/index.json hub/2 --force", status=2).stderr
+        )
+
+    def test_other_formats_are_named(self):
+        for name, member in {"a.pt": "archive/data.pkl", "a.npz": "arr_0.npy"}.items():
+            with zipfile.ZipFile(name, "w") as archive:
+                archive.writestr(member, "")
+        Path("a.npy").write_bytes(b"\x93NUMPY\1\0v\0{'descr': '<f4'}")
+        Path("a.pth").write_bytes(pickle.dumps({"weight": ROWS}, 2))
+        Path("a.gz").write_bytes(gzip.compress(Path("model").read_bytes(), mtime=0))
+        for name, words in {
+            "a.pt": "a PyTorch file .* safetensors.torch.save_file",
+            "a.pth": "a Python pickle.* safetensors.torch.save_file",
+            "a.npy": "a NumPy array .* safetensors.numpy.save_file",
+            "a.npz": "a NumPy archive .* safetensors.numpy.save_file",
+            "a.gz": "compressed; unpack it",
+            STORED / "version-1.tables": "a table file",
+        }.items():
+            Path("in").write_bytes(Path(name).read_bytes())
+            self.assertRegex(self.tote("quantize in out", status=1).stderr, words)
 
 
 if __name__ == "__main__":

@@ -91,6 +91,8 @@ static void check_conversion(stored source, tote_embedding_options to) {
     tables[t] =
         TO(.type = o->type, .exponent_bits = o->exponent_bits, .exponent_bias = o->exponent_bias,
            .remap = o->remap, .rows = o->remap ? o->rows : 0);
+    if (o->type == TOTE_FP8 && !o->exponent_bits)
+      tables[t].exponent_bits = 4, tables[t].exponent_bias = 7;
   }
   int64_t last[2] = {-1, -1};
   tote_convert_options options = options_for(tables, to.table_count);
@@ -123,6 +125,7 @@ CASE(convert, any_tables_become_any_types) {
                        *after = (tote_table_options *)drawn.tables;
     for (int64_t t = 0; t < drawn.table_count; t++) {
       if (after[t].remap) after[t].id_count %= 1 << 20;
+      if (after[t].exponent_bits) after[t].exponent_bias = 12; /* so that the values fit */
       before[t] = TABLE(.rows = after[t].remap ? after[t].id_count : after[t].rows,
                         .width = after[t].width, .type = PICK(FLOAT_TYPES));
     }
@@ -191,6 +194,96 @@ CASE(convert, a_row_that_cannot_be_stored_is_named_and_nothing_is_left) {
           TOTE_INVALID_DATA, "/in: in \"table0\"", row, why);
     CHECK_EQUAL(scratch_file_count(), 1);
     release_all();
+  }
+}
+
+static tote_view scaled(tote_view values, int64_t first, int64_t end, double factor) {
+  for (int64_t i = first; i < end; i++) ((float *)values.data)[i] *= (float)factor;
+  return values;
+}
+
+CASE(convert, fp8_takes_its_bias_from_the_data) {
+  const double scales[] = {7e-4, 1e4, 1, 1e-20};
+  for (int i = 0; i < COUNT(scales); i++) {
+    const tote_view values = random_array(TOTE_FP32, 40 * 9, -scales[i], scales[i]);
+    const tote_convert_options options = options_for(&TO(.type = TOTE_FP8), 1);
+    const stored result = convert(holding(values, 9, 0), &options);
+    const tote_view decoded = rows_of(result, 0, TOTE_FP32);
+    for (int64_t at = 0; at < values.count; at++)
+      CHECK_NEAR(element(decoded, at), element(values, at),
+                 fabs(element(values, at)) / 16 + 1e-5 * scales[i]);
+    CHECK(options.reports->relative_error < 0.03 && options.reports->exponent_bits == 4);
+    CHECK_EQUAL(options.reports->exponent_bias, table_of(result, 0).exponent_bias);
+  }
+  /* With 5 bits and a bias of 15, the largest value is 57344. */
+  const tote_convert_options wide = options_for(
+      &TO(.type = TOTE_FP8, .exponent_bits = 5, .exponent_bias = TOTE_BIAS_FROM_DATA), 1);
+  CHECK_EQUAL(table_of(convert(holding(ARRAY(TOTE_FP32, -57344), 1, 0), &wide), 0).exponent_bias,
+              15);
+  CHECK_EQUAL(table_of(convert(holding(ARRAY(TOTE_FP32, 57345), 1, 0), &wide), 0).exponent_bias,
+              14);
+}
+
+static tote_status try_conversion(tote_view values, tote_conversion to) {
+  const stored s = holding(values, 8, 0);
+  const tote_convert_options options = options_for(&to, 1);
+  return tote_convert_and_save(context(), s.embedding, s.tables, &options, scratch_path("out"),
+                               NULL);
+}
+
+CASE(convert, fp8_refuses_what_is_beyond_its_range) {
+  const tote_view values = ARRAY(TOTE_FP32, 240, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1e4);
+  FAILS(try_conversion(values, TO(.type = TOTE_FP8, .exponent_bits = 4, .exponent_bias = 7)),
+        TOTE_INVALID_DATA, "row 1 of table 0 reaches a magnitude of 10000");
+  const stored s = zeroed_tables(
+      (tote_embedding_options){TABLES(TABLE(.rows = 2, .width = 8, .type = TOTE_FP8))});
+  const tote_view rows = upload(values);
+  const tote_status status = tote_tables_write(context(), s.embedding, s.tables, 0, 0, NULL, &rows);
+  FAILS(status ? status : tote_synchronize(context()), TOTE_INVALID_DATA, "row 1 of values");
+  CHECK(element(rows_of(s, 0, TOTE_FP32), 0) == 0);
+}
+
+CASE(convert, a_table_that_underflows_as_a_whole_is_refused) {
+  const int64_t count = 200 * 8;
+  const tote_conversion fixed = TO(.type = TOTE_FP8, .exponent_bits = 4, .exponent_bias = 7);
+  const struct {
+    tote_conversion to;
+    double too_small, large_enough;
+  } cases[] = {{TO(.type = TOTE_INT8), 1e-6, 2e-4},
+               {TO(.type = TOTE_INT4), 1e-7, 1e-5},
+               {TO(.type = TOTE_INT2), 1e-8, 1e-5},
+               {TO(.type = TOTE_FP16), 1e-7, 1e-5},
+               {fixed, 7e-4, 0.1}};
+  for (int i = 0; i < COUNT(cases); i++) {
+    note("case %d", i);
+    const tote_view tiny =
+        scaled(random_array(TOTE_FP32, count, -1, 1), 0, count, cases[i].too_small);
+    FAILS(try_conversion(tiny, cases[i].to), TOTE_INVALID_DATA, "too small for", "use fp8");
+    CHECK_EQUAL(scratch_file_count(), 0);
+    OK(try_conversion(tiny, TO(.type = TOTE_FP8)));
+    OK(try_conversion(
+        scaled(random_array(TOTE_FP32, count, -1, 1), 0, count, cases[i].large_enough),
+        cases[i].to));
+    OK(try_conversion(
+        scaled(random_array(TOTE_FP32, count, -1, 1), 0, count / 2, cases[i].too_small),
+        cases[i].to));
+    release_all();
+  }
+  /* One huge row would leave FP8 no range for the others. */
+  FAILS(try_conversion(scaled(random_array(TOTE_FP32, count, -1, 1), 0, 8, 1e8),
+                       TO(.type = TOTE_FP8)),
+        TOTE_INVALID_DATA, "199 of the 200 nonzero rows", "use bf16");
+}
+
+CASE(convert, pruning_keeps_the_larger_row_at_any_scale) {
+  const double scales[] = {1e-42, 1e-23, 1e20, 8e37};
+  for (int i = 0; i < COUNT(scales); i++) {
+    const tote_view values = scaled(ARRAY(TOTE_FP32, 0, 1, 3, 0, -3, 4), 0, 6, scales[i]);
+    const tote_convert_options options =
+        options_for(&TO(.type = TOTE_FP32, .remap = TOTE_REMAP_ARRAY, .rows = 1), 1);
+    const tote_view kept = rows_of(convert(holding(values, 2, 0), &options), 0, TOTE_FP32);
+    CHECK(same_bits(kept, (tote_view){(const float *)values.data + 4, 2, TOTE_FP32}));
+    CHECK_NEAR(options.reports->pruned_norm, sqrt(10.0 / 35), 1e-3);
   }
 }
 

@@ -26,6 +26,7 @@ run_fuzz() {
     -DTOTE_HIP=OFF -DTOTE_SANITIZE=address,undefined,fuzzer-no-link
   cp test/checkpoint/*.safetensors "$scratch"
   printf '\x80\0\0\0\0\0\0\0%-128s12345678' "$header" >"$scratch/plain"
+  printf '{"metadata":{},"weight_map":{"t2":"one","t10":"two","bias":"one"}}' >"$scratch/index"
   # An input that fails is kept in the build folder; give it to the program to run it again.
   check libFuzzer "$folder/bin/tote_fuzz_checkpoint" "$scratch" -max_len=8192 -timeout=60 \
     "-max_total_time=${TOTE_FUZZ_SECONDS:-20}" "-artifact_prefix=$folder/" -verbosity=0 \

@@ -50,7 +50,8 @@ def flags(tote, operands):
         for flag, default in re.findall(r"^  (--\S+) ?(\S*)", usage, flags=re.MULTILINE):
             wrong = [tote, command, *operands.get(command, []), f"{flag}=?"]
             message = subprocess.run(wrong, capture_output=True, text=True).stderr
-            (takes,) = re.findall(r"no value|a (?:whole )?number|one of .*", message)
+            message = message.replace("matches no", "a name of a")
+            (takes,) = re.findall(r"no value|a name|a (?:whole )?number|one of .*", message)
             for value in takes.removeprefix("one of ").split(", "):
                 yield f"flag tote {command} {flag} takes {value}"
             if default:

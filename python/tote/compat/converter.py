@@ -9,7 +9,7 @@ from tote._native import check, ffi, lib
 from tote.compat.enums import EmbeddingLocation, SparseType
 from tote.compat.inference import IntNBitTableBatchedEmbeddingBagsCodegen as Serving
 from tote.compat.ops import register
-from tote.compat.settings import QuantizationConfig
+from tote.compat.settings import FP8QuantizationConfig, QuantizationConfig
 from tote.compat.training import SplitTableBatchedEmbeddingBagsCodegen as Training
 from tote.torch._ops import call_on
 
@@ -75,12 +75,23 @@ class SplitEmbInferenceConverter:
         call = call_on(served._plan, tables[0])
         buffers = call.bind(served._tables())
         for index, (codes, header) in enumerate(served.split_embedding_weights()):
+            if specs[index][3] is SparseType.FP8:
+                codes.copy_(_to_fp8(tables[index], served))
+                continue
             values = call.input("table", tables[index])
             call.run_on(buffers, lib.tote_tables_write, index, 0, ffi.NULL, [values])
             if header is not None and specs[index][3] is SparseType.INT8:
                 _requantize(tables[index], codes, header)
         check(lib.tote_synchronize(call.context))  # A GPU tells of a refused row only now.
         return served
+
+
+def _to_fp8(table: Tensor, served: Serving) -> Tensor:
+    """FBGEMM's converter clamps what is beyond the range of FP8, where Tote's tables refuse it."""
+    register()
+    settings = served.fp8_exponent_bits, served.fp8_exponent_bias
+    largest = FP8QuantizationConfig(*settings).get("max_position")
+    return torch.ops.fbgemm.FloatToHFP8Quantized(table.float(), *settings, largest)
 
 
 def _requantize(table: Tensor, codes: Tensor, header: Tensor) -> None:

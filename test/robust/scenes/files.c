@@ -58,6 +58,26 @@ SCENE(checkpoint_open, SAME_NOTHING) {
   tote_checkpoint_close(file);
 }
 
+/* Returns the index of a model with one shard, which has a table, another tensor and metadata. */
+static const char *sharded_model(void) {
+  static const char index[] = "{\"weight_map\":{\"a\":\"plain\",\"b\":\"plain\"}}";
+  plain_file("{\"__metadata__\":{\"k\":\"v\",\"j\":\"w\"},"
+             "\"a\":{\"dtype\":\"F32\",\"shape\":[2,2],\"data_offsets\":[0,16]},"
+             "\"b\":{\"dtype\":\"F32\",\"shape\":[1],\"data_offsets\":[16,20]}}",
+             numbers(TOTE_FP32, 5));
+  write_file(scratch_path("index"), (tote_view){index, sizeof index - 1, TOTE_BYTE});
+  return scratch_path("index");
+}
+
+SCENE(checkpoint_open_tables, SAME_NOTHING) {
+  const char *odd[] = {"a", "b", "", NULL}, *path = sharded_model();
+  const char *names[] = {odd[(uint64_t)number(0) % COUNT(odd)]};
+  tote_checkpoint *file = NULL;
+  TRY(tote_checkpoint_open_tables(path_to(path), pointer(names), listed(1), pointer(&file)));
+  CHECK(succeeded() == (file != NULL));
+  tote_checkpoint_close(file);
+}
+
 SCENE(checkpoint_describe, SAME_NOTHING) {
   const tote_checkpoint *file = pointer(open_checkpoint(file_for(draw_options(FOR_PRUNING))));
   switch (random_below(4)) {
@@ -166,5 +186,21 @@ SCENE(convert_checkpoint, SAME_INTEGERS) {
   const tote_convert_options *options = conversion_given(&from);
   const char *path = target_path();
   TRY(tote_convert_checkpoint(pointer(subject()), pointer(file), options, path_to(path)));
+  check_saved(path);
+}
+
+SCENE(convert_shards, SAME_INTEGERS) {
+  const tote_checkpoint *file = open_checkpoint(sharded_model());
+  const char *odd[] = {"b", "a", NULL}, *path = target_path();
+  const char *omitted[] = {odd[(uint64_t)number(0) % COUNT(odd)]};
+  const tote_metadata entry = {pointer("k"), pointer("new")};
+  const tote_conversion table = {.type = TOTE_FP8};
+  tote_convert_options o = {.tables = GIVEN(table), .table_count = 1};
+  o.omitted = pointer(omitted);
+  o.omitted_count = listed(random_below(2));
+  o.metadata = pointer(&entry);
+  o.metadata_count = listed(1);
+  const tote_convert_options *options = GIVEN(o);
+  TRY(tote_convert_checkpoint(subject(), file, options, path));
   check_saved(path);
 }

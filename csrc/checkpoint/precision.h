@@ -1,0 +1,30 @@
+/* How well a type holds a table's values: the range that FP8 needs, and values that underflow. */
+#ifndef TOTE_CHECKPOINT_PRECISION_H
+#define TOTE_CHECKPOINT_PRECISION_H
+
+#include "ops/coding.h"
+#include "rules/plan.h"
+
+/* Returns the sum of the squares of a row's values. A double holds it for any FP32 row. */
+double tote_squares_of(const tote_measure *row);
+
+/* Returns the largest exponent bias with which an FP8 format reaches `magnitude`. */
+int32_t tote_fp8_bias_for(tote_minifloat fp8, float magnitude);
+
+/* The measures of the rows of one converted table, added up from zero. */
+typedef struct tote_table_error {
+  double squares, error_squares;
+  double underflow_squares; /* the part of `error_squares` that is in rows that underflow */
+  int64_t nonzero_rows;
+  int64_t lost_rows; /* that underflow with an error above half of their magnitude */
+  float magnitude, largest_error;
+} tote_table_error;
+
+void tote_add_row_errors(tote_table_error *sum, const tote_table *table, const tote_measure *rows,
+                         int64_t count);
+
+/* Fails, and names a type that would do, if the table as a whole underflows its type. */
+tote_status tote_check_underflow(const tote_table_error *sum, const tote_table *table,
+                                 int64_t index);
+
+#endif
