@@ -1,5 +1,6 @@
 """libtote through cffi, which releases the GIL in every call. Nothing here is public."""
 
+import os
 from typing import Any
 
 from tote import ToteError, library_dir
@@ -11,6 +12,14 @@ lib: Any = ffi.dlopen(str(library_dir() / "libtote.so.0"))
 
 def text(pointer: Any) -> str:
     return str(ffi.string(pointer).decode(errors="replace"))
+
+
+def c_path(argument: str, path: str | os.PathLike[str]) -> bytes:
+    """Encodes a path for the library, which would take a NUL for its end."""
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ToteError(f"{argument} is {os.fspath(path)!r}; pass a path with no NUL in it")
+    return encoded
 
 
 def check(status: int) -> None:

@@ -162,7 +162,7 @@ def test_a_saved_module_loads_with_its_features(device, tmp_path, mmap, dtype):
     assert type(loaded) is type(saved)
     assert_same(loaded(inputs(device)), saved(inputs(device)))
     assert_same(loaded.state_dict(), saved.state_dict())
-    loaded.write(0, torch.ones(1, 4, device=device))
+    loaded.write(0, torch.zeros(1, 4, device=device))
     assert_same(load(path).state_dict(), saved.state_dict())
 
 

@@ -1,13 +1,15 @@
 """Opening a checkpoint as a module."""
 
+import dataclasses
 import json
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from tote import ToteError
-from tote._native import check, ffi, lib, struct, text, words
+from tote._native import c_path, check, ffi, lib, struct, text, words
 from tote.torch._arrays import Arrays, allocate_arrays
 from tote.torch._call import CPU
 from tote.torch._memory import tensor_at
@@ -24,7 +26,8 @@ from tote.torch._schema import (
     resolve,
 )
 from tote.torch._settings import settings_in
-from tote.torch._tables import FEATURE_NAMES, Tables, device_from
+from tote.torch._storage import FROZEN_KEY, LR_FACTORS_KEY
+from tote.torch._tables import FEATURE_NAMES, UNORDERED, Tables, device_from
 from tote.torch._training import EmbeddingTables
 
 
@@ -32,12 +35,23 @@ def _word(choices: dict[Any, int], value: int) -> Any:
     return next(word for word, each in choices.items() if each == value)
 
 
+def _c_names(tables: Sequence[str]) -> list[Any]:
+    is_list = isinstance(tables, Sequence) and not isinstance(tables, str) and tables
+    if not is_list or not all(isinstance(name, str) and "\0" not in name for name in tables):
+        raise ToteError(f"tables is {tables!r}; pass a list of tensors' names, with no NUL in them")
+    return [ffi.new("char[]", name.encode()) for name in tables]
+
+
 class _Checkpoint:
     """An open tote_checkpoint, which is closed when the last reference to its handle goes."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        opened = ffi.new("tote_checkpoint **")
-        check(lib.tote_checkpoint_open(os.fsencode(path), opened))
+    def __init__(self, path: str | os.PathLike[str], tables: Sequence[str] | None) -> None:
+        opened, encoded = ffi.new("tote_checkpoint **"), c_path("path", path)
+        if tables is None:
+            check(lib.tote_checkpoint_open(encoded, opened))
+        else:
+            names = _c_names(tables)
+            check(lib.tote_checkpoint_open_tables(encoded, names, len(names), opened))
         self.handle = ffi.gc(opened[0], lib.tote_checkpoint_close)
         self.info, self.options = struct("checkpoint_info"), struct("embedding_options")
         check(lib.tote_checkpoint_describe(self.handle, self.info))
@@ -47,6 +61,10 @@ class _Checkpoint:
                 f"{os.fspath(path)!r} has no tables; those are 2-D tensors of FP32, FP16 or BF16",
                 "TOTE_BAD_FILE",
             )
+        entries = (self.info.metadata[index] for index in range(self.info.metadata_count))
+        self.metadata = {text(x.key): text(x.value) for x in entries if self.info.format}
+        gives_order = self.info.format and UNORDERED not in self.metadata.items()
+        self.lacks_order = not gives_order and tables is None and self.info.table_count > 1
 
     def _tables(self) -> list[Table]:
         return [
@@ -64,15 +82,11 @@ class _Checkpoint:
         ]
 
     def _feature_names(self, defaults: list[str]) -> list[str]:
-        for index in range(self.info.metadata_count):
-            entry = self.info.metadata[index]
-            if text(entry.key) == FEATURE_NAMES and self.info.format:
-                try:
-                    names = [str(name) for name in json.loads(text(entry.value))]
-                except (ValueError, TypeError):
-                    break  # Another program has its own use for the key.
-                return names if len(set(names)) == len(names) == len(defaults) else defaults
-        return defaults
+        try:
+            names = [str(name) for name in json.loads(self.metadata[FEATURE_NAMES])]
+        except (KeyError, ValueError, TypeError):  # Another program may have its own use for it.
+            return defaults
+        return names if len(set(names)) == len(names) == len(defaults) else defaults
 
     def schema(self, bad_ids: str | None) -> Schema:
         o, tables = self.options, self._tables() if self.info.table_count else []
@@ -87,6 +101,7 @@ class _Checkpoint:
             features[name] = Feature(readers[index], pooling=mode, padding_idx=padding)
         policy = bad_ids or _word(words("bad_ids"), o.bad_ids)
         schema = resolve(tables, features, None, _word(POOLINGS, o.pooling), policy, None)
+        schema = dataclasses.replace(schema, lacks_order=self.lacks_order)
         return schema.with_feature_options(bool(o.features))
 
     def settings(self) -> dict[str, Any]:
@@ -95,6 +110,19 @@ class _Checkpoint:
         step = struct("step")
         check(lib.tote_checkpoint_step(self.handle, step))
         return settings_in(step)
+
+    def notes(self) -> dict[str, torch.Tensor]:
+        """Returns which tables were frozen, and the factors of their rates, if save() wrote any."""
+        notes = {}
+        for key in self.metadata.keys() & {FROZEN_KEY, LR_FACTORS_KEY}:
+            try:
+                values = torch.tensor(json.loads(self.metadata[key]), device=CPU)
+                notes[key] = values.view(self.info.table_count)
+            except (ValueError, TypeError, RuntimeError):
+                found = f"the file's metadata has {self.metadata[key][:100]!r} for {key!r}"
+                fix = "it must be a JSON list with a value for each table"
+                raise ToteError(f"{found}; {fix}", "TOTE_BAD_FILE") from None
+        return notes
 
     def map(self, plan: str) -> Arrays:
         """Returns arrays over a private mapping of the file, which each of them keeps alive."""
@@ -140,6 +168,7 @@ def load(
     path: str | os.PathLike[str],
     mmap: bool = False,
     *,
+    tables: Sequence[str] | None = None,
     device: torch.device | str | None = None,
     output_dtype: torch.dtype = torch.float32,
     bad_ids: str | None = None,
@@ -153,15 +182,19 @@ def load(
 
     A file with a quantized or pruned table gives QuantizedTables, and any other EmbeddingTables. If
     the file has the settings of an optimizer, that is fused and resumes from its saved state. If
-    not, the tables are ordinary parameters.
+    not, the tables are ordinary parameters. A file that does not match its checksum is refused.
 
+    - `path`: may also be the index.json of a model that is sharded over several files.
     - `mmap`: map the file on the CPU, so that rows are read as they are first used. Changes stay in
-      this process.
+      this process. The checksum is verified only when the tables are saved or quantized.
+    - `tables`: for a file from another program, the tensors that become tables, in the order of
+      their features. By default each 2-D float tensor does; if there are several, they have no
+      order, and the module takes its ids only as a dict by name.
     - `bad_ids`: by default the saved policy.
     - `optimizer`, `fused`, `settings`: as in EmbeddingTables, over what the file has. Any of them
       gives the tables an optimizer of their own, which is by default the one whose state is saved.
     """
-    file, place = _Checkpoint(path), device_from(CPU if mmap and device is None else device)
+    file, place = _Checkpoint(path, tables), device_from(CPU if mmap and device is None else device)
     if mmap and place != CPU:
         raise ToteError(f"device is {place}, but only the CPU can map a file; pass mmap=False")
     schema, wants_optimizer = file.schema(bad_ids), optimizer or fused is not None or settings
@@ -185,6 +218,8 @@ def load(
         _read_into(module, file)
     if isinstance(module, QuantizedTables):
         module._read_ids()
+    elif module._optimizer is not None:
+        module._load_notes(file.notes())
     return module
 
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from tote._native import check, ffi, lib, struct
+from tote._native import c_path, check, ffi, lib, struct
 from tote.torch._call import CPU, create_context
 from tote.torch._plan import BUFFERS, plan_of
 
@@ -103,7 +103,7 @@ def allocate(text: str, device: torch.device) -> list[Tensor]:
 
 def open_file(text: str, path: str | os.PathLike[str], mode: int) -> tuple[list[Tensor], Any]:
     """All BUFFERS of tables in a file, and the tote_tables that a flush needs."""
-    return _own(text, CPU, lib.tote_tables_open, os.fsencode(path), mode)
+    return _own(text, CPU, lib.tote_tables_open, c_path("file", path), mode)
 
 
 _madvise = ctypes.CDLL(None).madvise

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
-from tote.torch._arrays import carve
+from tote.torch._arrays import Arrays, carve
 from tote.torch._batch_gradient import Batch
 from tote.torch._call import choose, create_context
 from tote.torch._memory import take_over
 from tote.torch._ops import is_plain, lookup, operators
+from tote.torch._optional_keys import allow_missing
 from tote.torch._plan import CACHE, plan_of
 from tote.torch._schema import REMAPS, TABLE_TYPES, FeatureSpecs, Schema, TableSpecs, resolve
 from tote.torch._storage import TYPES_KEY
@@ -24,6 +25,9 @@ from tote.torch._tables import Ids, Tables, Tensors, device_from
 Self = TypeVar("Self", bound="QuantizedTables")
 Value = TypeVar("Value")
 DType: TypeAlias = torch.dtype | str
+FP8_FORMAT = "fp8_format"  # the buffer with an FP8 table's exponent bits and bias
+DEFAULT_FP8_FORMAT = 4, 7
+allow_missing(FP8_FORMAT)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class QuantizedTables(Tables):
     rows, which start at zero. The arguments and the call are those of EmbeddingTables. After
     quantize(), `report` has a QuantizationReport for each table, by name.
     """
+
+    _biases_are_from_data = False
 
     def __init__(
         self,
@@ -80,8 +86,49 @@ class QuantizedTables(Tables):
         """Makes a module that has yet to adopt its arrays, and then to read their ids."""
         made = cls.__new__(cls)
         Tables.__init__(made, schema, schema.plan(), output_dtype)
-        made.report = {}
+        made.report, made._biases_are_from_data = {}, True
         return made
+
+    # The exponent bias of an FP8 table may come from its values, so a state dict holds it too.
+
+    def _adopt(self, arrays: Arrays) -> None:
+        super()._adopt(arrays)
+        for holder, table in zip(self._holders, self.tables, strict=True):
+            if table.dtype == "fp8":
+                given = table.exponent_bits, table.exponent_bias
+                numbers = given if any(given) else DEFAULT_FP8_FORMAT
+                holder._buffers[FP8_FORMAT] = torch.tensor(numbers, device="cpu")
+
+    def _load_from_state_dict(
+        self, state_dict: Mapping[str, Tensor], prefix: str, *arguments: Any
+    ) -> None:
+        """A state dict with no format has the constructor's, or the default if it is converted."""
+        assumed = {}
+        for name, holder in zip(self._schema.names, self._holders, strict=True):
+            key, own = f"{prefix}{name}.{FP8_FORMAT}", holder._buffers.get(FP8_FORMAT)
+            if own is None or f"{prefix}{name}.weight" not in state_dict:
+                continue
+            if key not in state_dict:
+                default = torch.tensor(DEFAULT_FP8_FORMAT, device="cpu")
+                assumed[key] = default if self._biases_are_from_data else own
+            elif self._file is not None and state_dict[key].tolist() != own.tolist():
+                raise ToteError(
+                    f"{key} is {state_dict[key].tolist()}, but the table file has {own.tolist()}; "
+                    "create one with that exponent_bits and exponent_bias"
+                )
+        super()._load_from_state_dict({**state_dict, **assumed}, prefix, *arguments)
+
+    def _take_fp8_formats(self, pairs: Sequence[tuple[str, Tensor, Tensor]]) -> None:
+        tables = list(self.tables)
+        for key, own, source in pairs:
+            name, _, kind = key.rpartition(".")
+            if kind == FP8_FORMAT and not source.is_meta and source.tolist() != own.tolist():
+                index, (bits, bias) = self._index(name), source.tolist()
+                changes = {"exponent_bits": bits, "exponent_bias": bias}
+                tables[index] = dataclasses.replace(tables[index], **changes)
+        if tables != list(self.tables):
+            schema = self._schema.with_tables(tables)
+            self._plan, self._schema, self.tables = schema.plan(), schema, schema.tables
 
     # A state dict holds the id of each row of a pruned table, and not the remap that they make.
 
@@ -112,6 +159,7 @@ class QuantizedTables(Tables):
         self._holders[index]._buffers["ids"] = ids
 
     def _load(self, pairs: Sequence[tuple[str, Tensor, Tensor]]) -> None:
+        self._take_fp8_formats(pairs)
         for key, _, source in pairs:
             if key.endswith(".ids"):
                 self.set_ids(key.removesuffix(".ids"), source)
@@ -210,11 +258,24 @@ def _converted_schema(source: Tables, dtype: Any, keep: Any, remap: str) -> Sche
     return source._schema.with_tables(tables)
 
 
-def quantize_tables(source: Tables, kind: type[Self], dtype: Any, keep: Any, remap: str) -> Self:
+def quantize_tables(
+    source: Tables,
+    kind: type[Self],
+    dtype: Any,
+    keep: Any,
+    remap: str,
+    exponent_bias: int | None = None,
+) -> Self:
     """Converts a module's tables for serving. EmbeddingTables.quantize has the arguments."""
     schema, device = _converted_schema(source, dtype, keep, remap), source._device()
     if device.type == "meta":
         raise ToteError("the tables are on the meta device; call to_empty() and fill them")
+    fp8 = {"exponent_bits": DEFAULT_FP8_FORMAT[0], "exponent_bias": lib.TOTE_BIAS_FROM_DATA}
+    if exponent_bias is not None:
+        if exponent_bias not in range(-32, 101) or all(x.dtype != "fp8" for x in schema.tables):
+            found = f"exponent_bias is {exponent_bias!r}"
+            raise ToteError(f'{found}; pass a whole number from -32 to 100, and only with "fp8"')
+        fp8["exponent_bias"] = int(exponent_bias)
     wanted = [
         struct(
             "conversion",
@@ -222,6 +283,7 @@ def quantize_tables(source: Tables, kind: type[Self], dtype: Any, keep: Any, rem
             remap=REMAPS[table.remap],
             rows=table.rows if table.remap != "none" else 0,
             placement=lib.TOTE_PLACE_MANAGED * (table.placement != "device"),
+            **(fp8 if table.dtype == "fp8" else {}),
         )
         for table in schema.tables
     ]
@@ -234,6 +296,12 @@ def quantize_tables(source: Tables, kind: type[Self], dtype: Any, keep: Any, rem
     own, tables, made = create_context(device), struct("tables"), ffi.new("tote_embedding **")
     check(lib.tote_convert(own, *source._bound(source._call()), options, made, tables))
     lib.tote_embedding_destroy(made[0])
+    schema = schema.with_tables(
+        [
+            dataclasses.replace(table, exponent_bits=x.exponent_bits, exponent_bias=x.exponent_bias)
+            for table, x in zip(schema.tables, reports, strict=True)
+        ]
+    )
 
     plan, buffers = plan_of(schema.plan(), device), take_over(tables, own, device)[0]
     buffers[CACHE] = torch.zeros(plan.info.cache_bytes, dtype=torch.uint8, device=device)

@@ -84,6 +84,7 @@ class Schema:
     has_feature_options: bool
     bad_ids: str
     cache: Mapping[str, Any] | None
+    lacks_order: bool = False  # The features are a foreign file's, and can be passed only by name.
 
     def with_tables(self, tables: Sequence[Table]) -> "Schema":
         return dataclasses.replace(self, tables=tuple(tables))
@@ -147,6 +148,8 @@ def _named_tables(tables: TableSpecs) -> tuple[tuple[Table, ...], tuple[str, ...
                 raise ToteError(f"tables has {found}; use a text as the key, and no other name")
         given = tuple(dataclasses.replace(table, name=key) for key, table in tables.items())
     names = tuple(table.name or str(index) for index, table in enumerate(given))
+    if cut := [name for name in names if "\0" in name]:
+        raise ToteError(f"a table is named {cut[0]!r}; use a name with no NUL in it")
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise ToteError(f"two tables are named {twice[0]!r}; give each its own name")
     return given, names

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tote import ToteError
-from tote._native import ffi, lib, struct, words
+from tote._native import c_path, ffi, lib, struct, words
 from tote.torch import _by_name
 from tote.torch._arrays import allocate_arrays, carve
 from tote.torch._batch_gradient import Batch
@@ -24,6 +24,7 @@ from tote.torch._schema import Schema, default_feature_names
 from tote.torch._storage import Self, TableStorage, _addresses
 
 FEATURE_NAMES = "feature_names"  # the key of a checkpoint's metadata that holds them, as JSON
+UNORDERED = "feature_order", "not given"  # the entry that keeps Schema.lacks_order
 
 if TYPE_CHECKING:  # TorchScript reads these annotations too, and takes only the flat form.
     Ids: TypeAlias = Tensor | Mapping[str, Tensor | tuple[Tensor, Tensor]]
@@ -42,7 +43,7 @@ class Tables(TableStorage):
     def __init__(self, schema: Schema, plan: str, output_dtype: torch.dtype) -> None:
         super().__init__(schema, plan, output_dtype)
         unpooled = any(feature.pooling == "none" for feature in schema.features)
-        self._needs_names = unpooled and schema.pooling != "none"
+        self._needs_names = (unpooled and schema.pooling != "none") or schema.lacks_order
 
     def _allocate(
         self, device: torch.device, file: str | os.PathLike[str] | None, file_mode: str
@@ -86,6 +87,12 @@ class Tables(TableStorage):
     def _forward(self, ids: Any, offsets: Any, weights: Any, sizes: Any, divisors: Any) -> Any:
         """Takes the arguments of forward() in either of their forms."""
         if isinstance(ids, Tensor):
+            if self._schema.lacks_order:
+                raise ToteError(
+                    "these tables come from a file that does not give the order of its features; "
+                    "pass a dict with each feature's ids, or give load() the order, as in "
+                    f"tables={list(self._schema.names[:8])}"
+                )
             if offsets is None or self._needs_names:
                 raise ToteError(
                     "pass a dict with each feature's ids, or, unless pooled features are mixed "
@@ -184,6 +191,14 @@ class Tables(TableStorage):
     def _saved_step(self) -> Any:
         return ffi.NULL
 
+    def _saved_metadata(self) -> dict[str, str]:
+        """Returns what load() needs to know that the format has no field for."""
+        schema = self._schema
+        features = [feature.name for feature in schema.features]
+        defaults = default_feature_names(schema.names, [x.table for x in schema.features])
+        entries = {FEATURE_NAMES: json.dumps(features)} if features != defaults else {}
+        return entries | dict([UNORDERED] if schema.lacks_order else [])
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint for tote.torch.load, the C API and the `tote` command."""
         if self._device().type == "meta":
@@ -192,17 +207,16 @@ class Tables(TableStorage):
         names = [ffi.new("char[]", name.encode()) for name in schema.names]
         array = ffi.new("char *[]", names)
         options = struct("save_options", names=array, name_count=len(names), step=step)
-        features = [feature.name for feature in schema.features]
-        texts = [ffi.new("char[]", x.encode()) for x in (FEATURE_NAMES, json.dumps(features))]
-        entry = ffi.new("tote_metadata *", texts)
-        if features != default_feature_names(schema.names, [x.table for x in schema.features]):
-            options.metadata, options.metadata_count = entry, 1
+        metadata = self._saved_metadata()
+        texts = [[ffi.new("char[]", x.encode()) for x in entry] for entry in metadata.items()]
+        options.metadata = entries = ffi.new("tote_metadata[]", texts)
+        options.metadata_count = len(entries)
         # A step on parameters may take several calls, so the library's own lock is not enough.
         locks = {stepped_by_tote[x] for x in self._weights() if x in stepped_by_tote}
         with ExitStack() as held:
             for lock in sorted(locks, key=id):
                 held.enter_context(lock)
-            self._run(lib.tote_checkpoint_save, os.fsencode(path), options)
+            self._run(lib.tote_checkpoint_save, c_path("path", path), options)
 
     def extra_repr(self) -> str:
         """Returns what printing the module shows."""

@@ -1,6 +1,7 @@
 """Tables that train."""
 
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -212,6 +213,13 @@ class EmbeddingTables(Tables):
             saved = notes[LR_FACTORS_KEY].to(self.lr_factors)
             self.lr_factors.copy_(torch.where(saved != 1, saved, self.lr_factors))
 
+    def _saved_metadata(self) -> dict[str, str]:
+        entries, notes = super()._saved_metadata(), self._notes()
+        for key, usual in (FROZEN_KEY, False), (LR_FACTORS_KEY, 1.0):
+            if key in notes and any(value != usual for value in notes[key].tolist()):
+                entries[key] = json.dumps(notes[key].tolist())
+        return entries
+
     def _saved_step(self) -> Any:
         own = self._optimizer
         return ffi.NULL if own is None else _ops.step_of(own.tensor.tolist())
@@ -347,20 +355,24 @@ class EmbeddingTables(Tables):
         *,
         keep: float | Mapping[str, float] = 1.0,
         remap: str = "array",
+        exponent_bias: int | None = None,
     ) -> QuantizedTables:
         """Returns a copy for serving, whose `report` has each table's size and error.
 
             served = tables.quantize({"user": "int4", "genre": torch.float16}, keep={"user": 0.5})
 
         - `dtype`: "int8", "int4", "int2", "fp8" or a float dtype; or a dict of those by table, in
-          which a table that is not named keeps its type.
+          which a table that is not named keeps its type. A table whose values are too small for its
+          type is refused.
         - `keep`: the share of rows that pruning leaves, which are those of the largest norm; or a
           dict of shares. An id that was pruned reads as zeros.
         - `remap`: how a pruned table finds a row: "array", or "hash" if few rows stay.
+        - `exponent_bias`: for "fp8" tables, whose values then reach 240 * 2 ** (7 - exponent_bias).
+          By default each gets the largest bias that holds its values.
 
         Tables that were in a file come into memory.
         """
-        return quantize_tables(self, QuantizedTables, dtype, keep, remap)
+        return quantize_tables(self, QuantizedTables, dtype, keep, remap, exponent_bias)
 
     @classmethod
     def from_bags(cls, bags: Iterable[torch.nn.EmbeddingBag], **options: Any) -> "EmbeddingTables":
