@@ -443,8 +443,9 @@ tote_status tote_convert_and_save(tote_context *context, const tote_embedding *e
   converter c = {.context = context, .from = embedding};
   TOTE_DECLARE_HOLD(hold);
   TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &c.source, &c.updates));
-  const tote_status status = plan(&c, options);
-  return finish(&c, status == TOTE_OK ? convert_to_file(&c, path, save_options) : status);
+  tote_status status = plan(&c, options);
+  if (status == TOTE_OK) status = convert_to_file(&c, path, save_options);
+  return tote_end(context, finish(&c, status));
 }
 
 /* `contents` receives the result's metadata. */

@@ -289,5 +289,5 @@ tote_status tote_checkpoint_save(tote_context *context, const tote_embedding *em
   tote_status status =
       tote_writer_start(&writer, path, embedding, updates, options, &(tote_inherited){0});
   if (status == TOTE_OK) status = write_parts(context, &writer, embedding, &storage);
-  return tote_about(path, tote_writer_end(&writer, status));
+  return tote_end(context, tote_about(path, tote_writer_end(&writer, status)));
 }

@@ -124,7 +124,7 @@ tote_status tote_end(tote_context *context, tote_status status) {
   TOTE_TRY(tote_collect_fault(context, status));
   status = tote_earlier_fault(context);
   if (status == TOTE_OK) return TOTE_OK;
-  return tote_fail(status, "an earlier call failed, and this one has been queued: %s",
+  return tote_fail(status, "an earlier call failed, and this one has gone ahead: %s",
                    tote_last_error());
 }
 

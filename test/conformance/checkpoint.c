@@ -157,19 +157,20 @@ CASE(checkpoint, plain_tensors_load_wherever_they_start) {
   }
 }
 
-CASE(checkpoint, a_failed_step_is_reported_and_nothing_is_saved) {
+CASE(checkpoint, a_save_reports_an_earlier_failed_step_and_still_saves) {
   if (on_cpu()) skip("only a GPU reports a fault after its call");
   const stored s = zeroed_tables((tote_embedding_options){TABLES(TABLE(.rows = 2, .width = 1))});
   const tote_batch host = single_id_bags(ARRAY(TOTE_INT64, 2));
   const tote_step step = {.struct_size = sizeof step};
   const inputs in = upload_inputs(&host, ARRAY(TOTE_FP32, 1), &step);
-  const char *path = scratch_path("never");
+  const char *path = scratch_path("saved");
   CHECK_EQUAL(
       tote_embedding_backward(context(), s.embedding, s.tables, &in.batch, &in.gradient, in.step),
       TOTE_OK);
   FAILS(tote_checkpoint_save(context(), s.embedding, s.tables, path, NULL), TOTE_INVALID_DATA,
-        "batch.ids[0]");
-  CHECK_EQUAL(scratch_file_count(), 0);
+        "an earlier call failed", "batch.ids[0]");
+  const tote_checkpoint *saved = open_checkpoint(path);
+  check_same(s, load(saved, saved_options(saved)));
 }
 
 CASE(checkpoint, the_callers_metadata_is_kept_through_a_conversion) {

@@ -1,6 +1,8 @@
 """What every call from PyTorch needs: a context, and tensors as the C API's arrays."""
 
+import atexit
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -105,7 +107,20 @@ def _create(device: torch.device, setting: int) -> Any:
     made = ffi.new("tote_context **")
     check(lib.tote_context_create(options, made))
     destroy = lib.tote_context_destroy
-    return ffi.gc(made[0], lambda handle, keep=allocator: destroy(handle))
+    own = ffi.gc(made[0], lambda handle, keep=allocator: destroy(handle))
+    if allocator is not None:
+        _on_gpus.add(own)
+    return own
+
+
+_on_gpus: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+@atexit.register
+def _report_last_faults() -> None:
+    """Raises the fault of a program's last calls on a GPU, which no later call has returned."""
+    for own in list(_on_gpus):
+        check(lib.tote_synchronize(own))
 
 
 def _place(device: torch.device) -> tuple[torch.device, int]:
