@@ -27,8 +27,9 @@ struct probe {
 };
 
 TOTE_DEVICE probe probe_for(const tote_insert &job, int64_t position) {
-  const int64_t feature = tote_find_cut(job.ranges.cuts, 0, job.ranges.keyed.features, position);
-  const tote_source table = job.ranges.sources[feature];
+  const int64_t features = job.ranges.keyed.features;
+  const int64_t feature = tote_find_cut(job.ranges.cuts, 0, features + 1, position);
+  const tote_source table = feature < features ? job.ranges.sources[feature] : tote_source{0, 0};
   const int64_t id = tote_int_at(job.ids, position);
   const uint64_t home =
       table.rows ? tote_mix(job.remap.type, id) % static_cast<uint64_t>(table.rows) : 0;

@@ -61,7 +61,7 @@ tote_status tote_calibrate(tote_context *context, const tote_calibration *calibr
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
     if (has_bags)
-      m.bags = tote_link_cuts(&chain, TOTE_IN_CALIBRATION_BAGS, &c->bags, TOTE_COVERS,
+      m.bags = tote_link_cuts(&chain, TOTE_IN_CALIBRATION_BAGS, &c->bags, TOTE_PREFIX,
                               c->categories.count);
     TOTE_LINK_MAP(&chain, calibrated, &m, logits->count, 32);
   }

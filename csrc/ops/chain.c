@@ -159,6 +159,13 @@ const int64_t *tote_link_cuts(tote_chain *chain, tote_name name, const tote_segm
   return serves ? array.data : m.cuts;
 }
 
+const int64_t *tote_link_tail(tote_chain *chain, const int64_t *cuts, int64_t segments,
+                              int64_t rows) {
+  const tote_add_tail m = {cuts, segments, rows, tote_take(chain, segments + 2, sizeof(int64_t))};
+  TOTE_LINK_MAP(chain, add_tail, &m, segments + 2, 1);
+  return m.extended;
+}
+
 void tote_link_row_sums(tote_chain *chain, const tote_sort_job *keys, tote_view from,
                         int64_t from_stride, int64_t width, tote_buffer to) {
   const int64_t count = keys->keys.count, blocks = count / TOTE_ROW_BLOCK;

@@ -82,7 +82,12 @@ int64_t *tote_link_lengths(tote_chain *chain, tote_name name, tote_view lengths,
 const int64_t *tote_link_cuts(tote_chain *chain, tote_name name, const tote_segments *segments,
                               tote_extent fit, int64_t rows);
 
-/* Adds each row of `from` to the row of `to` that its key names, and zeroes the others. */
+/* Returns the cuts of these segments and of one more, which has the rest of the rows. */
+const int64_t *tote_link_tail(tote_chain *chain, const int64_t *cuts, int64_t segments,
+                              int64_t rows);
+
+/* Adds each row of `from` to the row of `to` that its key names, and zeroes the others. A key past
+ * the end of `to` is left out. */
 void tote_link_row_sums(tote_chain *chain, const tote_sort_job *keys, tote_view from,
                         int64_t from_stride, int64_t width, tote_buffer to);
 

@@ -113,10 +113,13 @@ tote_status tote_reorder_requests(tote_context *context, const tote_requests *re
   m.count = tote_divisor_of((uint64_t)count);
   m.padding = r.padded ? r.padded - r.items : 0;
   m.broadcast = r.broadcast;
+  m.bag_count = bags;
+  m.rows = rows;
+  job.count += has_bags && !r.broadcast && total.rows == rows;
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
     m.requests = tote_link_cuts(&chain, TOTE_IN_REQUESTS, &r.requests, TOTE_COVERS, r.items);
-    if (has_bags) m.bags = tote_link_cuts(&chain, TOTE_IN_REQUEST_BAGS, &r.bags, TOTE_COVERS, rows);
+    if (has_bags) m.bags = tote_link_cuts(&chain, TOTE_IN_REQUEST_BAGS, &r.bags, TOTE_PREFIX, rows);
     const tote_buffer lengths = tote_take_longs(&chain, job.count);
     m.lengths = lengths.data;
     job.sources = m.sources = tote_take(&chain, job.count, sizeof(tote_source));
@@ -142,37 +145,43 @@ static tote_status add_input(const tote_feature_inputs *in, int64_t i, int64_t *
                           "one for each id");
 }
 
-enum { PARTS_PER_INPUT = 3 };
-
-/* `parts` has room for them all, and then for the cuts of their blocks. */
+/* `inputs` has room for them all, and then for the cuts of their parts' blocks. */
 static void link_inputs(tote_chain *chain, const tote_feature_inputs *in, tote_buffer ids,
-                        tote_buffer offsets, const tote_buffer *weights, tote_joined *parts) {
-  const int64_t count = PARTS_PER_INPUT * in->count;
-  int64_t *cuts = (int64_t *)(parts + count);
-  for (int64_t i = 0, id = 0, bag = 0; i < in->count; i++) {
+                        tote_buffer offsets, const tote_buffer *weights,
+                        tote_joined_input *inputs) {
+  const int64_t count = TOTE_PARTS_PER_INPUT * in->count;
+  int64_t *cuts = (int64_t *)(inputs + in->count);
+  cuts[0] = 0;
+  for (int64_t i = 0, bag = 0; i < in->count; i++) {
     const int64_t own = in->ids[i].count, bags = tote_segment_count(in->bags + i);
-    tote_joined *part = parts + PARTS_PER_INPUT * i;
+    tote_joined_input *input = inputs + i;
     chain->entry = i + 1;
     const int64_t *starts =
-        tote_link_cuts(chain, TOTE_IN_INPUT_BAGS, in->bags + i, TOTE_COVERS, own);
-    part[0] = (tote_joined){
-        {starts, bags + (i == in->count - 1), TOTE_INT64}, offsets, bag, id, TOTE_IN_OFFSETS};
-    part[1] = (tote_joined){in->ids[i], ids, id, 0, TOTE_IN_IDS};
-    part[2] = (tote_joined){.first = id};
+        tote_link_cuts(chain, TOTE_IN_INPUT_BAGS, in->bags + i, TOTE_PREFIX, own);
+    *input = (tote_joined_input){.offsets = {{starts, bags + (i == in->count - 1), TOTE_INT64},
+                                             offsets,
+                                             bag,
+                                             .name = TOTE_IN_OFFSETS},
+                                 .ids = {in->ids[i], ids, .name = TOTE_IN_IDS, .filler = -1},
+                                 .used = starts ? starts + bags : NULL};
     if (weights) { /* as their bits */
       const bool given = in->weights[i].count;
-      part[2].from = (tote_view){given ? in->weights[i].data : NULL, own, TOTE_INT32};
-      part[2].to = (tote_buffer){weights->data, weights->count, TOTE_INT32};
-      part[2].shift = given ? 0 : tote_bits_of(1.0f);
+      input->weights.from = (tote_view){given ? in->weights[i].data : NULL, own, TOTE_INT32};
+      input->weights.to = (tote_buffer){weights->data, weights->count, TOTE_INT32};
+      input->weights.shift = given ? 0 : tote_bits_of(1.0f);
     }
-    id += own;
+    int64_t *cut = cuts + TOTE_PARTS_PER_INPUT * i;
+    cut[1] = cut[0] + tote_divide_up(input->offsets.from.count, TOTE_JOIN_BLOCK);
+    cut[2] = cut[1] + tote_divide_up(own, TOTE_JOIN_BLOCK);
+    cut[3] = cut[2] + tote_divide_up(input->weights.from.count, TOTE_JOIN_BLOCK);
     bag += bags;
   }
-  chain->entry = cuts[0] = 0;
-  for (int64_t i = 0; i < count; i++)
-    cuts[i + 1] = cuts[i] + tote_divide_up(parts[i].from.count, TOTE_JOIN_BLOCK);
-  tote_join m = {tote_link_upload(chain, parts, cuts + count + 1 - (int64_t *)parts), NULL, count};
-  m.cuts = (const int64_t *)(m.parts + count);
+  chain->entry = 0;
+  tote_joined_input *uploaded =
+      (tote_joined_input *)tote_link_upload(chain, inputs, cuts + count + 1 - (int64_t *)inputs);
+  const tote_place_inputs placing = {uploaded, in->count};
+  TOTE_LINK_MAP(chain, place_inputs, &placing, 1, in->count);
+  const tote_join m = {uploaded, (const int64_t *)(uploaded + in->count), count};
   const int64_t length = (offsets.count + ids.count * (1 + !!weights)) / cuts[count];
   TOTE_LINK_GROUP_MAP(chain, join, &m, cuts[count], 1 + length / 2, length);
 }
@@ -196,8 +205,9 @@ tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs
   TOTE_TRY(tote_check_result("offsets", offsets, TOTE_INTS, bag_count + 1,
                              "one for each bag of the inputs, and one more"));
   if (weights) TOTE_TRY(tote_check_result("weights", weights, TOTE_ONLY(TOTE_FP32), id_count, why));
-  TOTE_TRY(tote_reserve_host(context, (PARTS_PER_INPUT * in.count + 1) *
-                                          (int64_t)(sizeof(tote_joined) + sizeof(int64_t))));
+  TOTE_TRY(tote_reserve_host(
+      context, (in.count + 1) *
+                   (int64_t)(sizeof(tote_joined_input) + TOTE_PARTS_PER_INPUT * sizeof(int64_t))));
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
     if (in.count)

@@ -81,16 +81,18 @@ static tote_status change_form(tote_context *context, const tote_jagged *jagged,
   TOTE_TRY(read_shape(jagged, to_dense ? *from : output, to_dense ? output : *from, &s));
   TOTE_TRY(read_filling(&s.j, *from, *to, &job));
   const int last = s.map.levels - 1;
-  job.count = !to->count ? 0 : to_dense ? s.dense_segments : s.map.counts[last];
+  job.count = !to->count ? 0 : to_dense ? s.dense_segments : s.map.counts[last] + 1;
   job.length = s.map.max_lengths[last];
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
-    for (int level = 0; level <= last; level++)
-      s.map.cuts[level] =
-          tote_link_cuts(&chain, TOTE_IN_LEVEL_0 + level, s.j.levels + level, TOTE_COVERS,
-                         level < last ? s.map.counts[level + 1] : s.rows);
+    for (int level = 0; level < last; level++)
+      s.map.cuts[level] = tote_link_cuts(&chain, TOTE_IN_LEVEL_0 + level, s.j.levels + level,
+                                         TOTE_COVERS, s.map.counts[level + 1]);
+    s.map.cuts[last] =
+        tote_link_cuts(&chain, TOTE_IN_LEVEL_0 + last, s.j.levels + last, TOTE_PREFIX, s.rows);
     job.sources = s.map.sources = tote_take(&chain, job.count, sizeof(tote_source));
-    job.cuts = to_dense ? NULL : s.map.cuts[last];
+    job.cuts =
+        to_dense ? NULL : tote_link_tail(&chain, s.map.cuts[last], s.map.counts[last], s.rows);
     const tote_map map = to_dense ? TOTE_MAP_dense_sources : TOTE_MAP_jagged_sources;
     tote_link_map(&chain, &(tote_map_job){map, &s.map, job.count, 1 + 8 * last, 0});
     tote_link_copy(&chain, &job);
@@ -133,7 +135,8 @@ static tote_status read_product(const tote_jagged_product *product, multiplying 
   m->types = tote_typed_as(p->vectors, TOTE_FLOATS);
   TOTE_TRY(tote_check_array("product.values", p->values, m->types));
   m->types = tote_typed_as(p->values, m->types);
-  m->map = (tote_product){.heads = p->heads,
+  m->map = (tote_product){.segments = m->segments,
+                          .heads = p->heads,
                           .max_length = p->max_length,
                           .width = p->width,
                           .vectors = p->vectors,
@@ -143,10 +146,13 @@ static tote_status read_product(const tote_jagged_product *product, multiplying 
 }
 
 static void link_product(tote_chain *chain, multiplying *m, tote_map map, const tote_buffer *to) {
-  if (!to || !to->count || !m->segments) return;
+  if (!to || !to->count) return;
+  const bool has_tail = map == TOTE_MAP_values_gradient;
+  if (has_tail) m->map.cuts = tote_link_tail(chain, m->map.cuts, m->segments, m->rows);
   m->map.to = *to;
-  const int64_t cost = (1 + m->rows / m->segments) * m->p.width / 2;
-  tote_link_map(chain, &(tote_map_job){map, &m->map, m->items, cost, m->p.width});
+  const int64_t items = m->items + has_tail * m->p.heads;
+  const int64_t cost = (1 + m->rows / tote_max(m->segments, 1)) * m->p.width / 2;
+  tote_link_map(chain, &(tote_map_job){map, &m->map, items, cost, m->p.width});
 }
 
 tote_status tote_multiply_jagged(tote_context *context, const tote_jagged_product *product,
@@ -159,7 +165,7 @@ tote_status tote_multiply_jagged(tote_context *context, const tote_jagged_produc
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
     m.map.cuts =
-        tote_link_cuts(&chain, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments, TOTE_COVERS, m.rows);
+        tote_link_cuts(&chain, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments, TOTE_PREFIX, m.rows);
     link_product(&chain, &m, TOTE_MAP_product, output);
   }
   return chain.status;
@@ -183,7 +189,7 @@ tote_status tote_multiply_jagged_gradient(tote_context *context, const tote_jagg
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
     m.map.cuts =
-        tote_link_cuts(&chain, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments, TOTE_COVERS, m.rows);
+        tote_link_cuts(&chain, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments, TOTE_PREFIX, m.rows);
     link_product(&chain, &m, TOTE_MAP_vectors_gradient, of_vectors);
     link_product(&chain, &m, TOTE_MAP_values_gradient, of_values);
   }

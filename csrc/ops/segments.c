@@ -127,7 +127,7 @@ static tote_pick pick_of(tote_chain *chain, const selecting *c) {
 /* A job that has the cuts and the sources of the result. `lengths` and `sum` are optional. */
 static tote_copy_job link_selection(tote_chain *chain, const selecting *c, tote_total total,
                                     tote_buffer lengths, tote_buffer sum) {
-  const tote_extent fit = c->rows < 0 ? TOTE_WITHIN : TOTE_COVERS;
+  const tote_extent fit = c->rows < 0 ? TOTE_WITHIN : TOTE_PREFIX;
   tote_segments segments = c->s.segments;
   tote_pick pick = pick_of(chain, c);
   if (segments.form == TOTE_LENGTHS && c->s.span > 1) { /* a sum costs less than a running sum */

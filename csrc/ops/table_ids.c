@@ -16,7 +16,10 @@ static tote_status read_batch(const tote_table_ids *batch, keying *k) {
   TOTE_TRY(tote_check_array("batch.first_rows", k->batch.first_rows, TOTE_INTS));
   TOTE_TRY(tote_check_segments(TOTE_IN_TABLES, &k->batch.tables, &keyed->table_count));
   keyed->features = tote_max(k->batch.first_rows.count - 1, 0);
-  k->rows = TOTE_ANY_ROWS;
+  k->rows = INT64_MAX;
+  k->map.id_count = k->batch.ids.count;
+  k->map.tail_value = -1;
+  k->map.takes_any_id = false;
   return tote_check_multiple("batch.bags", k->bags, keyed->features, "features of batch.first_rows",
                              &keyed->batch);
 }
@@ -25,14 +28,14 @@ static void link_key_ranges(tote_chain *chain, keying *k) {
   const tote_table_ids *b = &k->batch;
   tote_keyed *keyed = &k->map.keyed;
   const tote_segments first_rows = {b->first_rows, TOTE_OFFSETS};
-  keyed->bags = tote_link_cuts(chain, TOTE_IN_BATCH_BAGS, &b->bags, TOTE_COVERS, b->ids.count);
+  keyed->bags = tote_link_cuts(chain, TOTE_IN_BATCH_BAGS, &b->bags, TOTE_PREFIX, b->ids.count);
   keyed->first_rows = tote_link_cuts(chain, TOTE_IN_FIRST_ROWS, &first_rows, TOTE_WITHIN, k->rows);
   keyed->tables = keyed->table_count ? tote_link_cuts(chain, TOTE_IN_TABLES, &b->tables,
                                                       TOTE_COVERS, keyed->features)
                                      : NULL;
-  k->map.cuts = tote_take(chain, keyed->features + 1, sizeof(int64_t));
-  k->map.sources = tote_take(chain, keyed->features, sizeof(tote_source));
-  TOTE_LINK_MAP(chain, key_ranges, &k->map, keyed->features, 8);
+  k->map.cuts = tote_take(chain, keyed->features + 2, sizeof(int64_t));
+  k->map.sources = tote_take(chain, keyed->features + 1, sizeof(tote_source));
+  TOTE_LINK_MAP(chain, key_ranges, &k->map, keyed->features + 1, 8);
 }
 
 /* Writes a number for each id. `from` is what the filling needs of the tables. */
@@ -40,7 +43,7 @@ static void link_each_id(tote_chain *chain, keying *k, tote_filling filling, tot
                          tote_buffer to) {
   link_key_ranges(chain, k);
   tote_copy_job job = {.filling = filling,
-                       .count = k->map.keyed.features,
+                       .count = k->map.keyed.features + 1,
                        .cuts = k->map.cuts,
                        .sources = k->map.sources,
                        .width = 1,
@@ -51,10 +54,14 @@ static void link_each_id(tote_chain *chain, keying *k, tote_filling filling, tot
   tote_link_copy(chain, &job);
 }
 
-static tote_sort_job link_sorted_keys(tote_chain *chain, keying *k) {
+/* The spare tail gets `tail_key`, which is above all the others. */
+static tote_sort_job link_sorted_keys(tote_chain *chain, keying *k, tote_filling filling,
+                                      int64_t tail_key) {
   const tote_buffer keys = tote_take_longs(chain, k->batch.ids.count);
-  link_each_id(chain, k, TOTE_FILL_KEY, (tote_view){0}, keys);
-  return tote_link_sort(chain, TOTE_IN_BATCH_IDS, tote_view_of(keys), k->rows);
+  k->map.tail_value = tail_key;
+  k->map.takes_any_id = filling == TOTE_FILL_ANY_KEY;
+  link_each_id(chain, k, filling, (tote_view){0}, keys);
+  return tote_link_sort(chain, TOTE_IN_BATCH_IDS, tote_view_of(keys), tail_key + 1);
 }
 
 /* ---- Distinct ids */
@@ -78,7 +85,7 @@ tote_status tote_unique_ids(tote_context *context, const tote_table_ids *batch,
   const tote_total room = {TOTE_IN_DISTINCT_IDS, TOTE_CAPACITY, d.ids.count};
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
-    const tote_sort_job keys = link_sorted_keys(&chain, &k);
+    const tote_sort_job keys = link_sorted_keys(&chain, &k, TOTE_FILL_ANY_KEY, TOTE_LAST_KEY);
     tote_mark_distinct m = {k.map.keyed, keys.sorted, keys.order, NULL,      NULL,
                             ids,         d.ids,       d.inverse,  d.lengths, d.offsets};
     m.marks = tote_take(&chain, ids.count, sizeof(int32_t));
@@ -138,13 +145,17 @@ tote_status tote_unary_lookup_gradient(tote_context *context, const tote_table_i
   TOTE_TRY(read_unary(batch, tasks, "result", tote_view_of(*result), "gradient", *gradient, &k));
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {
-    const tote_sort_job keys = link_sorted_keys(&chain, &k);
+    const tote_sort_job keys = link_sorted_keys(&chain, &k, TOTE_FILL_KEY, k.rows);
+    if (!k.bags) {
+      tote_link_pad(&chain, *result, (tote_view){0}, 0);
+      continue;
+    }
     const tote_keyed *keyed = &k.map.keyed;
     const tote_buffer bags = tote_take_longs(&chain, k.batch.ids.count);
     tote_link_copy(&chain,
                    &(tote_copy_job){TOTE_FILL_NUMBER, k.bags, keyed->bags, .width = 1, .to = bags});
-    const tote_find_outputs m = {keys.order, bags.data, tote_divisor_of((uint64_t)keyed->batch),
-                                 keyed->features};
+    const tote_find_outputs m = {keys.order, bags.data, chain.idle ? NULL : keyed->bags + k.bags,
+                                 tote_divisor_of((uint64_t)keyed->batch), keyed->features};
     TOTE_LINK_MAP(&chain, find_outputs, &m, bags.count, 2);
     for (int64_t task = 0, used = chain.used; task < tasks && k.rows; task++, chain.used = used)
       tote_link_row_sums(&chain, &keys, tote_subview(*gradient, task * k.bags, k.bags), 1, 1,

@@ -86,8 +86,8 @@ typedef struct tote_sent {
 } tote_sent;
 
 TOTE_RULE tote_sent tote_send(const tote_bucketing *in, const tote_blocking *b, int64_t position) {
-  const uint64_t id = in->ids.type == TOTE_INT64 ? ((const uint64_t *)in->ids.data)[position]
-                                                 : ((const uint32_t *)in->ids.data)[position];
+  const int64_t given = tote_int_at(in->ids, position);
+  const uint64_t id = in->ids.type == TOTE_INT64 ? (uint64_t)given : (uint32_t)given;
   tote_sent sent;
   if (id >= b->limit) {
     const tote_division turn = tote_divide(id, b->blocks);
@@ -106,7 +106,7 @@ TOTE_RULE tote_sent tote_send(const tote_bucketing *in, const tote_blocking *b, 
     sent.bucket = place.quotient;
     sent.id = place.remainder;
   }
-  if (b->keeps_ids) sent.id = id;
+  if (b->keeps_ids || given == -1) sent.id = id; /* -1 names no row, in any bucket. */
   return sent;
 }
 

@@ -5,7 +5,7 @@
 
 #include "rules/slots.h"
 
-/* What a segment gets from its source. */
+/* What a segment gets from its source. Under the last four, a source of -1 rows gives its start. */
 #define TOTE_EACH_FILLING(X)                                                                       \
   X(TOTE_FILL_COPY)    /* its rows, of which it has enough */                                      \
   X(TOTE_FILL_GATHER)  /* the row of it that the segment's index names */                          \
@@ -15,6 +15,7 @@
   X(TOTE_FILL_COUNT)   /* the integers from its start on */                                        \
   X(TOTE_FILL_NUMBER)  /* nothing: each INT64 is the segment's number */                           \
   X(TOTE_FILL_KEY)     /* its start, plus each of the indices at the segment's own place */        \
+  X(TOTE_FILL_ANY_KEY) /* those plus 1; its start for -1; and the next key for any other index */  \
   X(TOTE_FILL_ARRAY)   /* the rows that it, as a remap of this kind, gives those indices */        \
   X(TOTE_FILL_HASH)
 
@@ -156,6 +157,15 @@ TOTE_VECTOR_RULE tote_fault tote_make_keys(const tote_copy_job *job, tote_source
   return tote_index_fault(job->name, job->indices, first, source.rows);
 }
 
+TOTE_VECTOR_RULE void tote_make_any_keys(const tote_copy_job *job, tote_source source,
+                                         int64_t first, int64_t end) {
+  int64_t *keys = (int64_t *)job->to.data;
+  for (int64_t p = first; p < end; p++) {
+    const int64_t id = tote_int_at(job->indices, p);
+    keys[p] = source.start + 1 + (id < -1 ? source.rows : tote_min(id, source.rows));
+  }
+}
+
 /* `padding` comes from tote_padding_of. */
 TOTE_VECTOR_RULE tote_fault tote_write_stretch(tote_filling filling, const tote_copy_job *job,
                                                uint64_t padding, tote_stretch s) {
@@ -171,9 +181,15 @@ TOTE_VECTOR_RULE tote_fault tote_write_stretch(tote_filling filling, const tote_
     return tote_no_fault();
   }
   const tote_source source = job->sources ? job->sources[s.segment] : job->source;
-  const int64_t start = source.start * job->width + s.first;
-  const int64_t held = tote_max(0, tote_min(s.count, source.rows * job->width - s.first));
+  if (filling >= TOTE_FILL_KEY && source.rows < 0) {
+    tote_fill(to, tote_pattern_of((uint64_t)source.start, job->size), s.count * size, 0);
+    return tote_no_fault();
+  }
   if (filling == TOTE_FILL_KEY) return tote_make_keys(job, source, s.element, s.element + s.count);
+  if (filling == TOTE_FILL_ANY_KEY) {
+    tote_make_any_keys(job, source, s.element, s.element + s.count);
+    return tote_no_fault();
+  }
   if (filling == TOTE_FILL_ARRAY || filling == TOTE_FILL_HASH) {
     const tote_remap kind = filling == TOTE_FILL_HASH ? TOTE_REMAP_HASH : TOTE_REMAP_ARRAY;
     const tote_view slots = tote_slots_of(kind, job->from, source);
@@ -181,6 +197,8 @@ TOTE_VECTOR_RULE tote_fault tote_write_stretch(tote_filling filling, const tote_
         slots, job->indices, job->to,
         tote_look_up_rows(kind, slots, job->indices, s.element, s.element + s.count, job->to));
   }
+  const int64_t start = source.start * job->width + s.first;
+  const int64_t held = tote_max(0, tote_min(s.count, source.rows * job->width - s.first));
   if (filling == TOTE_FILL_COPY) {
     tote_move_from(job, to, start, s.count, room);
   } else if (filling == TOTE_FILL_PAD) {

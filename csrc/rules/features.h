@@ -5,6 +5,9 @@
 #include "rules/slots.h"
 #include "rules/sums.h"
 
+/* The largest key that a sort takes. */
+#define TOTE_LAST_KEY (INT64_MAX - 1)
+
 /* Bags with their tables. Keys number the rows of all the tables. */
 typedef struct tote_keyed {
   const int64_t *bags, *first_rows;
@@ -22,20 +25,35 @@ TOTE_RULE tote_source tote_table_features(const tote_keyed *k, int64_t feature) 
   return shared;
 }
 
-/* An item for each feature: its ids, and the keys that they may have. */
+/* An item for each feature: its ids, and the keys that they may have. One more item has the spare
+ * tail of the ids, whose source has -1 rows and starts at `tail_value`. */
 typedef struct tote_key_ranges {
   tote_keyed keyed;
+  int64_t id_count, tail_value;
+  bool takes_any_id; /* so each table has two more keys, as TOTE_FILL_ANY_KEY needs */
   int64_t *cuts;
   tote_source *sources;
 } tote_key_ranges;
 
 TOTE_RULE tote_fault tote_key_ranges_at(const tote_key_ranges *m, int64_t feature) {
   const tote_keyed *k = &m->keyed;
-  const tote_source shared = tote_table_features(k, feature);
-  const int64_t first = k->first_rows[feature];
-  const tote_source keys = {first, k->first_rows[shared.start + shared.rows] - first};
-  m->sources[feature] = keys;
   if (feature == 0) m->cuts[0] = 0;
+  if (feature == k->features) {
+    const tote_source tail = {m->tail_value, -1};
+    m->sources[feature] = tail;
+    m->cuts[feature + 1] = m->id_count;
+    return tote_no_fault();
+  }
+  const tote_source shared = tote_table_features(k, feature);
+  const int64_t first = k->first_rows[feature], end = k->first_rows[shared.start + shared.rows];
+  tote_source keys = {first, end - first};
+  if (m->takes_any_id) {
+    /* The last few rows below 2^63 give up their keys, and count as outside their table. */
+    const int64_t limit = TOTE_LAST_KEY - 2 * k->features;
+    keys.start = tote_min(first, limit) + 2 * shared.start;
+    keys.rows = tote_min(end, limit) - tote_min(first, limit);
+  }
+  m->sources[feature] = keys;
   m->cuts[feature + 1] = k->bags[(feature + 1) * k->batch];
   if (first == k->first_rows[shared.start]) return tote_no_fault();
   return tote_problem_in(TOTE_IN_FIRST_ROWS, TOTE_IS_NOT, feature, first,
@@ -50,24 +68,26 @@ typedef struct tote_insert {
 } tote_insert;
 
 /* Sorted keys, and for each the position that it came from. Sorting leaves each table's keys in
- * the range that its ids had. */
+ * the range that its ids had. The spare tail has TOTE_LAST_KEY. */
 typedef struct tote_mark_distinct {
   tote_keyed keyed;
   const int64_t *keys, *order;
-  int32_t *marks;       /* 1 for the first key of each value */
+  int32_t *marks;       /* 1 for the first of each run of one key and one id */
   const int64_t *ranks; /* the running sums of those */
   tote_view ids;
   tote_buffer distinct, inverse, lengths, offsets;
 } tote_mark_distinct, tote_list_distinct, tote_share_distinct;
 
 TOTE_RULE tote_fault tote_mark_distinct_at(const tote_mark_distinct *m, int64_t i) {
-  m->marks[i] = i == 0 || m->keys[i] != m->keys[i - 1];
+  m->marks[i] = m->keys[i] != TOTE_LAST_KEY &&
+                (i == 0 || m->keys[i] != m->keys[i - 1] ||
+                 tote_int_at(m->ids, m->order[i]) != tote_int_at(m->ids, m->order[i - 1]));
   return tote_no_fault();
 }
 
 TOTE_RULE tote_fault tote_list_distinct_at(const tote_list_distinct *m, int64_t i) {
   const int64_t rank = m->ranks[i + 1] - 1;
-  tote_set_int(m->inverse, m->order[i], rank);
+  tote_set_int(m->inverse, m->order[i], m->keys[i] == TOTE_LAST_KEY ? -1 : rank);
   if (m->marks[i]) tote_set_int(m->distinct, rank, tote_int_at(m->ids, m->order[i]));
   return tote_no_fault();
 }
@@ -89,27 +109,36 @@ TOTE_RULE tote_fault tote_share_distinct_at(const tote_share_distinct *m, int64_
 typedef struct tote_find_outputs {
   int64_t *order;
   const int64_t *bags; /* of each position */
+  const int64_t *tail; /* points to the first position that is in no bag */
   tote_divisor batch;
   int64_t features;
 } tote_find_outputs;
 
 TOTE_RULE tote_fault tote_find_outputs_at(const tote_find_outputs *m, int64_t i) {
-  const tote_division place = tote_divide((uint64_t)m->bags[m->order[i]], m->batch);
+  const int64_t bag = m->order[i] < *m->tail ? m->bags[m->order[i]] : 0;
+  const tote_division place = tote_divide((uint64_t)bag, m->batch);
   m->order[i] = (int64_t)place.remainder * m->features + (int64_t)place.quotient;
   return tote_no_fault();
 }
 
-/* An item for each feature and request, in that order. */
+/* An item for each feature and request, in that order. One more may copy the spare tail. */
 typedef struct tote_request_sources {
   const int64_t *requests, *bags; /* without bags, each is one row */
   tote_divisor count;             /* of the requests */
   int64_t features, padding;
+  int64_t bag_count, rows; /* of the input */
   bool broadcast;
   tote_source *sources;
   int64_t *lengths;
 } tote_request_sources;
 
 TOTE_RULE tote_fault tote_request_sources_at(const tote_request_sources *m, int64_t i) {
+  if (i == m->features * (int64_t)m->count.value) {
+    const tote_source tail = {m->bags[m->bag_count], m->rows - m->bags[m->bag_count]};
+    m->sources[i] = tail;
+    m->lengths[i] = tail.rows;
+    return tote_no_fault();
+  }
   const tote_division place = tote_divide((uint64_t)i, m->count);
   const int64_t feature = (int64_t)place.quotient, request = (int64_t)place.remainder;
   const int64_t before = m->requests[request], items = m->requests[request + 1] - before;
@@ -146,13 +175,40 @@ typedef struct tote_joined {
   int64_t first; /* where they go in `to` */
   int64_t shift; /* which cannot overflow INT64 */
   tote_name name;
+  /* The last `spare` of them are not copied. As many of `filler` go to `spare_first` instead. */
+  int64_t spare, spare_first, filler;
 } tote_joined;
 
-enum { TOTE_JOIN_BLOCK = 2048 };
+/* The parts of one input of tote_combine_inputs. */
+typedef struct tote_joined_input {
+  tote_joined offsets, ids, weights;
+  const int64_t *used; /* points to the count of its ids that are in bags */
+} tote_joined_input;
+
+/* One item. Puts the inputs' bags one after another, and their spare tails at the very end. */
+typedef struct tote_place_inputs {
+  tote_joined_input *inputs;
+  int64_t count;
+} tote_place_inputs;
+
+TOTE_RULE tote_fault tote_place_inputs_at(const tote_place_inputs *m, int64_t item) {
+  int64_t first = 0, end = m->inputs[item].ids.to.count;
+  for (tote_joined_input *input = m->inputs; input < m->inputs + m->count; input++) {
+    const int64_t spare = input->ids.from.count - *input->used;
+    end -= spare;
+    input->offsets.shift = input->ids.first = input->weights.first = first;
+    input->ids.spare_first = input->weights.spare_first = end;
+    input->ids.spare = input->weights.spare = spare;
+    first += *input->used;
+  }
+  return tote_no_fault();
+}
+
+enum { TOTE_JOIN_BLOCK = 2048, TOTE_PARTS_PER_INPUT = 3 };
 
 /* An item for each block of each part. */
 typedef struct tote_join {
-  const tote_joined *parts;
+  const tote_joined_input *inputs;
   const int64_t *cuts; /* of the blocks */
   int64_t count;
 } tote_join;
@@ -184,9 +240,14 @@ TOTE_VECTOR_RULE bool tote_join_as(tote_type from, tote_type to, tote_joined par
 
 TOTE_VECTOR_RULE tote_fault tote_join_at(const tote_join *m, int64_t block, int lanes) {
   const int64_t index = tote_find_cut(m->cuts, 0, m->count, block);
-  const tote_joined part = m->parts[index];
+  const tote_joined_input *input = m->inputs + index / TOTE_PARTS_PER_INPUT;
+  const int64_t kind = index % TOTE_PARTS_PER_INPUT;
+  const tote_joined part = kind == 0 ? input->offsets : kind == 1 ? input->ids : input->weights;
   const int64_t start = (block - m->cuts[index]) * TOTE_JOIN_BLOCK;
-  const int64_t end = tote_min(start + TOTE_JOIN_BLOCK, part.from.count);
+  const int64_t stop = tote_min(start + TOTE_JOIN_BLOCK, part.from.count);
+  const int64_t used = part.from.count - part.spare, end = tote_min(stop, used);
+  for (int64_t k = tote_max(start, used) + tote_lane(lanes); k < stop; k += lanes)
+    tote_set_int(part.to, part.spare_first + k - used, part.filler);
   int64_t i = start + tote_lane(lanes);
   bool fits = true;
   if (!part.from.data)

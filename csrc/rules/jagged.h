@@ -6,7 +6,8 @@
 
 enum { TOTE_MAX_LEVELS = 5 };
 
-/* An item for each innermost segment of the form that is being written. */
+/* An item for each innermost segment of the form that is being written. The jagged form has one
+ * more, for its spare tail. */
 typedef struct tote_dense_sources {
   int levels;
   const int64_t *cuts[TOTE_MAX_LEVELS];
@@ -34,7 +35,7 @@ TOTE_RULE tote_fault tote_dense_sources_at(const tote_dense_sources *m, int64_t 
 
 TOTE_RULE tote_fault tote_jagged_sources_at(const tote_jagged_sources *m, int64_t i) {
   const int last = m->levels - 1;
-  tote_source source = {0, m->max_lengths[last]};
+  tote_source source = {0, i < m->counts[last] ? m->max_lengths[last] : 0};
   int64_t segment = i;
   for (int level = last - 1; level >= 0 && source.rows; level--) {
     const int64_t parent = tote_find_cut(m->cuts[level], 0, m->counts[level], segment);
@@ -50,10 +51,10 @@ TOTE_RULE tote_fault tote_jagged_sources_at(const tote_jagged_sources *m, int64_
   return tote_no_fault();
 }
 
-/* An item for each segment and head. */
+/* An item for each segment and head. The values' gradient has one more segment, the spare tail. */
 typedef struct tote_product {
   const int64_t *cuts;
-  int64_t heads, max_length, width;
+  int64_t segments, heads, max_length, width;
   tote_view vectors, values, gradient;
   tote_buffer to;
 } tote_product, tote_vectors_gradient, tote_values_gradient;
@@ -73,7 +74,7 @@ TOTE_VECTOR_RULE tote_head tote_head_at(const tote_product *m, int64_t i, int la
   const uintptr_t addresses =
       (uintptr_t)m->values.data | (uintptr_t)m->gradient.data | (uintptr_t)m->to.data;
   const tote_head head = {m->cuts[segment] * stride + i % m->heads * m->width, stride, rows,
-                          tote_min(rows, m->max_length),
+                          segment < m->segments ? tote_min(rows, m->max_length) : 0,
                           tote_span_at(m->width, lanes, addresses, m->to.type)};
   return head;
 }

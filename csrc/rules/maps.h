@@ -22,10 +22,10 @@
 /* clang-format off */
 /* One thread takes an item. */
 #define TOTE_EACH_THREAD_MAP(X) \
-  X(offset_ends) X(offsets) X(pick) X(invert) X(find_gaps) \
+  X(offset_ends) X(offsets) X(add_tail) X(pick) X(invert) X(find_gaps) \
   X(order_strips) X(block_keys) X(block_strips) X(dense_sources) X(jagged_sources) \
   X(key_ranges) X(insert) X(mark_distinct) X(list_distinct) X(share_distinct) X(find_outputs) \
-  X(request_sources) X(read_blocking) X(calibrated)
+  X(request_sources) X(place_inputs) X(read_blocking) X(calibrated)
 
 /* A group of lanes takes an item, and the rule is told how many they are. */
 #define TOTE_EACH_GROUP_MAP(X) \

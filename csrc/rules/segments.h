@@ -29,7 +29,8 @@ TOTE_RULE int64_t tote_find_near(const int64_t *cuts, int64_t first, int64_t end
 /* What segments must come to. */
 typedef enum tote_extent {
   TOTE_COVERS,  /* all the rows of the data */
-  TOTE_WITHIN,  /* at most those, and they may start after 0 */
+  TOTE_PREFIX,  /* at most those, which leaves a spare tail */
+  TOTE_WITHIN,  /* the same, and they may start after 0 */
   TOTE_FILLS,   /* all the rows of a result */
   TOTE_CAPACITY /* at most those */
 } tote_extent;
@@ -113,7 +114,7 @@ TOTE_RULE tote_fault tote_offset_ends_at(const tote_offset_ends *m, int64_t i) {
     if (count && m->lacks_last) m->cuts[count] = m->total.rows;
   }
   if (first < 0) return tote_problem_in(name, TOTE_IS_NEGATIVE, 0, first, 0);
-  if (first && !m->shift && m->total.fit == TOTE_COVERS)
+  if (first && !m->shift && (m->total.fit == TOTE_COVERS || m->total.fit == TOTE_PREFIX))
     return tote_problem_in(name, TOTE_IS_NOT, 0, first, 0);
   return tote_total_fault(m->total, count && m->lacks_last ? tote_max(last, m->total.rows) : last);
 }
@@ -124,6 +125,18 @@ TOTE_RULE tote_fault tote_offsets_at(const tote_offsets *m, int64_t i) {
   if (m->cuts) m->cuts[i + 1 + m->shift] = offset;
   if (offset >= before) return tote_no_fault();
   return tote_problem_in(m->total.name, TOTE_DECREASES, i + 1, offset, before);
+}
+
+/* Copies cuts, and adds a segment for the spare tail. An item for each new cut. */
+typedef struct tote_add_tail {
+  const int64_t *cuts;
+  int64_t segments, rows;
+  int64_t *extended;
+} tote_add_tail;
+
+TOTE_RULE tote_fault tote_add_tail_at(const tote_add_tail *m, int64_t i) {
+  m->extended[i] = i <= m->segments ? m->cuts[i] : m->rows;
+  return tote_no_fault();
 }
 
 /* Where an output segment comes from. */

@@ -183,7 +183,7 @@ TOTE_VECTOR_RULE tote_fault tote_block_row_sums_at(const tote_block_row_sums *m,
 /* An item for each key, of which the first of each value does the work. */
 TOTE_VECTOR_RULE tote_fault tote_row_sums_at(const tote_row_sums *m, int64_t first, int lanes) {
   const int64_t key = m->keys[first];
-  if (first && m->keys[first - 1] == key) return tote_no_fault();
+  if ((first && m->keys[first - 1] == key) || key * m->width >= m->to.count) return tote_no_fault();
   const int64_t end = tote_find_near(m->keys, first, m->count, key) + 1;
   const tote_block_range blocks = tote_blocks_within(first, end, TOTE_ROW_BLOCK);
   const bool is_long = blocks.first < blocks.end;

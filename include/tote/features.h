@@ -10,7 +10,7 @@ typedef struct tote_bucketing {
   size_t struct_size;
   int64_t buckets;
   tote_segments bags;
-  tote_view ids;     /* read as unsigned */
+  tote_view ids;     /* read as unsigned; -1 gets a bucket like any other, but stays -1 */
   tote_view weights; /* optional: a row of any type and width for each id */
   int32_t keep_ids;  /* 1: do not renumber */
   /* One for each feature. Without it, ids are dealt out in turn, and the rest must be left out. */
@@ -51,15 +51,17 @@ typedef struct tote_table_ids {
 /* The results of tote_unique_ids. */
 typedef struct tote_distinct {
   size_t struct_size;
-  /* The distinct ids of each table, ascending. The count is a capacity. */
+  /* The distinct ids of each table, ascending from -1. The count is a capacity. */
   tote_buffer ids;
-  tote_buffer inverse; /* for each old id, its index among them */
+  tote_buffer inverse; /* for each old id, its index among them; -1 in a spare tail */
   /* New bags that share their table's ids evenly, earlier bags taking the remainder. */
   tote_buffer lengths, offsets;
   tote_buffer total; /* optional, one integer: the distinct ids */
 } tote_distinct;
 
-/* Removes the repeats among each table's ids. */
+/* Removes the repeats among each table's ids. Ids outside their table, other than -1, are left for
+ * the lookup to judge: they follow the table's own in the order given, and may keep their repeats.
+ */
 TOTE_API tote_status tote_unique_ids(tote_context *context, const tote_table_ids *batch,
                                      const tote_distinct *distinct);
 
@@ -76,7 +78,7 @@ TOTE_API tote_status tote_unary_lookup_gradient(tote_context *context, const tot
 /* Gives each id of a pruned table its row, or -1 if it has none. This is for remaps that you keep
  * yourself: an embedding looks up its own, whose hashes have another layout. `batch.first_rows`
  * counts the slots of `remap`, which in an ARRAY are rows, and in a HASH are pairs of an id and its
- * row. A table of no slots keeps its ids. */
+ * row. A table of no slots keeps its ids, and a spare tail gets -1. */
 TOTE_API tote_status tote_remap_ids(tote_context *context, const tote_table_ids *batch,
                                     tote_remap kind, const tote_view *remap,
                                     const tote_buffer *rows);
@@ -117,7 +119,8 @@ typedef struct tote_requests {
   int64_t padded;    /* without bags: zeros fill each feature up to this many items */
 } tote_requests;
 
-/* Reorders values of any type. `output` has exactly the rows of the result. */
+/* Reorders values of any type. `output` has exactly the rows of the result. Without `broadcast` it
+ * may also be as long as the values, and then their spare tail is copied too. */
 TOTE_API tote_status tote_reorder_requests(tote_context *context, const tote_requests *requests,
                                            const tote_view *values, const tote_buffer *output);
 
@@ -131,7 +134,7 @@ typedef struct tote_feature_inputs {
 } tote_feature_inputs;
 
 /* Writes the joined batch, with one more offset than there are bags. `weights` is NULL if the
- * inputs' list is. */
+ * inputs' list is. The inputs' spare tails become one at the end, of ids -1 and weights 0. */
 TOTE_API tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs *inputs,
                                          const tote_buffer *ids, const tote_buffer *offsets,
                                          const tote_buffer *weights);

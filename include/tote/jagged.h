@@ -28,7 +28,7 @@ typedef struct tote_jagged {
 TOTE_API tote_status tote_jagged_to_dense(tote_context *context, const tote_jagged *jagged,
                                           const tote_view *values, const tote_buffer *dense);
 
-/* The reverse. Each of the two is the other's gradient. */
+/* The reverse, which pads any spare tail. Each of the two is the other's gradient. */
 TOTE_API tote_status tote_dense_to_jagged(tote_context *context, const tote_jagged *jagged,
                                           const tote_view *dense, const tote_buffer *values);
 

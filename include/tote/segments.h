@@ -1,8 +1,9 @@
 /* Sums, ranges and selections over segments. docs/operators.md has examples.
  *
  * In this header, layout.h, jagged.h and features.h: an index, length or offset is INT32 or INT64,
- * whatever the others are. An index or id out of range, which here -1 is, fails the call. A `width`
- * counts the elements of a row, and 0 means 1. After a failure the outputs are unspecified. */
+ * whatever the others are. An index or id out of range, which here -1 is, fails a call that does
+ * not say otherwise. A `width` counts the elements of a row, and 0 means 1. After a failure the
+ * outputs are unspecified. */
 #ifndef TOTE_SEGMENTS_H
 #define TOTE_SEGMENTS_H
 
@@ -16,7 +17,11 @@ typedef enum tote_form {
   TOTE_ENDS = 3     /* 2, 5 */
 } tote_form;
 
-/* Consecutive segments that cover all the rows of some data. A zeroed struct has none. */
+/* Consecutive segments of the rows of some data, from its first. A zeroed struct has none.
+ *
+ * Values and ids may go on past the last segment, as in a buffer that was sized for the largest
+ * batch. Such a spare tail has no effect on a result, and its gradient is zero. Only tote_bucketize
+ * refuses one. Segments of anything else, such as columns or other segments, must cover it. */
 typedef struct tote_segments {
   tote_view array;
   tote_form form;

@@ -75,6 +75,7 @@ CASE(features, bucketize) {
       for (int64_t bag = n % bags, p = get(offsets, bag); p < get(offsets, bag + 1); p++) {
         uint64_t id = type == TOTE_INT32 ? (uint32_t)get(ids, p) : (uint64_t)get(ids, p);
         const int64_t bucket = send(options[bag], &id);
+        if (get(ids, p) == -1) id = UINT64_MAX;
         if (bucket != n / bags) continue;
         new_lengths.at[n]++;
         buckets.at[p] = (double)bucket;
@@ -105,9 +106,22 @@ CASE(features, bucketize) {
   }
 }
 
+CASE(features, bucketize_keeps_minus_one) {
+  const tote_view ids[] = {INTS(4, -1, 0), LONGS(4, -1, 0)};
+  for (int64_t i = 0; i < COUNT(ids); i++) {
+    const tote_bucketing in = {
+        sizeof in, 2, {INTS(3), TOTE_LENGTHS}, ids[i], .block_sizes = INTS(3)};
+    const tote_bucketed out = {sizeof out, device_buffer(TOTE_INT32, 2),
+                               .ids = device_buffer(ids[i].type, 3)};
+    OK(tote_bucketize(context(), &in, &out));
+    CHECK_LIST(out.lengths, LIST(1, 2));
+    CHECK_LIST(out.ids, LIST(0, 1, -1));
+  }
+}
+
 CASE(features, bucketize_huge_ids) {
-  const int64_t ids[] = {-1, INT64_MAX, INT64_MIN}, size = INT64_MAX - 6,
-                expected[] = {INT64_MAX, 6, 7};
+  const int64_t ids[] = {-3, INT64_MAX, INT64_MIN}, size = INT64_MAX - 6,
+                expected[] = {INT64_MAX - 1, 6, 7};
   tote_bucketing in = {sizeof in,
                        2,
                        {INTS(3), TOTE_LENGTHS},
@@ -214,6 +228,35 @@ CASE(features, unique_ids) {
     CHECK_LIST(d.offsets, offsets_of(lengths));
     CHECK_LIST(d.total, LIST(ids.count));
   }
+}
+
+/* An id outside its table must neither vanish nor merge with a row of the next table. */
+CASE(features, unique_ids_pass_on_what_is_no_row) {
+  const tote_table_ids batch = {sizeof batch,
+                                {INTS(8, 3), TOTE_LENGTHS},
+                                INTS(4, 3, -1, 0, -7, 3, -1, 5, 0, -1, 0),
+                                .first_rows = INTS(0, 4, 8)};
+  const tote_distinct d = {sizeof d, device_buffer(TOTE_INT32, 8), device_buffer(TOTE_INT32, 11),
+                           device_buffer(TOTE_INT32, 2), .offsets = device_buffer(TOTE_INT32, 3)};
+  OK(tote_unique_ids(context(), &batch, &d));
+  CHECK_LIST(d.ids, LIST(-1, 0, 3, 4, -7, 5, -1, 0));
+  CHECK_LIST(d.inverse, LIST(3, 2, 0, 1, 4, 2, 0, 5, 7, 6, 7));
+  CHECK_LIST(d.lengths, LIST(6, 2));
+}
+
+CASE(features, unique_ids_of_the_largest_table) {
+  const int64_t first_rows[] = {0, INT64_MAX}, large = INT64_MAX - 9;
+  const int64_t ids[] = {large, 5, INT64_MAX - 1, -1, 5, large};
+  const int64_t expected[] = {-1, 5, large, INT64_MAX - 1};
+  const tote_table_ids batch = {sizeof batch,
+                                {INTS(6), TOTE_LENGTHS},
+                                upload((tote_view){ids, 6, TOTE_INT64}),
+                                .first_rows = upload((tote_view){first_rows, 2, TOTE_INT64})};
+  const tote_distinct d = {sizeof d, device_buffer(TOTE_INT64, 4), device_buffer(TOTE_INT32, 6),
+                           device_buffer(TOTE_INT32, 1), .offsets = device_buffer(TOTE_INT32, 2)};
+  OK(tote_unique_ids(context(), &batch, &d));
+  CHECK(same_bits(download(d.ids), (tote_view){expected, 4, TOTE_INT64}));
+  CHECK_LIST(d.inverse, LIST(2, 1, 3, 0, 1, 2));
 }
 
 CASE(features, unary_lookup) {
@@ -367,7 +410,6 @@ CASE(features, bad_table_ids) {
         outside);
   FAILS(tote_unary_lookup_gradient(context(), &batch, 1, IN(FLOATS(1, 2)), OUT(TOTE_FP32, 4)),
         TOTE_INVALID_DATA, outside);
-  FAILS(tote_unique_ids(context(), &batch, &d), TOTE_INVALID_DATA, outside);
   batch.first_rows = LONGS(0, 0x1p40, 0x1p41);
   FAILS(tote_unary_lookup(context(), &batch, 1, &weights, OUT(TOTE_FP32, 2)), TOTE_INVALID_DATA,
         "batch.first_rows");
