@@ -3,10 +3,14 @@
 import copy
 import io
 import pickle
+import warnings
 
 import pytest
 import torch
 from table_support import needs_torchscript
+from torch.amp import GradScaler
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+from torch.utils.checkpoint import checkpoint
 
 from tote import ToteError
 from tote.compat import settings, ssd
@@ -201,6 +205,161 @@ def test_bad_ids_warn_and_leave_the_callers_tensors(make):
             make(bounds_check_mode=mode)(bad, OFFSETS)
 
 
+def compiled(module):
+    return torch.compile(module, fullgraph=True, backend="aot_eager"), module
+
+
+def scripted(module):
+    return (torch.jit.script(module),) * 2
+
+
+def traced(module):
+    return torch.jit.trace(module, (IDS, OFFSETS), check_trace=False), module
+
+
+WAYS = [compiled, *(pytest.param(way, marks=needs_torchscript) for way in (scripted, traced))]
+
+
+@pytest.mark.parametrize("make", [training, serving])
+@pytest.mark.parametrize("way", WAYS)
+def test_bad_ids_are_counted_and_warned_of_outside_eager_code(make, way):
+    bad = torch.tensor([1, 77, 2, 0, 5, 4])
+    run, holder = way(make())
+    with pytest.warns(RuntimeWarning, match="77"):
+        output = run(bad, OFFSETS)
+    assert holder.bounds_check_warning.item() == 2
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        assert torch.equal(output, run(bad.where(bad < 5, 0), OFFSETS))
+        assert holder.bounds_check_warning.item() == 0
+        run, holder = way(make(bounds_check_mode=BoundsCheckMode.IGNORE))
+        assert torch.equal(output, run(bad, OFFSETS)) and holder.bounds_check_warning.item() == 0
+
+
+@pytest.mark.parametrize("make", [training, serving])
+def test_bad_ids_are_counted_and_warned_of_on_every_device(device, make):
+    module, bad = make(device), torch.tensor([1, 77, 2, 0, 5, 4], device=device)
+    with pytest.warns(RuntimeWarning):
+        module(bad, OFFSETS.to(device))
+        assert module.bounds_check_warning.item() == 2
+        module(IDS.to(device), OFFSETS.to(device))  # A GPU warns from a later call.
+    assert module.bounds_check_warning.item() == 0
+
+
+def checkpointed(module):
+    def run(*batch):
+        start = torch.zeros((), requires_grad=True)
+        return checkpoint(lambda x: module(*batch) + x, start, use_reentrant=True)
+
+    return run, module
+
+
+def later_subclass(device):
+    class Scaler(GradScaler):
+        def scale(self, outputs):
+            self._lazy_init_scale_growth_tracker(outputs.device)
+            return outputs * self._scale
+
+    return Scaler(device)
+
+
+@pytest.mark.parametrize(
+    ("way", "make_scaler"),
+    [
+        *((lambda m: (m, m), kind) for kind in (GradScaler, ShardedGradScaler, later_subclass)),
+        (compiled, GradScaler),
+        (checkpointed, GradScaler),
+        pytest.param(scripted, GradScaler, marks=needs_torchscript),
+    ],
+)
+def test_a_loss_scale_is_divided_out(way, make_scaler):
+    clipping = {"gradient_clipping": True, "max_gradient": 1.5}
+    module = training(**clipping)
+    run, scaler = way(module)[0], make_scaler("cpu")
+    scaler.scale(run(IDS, OFFSETS).square().sum()).backward()
+    scaler.update(1.0)
+    assert torch.equal(torch.cat(module.split_embedding_weights()), step(training(**clipping)))
+
+
+def test_an_overflow_changes_no_row_and_lowers_the_scale(device):
+    module, scaler = training(device), GradScaler(device.type, init_scale=2.0**100)
+    before = torch.cat(module.split_embedding_weights())
+    scaler.scale(module(IDS.to(device), OFFSETS.to(device)).sum() * 2.0**40).backward()
+    scaler.update()
+    assert torch.equal(torch.cat(module.split_embedding_weights()), before)
+    assert scaler.get_scale() == 2.0**99
+
+
+def test_a_scale_that_cannot_be_learned_is_refused():
+    module, scaler = training(), GradScaler("cpu")
+    before, loss = torch.cat(module.split_embedding_weights()), module(IDS, OFFSETS).sum()
+    detached = loss.detach().requires_grad_()
+    scaler.scale(detached).backward()
+    with pytest.raises(ToteError, match="GradScaler"):
+        loss.backward(detached.grad)
+    assert torch.equal(torch.cat(module.split_embedding_weights()), before)
+    assert torch.equal(step(module), step(training()))  # That lookup came after the scaling.
+    scaler.update(1.0)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_resetting_rows_zeroes_their_weights_and_every_state(optimizer):
+    options = {"optimizer": optimizer, "feature_table_map": [0, 0, 0, 1]}
+    module = training(locations=[DEVICE, CACHED], **options)
+    step(module)
+
+    def arrays():
+        states = module.split_optimizer_states() or [[], []]
+        return [
+            [x.clone() for x in (w, *s)]
+            for w, s in zip(module.split_embedding_weights(), states, strict=True)
+        ]
+
+    def reset(*lists):
+        module.reset_embedding_weight_momentum(*map(torch.tensor, lists))
+
+    expected = arrays()
+    with pytest.raises(ValueError, match="pruned_indices has 5"):
+        reset([1, 5], [0, 1, 2], [1, 3], [0, 1])
+    torch.testing.assert_close(arrays(), expected, rtol=0, atol=0)
+    module(IDS, OFFSETS)  # It brings the rows into the cache.
+    reset([4, 0, 2], [0, 2, 3], [1, 3], [1, 0])
+    for own, rows in zip(expected, ([2], [4, 0]), strict=True):
+        for array in own:
+            assert array[rows].any()
+            array[rows] = 0
+    torch.testing.assert_close(arrays(), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("way", [lambda m: (m, m), *WAYS[:2]])
+def test_vbe_output_gets_each_block_at_its_offset(way):
+    sizes, starts = [[1, 0], [2, 1]], torch.tensor([[16, 1], [0, 10]])
+    plain, module = training(), training()
+    expected = plain(IDS, OFFSETS, None, None, sizes)
+    buffer = torch.full((21,), 7.0)
+    output = way(module)[0](IDS, OFFSETS, None, None, sizes, None, None, None, buffer, starts)
+    first, second, third = expected.split([4, 8, 4])
+    gap = torch.tensor([7.0])
+    assert torch.equal(output, torch.cat([gap, second, gap, third, gap, gap, first, gap]))
+    assert torch.equal(buffer, output)
+    output.square().sum().backward()
+    expected.square().sum().backward()
+    torch.testing.assert_close(module.split_embedding_weights(), plain.split_embedding_weights())
+
+
+@needs_torchscript
+def test_scripted_modules_give_views_of_their_tables():
+    cached = training(locations=[CACHED, DEVICE])
+    for module in training(), cached, Dense([(9, 4), (5, 4)], use_cpu=True), serving():
+        script = torch.jit.script(module)
+        if module is cached:
+            script(IDS, OFFSETS).sum().backward()
+        views = [x.clone() if torch.is_tensor(x) else x for x in script.split_embedding_weights()]
+        torch.testing.assert_close(views, module.split_embedding_weights(), rtol=0, atol=0)
+    parts = (x.split_embedding_weights_with_scale_bias(2) for x in (script, module))
+    torch.testing.assert_close(*parts, rtol=0, atol=0)
+
+
 def test_replaced_tables_are_followed():
     module, half = training(stochastic_rounding=False), SparseType.FP16
     expected = step(training(weights_precision=half, stochastic_rounding=False))
@@ -243,8 +402,8 @@ def test_the_quantized_module_is_scripted_and_saved(locations):
 @needs_torchscript
 def test_the_training_modules_are_scripted_and_saved(make):
     module, file = make(), io.BytesIO()
-    (scripted,) = torch.jit.script(torch.nn.ModuleList([module])).children()
-    torch.jit.save(scripted, file)
+    (script,) = torch.jit.script(torch.nn.ModuleList([module])).children()
+    torch.jit.save(script, file)
     file.seek(0)
     seen = []
     for each in module, torch.jit.load(file):
@@ -291,7 +450,6 @@ def test_the_converter_keeps_shared_tables_and_refuses_a_row_it_cannot_store():
                 use_rowwise_bias_correction=True
             )
         ),
-        lambda: training()(IDS, OFFSETS, vbe_output=torch.zeros(1)),
         pytest.param(
             lambda: torch.jit.script(training(optimizer=EmbOptimType.NONE)), marks=needs_torchscript
         ),
@@ -316,6 +474,7 @@ def test_what_is_lacking_says_so(use):
         (lambda: training(shapes=[(-1, 4)]), "rows is -1"),
         (lambda: training()(IDS, OFFSETS[:-1]), "offsets"),
         (lambda: training()(IDS, OFFSETS, None, None, [[1], [1, 2]]), "batch_size_per_feature"),
+        (lambda: training()(IDS, OFFSETS, vbe_output=torch.zeros(16)), "vbe_output_offsets"),
         (lambda: serving(index_remapping=[None, torch.tensor([5])]), r"index_remapping\[1\]"),
         (lambda: serving().assign_embedding_weights([(torch.zeros(9, 4), None)] * 2), "table 0"),
         (lambda: Serving(serving().embedding_specs, device="cpu")(IDS, OFFSETS), "initialize_w"),

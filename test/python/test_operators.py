@@ -363,7 +363,7 @@ def test_a_second_gradient_is_refused():
         (partial(tt.select_segments, total=4), [floats(5), OFFSETS, ints(2)], "but 3 rows"),
         (partial(tt.select_segments, total=0), [floats(5), OFFSETS, ints(2)], "but 3 rows"),
         (partial(tt.select_segments, total=2), [floats(5), OFFSETS, ints(2)], "values"),
-        (tt.select_segments, [floats(6), OFFSETS, ints(2)], "covers 5"),
+        (tt.select_segments, [floats(4), OFFSETS, ints(2)], "covers 5"),
         (tt.select_segments, [floats(5), OFFSETS, ints(2), "offsets", floats(10)], "has 10 rows"),
         (tt.select_rows, [(floats(4, 2) * 1j).conj(), ints(0)], "resolve_conj"),
         (tt.merge, [[floats(2, 2), floats(4, 1)]], "the same rows"),

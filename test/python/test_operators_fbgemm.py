@@ -310,6 +310,36 @@ def test_codecs_never_raise_on_a_value(precision, row_dim, error, device):
     assert_close(codec.decode(encoded, context)[-32:], tame, rtol=0, atol=error)
 
 
+def test_values_may_have_a_spare_tail(device):
+    values = torch.tensor([1.0, 2, 3, 9], device=device, requires_grad=True)
+    lengths, offsets, order = (ints(*x).to(device) for x in ([1, 2], [0, 1, 3], [1, 0]))
+    dense = fbgemm.jagged_to_padded_dense(values, [offsets], [2])
+    permuted = fbgemm.permute_1D_sparse_data(order, lengths, values)[1]
+    assert dense.tolist() == [[1, 0], [2, 3]] and permuted.tolist() == [2, 3, 1]
+    (dense.sum() + permuted.sum()).backward()
+    assert values.grad.tolist() == [2, 2, 2, 0]
+    assert fbgemm.dense_to_jagged(dense, [offsets], 5)[0].tolist() == [1, 2, 3, 0, 0]
+    ids, none = values.detach().long(), values.new_empty(0)
+    joined = fbgemm.tbe_input_combine([ids] * 2, [offsets] * 2, [none] * 2, torch.ones(2).bool())
+    assert [x.tolist() for x in joined[:2]] == [[1, 2, 3, 1, 2, 3, -1, -1], [0, 1, 3, 4, 6]]
+
+
+@pytest.mark.parametrize("shape", [(3, 0), (0,), (0, 3)])
+def test_empty_tensors_are_quantized_to_bf16_and_msfp(shape, device):
+    values = torch.zeros(shape, device=device)
+    assert_close(fbgemm.FloatToBfloat16Quantized(values), values.bfloat16())
+    assert_close(fbgemm.Bfloat16QuantizedToFloat(values.bfloat16()), values)
+    assert_close(fbgemm.FloatToMSFPQuantized(values, 16, 8, 7, 127, 1e-38, 1e38), values)
+    codec = QuantizedCommCodec(SparseType.BF16)
+    assert_close(codec.decode(codec.encode(values)), values)
+
+
+def test_dedup_takes_the_largest_hash_size(device):
+    batch = ints(0, 2**63 - 1), ints(0, 1), ints(0, 4), ints(2**62, 5, -1, 5)
+    _, _, distinct, inverse = fbgemm.jagged_unique_indices(*(x.to(device) for x in batch))
+    assert (distinct.tolist(), inverse.tolist()) == ([-1, 5, 2**62], [2, 1, 0, 1])
+
+
 def test_a_hash_that_is_too_small_stays_as_it_was(device):
     ids, offsets, slots = (x.to(device) for x in (ints(5, 6, 7), ints(0, 3), ints(0, 2)))
     table = torch.full((2, 2), -1, dtype=torch.int32, device=device)

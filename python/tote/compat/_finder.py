@@ -68,6 +68,7 @@ class _Finder(MetaPathFinder, Loader):
         rest = module.__name__.partition(".")[2]
         if not rest:
             importlib.import_module("tote.compat.ops").register()
+            importlib.import_module("tote.compat._torchrec").wrap_torchrec()
             # The release whose interface this is; programs compare it.
             vars(module).update(__version__="1.9.0", __variant__="tote", open_source=True)
             return

@@ -136,6 +136,8 @@ _CACHE_KEYS = ("lxu_", "cache_", "total_cache_", "uvm_cache_", "local_uvm_", "ta
 class TableModule(torch.nn.Module):  # type: ignore[misc]
     """Has FBGEMM's buffers that describe the tables. Tote's calls never read them."""
 
+    _frozen_tables = frozenset[int]()
+
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.current_device = device
@@ -162,6 +164,11 @@ class TableModule(torch.nn.Module):  # type: ignore[misc]
         self.register_buffer("table_wise_cache_miss", torch.zeros(0, device=device).long())
         self.register_buffer("bounds_check_warning", torch.zeros(1, device=device).long())
 
+    def _freeze(self, tables: frozenset[int], frozen: bool) -> None:
+        """Freezes or thaws some tables, for TorchRec's parameters."""
+        others = self._frozen_tables - tables
+        self._frozen_tables = others | tables if frozen else others
+
     def _adapt(self, saved: dict[str, Tensor]) -> None:
         """Changes a state dict of the same tables, with no prefix, into what this module holds."""
 
@@ -186,7 +193,16 @@ class TableModule(torch.nn.Module):  # type: ignore[misc]
 class CachingModule(TableModule):
     """Repairs bad batches, and gives the cache's counts, as FBGEMM does."""
 
-    _warned = False  # whether bounds_check_warning has the count of the latest batch
+    def _bad_id_count(self) -> Tensor | None:
+        """Where a lookup counts bad ids, if the mode warns of them."""
+        warns = self.bounds_check_mode in (BoundsCheckMode.WARNING, BoundsCheckMode.V2_WARNING)
+        return self.bounds_check_warning if warns else None
+
+    def _clear_bad_id_count(self) -> None:
+        """After a good batch on the CPU."""
+        count = self._buffers["bounds_check_warning"]
+        if count.item():
+            count.data.zero_()
 
     def _repaired(
         self, error: ToteError, ids: Tensor, offsets: Tensor, rows: list[int], sizes: Sizes = None
@@ -195,7 +211,6 @@ class CachingModule(TableModule):
         if error.status != "TOTE_INVALID_DATA" or self._strict == self._plan:
             raise error
         register()
-        self._warned = True
         ids, offsets = ids.flatten().clone(), offsets.flatten().to(ids.dtype, copy=True)
         starts = None if sizes is None else ids.new_tensor(running_sum([*map(sum, sizes)])).int()
         limits, mode = ids.new_tensor(rows, dtype=torch.int64), int(self.bounds_check_mode)
@@ -262,3 +277,31 @@ def training_inputs(
             f"batch_size_per_feature_per_rank is {sizes}; give {features} lists of one length"
         )
     return factors, flags, flat
+
+
+def place_blocks(
+    output: Tensor, sizes: Sizes, widths: list[int], buffer: Tensor, starts: Tensor | None
+) -> Tensor:
+    """Copies each [rank][feature] block of an output into a buffer that several modules share.
+
+    It returns the buffer, and does not wait for the device. TorchScript compiles this.
+    """
+    if sizes is None or starts is None:
+        raise ValueError(
+            "vbe_output is given; also pass vbe_output_offsets and batch_size_per_feature_per_rank"
+        )
+    shape = [len(sizes[0]), len(sizes)]
+    if list(starts.shape) != shape:
+        raise ValueError(f"vbe_output_offsets is {list(starts.shape)}; make it {shape}")
+    if buffer.dim() != 1 or buffer.dtype != output.dtype:
+        raise ValueError(
+            f"vbe_output is {list(buffer.shape)} of {buffer.dtype}; "
+            f"give it one dimension and the module's output type, {output.dtype}"
+        )
+    lengths: list[int] = []
+    for rank in range(shape[0]):
+        lengths += [sizes[feature][rank] * width for feature, width in enumerate(widths)]
+    counts, total = torch.tensor(lengths).to(output.device, non_blocking=True), output.numel()
+    places = torch.ops.tote.ranges(counts, "lengths", total)
+    places += starts.to(output.device).flatten().repeat_interleave(counts, output_size=total)
+    return buffer.index_copy_(0, places, output)

@@ -30,7 +30,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
             lacking("MTIA", "leave use_mtia out")
         features = _module.feature_map(feature_table_map, len(embedding_specs))
         super().__init__(_module.device_from(None, use_cpu))
-        self.embedding_specs = embedding_specs
+        self.embedding_specs = [(int(rows), int(width)) for rows, width in embedding_specs]
         self.feature_table_map = features
         self.weights_precision = weights_precision
         self.pooling_mode = PoolingMode(pooling_mode)
@@ -82,10 +82,22 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
                 return _autograd.dense(*batch)
         return torch.ops.tote.dense(*batch)
 
+    def _split(self, flat: Tensor) -> list[Tensor]:
+        parts = flat.detach().split([rows * width for rows, width in self.embedding_specs])
+        return [parts[i].view(spec[0], spec[1]) for i, spec in enumerate(self.embedding_specs)]
+
+    @torch.jit.export  # type: ignore[untyped-decorator]
     def split_embedding_weights(self) -> list[Tensor]:
         """A view of each table."""
-        parts = self.weights.detach().split([rows * width for rows, width in self.embedding_specs])
-        return [part.view(shape) for part, shape in zip(parts, self.embedding_specs, strict=True)]
+        return self._split(self.weights)
+
+    def _freeze(self, tables: frozenset[int], frozen: bool) -> None:
+        """All tables go on getting a gradient, as DDP expects. A frozen one's is hidden."""
+        if not frozen and self.weights.grad is not None:
+            gradients = self._split(self.weights.grad)
+            for table in tables & self._frozen_tables:
+                gradients[table].zero_()
+        super()._freeze(tables, frozen)
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
         for table in self.split_embedding_weights():

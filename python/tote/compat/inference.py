@@ -20,6 +20,7 @@ from tote.compat.enums import (
 )
 from tote.compat.settings import DEFAULT_SCALE_BIAS_SIZE_IN_BYTES, lacking, round_up
 from tote.torch import _memory, _ops, _plan
+from tote.torch._bad_ids import look_up
 
 __all__ = [
     "IntNBitTableBatchedEmbeddingBagsCodegen",
@@ -156,6 +157,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             row_alignment=self.row_alignment,
             **self._options,
         )
+        self.__prepare_scriptable__()  # torch.jit.trace compiles the exported methods unannounced.
 
     def set_index_remappings(
         self,
@@ -265,27 +267,27 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             if self._prefetched == 0:
                 self.prefetch(indices, offsets)
             self._prefetched -= 1
-        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only such a block
-            if _ops.is_eager(indices):
-                return self._look_up(tables, indices, offsets, weights)
-        lookup = torch.ops.tote.lookup(
-            self._plan, tables, indices, offsets, weights, None, None, self._output
-        )
-        return lookup
+        if not torch.jit.is_scripting():
+            return self._look_up(tables, indices, offsets, weights)
+        batch = self._plan, tables, indices, offsets, weights, None, None, self._output
+        if self._scripted_warns:
+            return torch.ops.tote.counted_lookup(*batch, self.bounds_check_warning)
+        return torch.ops.tote.lookup(*batch)
 
     def _look_up(
         self, tables: list[Tensor], ids: Tensor, offsets: Tensor, weights: Tensor | None
     ) -> Tensor:
+        rest = weights, None, None, self._output
+        if not (self.use_cpu and _ops.is_eager(ids)):
+            return look_up(self._plan, tables, ids, offsets, *rest, self._bad_id_count())
         lookup = _ops.operators(ids).lookup
-        if self.use_cpu:
-            if self._warned:
-                self.bounds_check_warning.zero_()
-                self._warned = False
-            try:
-                return lookup(self._strict, tables, ids, offsets, weights, None, None, self._output)
-            except ToteError as error:
-                ids, offsets = self._repaired(error, ids, offsets, self._id_counts)
-        return lookup(self._plan, tables, ids, offsets, weights, None, None, self._output)
+        try:
+            output = lookup(self._strict, tables, ids, offsets, *rest)
+        except ToteError as error:
+            ids, offsets = self._repaired(error, ids, offsets, self._id_counts)
+            return lookup(self._plan, tables, ids, offsets, *rest)
+        self._clear_bad_id_count()
+        return output
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def prefetch(self, indices: Tensor, offsets: Tensor) -> None:
@@ -305,6 +307,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         self._empty_cache()
         self._prefetched = 0
 
+    @torch.jit.export  # type: ignore[untyped-decorator]
     def split_embedding_weights_with_scale_bias(
         self, split_scale_bias_mode: int = 1
     ) -> list[tuple[Tensor, Tensor | None, Tensor | None]]:
@@ -313,26 +316,52 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         """
         if split_scale_bias_mode not in (0, 1, 2):
             raise ValueError(f"split_scale_bias_mode is {split_scale_bias_mode}; use 0, 1 or 2")
-        near = self._tables()[0]
-        self._empty_cache()  # The caller may write through the views.
+        near, size = self._tables()[0], self.scale_bias_size_in_bytes
+        # The caller may write through the views.
+        if torch.jit.is_scripting():
+            self._cache.zero_()
+            layouts = self._scripted_layouts
+        else:
+            self._empty_cache()
+            layouts = self._layouts()
         views: list[tuple[Tensor, Tensor | None, Tensor | None]] = []
-        for spec, t in zip(self.embedding_specs, _plan.plan_of(self._plan).tables, strict=True):
-            flat = self.weights_uvm if t.placement else near
-            rows = flat.narrow(0, t.weight_offset, t.rows * t.row_stride).view(t.rows, t.row_stride)
-            codes, header = rows[:, _HEADER : t.row_bytes], rows[:, :_HEADER]
+        for is_far, is_float, start, count, stride, row_bytes in layouts:
+            flat = self.weights_uvm if is_far else near
+            rows = flat.narrow(0, start, count * stride).view(count, stride)
+            codes, header = rows[:, size:row_bytes], rows[:, :size]
             if split_scale_bias_mode == 0:
                 views.append((rows, None, None))
-            elif spec[3].is_float():
-                views.append((rows[:, : t.row_bytes], None, None))
+            elif is_float:
+                views.append((rows[:, :row_bytes], None, None))
             elif split_scale_bias_mode == 1:
                 views.append((codes, header, None))
             else:
-                views.append(
-                    (codes, header[:, :2].view(torch.half), header[:, 2:].view(torch.half))
-                )
+                halves = torch.ops.tote.view_as_type(header, torch.half)
+                views.append((codes, halves[:, :1], halves[:, 1:]))
         return views
 
-    def split_embedding_weights(self, split_scale_shifts: bool = True) -> list[_Pair]:
+    def _layouts(self) -> list[tuple[bool, bool, int, int, int, int]]:
+        return [
+            (
+                bool(t.placement),
+                spec[3].is_float(),
+                t.weight_offset,
+                t.rows,
+                t.row_stride,
+                t.row_bytes,
+            )
+            for spec, t in zip(self.embedding_specs, _plan.plan_of(self._plan).tables, strict=True)
+        ]
+
+    def __prepare_scriptable__(self) -> "IntNBitTableBatchedEmbeddingBagsCodegen":
+        self._scripted_layouts = self._layouts()
+        self._scripted_warns = self._bad_id_count() is not None
+        return self
+
+    @torch.jit.export  # type: ignore[untyped-decorator]
+    def split_embedding_weights(
+        self, split_scale_shifts: bool = True
+    ) -> list[tuple[Tensor, Tensor | None]]:
         views = self.split_embedding_weights_with_scale_bias(int(split_scale_shifts))
         return [(codes, header) for codes, header, _ in views]
 

@@ -12,7 +12,7 @@ from torch.nn import Parameter
 from tote import ToteError
 from tote._native import lib
 from tote.compat import _module
-from tote.compat._module import SUFFIXES, Sizes, refused
+from tote.compat._module import SUFFIXES, Sizes
 from tote.compat.enums import (
     BoundsCheckMode,
     CacheAlgorithm,
@@ -25,8 +25,10 @@ from tote.compat.enums import (
 )
 from tote.compat.settings import INT8_EMB_ROW_DIM_OFFSET, lacking
 from tote.torch import _autograd, _memory, _ops, _plan
+from tote.torch._bad_ids import look_up
 from tote.torch._batch_gradient import Batch, BatchGradient, RowGradients
 from tote.torch._call import TYPES
+from tote.torch._loss_scale import watch_grad_scalers
 
 __all__ = ["SplitTableBatchedEmbeddingBagsCodegen"]
 
@@ -56,10 +58,11 @@ _CHANGEABLE = {"lr": "learning_rate", "eps": "epsilon"} | {
 class _Sparse(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, table: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
-        ctx.plan, ids, offsets, ctx.sizes, _, dtype, _, _, _, _, ctx.wanted, _ = rest
+        ctx.plan, ids, offsets, ctx.sizes, _, dtype, *_, ctx.wanted, _, bad_id_count = rest
         ctx.save_for_backward(table, ids, offsets, weights)
-        lookup = _ops.operators(ids).lookup
-        return lookup(ctx.plan, [table], ids, offsets, weights, ctx.sizes, None, dtype)
+        return look_up(
+            ctx.plan, [table], ids, offsets, weights, ctx.sizes, None, dtype, bad_id_count
+        )
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
@@ -84,11 +87,18 @@ def _with_sparse_gradient(
     return _Sparse.apply(tables[0], weights, (plan, ids, offsets, *rest))
 
 
+def _check_range(name: str, values: Tensor, limit: int) -> None:
+    if outside := values[(values < 0) | (values >= limit)].tolist():
+        raise ValueError(f"{name} has {outside[0]}; use values from 0 to {limit - 1}")
+
+
 class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     """A spec is (rows, width, location, compute device). Backward updates the tables.
 
     Arguments that only tune FBGEMM's kernels or logging are accepted and have no effect.
     """
+
+    _frozen: Tensor | None = None  # a flag for each table, if any is frozen
 
     def __init__(
         self,
@@ -226,6 +236,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         self._describe("feature_dims", [widths[table] for table in features])
         self._add_cache_buffers(dtype)
         self._add_tables(locations)
+        # torch.jit.trace compiles the exported methods without calling __prepare_scriptable__.
+        self._scripted_tables = [torch.empty(0)]
+        self._scripted_layouts = self._layouts()
+        watch_grad_scalers()
 
     def _plan_for(self, dtype: torch.dtype) -> None:
         """The tables' type is that of their tensors, which TorchRec and half() may replace."""
@@ -332,26 +346,45 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         vbe_output: Tensor | None = None,
         vbe_output_offsets: Tensor | None = None,
     ) -> Tensor:
-        if vbe_output is not None:
-            raise NotImplementedError("tote.compat lacks vbe_output; copy the result instead")
         nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
         weights, wanted, sizes = _module.training_inputs(
             per_sample_weights, feature_requires_grad, nested, features, self._pooled
         )
-        if not torch.jit.is_scripting():
-            return self._train(indices, offsets, weights, wanted, sizes, nested)
+        if torch.jit.is_scripting():
+            output = self._train_scripted(indices, offsets, weights, wanted, sizes)
+        else:
+            output = self._train(indices, offsets, weights, wanted, sizes, nested)
+            if self._frozen is not None and not output.requires_grad:
+                # Other ranks may train, and this one must take part in their backward pass.
+                output = output + self.placeholder_autograd_tensor.sum()
+        if vbe_output is None:
+            return output
+        widths = self._described["feature_dims"]
+        return _module.place_blocks(output, nested, widths, vbe_output, vbe_output_offsets)
+
+    def _train_scripted(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None,
+        wanted: Tensor | None,
+        sizes: list[int] | None,
+    ) -> Tensor:
         plan, tables, anchor = self._plan, self._scripted_tables, self.placeholder_autograd_tensor
         if self._has_cache:
             torch.ops.tote.prefetch(plan, tables, indices, offsets, sizes)
+        bad_id_count = self.bounds_check_warning if self._scripted_warns else None
         return torch.ops.tote.train(
             plan, tables, indices, offsets, weights, sizes, None, self._output,
-            anchor, self._settings, None, None, wanted, [],
+            anchor, self._settings, None, self._frozen, wanted, [], bad_id_count,
         )  # fmt: skip
 
     def __prepare_scriptable__(self) -> "SplitTableBatchedEmbeddingBagsCodegen":
         if not self._fused:
             lacking("TorchScript under EmbOptimType.NONE", "use another optimizer")
-        self._scripted_tables = self._tables()
+        self._scripted_tables, self._frozen = self._tables(), self._frozen
+        self._scripted_warns = self._bad_id_count() is not None
+        self._scripted_layouts = self._layouts()
         return self
 
     def _train(
@@ -368,22 +401,24 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             if not self.timesteps_prefetched:
                 self.prefetch(indices, offsets, None, nested)
             self.timesteps_prefetched.pop()
-        step = anchor, self._settings, None, None, wanted
+        if len(self._frozen_tables) == len(self.embedding_specs):
+            anchor = anchor.detach()  # so that no update is counted
+        step = anchor, self._settings, None, self._frozen, wanted
         rest: tuple[Any, ...] = weights, sizes, None, self._output, *step, []
         plain = _ops.is_eager(indices)
         train = _autograd.train if plain else torch.ops.tote.train
         if not self._fused:
             train = _with_sparse_gradient
         if plain and indices.is_cpu:
-            if self._warned:
-                self.bounds_check_warning.zero_()
-                self._warned = False
             try:
-                return train(self._strict, tables, indices, offsets, *rest)
+                output = train(self._strict, tables, indices, offsets, *rest, None)
             except ToteError as error:
                 rows = self._described["rows_per_table"]
                 indices, offsets = self._repaired(error, indices, offsets, rows, nested)
-        return train(self._plan, tables, indices, offsets, *rest)
+                return train(self._plan, tables, indices, offsets, *rest, None)
+            self._clear_bad_id_count()
+            return output
+        return train(self._plan, tables, indices, offsets, *rest, self._bad_id_count())
 
     def prefetch(
         self,
@@ -402,8 +437,17 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             if self._counts_misses and _ops.is_plain(indices):
                 self._count_misses()
 
+    def _freeze(self, tables: frozenset[int], frozen: bool) -> None:
+        super()._freeze(tables, frozen)
+        flags = [table in self._frozen_tables for table in range(len(self.embedding_specs))]
+        self._frozen = torch.tensor(flags, device=self.current_device) if any(flags) else None
+
+    @torch.jit.export  # type: ignore[untyped-decorator]
     def flush(self) -> None:
-        if self._cache_options:
+        if torch.jit.is_scripting():
+            if self._has_cache:
+                torch.ops.tote.flush(self._plan, self._scripted_tables)
+        elif self._cache_options:
             tables = self._tables()
             _ops.operators(self._cache).flush(self._plan, tables)
 
@@ -435,10 +479,24 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         layout = (getattr(self, f"{name}_physical_{part}") for part in ("offsets", "placements"))
         return self._split(name, {**self._buffers, **self._parameters}, *layout)
 
+    @torch.jit.export  # type: ignore[untyped-decorator]
     def split_embedding_weights(self) -> list[Tensor]:
         """A view of each table."""
         self.flush()
-        return self._views("weights")
+        if not torch.jit.is_scripting():
+            return self._views("weights")
+        arrays = {"dev": self.weights_dev, "host": self.weights_host, "uvm": self.weights_uvm}
+        return [
+            arrays[suffix].detach().view(-1).narrow(0, start, rows * width).view(rows, width)
+            for suffix, start, rows, width in self._scripted_layouts
+        ]
+
+    def _layouts(self) -> list[tuple[str, int, int, int]]:
+        starts = self.weights_physical_offsets
+        return [
+            (SUFFIXES[EmbeddingLocation(at)], start, int(rows), int(width))
+            for (rows, width, at, _), start in zip(self.embedding_specs, starts, strict=True)
+        ]
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
         for table in self.split_embedding_weights():
@@ -468,6 +526,36 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def set_optimizer_step(self, step: int) -> None:
         self.iter.fill_(step)
 
+    def reset_embedding_weight_momentum(
+        self,
+        pruned_indices: Tensor,
+        pruned_indices_offsets: Tensor,
+        logical_table_ids: Tensor,
+        buffer_ids: Tensor,
+    ) -> None:
+        """Zeroes some rows and their optimizer state.
+
+        The offsets cut `pruned_indices` into lists of rows. List `buffer_ids[k]` is reset in the
+        table that feature `logical_table_ids[k]` reads.
+        """
+        features, buffers = logical_table_ids.tolist(), buffer_ids.tolist()
+        offsets = pruned_indices_offsets.tolist()
+        if len(features) != len(buffers):
+            raise ValueError(f"buffer_ids is {buffers}; give one for each of {features}")
+        _check_range("pruned_indices_offsets", pruned_indices_offsets, len(pruned_indices) + 1)
+        _check_range("logical_table_ids", logical_table_ids, len(self.feature_table_map))
+        _check_range("buffer_ids", buffer_ids, len(offsets) - 1)
+        resets = [
+            (self.feature_table_map[feature], pruned_indices[offsets[buffer] : offsets[buffer + 1]])
+            for feature, buffer in zip(features, buffers, strict=True)
+        ]
+        for table, rows in resets:
+            _check_range("pruned_indices", rows, self.embedding_specs[table][0])
+        arrays = self.split_embedding_weights(), *map(self._views, self._states)
+        for table, rows in resets:
+            for array in arrays:
+                array[table].index_fill_(0, rows.to(array[table].device, torch.int64), 0)
+
     def _save_to_state_dict(self, *arguments: Any) -> None:
         self.flush()
         super()._save_to_state_dict(*arguments)
@@ -491,7 +579,3 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             saved |= {key: getattr(self, key) for key in (*layout, *arrays)}
         if len(self._states) < 2:
             saved.pop("iter", None)
-
-    reset_embedding_weight_momentum = refused(
-        "reset_embedding_weight_momentum", "zero those rows through split_optimizer_states()"
-    )

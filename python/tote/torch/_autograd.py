@@ -1,5 +1,6 @@
 """The lookups of tote.compat that have a backward pass. Scripted files name their operators."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,17 +8,53 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tote.torch._ops import BATCH, STEP, Sizes, library, operators
+from tote._native import lib
+from tote.torch._bad_ids import look_up
+from tote.torch._loss_scale import announced_scale, report_overflow, watch_grad_scalers
+from tote.torch._ops import BATCH, STEP, Sizes, call_on, define, is_eager, library, operators
+
+
+def update(
+    plan: str,
+    tables: Sequence[Tensor],
+    ids: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    batch_sizes: Sizes,
+    divisors: Tensor | None,
+    gradient: Tensor,
+    settings: Tensor,
+    factors: Tensor | None,
+    frozen: Tensor | None,
+    looked_up_at: int = 0,
+) -> None:
+    """The fused backward pass. It divides out a GradScaler's scale, and skips an overflow."""
+    announced, call = announced_scale(looked_up_at), call_on(plan, ids)
+    step = call.step(settings, factors, frozen)
+    if announced:
+        scale, skipped = announced.scale.to(ids.device), ids.new_zeros(1, dtype=torch.int32)
+        step.device_loss_scale = call.input("loss_scale", scale)
+        step.skipped = call.output("skipped", skipped)
+    call.run_on(
+        call.bind(tables),
+        lib.tote_embedding_backward,
+        call.batch(ids, offsets, weights, batch_sizes, divisors),
+        [call.input("gradient", gradient)],
+        step,
+    )
+    if announced:
+        report_overflow(announced.scaler, skipped)
 
 
 class _Train(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
-        plan, tables, ids, offsets, sizes, divisors, dtype, ctx.step = rest
+        plan, tables, ids, offsets, sizes, divisors, dtype, ctx.step, bad_id_count = rest
+        ctx.looked_up_at = time.monotonic_ns()
         ctx.save_for_backward(ids, offsets, weights, divisors)
         # The tables are not saved: another batch's update may rightly change them first.
         ctx.rest = plan, tables, None if sizes is None else list(sizes)
-        return operators(ids).lookup(plan, tables, ids, offsets, weights, sizes, divisors, dtype)
+        return look_up(plan, tables, ids, offsets, weights, sizes, divisors, dtype, bad_id_count)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
@@ -31,8 +68,10 @@ class _Train(torch.autograd.Function):  # type: ignore[misc]
         if weights is not None and ctx.needs_input_grad[1]:
             of_weights = ops.weight_gradient(plan, tables, *batch, settings, wanted)
             of_weights = of_weights.view(weights.shape)
-        if ctx.needs_input_grad[0]:
-            ops.update(plan, tables, *batch, settings, factors, frozen)
+        if ctx.needs_input_grad[0] and is_eager(gradient):
+            update(plan, tables, *batch, settings, factors, frozen, ctx.looked_up_at)
+        elif ctx.needs_input_grad[0]:
+            torch.ops.tote.update(plan, tables, *batch, settings, factors, frozen)
         return None, of_weights, None
 
 
@@ -51,13 +90,15 @@ def train(
     frozen: Tensor | None,
     wanted: Tensor | None,
     unused: Sequence[Tensor],
+    bad_id_count: Tensor | None = None,
 ) -> Tensor:
     """Looks up bags. If `anchor` requires a gradient, the backward pass updates the tables.
 
-    Scripted files pass an empty list for the last argument.
+    Scripted files pass an empty list for `unused`.
     """
+    watch_grad_scalers()  # A scripted file runs no constructor.
     step = settings, factors, frozen, wanted
-    rest = plan, tables, ids, offsets, batch_sizes, divisors, dtype, step
+    rest = plan, tables, ids, offsets, batch_sizes, divisors, dtype, step, bad_id_count
     return _Train.apply(anchor, weights, rest)
 
 
@@ -101,9 +142,10 @@ def dense(
     return _Dense.apply(table, weights, (plan, ids, offsets, batch_sizes, divisors, dtype, wanted))
 
 
+define(update, f"Tensor(a!)[] tables, {BATCH}, Tensor gradient, {STEP}")
 library.define(
     f"train(str plan, Tensor[] tables, {BATCH}, ScalarType dtype, Tensor anchor, {STEP}, "
-    "Tensor? wanted, Tensor[] entries) -> Tensor"
+    "Tensor? wanted, Tensor[] entries, Tensor(a!)? bad_id_count=None) -> Tensor"
 )
 library.impl("train", train, "CompositeImplicitAutograd")
 library.define(

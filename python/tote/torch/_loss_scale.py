@@ -5,12 +5,14 @@ has no hook for it. So GradScaler.scale is wrapped, once the first fused module 
 """
 
 import functools
+import threading
 import time
+import weakref
 from collections.abc import Sequence
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.amp import GradScaler
 
@@ -18,16 +20,39 @@ from tote import ToteError
 from tote.torch._backward_pass import BackwardPass, current_pass
 from tote.torch._batch_gradient import BatchGradient
 
+
+class Announcement(NamedTuple):
+    """What a scaled loss tells the backward pass that starts from it."""
+
+    scaler: Any
+    scale: Tensor
+    thread: int
+
+
 # When each scaler last scaled a loss, until its update().
-_scaled_at: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+_scaled_at: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+# Those of the passes that are running.
+_announcements: weakref.WeakKeyDictionary[BackwardPass, Announcement] = weakref.WeakKeyDictionary()
 
 
 @functools.cache
 def watch_grad_scalers() -> None:
-    """Has each loss that a GradScaler scales announce its scale to the backward pass."""
-    plain_scale, plain_update = GradScaler.scale, GradScaler.update
+    """Has each loss that a GradScaler scales announce its scale to the backward pass.
 
-    @functools.wraps(plain_scale)
+    Subclasses such as ShardedGradScaler have methods of their own, so those are wrapped too.
+    """
+
+    def watch_new_subclass(kind: Any, **options: Any) -> None:
+        super(GradScaler, kind).__init_subclass__(**options)
+        _watch(kind)
+
+    _watch(GradScaler)
+    GradScaler.__init_subclass__ = classmethod(watch_new_subclass)
+
+
+def _watch(kind: Any) -> None:
+    plain_scale, plain_update = vars(kind).get("scale"), vars(kind).get("update")
+
     def scale(scaler: Any, outputs: Any) -> Any:
         if not scaler.is_enabled():
             return plain_scale(scaler, outputs)
@@ -37,30 +62,62 @@ def watch_grad_scalers() -> None:
         scaled = plain_scale(scaler, outputs)
         if scaled.requires_grad:
             _scaled_at[scaler] = time.monotonic_ns()
-            scaled.register_hook(functools.partial(_announce, scaler._get_scale_async()))
+            if (factor := scaler._get_scale_async()) is not None:
+                scaled.register_hook(functools.partial(_announce, scaler, factor))
         return scaled
 
-    @functools.wraps(plain_update)
-    def update(scaler: Any, *arguments: Any, **named: Any) -> None:
+    def update(scaler: Any, *arguments: Any, **named: Any) -> Any:
         _scaled_at.pop(scaler, None)
-        plain_update(scaler, *arguments, **named)
+        return plain_update(scaler, *arguments, **named)
 
-    GradScaler.scale, GradScaler.update = torch._disable_dynamo(scale), update
+    if plain_scale:
+        kind.scale = torch._disable_dynamo(functools.wraps(plain_scale)(scale))
+    if plain_update:
+        kind.update = functools.wraps(plain_update)(update)
+    for subclass in kind.__subclasses__():
+        _watch(subclass)
 
 
-def _announce(scale: Tensor, _: Tensor) -> None:
+def _announce(scaler: Any, scale: Tensor, _: Tensor) -> None:
     current_pass().loss_scale = scale
+    _announcements[current_pass()] = Announcement(scaler, scale, threading.get_ident())
 
 
-def loss_scale_of(backward: BackwardPass, gradients: Sequence[BatchGradient]) -> Tensor | None:
-    """Returns the scale that a pass's gradients carry, or None. It raises if that is unknown."""
-    if backward.loss_scale is not None or not _scaled_at:
-        return backward.loss_scale
-    if max(_scaled_at.values()) > min(gradient.looked_up_at for gradient in gradients):
+def _refuse_unknown_scale(looked_up_at: int) -> None:
+    if _scaled_at and max(_scaled_at.values()) > looked_up_at:
         raise ToteError(
             "a GradScaler has scaled a loss since the lookup, but this backward pass does not "
             "start from that, so fused tables cannot tell whether their gradient is scaled; "
             "call backward() on what scaler.scale() returns, or make the tables with no optimizer "
             "setting and use tote.torch.optim"
         )
-    return None
+
+
+def loss_scale_of(backward: BackwardPass, gradients: Sequence[BatchGradient]) -> Tensor | None:
+    """Returns the scale that a pass's gradients carry, or None. It raises if that is unknown."""
+    if backward.loss_scale is None and _scaled_at:
+        _refuse_unknown_scale(min(gradient.looked_up_at for gradient in gradients))
+    return backward.loss_scale
+
+
+def announced_scale(looked_up_at: int) -> Announcement | None:
+    """The same for an update that is made at once, within the running pass."""
+    if not (_scaled_at or _announcements) or torch._C._current_graph_task_id() < 0:
+        return None
+    # Reentrant checkpointing runs a pass of its own on the thread of the one that was told.
+    outer = (x for x in list(_announcements.values()) if x.thread == threading.get_ident())
+    announced = _announcements.get(current_pass()) or next(outer, None)
+    if announced is None:
+        _refuse_unknown_scale(looked_up_at)
+    return announced
+
+
+def report_overflow(scaler: Any, skipped: Tensor) -> None:
+    """Has a scaler's next update() lower the scale if `skipped` is not 0.
+
+    Ranks exchange scaled gradients, so one of several may not change its scale alone.
+    """
+    if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
+        return
+    found = scaler._per_optimizer_states[id(report_overflow)]["found_inf_per_device"]
+    found[skipped.device] = skipped.float().sum() + found.get(skipped.device, 0)

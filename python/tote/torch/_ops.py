@@ -218,19 +218,22 @@ def lookup(
     batch_sizes: Sizes,
     divisors: Tensor | None,
     dtype: torch.dtype,
+    bad_id_count: Tensor | None = None,
 ) -> Tensor:
     device = CPU if ids.is_cpu else ids.device
     shared = _prepare(plan, device)
     if not (shared.plan.far or shared.plan.separate):  # A lookup reads no state.
         tables = tables[: 2 if shared.plan.pruned else 1]
     bound = shared.bind(tables)
-    if weights is None and batch_sizes is None and divisors is None and shared.shortcut:
+    if weights is batch_sizes is divisors is bad_id_count is None and shared.shortcut:
         output = shared.shortcut.look_up(context(device), bound, ids, offsets, dtype)
         if output is not None:
             return output
     call = Call(plan, device)
     shape = call.plan.output_shape(ids, offsets, batch_sizes, dtype)
     batch = call.batch(ids, offsets, weights, batch_sizes, divisors)
+    if bad_id_count is not None:
+        batch.bad_id_count = call.output("bad_id_count", bad_id_count)
     if dtype not in TYPES:
         raise ToteError(f"dtype is {dtype}; use float32, float16 or bfloat16")
     output = fresh(ids.new_empty(*shape, dtype=dtype))
@@ -239,33 +242,9 @@ def lookup(
     return output
 
 
-def _fake_lookup(plan: str, _: Any, ids: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
+def fake_lookup(plan: str, _: Any, ids: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
     _, batch_sizes, _, dtype = rest
     return ids.new_empty(plan_of(plan).output_shape(ids, offsets, batch_sizes, dtype), dtype=dtype)
-
-
-def update(
-    plan: str,
-    tables: Sequence[Tensor],
-    ids: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    batch_sizes: Sizes,
-    divisors: Tensor | None,
-    gradient: Tensor,
-    settings: Tensor,
-    factors: Tensor | None,
-    frozen: Tensor | None,
-) -> None:
-    """The fused backward pass."""
-    call = call_on(plan, ids)
-    call.run_on(
-        call.bind(tables),
-        lib.tote_embedding_backward,
-        call.batch(ids, offsets, weights, batch_sizes, divisors),
-        [call.input("gradient", gradient)],
-        call.step(settings, factors, frozen),
-    )
 
 
 def weight_gradient(
@@ -343,7 +322,7 @@ def cache_info(plan: str, tables: Sequence[Tensor]) -> dict[str, int]:
     return {name: getattr(info, name) for name, _ in ffi.typeof(info).item.fields[1:]}
 
 
-def _define(
+def define(
     function: Callable[..., Any], arguments: str, fake: Callable[..., Tensor] | None = None
 ) -> None:
     name = function.__name__
@@ -356,13 +335,16 @@ def _define(
     torch.library.register_fake(f"tote::{name}", fake or (lambda *_: None), lib=library)
 
 
-_define(lookup, f"Tensor[] tables, {BATCH}, ScalarType dtype", _fake_lookup)
-_define(update, f"Tensor(a!)[] tables, {BATCH}, Tensor gradient, {STEP}")
-_define(
+define(lookup, f"Tensor[] tables, {BATCH}, ScalarType dtype", fake_lookup)
+define(
     weight_gradient,
     f"Tensor[] tables, {BATCH}, Tensor gradient, Tensor? settings, Tensor? wanted",
     _fake_weight_gradient,
 )
-_define(dense_gradient, f"{BATCH}, Tensor gradient", _fake_dense_gradient)
-_define(prefetch, "Tensor(a!)[] tables, Tensor ids, Tensor offsets, SymInt[]? batch_sizes")
-_define(flush, "Tensor(a!)[] tables")
+define(dense_gradient, f"{BATCH}, Tensor gradient", _fake_dense_gradient)
+define(prefetch, "Tensor(a!)[] tables, Tensor ids, Tensor offsets, SymInt[]? batch_sizes")
+define(flush, "Tensor(a!)[] tables")
+
+# TorchScript takes the dtype in Tensor.view(dtype) for a size.
+library.define("view_as_type(Tensor(a) tensor, ScalarType dtype) -> Tensor(a)")
+library.impl("view_as_type", lambda tensor, dtype: tensor.view(dtype), "CompositeImplicitAutograd")

@@ -5,13 +5,10 @@ before it asks any module, and its only switch forgives every key. So its planni
 """
 
 import functools
-import importlib.util
-import sys
-from importlib.abc import MetaPathFinder
-from importlib.machinery import ModuleSpec
 from typing import Any
 
-_PLANNERS = "torch.distributed.checkpoint.default_planner"
+from tote.torch._imports import when_imported
+
 _suffixes: set[str] = set()
 
 
@@ -21,29 +18,8 @@ def allow_missing(*suffixes: str) -> None:
     A suffix is one or more whole parts of a dotted key.
     """
     if suffixes and not _suffixes:
-        if _PLANNERS in sys.modules:
-            _wrap_planning(sys.modules[_PLANNERS])
-        else:
-            sys.meta_path.insert(0, _WrapOnImport())
+        when_imported("torch.distributed.checkpoint.default_planner", _wrap_planning)
     _suffixes.update(f".{suffix}" for suffix in suffixes)
-
-
-class _WrapOnImport(MetaPathFinder):
-    """Waits for the program to import the planners, since importing them takes seconds."""
-
-    def find_spec(self, fullname: str, *_: Any, **__: Any) -> ModuleSpec | None:
-        if fullname != _PLANNERS:
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(fullname)
-        execute = spec.loader.exec_module
-
-        def execute_and_wrap(module: Any) -> None:
-            execute(module)
-            _wrap_planning(module)
-
-        spec.loader.exec_module = execute_and_wrap
-        return spec  # type: ignore[no-any-return]
 
 
 def _wrap_planning(planners: Any) -> None:

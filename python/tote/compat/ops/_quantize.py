@@ -32,6 +32,13 @@ def _encode(values: Tensor, scaling: int, codec: str, **settings: Any) -> Tensor
     return native.quantize(values, codec, lenient=True, **settings)
 
 
+def _encode_as(values: Tensor, dtype: torch.dtype, codec: str, **settings: Any) -> Tensor:
+    """For a codec whose result is one element of `dtype` for each value."""
+    if values.dim() and values.shape[-1] == 0:
+        return values.new_empty(values.shape, dtype=dtype)
+    return _encode(values, 0, codec, **settings).view(dtype).view(values.shape)
+
+
 def _decode(encoded: Tensor, width: int, dtype: torch.dtype, codec: str, **settings: Any) -> Tensor:
     if width < 0:
         raise ToteError(f"input has rows of {encoded.shape[-1]} bytes, too few for a scale")
@@ -176,7 +183,7 @@ def FP8RowwiseQuantizedToFloat(input: Tensor, forward: bool, output_dtype: int =
 
 @define()
 def FloatToBfloat16Quantized(input: Tensor) -> Tensor:
-    return _encode(input, 0, "bf16").view(torch.bfloat16).view(input.shape)
+    return _encode_as(input, torch.bfloat16, "bf16")
 
 
 @define()
@@ -195,7 +202,7 @@ def FloatToMSFPQuantized(
     max_pos: float,
 ) -> Tensor:
     settings = {"group": bounding_box_size, "bits": mbits, "exponent_bias": bias}
-    return _encode(input, 0, "msfp", largest=max_pos, **settings).view(torch.float32)
+    return _encode_as(input, torch.float32, "msfp", largest=max_pos, **settings)
 
 
 @define()

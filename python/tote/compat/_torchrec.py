@@ -1,0 +1,167 @@
+"""Wraps the parts of TorchRec that would give wrong results through FBGEMM's interface alone."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from tote.compat._table_parameter import attach
+from tote.torch._imports import when_imported
+from tote.torch._optional_keys import allow_missing
+
+_COUNTS, _COUNT = "update_counts", "update_count"
+
+
+@functools.cache
+def wrap_torchrec() -> None:
+    """TorchRec imports fbgemm_gpu before any of these modules."""
+    when_imported("torchrec.optim.keyed", _wrap_optimizers)
+    when_imported("torchrec.distributed.batched_embedding_kernel", _wrap_kernels)
+    when_imported("torchrec.distributed.embedding", _wrap_sequences)
+    when_imported("torchrec.distributed.embeddingbag", _wrap_bags)
+    when_imported("torchrec.distributed.mc_embedding_modules", _wrap_collisions)
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a function or a method by a call of wrapper(original, its arguments)."""
+    plain = getattr(owner, name)
+
+    @functools.wraps(plain)
+    def wrapped(*arguments: Any, **named: Any) -> Any:
+        return wrapper(plain, *arguments, **named)
+
+    setattr(owner, name, wrapped)
+
+
+# ---- The count of updates, which Adam, LAMB and stochastic rounding depend on.
+#
+# It goes beside the optimizer's "state". Within that, TorchRec would give it an element for each
+# shard, and the checkpoint would then not load under another sharding.
+
+
+def _wrap_optimizers(keyed: Any) -> None:
+    allow_missing(_COUNT)
+    _wrap(keyed.KeyedOptimizer, "state_dict", _save_counts)
+    _wrap(keyed.KeyedOptimizer, "load_state_dict", _load_counts)
+
+
+def _counters(optimizer: Any) -> Iterator[tuple[int, Tensor]]:
+    """Yields the id of each parameter that a fused optimizer trains, with its module's count."""
+    if (counter := getattr(getattr(optimizer, "_emb_module", None), "iter", None)) is not None:
+        yield from ((id(parameter), counter) for parameter in optimizer.params.values())
+    for _, part in getattr(optimizer, "_optims", ()):
+        yield from _counters(part)
+    if hasattr(optimizer, "_optimizer"):
+        yield from _counters(optimizer._optimizer)
+
+
+def _counts_of(optimizer: Any) -> dict[str, Tensor]:
+    counters = dict(_counters(optimizer))
+    return {
+        f"{key}.{_COUNT}": counters[id(parameter)]
+        for key, parameter in optimizer.params.items()
+        if id(parameter) in counters
+    }
+
+
+def _save_counts(plain: Any, optimizer: Any) -> Any:
+    saved, counts = plain(optimizer), _counts_of(optimizer)
+    return saved | {_COUNTS: counts} if counts else saved
+
+
+def _load_counts(plain: Any, optimizer: Any, state_dict: Mapping[str, Any]) -> None:
+    plain(optimizer, state_dict)
+    saved = state_dict.get(_COUNTS, {})
+    for key, counter in _counts_of(optimizer).items():
+        if key in saved:
+            counter.copy_(saved[key])
+
+
+# ---- The tables' parameters
+
+
+def _wrap_kernels(kernels: Any) -> None:
+    _wrap(kernels, "_gen_named_parameters_by_table_fused", _attach_parameters)
+    _wrap(kernels, "_gen_named_parameters_by_table_dense", _attach_parameters)
+
+
+def _attach_parameters(
+    plain: Any, emb_module: Any, table_name_to_count: Any, config: Any, *rest: Any, **named: Any
+) -> Iterator[tuple[str, Tensor]]:
+    for name, parameter in plain(emb_module, table_name_to_count, config, *rest, **named):
+        shards = (i for i, table in enumerate(config.embedding_tables) if table.name == name)
+        attach(parameter, emb_module, frozenset(shards))
+        yield name, parameter
+
+
+def _wrap_sequences(module: Any) -> None:
+    _wrap_collection(module.ShardedEmbeddingCollection)
+
+
+def _wrap_bags(module: Any) -> None:
+    _wrap_collection(module.ShardedEmbeddingBagCollection)
+    _wrap(module.ShardedEmbeddingBagCollection, "update_shards", _move_shards)
+
+
+def _wrap_collection(collection: type) -> None:
+    _wrap(collection, "__init__", _shard)
+    _wrap(collection, "_initialize_torch_state", _add_parameters)
+
+
+def _frozen_names(module: Any) -> set[str]:
+    return {name for name, parameter in module.named_parameters() if not parameter.requires_grad}
+
+
+def _freeze(module: Any, names: set[str]) -> None:
+    for name, parameter in module.named_parameters():
+        if name in names:
+            parameter.requires_grad_(False)
+
+
+def _shard(plain: Any, sharded: Any, module: Any, *rest: Any, **named: Any) -> None:
+    """A table that was frozen before it was sharded stays frozen."""
+    plain(sharded, module, *rest, **named)
+    _freeze(sharded, _frozen_names(module))
+
+
+def _add_parameters(plain: Any, sharded: Any, *rest: Any, **named: Any) -> None:
+    plain(sharded, *rest, **named)
+    for holder in sharded.modules():
+        if holder is not sharded and "weight" in holder._parameters:
+            holder._register_load_state_dict_pre_hook(_load_in_place, with_module=True)
+
+
+def _load_in_place(holder: Any, _: Any, __: str, metadata: dict[str, Any], *rest: Any) -> None:
+    """Under assign=True, PyTorch would replace the parameter and leave the table as it was."""
+    if not holder.weight.is_meta:
+        metadata.pop("assign_to_params_buffers", None)
+
+
+def _move_shards(plain: Any, sharded: Any, *arguments: Any, **named: Any) -> None:
+    """Resharding makes new parameters."""
+    frozen = _frozen_names(sharded)
+    plain(sharded, *arguments, **named)
+    _freeze(sharded, frozen)
+
+
+# ---- Managed collisions
+
+
+def _wrap_collisions(module: Any) -> None:
+    _wrap(module.BaseShardedManagedCollisionEmbeddingCollection, "_evict", _evict)
+
+
+def _evict(plain: Any, sharded: Any, *arguments: Any, **named: Any) -> None:
+    """reset_embedding_weight_momentum takes a feature's number, but is given a table's here."""
+    by_table = sharded._table_to_tbe_and_index
+    if "_table_to_tbe_and_feature" not in vars(sharded):
+        sharded._table_to_tbe_and_feature = {
+            name: (module, table.new_tensor([module.feature_table_map.index(int(table))]))
+            for name, (module, table) in by_table.items()
+        }
+    sharded._table_to_tbe_and_index = sharded._table_to_tbe_and_feature
+    try:
+        plain(sharded, *arguments, **named)
+    finally:
+        sharded._table_to_tbe_and_index = by_table
