@@ -168,8 +168,13 @@ static void link_filling(tote_chain *chain, tote_copy_job *job, tote_filling fil
   tote_link_copy(chain, job);
 }
 
-static void limit_to(tote_total *total, tote_name name, int64_t rows) {
-  if (!total->name || rows < total->rows) *total = (tote_total){name, TOTE_CAPACITY, rows};
+/* Brings `total` down to the rows of one more result. Exact results must all have as many. */
+static tote_status limit_to(tote_total *total, tote_name name, int64_t rows) {
+  TOTE_REQUIRE(!total->name || total->fit != TOTE_FILLS || rows == total->rows,
+               "%s has %" PRId64 " rows; with selected.exact it must have the %" PRId64 " of %s",
+               tote_name_text(name), rows, total->rows, tote_name_text(total->name));
+  if (!total->name || rows < total->rows) *total = (tote_total){name, total->fit, rows};
+  return TOTE_OK;
 }
 
 static tote_status check_selected(const selecting *c, const tote_selected *out, tote_view values,
@@ -207,6 +212,7 @@ tote_status tote_select_segments(tote_context *context, const tote_selection *se
   TOTE_TRY(tote_begin(context));
   TOTE_TRY(read_selection(selection, &c));
   TOTE_TRY(TOTE_READ(out, selected, total));
+  TOTE_TRY(tote_check_range("selected.exact", out.exact, 0, 1));
   TOTE_TRY(tote_check_array("values", from, TOTE_ANY_TYPE));
   TOTE_TRY(tote_check_array("weights", weighted, TOTE_ANY_TYPE));
   if (values)
@@ -217,11 +223,14 @@ tote_status tote_select_segments(tote_context *context, const tote_selection *se
         tote_check_multiple("weights", weighted.count, c.rows, "rows of values", &weight_width));
 
   /* An empty result that has a pointer is too small; one that has none is left out. */
-  tote_total total = {0};
-  if (out.values.data) limit_to(&total, TOTE_IN_SELECTED_VALUES, out.values.count / c.s.width);
+  tote_total total = {.fit = out.exact ? TOTE_FILLS : TOTE_CAPACITY};
+  if (out.values.data)
+    TOTE_TRY(limit_to(&total, TOTE_IN_SELECTED_VALUES, out.values.count / c.s.width));
   if (out.weights.data && weight_width)
-    limit_to(&total, TOTE_IN_SELECTED_WEIGHTS, out.weights.count / weight_width);
-  if (out.rows.data) limit_to(&total, TOTE_IN_SELECTED_ROWS, out.rows.count);
+    TOTE_TRY(limit_to(&total, TOTE_IN_SELECTED_WEIGHTS, out.weights.count / weight_width));
+  if (out.rows.data) TOTE_TRY(limit_to(&total, TOTE_IN_SELECTED_ROWS, out.rows.count));
+  if (out.exact && !total.name)
+    total.name = values ? TOTE_IN_SELECTED_VALUES : TOTE_IN_SELECTED_ROWS;
 
   tote_chain chain = {.context = context};
   while (tote_runs_chain(&chain)) {

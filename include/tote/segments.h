@@ -65,6 +65,9 @@ typedef struct tote_selected {
   tote_buffer rows;    /* where each selected row came from; asking for it needs no values */
   tote_buffer lengths; /* of the selected segments, if the selection's are TOTE_LENGTHS */
   tote_buffer total;   /* one integer: the rows selected */
+  /* 1: the first three are no capacities, and the call fails unless the selected rows fill them.
+   * This checks a size that the caller has guessed, without waiting for the device. */
+  int64_t exact;
 } tote_selected;
 
 /* Copies the chosen segments. `values` and `weights` are of any type. `weights` has a width of its

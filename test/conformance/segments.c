@@ -205,6 +205,23 @@ CASE(segments, select_long_spans) {
         "array[7000] is -1");
 }
 
+CASE(segments, an_exact_selection_must_fill_its_result) {
+  const tote_view values = FLOATS(1, 2, 3, 4, 5);
+  const tote_selection s = {sizeof s, {INTS(2, 3), TOTE_LENGTHS}, INTS(1), .width = 1};
+  tote_selected out = {sizeof out, .values = device_buffer(TOTE_FP32, 4), .exact = 1};
+  FAILS(tote_select_segments(context(), &s, &values, NULL, &out), TOTE_INVALID_DATA,
+        "selected.values must have the 3", "has 4");
+  out.values = (tote_buffer){0};
+  FAILS(tote_select_segments(context(), &s, &values, NULL, &out), TOTE_INVALID_DATA,
+        "selected.values must have the 3", "has 0");
+  out.values = device_buffer(TOTE_FP32, 3);
+  OK(tote_select_segments(context(), &s, &values, NULL, &out));
+  CHECK_LIST(out.values, LIST(3, 4, 5));
+  out.rows = device_buffer(TOTE_INT32, 4);
+  FAILS(tote_select_segments(context(), &s, &values, NULL, &out), TOTE_INVALID_ARGUMENT,
+        "selected.rows has 4 rows", "3");
+}
+
 CASE(segments, bad_selections) {
   const tote_view values = FLOATS(1, 2, 3, 4, 5);
   tote_selection s = {sizeof s, {INTS(2, 3), TOTE_LENGTHS}, INTS(1, 1), .width = 1};

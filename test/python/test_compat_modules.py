@@ -72,6 +72,9 @@ def test_a_hash_remap_from_a_gpus_state_dict_loads(device):
     batch = torch.tensor([8, 1, 2, 7, 9], device=device), torch.tensor([0, 1, 5], device=device)
     assert torch.equal(module(*batch), source(*batch))
     assert not torch.equal(module(*batch), serving(device)(batch[0] % 5, batch[1]))
+    again = serving(device, bounds_check_mode=BoundsCheckMode.FATAL)
+    again.load_state_dict(module.state_dict())
+    assert torch.equal(again(*batch), source(*batch))
 
 
 def first_update(optimizer, w, g):
@@ -358,6 +361,15 @@ def test_scripted_modules_give_views_of_their_tables():
         torch.testing.assert_close(views, module.split_embedding_weights(), rtol=0, atol=0)
     parts = (x.split_embedding_weights_with_scale_bias(2) for x in (script, module))
     torch.testing.assert_close(*parts, rtol=0, atol=0)
+
+
+@needs_torchscript
+def test_a_scripted_module_follows_the_learning_rate():
+    plain, module = training(), training()
+    script = torch.jit.script(module)
+    for changed, rate in (module, 0.5), (script, 0.25):
+        plain.set_learning_rate(rate), changed.set_learning_rate(rate)
+        assert torch.equal(step(script), step(plain))
 
 
 def test_replaced_tables_are_followed():

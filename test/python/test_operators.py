@@ -360,8 +360,16 @@ def test_a_second_gradient_is_refused():
         (tt.remap_ids, [ints([0, 1, 2]), ints(0), ints(0, 1), ints(0, 1)], r"remap is \[1, 3\]"),
         (tt.select_rows, [floats(4), ints(0), [4], [1, 1], [1]], "1, 2, 1 entries"),
         (tt.select_rows, [floats(4, 2), ints(0).to("meta")], "move them to one device"),
-        (partial(tt.select_segments, total=4), [floats(5), OFFSETS, ints(2)], "but 3 rows"),
-        (partial(tt.select_segments, total=0), [floats(5), OFFSETS, ints(2)], "but 3 rows"),
+        (
+            partial(tt.select_segments, total=4),
+            [floats(5), OFFSETS, ints(2)],
+            "must have the 3 rows",
+        ),
+        (
+            partial(tt.select_segments, total=0),
+            [floats(5), OFFSETS, ints(2)],
+            "must have the 3 rows",
+        ),
         (partial(tt.select_segments, total=2), [floats(5), OFFSETS, ints(2)], "values"),
         (tt.select_segments, [floats(4), OFFSETS, ints(2)], "covers 5"),
         (tt.select_segments, [floats(5), OFFSETS, ints(2), "offsets", floats(10)], "has 10 rows"),

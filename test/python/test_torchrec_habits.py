@@ -64,10 +64,12 @@ def test_adam_counts_no_step_while_frozen(seen):
 
 @pytest.mark.parametrize("sharding", ["row_wise", "data_parallel"])
 @pytest.mark.parametrize(
-    ("way", "start"), [("trained", 1 + 2**-12), ("assigned", 2), ("loaded", 1)]
+    ("way", "start"), [("converted", 1 + 2**-12), ("assigned", 2), ("loaded", 1)]
 )
 def test_a_parameter_stays_a_view_of_its_table(seen, sharding, way, start):
-    assert_trained(seen("convert", sharding)[way], 1, 1, float(start))
+    weights, found = seen("convert", sharding)[way]
+    assert_trained(weights, 1, 1, float(start))
+    assert torch.equal(found[0], torch.cat([weights[name][1] for name in "aab"]))
 
 
 def test_a_loss_scale_is_divided_out(seen):

@@ -223,13 +223,16 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         hashes = "index_remapping_hash_table", "index_remapping_hash_table_offsets"
         pairs, starts = map(saved.get, hashes)
         if pairs is not None and starts is not None and pairs.numel() and not pairs.is_meta:
-            # From a GPU. Tote's hash has a layout of its own, so only the mapping is kept.
+            # From a GPU. Tote's hash has a layout of its own, so lookups use only the mapping.
             known = saved.get(_ORIGINAL_ROWS, starts[:0]).tolist()
             counts = dict(zip(self.feature_table_map, known, strict=False))
             parts = enumerate(pairs.cpu().long().tensor_split(starts[1:-1].tolist()))
             maps = [_hash_as_array(part, counts.get(table, 0)) for table, part in parts]
             self.set_index_remappings(maps, use_array_for_index_remapping=False)
-            saved |= {name: self.get_buffer(name) for name in (*hashes, _ORIGINAL_ROWS)}
+            for name in hashes:  # so that the next state dict has them too
+                self.register_buffer(name, saved[name].to(self.current_device, copy=True))
+            saved[_ORIGINAL_ROWS] = self.get_buffer(_ORIGINAL_ROWS)
+        saved |= {name: self.get_buffer(name) for name in hashes if name in saved}
         for name in ("weights_offsets", "weights_placements"):
             saved.pop(name, None)
 

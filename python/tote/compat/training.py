@@ -273,6 +273,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         if "decay" in used and self.weight_decay_mode == WeightDecayMode.NONE:
             used.remove("weight_decay")
         self._settings = _ops.make_settings(self._plan, **{key: self._hyper[key] for key in used})
+        # Scripted copies share this tensor, and so follow a change.
+        vars(self).setdefault("_scripted_settings", self._settings.clone()).data.copy_(
+            self._settings
+        )
 
     def _add_tables(self, locations: Sequence[EmbeddingLocation]) -> None:
         device = self.current_device
@@ -376,13 +380,14 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         bad_id_count = self.bounds_check_warning if self._scripted_warns else None
         return torch.ops.tote.train(
             plan, tables, indices, offsets, weights, sizes, None, self._output,
-            anchor, self._settings, None, self._frozen, wanted, [], bad_id_count,
+            anchor, self._scripted_settings.clone(), None, self._frozen, wanted, [], bad_id_count,
         )  # fmt: skip
 
     def __prepare_scriptable__(self) -> "SplitTableBatchedEmbeddingBagsCodegen":
         if not self._fused:
             lacking("TorchScript under EmbOptimType.NONE", "use another optimizer")
         self._scripted_tables, self._frozen = self._tables(), self._frozen
+        self._make_settings()
         self._scripted_warns = self._bad_id_count() is not None
         self._scripted_layouts = self._layouts()
         return self
@@ -513,8 +518,11 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def get_learning_rate(self) -> float:
         return float(self._hyper["learning_rate"])
 
+    @torch.jit.export  # type: ignore[untyped-decorator]
     def set_learning_rate(self, lr: float) -> None:
-        if lr != self._hyper["learning_rate"]:  # TorchRec sets it twice in every step.
+        if torch.jit.is_scripting():
+            self._scripted_settings[0] = lr
+        elif lr != self._hyper["learning_rate"]:  # TorchRec sets it twice in every step.
             self.update_hyper_parameters({"lr": lr})
 
     def update_hyper_parameters(self, params_dict: Mapping[str, float]) -> None:

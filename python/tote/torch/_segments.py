@@ -126,12 +126,9 @@ def _measure(selection: Any, values: Any, like: Tensor) -> int:
 
 
 def _select(selection: Any, values: Any, weights: Any, first: Tensor, /, **results: Any) -> None:
-    """A total that is too large would leave rows unwritten. Only the CPU can tell at no cost."""
-    total, on_cpu = ffi.new("int64_t *"), first.is_cpu
-    selected = struct("selected", total=_on_host(total) if on_cpu else (), **results)
+    """The results must be exact, since a total that is too large would leave rows unwritten."""
+    selected = struct("selected", exact=1, **results)
     check(lib.tote_select_segments(context(first.device), selection, values, weights, selected))
-    if on_cpu and total[0] != first.shape[0]:
-        raise ToteError(f"total is {len(first)}, but {total[0]} rows are selected; pass that")
 
 
 @operator

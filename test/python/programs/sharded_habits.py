@@ -193,12 +193,17 @@ def convert(_, sharding):
     for table in parameters(model).values():
         table.detach().fill_(1 + 2**-12)
     model.module.tables.bfloat16()
-    seen = {"trained": train(model)}
+
+    def trained():
+        """The tables, and row 1 of each feature as a lookup finds it."""
+        return train(model), model(batch_of(1)).detach()
+
+    seen = {"converted": trained()}
     for table in parameters(model).values():
         table.data = torch.full(table.shape, 2.0)
-    seen["assigned"] = train(model)
+    seen["assigned"] = trained()
     model.module.tables.load_state_dict(shard(sharding).module.tables.state_dict(), assign=True)
-    return seen | {"loaded": train(model)}
+    return seen | {"loaded": trained()}
 
 
 def scale_loss(_):
