@@ -198,12 +198,6 @@ class CachingModule(TableModule):
         warns = self.bounds_check_mode in (BoundsCheckMode.WARNING, BoundsCheckMode.V2_WARNING)
         return self.bounds_check_warning if warns else None
 
-    def _clear_bad_id_count(self) -> None:
-        """After a good batch on the CPU."""
-        count = self._buffers["bounds_check_warning"]
-        if count.item():
-            count.data.zero_()
-
     def _repaired(
         self, error: ToteError, ids: Tensor, offsets: Tensor, rows: list[int], sizes: Sizes = None
     ) -> tuple[Tensor, Tensor]:

@@ -19,8 +19,7 @@ from tote.compat.enums import (
     SparseType,
 )
 from tote.compat.settings import DEFAULT_SCALE_BIAS_SIZE_IN_BYTES, lacking, round_up
-from tote.torch import _memory, _ops, _plan
-from tote.torch._bad_ids import look_up
+from tote.torch import _bad_ids, _memory, _ops, _plan
 
 __all__ = [
     "IntNBitTableBatchedEmbeddingBagsCodegen",
@@ -282,14 +281,14 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     ) -> Tensor:
         rest = weights, None, None, self._output
         if not (self.use_cpu and _ops.is_eager(ids)):
-            return look_up(self._plan, tables, ids, offsets, *rest, self._bad_id_count())
+            return _bad_ids.look_up(self._plan, tables, ids, offsets, *rest, self._bad_id_count())
         lookup = _ops.operators(ids).lookup
         try:
             output = lookup(self._strict, tables, ids, offsets, *rest)
         except ToteError as error:
             ids, offsets = self._repaired(error, ids, offsets, self._id_counts)
             return lookup(self._plan, tables, ids, offsets, *rest)
-        self._clear_bad_id_count()
+        _bad_ids.clear(self._buffers["bounds_check_warning"])
         return output
 
     @torch.jit.export  # type: ignore[untyped-decorator]

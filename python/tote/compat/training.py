@@ -24,8 +24,7 @@ from tote.compat.enums import (
     WeightDecayMode,
 )
 from tote.compat.settings import INT8_EMB_ROW_DIM_OFFSET, lacking
-from tote.torch import _autograd, _memory, _ops, _plan
-from tote.torch._bad_ids import look_up
+from tote.torch import _autograd, _bad_ids, _memory, _ops, _plan
 from tote.torch._batch_gradient import Batch, BatchGradient, RowGradients
 from tote.torch._call import TYPES
 from tote.torch._loss_scale import watch_grad_scalers
@@ -60,7 +59,7 @@ class _Sparse(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, table: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
         ctx.plan, ids, offsets, ctx.sizes, _, dtype, *_, ctx.wanted, _, bad_id_count = rest
         ctx.save_for_backward(table, ids, offsets, weights)
-        return look_up(
+        return _bad_ids.look_up(
             ctx.plan, [table], ids, offsets, weights, ctx.sizes, None, dtype, bad_id_count
         )
 
@@ -274,9 +273,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             used.remove("weight_decay")
         self._settings = _ops.make_settings(self._plan, **{key: self._hyper[key] for key in used})
         # Scripted copies share this tensor, and so follow a change.
-        vars(self).setdefault("_scripted_settings", self._settings.clone()).data.copy_(
-            self._settings
-        )
+        shared = vars(self).setdefault("_scripted_settings", self._settings.clone())
+        shared.data.copy_(self._settings)
 
     def _add_tables(self, locations: Sequence[EmbeddingLocation]) -> None:
         device = self.current_device
@@ -421,7 +419,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
                 rows = self._described["rows_per_table"]
                 indices, offsets = self._repaired(error, indices, offsets, rows, nested)
                 return train(self._plan, tables, indices, offsets, *rest, None)
-            self._clear_bad_id_count()
+            _bad_ids.clear(self._buffers["bounds_check_warning"])
             return output
         return train(self._plan, tables, indices, offsets, *rest, self._bad_id_count())
 

@@ -36,7 +36,7 @@ class _LateCount:
 _late_count = functools.cache(_LateCount)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=1024)
 def _strict(plan: str) -> str:
     return make_plan(**json.loads(plan) | {"bad_ids": lib.TOTE_BAD_IDS_FAIL})
 
@@ -53,13 +53,17 @@ def counted_lookup(
     bad_id_count: Tensor,
 ) -> Tensor:
     arguments = tables, ids, offsets, weights, batch_sizes, divisors, dtype
-    output = lookup(plan, *arguments, bad_id_count)
-    if ids.is_cpu and bad_id_count.item():
+    if ids.is_cpu:
         try:
-            lookup(_strict(plan), *arguments)
-        except ToteError as error:  # It names the first of them.
+            output = lookup(_strict(plan), *arguments)  # It is as fast, and names a bad id.
+        except ToteError as error:
+            output = lookup(plan, *arguments, bad_id_count)
             warnings.warn(str(error), RuntimeWarning, stacklevel=2)
-    elif not ids.is_cpu and (count := _late_count(ids.device).add(bad_id_count)) > 0:
+        else:
+            clear(bad_id_count)
+        return output
+    output = lookup(plan, *arguments, bad_id_count)
+    if (count := _late_count(ids.device).add(bad_id_count)) > 0:
         warnings.warn(
             f"recent batches on {ids.device} had {count} ids outside their tables, which read "
             "row 0; use BoundsCheckMode.FATAL to find them",
@@ -67,6 +71,12 @@ def counted_lookup(
             stacklevel=2,
         )
     return output
+
+
+def clear(bad_id_count: Tensor) -> None:
+    """Zeroes the count after a good batch on the CPU, where reading it costs less than writing."""
+    if bad_id_count.is_cpu and bad_id_count.item():
+        bad_id_count.data.zero_()
 
 
 def look_up(plan: str, tables: Sequence[Tensor], ids: Tensor, *rest: object) -> Tensor:

@@ -196,7 +196,7 @@ def convert(_, sharding):
 
     def trained():
         """The tables, and row 1 of each feature as a lookup finds it."""
-        return train(model), model(batch_of(1)).detach()
+        return train(model), model.module.tables(batch_of(1)).values().detach()
 
     seen = {"converted": trained()}
     for table in parameters(model).values():
