@@ -33,7 +33,7 @@ endfunction()
 
 tote_generate(variants.h.j2 variants.h)
 file(GLOB shared RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS
-     include/tote/*.h csrc/core/*.h csrc/rules/*.h codegen/variants.py)
+     include/tote/*.h csrc/core/*.h csrc/common/*.h codegen/variants.py)
 list(JOIN shared ":" joined)
 tote_generate(build_id.h.j2 build_id.h "sources=${joined}" DEPENDS ${shared})
 add_custom_target(tote_variants_header DEPENDS "${TOTE_GENERATED}/variants.h" "${TOTE_GENERATED}/build_id.h")

@@ -28,14 +28,14 @@ foreach(isa IN LISTS isas)
   if(TOTE_SANITIZE MATCHES fuzzer) # it is after the parser, and runs only the portable kernels
     list(APPEND flags_${isa} -fno-sanitize=all $<$<STREQUAL:${isa},portable>:-fsanitize=address>)
   endif()
-  foreach(kind patterns fixed kernels)
+  foreach(kind primitives fixed kernels)
     tote_generate(cpu_${kind}.c.j2 cpu_${kind}_${isa}.c isa=${isa} unrolled=${unrolled})
     set(source "${TOTE_GENERATED}/cpu_${kind}_${isa}.c")
     set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "${flags_${isa}}")
     list(PREPEND sources "${source}")
   endforeach()
   if(unrolled) # these loops test a type that never changes, so there the copies pay
-    set_property(SOURCE "${TOTE_GENERATED}/cpu_patterns_${isa}.c" APPEND
+    set_property(SOURCE "${TOTE_GENERATED}/cpu_primitives_${isa}.c" APPEND
                  PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
   endif()
 endforeach()

@@ -36,7 +36,7 @@ tote_context *spread_context(void) {
 }
 
 /* False for other contexts, and for a team of one, whose tasks are part of what is around them. */
-static bool open_region(const tote_team *team) {
+static bool open_region(const tote_thread_pool *team) {
   if (team->run != run_workers || team->threads == 1) return false;
   if (region.open || team->threads != SPREAD_THREADS) fail("spread.c knows only whole teams");
   region.opened = now();
@@ -132,7 +132,7 @@ static int64_t timed_range(const void *argument, int64_t first, int64_t end) {
 __typeof__(tote_parallel_for) __real_tote_parallel_for, __wrap_tote_parallel_for;
 __typeof__(tote_parallel_sum) __real_tote_parallel_sum, __wrap_tote_parallel_sum;
 
-void __wrap_tote_parallel_for(const tote_team *team, int64_t count, tote_task *task,
+void __wrap_tote_parallel_for(const tote_thread_pool *team, int64_t count, tote_task *task,
                               void *argument) {
   if (!open_region(team)) {
     __real_tote_parallel_for(team, count, task, argument);
@@ -142,7 +142,7 @@ void __wrap_tote_parallel_for(const tote_team *team, int64_t count, tote_task *t
   close_region();
 }
 
-int64_t __wrap_tote_parallel_sum(const tote_team *team, int64_t count, int64_t elements,
+int64_t __wrap_tote_parallel_sum(const tote_thread_pool *team, int64_t count, int64_t elements,
                                  tote_range_task *task, const void *argument) {
   if (!open_region(team)) return __real_tote_parallel_sum(team, count, elements, task, argument);
   const wrapped w = {.range_task = task, .range_argument = argument};

@@ -159,7 +159,7 @@ class Limits(unittest.TestCase):
             memory.madvise(mmap.MADV_NOHUGEPAGE)
             array = torch.frombuffer(memory, dtype=torch.uint8)
             tables = loops.Tables([[table] for table in array.view(2, rows, size)])
-            loops.in_turn(tuning, 2, getattr(tables, loop)(batch))()
+            loops.fenced(tuning, 2, getattr(tables, loop)(batch))()
             present = torch.zeros(len(array) // page, dtype=torch.uint8)
             arguments = array.data_ptr(), len(array), present.data_ptr()
             ctypes.CDLL(None).mincore(*map(ctypes.c_void_p, arguments))
@@ -170,12 +170,12 @@ class Limits(unittest.TestCase):
         for tuning in self.tunings(loops.GATHER):
             output = torch.zeros(700, 48)
             tables = loops.Tables([[torch.zeros(50, 9)]] * 2, [output[:, :32], output[:, 32:37]])
-            loops.in_turn(tuning, 2, tables.gather(batch))()
+            loops.fenced(tuning, 2, tables.gather(batch))()
             self.assertTrue(output[:, :37].all() and not output[:, 37:].any())
         for tuning in self.tunings(loops.MOVE):
             output = torch.zeros(100_000)
             move = loops.move([torch.ones(7), torch.ones(30_001)], output[:99_984])
-            loops.in_turn(tuning, 2, move)()
+            loops.fenced(tuning, 2, move)()
             self.assertTrue(output[:99_984].all() and not output[99_984:].any())
 
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "rules/rule.h"
+#include "common/base.h"
 
 static const uint64_t P1 = 0x9e3779b185ebca87, P2 = 0xc2b2ae3d27d4eb4f, P3 = 0x165667b19e3779f9,
                       P4 = 0x85ebca77c2b2ae63, P5 = 0x27d4eb2f165667c5;

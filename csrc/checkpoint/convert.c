@@ -162,9 +162,9 @@ static int64_t chunk_rows(const converter *c, int64_t t) {
 
 /* Starts a job that measures source rows against zeros. */
 static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
-                         tote_coding_job *job) {
-  const tote_part part = tote_part_of(c->from, t, TOTE_WEIGHTS);
-  *job = tote_table_coding(&c->to->plan.tables[t], TOTE_MEASURE, NULL);
+                         tote_quantize_job *job) {
+  const tote_tensor_desc part = tote_tensor_desc_of(c->from, t, TOTE_WEIGHTS);
+  *job = tote_table_quantize_job(&c->to->plan.tables[t], TOTE_MEASURE, NULL);
   job->rows = rows;
   job->value_type = part.type;
   job->value_stride = part.stride;
@@ -172,7 +172,7 @@ static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
   job->table = t;
   job->first_row = first;
   job->values =
-      c->file ? c->device->values : tote_part_data(&c->source, &part) + first * part.stride;
+      c->file ? c->device->values : tote_tensor_data(&c->source, &part) + first * part.stride;
   if (!c->file) {
     tote_request_rows(&part, job->values, rows);
     return TOTE_OK;
@@ -183,11 +183,11 @@ static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
   return status;
 }
 
-static tote_status run(converter *c, const tote_coding_job *job) {
-  return tote_collect_fault(c->context, c->context->backend->code(c->context, job));
+static tote_status run(converter *c, const tote_quantize_job *job) {
+  return tote_collect_fault(c->context, c->context->backend->quantize(c->context, job));
 }
 
-static tote_status measure(converter *c, const tote_coding_job *job) {
+static tote_status measure(converter *c, const tote_quantize_job *job) {
   TOTE_TRY(run(c, job));
   return tote_transfer(c->context, c->measures, job->measures,
                        job->rows * (int64_t)sizeof *c->measures);
@@ -206,7 +206,7 @@ enum { ZERO_KEY_BITS = 24 };
 static tote_status survey(converter *c, int64_t t, row_key *keys, float *magnitude) {
   const tote_table *table = &c->from->plan.tables[t];
   for (int64_t first = 0, most = chunk_rows(c, t); first < table->rows; first += most) {
-    tote_coding_job job;
+    tote_quantize_job job;
     TOTE_TRY(fetch(c, t, first, tote_min(most, table->rows - first), &job));
     TOTE_TRY(measure(c, &job));
     for (int64_t i = 0; i < job.rows; i++) {
@@ -246,10 +246,10 @@ static double choose(const row_key *keys, int64_t count, int64_t kept, int64_t *
 }
 
 /* Stores rows of a part of the result. A part's rows come in order. */
-static tote_status put(converter *c, const tote_part *part, int64_t first, int64_t rows,
+static tote_status put(converter *c, const tote_tensor_desc *part, int64_t first, int64_t rows,
                        const char *from) {
   if (c->writer) return tote_writer_add(c->context, c->writer, part, from, rows);
-  char *to = rows ? tote_part_data(&c->target, part) + first * part->stride : NULL;
+  char *to = rows ? tote_tensor_data(&c->target, part) + first * part->stride : NULL;
   return tote_transfer(c->context, to, from, rows * part->stride);
 }
 
@@ -261,7 +261,7 @@ static tote_status prune(converter *c, int64_t t, int64_t *ids, tote_conversion_
   free(keys);
   TOTE_TRY(status);
 
-  const tote_part part = tote_part_of(c->to, t, TOTE_REMAP);
+  const tote_tensor_desc part = tote_tensor_desc_of(c->to, t, TOTE_REMAP);
   report->bytes_after += part.rows * part.stride;
   if (c->writer) tote_writer_seek(c->writer, t, TOTE_REMAP);
   char *remap = malloc((size_t)(part.rows * part.stride) + 1);
@@ -272,7 +272,7 @@ static tote_status prune(converter *c, int64_t t, int64_t *ids, tote_conversion_
 }
 
 /* Narrows a job to the rows that stay, which are those at the start of `ids` that lie in it. */
-static tote_status gather(converter *c, const int64_t *ids, int64_t left, tote_coding_job *job) {
+static tote_status gather(converter *c, const int64_t *ids, int64_t left, tote_quantize_job *job) {
   int64_t count = 0;
   for (; count < left && ids[count] < job->first_row + job->rows; count++)
     c->rows[count] = ids[count] - job->first_row;
@@ -284,7 +284,7 @@ static tote_status gather(converter *c, const int64_t *ids, int64_t left, tote_c
 /* `ids` is NULL if all rows stay. */
 static tote_status encode(converter *c, int64_t t, const int64_t *ids,
                           tote_conversion_report *report) {
-  const tote_part part = tote_part_of(c->to, t, TOTE_WEIGHTS);
+  const tote_tensor_desc part = tote_tensor_desc_of(c->to, t, TOTE_WEIGHTS);
   const int64_t count = c->from->plan.tables[t].rows, most = chunk_rows(c, t);
   if (c->writer) tote_writer_seek(c->writer, t, TOTE_WEIGHTS);
   if (part.rows && part.stride > part.row_bytes) /* encoding leaves padding as it is */
@@ -293,7 +293,7 @@ static tote_status encode(converter *c, int64_t t, const int64_t *ids,
   tote_table_error error = {0};
   for (int64_t first = 0, written = 0; first < count; first += most) {
     const int64_t rows = tote_min(most, count - first);
-    tote_coding_job job;
+    tote_quantize_job job;
     TOTE_TRY(fetch(c, t, first, rows, &job));
     if (ids) TOTE_TRY(gather(c, ids + written, part.rows - written, &job));
     if (job.rows) {
@@ -377,7 +377,7 @@ static tote_status convert_to_tables(converter *c, const tote_convert_options *o
   TOTE_TRY(prepare(c));
   TOTE_TRY(
       tote_fail_as(tote_tables_alloc(c->context, c->to, tables), "tables", "converted_tables"));
-  tote_status status = tote_read_all(c->to, tables, &c->target);
+  tote_status status = tote_validate_all_tables(c->to, tables, &c->target);
   if (status == TOTE_OK) status = convert(c);
   if (status == TOTE_OK)
     status = tote_transfer(c->context, c->target.updates, &c->updates, sizeof c->updates);
@@ -445,7 +445,7 @@ tote_status tote_convert_and_save(tote_context *context, const tote_embedding *e
   TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &c.source, &c.updates));
   tote_status status = plan(&c, options);
   if (status == TOTE_OK) status = convert_to_file(&c, path, save_options);
-  return tote_end(context, finish(&c, status));
+  return tote_end_call(context, finish(&c, status));
 }
 
 /* `contents` receives the result's metadata. */

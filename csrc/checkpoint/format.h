@@ -26,28 +26,29 @@ static inline int64_t tote_chunk_rows(int64_t stride) { return tote_max(TOTE_CHU
 enum { TOTE_PREFIX_BYTES = 50, TOTE_SUMMED_FROM = TOTE_LENGTH_BYTES + TOTE_PREFIX_BYTES };
 
 /* layout.c: each part of a table is a tensor. */
-typedef enum tote_part_kind {
+typedef enum tote_tensor_kind {
   TOTE_WEIGHTS,
   TOTE_STATE_0,
   TOTE_REMAP = TOTE_STATE_0 + TOTE_MAX_STATES,
-  TOTE_PARTS
-} tote_part_kind;
+  TOTE_TENSOR_KINDS
+} tote_tensor_kind;
 
-typedef struct tote_part {
-  tote_part_kind kind;
+typedef struct tote_tensor_desc {
+  tote_tensor_kind kind;
   const char *suffix; /* after the table's name */
   tote_type type;     /* of an element in the file */
   int rank;           /* 0 if the table has no such part */
   int64_t rows, row_bytes, file_stride;
   int64_t offset, stride; /* in its buffer of a tote_tables, in bytes */
   const tote_table *table;
-} tote_part;
+} tote_tensor_desc;
 
-tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part_kind kind);
-char *tote_part_data(const tote_storage *storage, const tote_part *part);
+tote_tensor_desc tote_tensor_desc_of(const tote_embedding *embedding, int64_t table,
+                                     tote_tensor_kind kind);
+char *tote_tensor_data(const tote_storage *storage, const tote_tensor_desc *part);
 
 /* Goes before a pass over rows of a part. A table file reads no page ahead by itself. */
-void tote_request_rows(const tote_part *part, const char *first, int64_t rows);
+void tote_request_rows(const tote_tensor_desc *part, const char *first, int64_t rows);
 
 /* Moves rows within a buffer from one stride to another, and zeroes their padding. */
 void tote_restride(char *buffer, int64_t rows, int64_t row_bytes, int64_t from, int64_t to);
@@ -65,7 +66,7 @@ typedef struct tote_tensor {
 } tote_tensor;
 
 /* With no offset yet. */
-tote_tensor tote_tensor_of(const tote_part *part, const char *name);
+tote_tensor tote_tensor_of(const tote_tensor_desc *part, const char *name);
 
 const char *tote_dtype_of(tote_type type);
 
@@ -77,7 +78,7 @@ const tote_tensor *tote_sort_by_name(tote_tensor *tensors, int64_t count);
 
 /* Where Tote puts the tensors of a file, counted from the start of its data. */
 typedef struct tote_file_layout {
-  int64_t (*parts)[TOTE_PARTS]; /* of each table */
+  int64_t (*parts)[TOTE_TENSOR_KINDS]; /* of each table */
   int64_t *others;
   int64_t bytes;
 } tote_file_layout;
@@ -87,8 +88,8 @@ tote_status tote_lay_out_file(const tote_embedding *embedding, const tote_tensor
                               int64_t other_count, tote_file_layout *layout);
 
 /* Checks tables for a copy of all that they hold. The count of updates may be absent with SGD. */
-tote_status tote_read_all(const tote_embedding *embedding, const tote_tables *tables,
-                          tote_storage *storage);
+tote_status tote_validate_all_tables(const tote_embedding *embedding, const tote_tables *tables,
+                                     tote_storage *storage);
 
 /* metadata.c: all that a checkpoint holds besides tensors. */
 typedef struct tote_contents {
@@ -131,7 +132,7 @@ struct tote_checkpoint {
   tote_embedding_options options; /* over those three arrays */
   tote_embedding *embedding;      /* for the CPU, with its offsets counted in the file */
   tote_contents contents;
-  int64_t (*offsets)[TOTE_PARTS]; /* of each table's parts in the file */
+  int64_t (*offsets)[TOTE_TENSOR_KINDS]; /* of each table's parts in the file */
   tote_mapping *mappings;
   /* If the file is an index, `file_bytes` spans its shards, which have tensors but no tables. */
   tote_checkpoint *shards;
@@ -186,7 +187,7 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *check
 
 /* Copies rows of a part from the file to the device, where they have the part's stride. */
 tote_status tote_load_rows(tote_context *context, const tote_checkpoint *checkpoint, int64_t table,
-                           const tote_part *part, int64_t first, int64_t rows, char *to);
+                           const tote_tensor_desc *part, int64_t first, int64_t rows, char *to);
 
 /* inherit.c: what a file takes over from the one that it is converted from. */
 typedef struct tote_inherited {
@@ -223,15 +224,15 @@ tote_status tote_begin_copy(tote_context *context, const tote_embedding *embeddi
 tote_status tote_writer_start(tote_writer *writer, const char *path,
                               const tote_embedding *embedding, int64_t updates,
                               const tote_save_options *options, const tote_inherited *inherited);
-void tote_writer_seek(tote_writer *writer, int64_t table, tote_part_kind kind);
+void tote_writer_seek(tote_writer *writer, int64_t table, tote_tensor_kind kind);
 void tote_writer_seek_other(tote_writer *writer, int64_t index);
 
 /* Adds bytes from host memory, as they are. */
 tote_status tote_writer_add_bytes(tote_writer *writer, const char *from, int64_t bytes);
 
 /* Adds rows from host or device memory, where they have the part's stride. */
-tote_status tote_writer_add(tote_context *context, tote_writer *writer, const tote_part *part,
-                            const char *from, int64_t rows);
+tote_status tote_writer_add(tote_context *context, tote_writer *writer,
+                            const tote_tensor_desc *part, const char *from, int64_t rows);
 
 /* Commits the file if `status` is TOTE_OK, and frees the writer. */
 tote_status tote_writer_end(tote_writer *writer, tote_status status);

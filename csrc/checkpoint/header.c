@@ -274,15 +274,15 @@ static tote_status plan(tote_checkpoint *c) {
   tote_status status = tote_embedding_plan(&c->options, &c->embedding);
   c->contents.embedding = c->embedding;
   if (status == TOTE_OK && c->contents.step.struct_size)
-    status = tote_read_step(c->embedding, &c->contents.step, &(tote_step){0});
+    status = tote_validate_step(c->embedding, &c->contents.step, &(tote_step){0});
   TOTE_REQUIRE_IN_FILE(status != TOTE_INVALID_ARGUMENT,
                        "it is inconsistent: its saved settings are refused (%s)" TOTE_RESTORE,
                        tote_last_error());
   return status;
 }
 
-static tote_status find_part(tote_checkpoint *c, int64_t table, tote_part_kind kind) {
-  const tote_part part = tote_part_of(c->embedding, table, kind);
+static tote_status find_part(tote_checkpoint *c, int64_t table, tote_tensor_kind kind) {
+  const tote_tensor_desc part = tote_tensor_desc_of(c->embedding, table, kind);
   if (!part.rank) return TOTE_OK;
   const tote_tensor wanted = tote_tensor_of(&part, c->contents.names[table]);
   tote_tensor *found = tote_find_tensor(c, wanted.name, wanted.suffix);
@@ -338,7 +338,7 @@ static tote_status find_checksum(tote_checkpoint *c, const entries *found) {
   TOTE_TRY(tote_lay_out_file(c->embedding, c->others, c->other_count, &layout));
   c->has_checksum = true;
   for (int64_t t = 0; t < c->options.table_count; t++)
-    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++)
+    for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++)
       if (c->offsets[t][kind])
         c->has_checksum &= c->offsets[t][kind] == c->data_start + layout.parts[t][kind];
   for (int64_t i = 0; i < c->other_count; i++)
@@ -382,7 +382,8 @@ tote_status tote_read_header(tote_checkpoint *c, const char *const *names, int64
   c->offsets = calloc((size_t)c->options.table_count + 1, sizeof *c->offsets);
   if (!c->offsets) return tote_fail_to("read its header");
   for (int64_t t = 0; t < c->options.table_count; t++)
-    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) TOTE_TRY(find_part(c, t, kind));
+    for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++)
+      TOTE_TRY(find_part(c, t, kind));
   TOTE_TRY(list_others(c));
   TOTE_TRY(find_checksum(c, &found));
   tote_place_in_file(c, c->embedding);

@@ -4,14 +4,17 @@
 
 #include "checkpoint/format.h"
 #include "core/system.h"
-#include "rules/remap.h"
-#include "rules/traits.h"
+#include "common/remap.h"
+#include "common/traits.h"
 
-tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part_kind kind) {
+tote_tensor_desc tote_tensor_desc_of(const tote_embedding *embedding, int64_t table,
+                                     tote_tensor_kind kind) {
   static const char *const suffixes[] = {"", ".state0", ".state1", ".state2", ".remap"};
-  _Static_assert(sizeof suffixes / sizeof *suffixes == TOTE_PARTS, "each state needs a suffix");
+  _Static_assert(sizeof suffixes / sizeof *suffixes == TOTE_TENSOR_KINDS,
+                 "each state needs a suffix");
   const tote_table *t = &embedding->plan.tables[table];
-  tote_part part = {.kind = kind, .suffix = suffixes[kind], .rank = 2, .rows = t->rows, .table = t};
+  tote_tensor_desc part = {
+      .kind = kind, .suffix = suffixes[kind], .rank = 2, .rows = t->rows, .table = t};
   if (kind == TOTE_WEIGHTS) {
     /* Floats lose their padding, so as to be ordinary tensors. */
     const bool quantized = tote_is_quantized(t->type);
@@ -41,12 +44,12 @@ tote_part tote_part_of(const tote_embedding *embedding, int64_t table, tote_part
   return part;
 }
 
-void tote_request_rows(const tote_part *part, const char *first, int64_t rows) {
+void tote_request_rows(const tote_tensor_desc *part, const char *first, int64_t rows) {
   if (part->table->placement == TOTE_PLACE_FILE)
     tote_request_pages((uintptr_t)first, rows * part->stride);
 }
 
-char *tote_part_data(const tote_storage *storage, const tote_part *part) {
+char *tote_tensor_data(const tote_storage *storage, const tote_tensor_desc *part) {
   const tote_storage own = tote_storage_for(storage, part->table);
   char *buffer = part->kind == TOTE_WEIGHTS ? own.weights
                  : part->kind == TOTE_REMAP ? own.remap
@@ -68,7 +71,7 @@ const char *tote_dtype_of(tote_type type) {
   return dtypes[type];
 }
 
-tote_tensor tote_tensor_of(const tote_part *part, const char *name) {
+tote_tensor tote_tensor_of(const tote_tensor_desc *part, const char *name) {
   return (tote_tensor){.name = name,
                        .suffix = part->suffix,
                        .dtype = tote_dtype_of(part->type),
@@ -105,9 +108,9 @@ static int64_t append(int64_t ends[ALIGNMENTS], int64_t stride, int64_t bytes) {
 
 static void append_all(const tote_embedding *embedding, const tote_tensor *others,
                        int64_t other_count, int64_t ends[ALIGNMENTS], tote_file_layout *layout) {
-  for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) {
+  for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
     for (int64_t t = 0; t < embedding->plan.table_count; t++) {
-      const tote_part part = tote_part_of(embedding, t, kind);
+      const tote_tensor_desc part = tote_tensor_desc_of(embedding, t, kind);
       if (part.rank)
         layout->parts[t][kind] = append(ends, part.file_stride, part.rows * part.file_stride);
     }
@@ -121,7 +124,7 @@ static void append_all(const tote_embedding *embedding, const tote_tensor *other
  * the format: a file in any other is taken for one that another program has saved again. */
 tote_status tote_lay_out_file(const tote_embedding *embedding, const tote_tensor *others,
                               int64_t other_count, tote_file_layout *layout) {
-  const int64_t parts = embedding->plan.table_count * TOTE_PARTS;
+  const int64_t parts = embedding->plan.table_count * TOTE_TENSOR_KINDS;
   void *offsets = calloc((size_t)(parts + other_count) + 1, sizeof(int64_t));
   if (!offsets) return tote_fail_to("lay it out");
   *layout = (tote_file_layout){offsets, (int64_t *)offsets + parts, 0};
@@ -135,9 +138,9 @@ tote_status tote_lay_out_file(const tote_embedding *embedding, const tote_tensor
   return TOTE_OK;
 }
 
-tote_status tote_read_all(const tote_embedding *embedding, const tote_tables *tables,
-                          tote_storage *storage) {
-  TOTE_TRY(tote_read_tables(embedding, tables, false, storage));
+tote_status tote_validate_all_tables(const tote_embedding *embedding, const tote_tables *tables,
+                                     tote_storage *storage) {
+  TOTE_TRY(tote_validate_tables(embedding, tables, false, storage));
   if (embedding->plan.optimizer == TOTE_SGD && !tables->updates.count) return TOTE_OK;
-  return tote_read_tables(embedding, tables, true, storage);
+  return tote_validate_tables(embedding, tables, true, storage);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "checkpoint/format.h"
-#include "rules/remap.h"
+#include "common/remap.h"
 
 static const char *describe(const tote_table *table, char text[160]) {
   const tote_table_options o = tote_table_options_of(table);
@@ -43,8 +43,8 @@ tote_status tote_check_optimizer(const tote_checkpoint *c, tote_optimizer given)
 }
 
 tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int64_t table,
-                           const tote_part *part, int64_t first, int64_t rows, char *to) {
-  const int64_t stride = tote_part_of(c->embedding, table, part->kind).file_stride;
+                           const tote_tensor_desc *part, int64_t first, int64_t rows, char *to) {
+  const int64_t stride = tote_tensor_desc_of(c->embedding, table, part->kind).file_stride;
   const int64_t offset = c->offsets[table][part->kind] + first * stride;
   if (context->options.backend == TOTE_BACKEND_CPU && stride == part->stride &&
       part->table->placement != TOTE_PLACE_FILE)
@@ -72,10 +72,10 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
-    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) {
-      const tote_part part = tote_part_of(embedding, t, kind);
+    for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
+      const tote_tensor_desc part = tote_tensor_desc_of(embedding, t, kind);
       if (!part.rank || !part.rows) continue;
-      char *to = tote_part_data(storage, &part);
+      char *to = tote_tensor_data(storage, &part);
       if (afresh && kind != TOTE_WEIGHTS)
         TOTE_TRY(context->backend->zero(context, to, part.rows * part.stride));
       else
@@ -92,7 +92,7 @@ tote_status tote_checkpoint_load(tote_context *context, const tote_checkpoint *c
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_REQUIRE_POINTER(checkpoint);
-  TOTE_TRY(tote_read_all(embedding, tables, &lookup.storage));
+  TOTE_TRY(tote_validate_all_tables(embedding, tables, &lookup.storage));
   return tote_about(checkpoint->path,
                     tote_load_tables(context, checkpoint, embedding, &lookup.storage));
 }

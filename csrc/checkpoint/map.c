@@ -56,8 +56,8 @@ static tote_mapping *mapping_at(const void *address) {
 tote_status tote_verify_mapped(const tote_context *context, const tote_embedding *embedding,
                                const tote_storage *storage) {
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
-    const tote_part weights = tote_part_of(embedding, t, TOTE_WEIGHTS);
-    tote_mapping *m = mapping_at(tote_part_data(storage, &weights));
+    const tote_tensor_desc weights = tote_tensor_desc_of(embedding, t, TOTE_WEIGHTS);
+    tote_mapping *m = mapping_at(tote_tensor_data(storage, &weights));
     if (!m || atomic_load(&m->is_verified)) continue;
     TOTE_TRY(tote_about(m->checkpoint->path, tote_verify(context, m->checkpoint)));
     atomic_store(&m->is_verified, true);
@@ -69,7 +69,7 @@ void tote_place_in_file(const tote_checkpoint *c, tote_embedding *embedding) {
   tote_embedding_info *info = &embedding->info;
   for (int64_t t = 0; t < info->table_count; t++) {
     tote_table *table = (tote_table *)&embedding->plan.tables[t];
-    table->row_stride = tote_part_of(c->embedding, t, TOTE_WEIGHTS).file_stride;
+    table->row_stride = tote_tensor_desc_of(c->embedding, t, TOTE_WEIGHTS).file_stride;
     table->weight_offset = c->offsets[t][TOTE_WEIGHTS];
     table->paged = true;
     table->remap_offset = c->offsets[t][TOTE_REMAP];
@@ -85,8 +85,8 @@ void tote_place_in_file(const tote_checkpoint *c, tote_embedding *embedding) {
 
 static bool is_aligned(const tote_checkpoint *c) {
   for (int64_t t = 0; t < c->options.table_count; t++)
-    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++)
-      if (c->offsets[t][kind] % tote_type_size(tote_part_of(c->embedding, t, kind).type))
+    for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++)
+      if (c->offsets[t][kind] % tote_type_size(tote_tensor_desc_of(c->embedding, t, kind).type))
         return false;
   return true;
 }
@@ -112,24 +112,24 @@ static tote_status map_files(const tote_checkpoint *c, tote_mapping *m) {
 }
 
 /* Lays the buffers out in one block. With a NULL base it only counts. */
-static int64_t carve_tables(tote_mapping *m) {
-  tote_carver carver = {m->base, 0};
+static int64_t lay_out_tables(tote_mapping *m) {
+  tote_arena arena = {m->base, 0};
   tote_buffer *buffers[] = {&m->tables.weights, &m->tables.state[0], &m->tables.state[1],
                             &m->tables.remap};
   for (size_t i = 0; i < sizeof buffers / sizeof(void *); i++)
     buffers[i]->data =
-        tote_carve(&carver, buffers[i]->count, (size_t)tote_type_size(buffers[i]->type));
-  return carver.used;
+        tote_arena_alloc(&arena, buffers[i]->count, (size_t)tote_type_size(buffers[i]->type));
+  return arena.used;
 }
 
 static tote_status read_instead(const tote_checkpoint *c, tote_mapping *m) {
-  TOTE_TRY(map_bytes(m, carve_tables(m) + 1, MAP_ANONYMOUS, -1));
-  (void)carve_tables(m);
+  TOTE_TRY(map_bytes(m, lay_out_tables(m) + 1, MAP_ANONYMOUS, -1));
+  (void)lay_out_tables(m);
   tote_context *context = NULL;
   const tote_context_options options = {
       .struct_size = sizeof options, .backend = TOTE_BACKEND_CPU, .isa = TOTE_ISA_PORTABLE};
   tote_storage storage;
-  TOTE_TRY(tote_read_all(m->embedding, &m->tables, &storage));
+  TOTE_TRY(tote_validate_all_tables(m->embedding, &m->tables, &storage));
   TOTE_TRY(tote_context_create(&options, &context));
   const tote_status status = tote_load_tables(context, c, m->embedding, &storage);
   tote_context_destroy(context);

@@ -2,8 +2,8 @@
 #ifndef TOTE_CHECKPOINT_PRECISION_H
 #define TOTE_CHECKPOINT_PRECISION_H
 
-#include "ops/coding.h"
-#include "rules/plan.h"
+#include "ops/quantize.h"
+#include "common/plan.h"
 
 /* Returns the sum of the squares of a row's values. A double holds it for any FP32 row. */
 double tote_squares_of(const tote_measure *row);

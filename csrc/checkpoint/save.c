@@ -81,7 +81,7 @@ static tote_status read_options(const tote_save_options *given, outline *o) {
   const int64_t count = embedding->plan.table_count;
   tote_save_options options = {0};
   if (given) TOTE_TRY(tote_read_struct("options", given, LEAST_OPTIONS, &options, sizeof options));
-  if (options.step) TOTE_TRY(tote_read_step(embedding, options.step, &o->contents.step));
+  if (options.step) TOTE_TRY(tote_validate_step(embedding, options.step, &o->contents.step));
   TOTE_TRY(tote_check_metadata(options.metadata, options.metadata_count));
   TOTE_TRY(sort_metadata(options.metadata, options.metadata_count, o));
   TOTE_REQUIRE(options.name_count == (options.names ? count : 0),
@@ -108,8 +108,8 @@ static tote_status place_tensors(tote_writer *w, outline *o) {
   const tote_inherited *inherited = o->inherited;
   TOTE_TRY(tote_lay_out_file(embedding, inherited->others, inherited->other_count, &w->layout));
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
-    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) {
-      const tote_part part = tote_part_of(embedding, t, kind);
+    for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
+      const tote_tensor_desc part = tote_tensor_desc_of(embedding, t, kind);
       if (!part.rank) continue;
       o->tensors[o->tensor_count] = tote_tensor_of(&part, o->contents.names[t]);
       o->tensors[o->tensor_count++].offset = w->layout.parts[t][kind];
@@ -166,7 +166,8 @@ static tote_status start(tote_writer *w, const char *path, const tote_save_optio
                          outline *o) {
   TOTE_TRY(read_options(options, o));
   const size_t tables = (size_t)o->contents.embedding->plan.table_count + 1;
-  o->tensors = calloc(tables * TOTE_PARTS + (size_t)o->inherited->other_count, sizeof *o->tensors);
+  o->tensors =
+      calloc(tables * TOTE_TENSOR_KINDS + (size_t)o->inherited->other_count, sizeof *o->tensors);
   if (!o->tensors) return tote_fail_to("write it");
   TOTE_TRY(place_tensors(w, o));
   const tote_tensor *twice = tote_sort_by_name(o->tensors, o->tensor_count);
@@ -200,7 +201,7 @@ static void start_tensor(tote_writer *w, int64_t offset) {
   w->hash = tote_hash_start((uint64_t)w->at);
 }
 
-void tote_writer_seek(tote_writer *w, int64_t table, tote_part_kind kind) {
+void tote_writer_seek(tote_writer *w, int64_t table, tote_tensor_kind kind) {
   start_tensor(w, w->layout.parts[table][kind]);
 }
 
@@ -214,7 +215,7 @@ tote_status tote_writer_add_bytes(tote_writer *w, const char *from, int64_t byte
   return tote_file_write(w->draft.file, w->at - bytes, from, bytes);
 }
 
-tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_part *part,
+tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_tensor_desc *part,
                             const char *from, int64_t rows) {
   TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_ROOM));
   char *buffer = context->host_scratch.data;
@@ -251,11 +252,12 @@ tote_status tote_writer_end(tote_writer *w, tote_status status) {
 static tote_status write_parts(tote_context *context, tote_writer *writer,
                                const tote_embedding *embedding, const tote_storage *storage) {
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
-    for (tote_part_kind kind = 0; kind < TOTE_PARTS; kind++) {
-      const tote_part part = tote_part_of(embedding, t, kind);
+    for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
+      const tote_tensor_desc part = tote_tensor_desc_of(embedding, t, kind);
       if (!part.rank) continue;
       tote_writer_seek(writer, t, kind);
-      TOTE_TRY(tote_writer_add(context, writer, &part, tote_part_data(storage, &part), part.rows));
+      TOTE_TRY(
+          tote_writer_add(context, writer, &part, tote_tensor_data(storage, &part), part.rows));
     }
   }
   return TOTE_OK;
@@ -266,7 +268,7 @@ tote_status tote_begin_copy(tote_context *context, const tote_embedding *embeddi
                             int64_t *updates) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
-  TOTE_TRY(tote_read_all(embedding, tables, storage));
+  TOTE_TRY(tote_validate_all_tables(embedding, tables, storage));
   TOTE_TRY(tote_verify_mapped(context, embedding, storage));
   /* Emptying a cache changes it, so no lookup may run beside that. */
   TOTE_TRY(tote_take_hold(hold, embedding, storage,
@@ -289,5 +291,5 @@ tote_status tote_checkpoint_save(tote_context *context, const tote_embedding *em
   tote_status status =
       tote_writer_start(&writer, path, embedding, updates, options, &(tote_inherited){0});
   if (status == TOTE_OK) status = write_parts(context, &writer, embedding, &storage);
-  return tote_end(context, tote_about(path, tote_writer_end(&writer, status)));
+  return tote_end_call(context, tote_about(path, tote_writer_end(&writer, status)));
 }

@@ -68,7 +68,8 @@ static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   }
 }
 
-static tote_status compare_sums(const tote_checkpoint *c, const tote_team *team, verifier *v) {
+static tote_status compare_sums(const tote_checkpoint *c, const tote_thread_pool *thread_pool,
+                                verifier *v) {
   const int64_t count = c->tensor_count + 1;
   const tote_tensor header = {.offset = TOTE_SUMMED_FROM,
                               .bytes = c->data_start - TOTE_SUMMED_FROM};
@@ -76,9 +77,10 @@ static tote_status compare_sums(const tote_checkpoint *c, const tote_team *team,
     const tote_tensor *t = i < c->tensor_count ? &c->tensors[i] : &header;
     v->ranges[i] = (hashed_range){
         .offset = t->offset, .bytes = t->bytes, .hash = tote_hash_start((uint64_t)t->offset)};
-    v->readers = tote_max(v->readers, tote_min(tote_divide_up(t->bytes, BLOCK), team->threads));
+    v->readers =
+        tote_max(v->readers, tote_min(tote_divide_up(t->bytes, BLOCK), thread_pool->threads));
   }
-  tote_parallel_for(team, count * v->readers, hash_blocks, v);
+  tote_parallel_for(thread_pool, count * v->readers, hash_blocks, v);
   if (v->status != TOTE_OK) return tote_fail(v->status, "%s", v->message);
 
   uint64_t sum = 0;
@@ -95,19 +97,19 @@ static tote_status compare_sums(const tote_checkpoint *c, const tote_team *team,
 
 tote_status tote_verify(const tote_context *context, const tote_checkpoint *c) {
   if (!c->has_checksum) return TOTE_OK;
-  tote_team team = {.threads = 1};
+  tote_thread_pool thread_pool = {.threads = 1};
   if (c->file_bytes > BLOCK)
-    team = context && context->options.backend == TOTE_BACKEND_CPU
-               ? context->team
-               : (tote_team){.threads = tote_default_threads()};
+    thread_pool = context && context->options.backend == TOTE_BACKEND_CPU
+                      ? context->thread_pool
+                      : (tote_thread_pool){.threads = tote_default_threads()};
   verifier v = {.file = c->file,
                 .ranges = calloc((size_t)c->tensor_count + 1, sizeof *v.ranges),
-                .buffers = malloc((size_t)team.threads * BLOCK),
+                .buffers = malloc((size_t)thread_pool.threads * BLOCK),
                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                 .turn = PTHREAD_COND_INITIALIZER};
   errno = ENOMEM;
   const tote_status status =
-      v.ranges && v.buffers ? compare_sums(c, &team, &v) : tote_fail_to("verify it");
+      v.ranges && v.buffers ? compare_sums(c, &thread_pool, &v) : tote_fail_to("verify it");
   (void)pthread_cond_destroy(&v.turn);
   (void)pthread_mutex_destroy(&v.mutex);
   free(v.ranges);

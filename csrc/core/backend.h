@@ -17,20 +17,20 @@ typedef struct tote_report {
 } tote_report;
 
 /* Memory that grows on demand and is reused by later calls. */
-typedef struct tote_arena {
+typedef struct tote_scratch {
   void *data;
   int64_t bytes;
-} tote_arena;
+} tote_scratch;
 
 struct tote_context {
   const tote_backend_table *backend;
   tote_context_options options; /* with backend, isa and threads resolved */
-  tote_team team;               /* the CPU back end's */
+  tote_thread_pool thread_pool; /* the CPU back end's */
   void *state;                  /* the back end's own */
   tote_report *report;
-  tote_arena scratch;       /* on the device, for the back end */
-  tote_arena host_scratch;  /* for the entry points */
-  bool scratch_is_captured; /* A graph has its address, so it must last as long as the context. */
+  tote_scratch scratch;      /* on the device, for the back end */
+  tote_scratch host_scratch; /* for the entry points */
+  bool scratch_is_captured;  /* A graph has its address, so it must last as long as the context. */
   int64_t held_bytes, peak_bytes;
   tote_fault earlier_fault; /* found by queued work, and yet to be returned */
   char *fallback_reason;
@@ -62,8 +62,8 @@ struct tote_backend_table {
   /* The host's memory, for the device to use in place. `release` frees it. */
   tote_status (*allocate_managed)(int32_t device, int64_t bytes, void **data);
   /* What keeps the calls on one cache in order, across streams. NULL if calls are synchronous. */
-  tote_status (*create_turns)(int32_t device, void **turns);
-  void (*destroy_turns)(int32_t device, void *turns);
+  tote_status (*create_cache_fence)(int32_t device, void **cache_fence);
+  void (*destroy_cache_fence)(int32_t device, void *cache_fence);
   tote_status (*prefetch)(tote_context *context, const tote_lookup *lookup);
   tote_status (*flush)(tote_context *context, const tote_lookup *lookup); /* with no bags */
 
@@ -71,9 +71,9 @@ struct tote_backend_table {
   tote_status (*forward)(tote_context *context, const tote_forward_job *job);
   tote_status (*backward)(tote_context *context, const tote_backward_job *job);
   tote_status (*weight_gradient)(tote_context *context, const tote_weight_gradient_job *job);
-  tote_status (*code)(tote_context *context, const tote_coding_job *job);
+  tote_status (*quantize)(tote_context *context, const tote_quantize_job *job);
   tote_status (*repair)(tote_context *context, const tote_repair_job *job);
-  const struct tote_patterns *patterns; /* core/patterns.h */
+  const struct tote_primitives *primitives; /* core/primitives.h */
 };
 
 typedef struct tote_host {
@@ -94,23 +94,24 @@ TOTE_API const tote_backend_table *tote_plugin(const tote_host *host);
 
 /* Lays arrays out in scratch memory: take them once from a NULL base to learn the size, reserve
  * that, and take them again. */
-typedef struct tote_carver {
+typedef struct tote_arena {
   char *base;
   int64_t used;
-} tote_carver;
+} tote_arena;
 
-static inline void *tote_carve(tote_carver *carver, int64_t count, size_t size) {
-  const int64_t start = carver->used;
-  carver->used += tote_round_up(count * (int64_t)size, 128);
-  return carver->base ? carver->base + start : NULL;
+static inline void *tote_arena_alloc(tote_arena *arena, int64_t count, size_t size) {
+  const int64_t start = arena->used;
+  arena->used += tote_round_up(count * (int64_t)size, 128);
+  return arena->base ? arena->base + start : NULL;
 }
 
 /* Carves the arrays that turn a padded batch into a plain one. */
-static inline tote_unpadded tote_carve_unpadded(tote_carver *carver, const tote_lookup *lookup,
+static inline tote_unpadded tote_arena_unpadded(tote_arena *arena, const tote_lookup *lookup,
                                                 bool for_gradient) {
   tote_unpadded arrays = tote_unpadded_for(&lookup->plan, &lookup->bags, for_gradient);
-  arrays.ids.data = tote_carve(carver, arrays.ids.count, arrays.ids.type == TOTE_INT32 ? 4 : 8);
-  arrays.divisors.data = tote_carve(carver, arrays.divisors.count, sizeof(float));
+  arrays.ids.data =
+      tote_arena_alloc(arena, arrays.ids.count, arrays.ids.type == TOTE_INT32 ? 4 : 8);
+  arrays.divisors.data = tote_arena_alloc(arena, arrays.divisors.count, sizeof(float));
   return arrays;
 }
 

@@ -1,5 +1,5 @@
 /* Names and sizes of the public enums. */
-#include "rules/traits.h"
+#include "common/traits.h"
 
 #define NAME_IN(names, value)                                                                      \
   ((size_t)(value) < sizeof(names) / sizeof *(names) ? (names)[value] : "unknown")

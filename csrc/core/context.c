@@ -90,7 +90,7 @@ static tote_fault take_reported_fault(tote_context *context) {
   return fault;
 }
 
-tote_status tote_begin(tote_context *context) {
+tote_status tote_begin_call(tote_context *context) {
   TOTE_REQUIRE_POINTER(context);
   const tote_fault fault = take_reported_fault(context);
   if (fault.kind && !context->earlier_fault.kind) context->earlier_fault = fault;
@@ -100,7 +100,7 @@ tote_status tote_begin(tote_context *context) {
 tote_status tote_wait_for_earlier_work(tote_context *context) {
   TOTE_REQUIRE_POINTER(context);
   TOTE_TRY(context->backend->synchronize(context));
-  return tote_begin(context);
+  return tote_begin_call(context);
 }
 
 tote_status tote_reported_fault(tote_context *context) {
@@ -120,7 +120,7 @@ tote_status tote_collect_fault(tote_context *context, tote_status status) {
   return context->options.backend == TOTE_BACKEND_CPU ? tote_reported_fault(context) : TOTE_OK;
 }
 
-tote_status tote_end(tote_context *context, tote_status status) {
+tote_status tote_end_call(tote_context *context, tote_status status) {
   TOTE_TRY(tote_collect_fault(context, status));
   status = tote_earlier_fault(context);
   if (status == TOTE_OK) return TOTE_OK;
@@ -137,7 +137,7 @@ void tote_context_trim(tote_context *context) {
   if (!context || context->scratch_is_captured) return;
   tote_release(context, context->scratch.data, context->scratch.bytes);
   free(context->host_scratch.data);
-  context->scratch = context->host_scratch = (tote_arena){0};
+  context->scratch = context->host_scratch = (tote_scratch){0};
 }
 
 tote_status tote_context_describe(const tote_context *context, tote_context_info *info) {

@@ -19,12 +19,13 @@ tote_status tote_try_backends(tote_backend choice, tote_attempt *attempt, void *
 tote_status tote_check_device(tote_backend backend, const tote_backend_table *table,
                               int32_t device);
 
-/* An operator starts with tote_begin, which sets aside a fault that earlier, queued work has found.
- * It passes its last status through tote_end, which returns the fault that the CPU has just found,
- * or else the one that was set aside. Steps in between use tote_collect_fault, for the CPU's. */
-tote_status tote_begin(tote_context *context);
+/* An operator starts with tote_begin_call, which sets aside a fault that earlier, queued work has
+ * found. It passes its last status through tote_end_call, which returns the fault that the CPU has
+ * just found, or else the one that was set aside. Steps in between use tote_collect_fault, for the
+ * CPU's. */
+tote_status tote_begin_call(tote_context *context);
 tote_status tote_collect_fault(tote_context *context, tote_status status);
-tote_status tote_end(tote_context *context, tote_status status);
+tote_status tote_end_call(tote_context *context, tote_status status);
 
 /* A call that waits for its own work starts with this. A fault that is reported later is its own.
  */

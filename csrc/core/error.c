@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "rules/problems.h"
+#include "common/problems.h"
 
 static _Thread_local char message[TOTE_MESSAGE_SIZE];
 
@@ -139,17 +139,17 @@ tote_status tote_fail_on(const tote_fault *f) {
     return tote_fail(
         data, "batch.offsets" IN_BAG ", %s the %" PRId64 " ids; the last offset must be ids.count",
         PLACE(f), f->value < f->limit ? "short of" : "past", f->limit);
-  case TOTE_FAULT_LIST_ROW:
+  case TOTE_FAULT_SPARSE_ROW:
     return tote_fail(data,
                      "sparse.rows[%" PRId64 "] is %" PRId64 ", but the tables have %" PRId64
                      " rows in all; use a row below that or -1",
                      f->index, f->value, f->limit);
-  case TOTE_FAULT_LIST_COUNT:
+  case TOTE_FAULT_SPARSE_COUNT:
     return tote_fail(data,
                      "sparse.count holds %" PRId64
                      "; it must be from 0 to the capacity, which is %" PRId64,
                      f->value, f->limit);
-  case TOTE_FAULT_LIST_FULL:
+  case TOTE_FAULT_SPARSE_FULL:
     return tote_fail(TOTE_TOO_SMALL,
                      "the sparse gradient needs %" PRId64 " entries, but its capacity is %" PRId64
                      "; allocate a larger one, or coalesce or empty it",

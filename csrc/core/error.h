@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "core/backend.h"
-#include "rules/names.h"
+#include "common/names.h"
 
 enum { TOTE_MESSAGE_SIZE = 1024 };
 

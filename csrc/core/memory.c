@@ -37,7 +37,7 @@ void tote_release(tote_context *context, void *data, int64_t bytes) {
 }
 
 tote_status tote_reserve(tote_context *context, int64_t bytes) {
-  tote_arena *scratch = &context->scratch;
+  tote_scratch *scratch = &context->scratch;
   if (bytes <= scratch->bytes) return TOTE_OK;
   /* Batches vary in size: with some room to spare, the next one seldom has to allocate. */
   bytes += bytes / 16;
@@ -49,20 +49,20 @@ tote_status tote_reserve(tote_context *context, int64_t bytes) {
 }
 
 tote_status tote_reserve_host(tote_context *context, int64_t bytes) {
-  tote_arena *scratch = &context->host_scratch;
+  tote_scratch *scratch = &context->host_scratch;
   if (bytes <= scratch->bytes) return TOTE_OK;
   void *data = realloc(scratch->data, (size_t)bytes);
   if (!data)
     return tote_fail(TOTE_OUT_OF_MEMORY,
                      "no host memory for %" PRId64 " bytes; free some and try again", bytes);
-  *scratch = (tote_arena){data, bytes};
+  *scratch = (tote_scratch){data, bytes};
   return TOTE_OK;
 }
 
 tote_status tote_alloc(tote_context *context, tote_type type, int64_t count, tote_buffer *buffer) {
   TOTE_REQUIRE_POINTER(buffer);
   *buffer = (tote_buffer){0};
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(tote_fail_as(tote_check_type("buffer", type, TOTE_ANY_TYPE), "buffer.type", "type"));
   TOTE_REQUIRE(count >= 0, "count is %" PRId64 "; it must be 0 or more", count);
   int64_t bytes = 0;
@@ -97,19 +97,19 @@ tote_status tote_transfer(tote_context *context, void *to, const void *from, int
 }
 
 tote_status tote_copy(tote_context *context, void *to, const void *from, int64_t bytes) {
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(tote_check_range("bytes", bytes, 0, TOTE_MAX_BYTES));
   if (bytes == 0) return TOTE_OK;
   TOTE_REQUIRE_POINTER(to);
   TOTE_REQUIRE_POINTER(from);
   TOTE_TRY(context->backend->copy(context, to, from, bytes));
   /* The copy waited, so what it read may be the result of work that failed. */
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   return tote_earlier_fault(context);
 }
 
 tote_status tote_zero(tote_context *context, const tote_buffer *buffer) {
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(buffer);
   TOTE_TRY(tote_check_array("buffer", tote_view_of(*buffer), TOTE_ANY_TYPE));
   if (buffer->count == 0) return TOTE_OK;

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "rules/rule.h"
+#include "common/base.h"
 
 enum { LINE = 1024 };
 

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "core/system.h"
-#include "rules/rule.h"
+#include "common/base.h"
 
 enum {
   ELEMENTS_PER_TASK = 16384, /* a few microseconds: about the cost of waking a thread */
@@ -49,8 +49,9 @@ static void drain(void *argument, int32_t worker) {
   }
 }
 
-void tote_parallel_for(const tote_team *team, int64_t count, tote_task *task, void *argument) {
-  if (team->threads == 1 || count <= 1 || (forked && !team->run)) {
+void tote_parallel_for(const tote_thread_pool *thread_pool, int64_t count, tote_task *task,
+                       void *argument) {
+  if (thread_pool->threads == 1 || count <= 1 || (forked && !thread_pool->run)) {
     for (int64_t i = 0; i < count; i++) task(argument, i, 0);
     return;
   }
@@ -58,25 +59,26 @@ void tote_parallel_for(const tote_team *team, int64_t count, tote_task *task, vo
   queue.task = task;
   queue.argument = argument;
   queue.count = count;
-  queue.range_count = tote_min(tote_min(team->threads, count), MOST_RANGES);
+  queue.range_count = tote_min(tote_min(thread_pool->threads, count), MOST_RANGES);
   for (int64_t r = 0; r < queue.range_count; r++) {
     atomic_init(&queue.ranges[r].next, tote_share(count, r, queue.range_count));
     queue.ranges[r].end = tote_share(count, r + 1, queue.range_count);
   }
-  if (team->run) {
-    team->run(team->user, (int32_t)tote_min(team->threads, count), drain, &queue);
+  if (thread_pool->run) {
+    thread_pool->run(thread_pool->user, (int32_t)tote_min(thread_pool->threads, count), drain,
+                     &queue);
     return;
   }
   /* Always the whole team: GNU OpenMP ends and restarts threads when the size changes. */
-#pragma omp parallel num_threads(team->threads)
+#pragma omp parallel num_threads(thread_pool->threads)
   drain(&queue, omp_get_thread_num());
 }
 
-int64_t tote_task_count(const tote_team *team, int64_t elements) {
-  if (team->threads == 1) return 1;
-  const int64_t most = (int64_t)team->threads * TASKS_PER_THREAD;
+int64_t tote_task_count(const tote_thread_pool *thread_pool, int64_t elements) {
+  if (thread_pool->threads == 1) return 1;
+  const int64_t most = (int64_t)thread_pool->threads * TASKS_PER_THREAD;
   const int64_t tasks = tote_max(1, tote_min(elements / ELEMENTS_PER_TASK, most));
-  return tasks > team->threads ? tasks - tasks % team->threads : tasks;
+  return tasks > thread_pool->threads ? tasks - tasks % thread_pool->threads : tasks;
 }
 
 typedef struct range_sum {
@@ -94,10 +96,11 @@ static void add_range(void *argument, int64_t share, int32_t worker) {
   if (result) atomic_fetch_add_explicit(&sum->total, result, memory_order_relaxed);
 }
 
-int64_t tote_parallel_sum(const tote_team *team, int64_t count, int64_t elements,
+int64_t tote_parallel_sum(const tote_thread_pool *thread_pool, int64_t count, int64_t elements,
                           tote_range_task *task, const void *argument) {
-  range_sum sum = {task, argument, count, tote_min(count, tote_task_count(team, elements)), 0};
-  tote_parallel_for(team, sum.shares, add_range, &sum);
+  range_sum sum = {task, argument, count, tote_min(count, tote_task_count(thread_pool, elements)),
+                   0};
+  tote_parallel_for(thread_pool, sum.shares, add_range, &sum);
   return sum.total;
 }
 

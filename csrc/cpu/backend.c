@@ -64,7 +64,7 @@ static tote_status open_context(tote_context *context) {
   if (!cpu)
     return tote_fail(TOTE_OUT_OF_MEMORY, "no memory for a context; free some and try again");
   cpu->kernels = kernels_for(options->isa);
-  context->team = (tote_team){options->threads, options->run_parallel, options->user};
+  context->thread_pool = (tote_thread_pool){options->threads, options->run_parallel, options->user};
   context->state = cpu;
   context->report = &cpu->report;
   return TOTE_OK;
@@ -93,7 +93,7 @@ static int64_t transfer_range(const void *argument, int64_t first, int64_t end) 
 
 static tote_status copy(tote_context *context, void *to, const void *from, int64_t bytes) {
   const transfer t = {to, from};
-  (void)tote_parallel_sum(&context->team, bytes, bytes / 16, transfer_range, &t);
+  (void)tote_parallel_sum(&context->thread_pool, bytes, bytes / 16, transfer_range, &t);
   return TOTE_OK;
 }
 
@@ -123,8 +123,8 @@ static int64_t randomize_rows(const void *argument, int64_t first, int64_t end) 
 
 static tote_status randomize(tote_context *context, const tote_randomize_job *job) {
   const randomizing r = {tote_kernels_of(context), job};
-  (void)tote_parallel_sum(&context->team, job->table.rows, job->table.rows * job->table.width,
-                          randomize_rows, &r);
+  (void)tote_parallel_sum(&context->thread_pool, job->table.rows,
+                          job->table.rows * job->table.width, randomize_rows, &r);
   return TOTE_OK;
 }
 
@@ -148,7 +148,7 @@ const tote_backend_table tote_cpu_backend = {
     .forward = tote_cpu_forward,
     .backward = tote_cpu_backward,
     .weight_gradient = tote_cpu_weight_gradient,
-    .code = tote_cpu_code,
+    .quantize = tote_cpu_quantize,
     .repair = tote_cpu_repair,
-    .patterns = &tote_cpu_patterns,
+    .primitives = &tote_cpu_primitives,
 };

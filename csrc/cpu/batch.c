@@ -17,7 +17,7 @@ bool tote_cpu_check_offsets(tote_context *context, const tote_lookup *lookup) {
   const tote_bags *bags = &lookup->bags;
   const checking c = {tote_kernels_of(context), bags};
   if (tote_offset(bags, 0) >= 0 && tote_offset(bags, bags->count) == bags->ids.count &&
-      !tote_parallel_sum(&context->team, bags->count, bags->count, find_decrease, &c))
+      !tote_parallel_sum(&context->thread_pool, bags->count, bags->count, find_decrease, &c))
     return true;
   for (int64_t i = 0; i <= bags->count; i++)
     if (tote_cpu_faulted(context, tote_offset_fault(&lookup->plan, bags, i))) break;
@@ -42,15 +42,15 @@ bool tote_cpu_accept_bad_ids(tote_context *context, const tote_lookup *lookup, i
   return false;
 }
 
-static int64_t count_bad(const void *kernels, const tote_part *part, int32_t worker) {
+static int64_t count_bad(const void *kernels, const tote_bag_range *part, int32_t worker) {
   (void)worker;
   return ((const tote_kernels *)kernels)
       ->count_bad_ids(part->lookup->bags.ids, part->first, part->end, part->table->rows);
 }
 
 bool tote_cpu_check_ids(tote_context *context, const tote_lookup *lookup) {
-  const int64_t bad = tote_cpu_visit_parts(context, lookup, TOTE_BY_POSITION, 1, count_bad,
-                                           tote_kernels_of(context));
+  const int64_t bad = tote_cpu_visit_bag_ranges(context, lookup, TOTE_BY_POSITION, 1, count_bad,
+                                                tote_kernels_of(context));
   return tote_cpu_accept_bad_ids(context, lookup, bad);
 }
 
@@ -96,7 +96,7 @@ static int64_t position_of(const visiting *v, int64_t unit) {
 }
 
 /* Moves a part on to a slice, up to the task's end. */
-static void enter_slice(const visiting *v, int64_t slice, int64_t end, tote_part *part) {
+static void enter_slice(const visiting *v, int64_t slice, int64_t end, tote_bag_range *part) {
   const tote_bags *bags = &v->lookup->bags;
   part->slice = tote_slice_at(&v->lookup->plan, bags, slice);
   part->table = &v->lookup->plan.tables[part->slice.table];
@@ -107,18 +107,18 @@ static void enter_slice(const visiting *v, int64_t slice, int64_t end, tote_part
 
 /* The last part whose first rows were asked for, and the slice after it. */
 typedef struct look_ahead {
-  tote_part part;
+  tote_bag_range part;
   int64_t slice;
 } look_ahead;
 
 /* A kernel prefetches within its part, so short parts would each wait a whole trip to memory. This
  * asks for the first rows of such a part and of those close behind it. */
-static void prefetch_from(const visiting *v, const tote_part *part, int64_t slice, int64_t end,
+static void prefetch_from(const visiting *v, const tote_bag_range *part, int64_t slice, int64_t end,
                           look_ahead *ahead) {
   enum { SHORT_PART = 4096, IDS_AHEAD = 32 };
   const int64_t stop = position_of(v, part->end);
   if ((stop - position_of(v, part->first)) * part->table->row_stride >= SHORT_PART) return;
-  tote_part *later = &ahead->part;
+  tote_bag_range *later = &ahead->part;
   if (ahead->slice <= slice) {
     ahead->slice = slice;
     later->end = part->first;
@@ -134,7 +134,7 @@ static void prefetch_from(const visiting *v, const tote_part *part, int64_t slic
 static void visit_task(void *argument, int64_t task, int32_t worker) {
   visiting *v = argument;
   const tote_bags *bags = &v->lookup->bags;
-  tote_part part = {.lookup = v->lookup, .end = task_start(v, task)};
+  tote_bag_range part = {.lookup = v->lookup, .end = task_start(v, task)};
   const int64_t end = task_start(v, task + 1);
   if (part.end == end) return;
 
@@ -151,17 +151,19 @@ static void visit_task(void *argument, int64_t task, int32_t worker) {
   if (total) atomic_fetch_add_explicit(&v->total, total, memory_order_relaxed);
 }
 
-static int64_t visit_all(const tote_team *team, int64_t width, visiting *v) {
+static int64_t visit_all(const tote_thread_pool *thread_pool, int64_t width, visiting *v) {
   const tote_bags *bags = &v->lookup->bags;
-  v->tasks =
-      tote_task_count(team, (bags->ids.count + (v->unit == TOTE_BY_BAG ? bags->count : 0)) * width);
-  tote_parallel_for(team, v->tasks, visit_task, v);
+  v->tasks = tote_task_count(
+      thread_pool, (bags->ids.count + (v->unit == TOTE_BY_BAG ? bags->count : 0)) * width);
+  tote_parallel_for(thread_pool, v->tasks, visit_task, v);
   return v->total;
 }
 
-int64_t tote_cpu_visit_parts(const tote_context *context, const tote_lookup *lookup, tote_unit unit,
-                             int64_t width, tote_visit *visit, const void *argument) {
-  return visit_all(&context->team, width, &(visiting){lookup, unit, visit, argument, NULL, 0, 0});
+int64_t tote_cpu_visit_bag_ranges(const tote_context *context, const tote_lookup *lookup,
+                                  tote_unit unit, int64_t width, tote_visit *visit,
+                                  const void *argument) {
+  return visit_all(&context->thread_pool, width,
+                   &(visiting){lookup, unit, visit, argument, NULL, 0, 0});
 }
 
 int64_t tote_cpu_visit_rows(const tote_context *context, const tote_lookup *lookup, tote_unit unit,
@@ -169,6 +171,6 @@ int64_t tote_cpu_visit_rows(const tote_context *context, const tote_lookup *look
   /* Even the narrowest row costs a cache line. */
   const int64_t width =
       tote_padded_width(lookup->plan.total_width / tote_max(lookup->plan.feature_count, 1));
-  return visit_all(&context->team, width,
+  return visit_all(&context->thread_pool, width,
                    &(visiting){lookup, unit, visit, argument, tote_kernels_of(context), 0, 0});
 }

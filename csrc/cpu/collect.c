@@ -1,6 +1,6 @@
 /* Turns the lookups of one table into sorted items, and finds or makes the FP32 rows that they
  * point at. */
-#include "cpu/group.h"
+#include "cpu/table_batch.h"
 
 enum {
   READS_WORTH_PACKING = 4,
@@ -18,7 +18,8 @@ static tote_slice slice_of(const tote_backward_job *job, const tote_table *table
   return tote_slice_at(&lookup->plan, &lookup->bags, feature * ranks + index % ranks);
 }
 
-tote_needs tote_collect_needs(const tote_backward_job *job, const tote_table *table) {
+tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
+                                                const tote_table *table) {
   const tote_bags *bags = &job->lookup.bags;
   const int64_t slices = slice_count(job, table);
   int64_t items = 0, bag_count = 0;
@@ -35,14 +36,14 @@ tote_needs tote_collect_needs(const tote_backward_job *job, const tote_table *ta
   const bool packs =
       job->gradient.type != TOTE_FP32 || job->step.max_gradient != 0.0f ||
       (pools && (slices > 1 || (strided && items >= READS_WORTH_PACKING * bag_count)));
-  return (tote_needs){.items = items,
-                      .packed = packs ? (pools ? bag_count : items) * table->width : 0};
+  return (tote_workspace_size){.items = items,
+                               .packed = packs ? (pools ? bag_count : items) * table->width : 0};
 }
 
 /* Items for positions [first, end). A position that names no row gets one that sorts last. */
-TOTE_RULE void add_items(const tote_bags *bags, int64_t rows, tote_bad_ids policy, int64_t first,
-                         int64_t end, int64_t source, int64_t source_step, float scale,
-                         tote_item *item) {
+TOTE_INLINE void add_items(const tote_bags *bags, int64_t rows, tote_bad_ids policy, int64_t first,
+                           int64_t end, int64_t source, int64_t source_step, float scale,
+                           tote_item *item) {
   const tote_view ids = bags->ids; /* or its type is read again after each item */
   int64_t counted_before = 0;
   for (int64_t p = first; p < end; p++, source += source_step) {
@@ -53,8 +54,8 @@ TOTE_RULE void add_items(const tote_bags *bags, int64_t rows, tote_bad_ids polic
 }
 
 /* The same for bags [first, end), whose gradients are the rows from `source` on. */
-__attribute__((noinline)) static void add_bags(const tote_group *group, int64_t first, int64_t end,
-                                               int64_t source, tote_item *item) {
+__attribute__((noinline)) static void add_bags(const tote_sorted_lookups *group, int64_t first,
+                                               int64_t end, int64_t source, tote_item *item) {
   /* Copies, which the compiler knows that no item can change. */
   const tote_bags bags = group->job->lookup.bags;
   const tote_plan plan = group->job->lookup.plan;
@@ -69,20 +70,20 @@ __attribute__((noinline)) static void add_bags(const tote_group *group, int64_t 
   }
 }
 
-static void pack_rows(const tote_crew *crew, const tote_workspace *space, int64_t start,
-                      int64_t stride, int64_t rows, int64_t to_row) {
+static void pack_rows(const tote_table_batch *table_batch, const tote_workspace *space,
+                      int64_t start, int64_t stride, int64_t rows, int64_t to_row) {
   const tote_backward_job *job = space->group.job;
   const int width = space->group.table->width;
-  if (space->needs.packed && !crew->counting)
-    crew->kernels->pack(job->gradient, start, stride, rows, width, tote_clip_of(&job->step),
-                        space->packed + to_row * width);
+  if (space->needs.packed && !table_batch->counting)
+    table_batch->kernels->pack(job->gradient, start, stride, rows, width, tote_clip_of(&job->step),
+                               space->packed + to_row * width);
 }
 
 /* Each task takes its share of every slice. */
 static void collect_share(void *argument, int64_t task, int32_t worker) {
   (void)worker;
-  const tote_crew *crew = argument;
-  const tote_workspace *space = tote_space_of(crew, task);
+  const tote_table_batch *table_batch = argument;
+  const tote_workspace *space = tote_space_of(table_batch, task);
   const tote_backward_job *job = space->group.job;
   const int64_t share = task - space->first_task, shares = space->tasks;
   const tote_table *table = space->group.table;
@@ -100,7 +101,8 @@ static void collect_share(void *argument, int64_t task, int32_t worker) {
       const int64_t end = tote_share(length, share + 1, shares);
       add_items(bags, table->rows, job->lookup.plan.bad_ids, start + first, start + end,
                 space->needs.packed ? slot : start + first, 1, tote_sink_scale(job), items + slot);
-      pack_rows(crew, space, (start + first) * table->width, table->width, end - first, slot);
+      pack_rows(table_batch, space, (start + first) * table->width, table->width, end - first,
+                slot);
     } else {
       const int64_t first =
           tote_cpu_share_bags(bags, slice.first_bag, slice.end_bag, share, shares);
@@ -109,8 +111,8 @@ static void collect_share(void *argument, int64_t task, int32_t worker) {
       const int64_t source = bags_before + first - slice.first_bag;
       add_bags(&space->group, first, end, source,
                items + (items_before + tote_offset(bags, first) - start));
-      pack_rows(crew, space, tote_bag_output(&slice, first), slice.output_stride, end - first,
-                source);
+      pack_rows(table_batch, space, tote_bag_output(&slice, first), slice.output_stride,
+                end - first, source);
     }
     items_before += length;
     bags_before += slice.end_bag - slice.first_bag;
@@ -118,7 +120,7 @@ static void collect_share(void *argument, int64_t task, int32_t worker) {
 }
 
 static void finish_group(tote_workspace *space) {
-  tote_group *group = &space->group;
+  tote_sorted_lookups *group = &space->group;
   const tote_backward_job *job = group->job;
   const bool packs = space->needs.packed > 0;
   group->items = space->sorter.items;
@@ -133,10 +135,11 @@ static void finish_group(tote_workspace *space) {
   group->gradient_is_far = !packs || space->tasks > 1 || space->needs.packed * 4 > NEAR_BYTES;
 }
 
-void tote_collect(tote_crew *crew) {
-  tote_parallel_for(&crew->team, crew->tasks, collect_share, crew);
-  tote_sort_each(&crew->team, &crew->spaces->sorter, sizeof *crew->spaces, crew->space_count);
-  for (int64_t i = 0; i < crew->space_count; i++) finish_group(&crew->spaces[i]);
+void tote_collect(tote_table_batch *table_batch) {
+  tote_parallel_for(&table_batch->thread_pool, table_batch->tasks, collect_share, table_batch);
+  tote_sort_each(&table_batch->thread_pool, &table_batch->spaces->sorter,
+                 sizeof *table_batch->spaces, table_batch->space_count);
+  for (int64_t i = 0; i < table_batch->space_count; i++) finish_group(&table_batch->spaces[i]);
 }
 
 typedef struct listing {
@@ -154,9 +157,10 @@ static int64_t list_entries(const void *argument, int64_t first, int64_t end) {
   return 0;
 }
 
-void tote_collect_list(const tote_team *team, tote_sorter *sorter, const tote_backward_job *job) {
+void tote_collect_sparse(const tote_thread_pool *thread_pool, tote_sorter *sorter,
+                         const tote_backward_job *job) {
   const int64_t count = *job->from.count;
   const listing l = {job, sorter->items};
-  (void)tote_parallel_sum(team, count, count * 4, list_entries, &l);
-  tote_sort(team, sorter, count, job->lookup.plan.total_rows);
+  (void)tote_parallel_sum(thread_pool, count, count * 4, list_entries, &l);
+  tote_sort(thread_pool, sorter, count, job->lookup.plan.total_rows);
 }

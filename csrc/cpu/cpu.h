@@ -38,9 +38,10 @@ int64_t tote_cpu_share_bags(const tote_bags *bags, int64_t first, int64_t end, i
 /* Cuts a batch with valid offsets into parts, visits them in parallel and adds up the results.
  * `width` is the work for each id, in elements. */
 typedef enum tote_unit { TOTE_BY_BAG, TOTE_BY_POSITION } tote_unit;
-typedef int64_t tote_visit(const void *argument, const tote_part *part, int32_t worker);
-int64_t tote_cpu_visit_parts(const tote_context *context, const tote_lookup *lookup, tote_unit unit,
-                             int64_t width, tote_visit *visit, const void *argument);
+typedef int64_t tote_visit(const void *argument, const tote_bag_range *part, int32_t worker);
+int64_t tote_cpu_visit_bag_ranges(const tote_context *context, const tote_lookup *lookup,
+                                  tote_unit unit, int64_t width, tote_visit *visit,
+                                  const void *argument);
 /* The same for a visitor that reads the rows, which are then prefetched across the ends of parts.
  */
 int64_t tote_cpu_visit_rows(const tote_context *context, const tote_lookup *lookup, tote_unit unit,
@@ -51,22 +52,23 @@ typedef struct tote_remapping {
   int64_t bad;  /* ids */
   bool damaged; /* some row is outside the table */
 } tote_remapping;
-tote_remapping tote_cpu_remap(const tote_part *part, int64_t first, int64_t end, int64_t *rows);
+tote_remapping tote_cpu_remap(const tote_bag_range *part, int64_t first, int64_t end,
+                              int64_t *rows);
 tote_fault tote_cpu_remap_fault(const tote_lookup *lookup, const int64_t *rows);
 
 /* padding.c. Fills the arrays from a batch with valid offsets, and points the batch at them. */
 void tote_cpu_unpad(const tote_context *context, const tote_unpadded *arrays, tote_lookup *lookup);
 
-/* patterns.c */
-extern const struct tote_patterns tote_cpu_patterns;
+/* primitives.c */
+extern const struct tote_primitives tote_cpu_primitives;
 
 /* placement.c */
 tote_status tote_cpu_prefetch(tote_context *context, const tote_lookup *lookup);
 tote_status tote_cpu_flush(tote_context *context, const tote_lookup *lookup);
 
-/* coding.c, repair.c, forward.c and backward.c */
+/* quantize.c, repair.c, forward.c and backward.c */
 tote_status tote_cpu_repair(tote_context *context, const tote_repair_job *job);
-tote_status tote_cpu_code(tote_context *context, const tote_coding_job *job);
+tote_status tote_cpu_quantize(tote_context *context, const tote_quantize_job *job);
 tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job);
 tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job);
 tote_status tote_cpu_backward(tote_context *context, const tote_backward_job *job);

@@ -10,7 +10,7 @@ typedef struct forwarding {
   atomic_bool *damaged;
 } forwarding;
 
-static int64_t pool_tiles(const forwarding *f, const tote_part *part, int step) {
+static int64_t pool_tiles(const forwarding *f, const tote_bag_range *part, int step) {
   const int width = part->table->width, vector = f->kernels->vector;
   int64_t bad = 0;
   for (int column = 0; column < width; column += step) {
@@ -21,7 +21,7 @@ static int64_t pool_tiles(const forwarding *f, const tote_part *part, int step) 
   return bad;
 }
 
-static int64_t read_part(const forwarding *f, const tote_part *part) {
+static int64_t read_part(const forwarding *f, const tote_bag_range *part) {
   enum { IDS_AT_ONCE = 1024 };
   if (part->lookup->plan.pooling == TOTE_POOL_NONE)
     return f->kernels->gather[part->table->type](part, f->output);
@@ -31,7 +31,7 @@ static int64_t read_part(const forwarding *f, const tote_part *part) {
   const tote_bags *bags = &part->lookup->bags;
   const int64_t shares =
       1 + (tote_offset(bags, part->end) - tote_offset(bags, part->first)) / IDS_AT_ONCE;
-  tote_part some = *part;
+  tote_bag_range some = *part;
   int64_t bad = 0;
   for (int64_t share = 1; share <= shares;
        share++, some.first = some.end, some.prefetched = false) {
@@ -41,7 +41,7 @@ static int64_t read_part(const forwarding *f, const tote_part *part) {
   return bad;
 }
 
-static int64_t forward_part(const void *argument, const tote_part *part, int32_t worker) {
+static int64_t forward_part(const void *argument, const tote_bag_range *part, int32_t worker) {
   (void)worker;
   const forwarding *f = argument;
   if (!part->table->remap) return read_part(f, part);
@@ -51,7 +51,7 @@ static int64_t forward_part(const void *argument, const tote_part *part, int32_t
       part, pools ? tote_offset(bags, part->first) : part->first,
       pools ? tote_offset(bags, part->end) : part->end, (int64_t *)f->remapped->bags.ids.data);
   if (result.damaged) atomic_store_explicit(f->damaged, true, memory_order_relaxed);
-  tote_part of_rows = *part;
+  tote_bag_range of_rows = *part;
   of_rows.lookup = f->remapped;
   (void)read_part(f, &of_rows);
   return result.bad;
@@ -72,13 +72,13 @@ typedef struct scratch {
 } scratch;
 
 static scratch lay_out(const tote_forward_job *job, void *base) {
-  tote_carver carver = {base, 0};
+  tote_arena arena = {base, 0};
   const int64_t ids = job->lookup.plan.pruned ? job->lookup.bags.ids.count : 0;
   scratch s;
-  s.staged_output = tote_carve(&carver, job->staged ? job->output.count : 0, sizeof(float));
-  s.rows = tote_carve(&carver, ids, sizeof *s.rows);
-  s.unpadded = tote_carve_unpadded(&carver, &job->lookup, false);
-  s.bytes = carver.used;
+  s.staged_output = tote_arena_alloc(&arena, job->staged ? job->output.count : 0, sizeof(float));
+  s.rows = tote_arena_alloc(&arena, ids, sizeof *s.rows);
+  s.unpadded = tote_arena_unpadded(&arena, &job->lookup, false);
+  s.bytes = arena.used;
   return s;
 }
 
@@ -113,7 +113,8 @@ typedef struct differentiating {
   int64_t buffer_width;
 } differentiating;
 
-static int64_t differentiate_part(const void *argument, const tote_part *part, int32_t worker) {
+static int64_t differentiate_part(const void *argument, const tote_bag_range *part,
+                                  int32_t worker) {
   const differentiating *d = argument;
   if (!d->job->wanted || d->job->wanted[part->slice.feature])
     return d->kernels->weight_gradient(part, d->job, d->buffers + worker * d->buffer_width);
@@ -128,12 +129,12 @@ tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gr
   tote_lookup *lookup = &job.lookup;
   if (!tote_cpu_check_offsets(context, lookup)) return TOTE_OK;
   const int64_t width = tote_padded_width(lookup->plan.max_width);
-  const int64_t buffer_bytes = context->team.threads * width * (int64_t)sizeof(float);
-  tote_carver carver = {NULL, buffer_bytes};
-  (void)tote_carve_unpadded(&carver, lookup, false);
-  TOTE_TRY(tote_reserve(context, carver.used));
+  const int64_t buffer_bytes = context->thread_pool.threads * width * (int64_t)sizeof(float);
+  tote_arena arena = {NULL, buffer_bytes};
+  (void)tote_arena_unpadded(&arena, lookup, false);
+  TOTE_TRY(tote_reserve(context, arena.used));
   const tote_unpadded unpadded =
-      tote_carve_unpadded(&(tote_carver){context->scratch.data, buffer_bytes}, lookup, false);
+      tote_arena_unpadded(&(tote_arena){context->scratch.data, buffer_bytes}, lookup, false);
   tote_cpu_unpad(context, &unpadded, lookup);
   zero_unbagged(&lookup->bags, job.result, sizeof(float));
   const differentiating d = {tote_kernels_of(context), &job, context->scratch.data, width};

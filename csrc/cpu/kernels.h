@@ -10,13 +10,13 @@ enum { TOTE_LEAST_VECTOR = 4 }; /* floats in the narrowest vector */
 enum { TOTE_LINE = 64 };        /* bytes in a cache line, and in the widest vector */
 
 /* Some of one slice: bags when pooling, else positions in the ids. */
-typedef struct tote_part {
+typedef struct tote_bag_range {
   const tote_lookup *lookup;
   const tote_table *table;
   tote_slice slice;
   int64_t first, end;
   bool prefetched; /* its first rows */
-} tote_part;
+} tote_bag_range;
 
 /* Some columns of a row, few enough to be summed in registers. */
 typedef struct tote_tile {
@@ -38,7 +38,7 @@ typedef struct tote_run {
 /* One table's sorted items, and what is needed to sum them. The items are also cut into blocks of
  * one length. A block that lies within one run is summed ahead, so that a hot row spreads over
  * threads while the order of its additions depends on the data alone. */
-typedef struct tote_group {
+typedef struct tote_sorted_lookups {
   const tote_backward_job *job;
   const tote_table *table;
   const tote_item *items;
@@ -50,7 +50,7 @@ typedef struct tote_group {
   float *block_sums; /* rows of tote_padded_width */
   tote_update update;
   int64_t first_entry; /* in the list that its rows are appended to */
-} tote_group;
+} tote_sorted_lookups;
 
 typedef struct tote_runs {
   const tote_run *runs;
@@ -65,20 +65,21 @@ static inline int64_t tote_padded_width(int64_t width) {
 }
 
 /* Some groups of a coding job: those in a range whose row of bytes has `match` under `mask`. */
-typedef struct tote_groups {
+typedef struct tote_quant_range {
   int64_t first, end;
   int64_t mask, match;
-} tote_groups;
+} tote_quant_range;
 
 /* Stops at the first fault. */
-typedef tote_fault tote_code_kernel(const tote_coding_job *job, tote_groups groups);
+typedef tote_fault tote_quantize_kernel(const tote_quantize_job *job, tote_quant_range groups);
 
 /* Kernels that read ids return how many were bad. */
-typedef int64_t tote_pool_kernel(const tote_part *part, tote_tile tile, const tote_buffer *output);
-typedef int64_t tote_gather_kernel(const tote_part *part, const tote_buffer *output);
-typedef void tote_sum_kernel(const tote_group *group, int64_t first, int64_t end, tote_tile tile,
-                             float *sum);
-typedef void tote_reduce_kernel(const tote_group *group, const tote_runs *runs);
+typedef int64_t tote_pool_kernel(const tote_bag_range *part, tote_tile tile,
+                                 const tote_buffer *output);
+typedef int64_t tote_gather_kernel(const tote_bag_range *part, const tote_buffer *output);
+typedef void tote_sum_kernel(const tote_sorted_lookups *group, int64_t first, int64_t end,
+                             tote_tile tile, float *sum);
+typedef void tote_reduce_kernel(const tote_sorted_lookups *group, const tote_runs *runs);
 
 /* Kernels for one size of row each. Tiles are indexed by their count of vectors, less one. */
 typedef struct tote_fixed_kernels {
@@ -89,25 +90,26 @@ typedef struct tote_fixed_kernels {
 } tote_fixed_kernels;
 
 #define TOTE_OR_WIDTH_IS(fixed) || width == (fixed)
-TOTE_RULE bool tote_is_fixed_width(int width) {
+TOTE_INLINE bool tote_is_fixed_width(int width) {
   return false TOTE_EACH_FIXED_WIDTH(TOTE_OR_WIDTH_IS);
 }
 
 /* Whether a type's fixed updates take rows that end inside a vector. */
-TOTE_RULE bool tote_updates_tails(tote_type type) { return type == TOTE_FP32; }
+TOTE_INLINE bool tote_updates_tails(tote_type type) { return type == TOTE_FP32; }
 
 typedef struct tote_kernels {
   int vector; /* floats in a vector */
   const tote_fixed_kernels *fixed;
-  const struct tote_pattern_kernels *patterns; /* cpu/patterns.h */
+  const struct tote_primitive_kernels *primitives; /* cpu/primitives.h */
   tote_gather_kernel *gather[TOTE_TYPE_COUNT];
-  tote_code_kernel *code[TOTE_SCHEME_COUNT];
+  tote_quantize_kernel *code[TOTE_SCHEME_COUNT];
   tote_reduce_kernel *update[TOTE_OPTIMIZER_COUNT][TOTE_ROW_TYPE_COUNT];
   tote_reduce_kernel *append, *add_to_dense, *square;
-  void (*sum_items)(const tote_group *group, int64_t first, int64_t end, float *sum);
-  int64_t (*weight_gradient)(const tote_part *part, const tote_weight_gradient_job *job,
+  void (*sum_items)(const tote_sorted_lookups *group, int64_t first, int64_t end, float *sum);
+  int64_t (*weight_gradient)(const tote_bag_range *part, const tote_weight_gradient_job *job,
                              float *buffer);
-  void (*prefetch_first_rows)(const tote_part *part, int64_t first, int64_t end); /* positions */
+  void (*prefetch_first_rows)(const tote_bag_range *part, int64_t first,
+                              int64_t end); /* positions */
   /* Copies `rows` rows of a gradient, clipped, to contiguous FP32. */
   void (*pack)(tote_view gradient, int64_t start, int64_t stride, int64_t rows, int width,
                tote_clip clip, float *to);
@@ -122,7 +124,7 @@ extern const tote_kernels tote_kernels_portable, tote_kernels_avx2, tote_kernels
 
 /* The columns in each tile but the last. Tiles are about equal, since a narrow last one would pay
  * for a whole pass over the ids. */
-TOTE_RULE int tote_tile_width(int width, int vector) {
+TOTE_INLINE int tote_tile_width(int width, int vector) {
   const int most = TOTE_MAX_TILE_VECTORS * vector;
   if (width <= most) return width;
   return (int)tote_padded_width(tote_divide_up(width, tote_divide_up(width, most)));

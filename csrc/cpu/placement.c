@@ -6,8 +6,8 @@
 #include "core/system.h"
 #include "cpu/cpu.h"
 #include "cpu/sort.h"
-#include "rules/cache.h"
-#include "rules/traits.h"
+#include "common/cache.h"
+#include "common/traits.h"
 
 /* What the ids are turned into: keys of the cache, or pages of a remap, the weights or a state. */
 enum { KEYS = -3, REMAP = -2, WEIGHTS = -1 };
@@ -57,7 +57,7 @@ static bool has_part(const tote_lookup *lookup, const tote_table *table, int par
 }
 
 /* Lists the batch's items for one part, in order. */
-static void list(const tote_team *team, listing *l, int part) {
+static void list(const tote_thread_pool *thread_pool, listing *l, int part) {
   const tote_plan *plan = &l->lookup->plan;
   const tote_bags *bags = &l->lookup->bags;
   tote_item *items = l->sorter.items;
@@ -84,7 +84,7 @@ static void list(const tote_team *team, listing *l, int part) {
   for (int64_t i = 0; least && i < count; i++) items[i].row -= least;
   l->first_page = (uintptr_t)least;
   l->count = count;
-  if (count) tote_sort(team, &l->sorter, count, most - least);
+  if (count) tote_sort(thread_pool, &l->sorter, count, most - least);
 }
 
 /* One request for each run of neighbouring pages. None waits for its read. */
@@ -112,12 +112,12 @@ static void refill(const listing *l) {
 }
 
 static int64_t lay_out(const tote_context *context, listing *l, void *base) {
-  tote_carver carver = {base, 0};
-  l->sorter.items = tote_carve(&carver, l->lookup->bags.ids.count, sizeof(tote_item));
-  l->sorter.spare = tote_carve(&carver, l->lookup->bags.ids.count, sizeof(tote_item));
-  l->sorter.counts =
-      tote_carve(&carver, (int64_t)context->team.threads * TOTE_DIGITS, sizeof(uint32_t));
-  return carver.used;
+  tote_arena arena = {base, 0};
+  l->sorter.items = tote_arena_alloc(&arena, l->lookup->bags.ids.count, sizeof(tote_item));
+  l->sorter.spare = tote_arena_alloc(&arena, l->lookup->bags.ids.count, sizeof(tote_item));
+  l->sorter.counts = tote_arena_alloc(&arena, (int64_t)context->thread_pool.threads * TOTE_DIGITS,
+                                      sizeof(uint32_t));
+  return arena.used;
 }
 
 tote_status tote_cpu_prefetch(tote_context *context, const tote_lookup *lookup) {
@@ -127,12 +127,13 @@ tote_status tote_cpu_prefetch(tote_context *context, const tote_lookup *lookup) 
   TOTE_TRY(tote_reserve(context, lay_out(context, &l, NULL)));
   (void)lay_out(context, &l, context->scratch.data);
   if (lookup->plan.cache.sets) {
-    list(&context->team, &l, KEYS);
+    list(&context->thread_pool, &l, KEYS);
     refill(&l);
   }
   for (int part = REMAP; part < TOTE_MAX_STATES; part++) {
-    list(&context->team, &l, part);
-    (void)tote_parallel_sum(&context->team, l.count, l.count * REQUEST_COST, request_pages, &l);
+    list(&context->thread_pool, &l, part);
+    (void)tote_parallel_sum(&context->thread_pool, l.count, l.count * REQUEST_COST, request_pages,
+                            &l);
   }
   return TOTE_OK;
 }

@@ -1,14 +1,14 @@
 /* Turns the ids of a pruned table into rows ahead of the lookup. Done within it, each prefetch of
  * a row would first wait for the remap. */
-#include "rules/remap.h"
+#include "common/remap.h"
 
 #include "cpu/cpu.h"
 
 enum { AHEAD = 32 };
 
 /* `remap` and `type` stand in for the table's, so that they can be constants. */
-TOTE_RULE tote_remapping remap_ids(tote_remap remap, tote_type type, const tote_part *part,
-                                   int64_t first, int64_t end, int64_t *rows) {
+TOTE_INLINE tote_remapping remap_ids(tote_remap remap, tote_type type, const tote_bag_range *part,
+                                     int64_t first, int64_t end, int64_t *rows) {
   tote_table table = *part->table;
   table.remap = remap;
   tote_view map = tote_remap_of(&part->lookup->storage, &table);
@@ -31,7 +31,8 @@ TOTE_RULE tote_remapping remap_ids(tote_remap remap, tote_type type, const tote_
   return result;
 }
 
-tote_remapping tote_cpu_remap(const tote_part *part, int64_t first, int64_t end, int64_t *rows) {
+tote_remapping tote_cpu_remap(const tote_bag_range *part, int64_t first, int64_t end,
+                              int64_t *rows) {
   const tote_remap remap = part->table->remap;
   if (tote_remap_type(part->table) == TOTE_INT64)
     return remap_ids(remap, TOTE_INT64, part, first, end, rows);

@@ -47,7 +47,7 @@ tote_status tote_cpu_repair(tote_context *context, const tote_repair_job *job) {
     if (tote_cpu_faulted(context, tote_given_offset_fault(job, i))) return TOTE_OK;
   int64_t faults = job->check_only ? 0 : repair_offsets(job);
   const int64_t count = job->indices.count;
-  faults += tote_parallel_sum(&context->team, count, count, repair_indices, job);
+  faults += tote_parallel_sum(&context->thread_pool, count, count, repair_indices, job);
   if (job->check_only && faults)
     (void)tote_cpu_faulted(context, first_bad_index(job));
   else if (job->faults.count)

@@ -92,9 +92,9 @@ static void insertion_sort(tote_item *items, int64_t count) {
   }
 }
 
-int64_t tote_sort_shares(const tote_team *team, int64_t count, int64_t total) {
-  const int64_t each = tote_max(ITEMS_PER_SHARE, total / team->threads);
-  return tote_max(1, tote_min(count / each, team->threads));
+int64_t tote_sort_shares(const tote_thread_pool *thread_pool, int64_t count, int64_t total) {
+  const int64_t each = tote_max(ITEMS_PER_SHARE, total / thread_pool->threads);
+  return tote_max(1, tote_min(count / each, thread_pool->threads));
 }
 
 static void plan_passes(tote_sorter *sorter) {
@@ -110,7 +110,8 @@ static void plan_passes(tote_sorter *sorter) {
       (int)tote_divide_up(sorter->bits, tote_min(tote_bit_count(worth + 1), TOTE_DIGIT_BITS));
 }
 
-void tote_sort_each(const tote_team *team, tote_sorter *sorters, size_t stride, int64_t count) {
+void tote_sort_each(const tote_thread_pool *thread_pool, tote_sorter *sorters, size_t stride,
+                    int64_t count) {
   sorting s = {sorters, stride, count, 0};
   int64_t shares = 0, passes = 0;
   for (int64_t i = 0; i < count; i++) {
@@ -121,8 +122,8 @@ void tote_sort_each(const tote_team *team, tote_sorter *sorters, size_t stride, 
     passes = tote_max(passes, sorter->passes);
   }
   for (; s.pass < passes; s.pass++) {
-    tote_parallel_for(team, shares, count_digits, &s);
-    tote_parallel_for(team, shares, move_items, &s);
+    tote_parallel_for(thread_pool, shares, count_digits, &s);
+    tote_parallel_for(thread_pool, shares, move_items, &s);
     for (int64_t i = 0; i < count; i++) {
       tote_sorter *sorter = sorter_at(&s, i);
       if (s.pass >= sorter->passes) continue;
@@ -133,11 +134,12 @@ void tote_sort_each(const tote_team *team, tote_sorter *sorters, size_t stride, 
   }
 }
 
-void tote_sort(const tote_team *team, tote_sorter *sorter, int64_t count, int64_t largest) {
+void tote_sort(const tote_thread_pool *thread_pool, tote_sorter *sorter, int64_t count,
+               int64_t largest) {
   sorter->count = count;
   sorter->largest = largest;
-  sorter->shares = tote_sort_shares(team, count, count);
-  tote_sort_each(team, sorter, sizeof *sorter, 1);
+  sorter->shares = tote_sort_shares(thread_pool, count, count);
+  tote_sort_each(thread_pool, sorter, sizeof *sorter, 1);
 }
 
 int64_t tote_find_row(const tote_item *items, int64_t first, int64_t end, int64_t row) {

@@ -16,13 +16,15 @@ typedef struct tote_sorter {
 } tote_sorter;
 
 /* The shares of `count` items, if `total` are sorted at once. At most the team's threads. */
-int64_t tote_sort_shares(const tote_team *team, int64_t count, int64_t total);
+int64_t tote_sort_shares(const tote_thread_pool *thread_pool, int64_t count, int64_t total);
 
 /* Runs `count` sorters, `stride` bytes apart, side by side. Each has its count, largest and shares.
  */
-void tote_sort_each(const tote_team *team, tote_sorter *sorters, size_t stride, int64_t count);
+void tote_sort_each(const tote_thread_pool *thread_pool, tote_sorter *sorters, size_t stride,
+                    int64_t count);
 
-void tote_sort(const tote_team *team, tote_sorter *sorter, int64_t count, int64_t largest);
+void tote_sort(const tote_thread_pool *thread_pool, tote_sorter *sorter, int64_t count,
+               int64_t largest);
 
 /* The first of items [first, end) whose row is `row` or more. */
 int64_t tote_find_row(const tote_item *items, int64_t first, int64_t end, int64_t row);

@@ -1,7 +1,7 @@
 /* The start of a backward pass: its scratch memory, its keys, and their order. */
 #include "gpu/backward.h"
 
-#include "rules/rows.h"
+#include "common/rows.h"
 
 /* `row` is numbered through all tables, and is negative for an entry that is to be left out. */
 TOTE_DEVICE void set_entry(const tote_pass &pass, int64_t index, int64_t row, int64_t offset,
@@ -16,7 +16,7 @@ TOTE_DEVICE void set_entry(const tote_pass &pass, int64_t index, int64_t row, in
 /* Clears what the later kernels count in. */
 TOTE_DEVICE void clear_counters(const tote_pass &pass) {
   TOTE_EACH_ITEM (i, tote_carries_below(pass, TOTE_LEVELS) - pass.chunks, 1) pass.arrivals[i] = 0;
-  if (tote_group_index(1) == 0) *pass.verdict = {};
+  if (tote_subwarp_index(1) == 0) *pass.step_status = {};
 }
 
 /* Checks a batch, and makes a key for each id. A warp takes a tile of the ids. */
@@ -47,12 +47,12 @@ TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_pass) pass) {
 /* Checks a list, and makes a key for each entry that it has room for, a thread for each. */
 TOTE_KERNEL make_list_keys(TOTE_ARGUMENT(tote_pass) pass) {
   const tote_plan &plan = pass.job.lookup.plan;
-  const tote_list &list = pass.job.from;
+  const tote_sparse_grad &list = pass.job.from;
   const int64_t count =
-      tote_faulted(pass.reporter, tote_list_count_fault(&list, 0)) ? 0 : *list.count;
+      tote_faulted(pass.reporter, tote_sparse_count_fault(&list, 0)) ? 0 : *list.count;
   TOTE_EACH_ITEM (i, pass.pairs.count, 1) {
     const bool named =
-        i < count && !tote_faulted(pass.reporter, tote_list_row_fault(&plan, &list, i));
+        i < count && !tote_faulted(pass.reporter, tote_sparse_row_fault(&plan, &list, i));
     const int64_t row = named ? list.rows[i] : -1;
     const bool left_out =
         row < 0 || tote_is_frozen(&plan, &pass.job.step, tote_table_of_row(&plan, row));
@@ -68,7 +68,7 @@ TOTE_DEVICE void note_overflow(const tote_pass &pass, tote_view values) {
     const int count = static_cast<int>(tote_min(TOTE_VECTOR, values.count - i * TOTE_VECTOR));
     const vf x =
         tote_load(values.type, tote_float_at(values, i * TOTE_VECTOR), {0, count, whole}) * 0.0f;
-    if (!tote_is_finite(x.at[0] + x.at[1] + x.at[2] + x.at[3])) pass.verdict->overflow = 1;
+    if (!tote_is_finite(x.at[0] + x.at[1] + x.at[2] + x.at[3])) pass.step_status->overflow = 1;
   }
 }
 
@@ -115,39 +115,41 @@ static void cut_into_chunks(tote_pass *pass) {
   pass->chunks = static_cast<int>(tote_divide_up(count, INT64_C(1) << bits));
 }
 
-static void lay_out(tote_pass *pass, tote_carver *carver) {
+static void lay_out(tote_pass *pass, tote_arena *arena) {
   const tote_lookup &lookup = pass->job.lookup;
-  const bool scales =
-      !pass->job.from.count && (lookup.bags.weights || lookup.plan.pooling == TOTE_POOL_MEAN);
+  const bool scales = pass->job.source == TOTE_SOURCE_BATCH &&
+                      (lookup.bags.weights || lookup.plan.pooling == TOTE_POOL_MEAN);
   const int64_t carries = tote_carries_below(*pass, TOTE_LEVELS);
-  tote_place_pairs(&pass->pairs, tote_carve, carver);
+  tote_place_pairs(&pass->pairs, tote_arena_alloc, arena);
   if (scales || pass->gradient.count > UINT32_MAX)
-    tote_carve_array(carver, &pass->origins, pass->pairs.count);
-  tote_carve_array(carver, &pass->carries, carries * pass->row_stride);
-  tote_carve_array(carver, &pass->arrivals, carries - pass->chunks);
+    tote_arena_array(arena, &pass->origins, pass->pairs.count);
+  tote_arena_array(arena, &pass->carries, carries * pass->row_stride);
+  tote_arena_array(arena, &pass->arrivals, carries - pass->chunks);
   if (lookup.plan.max_width > TOTE_REGISTER_WIDTH)
-    tote_carve_array(carver, &pass->wide_sums,
+    tote_arena_array(arena, &pass->wide_sums,
                      int64_t{pass->chunks} * pass->row_stride / TOTE_VECTOR);
   if (pass->job.sink == TOTE_SINK_NORMS)
-    tote_carve_array(carver, &pass->norm_parts, lookup.plan.table_count * tote_norm_parts(*pass));
-  tote_carve_array(carver, &pass->verdict, 1);
+    tote_arena_array(arena, &pass->norm_parts, lookup.plan.table_count * tote_norm_parts(*pass));
+  tote_arena_array(arena, &pass->step_status, 1);
 }
 
 /* Sets the pass up, and queues the kernel that makes its keys. */
 static tote_status begin_pass(tote_context *context, const tote_backward_job &job,
                               tote_pass *pass) {
   const tote_plan &plan = job.lookup.plan;
-  const int64_t count = job.from.count ? job.from.capacity : job.lookup.bags.ids.count;
+  const int64_t count =
+      job.source == TOTE_SOURCE_SPARSE ? job.from.capacity : job.lookup.bags.ids.count;
   pass->job = job;
   pass->reporter = tote_gpu_of(context)->reporter;
   pass->gradient = job.gradient;
-  if (job.from.count) pass->gradient = {job.from.values, count * plan.max_width, TOTE_FP32};
+  if (job.source == TOTE_SOURCE_SPARSE)
+    pass->gradient = {job.from.values, count * plan.max_width, TOTE_FP32};
   pass->gradient_is_aligned = has_aligned_gradient(*pass);
   TOTE_TRY(tote_gpu_size_pairs(context, count, plan.total_rows, &pass->pairs));
-  if (job.sink == TOTE_SINK_LIST) TOTE_TRY(tote_gpu_size_for_scan(context, &pass->pairs));
+  if (job.sink == TOTE_SINK_SPARSE) TOTE_TRY(tote_gpu_size_for_scan(context, &pass->pairs));
   cut_into_chunks(pass);
-  const auto arrays = [&](tote_carver *carver) { lay_out(pass, carver); };
-  if (!job.from.count) {
+  const auto arrays = [&](tote_arena *arena) { lay_out(pass, arena); };
+  if (job.source == TOTE_SOURCE_BATCH) {
     TOTE_TRY(tote_begin_batch(context, &pass->job.lookup, arrays, true));
     return tote_launch(context, make_batch_keys, tote_position_blocks(job.lookup.bags), *pass);
   }
@@ -160,7 +162,7 @@ tote_status tote_gpu_backward(tote_context *context, const tote_backward_job *jo
   tote_pass pass = {};
   TOTE_TRY(begin_pass(context, *job, &pass));
   TOTE_TRY(tote_gpu_sort(context, &pass.pairs));
-  if (job->sink == TOTE_SINK_LIST) {
+  if (job->sink == TOTE_SINK_SPARSE) {
     TOTE_TRY(tote_launch(context, mark_heads, tote_blocks(pass.pairs.count), pass));
     TOTE_TRY(tote_gpu_scan(context, pass.pairs));
   }

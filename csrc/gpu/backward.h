@@ -18,7 +18,7 @@ struct tote_origin {
 };
 
 /* What the earlier kernels find out for the last. */
-struct tote_verdict {
+struct tote_step_status {
   int32_t overflow; /* The gradient holds an infinity or a NaN. */
   int32_t proceed;
   int64_t first_entry; /* in the list that is appended to */
@@ -30,7 +30,7 @@ struct tote_verdict {
 enum { TOTE_FAN_BITS = 4, TOTE_FAN = 1 << TOTE_FAN_BITS, TOTE_LEVELS = 7 };
 
 /* A subwarp holds this many vectors of a row in each lane, so a warp holds two rows of 128. */
-enum { TOTE_PIECES = 2, TOTE_REGISTER_WIDTH = TOTE_WARP * TOTE_PIECES * TOTE_VECTOR };
+enum { TOTE_VEC_SLOTS = 2, TOTE_REGISTER_WIDTH = TOTE_WARP * TOTE_VEC_SLOTS * TOTE_VECTOR };
 
 struct tote_pass {
   tote_backward_job job;
@@ -52,11 +52,11 @@ struct tote_pass {
   unsigned *arrivals;
   vf *wide_sums;     /* a row for each chunk, if some row is wider than TOTE_REGISTER_WIDTH */
   float *norm_parts; /* for TOTE_SINK_NORMS: tote_norm_parts sums of squares for each table */
-  tote_verdict *verdict;
+  tote_step_status *step_status;
 };
 
 /* Counts the carries of the levels below one. */
-TOTE_RULE int tote_carries_below(const tote_pass &pass, int level) {
+TOTE_INLINE int tote_carries_below(const tote_pass &pass, int level) {
   int count = 0;
   while (level--) count += pass.chunks >> level * TOTE_FAN_BITS;
   return count;
@@ -79,7 +79,7 @@ TOTE_DEVICE float *tote_squares(const tote_pass &pass) {
 }
 
 /* Returns how many warps share the adding of one table's squares. */
-TOTE_RULE int64_t tote_norm_parts(const tote_pass &pass) {
+TOTE_INLINE int64_t tote_norm_parts(const tote_pass &pass) {
   return pass.pairs.count / tote_max(pass.job.lookup.plan.table_count, 1) / 2048 + 1;
 }
 

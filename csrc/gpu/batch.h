@@ -8,7 +8,7 @@
 #define TOTE_GPU_BATCH_H
 
 #include "gpu/warp.h"
-#include "rules/remap.h"
+#include "common/remap.h"
 
 static inline int64_t tote_start_count(const tote_lookup &lookup) {
   return lookup.bags.starts ? lookup.plan.feature_count * lookup.bags.ranks + 1 : 0;
@@ -26,10 +26,10 @@ tote_status tote_begin_batch(tote_context *context, tote_lookup *lookup, LayOut 
   const int64_t count = tote_start_count(*lookup);
   tote_slice_start *starts = nullptr;
   tote_unpadded unpadded = {};
-  TOTE_TRY(tote_lay_out(context, [&](tote_carver *carver) {
-    lay_out(carver);
-    tote_carve_array(carver, &starts, count);
-    unpadded = tote_carve_unpadded(carver, lookup, for_gradient);
+  TOTE_TRY(tote_lay_out(context, [&](tote_arena *arena) {
+    lay_out(arena);
+    tote_arena_array(arena, &starts, count);
+    unpadded = tote_arena_unpadded(arena, lookup, for_gradient);
   }));
   TOTE_TRY(tote_gpu_upload(context, starts, lookup->bags.starts, WORDS * count));
   if (count) lookup->bags.starts = starts;
@@ -60,7 +60,7 @@ TOTE_DEVICE tote_slice tote_slice_holding(const tote_lookup &lookup, int64_t bag
 
 /* The ids that a warp takes in tote_each_position. Each tile starts with a search, so they are
  * short only where long ones would leave the card idle. */
-TOTE_RULE int tote_position_tile(const tote_bags &bags) {
+TOTE_INLINE int tote_position_tile(const tote_bags &bags) {
   return bags.ids.count >= 1 << 20 ? 8 * TOTE_WARP : 2 * TOTE_WARP;
 }
 
@@ -79,8 +79,8 @@ struct tote_position {
 template <typename Visit> TOTE_DEVICE void tote_each_position(const tote_bags &bags, Visit visit) {
   const int lane = tote_warp_lane(), size = tote_position_tile(bags);
   const int bag_count = static_cast<int>(bags.count);
-  for (int64_t first = tote_group_index(TOTE_WARP) * size; first < bags.ids.count;
-       first += tote_group_count(TOTE_WARP) * size) {
+  for (int64_t first = tote_subwarp_index(TOTE_WARP) * size; first < bags.ids.count;
+       first += tote_subwarp_count(TOTE_WARP) * size) {
     const int end = static_cast<int>(tote_min(first + size, bags.ids.count));
     int at = static_cast<int>(first), bag = -1;
     if (const int ahead = at + lane * (size / TOTE_WARP); ahead < end)

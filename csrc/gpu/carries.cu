@@ -6,15 +6,15 @@
 TOTE_DEVICE bool commit(const tote_pass &pass) {
   const tote_backward_job &job = pass.job;
   if (job.sink == TOTE_SINK_UPDATE) {
-    const bool skipped = tote_is_told_to_skip(&job.step) || pass.verdict->overflow;
-    pass.verdict->progress = tote_take_step(&job.step, job.lookup.storage.updates, skipped);
+    const bool skipped = tote_is_told_to_skip(&job.step) || pass.step_status->overflow;
+    pass.step_status->progress = tote_take_step(&job.step, job.lookup.storage.updates, skipped);
     return !skipped;
   }
-  if (job.sink == TOTE_SINK_LIST) {
+  if (job.sink == TOTE_SINK_SPARSE) {
     const int64_t last = pass.pairs.count - 1;
     const int64_t more = last < 0 ? 0 : tote_ranks(pass)[last] + tote_heads(pass)[last];
-    if (tote_faulted(pass.reporter, tote_list_count_fault(&job.to, more))) return false;
-    pass.verdict->first_entry = *job.to.count;
+    if (tote_faulted(pass.reporter, tote_sparse_count_fault(&job.to, more))) return false;
+    pass.step_status->first_entry = *job.to.count;
     *job.to.count += more;
   }
   return true;
@@ -26,7 +26,7 @@ TOTE_DEVICE void decide(const tote_pass &pass) {
   for (int64_t t = tote_warp_lane(); t < pass.job.lookup.plan.table_count; t += TOTE_WARP)
     faulted |= tote_faulted(pass.reporter, tote_step_fault(&pass.job.step, t));
   if (!tote_ballot(faulted, TOTE_WARP) && tote_warp_lane() == 0)
-    pass.verdict->proceed = commit(pass);
+    pass.step_status->proceed = commit(pass);
 }
 
 /* Returns the key that chunks [first, last] all carry, or -1. */
@@ -49,12 +49,12 @@ TOTE_DEVICE void combine_carries(const tote_pass &pass, int64_t index, int width
     const float *below = tote_carry(pass, level - 1, index * TOTE_FAN);
     TOTE_ROLLED for (int column = tote_warp_lane() * TOTE_VECTOR; column < width;
                      column += TOTE_WARP * TOTE_VECTOR) {
-      const tote_piece piece = {column, TOTE_VECTOR, true};
+      const tote_vec_slot vec_slot = {column, TOTE_VECTOR, true};
       vf sum = vf_set(0.0f);
       TOTE_UNROLL for (int k = 0; k < TOTE_FAN; k++) {
-        sum = sum + tote_load_floats(below + int64_t{k} * pass.row_stride, piece);
+        sum = sum + tote_load_floats(below + int64_t{k} * pass.row_stride, vec_slot);
       }
-      tote_store_floats(tote_carry(pass, level, index), piece, sum);
+      tote_store_floats(tote_carry(pass, level, index), vec_slot, sum);
     }
   }
 }
@@ -65,20 +65,20 @@ TOTE_KERNEL_OF(3) sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
   enum { IN_FLIGHT = 4 };
   const tote_plan &plan = pass.job.lookup.plan;
   if (tote_is_cancelled(pass.reporter, TOTE_WARP)) return;
-  if (tote_group_index(TOTE_WARP) == 0) decide(pass);
+  if (tote_subwarp_index(TOTE_WARP) == 0) decide(pass);
   TOTE_EACH_ITEM (chunk, pass.chunks, TOTE_WARP) {
     const int64_t key = carried_key(pass, chunk, chunk);
     if (key < 0) continue;
     const int width = plan.tables[tote_table_of_key(plan, key)].width;
-    const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_PIECES * TOTE_VECTOR);
+    const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_VEC_SLOTS * TOTE_VECTOR);
     TOTE_ROLLED for (int column = 0; column < width; column += TOTE_REGISTER_WIDTH) {
       tote_row_sum sum = {column, width, subwarps.lanes, {}};
       tote_add_long_run<IN_FLIGHT>(pass, tote_warp_shared<tote_terms>(), subwarps, key,
                                    static_cast<int>(tote_chunk_start(pass, chunk)),
                                    tote_chunk_end(pass, chunk), sum);
-      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+      TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
         if (subwarps.own == 0)
-          tote_store_floats(tote_carry(pass, 0, chunk), sum.piece(i, true), sum.pieces[i]);
+          tote_store_floats(tote_carry(pass, 0, chunk), sum.vec_slot(i, true), sum.vec_slots[i]);
       }
     }
     combine_carries(pass, chunk, width);

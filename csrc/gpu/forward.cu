@@ -71,15 +71,15 @@ TOTE_DEVICE tote_window stage_window(const tote_forwarding &f, const tote_table 
       next.long_bag.end ? tote_buffer{f.chunk_sums, 0, TOTE_FP32} : f.job.output;
   const int first = tote_shuffle(own.begin, 0, TOTE_WARP);
   const int end = tote_shuffle(own.end, next.count - 1, TOTE_WARP);
-  tote_sync_group(TOTE_WARP); /* The window before has been read. */
+  tote_sync_subwarp(TOTE_WARP); /* The window before has been read. */
   const bool has_ids = tote_warp_lane() < next.count && own.begin < own.end;
   staged.bags[tote_warp_lane()] = {
       own.output * tote_float_size(output.type), own.factor,
       static_cast<uint16_t>(has_ids ? own.begin - first : staged.PADDING),
       static_cast<uint16_t>(has_ids ? own.end - first : staged.PADDING)};
-  tote_sync_group(TOTE_WARP);
+  tote_sync_subwarp(TOTE_WARP);
   stage_rows(f, table, first, end - first, next.count, staged);
-  tote_sync_group(TOTE_WARP);
+  tote_sync_subwarp(TOTE_WARP);
   return {next.count, tote_leading_lanes(own.end - own.begin <= 1) >= next.count,
           static_cast<char *>(output.data), output.type,
           next.output_steps_are_aligned && table.width % TOTE_VECTOR == 0 &&
@@ -96,7 +96,7 @@ TOTE_DEVICE void finish_chunks(const tote_forwarding &f, tote_long_bag bag, int 
   /* Of the bags that start in a tile, only the last can reach another and need its counter. */
   if ((start + (chunks - 1) * chunk) / f.tile_length == tile) {
     if (end < bag.end) return;
-    tote_sync_group(TOTE_WARP);
+    tote_sync_subwarp(TOTE_WARP);
   } else if (!tote_arrives_last(&f.reporter.state->summed_chunks[tile], count, chunks)) {
     return;
   }
@@ -104,14 +104,15 @@ TOTE_DEVICE void finish_chunks(const tote_forwarding &f, tote_long_bag bag, int 
   const float factor =
       tote_bag_factor(lookup.plan.pooling, &lookup.bags, bag.number, bag.end - bag.begin);
   char *output = output_at(f.job.output, tote_bag_output(&slice, bag.number));
-  const tote_span span =
-      tote_span_of(lookup.plan.tables[slice.table].width, TOTE_WARP, output, f.job.output.type);
-  TOTE_ROLLED for (int i = 0; i < span.pieces; i++) {
-    const tote_piece piece = tote_piece_at(span, i);
+  const tote_row_fragment fragment = tote_row_fragment_of(lookup.plan.tables[slice.table].width,
+                                                          TOTE_WARP, output, f.job.output.type);
+  TOTE_ROLLED for (int i = 0; i < fragment.vec_slots; i++) {
+    const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
     vf sum = vf_set(0.0f);
     for (int at = bag.begin; at < bag.end; at += chunk)
-      sum = sum + tote_load_floats(f.chunk_sums + tote_chunk_sum_at(f, at, at == bag.begin), piece);
-    tote_store(f.job.output.type, output, piece, sum * factor);
+      sum = sum +
+            tote_load_floats(f.chunk_sums + tote_chunk_sum_at(f, at, at == bag.begin), vec_slot);
+    tote_store(f.job.output.type, output, vec_slot, sum * factor);
   }
 }
 
@@ -123,7 +124,7 @@ template <int KIND>
 TOTE_KERNEL_OF(KIND == TOTE_MIXED_TYPES ? 2 : RESIDENT_BLOCKS)
 pool(TOTE_ARGUMENT(tote_forwarding) f) {
   const tote_lookup &lookup = f.job.lookup;
-  const int64_t tile = tote_group_index(TOTE_WARP);
+  const int64_t tile = tote_subwarp_index(TOTE_WARP);
   if (tile * f.tile_length < f.line_length) {
     auto &staged = tote_warp_shared<tote_staged_window>();
     if (tote_warp_lane() == 0) {
@@ -142,8 +143,9 @@ pool(TOTE_ARGUMENT(tote_forwarding) f) {
     }
   }
   if (lookup.plan.pooling == TOTE_POOL_NONE) /* Ids before the first bag get zeros. */
-    fill_output(f.job.output, tote_group_index(1),
-                tote_bag_start(lookup.bags, 0) * lookup.plan.max_width, tote_group_count(1), 0.0f);
+    fill_output(f.job.output, tote_subwarp_index(1),
+                tote_bag_start(lookup.bags, 0) * lookup.plan.max_width, tote_subwarp_count(1),
+                0.0f);
   if (!tote_finish_batch(lookup, f.reporter)) return;
 
   /* With bad offsets no output is right, and some long bag may have been left half counted. */
@@ -194,11 +196,11 @@ tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job)
                        static_cast<uint32_t>(tile_length_for(context, plan, line)),
                        plan.max_width > 512 ? 8 : 7,
                        nullptr};
-  TOTE_TRY(tote_begin_batch(context, &f.job.lookup, [&](tote_carver *carver) {
-    if (job->staged) f.job.output.data = tote_carve(carver, job->output.count, sizeof(float));
+  TOTE_TRY(tote_begin_batch(context, &f.job.lookup, [&](tote_arena *arena) {
+    if (job->staged) f.job.output.data = tote_arena_alloc(arena, job->output.count, sizeof(float));
     const int64_t slots = tote_divide_up(bags.ids.count, 1 << f.chunk_bits);
     if (pools && slots > 1)
-      tote_carve_array(carver, &f.chunk_sums, 2 * slots * tote_chunk_sum_stride(plan));
+      tote_arena_array(arena, &f.chunk_sums, 2 * slots * tote_chunk_sum_stride(plan));
   }));
   return tote_launch(context, kernel_for(job->lookup),
                      tote_batch_blocks(bags, tote_divide_up(line, f.tile_length)), f);

@@ -82,23 +82,23 @@ tote_status tote_launch(tote_context *context, void (*kernel)(Argument), int64_t
 
 /* Reserves the scratch memory that lay_out(carver) carves, and has it carve that. */
 template <typename LayOut> tote_status tote_lay_out(tote_context *context, LayOut lay_out) {
-  tote_carver carver = {};
-  lay_out(&carver);
-  TOTE_TRY(tote_core->reserve(context, carver.used));
-  carver = {static_cast<char *>(context->scratch.data), 0};
-  lay_out(&carver);
+  tote_arena arena = {};
+  lay_out(&arena);
+  TOTE_TRY(tote_core->reserve(context, arena.used));
+  arena = {static_cast<char *>(context->scratch.data), 0};
+  lay_out(&arena);
   return TOTE_OK;
 }
 
-template <typename T> void tote_carve_array(tote_carver *carver, T **array, int64_t count) {
-  *array = static_cast<T *>(tote_carve(carver, count, sizeof(T)));
+template <typename T> void tote_arena_array(tote_arena *arena, T **array, int64_t count) {
+  *array = static_cast<T *>(tote_arena_alloc(arena, count, sizeof(T)));
 }
 
 /* The operators. */
-const struct tote_patterns *tote_gpu_patterns();
+const struct tote_primitives *tote_gpu_primitives();
 tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup);
 tote_status tote_gpu_flush(tote_context *context, const tote_lookup *lookup);
-tote_status tote_gpu_code(tote_context *context, const tote_coding_job *job);
+tote_status tote_gpu_quantize(tote_context *context, const tote_quantize_job *job);
 tote_status tote_gpu_repair(tote_context *context, const tote_repair_job *job);
 tote_status tote_gpu_randomize(tote_context *context, const tote_randomize_job *job);
 tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job);

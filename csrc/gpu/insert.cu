@@ -5,7 +5,7 @@
  * round finds each id's first and last position. In a second, an earlier position takes a slot from
  * a later one, which moves on; whatever the order of the threads, that ends as the serial layout.
  */
-#include "gpu/patterns.h"
+#include "gpu/primitives.h"
 
 constexpr unsigned NOBODY = UINT32_MAX;
 
@@ -28,7 +28,7 @@ struct probe {
 
 TOTE_DEVICE probe probe_for(const tote_insert &job, int64_t position) {
   const int64_t features = job.ranges.keyed.features;
-  const int64_t feature = tote_find_cut(job.ranges.cuts, 0, features + 1, position);
+  const int64_t feature = tote_find_segment(job.ranges.csr_offsets, 0, features + 1, position);
   const tote_source table = feature < features ? job.ranges.sources[feature] : tote_source{0, 0};
   const int64_t id = tote_int_at(job.ids, position);
   const uint64_t home =
@@ -41,7 +41,7 @@ TOTE_DEVICE int64_t id_in(const tote_insert &job, int64_t slot) {
 }
 
 /* Finds a slot that all positions of this id will share, and leaves the first of them in it. */
-TOTE_DEVICE int64_t meet(const tote_link<inserting> &link, unsigned position) {
+TOTE_DEVICE int64_t meet(const tote_stage<inserting> &link, unsigned position) {
   const inserting &s = link.job;
   const tote_insert &job = s.job;
   const int64_t row = tote_int_at(job.rows, position);
@@ -63,18 +63,18 @@ TOTE_DEVICE int64_t meet(const tote_link<inserting> &link, unsigned position) {
   return -1;
 }
 
-TOTE_KERNEL find_repeats(TOTE_ARGUMENT(tote_link<inserting>) link) {
+TOTE_KERNEL find_repeats(TOTE_ARGUMENT(tote_stage<inserting>) link) {
   if (link.is_cancelled(1)) return;
   TOTE_EACH_ITEM (i, link.job.job.ids.count, 1)
     link.job.met_at[i] = meet(link, static_cast<unsigned>(i));
 }
 
-TOTE_DEVICE bool goes_on(const tote_link<inserting> &link) {
+TOTE_DEVICE bool goes_on(const tote_stage<inserting> &link) {
   return !link.is_cancelled(1) && *link.job.is_full == NOBODY;
 }
 
 /* As an int, NOBODY is -1, and so below every position. */
-TOTE_KERNEL find_lasts(TOTE_ARGUMENT(tote_link<inserting>) link) {
+TOTE_KERNEL find_lasts(TOTE_ARGUMENT(tote_stage<inserting>) link) {
   const inserting &s = link.job;
   if (!goes_on(link)) return;
   TOTE_EACH_ITEM (i, s.job.ids.count, 1) {
@@ -83,7 +83,7 @@ TOTE_KERNEL find_lasts(TOTE_ARGUMENT(tote_link<inserting>) link) {
   }
 }
 
-TOTE_KERNEL claim_slots(TOTE_ARGUMENT(tote_link<inserting>) link) {
+TOTE_KERNEL claim_slots(TOTE_ARGUMENT(tote_stage<inserting>) link) {
   const inserting &s = link.job;
   if (!goes_on(link)) return;
   TOTE_EACH_ITEM (i, s.job.ids.count, 1) {
@@ -101,7 +101,7 @@ TOTE_KERNEL claim_slots(TOTE_ARGUMENT(tote_link<inserting>) link) {
   }
 }
 
-TOTE_KERNEL write_slots(TOTE_ARGUMENT(tote_link<inserting>) link) {
+TOTE_KERNEL write_slots(TOTE_ARGUMENT(tote_stage<inserting>) link) {
   const inserting &s = link.job;
   const tote_insert &job = s.job;
   if (link.is_cancelled(1)) return;
@@ -120,20 +120,21 @@ TOTE_KERNEL write_slots(TOTE_ARGUMENT(tote_link<inserting>) link) {
   }
 }
 
-tote_status tote_gpu_insert(tote_chain *chain, const tote_insert *job) {
+tote_status tote_gpu_insert(tote_pipeline *pipeline, const tote_insert *job) {
   const int64_t ids = job->ids.count, slots = job->remap.count / 2, blocks = tote_blocks(ids);
   if (ids > INT32_MAX)
     return tote_core->fail(TOTE_INVALID_ARGUMENT,
                            "batch.ids.count is %lld, and a GPU inserts at most 2^31 - 1; split it",
                            static_cast<long long>(ids));
-  auto *words = static_cast<unsigned *>(tote_take(chain, slots + ids + 1, sizeof(unsigned)));
-  auto *met_at = static_cast<int64_t *>(tote_take(chain, ids, sizeof(int64_t)));
-  if (chain->idle) return TOTE_OK;
+  auto *words =
+      static_cast<unsigned *>(tote_pipeline_alloc(pipeline, slots + ids + 1, sizeof(unsigned)));
+  auto *met_at = static_cast<int64_t *>(tote_pipeline_alloc(pipeline, ids, sizeof(int64_t)));
+  if (pipeline->idle) return TOTE_OK;
   const inserting s = {*job, words, met_at, words + slots, words + slots + ids};
-  TOTE_TRY(tote_gpu_fill(chain->context, words, 0xff, (slots + ids + 1) * 4));
-  TOTE_TRY(tote_launch(chain, find_repeats, blocks, s));
-  TOTE_TRY(tote_launch(chain, find_lasts, blocks, s));
-  TOTE_TRY(tote_gpu_fill(chain->context, s.claims, 0xff, slots * 4));
-  TOTE_TRY(tote_launch(chain, claim_slots, blocks, s));
-  return tote_launch(chain, write_slots, blocks, s);
+  TOTE_TRY(tote_gpu_fill(pipeline->context, words, 0xff, (slots + ids + 1) * 4));
+  TOTE_TRY(tote_launch(pipeline, find_repeats, blocks, s));
+  TOTE_TRY(tote_launch(pipeline, find_lasts, blocks, s));
+  TOTE_TRY(tote_gpu_fill(pipeline->context, s.claims, 0xff, slots * 4));
+  TOTE_TRY(tote_launch(pipeline, claim_slots, blocks, s));
+  return tote_launch(pipeline, write_slots, blocks, s);
 }

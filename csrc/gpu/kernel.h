@@ -18,21 +18,21 @@ static inline int64_t tote_blocks(int64_t items, int lanes = 1) {
 
 /* The lanes for a row of this many vectors. Fewer than 4 would waste most of each memory access,
  * and at most 32 makes kernels the same for warps of 32 and of 64. */
-TOTE_RULE int tote_lanes_for(int64_t vectors) {
+TOTE_INLINE int tote_lanes_for(int64_t vectors) {
   return vectors <= 4 ? 4 : vectors <= 8 ? 8 : vectors <= 16 ? 16 : 32;
 }
 
-TOTE_DEVICE int64_t tote_group_index(int lanes) {
+TOTE_DEVICE int64_t tote_subwarp_index(int lanes) {
   return (static_cast<int64_t>(blockIdx.x) * TOTE_BLOCK + threadIdx.x) >> (__ffs(lanes) - 1);
 }
 
-TOTE_DEVICE int64_t tote_group_count(int lanes) {
+TOTE_DEVICE int64_t tote_subwarp_count(int lanes) {
   return static_cast<int64_t>(gridDim.x) * TOTE_BLOCK >> (__ffs(lanes) - 1);
 }
 
 /* Shares items 0 to count - 1 among the grid's groups of `lanes` threads. */
 #define TOTE_EACH_ITEM(i, count, lanes)                                                            \
-  for (int64_t i = tote_group_index(lanes); (i) < (count); (i) += tote_group_count(lanes))
+  for (int64_t i = tote_subwarp_index(lanes); (i) < (count); (i) += tote_subwarp_count(lanes))
 
 /* Records the call's first fault, unless the host has yet to read an earlier call's. True if
  * `fault` is one. */

@@ -1,26 +1,27 @@
-/* The interface that rules/maps.h describes. */
+/* The interface that common/maps.h describes. */
 #ifndef TOTE_GPU_LANES_H
 #define TOTE_GPU_LANES_H
 
 #include "gpu/kernel.h"
-#include "rules/rows.h"
-#include "rules/segments.h"
+#include "common/rows.h"
+#include "common/segments.h"
 
 #define TOTE_LANES_ARE_DEFINED
 
-TOTE_DEVICE tote_span tote_span_at(int64_t width, int lanes, uintptr_t addresses, tote_type type) {
+TOTE_DEVICE tote_row_fragment tote_row_fragment_at(int64_t width, int lanes, uintptr_t addresses,
+                                                   tote_type type) {
   const auto *address =
       reinterpret_cast<const void *>(addresses); // NOLINT(performance-no-int-to-ptr)
-  return tote_span_of(static_cast<int>(width), lanes, address, type);
+  return tote_row_fragment_of(static_cast<int>(width), lanes, address, type);
 }
 
 #define tote_add_small(ints, count, sum) false
 
 /* Other threads hide the wait. */
-#define tote_ask_for(address) ((void)0)
-#define TOTE_ASKED_AT_ONCE 1
+#define tote_prefetch_slot(address) ((void)0)
+#define TOTE_PREFETCHES_IN_FLIGHT 1
 
-TOTE_DEVICE tote_piece tote_single() { return {0, 1, false}; }
+TOTE_DEVICE tote_vec_slot tote_single() { return {0, 1, false}; }
 
 /* What one thread writes at a time. Its neighbours write what follows, so it never has room. */
 using tote_long_word = tote_vector<uint64_t, 2>;

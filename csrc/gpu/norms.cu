@@ -19,7 +19,7 @@ TOTE_KERNEL sum_squares(TOTE_ARGUMENT(tote_pass) pass) {
     return tote_warp_search(0, static_cast<int>(pass.pairs.count),
                             [&](int index) { return tote_pair_key(pass.pairs, index) >= row; });
   };
-  if (!pass.verdict->proceed) return;
+  if (!pass.step_status->proceed) return;
   TOTE_EACH_ITEM (item, plan.table_count * parts, TOTE_WARP) {
     const tote_table &table = plan.tables[item / parts];
     const int64_t first = first_key_from(table.first_row), part = item % parts;
@@ -37,7 +37,7 @@ TOTE_KERNEL write_norms(TOTE_ARGUMENT(tote_pass) pass) {
   const int64_t parts = tote_norm_parts(pass);
   TOTE_EACH_ITEM (table, pass.job.lookup.plan.table_count, TOTE_WARP) {
     const float sum = warp_total(table * parts, (table + 1) * parts, [&](int64_t i) {
-      return pass.verdict->proceed ? pass.norm_parts[i] : NAN;
+      return pass.step_status->proceed ? pass.norm_parts[i] : NAN;
     });
     if (tote_warp_lane() == 0) pass.job.norms[table] = sqrtf(sum);
   }

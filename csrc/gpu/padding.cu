@@ -1,4 +1,4 @@
-/* The kernel that turns a padded batch into a plain one; see rules/padding.h. */
+/* The kernel that turns a padded batch into a plain one; see common/padding.h. */
 #include "gpu/batch.h"
 
 struct unpadding {

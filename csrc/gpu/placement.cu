@@ -37,7 +37,7 @@ TOTE_KERNEL_OF(4) make_cache_keys(TOTE_ARGUMENT(prefetching) p) {
   if (c->sets) tote_each_position(lookup.bags, make_key);
   /* A prefetch with bad offsets takes its count back. */
   auto *prefetches = reinterpret_cast<int64_t *>(lookup.storage.cache);
-  if (c->sets && tote_group_index(1) == 0) prefetches[TOTE_PREFETCHES]++;
+  if (c->sets && tote_subwarp_index(1) == 0) prefetches[TOTE_PREFETCHES]++;
   if (tote_finish_batch(lookup, p.reporter) && c->sets && threadIdx.x == 0)
     prefetches[TOTE_PREFETCHES]--;
 }
@@ -100,7 +100,7 @@ TOTE_KERNEL make_moves(TOTE_ARGUMENT(prefetching) p) {
       const int64_t set = key / span, line = set * TOTE_WAYS + move.way - 1;
       if (move.written) {
         move_row(p.lookup, {set, move.written - 1}, line, true);
-        tote_sync_group(LANES); /* the two rows may be cut into different words */
+        tote_sync_subwarp(LANES); /* the two rows may be cut into different words */
       }
       move_row(p.lookup, {set, key - set * span}, line, false);
     }
@@ -129,9 +129,9 @@ tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup) 
   const int64_t count = c.sets ? lookup->bags.ids.count : 0;
   prefetching p = {*lookup, tote_gpu_of(context)->reporter, {}, nullptr};
   TOTE_TRY(tote_gpu_size_pairs(context, count, c.sets * c.span, &p.pairs));
-  TOTE_TRY(tote_begin_batch(context, &p.lookup, [&](tote_carver *carver) {
-    tote_place_pairs(&p.pairs, tote_carve, carver);
-    tote_carve_array(carver, &p.moves, count);
+  TOTE_TRY(tote_begin_batch(context, &p.lookup, [&](tote_arena *arena) {
+    tote_place_pairs(&p.pairs, tote_arena_alloc, arena);
+    tote_arena_array(arena, &p.moves, count);
   }));
   TOTE_TRY(tote_launch(context, make_cache_keys, tote_position_blocks(lookup->bags), p));
   TOTE_TRY(tote_gpu_sort(context, &p.pairs));

@@ -3,7 +3,7 @@
 #define TOTE_GPU_PLACEMENT_H
 
 #include "gpu/kernel.h"
-#include "rules/cache.h"
+#include "common/cache.h"
 
 /* The line that holds a row, or -1. */
 TOTE_DEVICE int64_t tote_line_of(const tote_lookup &lookup, const tote_table &table, int64_t row) {

@@ -8,7 +8,7 @@
 /* Each table goes to the kernel that suits its rows, so that an odd one does not slow the rest. */
 enum row_class { ALIGNED_ROWS, UNALIGNED_ROWS, WIDE_ROWS, ROW_CLASSES };
 
-TOTE_RULE row_class class_of(const tote_backward_job &job, const tote_table &table) {
+TOTE_INLINE row_class class_of(const tote_backward_job &job, const tote_table &table) {
   if (table.width > TOTE_REGISTER_WIDTH) return WIDE_ROWS;
   return tote_has_aligned_targets(job, table) ? ALIGNED_ROWS : UNALIGNED_ROWS;
 }
@@ -37,8 +37,8 @@ TOTE_DEVICE void add_carries(const tote_pass &pass, int64_t key, int chunk, tote
     TOTE_ROLLED for (int size = TOTE_FAN; (chunk & (size - 1)) == 0 && reaches(chunk + size - 1);
                      size *= TOTE_FAN) level++;
     const float *carry = tote_carry(pass, level, chunk >> level * TOTE_FAN_BITS);
-    TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
-      sum.pieces[i] = sum.pieces[i] + tote_load_floats(carry, sum.piece(i, true));
+    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
+      sum.vec_slots[i] = sum.vec_slots[i] + tote_load_floats(carry, sum.vec_slot(i, true));
     }
     chunk += 1 << level * TOTE_FAN_BITS;
   }
@@ -64,17 +64,18 @@ TOTE_DEVICE void sum_short_run(const tote_pass &pass, const staged_keys &staged,
 template <row_class CLASS, typename Sink>
 TOTE_DEVICE void take_runs(const tote_pass &pass, const Sink &sink, int width, window w,
                            staged_keys &staged) {
-  const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_PIECES * TOTE_VECTOR);
+  const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_VEC_SLOTS * TOTE_VECTOR);
   tote_row_sum sum = {0, width, subwarps.lanes, {}};
   if (w.is_long) sum_long_run(pass, w, staged, subwarps, sum);
   TOTE_ROLLED for (int first = 0; first < w.runs; first += subwarps.count) {
     const int run = first + subwarps.own;
     const bool idle = run >= w.runs;
     const tote_target &target = staged.targets[idle ? 0 : run];
-    const tote_span span = {width, TOTE_PIECES, subwarps.lanes, CLASS == ALIGNED_ROWS, true, idle};
-    const auto preloaded = sink.preload(target.in_global_memory(), span);
+    const tote_row_fragment fragment = {
+        width, TOTE_VEC_SLOTS, subwarps.lanes, CLASS == ALIGNED_ROWS, true, idle};
+    const auto preloaded = sink.preload(target.in_global_memory(), fragment);
     if (!w.is_long && !idle) sum_short_run(pass, staged, run, sum);
-    sink.take(target.in_global_memory(), span, preloaded, sum.pieces);
+    sink.take(target.in_global_memory(), fragment, preloaded, sum.vec_slots);
     sum = {0, width, subwarps.lanes, {}};
   }
 }
@@ -86,20 +87,20 @@ TOTE_DEVICE void take_wide_runs(const tote_pass &pass, const Sink &sink, const t
   const int lane_vectors = pass.row_stride / (TOTE_WARP * TOTE_VECTOR);
   vf *sums = pass.wide_sums +
              ((w.first >> pass.chunk_bits) * int64_t{TOTE_WARP} + tote_warp_lane()) * lane_vectors;
-  const tote_span span = {table.width, tote_piece_count(table.width, TOTE_WARP),
-                          TOTE_WARP,   tote_has_aligned_targets(pass.job, table),
-                          true,        false};
+  const tote_row_fragment fragment = {table.width, tote_vec_slot_count(table.width, TOTE_WARP),
+                                      TOTE_WARP,   tote_has_aligned_targets(pass.job, table),
+                                      true,        false};
   TOTE_ROLLED for (int run = 0; run < w.runs; run++) {
-    sink.prefetch(staged.targets[run], span);
-    TOTE_ROLLED for (int first = 0; first < span.pieces; first += TOTE_PIECES) {
-      tote_row_sum sum = {first * TOTE_WARP * TOTE_VECTOR, span.width, TOTE_WARP, {}};
+    sink.prefetch(staged.targets[run], fragment);
+    TOTE_ROLLED for (int first = 0; first < fragment.vec_slots; first += TOTE_VEC_SLOTS) {
+      tote_row_sum sum = {first * TOTE_WARP * TOTE_VECTOR, fragment.width, TOTE_WARP, {}};
       if (w.is_long)
         sum_long_run(pass, w, staged, {TOTE_WARP, 1, 0}, sum);
       else
         sum_short_run(pass, staged, run, sum);
-      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) sums[first + i] = sum.pieces[i];
+      TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) sums[first + i] = sum.vec_slots[i];
     }
-    sink.take_wide(staged.targets[run], span, sums);
+    sink.take_wide(staged.targets[run], fragment, sums);
   }
 }
 
@@ -116,7 +117,7 @@ TOTE_DEVICE int take_table(const tote_pass &pass, int number, int at, int end) {
   const int table_end = skip_keys_below(pass, table.first_row + table.rows, at, end);
   if (class_of(pass.job, table) != CLASS || !Sink::takes(table)) return table_end;
   auto &staged = tote_warp_shared<staged_keys>();
-  tote_sync_group(TOTE_WARP); /* The table before is done. */
+  tote_sync_subwarp(TOTE_WARP); /* The table before is done. */
   const Sink sink(pass, number);
   const int lane = tote_warp_lane();
   while (at < table_end) {
@@ -127,13 +128,13 @@ TOTE_DEVICE int take_table(const tote_pass &pass, int number, int at, int end) {
         tote_ballot(index < table_end && key != tote_key_at(pass, index + 1), TOTE_WARP);
     const window w = {at, tails ? static_cast<int>(__popc(tails)) : 1, !tails};
     const int run = __popc(tails & ((1u << lane) - 1));
-    tote_sync_group(TOTE_WARP); /* The window before has been read. */
+    tote_sync_subwarp(TOTE_WARP); /* The window before has been read. */
     if (tails >> lane) staged.terms[lane] = tote_term_at(pass, index);
     if (tails >> lane & 1) staged.starts[run + 1] = static_cast<uint8_t>(lane + 1);
     if (lane == 0) staged.starts[0] = 0;
     if (run < w.runs && (tails << 1 | 1) >> lane & 1)
       staged.targets[run] = sink.locate(table, key - table.first_row, index);
-    tote_sync_group(TOTE_WARP);
+    tote_sync_subwarp(TOTE_WARP);
     if constexpr (CLASS == WIDE_ROWS)
       take_wide_runs(pass, sink, table, w, staged);
     else
@@ -149,8 +150,8 @@ template <row_class CLASS, typename Sink, int BLOCKS>
 TOTE_KERNEL_OF(BLOCKS)
 reduce(TOTE_ARGUMENT(tote_pass) pass) {
   const tote_plan &plan = pass.job.lookup.plan;
-  const int chunk = static_cast<int>(tote_group_index(TOTE_WARP));
-  if (chunk >= pass.chunks || !pass.verdict->proceed) return;
+  const int chunk = static_cast<int>(tote_subwarp_index(TOTE_WARP));
+  if (chunk >= pass.chunks || !pass.step_status->proceed) return;
   const int end = tote_chunk_end(pass, chunk);
   int at = static_cast<int>(tote_chunk_start(pass, chunk));
   if (const int64_t before = tote_key_at(pass, at - 1); before == tote_key_at(pass, at))

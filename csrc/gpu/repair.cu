@@ -46,7 +46,7 @@ TOTE_DEVICE void take_offsets(const repairing &r, unsigned share) {
     return;
 
   if (threadIdx.x == 0) r.reporter.state->cancelled = 0;
-  tote_sync_group(TOTE_WARP);
+  tote_sync_subwarp(TOTE_WARP);
   bool faulted = false;
   for (int64_t f = threadIdx.x; f < job.first_bags.count; f += TOTE_WARP)
     faulted |= tote_faulted(r.reporter, tote_first_bag_fault(&job, f));
@@ -57,7 +57,7 @@ TOTE_DEVICE void take_offsets(const repairing &r, unsigned share) {
       atomicAdd(&progress.faults, repair_offsets(job));
   }
   __threadfence();
-  tote_sync_group(TOTE_WARP);
+  tote_sync_subwarp(TOTE_WARP);
   if (threadIdx.x == 0) atomicExch(&progress.offsets_are_done, 1u);
 }
 

@@ -7,11 +7,11 @@
 #define TOTE_GPU_ROW_PART_H
 
 #include "gpu/warp.h"
-#include "rules/codes.h"
+#include "common/codes.h"
 
 /* Tells whether a table's rows start where whole loads can be made. The 4-byte header of a
  * quantized row leaves its codes aligned for 32-bit loads at best. */
-TOTE_RULE bool tote_has_aligned_rows(const tote_storage &storage, const tote_table &table) {
+TOTE_INLINE bool tote_has_aligned_rows(const tote_storage &storage, const tote_table &table) {
   const int64_t steps =
       reinterpret_cast<int64_t>(table.placement ? storage.far_weights : storage.weights) |
       table.weight_offset | table.row_stride;
@@ -101,12 +101,13 @@ struct tote_unaligned_code_part {
 
 /* The weighted sum of a lane's part of some rows. */
 template <typename Part> struct tote_weighted_sum {
-  static constexpr int PIECES = Part::RUN * Part::LOADS;
-  static constexpr int IN_FLIGHT = PIECES > 2 ? 2 : Part::IN_FLIGHT; /* Decoding takes registers. */
-  vf sums[PIECES] = {};
+  static constexpr int VEC_SLOTS = Part::RUN * Part::LOADS;
+  static constexpr int IN_FLIGHT =
+      VEC_SLOTS > 2 ? 2 : Part::IN_FLIGHT; /* Decoding takes registers. */
+  vf sums[VEC_SLOTS] = {};
 
   TOTE_METHOD void add(const Part &part, float weight, tote_minifloat fp8) {
-    TOTE_UNROLL for (int i = 0; i < PIECES; i++) {
+    TOTE_UNROLL for (int i = 0; i < VEC_SLOTS; i++) {
       sums[i] = vf_fma(vf_set(weight), part.decode(i, fp8), sums[i]);
     }
   }
@@ -121,9 +122,9 @@ template <typename Part> struct tote_weighted_sum {
  * scale is first raised by 2^100, which keeps any FP16 scale and its products in the normal range,
  * and the powers of two are taken out of the total. The biases are summed apart. */
 template <typename Part> struct tote_code_sum {
-  static constexpr int PIECES = Part::RUN * Part::LOADS, BITS = Part::BITS,
+  static constexpr int VEC_SLOTS = Part::RUN * Part::LOADS, BITS = Part::BITS,
                        IN_FLIGHT = Part::IN_FLIGHT;
-  vf sums[PIECES] = {};
+  vf sums[VEC_SLOTS] = {};
   float biases = 0.0f;
 
   /* Codes in the upper half of a word are moved down by 16 bits. */
@@ -135,7 +136,7 @@ template <typename Part> struct tote_code_sum {
     const vf scaling = vf_of_half_pair(part.scaling);
     const float scale = scaling.at[0] * tote_power_of_two(100);
     biases += scaling.at[1];
-    TOTE_UNROLL for (int i = 0; i < PIECES; i++) {
+    TOTE_UNROLL for (int i = 0; i < VEC_SLOTS; i++) {
       TOTE_UNROLL for (int k = 0; k < TOTE_VECTOR; k++) {
         const uint32_t half = part.words[i / Part::WORD_VECTORS] >> (shift_of(i, k) & 16);
         const uint32_t code = half & ((1u << BITS) - 1) << shift_of(i, k) % 16;

@@ -11,7 +11,7 @@ const tote_host *tote_core;
 namespace {
 
 struct outgrown {
-  tote_arena scratch;
+  tote_scratch scratch;
   outgrown *next;
 };
 
@@ -148,16 +148,16 @@ template <typename Job> const tote_lookup &lookup_in(const Job *job) { return jo
 
 /* Like tote_on_device, but after the earlier calls on the job's cache, if it uses one. A graph
  * cannot wait for work outside it, so there the order is the caller's to keep. */
-template <auto function, typename Job> tote_status in_turn(tote_context *context, const Job *job) {
+template <auto function, typename Job> tote_status fenced(tote_context *context, const Job *job) {
   const tote_device_scope scope(context->options.device);
   TOTE_TRY(scope.check());
   const tote_lookup &lookup = lookup_in(job);
-  if (!lookup.turns || !lookup.storage.cache) return function(context, job);
+  if (!lookup.cache_fence || !lookup.storage.cache) return function(context, job);
   bool capturing = false;
   TOTE_TRY(is_capturing(context, &capturing));
   if (capturing) return function(context, job);
-  TOTE_TRY(tote_gpu_take_turn(context, lookup.turns));
-  return tote_gpu_end_turn(context, lookup.turns, function(context, job));
+  TOTE_TRY(tote_gpu_fence_wait(context, lookup.cache_fence));
+  return tote_gpu_fence_signal(context, lookup.cache_fence, function(context, job));
 }
 
 tote_backend_table make_table() {
@@ -175,16 +175,16 @@ tote_backend_table make_table() {
   table.zero = tote_on_device<tote_gpu_zero>;
   table.randomize = tote_on_device<tote_gpu_randomize>;
   table.allocate_managed = tote_gpu_allocate_managed;
-  table.create_turns = tote_gpu_create_turns;
-  table.destroy_turns = tote_gpu_destroy_turns;
-  table.prefetch = in_turn<tote_gpu_prefetch>;
-  table.flush = in_turn<tote_gpu_flush>;
-  table.forward = in_turn<tote_gpu_forward>;
-  table.backward = in_turn<tote_gpu_backward>;
-  table.weight_gradient = in_turn<tote_gpu_weight_gradient>;
-  table.code = tote_on_device<tote_gpu_code>;
+  table.create_cache_fence = tote_gpu_create_cache_fence;
+  table.destroy_cache_fence = tote_gpu_destroy_cache_fence;
+  table.prefetch = fenced<tote_gpu_prefetch>;
+  table.flush = fenced<tote_gpu_flush>;
+  table.forward = fenced<tote_gpu_forward>;
+  table.backward = fenced<tote_gpu_backward>;
+  table.weight_gradient = fenced<tote_gpu_weight_gradient>;
+  table.quantize = tote_on_device<tote_gpu_quantize>;
   table.repair = tote_on_device<tote_gpu_repair>;
-  table.patterns = tote_gpu_patterns();
+  table.primitives = tote_gpu_primitives();
   return table;
 }
 

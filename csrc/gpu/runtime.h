@@ -55,12 +55,12 @@ tote_status tote_gpu_allocate(int32_t device, int64_t bytes, void **data);
 void tote_gpu_release(int32_t device, void *data, int64_t bytes);
 tote_status tote_gpu_allocate_managed(int32_t device, int64_t bytes, void **data);
 
-/* turns.cu */
-tote_status tote_gpu_create_turns(int32_t device, void **turns);
-void tote_gpu_destroy_turns(int32_t device, void *turns);
+/* cache_fence.cu */
+tote_status tote_gpu_create_cache_fence(int32_t device, void **cache_fence);
+void tote_gpu_destroy_cache_fence(int32_t device, void *cache_fence);
 /* Work queued between these two follows that of the turn before. The second passes `status` on. */
-tote_status tote_gpu_take_turn(tote_context *context, void *turns);
-tote_status tote_gpu_end_turn(tote_context *context, void *turns, tote_status status);
+tote_status tote_gpu_fence_wait(tote_context *context, void *cache_fence);
+tote_status tote_gpu_fence_signal(tote_context *context, void *cache_fence, tote_status status);
 
 /* device.cu */
 tote_status tote_gpu_count(int32_t *count);

@@ -1,6 +1,6 @@
 /* Running sums that are checked as they are made. A group of lanes takes a tile of a row; where
  * there are several, a scan of their sums says where each starts. */
-#include "gpu/patterns.h"
+#include "gpu/primitives.h"
 
 enum { LANES = 32, EACH = 4, ROUND = LANES * EACH, TILE = 8 * ROUND };
 
@@ -19,7 +19,7 @@ TOTE_DEVICE tile tile_at(const scanning &s, int64_t index) {
   return {row, first, tote_min(first + TILE, s.scan.length)};
 }
 
-TOTE_KERNEL_OF(4) sum_tiles(TOTE_ARGUMENT(tote_link<scanning>) link) {
+TOTE_KERNEL_OF(4) sum_tiles(TOTE_ARGUMENT(tote_stage<scanning>) link) {
   if (link.is_cancelled(LANES)) return;
   const tote_scan_job &job = link.job.scan;
   TOTE_EACH_ITEM (index, job.rows * link.job.tiles, LANES) {
@@ -43,7 +43,7 @@ TOTE_DEVICE uint64_t sum_before(uint64_t *x) {
   return before;
 }
 
-TOTE_KERNEL scan_tiles(TOTE_ARGUMENT(tote_link<scanning>) link) {
+TOTE_KERNEL scan_tiles(TOTE_ARGUMENT(tote_stage<scanning>) link) {
   if (link.is_cancelled(LANES)) return;
   const tote_scan_job &job = link.job.scan;
   const int lane = tote_lane(LANES);
@@ -75,12 +75,13 @@ TOTE_KERNEL scan_tiles(TOTE_ARGUMENT(tote_link<scanning>) link) {
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): each level is a thousand times shorter. */
-tote_status tote_gpu_running_sums(tote_chain *chain, const tote_scan_job *job) {
+tote_status tote_gpu_running_sums(tote_pipeline *pipeline, const tote_scan_job *job) {
   scanning s = {*job, tote_max(1, tote_divide_up(job->length, TILE)), nullptr};
   const int64_t count = job->rows * s.tiles, blocks = tote_blocks(count, LANES);
   if (s.tiles > 1) {
-    s.sums = static_cast<uint64_t *>(tote_take(chain, count, sizeof(uint64_t)));
-    const tote_buffer starts = {tote_take(chain, count, sizeof(uint64_t)), count, TOTE_INT64};
+    s.sums = static_cast<uint64_t *>(tote_pipeline_alloc(pipeline, count, sizeof(uint64_t)));
+    const tote_buffer starts = {tote_pipeline_alloc(pipeline, count, sizeof(uint64_t)), count,
+                                TOTE_INT64};
     const tote_scan_job of_tiles = {TOTE_NO_NAME,
                                     {s.sums, count, TOTE_INT64},
                                     starts,
@@ -91,9 +92,9 @@ tote_status tote_gpu_running_sums(tote_chain *chain, const tote_scan_job *job) {
                                     false,
                                     {},
                                     {}};
-    if (!chain->idle) TOTE_TRY(tote_launch(chain, sum_tiles, blocks, s));
-    TOTE_TRY(tote_gpu_running_sums(chain, &of_tiles));
+    if (!pipeline->idle) TOTE_TRY(tote_launch(pipeline, sum_tiles, blocks, s));
+    TOTE_TRY(tote_gpu_running_sums(pipeline, &of_tiles));
     s.sums = static_cast<uint64_t *>(starts.data);
   }
-  return chain->idle ? TOTE_OK : tote_launch(chain, scan_tiles, blocks, s);
+  return pipeline->idle ? TOTE_OK : tote_launch(pipeline, scan_tiles, blocks, s);
 }

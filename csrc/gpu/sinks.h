@@ -11,7 +11,7 @@
 #include "gpu/backward.h"
 #include "gpu/placement.h"
 #include "gpu/row_part.h"
-#include "rules/optimizers.h"
+#include "common/optimizers.h"
 
 /* Where a run's sum goes. */
 struct tote_target {
@@ -36,8 +36,8 @@ template <int OPTIMIZER, typename Element> class tote_optimizer_sink {
 public:
   /* A row's weights and state in a lane's registers. */
   struct preloaded {
-    tote_packed<Element> weights[TOTE_PIECES];
-    vf state[TOTE_LOADED_STATES][TOTE_PIECES];
+    tote_packed<Element> weights[TOTE_VEC_SLOTS];
+    vf state[TOTE_LOADED_STATES][TOTE_VEC_SLOTS];
   };
 
   TOTE_METHOD static bool takes(const tote_table &table) {
@@ -49,7 +49,7 @@ public:
       : pass(whole), is_bf16(pass.job.lookup.plan.tables[table].type == TOTE_BF16) {
     if (tote_warp_lane() == 0)
       tote_warp_shared<tote_update>() =
-          tote_update_of(optimizer(), &pass.job.step, pass.verdict->progress, table);
+          tote_update_of(optimizer(), &pass.job.step, pass.step_status->progress, table);
   }
 
   TOTE_METHOD tote_target locate(const tote_table &table, int64_t number, int /* index */) const {
@@ -63,45 +63,46 @@ public:
   }
 
   /* Starts to bring a row that is too wide for registers into the L2 cache. */
-  TOTE_METHOD void prefetch(const tote_target &target, tote_span span) const {
-    tote_prefetch_row(target.row, span.width * tote_float_size(type()));
+  TOTE_METHOD void prefetch(const tote_target &target, tote_row_fragment fragment) const {
+    tote_prefetch_row(target.row, fragment.width * tote_float_size(type()));
     TOTE_EACH_STATE (s) {
-      tote_prefetch_row(target.state.at[s], tote_state_width(optimizer(), s, span.width) * 4);
+      tote_prefetch_row(target.state.at[s], tote_state_width(optimizer(), s, fragment.width) * 4);
     }
   }
 
-  TOTE_METHOD preloaded preload(const tote_target &target, tote_span span) const {
+  TOTE_METHOD preloaded preload(const tote_target &target, tote_row_fragment fragment) const {
     preloaded x = {};
-    TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
-      x.weights[i] =
-          tote_load_packed(reinterpret_cast<const Element *>(target.row), tote_piece_at(span, i));
+    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
+      x.weights[i] = tote_load_packed(reinterpret_cast<const Element *>(target.row),
+                                      tote_vec_slot_at(fragment, i));
     }
     TOTE_UNROLL for (int s = 0; s < TOTE_LOADED_STATES; s++) {
       const tote_state_shape shape = tote_traits_of(optimizer()).state[s];
       if (shape == TOTE_PER_ROW) x.state[s][0].at[0] = *target.state.at[s];
-      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+      TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
         if (shape == TOTE_PER_WEIGHT)
-          x.state[s][i] = tote_load_floats(target.state.at[s], tote_piece_at(span, i));
+          x.state[s][i] = tote_load_floats(target.state.at[s], tote_vec_slot_at(fragment, i));
       }
     }
     return x;
   }
 
-  TOTE_METHOD void take(const tote_target &target, tote_span span, preloaded x, vf *sum) const {
-    vf weights[TOTE_PIECES];
-    TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+  TOTE_METHOD void take(const tote_target &target, tote_row_fragment fragment, preloaded x,
+                        vf *sum) const {
+    vf weights[TOTE_VEC_SLOTS];
+    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
       if constexpr (IS_FP32)
         weights[i] = tote_bit_cast<vf>(x.weights[i]);
       else
         weights[i] = tote_widen(type(), tote_bit_cast<vh>(x.weights[i]));
     }
     const tote_row row = {
-        target.row, target.state, type(), span, true, weights, {x.state[0], x.state[1]}};
+        target.row, target.state, type(), fragment, true, weights, {x.state[0], x.state[1]}};
     tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
   }
 
-  TOTE_METHOD void take_wide(const tote_target &target, tote_span span, vf *sum) const {
-    const tote_row row = {target.row, target.state, type(), span, false, nullptr, {}};
+  TOTE_METHOD void take_wide(const tote_target &target, tote_row_fragment fragment, vf *sum) const {
+    const tote_row row = {target.row, target.state, type(), fragment, false, nullptr, {}};
     tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
   }
 
@@ -125,7 +126,7 @@ private:
 class tote_gradient_sink {
 public:
   struct preloaded {
-    vf values[TOTE_PIECES];
+    vf values[TOTE_VEC_SLOTS];
   };
 
   TOTE_METHOD static bool takes(const tote_table &) { return true; }
@@ -138,28 +139,29 @@ public:
       return {reinterpret_cast<char *>(job.dense + table.dense_offset + number * table.width),
               {},
               number};
-    const int64_t entry = pass.verdict->first_entry + tote_ranks(pass)[index];
+    const int64_t entry = pass.step_status->first_entry + tote_ranks(pass)[index];
     job.to.rows[entry] = table.first_row + number;
     return {
         reinterpret_cast<char *>(job.to.values + entry * job.lookup.plan.max_width), {}, number};
   }
 
-  TOTE_METHOD void prefetch(const tote_target &target, tote_span span) const {
-    if (is_dense()) tote_prefetch_row(target.row, span.width * INT64_C(4));
+  TOTE_METHOD void prefetch(const tote_target &target, tote_row_fragment fragment) const {
+    if (is_dense()) tote_prefetch_row(target.row, fragment.width * INT64_C(4));
   }
 
-  TOTE_METHOD preloaded preload(const tote_target &target, tote_span span) const {
+  TOTE_METHOD preloaded preload(const tote_target &target, tote_row_fragment fragment) const {
     preloaded x = {};
-    TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) x.values[i] = held(target, span, i);
+    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) x.values[i] = held(target, fragment, i);
     return x;
   }
 
-  TOTE_METHOD void take(const tote_target &target, tote_span span, preloaded x, vf *sum) const {
-    write(target, span, [&](int i) { return x.values[i] + sum[i]; });
+  TOTE_METHOD void take(const tote_target &target, tote_row_fragment fragment, preloaded x,
+                        vf *sum) const {
+    write(target, fragment, [&](int i) { return x.values[i] + sum[i]; });
   }
 
-  TOTE_METHOD void take_wide(const tote_target &target, tote_span span, vf *sum) const {
-    write(target, span, [&](int i) { return held(target, span, i) + sum[i]; });
+  TOTE_METHOD void take_wide(const tote_target &target, tote_row_fragment fragment, vf *sum) const {
+    write(target, fragment, [&](int i) { return held(target, fragment, i) + sum[i]; });
   }
 
 private:
@@ -169,19 +171,21 @@ private:
 
   /* Writes value(i) to each piece. A list's row is then padded with zeros. */
   template <typename Value>
-  TOTE_METHOD void write(const tote_target &target, tote_span span, Value value) const {
+  TOTE_METHOD void write(const tote_target &target, tote_row_fragment fragment, Value value) const {
     auto *row = reinterpret_cast<float *>(target.row);
-    TOTE_EACH_PIECE (i, span) tote_store_floats(row, tote_piece_at(span, i), value(i));
-    if (is_dense() || span.idle) return;
-    TOTE_ROLLED for (int column = span.width + tote_lane(span.lanes);
-                     column < pass.job.lookup.plan.max_width; column += span.lanes) {
+    TOTE_EACH_VEC_SLOT (i, fragment)
+      tote_store_floats(row, tote_vec_slot_at(fragment, i), value(i));
+    if (is_dense() || fragment.idle) return;
+    TOTE_ROLLED for (int column = fragment.width + tote_lane(fragment.lanes);
+                     column < pass.job.lookup.plan.max_width; column += fragment.lanes) {
       row[column] = 0.0f;
     }
   }
 
-  TOTE_METHOD vf held(const tote_target &target, tote_span span, int i) const {
+  TOTE_METHOD vf held(const tote_target &target, tote_row_fragment fragment, int i) const {
     if (!is_dense()) return vf_set(0.0f);
-    return tote_load_floats(reinterpret_cast<const float *>(target.row), tote_piece_at(span, i));
+    return tote_load_floats(reinterpret_cast<const float *>(target.row),
+                            tote_vec_slot_at(fragment, i));
   }
 };
 
@@ -198,17 +202,18 @@ public:
     return {reinterpret_cast<char *>(tote_squares(pass) + index), {}, number};
   }
 
-  TOTE_METHOD void prefetch(const tote_target &, tote_span) const {}
+  TOTE_METHOD void prefetch(const tote_target &, tote_row_fragment) const {}
 
-  TOTE_METHOD preloaded preload(const tote_target &, tote_span) const { return {}; }
+  TOTE_METHOD preloaded preload(const tote_target &, tote_row_fragment) const { return {}; }
 
-  TOTE_METHOD void take(const tote_target &target, tote_span span, preloaded, vf *sum) const {
-    take_wide(target, span, sum);
+  TOTE_METHOD void take(const tote_target &target, tote_row_fragment fragment, preloaded,
+                        vf *sum) const {
+    take_wide(target, fragment, sum);
   }
 
-  TOTE_METHOD void take_wide(const tote_target &target, tote_span span, vf *sum) const {
-    const float squares = tote_sum_of_squares(span, sum);
-    if (tote_span_leads(span)) *reinterpret_cast<float *>(target.row) = squares;
+  TOTE_METHOD void take_wide(const tote_target &target, tote_row_fragment fragment, vf *sum) const {
+    const float squares = tote_sum_of_squares(fragment, sum);
+    if (tote_row_fragment_leads(fragment)) *reinterpret_cast<float *>(target.row) = squares;
   }
 
 private:
@@ -216,12 +221,12 @@ private:
 };
 
 /* Tells whether a pass can read and write all that it keeps for a table's rows in whole vectors. */
-TOTE_RULE bool tote_has_aligned_targets(const tote_backward_job &job, const tote_table &table) {
+TOTE_INLINE bool tote_has_aligned_targets(const tote_backward_job &job, const tote_table &table) {
   if (table.width % TOTE_VECTOR) return false;
   if (job.sink == TOTE_SINK_NORMS) return true;
   if (job.sink == TOTE_SINK_DENSE)
     return tote_holds_vectors(job.dense + table.dense_offset, TOTE_FP32);
-  if (job.sink == TOTE_SINK_LIST)
+  if (job.sink == TOTE_SINK_SPARSE)
     return tote_holds_vectors(job.to.values, TOTE_FP32) &&
            job.lookup.plan.max_width % TOTE_VECTOR == 0;
   const tote_storage own = tote_storage_for(&job.lookup.storage, &table);

@@ -14,7 +14,7 @@ struct tote_pairs {
   int64_t workspace_bytes;
 };
 
-TOTE_RULE int tote_key_size(const tote_pairs &pairs) { return pairs.bits > 32 ? 8 : 4; }
+TOTE_INLINE int tote_key_size(const tote_pairs &pairs) { return pairs.bits > 32 ? 8 : 4; }
 
 TOTE_DEVICE int64_t tote_pair_key(const tote_pairs &pairs, int64_t i) {
   return tote_key_size(pairs) == 8 ? static_cast<const int64_t *>(pairs.keys[0])[i]
@@ -31,7 +31,7 @@ TOTE_DEVICE void tote_set_pair(const tote_pairs &pairs, int64_t i, int64_t key, 
 tote_status tote_gpu_size_pairs(tote_context *context, int64_t count, int64_t largest,
                                 tote_pairs *pairs);
 
-/* Sets the arrays, each from take(source, count, size): tote_carve or tote_take. */
+/* Sets the arrays, each from take(source, count, size): tote_arena_alloc or tote_pipeline_alloc. */
 template <typename Source>
 void tote_place_pairs(tote_pairs *pairs, void *(*take)(Source *, int64_t, size_t), Source *source) {
   for (int half = 0; half < 2; half++) {

@@ -1,6 +1,6 @@
 /* Copies strips of columns. A thread takes the same 16 bytes of the output in several rows, so it
  * finds their strip once, and has the loads of all those rows in flight together. */
-#include "gpu/patterns.h"
+#include "gpu/primitives.h"
 
 enum { ROWS = 4 }; /* for each thread */
 
@@ -24,7 +24,7 @@ TOTE_DEVICE bool is_one_word(const tote_strip &strip, int size, int64_t offset) 
 /* Copies the word at `offset` in rows first, first + step, ... before `end`. */
 TOTE_DEVICE void copy_words(tote_strip strip, int64_t offset, int64_t first, int64_t step,
                             int64_t end) {
-  const tote_piece word = {0, TOTE_VECTOR, true};
+  const tote_vec_slot word = {0, TOTE_VECTOR, true};
   vf words[ROWS];
   TOTE_UNROLL for (int r = 0; r < ROWS; r++) {
     const char *from =
@@ -40,7 +40,7 @@ TOTE_DEVICE void copy_words(tote_strip strip, int64_t offset, int64_t first, int
 
 /* Neighbouring threads take neighbouring units of the first `row_step` rows, and each goes on at
  * steps of that many rows. */
-TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_link<copying>) link) {
+TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_stage<copying>) link) {
   if (link.is_cancelled(1)) return;
   const auto &[job, unit, units, row_step] = link.job;
   TOTE_EACH_ITEM (item, row_step * static_cast<int64_t>(units.value), 1) {
@@ -48,9 +48,9 @@ TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_link<copying>) link) {
     const auto first_row = static_cast<int64_t>(place.quotient);
     int64_t column = static_cast<int64_t>(place.remainder) * unit;
     for (const int64_t end = tote_min(column + unit, job.width); column < end;) {
-      const int64_t index = tote_find_cut(job.cuts, 0, job.count, column);
-      const int64_t first = column - job.cuts[index],
-                    count = tote_min(end, job.cuts[index + 1]) - column;
+      const int64_t index = tote_find_segment(job.csr_offsets, 0, job.count, column);
+      const int64_t first = column - job.csr_offsets[index],
+                    count = tote_min(end, job.csr_offsets[index + 1]) - column;
       const tote_strip strip = job.strips[index];
       const int64_t offset = first * job.size;
       column += count;
@@ -65,10 +65,10 @@ TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_link<copying>) link) {
   }
 }
 
-tote_status tote_gpu_strips(tote_chain *chain, const tote_strip_job *job) {
+tote_status tote_gpu_strips(tote_pipeline *pipeline, const tote_strip_job *job) {
   const int unit = static_cast<int>(sizeof(vu)) / job->size;
   const int64_t units = tote_divide_up(job->width, unit),
                 row_step = tote_divide_up(job->rows, ROWS);
-  return tote_launch(chain, copy_strips, tote_blocks(units * row_step),
+  return tote_launch(pipeline, copy_strips, tote_blocks(units * row_step),
                      copying{*job, unit, tote_divisor_of(static_cast<uint64_t>(units)), row_step});
 }

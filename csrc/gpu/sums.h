@@ -4,7 +4,7 @@
 #define TOTE_GPU_SUMS_H
 
 #include "gpu/backward.h"
-#include "rules/rows.h"
+#include "common/rows.h"
 
 /* One lookup's share of the gradient: `scale` times the row that starts at an offset in bytes. */
 struct alignas(16) tote_term {
@@ -25,9 +25,9 @@ TOTE_DEVICE tote_term tote_term_at(const tote_pass &pass, int index) {
 /* A lane's part of up to TOTE_REGISTER_WIDTH columns of a row. */
 struct tote_row_sum {
   int first_column, width, lanes;
-  vf pieces[TOTE_PIECES];
+  vf vec_slots[TOTE_VEC_SLOTS];
 
-  TOTE_METHOD tote_piece piece(int i, bool whole) const {
+  TOTE_METHOD tote_vec_slot vec_slot(int i, bool whole) const {
     const int column = first_column + (i * lanes + tote_lane(lanes)) * TOTE_VECTOR;
     return {column, width - column, whole};
   }
@@ -36,23 +36,23 @@ struct tote_row_sum {
 /* Adds terms first, first + step, ... before `end`, COUNT at a time with their loads in flight
  * together. Returns the first that is left over. */
 template <int COUNT, typename Element, typename Decode>
-TOTE_DEVICE int tote_add_groups(const tote_pass &pass, const tote_terms &terms, int first, int end,
-                                int step, bool whole, Decode decode, tote_row_sum &sum) {
+TOTE_DEVICE int tote_add_subwarps(const tote_pass &pass, const tote_terms &terms, int first,
+                                  int end, int step, bool whole, Decode decode, tote_row_sum &sum) {
   TOTE_ROLLED for (; first + (COUNT - 1) * step < end; first += COUNT * step) {
-    tote_packed<Element> loaded[COUNT][TOTE_PIECES];
+    tote_packed<Element> loaded[COUNT][TOTE_VEC_SLOTS];
     TOTE_UNROLL for (int u = 0; u < COUNT; u++) {
       const char *row =
           static_cast<const char *>(pass.gradient.data) + terms[first + u * step].offset;
-      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+      TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
         loaded[u][i] =
-            tote_load_packed(reinterpret_cast<const Element *>(row), sum.piece(i, whole));
+            tote_load_packed(reinterpret_cast<const Element *>(row), sum.vec_slot(i, whole));
       }
     }
     TOTE_UNROLL for (int u = 0; u < COUNT; u++) {
       const vf scale = vf_set(terms[first + u * step].scale);
-      TOTE_UNROLL for (int i = 0; i < TOTE_PIECES; i++) {
+      TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
         const vf x = decode(tote_bit_cast<tote_vector<Element>>(loaded[u][i]));
-        sum.pieces[i] = vf_fma(scale, x, sum.pieces[i]);
+        sum.vec_slots[i] = vf_fma(scale, x, sum.vec_slots[i]);
       }
     }
   }
@@ -65,8 +65,9 @@ TOTE_DEVICE void tote_add_terms_as(const tote_pass &pass, const tote_terms &term
                                    int end, int step, bool whole, Decode decode,
                                    tote_row_sum &sum) {
   if constexpr (IN_FLIGHT > 1)
-    first = tote_add_groups<IN_FLIGHT, Element>(pass, terms, first, end, step, whole, decode, sum);
-  tote_add_groups<1, Element>(pass, terms, first, end, step, whole, decode, sum);
+    first =
+        tote_add_subwarps<IN_FLIGHT, Element>(pass, terms, first, end, step, whole, decode, sum);
+  tote_add_subwarps<1, Element>(pass, terms, first, end, step, whole, decode, sum);
 }
 
 /* The same for the pass's gradient, whatever its type. Lanes may differ in their arguments. */
@@ -99,14 +100,14 @@ TOTE_DEVICE void tote_add_long_run(const tote_pass &pass, tote_terms &terms, tot
     const int index = first + tote_warp_lane();
     const bool member = index < end && tote_key_at(pass, index) == key;
     count = tote_leading_lanes(member);
-    tote_sync_group(TOTE_WARP);
+    tote_sync_subwarp(TOTE_WARP);
     if (member) terms[tote_warp_lane()] = tote_term_at(pass, index);
-    tote_sync_group(TOTE_WARP);
+    tote_sync_subwarp(TOTE_WARP);
     tote_add_terms<IN_FLIGHT>(pass, terms, subwarps.own, count, subwarps.count, sum);
   }
   TOTE_ROLLED for (int mask = subwarps.lanes; mask < TOTE_WARP; mask *= 2) {
-    TOTE_UNROLL for (vf &piece : sum.pieces) {
-      TOTE_UNROLL for (float &x : piece.at) x += tote_shuffle_xor(x, mask, TOTE_WARP);
+    TOTE_UNROLL for (vf &vec_slot : sum.vec_slots) {
+      TOTE_UNROLL for (float &x : vec_slot.at) x += tote_shuffle_xor(x, mask, TOTE_WARP);
     }
   }
 }

@@ -1,5 +1,5 @@
 #include "gpu/kernel.h"
-#include "rules/rows.h"
+#include "common/rows.h"
 
 struct randomizing {
   tote_randomize_job job;
@@ -10,10 +10,10 @@ TOTE_KERNEL randomize(TOTE_ARGUMENT(randomizing) r) {
   const tote_table &table = r.job.table;
   TOTE_EACH_ITEM (number, table.rows, r.lanes) {
     char *row = r.job.weights + table.weight_offset + number * table.row_stride;
-    const tote_span span = tote_span_of(table.width, r.lanes, row, table.type);
+    const tote_row_fragment fragment = tote_row_fragment_of(table.width, r.lanes, row, table.type);
     const uint64_t key = tote_random_key(r.job.key, number);
-    TOTE_EACH_PIECE (i, span)
-      tote_store_random(table.type, row, tote_piece_at(span, i), key, r.job.low, r.job.high);
+    TOTE_EACH_VEC_SLOT (i, fragment)
+      tote_store_random(table.type, row, tote_vec_slot_at(fragment, i), key, r.job.low, r.job.high);
   }
 }
 

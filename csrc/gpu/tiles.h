@@ -20,7 +20,7 @@ struct tote_forwarding {
   float *chunk_sums; /* rows of tote_chunk_sum_stride elements */
 };
 
-TOTE_RULE int64_t tote_chunk_sum_stride(const tote_plan &plan) {
+TOTE_INLINE int64_t tote_chunk_sum_stride(const tote_plan &plan) {
   return tote_round_up(plan.max_width, TOTE_VECTOR);
 }
 

@@ -1,4 +1,4 @@
-/* The vector interface that rules/rows.h describes, for a group of threads that hold one row. A
+/* The vector interface that common/rows.h describes, for a group of threads that hold one row. A
  * thread's vector is four neighbouring columns, which is one 128-bit access in FP32. */
 #ifndef TOTE_GPU_VECTOR_H
 #define TOTE_GPU_VECTOR_H
@@ -67,8 +67,8 @@ TOTE_DEVICE vh vh_half_nearest(vf x) TOTE_MAP(tote_float_to_half(x.at[k]))
 TOTE_DEVICE vh vh_half_truncated(vf x) TOTE_MAP(tote_float_to_half_truncated(x.at[k]))
 
 /* Piece i of a row is the vector number i * lanes + lane, so a group's accesses are contiguous. */
-struct tote_span {
-  int width, pieces;
+struct tote_row_fragment {
+  int width, vec_slots;
   int lanes;
   bool whole; /* the width and every address allow whole vectors */
   /* Every group of the warp makes the same calls, so they can share the cheaper shuffles of a whole
@@ -77,30 +77,31 @@ struct tote_span {
 };
 /* clang-format on */
 
-struct tote_piece {
+struct tote_vec_slot {
   int column, count; /* the count is 0 or less past the row's end */
   bool whole;
 };
 
 TOTE_DEVICE int tote_lane(int lanes) { return static_cast<int>(threadIdx.x) & (lanes - 1); }
 
-TOTE_RULE int tote_piece_count(int width, int lanes) {
+TOTE_INLINE int tote_vec_slot_count(int width, int lanes) {
   return (width + lanes * TOTE_VECTOR - 1) / (lanes * TOTE_VECTOR);
 }
 
-TOTE_RULE bool tote_holds_vectors(const void *address, tote_type type) {
+TOTE_INLINE bool tote_holds_vectors(const void *address, tote_type type) {
   return reinterpret_cast<uintptr_t>(address) % (type == TOTE_FP32 ? sizeof(vf) : sizeof(vh)) == 0;
 }
 
 /* The span of the row at `address`. */
-TOTE_DEVICE tote_span tote_span_of(int width, int lanes, const void *address, tote_type type) {
-  return {width, tote_piece_count(width, lanes), lanes,
+TOTE_DEVICE tote_row_fragment tote_row_fragment_of(int width, int lanes, const void *address,
+                                                   tote_type type) {
+  return {width, tote_vec_slot_count(width, lanes), lanes,
           width % TOTE_VECTOR == 0 && tote_holds_vectors(address, type)};
 }
 
-TOTE_DEVICE tote_piece tote_piece_at(tote_span span, int i) {
-  const int column = (i * span.lanes + tote_lane(span.lanes)) * TOTE_VECTOR;
-  return {column, span.idle ? 0 : span.width - column, span.whole};
+TOTE_DEVICE tote_vec_slot tote_vec_slot_at(tote_row_fragment fragment, int i) {
+  const int column = (i * fragment.lanes + tote_lane(fragment.lanes)) * TOTE_VECTOR;
+  return {column, fragment.idle ? 0 : fragment.width - column, fragment.whole};
 }
 
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
@@ -109,7 +110,8 @@ TOTE_DEVICE tote_piece tote_piece_at(tote_span span, int i) {
 #else
 #define TOTE_ROLLED
 #endif
-#define TOTE_EACH_PIECE(i, span) TOTE_UNROLL for (int i = 0; (i) < (span).pieces; (i)++)
+#define TOTE_EACH_VEC_SLOT(i, fragment)                                                            \
+  TOTE_UNROLL for (int i = 0; (i) < (fragment).vec_slots; (i)++)
 
 /* A vector as it is loaded. Splitting its words into halves would make the thread wait for the
  * load, so that is left until they are used. */
@@ -117,63 +119,64 @@ template <typename T>
 using tote_packed = tote_vector<uint32_t, sizeof(T) * TOTE_VECTOR / sizeof(uint32_t)>;
 
 template <typename T>
-TOTE_DEVICE tote_vector<T> tote_load_elements(const T *row, tote_piece piece)
-    TOTE_MAP(k < piece.count ? row[piece.column + k] : T())
+TOTE_DEVICE tote_vector<T> tote_load_elements(const T *row, tote_vec_slot vec_slot)
+    TOTE_MAP(k < vec_slot.count ? row[vec_slot.column + k] : T())
 
         template <typename T>
-        TOTE_DEVICE tote_packed<T> tote_load_packed(const T *row, tote_piece piece) {
-  if (!piece.whole) return tote_bit_cast<tote_packed<T>>(tote_load_elements(row, piece));
+        TOTE_DEVICE tote_packed<T> tote_load_packed(const T *row, tote_vec_slot vec_slot) {
+  if (!vec_slot.whole) return tote_bit_cast<tote_packed<T>>(tote_load_elements(row, vec_slot));
   tote_packed<T> x = {};
-  if (piece.count > 0)
-    x = *reinterpret_cast<const tote_packed<T> *>(row + static_cast<unsigned>(piece.column));
+  if (vec_slot.count > 0)
+    x = *reinterpret_cast<const tote_packed<T> *>(row + static_cast<unsigned>(vec_slot.column));
   return x;
 }
 
-template <typename T> TOTE_DEVICE tote_vector<T> tote_load_piece(const T *row, tote_piece piece) {
-  return tote_bit_cast<tote_vector<T>>(tote_load_packed(row, piece));
+template <typename T>
+TOTE_DEVICE tote_vector<T> tote_load_vec_slot(const T *row, tote_vec_slot vec_slot) {
+  return tote_bit_cast<tote_vector<T>>(tote_load_packed(row, vec_slot));
 }
 
 template <typename T>
-TOTE_DEVICE void tote_store_piece(T *row, tote_piece piece, tote_vector<T> x) {
-  if (piece.whole) {
-    if (piece.count > 0)
-      *reinterpret_cast<tote_packed<T> *>(row + static_cast<unsigned>(piece.column)) =
+TOTE_DEVICE void tote_store_vec_slot(T *row, tote_vec_slot vec_slot, tote_vector<T> x) {
+  if (vec_slot.whole) {
+    if (vec_slot.count > 0)
+      *reinterpret_cast<tote_packed<T> *>(row + static_cast<unsigned>(vec_slot.column)) =
           tote_bit_cast<tote_packed<T>>(x);
     return;
   }
   TOTE_UNROLL for (int k = 0; k < TOTE_VECTOR; k++) {
-    if (k < piece.count) row[piece.column + k] = x.at[k];
+    if (k < vec_slot.count) row[vec_slot.column + k] = x.at[k];
   }
 }
 
-#define tote_load_floats tote_load_piece<float>
-#define tote_store_floats tote_store_piece<float>
-#define tote_load_halves tote_load_piece<uint16_t>
-#define tote_store_halves tote_store_piece<uint16_t>
+#define tote_load_floats tote_load_vec_slot<float>
+#define tote_store_floats tote_store_vec_slot<float>
+#define tote_load_halves tote_load_vec_slot<uint16_t>
+#define tote_store_halves tote_store_vec_slot<uint16_t>
 
 /* A piece's codes take `bits` / 2 bytes, which are one access if they are aligned. */
 TOTE_DEVICE bool tote_is_one_access(int bits, const uint8_t *p, int count) {
   return bits > 2 && count >= TOTE_VECTOR && reinterpret_cast<uintptr_t>(p) % (bits / 2) == 0;
 }
 
-TOTE_DEVICE vu tote_load_codes(int bits, const uint8_t *row, tote_piece piece) {
-  const uint8_t *p = row + piece.column / TOTE_VECTOR * (bits / 2);
-  if (tote_is_one_access(bits, p, piece.count))
+TOTE_DEVICE vu tote_load_codes(int bits, const uint8_t *row, tote_vec_slot vec_slot) {
+  const uint8_t *p = row + vec_slot.column / TOTE_VECTOR * (bits / 2);
+  if (tote_is_one_access(bits, p, vec_slot.count))
     return vu_of_word(bits, bits == 8 ? *reinterpret_cast<const uint32_t *>(p)
                                       : *reinterpret_cast<const uint16_t *>(p));
   uint32_t word = 0;
   TOTE_UNROLL for (int k = 0; k < bits / 2; k++) {
-    if (k * 8 / bits < piece.count) word |= static_cast<uint32_t>(p[k]) << 8 * k;
+    if (k * 8 / bits < vec_slot.count) word |= static_cast<uint32_t>(p[k]) << 8 * k;
   }
   return vu_of_word(bits, word);
 }
 
-TOTE_DEVICE void tote_store_codes(int bits, uint8_t *row, tote_piece piece, vu x) {
-  uint8_t *p = row + piece.column / TOTE_VECTOR * (bits / 2);
+TOTE_DEVICE void tote_store_codes(int bits, uint8_t *row, tote_vec_slot vec_slot, vu x) {
+  uint8_t *p = row + vec_slot.column / TOTE_VECTOR * (bits / 2);
   const uint32_t word = x.at[0] | x.at[1] << bits | x.at[2] << 2 * bits | x.at[3] << 3 * bits;
-  if (!tote_is_one_access(bits, p, piece.count)) {
+  if (!tote_is_one_access(bits, p, vec_slot.count)) {
     TOTE_UNROLL for (int k = 0; k < bits / 2; k++) {
-      if (k * 8 / bits < piece.count) p[k] = static_cast<uint8_t>(word >> 8 * k);
+      if (k * 8 / bits < vec_slot.count) p[k] = static_cast<uint8_t>(word >> 8 * k);
     }
   } else if (bits == 8) {
     *reinterpret_cast<uint32_t *>(p) = word;
@@ -182,8 +185,8 @@ TOTE_DEVICE void tote_store_codes(int bits, uint8_t *row, tote_piece piece, vu x
   }
 }
 
-TOTE_DEVICE bool tote_span_leads(tote_span span) {
-  return tote_lane(span.lanes) == 0 && !span.idle;
+TOTE_DEVICE bool tote_row_fragment_leads(tote_row_fragment fragment) {
+  return tote_lane(fragment.lanes) == 0 && !fragment.idle;
 }
 
 /* Every lane gets the same bits. */
@@ -202,19 +205,19 @@ TOTE_DEVICE float tote_subwarp_sums(float x, int lanes) {
 }
 
 /* What each lane read before is ordered before what any writes after. */
-TOTE_DEVICE float vf_row_sum(tote_span span, vf x) {
+TOTE_DEVICE float vf_row_sum(tote_row_fragment fragment, vf x) {
   const float own = (x.at[0] + x.at[1]) + (x.at[2] + x.at[3]);
-  const float sum =
-      span.in_step ? tote_subwarp_sums(own, span.lanes) : tote_lanes_sum(own, span.lanes);
-  tote_sync_group(span.in_step ? 32 : span.lanes);
+  const float sum = fragment.in_step ? tote_subwarp_sums(own, fragment.lanes)
+                                     : tote_lanes_sum(own, fragment.lanes);
+  tote_sync_subwarp(fragment.in_step ? 32 : fragment.lanes);
   return sum;
 }
 
 /* Of values that are not NaN. */
-TOTE_DEVICE float vf_row_max(tote_span span, vf x) {
+TOTE_DEVICE float vf_row_max(tote_row_fragment fragment, vf x) {
   float most = fmaxf(fmaxf(x.at[0], x.at[1]), fmaxf(x.at[2], x.at[3]));
-  for (int mask = span.lanes / 2; mask > 0; mask /= 2)
-    most = fmaxf(most, tote_shuffle_xor(most, mask, span.lanes));
+  for (int mask = fragment.lanes / 2; mask > 0; mask /= 2)
+    most = fmaxf(most, tote_shuffle_xor(most, mask, fragment.lanes));
   return most;
 }
 

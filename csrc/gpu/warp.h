@@ -53,7 +53,7 @@ TOTE_DEVICE tote_subwarps tote_subwarps_for(int width, int columns) {
  * That warp sees all that the others wrote before they arrived, and leaves the counter at zero. */
 TOTE_DEVICE bool tote_arrives_last(unsigned *counter, unsigned count, unsigned total) {
   __threadfence();
-  tote_sync_group(TOTE_WARP);
+  tote_sync_subwarp(TOTE_WARP);
   const bool last = tote_warp_lane() == 0 && atomicAdd(counter, count) + count == total;
   if (last) *counter = 0;
   if (!tote_ballot(last, TOTE_WARP)) return false;

@@ -40,18 +40,19 @@ TOTE_DEVICE float multiply(const weighing &w, const staged_id &id, int lanes) {
   const tote_type type = table.type, gradient_type = w.job.gradient.type;
   const void *gradient = tote_float_at(w.job.gradient, id.gradient);
   const tote_clip clip = tote_clip_of(&w.job.step);
-  tote_span span = tote_span_of(table.width, lanes, gradient, gradient_type);
-  span.whole = span.whole && tote_has_aligned_rows(lookup.storage, table);
+  tote_row_fragment fragment = tote_row_fragment_of(table.width, lanes, gradient, gradient_type);
+  fragment.whole = fragment.whole && tote_has_aligned_rows(lookup.storage, table);
   vf dot = vf_set(0.0f);
   /* Pieces past the row's end are zeros, so two can always be in flight. */
-  TOTE_ROLLED for (int i = 0; i < span.pieces; i += 2) {
+  TOTE_ROLLED for (int i = 0; i < fragment.vec_slots; i += 2) {
     vf row[2];
     TOTE_UNROLL for (int u = 0; u < 2; u++) {
-      row[u] = tote_load(type, tote_in_global_memory(id.row), tote_piece_at(span, i + u));
+      row[u] = tote_load(type, tote_in_global_memory(id.row), tote_vec_slot_at(fragment, i + u));
     }
     TOTE_UNROLL for (int u = 0; u < 2; u++) {
-      dot = vf_fma(tote_load_gradient(gradient_type, gradient, tote_piece_at(span, i + u), clip),
-                   row[u], dot);
+      dot = vf_fma(
+          tote_load_gradient(gradient_type, gradient, tote_vec_slot_at(fragment, i + u), clip),
+          row[u], dot);
     }
   }
   return (dot.at[0] + dot.at[1]) + (dot.at[2] + dot.at[3]);
@@ -70,7 +71,7 @@ TOTE_KERNEL_OF(3) weight_gradient(TOTE_ARGUMENT(weighing) w) {
       width = static_cast<int>(tote_max(width, tote_shuffle_xor(width, mask, TOTE_WARP)));
     const tote_subwarps subwarps = tote_subwarps_for(width, 2 * TOTE_VECTOR);
     staged[lane] = own;
-    tote_sync_group(TOTE_WARP);
+    tote_sync_subwarp(TOTE_WARP);
     TOTE_ROLLED for (int first = 0; first < count; first += subwarps.count) {
       const int i = first + subwarps.own;
       const staged_id id = staged[i];
@@ -79,13 +80,13 @@ TOTE_KERNEL_OF(3) weight_gradient(TOTE_ARGUMENT(weighing) w) {
       if (i < count && tote_lane(subwarps.lanes) == 0)
         w.job.result[position.index - lane + i] = id.row ? id.factor * dot : 0.0f;
     }
-    tote_sync_group(TOTE_WARP);
+    tote_sync_subwarp(TOTE_WARP);
   });
   tote_finish_batch(lookup, w.reporter);
 }
 
 tote_status tote_gpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job) {
   weighing w = {*job, tote_gpu_of(context)->reporter};
-  TOTE_TRY(tote_begin_batch(context, &w.job.lookup, [](tote_carver *) {}));
+  TOTE_TRY(tote_begin_batch(context, &w.job.lookup, [](tote_arena *) {}));
   return tote_launch(context, weight_gradient, tote_position_blocks(job->lookup.bags), w);
 }

@@ -1,5 +1,5 @@
 /* Histogram binning calibration. */
-#include "ops/chain.h"
+#include "ops/pipeline.h"
 
 static tote_status check_doubles(const char *name, const double *doubles, int64_t count) {
   TOTE_REQUIRE(doubles, "%s is NULL; point it at %" PRId64 " doubles", name, count);
@@ -40,7 +40,7 @@ tote_status tote_calibrate(tote_context *context, const tote_calibration *calibr
   tote_calibrated m = {0};
   tote_calibration *c = &m.settings;
   int64_t bags = 0;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(TOTE_READ(m.settings, calibration, category_count));
   TOTE_TRY(read_bins(c));
   TOTE_TRY(read_weights(c));
@@ -58,12 +58,12 @@ tote_status tote_calibrate(tote_context *context, const tote_calibration *calibr
   m.logits = *logits;
   m.values = *values;
   m.bins = *bins;
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
     if (has_bags)
-      m.bags = tote_link_cuts(&chain, TOTE_IN_CALIBRATION_BAGS, &c->bags, TOTE_PREFIX,
-                              c->categories.count);
-    TOTE_LINK_MAP(&chain, calibrated, &m, logits->count, 32);
+      m.bags = tote_enqueue_csr_offsets(&pipeline, TOTE_IN_CALIBRATION_BAGS, &c->bags, TOTE_PREFIX,
+                                        c->categories.count);
+    TOTE_ENQUEUE_MAP(&pipeline, calibrated, &m, logits->count, 32);
   }
-  return chain.status;
+  return pipeline.status;
 }

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ops/coding.h"
-#include "rules/cache.h"
-#include "rules/traits.h"
+#include "ops/quantize.h"
+#include "common/cache.h"
+#include "common/traits.h"
 
 enum { MAX_ALIGNMENT = 4096, DEFAULT_TABLE_ALIGNMENT = 128 };
 
@@ -48,8 +48,8 @@ static tote_status read_serving(const char *name, const tote_table_options *tabl
                "%s.id_count is %" PRId64 "; it must be at least its %" PRId64 " rows", name,
                table->id_count, table->rows);
   if (table->type == TOTE_FP8)
-    return tote_read_fp8(name, table->exponent_bits, table->exponent_bias, TOTE_DEFAULT_FP8_BIAS,
-                         fp8);
+    return tote_validate_fp8(name, table->exponent_bits, table->exponent_bias,
+                             TOTE_DEFAULT_FP8_BIAS, fp8);
   TOTE_REQUIRE(
       !table->exponent_bits && !table->exponent_bias,
       "%s.exponent_bits is %d and its exponent_bias is %d, but only FP8 has them; leave both 0",
@@ -202,11 +202,11 @@ static tote_plan plan_at(const tote_embedding_info *info, void *base, int64_t *b
                     .pooling = info->pooling,
                     .bad_ids = info->bad_ids,
                     .optimizer = info->optimizer};
-  tote_carver carver = {base, 0};
-  plan.tables = tote_carve(&carver, info->table_count + 1, sizeof *plan.tables);
-  plan.features = tote_carve(&carver, info->feature_count, sizeof *plan.features);
-  plan.readers = tote_carve(&carver, info->feature_count, sizeof *plan.readers);
-  *bytes = carver.used;
+  tote_arena arena = {base, 0};
+  plan.tables = tote_arena_alloc(&arena, info->table_count + 1, sizeof *plan.tables);
+  plan.features = tote_arena_alloc(&arena, info->feature_count, sizeof *plan.features);
+  plan.readers = tote_arena_alloc(&arena, info->feature_count, sizeof *plan.readers);
+  *bytes = arena.used;
   return plan;
 }
 
@@ -286,7 +286,7 @@ static tote_status move_to_device(tote_context *context, tote_embedding *e) {
   TOTE_REQUIRE(!e->plan.in_file, "options.tables has a TOTE_PLACE_FILE table, but the context is "
                                  "on a GPU; use TOTE_PLACE_CACHED, or a context on the CPU");
   e->info.cache_bytes += e->plan.cache.sets * TOTE_WAYS * e->plan.cache.line_bytes;
-  if (e->plan.cache.sets) TOTE_TRY(e->backend->create_turns(e->device, &e->turns));
+  if (e->plan.cache.sets) TOTE_TRY(e->backend->create_cache_fence(e->device, &e->cache_fence));
   return tote_upload_plan(context, e);
 }
 
@@ -325,7 +325,7 @@ tote_status tote_embedding_create(tote_context *context, const tote_embedding_op
                                   tote_embedding **embedding) {
   TOTE_REQUIRE_POINTER(embedding);
   *embedding = NULL;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(tote_embedding_plan(options, embedding));
   const tote_status status = move_to_device(context, *embedding);
   if (status != TOTE_OK) {
@@ -340,8 +340,8 @@ void tote_embedding_destroy(tote_embedding *embedding) {
   if (embedding->device_arrays)
     embedding->backend->release(embedding->device, embedding->device_arrays,
                                 device_bytes(embedding));
-  if (embedding->turns && !embedding->parent)
-    embedding->backend->destroy_turns(embedding->device, embedding->turns);
+  if (embedding->cache_fence && !embedding->parent)
+    embedding->backend->destroy_cache_fence(embedding->device, embedding->cache_fence);
   free(embedding->arrays);
   free(embedding);
 }
@@ -432,7 +432,7 @@ tote_status tote_embedding_describe_state(const tote_embedding *embedding, int64
 
 tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embedding,
                               tote_lookup *lookup) {
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(embedding);
   TOTE_REQUIRE(embedding->backend == context->backend &&
                    embedding->device == context->options.device,
@@ -440,8 +440,9 @@ tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embed
                "for each device",
                tote_backend_name(embedding->backend_kind), embedding->device,
                tote_backend_name(context->options.backend), context->options.device);
-  *lookup = (tote_lookup){
-      .plan = embedding->device_plan, .host_plan = &embedding->plan, .turns = embedding->turns};
+  *lookup = (tote_lookup){.plan = embedding->device_plan,
+                          .host_plan = &embedding->plan,
+                          .cache_fence = embedding->cache_fence};
   return TOTE_OK;
 }
 

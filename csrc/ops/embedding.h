@@ -17,7 +17,7 @@ struct tote_embedding {
   int32_t row_alignment, table_alignment; /* as in its options */
   void *arrays, *device_arrays; /* what the two plans point into; the CPU needs only the first */
   int64_t array_bytes;
-  void *turns;
+  void *cache_fence;
   const tote_embedding *parent; /* if it is bound: the one that owns `turns` */
 };
 
@@ -35,7 +35,7 @@ tote_embedding_options tote_options_of(const tote_embedding *embedding);
 tote_table_options tote_table_options_of(const tote_table *table);
 tote_feature_options tote_feature_options_of(const tote_feature *feature);
 
-/* tote_begin for an operator on an embedding; starts `lookup`. */
+/* tote_begin_call for an operator on an embedding; starts `lookup`. */
 tote_status tote_begin_lookup(tote_context *context, const tote_embedding *embedding,
                               tote_lookup *lookup);
 
@@ -44,14 +44,14 @@ tote_status tote_begin_training(tote_context *context, const tote_embedding *emb
                                 tote_lookup *lookup);
 
 /* Each checks a caller's struct and turns it into what back ends take. */
-tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables *tables,
-                             bool with_state, tote_storage *storage);
-tote_status tote_read_updated_tables(const tote_embedding *embedding, const tote_tables *tables,
-                                     tote_storage *storage);
-tote_status tote_read_batch(tote_context *context, const tote_embedding *embedding,
-                            const tote_batch *batch, tote_bags *bags);
-tote_status tote_read_step(const tote_embedding *embedding, const tote_step *given,
-                           tote_step *step);
+tote_status tote_validate_tables(const tote_embedding *embedding, const tote_tables *tables,
+                                 bool with_state, tote_storage *storage);
+tote_status tote_validate_updated_tables(const tote_embedding *embedding, const tote_tables *tables,
+                                         tote_storage *storage);
+tote_status tote_validate_batch(tote_context *context, const tote_embedding *embedding,
+                                const tote_batch *batch, tote_bags *bags);
+tote_status tote_validate_step(const tote_embedding *embedding, const tote_step *given,
+                               tote_step *step);
 
 /* placement.c */
 tote_status tote_plan_placement(const tote_embedding_options *options, tote_table *tables,

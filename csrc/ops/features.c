@@ -1,5 +1,5 @@
 /* Operators on bags of ids. */
-#include "ops/chain.h"
+#include "ops/pipeline.h"
 
 /* ---- Bucketizing */
 
@@ -46,7 +46,7 @@ tote_status tote_bucketize(tote_context *context, const tote_bucketing *bucketin
                            const tote_bucketed *bucketed) {
   tote_partition_job job;
   const tote_bucketing *in = &job.in;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(TOTE_READ(job.in, bucketing, keeps_ids));
   TOTE_TRY(TOTE_READ(job.out, bucketed, buckets));
   TOTE_TRY(tote_check_range("bucketing.buckets", in->buckets, 1, INT32_MAX));
@@ -61,19 +61,19 @@ tote_status tote_bucketize(tote_context *context, const tote_bucketing *bucketin
   TOTE_TRY(read_features(&job));
   TOTE_TRY(check_bucketed(&job));
   const tote_total bags = {TOTE_IN_BATCH_SIZES, TOTE_COVERS, job.bag_count};
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    job.bags =
-        tote_link_cuts(&chain, TOTE_IN_BUCKETING_BAGS, &in->bags, TOTE_COVERS, in->ids.count);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    job.bags = tote_enqueue_csr_offsets(&pipeline, TOTE_IN_BUCKETING_BAGS, &in->bags, TOTE_COVERS,
+                                        in->ids.count);
     job.features =
         in->batch_sizes.count
-            ? tote_link_lengths(&chain, bags.name, in->batch_sizes, bags, (tote_buffer){0})
-            : tote_take(&chain, job.feature_count + 1, sizeof(int64_t));
-    job.blockings = tote_take(&chain, job.feature_count, sizeof(tote_blocking));
-    TOTE_LINK_MAP(&chain, read_blocking, &job, job.feature_count, 32);
-    tote_link_partition(&chain, &job);
+            ? tote_enqueue_lengths(&pipeline, bags.name, in->batch_sizes, bags, (tote_buffer){0})
+            : tote_pipeline_alloc(&pipeline, job.feature_count + 1, sizeof(int64_t));
+    job.blockings = tote_pipeline_alloc(&pipeline, job.feature_count, sizeof(tote_blocking));
+    TOTE_ENQUEUE_MAP(&pipeline, read_blocking, &job, job.feature_count, 32);
+    tote_enqueue_partition(&pipeline, &job);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 /* ---- Reordering */
@@ -84,13 +84,13 @@ tote_status tote_reorder_requests(tote_context *context, const tote_requests *re
   tote_request_sources m = {0};
   tote_total total = {TOTE_IN_OUTPUT, TOTE_FILLS, 0};
   int64_t count = 0, bags = 0, rows = 0;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(TOTE_READ(r, requests, padded));
   TOTE_TRY(tote_check_segments(TOTE_IN_REQUESTS, &r.requests, &count));
   TOTE_TRY(tote_check_segments(TOTE_IN_REQUEST_BAGS, &r.bags, &bags));
   TOTE_TRY(tote_check_range("requests.items", r.items, 0, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_range("requests.broadcast", r.broadcast, 0, 1));
-  TOTE_TRY(tote_read_factor("requests.width", &r.width, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_validate_factor("requests.width", &r.width, TOTE_MAX_BYTES));
   TOTE_REQUIRE(!r.padded || !(r.bags.array.count || r.broadcast),
                "requests.padded does not go with bags or broadcast; leave it 0");
   if (r.padded) TOTE_TRY(tote_check_range("requests.padded", r.padded, r.items, TOTE_MAX_BYTES));
@@ -102,9 +102,9 @@ tote_status tote_reorder_requests(tote_context *context, const tote_requests *re
   TOTE_TRY(tote_check_multiple(has_bags ? "requests.bags" : "values, counted in rows,",
                                has_bags ? bags : rows, r.broadcast ? count : r.items,
                                r.broadcast ? "requests" : "of requests.items", &m.features));
-  tote_copy_job job = {.filling = r.broadcast ? TOTE_FILL_REPEAT
-                                  : r.padded  ? TOTE_FILL_PAD
-                                              : TOTE_FILL_COPY,
+  tote_copy_job job = {.copy_mode = r.broadcast ? TOTE_FILL_REPEAT
+                                    : r.padded  ? TOTE_FILL_PAD
+                                                : TOTE_FILL_COPY,
                        .count = m.features,
                        .width = r.width,
                        .to = *output,
@@ -116,19 +116,22 @@ tote_status tote_reorder_requests(tote_context *context, const tote_requests *re
   m.bag_count = bags;
   m.rows = rows;
   job.count += has_bags && !r.broadcast && total.rows == rows;
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    m.requests = tote_link_cuts(&chain, TOTE_IN_REQUESTS, &r.requests, TOTE_COVERS, r.items);
-    if (has_bags) m.bags = tote_link_cuts(&chain, TOTE_IN_REQUEST_BAGS, &r.bags, TOTE_PREFIX, rows);
-    const tote_buffer lengths = tote_take_longs(&chain, job.count);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    m.requests =
+        tote_enqueue_csr_offsets(&pipeline, TOTE_IN_REQUESTS, &r.requests, TOTE_COVERS, r.items);
+    if (has_bags)
+      m.bags =
+          tote_enqueue_csr_offsets(&pipeline, TOTE_IN_REQUEST_BAGS, &r.bags, TOTE_PREFIX, rows);
+    const tote_buffer lengths = tote_pipeline_alloc_int64s(&pipeline, job.count);
     m.lengths = lengths.data;
-    job.sources = m.sources = tote_take(&chain, job.count, sizeof(tote_source));
-    TOTE_LINK_MAP(&chain, request_sources, &m, job.count, 4);
-    job.cuts =
-        tote_link_lengths(&chain, TOTE_IN_OUTPUT, tote_view_of(lengths), total, (tote_buffer){0});
-    tote_link_copy(&chain, &job);
+    job.sources = m.sources = tote_pipeline_alloc(&pipeline, job.count, sizeof(tote_source));
+    TOTE_ENQUEUE_MAP(&pipeline, request_sources, &m, job.count, 4);
+    job.csr_offsets = tote_enqueue_lengths(&pipeline, TOTE_IN_OUTPUT, tote_view_of(lengths), total,
+                                           (tote_buffer){0});
+    tote_enqueue_copy(&pipeline, &job);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 /* ---- Combining */
@@ -146,18 +149,18 @@ static tote_status add_input(const tote_feature_inputs *in, int64_t i, int64_t *
 }
 
 /* `inputs` has room for them all, and then for the cuts of their parts' blocks. */
-static void link_inputs(tote_chain *chain, const tote_feature_inputs *in, tote_buffer ids,
-                        tote_buffer offsets, const tote_buffer *weights,
-                        tote_joined_input *inputs) {
+static void enqueue_inputs(tote_pipeline *pipeline, const tote_feature_inputs *in, tote_buffer ids,
+                           tote_buffer offsets, const tote_buffer *weights,
+                           tote_joined_input *inputs) {
   const int64_t count = TOTE_PARTS_PER_INPUT * in->count;
-  int64_t *cuts = (int64_t *)(inputs + in->count);
-  cuts[0] = 0;
+  int64_t *csr_offsets = (int64_t *)(inputs + in->count);
+  csr_offsets[0] = 0;
   for (int64_t i = 0, bag = 0; i < in->count; i++) {
     const int64_t own = in->ids[i].count, bags = tote_segment_count(in->bags + i);
     tote_joined_input *input = inputs + i;
-    chain->entry = i + 1;
+    pipeline->entry = i + 1;
     const int64_t *starts =
-        tote_link_cuts(chain, TOTE_IN_INPUT_BAGS, in->bags + i, TOTE_PREFIX, own);
+        tote_enqueue_csr_offsets(pipeline, TOTE_IN_INPUT_BAGS, in->bags + i, TOTE_PREFIX, own);
     *input = (tote_joined_input){.offsets = {{starts, bags + (i == in->count - 1), TOTE_INT64},
                                              offsets,
                                              bag,
@@ -170,20 +173,20 @@ static void link_inputs(tote_chain *chain, const tote_feature_inputs *in, tote_b
       input->weights.to = (tote_buffer){weights->data, weights->count, TOTE_INT32};
       input->weights.shift = given ? 0 : tote_bits_of(1.0f);
     }
-    int64_t *cut = cuts + TOTE_PARTS_PER_INPUT * i;
+    int64_t *cut = csr_offsets + TOTE_PARTS_PER_INPUT * i;
     cut[1] = cut[0] + tote_divide_up(input->offsets.from.count, TOTE_JOIN_BLOCK);
     cut[2] = cut[1] + tote_divide_up(own, TOTE_JOIN_BLOCK);
     cut[3] = cut[2] + tote_divide_up(input->weights.from.count, TOTE_JOIN_BLOCK);
     bag += bags;
   }
-  chain->entry = 0;
-  tote_joined_input *uploaded =
-      (tote_joined_input *)tote_link_upload(chain, inputs, cuts + count + 1 - (int64_t *)inputs);
+  pipeline->entry = 0;
+  tote_joined_input *uploaded = (tote_joined_input *)tote_enqueue_upload(
+      pipeline, inputs, csr_offsets + count + 1 - (int64_t *)inputs);
   const tote_place_inputs placing = {uploaded, in->count};
-  TOTE_LINK_MAP(chain, place_inputs, &placing, 1, in->count);
+  TOTE_ENQUEUE_MAP(pipeline, place_inputs, &placing, 1, in->count);
   const tote_join m = {uploaded, (const int64_t *)(uploaded + in->count), count};
-  const int64_t length = (offsets.count + ids.count * (1 + !!weights)) / cuts[count];
-  TOTE_LINK_GROUP_MAP(chain, join, &m, cuts[count], 1 + length / 2, length);
+  const int64_t length = (offsets.count + ids.count * (1 + !!weights)) / csr_offsets[count];
+  TOTE_ENQUEUE_VECTOR_MAP(pipeline, join, &m, csr_offsets[count], 1 + length / 2, length);
 }
 
 tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs *inputs,
@@ -192,7 +195,7 @@ tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs
   const char *why = "one for each id of the inputs";
   tote_feature_inputs in;
   int64_t id_count = 0, bag_count = 0;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(TOTE_READ(in, inputs, weights));
   TOTE_TRY(tote_check_range("inputs.count", in.count, 0, INT32_MAX));
   TOTE_REQUIRE(!in.count || (in.ids && in.bags),
@@ -208,12 +211,12 @@ tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs
   TOTE_TRY(tote_reserve_host(
       context, (in.count + 1) *
                    (int64_t)(sizeof(tote_joined_input) + TOTE_PARTS_PER_INPUT * sizeof(int64_t))));
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
     if (in.count)
-      link_inputs(&chain, &in, *ids, *offsets, weights, context->host_scratch.data);
+      enqueue_inputs(&pipeline, &in, *ids, *offsets, weights, context->host_scratch.data);
     else
-      tote_link_pad(&chain, *offsets, (tote_view){0}, 0);
+      tote_enqueue_pad(&pipeline, *offsets, (tote_view){0}, 0);
   }
-  return chain.status;
+  return pipeline.status;
 }

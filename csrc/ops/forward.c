@@ -1,6 +1,6 @@
 /* Checking a batch's shapes, and the lookup itself. */
-#include "ops/coding.h"
 #include "ops/hold.h"
+#include "ops/quantize.h"
 
 static tote_status too_large(void) {
   return tote_fail(TOTE_INVALID_ARGUMENT,
@@ -86,8 +86,8 @@ static void find_starts(const tote_plan *plan, const int64_t *sizes, int64_t ran
   starts[slices].output = output;
 }
 
-tote_status tote_read_batch(tote_context *context, const tote_embedding *embedding,
-                            const tote_batch *given, tote_bags *bags) {
+tote_status tote_validate_batch(tote_context *context, const tote_embedding *embedding,
+                                const tote_batch *given, tote_bags *bags) {
   const tote_plan *plan = &embedding->plan;
   tote_batch batch;
   TOTE_TRY(read_shape(plan, given, &batch, bags));
@@ -133,7 +133,7 @@ tote_status tote_embedding_output_count(const tote_embedding *embedding, const t
 
 /* Encodes the next `samples` of an output, each of which has a part for features [first, end). */
 static tote_status encode_samples(tote_context *context, const tote_plan *plan, int64_t first,
-                                  int64_t end, int64_t samples, tote_coding_job *job) {
+                                  int64_t end, int64_t samples, tote_quantize_job *job) {
   int64_t width = 0;
   for (int64_t f = first; f < end; f++) width += feature_width(plan, f);
   if (width == (end - first) * plan->max_width) { /* equal parts are one matrix */
@@ -146,7 +146,7 @@ static tote_status encode_samples(tote_context *context, const tote_plan *plan, 
   job->byte_stride = width + (end - first) * TOTE_FLOAT_SCALING;
   if (samples == 0) return TOTE_OK;
   for (int64_t f = first; f < end; f++)
-    TOTE_TRY(tote_code_part(context, job, feature_width(plan, f)));
+    TOTE_TRY(tote_quantize_part(context, job, feature_width(plan, f)));
   job->values += (samples - 1) * job->value_stride;
   job->bytes += (samples - 1) * job->byte_stride;
   return TOTE_OK;
@@ -167,10 +167,10 @@ static tote_status forward_to_bytes(tote_context *context, tote_forward_job *job
   TOTE_TRY(tote_collect_fault(context, context->backend->forward(context, job)));
   if (rows == 0) return TOTE_OK;
 
-  tote_coding_job coding = {.scheme = TOTE_SCHEME_8BIT,
-                            .lenient = true,
-                            .values = context->scratch.data,
-                            .bytes = output.data};
+  tote_quantize_job coding = {.scheme = TOTE_SCHEME_8BIT,
+                              .lenient = true,
+                              .values = context->scratch.data,
+                              .bytes = output.data};
   if (!bags->starts)
     return encode_samples(context, plan, 0, pools ? plan->feature_count : 1,
                           pools ? bags->batch_size : rows, &coding);
@@ -189,12 +189,13 @@ tote_status tote_embedding_forward(tote_context *context, const tote_embedding *
   tote_forward_job job;
   job.staged = false;
   TOTE_TRY(tote_begin_lookup(context, embedding, &job.lookup));
-  TOTE_TRY(tote_read_tables(embedding, tables, false, &job.lookup.storage));
-  TOTE_TRY(tote_read_batch(context, embedding, batch, &job.lookup.bags));
+  TOTE_TRY(tote_validate_tables(embedding, tables, false, &job.lookup.storage));
+  TOTE_TRY(tote_validate_batch(context, embedding, batch, &job.lookup.bags));
   TOTE_REQUIRE_POINTER(output);
   TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_LOOKUP);
-  if (output->type == TOTE_BYTE) return tote_end(context, forward_to_bytes(context, &job, *output));
+  if (output->type == TOTE_BYTE)
+    return tote_end_call(context, forward_to_bytes(context, &job, *output));
   TOTE_TRY(tote_check_output("output", tote_view_of(*output), &job.lookup.bags));
   job.output = *output;
-  return tote_end(context, context->backend->forward(context, &job));
+  return tote_end_call(context, context->backend->forward(context, &job));
 }

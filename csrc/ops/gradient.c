@@ -4,7 +4,7 @@
 #define LEAST_SPARSE TOTE_SIZE_THROUGH(tote_sparse, count)
 
 static tote_status read_sparse(const tote_embedding *embedding, const tote_sparse *given,
-                               tote_list *list) {
+                               tote_sparse_grad *list) {
   tote_sparse s;
   TOTE_TRY(tote_read_struct("sparse", given, LEAST_SPARSE, &s, sizeof s));
   TOTE_TRY(tote_check_range("sparse.rows.count", s.rows.count, 0, TOTE_MAX_IDS));
@@ -12,7 +12,7 @@ static tote_status read_sparse(const tote_embedding *embedding, const tote_spars
   TOTE_TRY(tote_check_sized("sparse.values", tote_view_of(s.values), TOTE_ONLY(TOTE_FP32),
                             s.rows.count * embedding->plan.max_width,
                             "the capacity times the widest table's width"));
-  *list = (tote_list){s.rows.data, s.values.data, s.count.data, s.rows.count};
+  *list = (tote_sparse_grad){s.rows.data, s.values.data, s.count.data, s.rows.count};
   return tote_check_sized("sparse.count", tote_view_of(s.count), TOTE_ONLY(TOTE_INT64), 1,
                           "the number of entries");
 }
@@ -45,21 +45,22 @@ tote_status tote_embedding_gradient(tote_context *context, const tote_embedding 
   tote_backward_job job;
   TOTE_TRY(tote_begin_backward(context, embedding, batch, gradient, step, &job));
   TOTE_TRY(read_sparse(embedding, sparse, &job.to));
-  job.sink = TOTE_SINK_LIST;
-  return tote_end(context, context->backend->backward(context, &job));
+  job.sink = TOTE_SINK_SPARSE;
+  return tote_end_call(context, context->backend->backward(context, &job));
 }
 
 tote_status tote_embedding_coalesce(tote_context *context, const tote_embedding *embedding,
                                     const tote_sparse *from, const tote_sparse *to) {
-  tote_backward_job job = {.sink = TOTE_SINK_LIST};
+  tote_backward_job job = {.sink = TOTE_SINK_SPARSE};
   TOTE_TRY(tote_begin_training(context, embedding, &job.lookup));
+  job.source = TOTE_SOURCE_SPARSE;
   TOTE_TRY(tote_fail_as(read_sparse(embedding, from, &job.from), "sparse", "from"));
   TOTE_TRY(tote_fail_as(read_sparse(embedding, to, &job.to), "sparse", "to"));
   TOTE_REQUIRE(
       job.from.count != job.to.count &&
           (!job.to.values || (job.from.rows != job.to.rows && job.from.values != job.to.values)),
       "from and to are the same list; coalesce into another one");
-  return tote_end(context, context->backend->backward(context, &job));
+  return tote_end_call(context, context->backend->backward(context, &job));
 }
 
 tote_status tote_embedding_apply(tote_context *context, const tote_embedding *embedding,
@@ -67,12 +68,13 @@ tote_status tote_embedding_apply(tote_context *context, const tote_embedding *em
                                  const tote_step *step) {
   tote_backward_job job = {.sink = TOTE_SINK_UPDATE};
   TOTE_TRY(tote_begin_training(context, embedding, &job.lookup));
-  TOTE_TRY(tote_read_updated_tables(embedding, tables, &job.lookup.storage));
+  TOTE_TRY(tote_validate_updated_tables(embedding, tables, &job.lookup.storage));
+  job.source = TOTE_SOURCE_SPARSE;
   TOTE_TRY(read_sparse(embedding, sparse, &job.from));
-  TOTE_TRY(tote_read_step(embedding, step, &job.step));
+  TOTE_TRY(tote_validate_step(embedding, step, &job.step));
   job.step.max_gradient = 0.0f; /* it bound the gradient when the list was made */
   TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_STEP);
-  return tote_end(context, context->backend->backward(context, &job));
+  return tote_end_call(context, context->backend->backward(context, &job));
 }
 
 tote_status tote_embedding_dense_gradient(tote_context *context, const tote_embedding *embedding,
@@ -85,7 +87,7 @@ tote_status tote_embedding_dense_gradient(tote_context *context, const tote_embe
                             embedding->info.dense_count, "one for each weight"));
   job.sink = TOTE_SINK_DENSE;
   job.dense = dense->data;
-  return tote_end(context, context->backend->backward(context, &job));
+  return tote_end_call(context, context->backend->backward(context, &job));
 }
 
 tote_status tote_embedding_gradient_norms(tote_context *context, const tote_embedding *embedding,
@@ -98,7 +100,7 @@ tote_status tote_embedding_gradient_norms(tote_context *context, const tote_embe
                             embedding->plan.table_count, "one for each table"));
   job.sink = TOTE_SINK_NORMS;
   job.norms = norms->data;
-  return tote_end(context, context->backend->backward(context, &job));
+  return tote_end_call(context, context->backend->backward(context, &job));
 }
 
 tote_status tote_embedding_weight_gradient(tote_context *context, const tote_embedding *embedding,
@@ -110,7 +112,7 @@ tote_status tote_embedding_weight_gradient(tote_context *context, const tote_emb
   tote_weight_gradient_job job = {checked.lookup, checked.gradient, checked.step, NULL, NULL};
   TOTE_REQUIRE(embedding->plan.pooling != TOTE_POOL_NONE,
                "embedding has TOTE_POOL_NONE, which takes no weights; use a pooling mode");
-  TOTE_TRY(tote_read_tables(embedding, tables, false, &job.lookup.storage));
+  TOTE_TRY(tote_validate_tables(embedding, tables, false, &job.lookup.storage));
   if (wanted) {
     TOTE_TRY(tote_check_optional("wanted", *wanted, TOTE_ONLY(TOTE_BYTE),
                                  embedding->plan.feature_count, "one for each feature"));
@@ -121,5 +123,5 @@ tote_status tote_embedding_weight_gradient(tote_context *context, const tote_emb
                             job.lookup.bags.ids.count, "one for each id"));
   job.result = result->data;
   TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_LOOKUP);
-  return tote_end(context, context->backend->weight_gradient(context, &job));
+  return tote_end_call(context, context->backend->weight_gradient(context, &job));
 }

@@ -1,5 +1,5 @@
 /* Jagged tensors and their dense form. */
-#include "ops/chain.h"
+#include "ops/pipeline.h"
 
 typedef struct shape {
   tote_jagged j;
@@ -15,7 +15,7 @@ static tote_status read_shape(const tote_jagged *jagged, tote_view values, tote_
   TOTE_TRY(tote_check_range("jagged.level_count", s->j.level_count, 1, TOTE_MAX_LEVELS));
   TOTE_REQUIRE(s->j.levels && s->j.max_lengths,
                "jagged.levels or jagged.max_lengths is NULL; give each an entry for each level");
-  TOTE_TRY(tote_read_factor("jagged.width", &s->j.width, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_validate_factor("jagged.width", &s->j.width, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_multiple("values", values.count, s->j.width, "of jagged.width", &s->rows));
   const int last = s->j.level_count - 1;
   s->map.levels = s->j.level_count;
@@ -47,8 +47,8 @@ static tote_status check_padding(double padding, tote_buffer to) {
   return TOTE_OK;
 }
 
-static tote_status read_filling(const tote_jagged *j, tote_view from, tote_buffer to,
-                                tote_copy_job *job) {
+static tote_status validate_copy_mode(const tote_jagged *j, tote_view from, tote_buffer to,
+                                      tote_copy_job *job) {
   const bool combines = j->operand.count || j->second.count;
   const unsigned types = tote_typed_as(tote_view_of(to), TOTE_FLOATS) & TOTE_FLOATS;
   TOTE_TRY(check_padding(j->padding, to));
@@ -58,7 +58,7 @@ static tote_status read_filling(const tote_jagged *j, tote_view from, tote_buffe
                tote_type_name(to.type));
   TOTE_TRY(tote_check_optional("jagged.operand", j->operand, types, to.count, "as in the output"));
   TOTE_TRY(tote_check_optional("jagged.second", j->second, types, from.count, "as in the input"));
-  *job = (tote_copy_job){.filling = combines ? TOTE_FILL_COMBINE : TOTE_FILL_PAD,
+  *job = (tote_copy_job){.copy_mode = combines ? TOTE_FILL_COMBINE : TOTE_FILL_PAD,
                          .width = j->width,
                          .to = to,
                          .from = from,
@@ -73,31 +73,33 @@ static tote_status change_form(tote_context *context, const tote_jagged *jagged,
                                const tote_view *from, const tote_buffer *to) {
   shape s;
   tote_copy_job job;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(tote_check_input(to_dense ? "values" : "dense", from, TOTE_ANY_TYPE));
   TOTE_TRY(
       tote_check_buffer(to_dense ? "dense" : "values", to, tote_typed_as(*from, TOTE_ANY_TYPE)));
   const tote_view output = tote_view_of(*to);
   TOTE_TRY(read_shape(jagged, to_dense ? *from : output, to_dense ? output : *from, &s));
-  TOTE_TRY(read_filling(&s.j, *from, *to, &job));
+  TOTE_TRY(validate_copy_mode(&s.j, *from, *to, &job));
   const int last = s.map.levels - 1;
   job.count = !to->count ? 0 : to_dense ? s.dense_segments : s.map.counts[last] + 1;
   job.length = s.map.max_lengths[last];
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
     for (int level = 0; level < last; level++)
-      s.map.cuts[level] = tote_link_cuts(&chain, TOTE_IN_LEVEL_0 + level, s.j.levels + level,
-                                         TOTE_COVERS, s.map.counts[level + 1]);
-    s.map.cuts[last] =
-        tote_link_cuts(&chain, TOTE_IN_LEVEL_0 + last, s.j.levels + last, TOTE_PREFIX, s.rows);
-    job.sources = s.map.sources = tote_take(&chain, job.count, sizeof(tote_source));
-    job.cuts =
-        to_dense ? NULL : tote_link_tail(&chain, s.map.cuts[last], s.map.counts[last], s.rows);
+      s.map.csr_offsets[level] =
+          tote_enqueue_csr_offsets(&pipeline, TOTE_IN_LEVEL_0 + level, s.j.levels + level,
+                                   TOTE_COVERS, s.map.counts[level + 1]);
+    s.map.csr_offsets[last] = tote_enqueue_csr_offsets(&pipeline, TOTE_IN_LEVEL_0 + last,
+                                                       s.j.levels + last, TOTE_PREFIX, s.rows);
+    job.sources = s.map.sources = tote_pipeline_alloc(&pipeline, job.count, sizeof(tote_source));
+    job.csr_offsets = to_dense ? NULL
+                               : tote_enqueue_tail(&pipeline, s.map.csr_offsets[last],
+                                                   s.map.counts[last], s.rows);
     const tote_map map = to_dense ? TOTE_MAP_dense_sources : TOTE_MAP_jagged_sources;
-    tote_link_map(&chain, &(tote_map_job){map, &s.map, job.count, 1 + 8 * last, 0});
-    tote_link_copy(&chain, &job);
+    tote_enqueue_map(&pipeline, &(tote_map_job){map, &s.map, job.count, 1 + 8 * last, 0});
+    tote_enqueue_copy(&pipeline, &job);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 tote_status tote_jagged_to_dense(tote_context *context, const tote_jagged *jagged,
@@ -123,8 +125,8 @@ static tote_status read_product(const tote_jagged_product *product, multiplying 
   tote_jagged_product *p = &m->p;
   TOTE_TRY(TOTE_READ(m->p, product, values));
   TOTE_TRY(tote_check_segments(TOTE_IN_PRODUCT_SEGMENTS, &p->segments, &m->segments));
-  TOTE_TRY(tote_read_factor("product.heads", &p->heads, TOTE_MAX_SPAN));
-  TOTE_TRY(tote_read_factor("product.width", &p->width, TOTE_MAX_SPAN));
+  TOTE_TRY(tote_validate_factor("product.heads", &p->heads, TOTE_MAX_SUMMED_WIDTH));
+  TOTE_TRY(tote_validate_factor("product.width", &p->width, TOTE_MAX_SUMMED_WIDTH));
   m->items = m->segments;
   TOTE_TRY(tote_check_product("product.heads", &m->items, p->heads));
   int64_t vectors = m->outputs = m->items;
@@ -145,37 +147,39 @@ static tote_status read_product(const tote_jagged_product *product, multiplying 
                              "of heads times width", &m->rows);
 }
 
-static void link_product(tote_chain *chain, multiplying *m, tote_map map, const tote_buffer *to) {
+static void enqueue_product(tote_pipeline *pipeline, multiplying *m, tote_map map,
+                            const tote_buffer *to) {
   if (!to || !to->count) return;
   const bool has_tail = map == TOTE_MAP_values_gradient;
-  if (has_tail) m->map.cuts = tote_link_tail(chain, m->map.cuts, m->segments, m->rows);
+  if (has_tail)
+    m->map.csr_offsets = tote_enqueue_tail(pipeline, m->map.csr_offsets, m->segments, m->rows);
   m->map.to = *to;
   const int64_t items = m->items + has_tail * m->p.heads;
   const int64_t cost = (1 + m->rows / tote_max(m->segments, 1)) * m->p.width / 2;
-  tote_link_map(chain, &(tote_map_job){map, &m->map, items, cost, m->p.width});
+  tote_enqueue_map(pipeline, &(tote_map_job){map, &m->map, items, cost, m->p.width});
 }
 
 tote_status tote_multiply_jagged(tote_context *context, const tote_jagged_product *product,
                                  const tote_buffer *output) {
   multiplying m;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(read_product(product, &m));
   TOTE_TRY(
       tote_check_result("output", output, m.types, m.outputs, "a row for each segment and head"));
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    m.map.cuts =
-        tote_link_cuts(&chain, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments, TOTE_PREFIX, m.rows);
-    link_product(&chain, &m, TOTE_MAP_product, output);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    m.map.csr_offsets = tote_enqueue_csr_offsets(&pipeline, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments,
+                                                 TOTE_PREFIX, m.rows);
+    enqueue_product(&pipeline, &m, TOTE_MAP_product, output);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 tote_status tote_multiply_jagged_gradient(tote_context *context, const tote_jagged_product *product,
                                           const tote_view *gradient, const tote_buffer *of_vectors,
                                           const tote_buffer *of_values) {
   multiplying m;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(read_product(product, &m));
   TOTE_REQUIRE_POINTER(gradient);
   TOTE_TRY(tote_check_sized("gradient", *gradient, m.types, m.outputs, "as in the output"));
@@ -186,12 +190,12 @@ tote_status tote_multiply_jagged_gradient(tote_context *context, const tote_jagg
     TOTE_TRY(
         tote_check_result("of_values", of_values, m.types, m.p.values.count, "as in the values"));
   m.map.gradient = *gradient;
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    m.map.cuts =
-        tote_link_cuts(&chain, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments, TOTE_PREFIX, m.rows);
-    link_product(&chain, &m, TOTE_MAP_vectors_gradient, of_vectors);
-    link_product(&chain, &m, TOTE_MAP_values_gradient, of_values);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    m.map.csr_offsets = tote_enqueue_csr_offsets(&pipeline, TOTE_IN_PRODUCT_SEGMENTS, &m.p.segments,
+                                                 TOTE_PREFIX, m.rows);
+    enqueue_product(&pipeline, &m, TOTE_MAP_vectors_gradient, of_vectors);
+    enqueue_product(&pipeline, &m, TOTE_MAP_values_gradient, of_values);
   }
-  return chain.status;
+  return pipeline.status;
 }

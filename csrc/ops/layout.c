@@ -1,5 +1,5 @@
 /* Moving blocks of columns. */
-#include "ops/chain.h"
+#include "ops/pipeline.h"
 
 tote_status tote_permute_columns(tote_context *context, const tote_column_order *order,
                                  const tote_view *input, const tote_buffer *output) {
@@ -9,11 +9,11 @@ tote_status tote_permute_columns(tote_context *context, const tote_column_order 
   tote_pick pick = {.name = TOTE_IN_ORDER, .step = 1};
   tote_total total = {TOTE_IN_OUTPUT, TOTE_FILLS, 0};
   int64_t input_units = 0;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(TOTE_READ(o, order, stacked));
   TOTE_TRY(tote_check_range("order.rows", o.rows, 0, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_segments(name, &o.blocks, &pick.choices));
-  TOTE_TRY(tote_read_factor("order.unit", &o.unit, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_validate_factor("order.unit", &o.unit, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_array("order.order", o.order, TOTE_INTS));
   TOTE_TRY(tote_check_range("order.stacked", o.stacked, 0, 1));
   TOTE_TRY(tote_check_input("input", input, TOTE_ANY_TYPE));
@@ -35,19 +35,21 @@ tote_status tote_permute_columns(tote_context *context, const tote_column_order 
   m.stacked = o.stacked;
   m.input = input->data;
   m.output = output->data;
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    pick.cuts = tote_link_cuts(&chain, name, &o.blocks, TOTE_COVERS, input_units);
-    m.sources = pick.sources = tote_take(&chain, count, sizeof(tote_source));
-    pick.lengths = tote_take_longs(&chain, count);
-    TOTE_LINK_MAP(&chain, pick, &pick, count, 4);
-    m.cuts = tote_link_lengths(&chain, name, tote_view_of(pick.lengths), total, (tote_buffer){0});
-    m.job.cuts = m.columns = tote_take(&chain, count + 1, sizeof(int64_t));
-    m.job.strips = m.strips = tote_take(&chain, count, sizeof(tote_strip));
-    TOTE_LINK_MAP(&chain, order_strips, &m, m.job.width ? count : 0, 8);
-    tote_link_strips(&chain, &m.job);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    pick.csr_offsets =
+        tote_enqueue_csr_offsets(&pipeline, name, &o.blocks, TOTE_COVERS, input_units);
+    m.sources = pick.sources = tote_pipeline_alloc(&pipeline, count, sizeof(tote_source));
+    pick.lengths = tote_pipeline_alloc_int64s(&pipeline, count);
+    TOTE_ENQUEUE_MAP(&pipeline, pick, &pick, count, 4);
+    m.csr_offsets =
+        tote_enqueue_lengths(&pipeline, name, tote_view_of(pick.lengths), total, (tote_buffer){0});
+    m.job.csr_offsets = m.columns = tote_pipeline_alloc(&pipeline, count + 1, sizeof(int64_t));
+    m.job.strips = m.strips = tote_pipeline_alloc(&pipeline, count, sizeof(tote_strip));
+    TOTE_ENQUEUE_MAP(&pipeline, order_strips, &m, m.job.width ? count : 0, 8);
+    tote_enqueue_strips(&pipeline, &m.job);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 /* ---- Regrouping */
@@ -109,7 +111,7 @@ tote_status tote_regroup(tote_context *context, const tote_regrouping *regroupin
   enum { MATRIX_WORDS = sizeof(tote_matrix) / sizeof(int64_t) };
   tote_regrouping r;
   int64_t blocks = 0, input_columns = 0, columns = 0;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(read_regrouping(regrouping, input_count, output_count, &r, &blocks));
   if (input_count) TOTE_REQUIRE_POINTER(inputs);
   if (output_count) TOTE_REQUIRE_POINTER(outputs);
@@ -140,22 +142,22 @@ tote_status tote_regroup(tote_context *context, const tote_regrouping *regroupin
       .blocks = r.blocks,
       .stride = r.block_stride,
       .backward = r.backward};
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    m.inputs = tote_link_upload(&chain, from, words);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    m.inputs = tote_enqueue_upload(&pipeline, from, words);
     m.outputs = m.inputs + input_count;
     if (r.merge) m.blocks = (tote_view){m.inputs + count, blocks * TOTE_BLOCK_FIELDS, TOTE_INT64};
-    const tote_buffer keys = tote_take_longs(&chain, strips);
+    const tote_buffer keys = tote_pipeline_alloc_int64s(&pipeline, strips);
     m.keys = keys.data;
-    TOTE_LINK_MAP(&chain, block_keys, &m, strips, 16);
+    TOTE_ENQUEUE_MAP(&pipeline, block_keys, &m, strips, 16);
     const tote_sort_job sorted =
-        tote_link_sort(&chain, TOTE_IN_BLOCKS, tote_view_of(keys), 2 * columns + 1);
+        tote_enqueue_sort(&pipeline, TOTE_IN_BLOCKS, tote_view_of(keys), 2 * columns + 1);
     m.keys = sorted.sorted;
     m.order = sorted.order;
-    m.job.cuts = m.columns = tote_take(&chain, strips + 1, sizeof(int64_t));
-    m.job.strips = m.strips = tote_take(&chain, strips, sizeof(tote_strip));
-    TOTE_LINK_MAP(&chain, block_strips, &m, strips, 16);
-    tote_link_strips(&chain, &m.job);
+    m.job.csr_offsets = m.columns = tote_pipeline_alloc(&pipeline, strips + 1, sizeof(int64_t));
+    m.job.strips = m.strips = tote_pipeline_alloc(&pipeline, strips, sizeof(tote_strip));
+    TOTE_ENQUEUE_MAP(&pipeline, block_strips, &m, strips, 16);
+    tote_enqueue_strips(&pipeline, &m.job);
   }
-  return chain.status;
+  return pipeline.status;
 }

@@ -1,6 +1,6 @@
 /* Sizing the cache, and the calls that fill, empty and describe it. */
 #include "ops/hold.h"
-#include "rules/cache.h"
+#include "common/cache.h"
 
 #define DEFAULT_LOAD_FACTOR 0.2
 #define MOST_SETS (INT64_C(1) << 31) /* and rounds, so that both fit 32 bits */
@@ -71,12 +71,13 @@ tote_status tote_embedding_prefetch(tote_context *context, const tote_embedding 
                                     const tote_tables *tables, const tote_batch *batch) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
-  TOTE_TRY(tote_read_tables(embedding, tables, false, &lookup.storage));
+  TOTE_TRY(tote_validate_tables(embedding, tables, false, &lookup.storage));
   /* State is read ahead too, if the caller has it. */
-  if (tables->updates.count) TOTE_TRY(tote_read_tables(embedding, tables, true, &lookup.storage));
-  TOTE_TRY(tote_read_batch(context, embedding, batch, &lookup.bags));
+  if (tables->updates.count)
+    TOTE_TRY(tote_validate_tables(embedding, tables, true, &lookup.storage));
+  TOTE_TRY(tote_validate_batch(context, embedding, batch, &lookup.bags));
   TOTE_HOLD(embedding, &lookup.storage, lookup.plan.cache.sets ? TOTE_USE_UPKEEP : TOTE_USE_LOOKUP);
-  return tote_end(context, context->backend->prefetch(context, &lookup));
+  return tote_end_call(context, context->backend->prefetch(context, &lookup));
 }
 
 tote_status tote_empty_cache(tote_context *context, const tote_embedding *embedding,
@@ -85,14 +86,14 @@ tote_status tote_empty_cache(tote_context *context, const tote_embedding *embedd
   const tote_lookup lookup = {.plan = embedding->device_plan,
                               .host_plan = &embedding->plan,
                               .storage = *storage,
-                              .turns = embedding->turns};
+                              .cache_fence = embedding->cache_fence};
   return context->backend->flush(context, &lookup);
 }
 
 tote_status tote_keep_order(tote_context *context, const tote_embedding *embedding,
                             const tote_storage *storage) {
-  if (!embedding->turns) return TOTE_OK;
-  const tote_lookup no_sets = {.storage = *storage, .turns = embedding->turns};
+  if (!embedding->cache_fence) return TOTE_OK;
+  const tote_lookup no_sets = {.storage = *storage, .cache_fence = embedding->cache_fence};
   return context->backend->flush(context, &no_sets);
 }
 
@@ -100,7 +101,7 @@ tote_status tote_tables_flush(tote_context *context, const tote_embedding *embed
                               const tote_tables *tables) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
-  TOTE_TRY(tote_read_tables(embedding, tables, false, &lookup.storage));
+  TOTE_TRY(tote_validate_tables(embedding, tables, false, &lookup.storage));
   TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_UPKEEP);
   if (hold.file) TOTE_TRY(tote_flush_file(hold.file));
   return tote_empty_cache(context, embedding, &lookup.storage);
@@ -110,7 +111,7 @@ static tote_status hold_file(tote_context *context, const tote_embedding *embedd
                              const tote_tables *tables, tote_hold *hold) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
-  TOTE_TRY(tote_read_tables(embedding, tables, false, &lookup.storage));
+  TOTE_TRY(tote_validate_tables(embedding, tables, false, &lookup.storage));
   TOTE_TRY(tote_take_hold(hold, embedding, &lookup.storage, TOTE_USE_UPKEEP));
   TOTE_REQUIRE(hold->file, "tables lie in no table file; pass those that tote_tables_open gave");
   return TOTE_OK;
@@ -142,7 +143,7 @@ tote_status tote_cache_describe(tote_context *context, const tote_embedding *emb
                                 const tote_tables *tables, tote_cache_info *info) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
-  TOTE_TRY(tote_read_tables(embedding, tables, false, &lookup.storage));
+  TOTE_TRY(tote_validate_tables(embedding, tables, false, &lookup.storage));
   TOTE_REQUIRE(lookup.plan.cache.sets, "embedding has no cache; make a table TOTE_PLACE_CACHED");
   int64_t n[TOTE_COUNTERS];
   TOTE_TRY(tote_keep_order(context, embedding, &lookup.storage));

@@ -1,5 +1,5 @@
 /* The quantize operators. */
-#include "ops/coding.h"
+#include "ops/quantize.h"
 
 #define LEAST_FORMAT TOTE_SIZE_THROUGH(tote_format, part_count)
 #define MAX_GROUP (INT64_C(1) << 28)
@@ -9,8 +9,8 @@ enum {
   ELEMENTWISE_GROUP = 1024 /* lets threads share a row that has no scale */
 };
 
-tote_status tote_read_fp8(const char *name, int32_t bits, int32_t bias, int32_t default_bias,
-                          tote_minifloat *fp8) {
+tote_status tote_validate_fp8(const char *name, int32_t bits, int32_t bias, int32_t default_bias,
+                              tote_minifloat *fp8) {
   if (bits == 0 && bias == 0) {
     bits = TOTE_DEFAULT_FP8_BITS;
     bias = default_bias;
@@ -75,7 +75,7 @@ static tote_status read_largest(const tote_format *f, float usual, float most, f
 }
 
 /* Sets the scheme and its settings, and the group unless it is the whole row. */
-static tote_status read_codec(const tote_format *f, tote_coding_job *job) {
+static tote_status read_codec(const tote_format *f, tote_quantize_job *job) {
   TOTE_TRY(tote_check_range("format.group", f->group, 0, MAX_GROUP));
   const int32_t group = f->group ? f->group : DEFAULT_GROUP;
   const bool elementwise = f->codec == TOTE_CODEC_HFP8 || f->codec == TOTE_CODEC_BF16;
@@ -94,8 +94,8 @@ static tote_status read_codec(const tote_format *f, tote_coding_job *job) {
   case TOTE_CODEC_HFP8:
   case TOTE_CODEC_FP8_ROWWISE:
     job->scheme = elementwise ? TOTE_SCHEME_HFP8 : TOTE_SCHEME_FP8_ROWWISE;
-    TOTE_TRY(tote_read_fp8("format", f->exponent_bits, f->exponent_bias, elementwise ? 7 : 15,
-                           &job->minifloat));
+    TOTE_TRY(tote_validate_fp8("format", f->exponent_bits, f->exponent_bias, elementwise ? 7 : 15,
+                               &job->minifloat));
     return read_largest(f, tote_minifloat_limit(job->minifloat, 1),
                         tote_minifloat_limit(job->minifloat, 0), &job->largest);
   case TOTE_CODEC_MSFP:
@@ -117,13 +117,13 @@ static tote_status read_codec(const tote_format *f, tote_coding_job *job) {
 }
 
 /* Starts a job; its byte_stride is the size of a row. */
-static tote_status read_format(const tote_format *given, tote_format *f, tote_coding_job *job) {
+static tote_status read_format(const tote_format *given, tote_format *f, tote_quantize_job *job) {
   TOTE_TRY(tote_read_struct("format", given, LEAST_FORMAT, f, sizeof *f));
   TOTE_TRY(tote_check_range("format.codec", (int)f->codec, 0, TOTE_CODEC_MX4));
   TOTE_TRY(tote_check_range("format.lenient", f->lenient, 0, 1));
   TOTE_TRY(tote_check_range("format.width", f->width, 1, TOTE_MAX_BYTES / 16));
   TOTE_TRY(check_unused(f));
-  *job = (tote_coding_job){.lenient = f->lenient, .width = f->width, .table = -1};
+  *job = (tote_quantize_job){.lenient = f->lenient, .width = f->width, .table = -1};
   TOTE_TRY(read_codec(f, job));
   if (!job->group) {
     TOTE_TRY(tote_check_range("format.width", f->width, 1, MAX_GROUP));
@@ -141,18 +141,18 @@ static tote_status read_format(const tote_format *given, tote_format *f, tote_co
 tote_status tote_format_row_bytes(const tote_format *format, int64_t *bytes) {
   TOTE_REQUIRE_POINTER(bytes);
   tote_format f;
-  tote_coding_job job;
+  tote_quantize_job job;
   TOTE_TRY(read_format(format, &f, &job));
   *bytes = job.byte_stride;
   return TOTE_OK;
 }
 
-tote_status tote_code_part(tote_context *context, tote_coding_job *job, int64_t width) {
+tote_status tote_quantize_part(tote_context *context, tote_quantize_job *job, int64_t width) {
   job->width = width;
   job->groups = 1;
   job->group = (int32_t)width;
   job->group_bytes = (int32_t)tote_group_bytes(job, width);
-  TOTE_TRY(tote_collect_fault(context, context->backend->code(context, job)));
+  TOTE_TRY(tote_collect_fault(context, context->backend->quantize(context, job)));
   job->values += width * tote_float_size(job->value_type);
   job->bytes += job->group_bytes;
   return TOTE_OK;
@@ -160,9 +160,9 @@ tote_status tote_code_part(tote_context *context, tote_coding_job *job, int64_t 
 
 static tote_status run(tote_context *context, const tote_format *format, tote_action action,
                        tote_view values, tote_view encoded) {
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   tote_format f;
-  tote_coding_job job;
+  tote_quantize_job job;
   TOTE_TRY(read_format(format, &f, &job));
   TOTE_TRY(tote_check_array("values", values, TOTE_FLOATS));
   TOTE_TRY(tote_check_array("encoded", encoded, TOTE_ANY_TYPE));
@@ -186,9 +186,10 @@ static tote_status run(tote_context *context, const tote_format *format, tote_ac
   job.value_type = values.type;
   job.value_stride = f.width * tote_float_size(values.type);
   job.bytes = (uint8_t *)encoded.data;
-  if (!f.part_count) return tote_end(context, context->backend->code(context, &job));
-  for (int64_t p = 0; p < f.part_count; p++) TOTE_TRY(tote_code_part(context, &job, f.parts[p]));
-  return tote_end(context, TOTE_OK);
+  if (!f.part_count) return tote_end_call(context, context->backend->quantize(context, &job));
+  for (int64_t p = 0; p < f.part_count; p++)
+    TOTE_TRY(tote_quantize_part(context, &job, f.parts[p]));
+  return tote_end_call(context, TOTE_OK);
 }
 
 tote_status tote_quantize(tote_context *context, const tote_format *format, const tote_view *values,

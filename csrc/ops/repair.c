@@ -1,11 +1,11 @@
 /* Checks the arguments of the operator that repairs a batch. */
-#include "ops/chain.h"
+#include "ops/pipeline.h"
 
 tote_status tote_repair_batch(tote_context *context, const tote_batch_bounds *bounds,
                               const tote_buffer *indices, const tote_buffer *offsets,
                               const tote_buffer *faults) {
   tote_batch_bounds b;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(TOTE_READ(b, bounds, check_only));
   TOTE_TRY(tote_check_array("bounds.rows", b.rows, TOTE_INTS));
   TOTE_TRY(tote_check_optional("bounds.first_bags", b.first_bags, TOTE_INTS, b.rows.count + 1,
@@ -21,5 +21,5 @@ tote_status tote_repair_batch(tote_context *context, const tote_batch_bounds *bo
   if (!b.first_bags.count && b.rows.count)
     TOTE_TRY(tote_check_multiple("the batch of bags", offsets->count - 1, b.rows.count, "features",
                                  &job.batch_size));
-  return tote_end(context, context->backend->repair(context, &job));
+  return tote_end_call(context, context->backend->repair(context, &job));
 }

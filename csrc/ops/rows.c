@@ -1,8 +1,8 @@
 /* Reading, writing and drawing the rows of a table, and the remap of a pruned one. */
 #include "core/system.h"
-#include "ops/coding.h"
 #include "ops/hold.h"
-#include "rules/remap.h"
+#include "ops/quantize.h"
+#include "common/remap.h"
 
 static tote_scheme scheme_of(tote_type type) {
   switch (type) {
@@ -14,22 +14,23 @@ static tote_scheme scheme_of(tote_type type) {
   }
 }
 
-tote_coding_job tote_table_coding(const tote_table *table, tote_action action, void *bytes) {
-  return (tote_coding_job){.action = action,
-                           .scheme = scheme_of(table->type),
-                           .scale_first = true,
-                           .refuses_clamping = true,
-                           .plain_type = table->type,
-                           .minifloat = table->fp8,
-                           .largest =
-                               table->type == TOTE_FP8 ? tote_minifloat_limit(table->fp8, 1) : 0.0f,
-                           .width = table->width,
-                           .groups = 1,
-                           .group = table->width,
-                           .group_bytes = (int32_t)tote_row_bytes(table->type, table->width),
-                           .bytes = bytes,
-                           .byte_stride = table->row_stride,
-                           .table = -1};
+tote_quantize_job tote_table_quantize_job(const tote_table *table, tote_action action,
+                                          void *bytes) {
+  return (tote_quantize_job){
+      .action = action,
+      .scheme = scheme_of(table->type),
+      .scale_first = true,
+      .refuses_clamping = true,
+      .plain_type = table->type,
+      .minifloat = table->fp8,
+      .largest = table->type == TOTE_FP8 ? tote_minifloat_limit(table->fp8, 1) : 0.0f,
+      .width = table->width,
+      .groups = 1,
+      .group = table->width,
+      .group_bytes = (int32_t)tote_row_bytes(table->type, table->width),
+      .bytes = bytes,
+      .byte_stride = table->row_stride,
+      .table = -1};
 }
 
 static tote_status begin_table(tote_context *context, const tote_embedding *embedding,
@@ -37,7 +38,7 @@ static tote_status begin_table(tote_context *context, const tote_embedding *embe
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_TRY(tote_check_range("table", table, 0, embedding->plan.table_count - 1));
-  return tote_read_tables(embedding, tables, false, storage);
+  return tote_validate_tables(embedding, tables, false, storage);
 }
 
 /* Goes before and after work on the rows of tables. Only rows that it may hold cost the cache. */
@@ -47,7 +48,7 @@ static tote_status pass_cache(tote_context *context, const tote_embedding *embed
 }
 
 /* A table file reads no page ahead by itself. The values take about as much memory as these do. */
-static void request_rows(const tote_coding_job *job) {
+static void request_rows(const tote_quantize_job *job) {
   if (!job->byte_rows.count)
     tote_request_pages((uintptr_t)job->bytes, job->rows * job->byte_stride);
   for (int64_t i = 0; i < job->byte_rows.count; i++) {
@@ -64,7 +65,7 @@ static tote_status move_rows(tote_context *context, const tote_embedding *embedd
   TOTE_TRY(begin_table(context, embedding, tables, index, &storage));
   const tote_table *table = &embedding->plan.tables[index];
   TOTE_TRY(tote_check_array("values", values, TOTE_FLOATS | TOTE_ONLY(TOTE_BYTE)));
-  tote_coding_job job = tote_table_coding(table, action, NULL);
+  tote_quantize_job job = tote_table_quantize_job(table, action, NULL);
   if (values.type == TOTE_BYTE) {
     job.scheme = TOTE_SCHEME_COPY;
     job.width = job.group = job.group_bytes;
@@ -100,8 +101,8 @@ static tote_status move_rows(tote_context *context, const tote_embedding *embedd
             : cached ? TOTE_USE_UPKEEP
                      : TOTE_USE_LOOKUP);
   TOTE_TRY(pass_cache(context, embedding, &storage, cached));
-  TOTE_TRY(tote_collect_fault(context, context->backend->code(context, &job)));
-  return tote_end(context, pass_cache(context, embedding, &storage, cached && writes));
+  TOTE_TRY(tote_collect_fault(context, context->backend->quantize(context, &job)));
+  return tote_end_call(context, pass_cache(context, embedding, &storage, cached && writes));
 }
 
 tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,
@@ -134,7 +135,7 @@ tote_status tote_tables_randomize(tote_context *context, const tote_embedding *e
                                   float low, float high) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
-  TOTE_TRY(tote_read_tables(embedding, tables, false, &lookup.storage));
+  TOTE_TRY(tote_validate_tables(embedding, tables, false, &lookup.storage));
   const tote_plan *plan = &embedding->plan;
   TOTE_TRY(tote_check_range("table", table, TOTE_ALL_TABLES, plan->table_count - 1));
   TOTE_REQUIRE(low <= high && tote_is_finite(high - low),

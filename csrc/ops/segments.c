@@ -1,10 +1,10 @@
 /* Sums, ranges and selections over segments. */
-#include "ops/chain.h"
+#include "ops/pipeline.h"
 
 tote_status tote_cumsum(tote_context *context, tote_form form, int64_t rows,
                         const tote_view *values, const tote_buffer *sums) {
   int64_t length = 0;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE(form == TOTE_OFFSETS || form == TOTE_STARTS || form == TOTE_ENDS,
                "form is %d; use TOTE_OFFSETS, TOTE_STARTS or TOTE_ENDS", (int)form);
   TOTE_TRY(tote_check_range("rows", rows, 0, TOTE_MAX_BYTES));
@@ -19,62 +19,63 @@ tote_status tote_cumsum(tote_context *context, tote_form form, int64_t rows,
                              .length = length - (form == TOTE_STARTS),
                              .from_stride = length,
                              .lead = form != TOTE_ENDS};
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) tote_link_scan(&chain, &job);
-  return chain.status;
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) tote_enqueue_scan(&pipeline, &job);
+  return pipeline.status;
 }
 
 tote_status tote_ranges(tote_context *context, const tote_segments *segments,
                         const tote_buffer *positions) {
   const tote_name name = TOTE_IN_SEGMENTS;
-  tote_copy_job job = {.filling = TOTE_FILL_COUNT, .width = 1, .name = TOTE_IN_POSITIONS};
-  TOTE_TRY(tote_begin(context));
+  tote_copy_job job = {.copy_mode = TOTE_FILL_COUNT, .width = 1, .name = TOTE_IN_POSITIONS};
+  TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(segments);
   TOTE_TRY(tote_check_segments(name, segments, &job.count));
   TOTE_TRY(tote_check_buffer("positions", positions, TOTE_INTS));
   job.to = *positions;
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    job.cuts = tote_link_cuts(&chain, name, segments, TOTE_COVERS, positions->count);
-    tote_link_copy(&chain, &job);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    job.csr_offsets =
+        tote_enqueue_csr_offsets(&pipeline, name, segments, TOTE_COVERS, positions->count);
+    tote_enqueue_copy(&pipeline, &job);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 tote_status tote_invert_permutation(tote_context *context, const tote_view *permutation,
                                     const tote_buffer *inverse) {
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(tote_check_input("permutation", permutation, TOTE_INTS));
   const int64_t count = permutation->count;
   const unsigned types = count > INT32_MAX ? TOTE_ONLY(TOTE_INT64) : TOTE_INTS;
   TOTE_TRY(tote_check_array("permutation", *permutation, types));
   TOTE_TRY(tote_check_result("inverse", inverse, types, count, "as many as the permutation"));
   const tote_invert m = {*permutation, *inverse};
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) tote_link_invert(&chain, &m);
-  return chain.status;
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) tote_enqueue_invert(&pipeline, &m);
+  return pipeline.status;
 }
 
 /* ---- Sums */
 
-static void link_sums(tote_chain *chain, tote_sums m) {
+static void enqueue_sums(tote_pipeline *pipeline, tote_sums m) {
   if (!m.count) return;
   const int64_t blocks = m.values.count / TOTE_SUM_BLOCK;
-  m.blocks = tote_take(chain, blocks, sizeof(tote_partial));
-  if (m.cuts || m.width >= TOTE_SUM_BLOCK)
-    TOTE_LINK_GROUP_MAP(chain, block_sums, &m, blocks, TOTE_SUM_BLOCK / 4, TOTE_SUM_BLOCK);
+  m.blocks = tote_pipeline_alloc(pipeline, blocks, sizeof(tote_partial));
+  if (m.csr_offsets || m.width >= TOTE_SUM_BLOCK)
+    TOTE_ENQUEUE_VECTOR_MAP(pipeline, block_sums, &m, blocks, TOTE_SUM_BLOCK / 4, TOTE_SUM_BLOCK);
   const int64_t length = tote_min(m.values.count / m.count, TOTE_SUM_BLOCK);
-  TOTE_LINK_GROUP_MAP(chain, sums, &m, m.count, 8 + length / 4, length);
+  TOTE_ENQUEUE_VECTOR_MAP(pipeline, sums, &m, m.count, 8 + length / 4, length);
 }
 
 tote_status tote_segment_sums(tote_context *context, const tote_segments *segments, int64_t width,
                               const tote_view *values, const tote_buffer *sums) {
   const tote_name name = TOTE_IN_SEGMENTS;
   tote_sums m = {.name = TOTE_IN_VALUES, .width = width};
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(segments);
   TOTE_TRY(tote_check_segments(name, segments, &m.count));
-  TOTE_TRY(tote_read_factor("width", &m.width, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_validate_factor("width", &m.width, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_input("values", values, TOTE_FLOATS | TOTE_INTS));
   const unsigned types = values->count && !tote_is_float(values->type)
                              ? TOTE_INTS
@@ -82,12 +83,13 @@ tote_status tote_segment_sums(tote_context *context, const tote_segments *segmen
   TOTE_TRY(tote_check_result("sums", sums, types, m.count, "one for each segment"));
   m.values = values->count ? *values : (tote_view){.type = sums->type};
   m.sums = *sums;
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    m.cuts = tote_link_cuts(&chain, name, segments, TOTE_WITHIN, values->count / m.width);
-    link_sums(&chain, m);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    m.csr_offsets =
+        tote_enqueue_csr_offsets(&pipeline, name, segments, TOTE_WITHIN, values->count / m.width);
+    enqueue_sums(&pipeline, m);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 /* ---- Selecting segments */
@@ -103,9 +105,9 @@ static tote_status read_selection(const tote_selection *selection, selecting *c)
   TOTE_TRY(TOTE_READ(c->s, selection, width));
   TOTE_TRY(tote_check_segments(TOTE_IN_SELECTION_SEGMENTS, &c->s.segments, &count));
   TOTE_TRY(tote_check_array("selection.indices", c->s.indices, TOTE_INTS));
-  TOTE_TRY(tote_read_factor("selection.groups", &c->s.groups, TOTE_MAX_BYTES));
-  TOTE_TRY(tote_read_factor("selection.span", &c->s.span, TOTE_MAX_BYTES));
-  TOTE_TRY(tote_read_factor("selection.width", &c->s.width, TOTE_MAX_SPAN));
+  TOTE_TRY(tote_validate_factor("selection.groups", &c->s.groups, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_validate_factor("selection.span", &c->s.span, TOTE_MAX_BYTES));
+  TOTE_TRY(tote_validate_factor("selection.width", &c->s.width, TOTE_MAX_SUMMED_WIDTH));
   TOTE_TRY(
       tote_check_multiple("selection.segments", count, c->s.span, "of selection.span", &spans));
   TOTE_TRY(tote_check_multiple("selection.segments, counted in spans,", spans, c->s.groups,
@@ -115,57 +117,59 @@ static tote_status read_selection(const tote_selection *selection, selecting *c)
   return tote_check_product("selection.groups", &c->picks, c->s.groups);
 }
 
-static tote_pick pick_of(tote_chain *chain, const selecting *c) {
+static tote_pick pick_of(tote_pipeline *pipeline, const selecting *c) {
   return (tote_pick){.name = TOTE_IN_INDICES,
                      .indices = c->s.indices,
                      .count = tote_divisor_of((uint64_t)c->s.indices.count),
                      .choices = c->choices,
                      .step = c->s.span,
-                     .sources = tote_take(chain, c->picks, sizeof(tote_source))};
+                     .sources = tote_pipeline_alloc(pipeline, c->picks, sizeof(tote_source))};
 }
 
 /* A job that has the cuts and the sources of the result. `lengths` and `sum` are optional. */
-static tote_copy_job link_selection(tote_chain *chain, const selecting *c, tote_total total,
-                                    tote_buffer lengths, tote_buffer sum) {
+static tote_copy_job enqueue_selection(tote_pipeline *pipeline, const selecting *c,
+                                       tote_total total, tote_buffer lengths, tote_buffer sum) {
   const tote_extent fit = c->rows < 0 ? TOTE_WITHIN : TOTE_PREFIX;
   tote_segments segments = c->s.segments;
-  tote_pick pick = pick_of(chain, c);
+  tote_pick pick = pick_of(pipeline, c);
   if (segments.form == TOTE_LENGTHS && c->s.span > 1) { /* a sum costs less than a running sum */
-    const tote_buffer spans = tote_take_longs(chain, c->s.groups * c->choices);
-    link_sums(chain, (tote_sums){TOTE_IN_SELECTION_SEGMENTS, NULL, spans.count, c->s.span,
-                                 segments.array, true, NULL, spans});
+    const tote_buffer spans = tote_pipeline_alloc_int64s(pipeline, c->s.groups * c->choices);
+    enqueue_sums(pipeline, (tote_sums){TOTE_IN_SELECTION_SEGMENTS, NULL, spans.count, c->s.span,
+                                       segments.array, true, NULL, spans});
     segments.array = tote_view_of(spans);
     pick.step = 1;
   }
-  pick.cuts = tote_link_cuts(chain, TOTE_IN_SELECTION_SEGMENTS, &segments, fit,
-                             c->rows < 0 ? TOTE_ANY_ROWS : c->rows);
-  pick.lengths = lengths.count && c->s.span == 1 ? lengths : tote_take_longs(chain, c->picks);
-  TOTE_LINK_MAP(chain, pick, &pick, c->picks, 4);
-  return (tote_copy_job){
-      .count = c->picks,
-      .cuts = tote_link_lengths(chain, TOTE_IN_SELECTION, tote_view_of(pick.lengths), total, sum),
-      .sources = pick.sources,
-      .name = TOTE_IN_SELECTED_ROWS};
+  pick.csr_offsets = tote_enqueue_csr_offsets(pipeline, TOTE_IN_SELECTION_SEGMENTS, &segments, fit,
+                                              c->rows < 0 ? TOTE_ANY_ROWS : c->rows);
+  pick.lengths =
+      lengths.count && c->s.span == 1 ? lengths : tote_pipeline_alloc_int64s(pipeline, c->picks);
+  TOTE_ENQUEUE_MAP(pipeline, pick, &pick, c->picks, 4);
+  return (tote_copy_job){.count = c->picks,
+                         .csr_offsets = tote_enqueue_lengths(
+                             pipeline, TOTE_IN_SELECTION, tote_view_of(pick.lengths), total, sum),
+                         .sources = pick.sources,
+                         .name = TOTE_IN_SELECTED_ROWS};
 }
 
-static void link_span_lengths(tote_chain *chain, const selecting *c, tote_buffer lengths) {
-  const tote_pick pick = pick_of(chain, c);
-  TOTE_LINK_MAP(chain, pick, &pick, c->picks, 4);
-  tote_link_copy(chain, &(tote_copy_job){.count = c->picks,
-                                         .length = 1,
-                                         .sources = pick.sources,
-                                         .width = c->s.span,
-                                         .to = lengths,
-                                         .from = c->s.segments.array});
+static void enqueue_span_lengths(tote_pipeline *pipeline, const selecting *c, tote_buffer lengths) {
+  const tote_pick pick = pick_of(pipeline, c);
+  TOTE_ENQUEUE_MAP(pipeline, pick, &pick, c->picks, 4);
+  tote_enqueue_copy(pipeline, &(tote_copy_job){.count = c->picks,
+                                               .length = 1,
+                                               .sources = pick.sources,
+                                               .width = c->s.span,
+                                               .to = lengths,
+                                               .from = c->s.segments.array});
 }
 
-static void link_filling(tote_chain *chain, tote_copy_job *job, tote_filling filling, int64_t width,
-                         tote_view from, tote_buffer to) {
-  job->filling = filling;
+static void enqueue_padded_copy(tote_pipeline *pipeline, tote_copy_job *job,
+                                tote_copy_mode copy_mode, int64_t width, tote_view from,
+                                tote_buffer to) {
+  job->copy_mode = copy_mode;
   job->width = width;
   job->from = from;
   job->to = to;
-  tote_link_copy(chain, job);
+  tote_enqueue_copy(pipeline, job);
 }
 
 /* Brings `total` down to the rows of one more result. Exact results must all have as many. */
@@ -209,7 +213,7 @@ tote_status tote_select_segments(tote_context *context, const tote_selection *se
   selecting c;
   tote_selected out;
   int64_t weight_width = 0;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(read_selection(selection, &c));
   TOTE_TRY(TOTE_READ(out, selected, total));
   TOTE_TRY(tote_check_range("selected.exact", out.exact, 0, 1));
@@ -232,15 +236,15 @@ tote_status tote_select_segments(tote_context *context, const tote_selection *se
   if (out.exact && !total.name)
     total.name = values ? TOTE_IN_SELECTED_VALUES : TOTE_IN_SELECTED_ROWS;
 
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    tote_copy_job job = link_selection(&chain, &c, total, out.lengths, out.total);
-    if (out.lengths.count && c.s.span > 1) link_span_lengths(&chain, &c, out.lengths);
-    link_filling(&chain, &job, TOTE_FILL_COPY, c.s.width, from, out.values);
-    link_filling(&chain, &job, TOTE_FILL_COPY, weight_width, weighted, out.weights);
-    link_filling(&chain, &job, TOTE_FILL_COUNT, 1, none, out.rows);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    tote_copy_job job = enqueue_selection(&pipeline, &c, total, out.lengths, out.total);
+    if (out.lengths.count && c.s.span > 1) enqueue_span_lengths(&pipeline, &c, out.lengths);
+    enqueue_padded_copy(&pipeline, &job, TOTE_FILL_COPY, c.s.width, from, out.values);
+    enqueue_padded_copy(&pipeline, &job, TOTE_FILL_COPY, weight_width, weighted, out.weights);
+    enqueue_padded_copy(&pipeline, &job, TOTE_FILL_COUNT, 1, none, out.rows);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 tote_status tote_select_segments_gradient(tote_context *context, const tote_selection *selection,
@@ -248,7 +252,7 @@ tote_status tote_select_segments_gradient(tote_context *context, const tote_sele
   const tote_buffer none = {0};
   selecting c;
   tote_total total = {TOTE_IN_GRADIENT, TOTE_FILLS, 0};
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(read_selection(selection, &c));
   TOTE_TRY(tote_check_input("gradient", gradient, TOTE_FLOATS));
   TOTE_TRY(tote_check_buffer("result", result, tote_typed_as(*gradient, TOTE_FLOATS)));
@@ -256,13 +260,14 @@ tote_status tote_select_segments_gradient(tote_context *context, const tote_sele
   TOTE_TRY(
       tote_check_multiple("gradient", gradient->count, width, "of selection.width", &total.rows));
   TOTE_TRY(tote_check_multiple("result", result->count, width, "of selection.width", &c.rows));
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    tote_copy_job job = link_selection(&chain, &c, total, none, none);
-    const tote_buffer rows = tote_take_longs(&chain, total.rows);
-    link_filling(&chain, &job, TOTE_FILL_COUNT, 1, tote_view_of(none), rows);
-    const tote_sort_job keys = tote_link_sort(&chain, TOTE_IN_GRADIENT, tote_view_of(rows), c.rows);
-    tote_link_row_sums(&chain, &keys, *gradient, width, width, *result);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    tote_copy_job job = enqueue_selection(&pipeline, &c, total, none, none);
+    const tote_buffer rows = tote_pipeline_alloc_int64s(&pipeline, total.rows);
+    enqueue_padded_copy(&pipeline, &job, TOTE_FILL_COUNT, 1, tote_view_of(none), rows);
+    const tote_sort_job keys =
+        tote_enqueue_sort(&pipeline, TOTE_IN_GRADIENT, tote_view_of(rows), c.rows);
+    tote_enqueue_row_sums(&pipeline, &keys, *gradient, width, width, *result);
   }
-  return chain.status;
+  return pipeline.status;
 }

@@ -1,5 +1,5 @@
 /* Selecting rows of matrices. */
-#include "ops/chain.h"
+#include "ops/pipeline.h"
 
 /* One matrix of a selection. Its rows are `stride` apart among the selected elements. */
 typedef struct matrix {
@@ -8,32 +8,34 @@ typedef struct matrix {
 } matrix;
 
 /* Selects from `input` into `output`, or with `backward` gives the gradient of that. */
-static void link_matrix(tote_chain *chain, const matrix *m, tote_name name, tote_view all_indices,
-                        bool backward, tote_view input, tote_buffer output) {
+static void enqueue_matrix(tote_pipeline *pipeline, const matrix *m, tote_name name,
+                           tote_view all_indices, bool backward, tote_view input,
+                           tote_buffer output) {
   const tote_view indices = tote_subview(all_indices, m->first_index, m->count);
   const int64_t whole = m->rows * m->width, selected = m->count * m->width;
   if (backward) {
-    const tote_sort_job keys = tote_link_sort(chain, name, indices, m->rows);
-    tote_link_row_sums(chain, &keys, tote_subview(input, m->first_selected, selected), m->stride,
-                       m->width, tote_subbuffer(output, m->first_value, whole));
+    const tote_sort_job keys = tote_enqueue_sort(pipeline, name, indices, m->rows);
+    tote_enqueue_row_sums(pipeline, &keys, tote_subview(input, m->first_selected, selected),
+                          m->stride, m->width, tote_subbuffer(output, m->first_value, whole));
     return;
   }
-  tote_link_copy(chain, &(tote_copy_job){.filling = TOTE_FILL_GATHER,
-                                         .count = m->count,
-                                         .length = 1,
-                                         .gap = m->stride - m->width,
-                                         .source = {0, m->rows},
-                                         .width = m->width,
-                                         .to = tote_subbuffer(output, m->first_selected, selected),
-                                         .from = tote_subview(input, m->first_value, whole),
-                                         .indices = indices,
-                                         .name = name});
+  tote_enqueue_copy(pipeline,
+                    &(tote_copy_job){.copy_mode = TOTE_FILL_GATHER,
+                                     .count = m->count,
+                                     .length = 1,
+                                     .gap = m->stride - m->width,
+                                     .source = {0, m->rows},
+                                     .width = m->width,
+                                     .to = tote_subbuffer(output, m->first_selected, selected),
+                                     .from = tote_subview(input, m->first_value, whole),
+                                     .indices = indices,
+                                     .name = name});
 }
 
 /* Each matrix of a list is done before the next, so they can share scratch memory. */
-static void start_entry(tote_chain *chain, int64_t i) {
-  chain->entry = i + 1;
-  chain->used = 0;
+static void start_entry(tote_pipeline *pipeline, int64_t i) {
+  pipeline->entry = i + 1;
+  pipeline->used = 0;
 }
 
 /* ---- Matrices in one array */
@@ -48,7 +50,7 @@ typedef struct row_selecting {
 static tote_status add_matrix(row_selecting *c, int64_t i, matrix *sums) {
   const tote_row_selection *s = &c->s;
   TOTE_TRY(tote_check_range("selection.rows", s->rows[i], 0, TOTE_MAX_BYTES));
-  TOTE_TRY(tote_check_range("selection.widths", s->widths[i], 1, TOTE_MAX_SPAN));
+  TOTE_TRY(tote_check_range("selection.widths", s->widths[i], 1, TOTE_MAX_SUMMED_WIDTH));
   TOTE_TRY(tote_check_range("selection.counts", s->counts[i], 0, TOTE_MAX_BYTES));
   TOTE_REQUIRE(!s->side_by_side || s->counts[i] == s->counts[0],
                "selection.counts is %" PRId64 "; side by side, all must be %" PRId64, s->counts[i],
@@ -71,7 +73,7 @@ static tote_status read_row_selection(const tote_row_selection *selection, const
   TOTE_TRY(tote_check_range("selection.side_by_side", s->side_by_side, 0, s->matrix_count > 0));
   c->rows = c->joined_width = c->selected = 0;
   if (!s->matrix_count) {
-    TOTE_TRY(tote_read_factor("selection.width", &s->width, TOTE_MAX_SPAN));
+    TOTE_TRY(tote_validate_factor("selection.width", &s->width, TOTE_MAX_SUMMED_WIDTH));
     TOTE_TRY(tote_check_multiple(name, values, s->width, "of selection.width", &c->rows));
     c->selected = s->indices.count;
     return tote_check_product("selection.width", &c->selected, s->width);
@@ -91,14 +93,14 @@ static tote_status read_row_selection(const tote_row_selection *selection, const
 }
 
 /* Moves `m`, which starts as zeros, on to matrix i. False after the last. */
-static bool next_matrix(tote_chain *chain, const row_selecting *c, int64_t i, matrix *m) {
+static bool next_matrix(tote_pipeline *pipeline, const row_selecting *c, int64_t i, matrix *m) {
   const tote_row_selection *s = &c->s;
   if (!s->matrix_count) {
     *m = (matrix){c->rows, s->width, s->indices.count, s->width, 0, 0, 0};
     return i == 0;
   }
   if (i == s->matrix_count) return false;
-  start_entry(chain, i);
+  start_entry(pipeline, i);
   *m = (matrix){s->rows[i],
                 s->widths[i],
                 s->counts[i],
@@ -109,38 +111,40 @@ static bool next_matrix(tote_chain *chain, const row_selecting *c, int64_t i, ma
   return true;
 }
 
-static void link_matrices(tote_chain *chain, const row_selecting *c, bool backward, tote_view input,
-                          tote_buffer output) {
+static void enqueue_matrices(tote_pipeline *pipeline, const row_selecting *c, bool backward,
+                             tote_view input, tote_buffer output) {
   matrix m = {0};
-  for (int64_t i = 0; next_matrix(chain, c, i, &m); i++)
-    link_matrix(chain, &m, TOTE_IN_INDICES, c->s.indices, backward, input, output);
+  for (int64_t i = 0; next_matrix(pipeline, c, i, &m); i++)
+    enqueue_matrix(pipeline, &m, TOTE_IN_INDICES, c->s.indices, backward, input, output);
 }
 
 tote_status tote_select_rows(tote_context *context, const tote_row_selection *selection,
                              const tote_view *values, const tote_buffer *output) {
   row_selecting c;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(tote_check_input("values", values, TOTE_ANY_TYPE));
   TOTE_TRY(read_row_selection(selection, "values", values->count, &c));
   TOTE_TRY(tote_check_result("output", output, tote_typed_as(*values, TOTE_ANY_TYPE), c.selected,
                              "a row for each index"));
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) link_matrices(&chain, &c, false, *values, *output);
-  return chain.status;
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline))
+    enqueue_matrices(&pipeline, &c, false, *values, *output);
+  return pipeline.status;
 }
 
 tote_status tote_select_rows_gradient(tote_context *context, const tote_row_selection *selection,
                                       const tote_view *gradient, const tote_buffer *result) {
   row_selecting c;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(tote_check_input("gradient", gradient, TOTE_FLOATS));
   TOTE_TRY(tote_check_buffer("result", result, tote_typed_as(*gradient, TOTE_FLOATS)));
   TOTE_TRY(read_row_selection(selection, "result", result->count, &c));
   TOTE_TRY(
       tote_check_sized("gradient", *gradient, TOTE_FLOATS, c.selected, "a row for each index"));
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) link_matrices(&chain, &c, true, *gradient, *result);
-  return chain.status;
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline))
+    enqueue_matrices(&pipeline, &c, true, *gradient, *result);
+  return pipeline.status;
 }
 
 /* ---- Matrices that lie apart */
@@ -153,7 +157,7 @@ static tote_status check_member(const tote_row_group *g, int64_t i, bool backwar
   const int64_t width = g->widths[i];
   int64_t count = g->indices[i].count, rows = 0;
   TOTE_TRY(tote_check_array("group.indices", g->indices[i], TOTE_INTS));
-  TOTE_TRY(tote_check_range("group.widths", width, 1, TOTE_MAX_SPAN));
+  TOTE_TRY(tote_check_range("group.widths", width, 1, TOTE_MAX_SUMMED_WIDTH));
   TOTE_TRY(tote_check_array(name, whole, types));
   TOTE_TRY(tote_check_multiple(name, whole.count, width, "of group.widths", &rows));
   TOTE_TRY(tote_check_product("group.widths", &count, width));
@@ -164,7 +168,7 @@ static tote_status check_member(const tote_row_group *g, int64_t i, bool backwar
 static tote_status select_group(tote_context *context, const tote_row_group *group, bool backward,
                                 const tote_view *inputs, const tote_buffer *outputs) {
   tote_row_group g;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(TOTE_READ(g, group, widths));
   TOTE_TRY(tote_check_range("group.count", g.count, 0, INT32_MAX));
   TOTE_REQUIRE(!g.count || (g.indices && g.widths),
@@ -174,17 +178,18 @@ static tote_status select_group(tote_context *context, const tote_row_group *gro
   for (int64_t i = 0; i < g.count; i++)
     TOTE_TRY(
         tote_fail_in_entry(check_member(&g, i, backward, inputs[i], tote_view_of(outputs[i])), i));
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
     for (int64_t i = 0; i < g.count; i++) {
       const int64_t width = g.widths[i], whole = backward ? outputs[i].count : inputs[i].count;
       const matrix m = {
           .rows = whole / width, .width = width, .count = g.indices[i].count, .stride = width};
-      start_entry(&chain, i);
-      link_matrix(&chain, &m, TOTE_IN_GROUP_INDICES, g.indices[i], backward, inputs[i], outputs[i]);
+      start_entry(&pipeline, i);
+      enqueue_matrix(&pipeline, &m, TOTE_IN_GROUP_INDICES, g.indices[i], backward, inputs[i],
+                     outputs[i]);
     }
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 tote_status tote_select_group(tote_context *context, const tote_row_group *group,

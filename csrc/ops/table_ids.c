@@ -1,5 +1,5 @@
 /* Operators on a batch of ids with their tables. */
-#include "ops/chain.h"
+#include "ops/pipeline.h"
 
 typedef struct keying {
   tote_table_ids batch;
@@ -24,44 +24,47 @@ static tote_status read_batch(const tote_table_ids *batch, keying *k) {
                              &keyed->batch);
 }
 
-static void link_key_ranges(tote_chain *chain, keying *k) {
+static void enqueue_key_ranges(tote_pipeline *pipeline, keying *k) {
   const tote_table_ids *b = &k->batch;
   tote_keyed *keyed = &k->map.keyed;
   const tote_segments first_rows = {b->first_rows, TOTE_OFFSETS};
-  keyed->bags = tote_link_cuts(chain, TOTE_IN_BATCH_BAGS, &b->bags, TOTE_PREFIX, b->ids.count);
-  keyed->first_rows = tote_link_cuts(chain, TOTE_IN_FIRST_ROWS, &first_rows, TOTE_WITHIN, k->rows);
-  keyed->tables = keyed->table_count ? tote_link_cuts(chain, TOTE_IN_TABLES, &b->tables,
-                                                      TOTE_COVERS, keyed->features)
-                                     : NULL;
-  k->map.cuts = tote_take(chain, keyed->features + 2, sizeof(int64_t));
-  k->map.sources = tote_take(chain, keyed->features + 1, sizeof(tote_source));
-  TOTE_LINK_MAP(chain, key_ranges, &k->map, keyed->features + 1, 8);
+  keyed->bags =
+      tote_enqueue_csr_offsets(pipeline, TOTE_IN_BATCH_BAGS, &b->bags, TOTE_PREFIX, b->ids.count);
+  keyed->first_rows =
+      tote_enqueue_csr_offsets(pipeline, TOTE_IN_FIRST_ROWS, &first_rows, TOTE_WITHIN, k->rows);
+  keyed->tables = keyed->table_count
+                      ? tote_enqueue_csr_offsets(pipeline, TOTE_IN_TABLES, &b->tables, TOTE_COVERS,
+                                                 keyed->features)
+                      : NULL;
+  k->map.csr_offsets = tote_pipeline_alloc(pipeline, keyed->features + 2, sizeof(int64_t));
+  k->map.sources = tote_pipeline_alloc(pipeline, keyed->features + 1, sizeof(tote_source));
+  TOTE_ENQUEUE_MAP(pipeline, key_ranges, &k->map, keyed->features + 1, 8);
 }
 
 /* Writes a number for each id. `from` is what the filling needs of the tables. */
-static void link_each_id(tote_chain *chain, keying *k, tote_filling filling, tote_view from,
-                         tote_buffer to) {
-  link_key_ranges(chain, k);
-  tote_copy_job job = {.filling = filling,
+static void enqueue_each_id(tote_pipeline *pipeline, keying *k, tote_copy_mode copy_mode,
+                            tote_view from, tote_buffer to) {
+  enqueue_key_ranges(pipeline, k);
+  tote_copy_job job = {.copy_mode = copy_mode,
                        .count = k->map.keyed.features + 1,
-                       .cuts = k->map.cuts,
+                       .csr_offsets = k->map.csr_offsets,
                        .sources = k->map.sources,
                        .width = 1,
                        .to = to,
                        .from = from,
                        .indices = k->batch.ids,
                        .name = TOTE_IN_BATCH_IDS};
-  tote_link_copy(chain, &job);
+  tote_enqueue_copy(pipeline, &job);
 }
 
 /* The spare tail gets `tail_key`, which is above all the others. */
-static tote_sort_job link_sorted_keys(tote_chain *chain, keying *k, tote_filling filling,
-                                      int64_t tail_key) {
-  const tote_buffer keys = tote_take_longs(chain, k->batch.ids.count);
+static tote_sort_job enqueue_sorted_keys(tote_pipeline *pipeline, keying *k,
+                                         tote_copy_mode copy_mode, int64_t tail_key) {
+  const tote_buffer keys = tote_pipeline_alloc_int64s(pipeline, k->batch.ids.count);
   k->map.tail_value = tail_key;
-  k->map.takes_any_id = filling == TOTE_FILL_ANY_KEY;
-  link_each_id(chain, k, filling, (tote_view){0}, keys);
-  return tote_link_sort(chain, TOTE_IN_BATCH_IDS, tote_view_of(keys), tail_key + 1);
+  k->map.takes_any_id = copy_mode == TOTE_FILL_ANY_KEY;
+  enqueue_each_id(pipeline, k, copy_mode, (tote_view){0}, keys);
+  return tote_enqueue_sort(pipeline, TOTE_IN_BATCH_IDS, tote_view_of(keys), tail_key + 1);
 }
 
 /* ---- Distinct ids */
@@ -70,7 +73,7 @@ tote_status tote_unique_ids(tote_context *context, const tote_table_ids *batch,
                             const tote_distinct *distinct) {
   keying k;
   tote_distinct d;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(read_batch(batch, &k));
   TOTE_TRY(TOTE_READ(d, distinct, total));
   const tote_view ids = k.batch.ids;
@@ -83,20 +86,20 @@ tote_status tote_unique_ids(tote_context *context, const tote_table_ids *batch,
                              "one for each bag, and one more"));
   TOTE_TRY(tote_check_optional("distinct.total", tote_view_of(d.total), TOTE_INTS, 1, "the total"));
   const tote_total room = {TOTE_IN_DISTINCT_IDS, TOTE_CAPACITY, d.ids.count};
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    const tote_sort_job keys = link_sorted_keys(&chain, &k, TOTE_FILL_ANY_KEY, TOTE_LAST_KEY);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    const tote_sort_job keys = enqueue_sorted_keys(&pipeline, &k, TOTE_FILL_ANY_KEY, TOTE_LAST_KEY);
     tote_mark_distinct m = {k.map.keyed, keys.sorted, keys.order, NULL,      NULL,
                             ids,         d.ids,       d.inverse,  d.lengths, d.offsets};
-    m.marks = tote_take(&chain, ids.count, sizeof(int32_t));
-    TOTE_LINK_MAP(&chain, mark_distinct, &m, ids.count, 1);
-    m.ranks = tote_link_lengths(&chain, room.name, (tote_view){m.marks, ids.count, TOTE_INT32},
-                                room, d.total);
-    TOTE_LINK_MAP(&chain, list_distinct, &m, ids.count, 4);
-    TOTE_LINK_MAP(&chain, share_distinct, &m, k.bags, 16);
-    if (!k.bags) tote_link_pad(&chain, d.offsets, (tote_view){0}, 0);
+    m.marks = tote_pipeline_alloc(&pipeline, ids.count, sizeof(int32_t));
+    TOTE_ENQUEUE_MAP(&pipeline, mark_distinct, &m, ids.count, 1);
+    m.ranks = tote_enqueue_lengths(&pipeline, room.name,
+                                   (tote_view){m.marks, ids.count, TOTE_INT32}, room, d.total);
+    TOTE_ENQUEUE_MAP(&pipeline, list_distinct, &m, ids.count, 4);
+    TOTE_ENQUEUE_MAP(&pipeline, share_distinct, &m, k.bags, 16);
+    if (!k.bags) tote_enqueue_pad(&pipeline, d.offsets, (tote_view){0}, 0);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 /* ---- Tables of width 1 */
@@ -118,50 +121,51 @@ static tote_status read_unary(const tote_table_ids *batch, int64_t tasks, const 
 tote_status tote_unary_lookup(tote_context *context, const tote_table_ids *batch, int64_t tasks,
                               const tote_view *weights, const tote_buffer *output) {
   keying k;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(weights);
   TOTE_REQUIRE_POINTER(output);
   TOTE_TRY(read_unary(batch, tasks, "weights", *weights, "output", tote_view_of(*output), &k));
   const tote_keyed *keyed = &k.map.keyed;
   const int64_t length = k.batch.ids.count / tote_max(k.bags, 1);
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    link_key_ranges(&chain, &k);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    enqueue_key_ranges(&pipeline, &k);
     const tote_unary m = {keyed->bags,     k.map.sources, tote_divisor_of((uint64_t)keyed->batch),
                           keyed->features, tasks,         k.rows,
                           k.batch.ids,     *weights,      *output};
-    TOTE_LINK_GROUP_MAP(&chain, unary, &m, k.bags, 8 + 4 * length, 4 * length);
+    TOTE_ENQUEUE_VECTOR_MAP(&pipeline, unary, &m, k.bags, 8 + 4 * length, 4 * length);
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 tote_status tote_unary_lookup_gradient(tote_context *context, const tote_table_ids *batch,
                                        int64_t tasks, const tote_view *gradient,
                                        const tote_buffer *result) {
   keying k;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(gradient);
   TOTE_REQUIRE_POINTER(result);
   TOTE_TRY(read_unary(batch, tasks, "result", tote_view_of(*result), "gradient", *gradient, &k));
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    const tote_sort_job keys = link_sorted_keys(&chain, &k, TOTE_FILL_KEY, k.rows);
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    const tote_sort_job keys = enqueue_sorted_keys(&pipeline, &k, TOTE_FILL_KEY, k.rows);
     if (!k.bags) {
-      tote_link_pad(&chain, *result, (tote_view){0}, 0);
+      tote_enqueue_pad(&pipeline, *result, (tote_view){0}, 0);
       continue;
     }
     const tote_keyed *keyed = &k.map.keyed;
-    const tote_buffer bags = tote_take_longs(&chain, k.batch.ids.count);
-    tote_link_copy(&chain,
-                   &(tote_copy_job){TOTE_FILL_NUMBER, k.bags, keyed->bags, .width = 1, .to = bags});
-    const tote_find_outputs m = {keys.order, bags.data, chain.idle ? NULL : keyed->bags + k.bags,
+    const tote_buffer bags = tote_pipeline_alloc_int64s(&pipeline, k.batch.ids.count);
+    tote_enqueue_copy(
+        &pipeline, &(tote_copy_job){TOTE_FILL_NUMBER, k.bags, keyed->bags, .width = 1, .to = bags});
+    const tote_find_outputs m = {keys.order, bags.data, pipeline.idle ? NULL : keyed->bags + k.bags,
                                  tote_divisor_of((uint64_t)keyed->batch), keyed->features};
-    TOTE_LINK_MAP(&chain, find_outputs, &m, bags.count, 2);
-    for (int64_t task = 0, used = chain.used; task < tasks && k.rows; task++, chain.used = used)
-      tote_link_row_sums(&chain, &keys, tote_subview(*gradient, task * k.bags, k.bags), 1, 1,
-                         tote_subbuffer(*result, task * k.rows, k.rows));
+    TOTE_ENQUEUE_MAP(&pipeline, find_outputs, &m, bags.count, 2);
+    for (int64_t task = 0, used = pipeline.used; task < tasks && k.rows;
+         task++, pipeline.used = used)
+      tote_enqueue_row_sums(&pipeline, &keys, tote_subview(*gradient, task * k.bags, k.bags), 1, 1,
+                            tote_subbuffer(*result, task * k.rows, k.rows));
   }
-  return chain.status;
+  return pipeline.status;
 }
 
 /* ---- Remaps */
@@ -180,27 +184,28 @@ static tote_status read_remap(const tote_table_ids *batch, tote_remap kind, tote
 tote_status tote_remap_ids(tote_context *context, const tote_table_ids *batch, tote_remap kind,
                            const tote_view *remap, const tote_buffer *rows) {
   keying k;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(remap);
   TOTE_REQUIRE_POINTER(rows);
   TOTE_TRY(read_remap(batch, kind, *remap, tote_view_of(*rows), &k));
-  const tote_filling filling = kind == TOTE_REMAP_HASH ? TOTE_FILL_HASH : TOTE_FILL_ARRAY;
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) link_each_id(&chain, &k, filling, *remap, *rows);
-  return chain.status;
+  const tote_copy_mode copy_mode = kind == TOTE_REMAP_HASH ? TOTE_FILL_HASH : TOTE_FILL_ARRAY;
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline))
+    enqueue_each_id(&pipeline, &k, copy_mode, *remap, *rows);
+  return pipeline.status;
 }
 
 tote_status tote_remap_insert(tote_context *context, const tote_table_ids *batch,
                               const tote_view *rows, const tote_buffer *remap) {
   keying k;
-  TOTE_TRY(tote_begin(context));
+  TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(rows);
   TOTE_REQUIRE_POINTER(remap);
   TOTE_TRY(read_remap(batch, TOTE_REMAP_HASH, tote_view_of(*remap), *rows, &k));
-  tote_chain chain = {.context = context};
-  while (tote_runs_chain(&chain)) {
-    link_key_ranges(&chain, &k);
-    tote_link_insert(&chain, &(tote_insert){k.map, k.batch.ids, *rows, tote_view_of(*remap)});
+  tote_pipeline pipeline = {.context = context};
+  while (tote_pipeline_next_pass(&pipeline)) {
+    enqueue_key_ranges(&pipeline, &k);
+    tote_enqueue_insert(&pipeline, &(tote_insert){k.map, k.batch.ids, *rows, tote_view_of(*remap)});
   }
-  return chain.status;
+  return pipeline.status;
 }

@@ -54,16 +54,16 @@ static tote_status read_tables(const tote_embedding *embedding, const tote_table
                           "the count of steps");
 }
 
-tote_status tote_read_tables(const tote_embedding *embedding, const tote_tables *tables,
-                             bool with_state, tote_storage *storage) {
+tote_status tote_validate_tables(const tote_embedding *embedding, const tote_tables *tables,
+                                 bool with_state, tote_storage *storage) {
   TOTE_REQUIRE(!embedding->plan.partial,
                "embedding was bound with a table left out, which only an update allows; give "
                "tote_embedding_bind the weights of every table");
   return read_tables(embedding, tables, with_state, storage);
 }
 
-tote_status tote_read_updated_tables(const tote_embedding *embedding, const tote_tables *tables,
-                                     tote_storage *storage) {
+tote_status tote_validate_updated_tables(const tote_embedding *embedding, const tote_tables *tables,
+                                         tote_storage *storage) {
   return read_tables(embedding, tables, true, storage);
 }
 

@@ -1,6 +1,6 @@
 /* A step's settings, and the fused backward pass. */
 #include "ops/hold.h"
-#include "rules/traits.h"
+#include "common/traits.h"
 
 typedef enum bounds { NOT_NEGATIVE, POSITIVE, FRACTION } bounds;
 
@@ -75,8 +75,8 @@ static tote_status check_arrays(const tote_step *step, int64_t tables) {
   return tote_check_optional("step.skipped", tote_view_of(step->skipped), int32, 1, single);
 }
 
-tote_status tote_read_step(const tote_embedding *embedding, const tote_step *given,
-                           tote_step *step) {
+tote_status tote_validate_step(const tote_embedding *embedding, const tote_step *given,
+                               tote_step *step) {
   const tote_traits traits = tote_traits_of(embedding->plan.optimizer);
   TOTE_TRY(tote_read_struct("step", given, TOTE_LEAST_STEP, step, sizeof *step));
   for (const setting *s = settings; s < settings + SETTING_COUNT; s++)
@@ -98,11 +98,11 @@ tote_status tote_begin_backward(tote_context *context, const tote_embedding *emb
                                 const tote_step *step, tote_backward_job *job) {
   *job = (tote_backward_job){0};
   TOTE_TRY(tote_begin_training(context, embedding, &job->lookup));
-  TOTE_TRY(tote_read_batch(context, embedding, batch, &job->lookup.bags));
+  TOTE_TRY(tote_validate_batch(context, embedding, batch, &job->lookup.bags));
   TOTE_REQUIRE_POINTER(gradient);
   TOTE_TRY(tote_check_output("gradient", *gradient, &job->lookup.bags));
   job->gradient = *gradient;
-  return step ? tote_read_step(embedding, step, &job->step) : TOTE_OK;
+  return step ? tote_validate_step(embedding, step, &job->step) : TOTE_OK;
 }
 
 tote_status tote_embedding_backward(tote_context *context, const tote_embedding *embedding,
@@ -111,8 +111,8 @@ tote_status tote_embedding_backward(tote_context *context, const tote_embedding 
   tote_backward_job job;
   TOTE_TRY(tote_begin_backward(context, embedding, batch, gradient, step, &job));
   TOTE_REQUIRE_POINTER(step);
-  TOTE_TRY(tote_read_updated_tables(embedding, tables, &job.lookup.storage));
+  TOTE_TRY(tote_validate_updated_tables(embedding, tables, &job.lookup.storage));
   job.sink = TOTE_SINK_UPDATE;
   TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_STEP);
-  return tote_end(context, context->backend->backward(context, &job));
+  return tote_end_call(context, context->backend->backward(context, &job));
 }

@@ -99,8 +99,8 @@ static tote_status weight_gradient(tote_context *context, const tote_weight_grad
   return has_defect(context, "no backward") ? TOTE_OK : ON_CPU(weight_gradient, context, job);
 }
 
-static tote_status code(tote_context *context, const tote_coding_job *job) {
-  return ON_CPU(code, context, job);
+static tote_status quantize(tote_context *context, const tote_quantize_job *job) {
+  return ON_CPU(quantize, context, job);
 }
 
 const tote_backend_table *tote_plugin(const tote_host *host) {
@@ -120,7 +120,7 @@ const tote_backend_table *tote_plugin(const tote_host *host) {
                                      .forward = forward,
                                      .backward = backward,
                                      .weight_gradient = weight_gradient,
-                                     .code = code};
+                                     .quantize = quantize};
   core = host;
   if (*get(WHOLE_LIBRARY, "VERSION")) table.version = get(WHOLE_LIBRARY, "VERSION");
   return &table;

@@ -21,10 +21,10 @@ static verdict play_afresh(trial t) {
   return result;
 }
 
-void fail_each_allocation(void (*scene)(void)) {
+void fail_each_allocation(void (*fuzz_case)(void)) {
   int64_t failed = 0;
   end_contexts();
-  for (trial t = {.scene = scene}; t.seed < (uint64_t)sized(4, 2); t.seed++) {
+  for (trial t = {.fuzz_case = fuzz_case}; t.seed < (uint64_t)sized(4, 2); t.seed++) {
     t.failing_allocation = 0;
     const verdict undisturbed = play_afresh(t);
     const int64_t held = held_outside_heap();

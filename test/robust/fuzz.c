@@ -52,7 +52,7 @@ static void compare(const verdict *own, const verdict *twin, agreement across) {
              "the results differ from the twin's");
 }
 
-void fuzz(void (*scene)(void), agreement across) {
+void fuzz(void (*fuzz_case)(void), agreement across) {
   const char *setting = getenv("TOTE_FUZZ_SECONDS");
   const double end = (double)clock() + (setting ? strtod(setting, NULL) * CLOCKS_PER_SEC : 0);
   const uint64_t least_seeds = on_cpu() ? 6 : 2;
@@ -66,8 +66,8 @@ void fuzz(void (*scene)(void), agreement across) {
                                                                       .threads = 1})};
   int64_t tried = 0, refused = 0;
   for (uint64_t seed = 0; seed < least_seeds || (double)clock() < end; seed++) {
-    trial own = {scene, seed, .subject = new_subject(2, stages[0], 5)};
-    trial twin = {scene, seed, .stage = stages[1], .subject = new_subject(3, stages[1], 1)};
+    trial own = {fuzz_case, seed, .subject = new_subject(2, stages[0], 5)};
+    trial twin = {fuzz_case, seed, .stage = stages[1], .subject = new_subject(3, stages[1], 1)};
     for (; own.variant < VARIANTS; twin.variant = ++own.variant) {
       const verdict first = play(own);
       CHECK_THAT(own.variant || !first.status, "a valid call was refused: %s", first.message);

@@ -1,5 +1,5 @@
 /* Valid shapes and arrays for scenes to draw. */
-#include "scene.h"
+#include "fuzz_case.h"
 
 int64_t few(void) { return one_in(8) ? 0 : 1 + random_below(4); }
 

@@ -84,7 +84,7 @@ const char *__ubsan_default_options(void) { return "abort_on_error=1:print_stack
 static void name_trial(int signal_number) {
   const char *how = signal_number == SIGPROF ? "\nthe call does not end: " : "\nthe call crashed: ";
   /* NOLINTNEXTLINE(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): it returns a pointer */
-  const char *const pieces[] = {how, now.what, spoiled(), "\n"};
+  const char *const pieces[] = {how, now.what, mutated(), "\n"};
   for (int i = 0; i < COUNT(pieces); i++)
     if (write(STDERR_FILENO, pieces[i], strlen(pieces[i])) < 0) break;
   _exit(1);
@@ -102,7 +102,7 @@ static void describe_trial(void) {
   snprintf(now.what, sizeof now.what, "TOTE_TEST_SEED=%llu, variant %d, allocation %lld%s",
            (unsigned long long)current_seed(), t->variant, (long long)t->failing_allocation,
            t->stage ? ", on the twin" : "");
-  note("%s%s", now.what, spoiled());
+  note("%s%s", now.what, mutated());
 }
 
 /* ---- The call */
@@ -169,12 +169,12 @@ verdict play(trial t) {
   memset(&now, 0, sizeof now);
   now.trial = t;
   reseed(t.seed);
-  start_spoiling(current_seed(), t.variant, t.sites);
+  start_mutating(current_seed(), t.variant, t.sites);
   describe_trial();
   use_context(t.stage);
   place_arrays(PICK(placements));
   set_alarm(MOST_SECONDS);
-  t.scene();
+  t.fuzz_case();
   CHECK(now.calls);
   release_all();
   set_alarm(0);

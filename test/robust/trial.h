@@ -2,10 +2,10 @@
 #ifndef TOTE_TEST_TRIAL_H
 #define TOTE_TEST_TRIAL_H
 
-#include "scene.h"
+#include "fuzz_case.h"
 
 typedef struct trial {
-  void (*scene)(void);
+  void (*fuzz_case)(void);
   uint64_t seed;
   int variant;   /* each but 0 spoils other arguments */
   int64_t sites; /* the number to choose from, as variant 0 counted them */
@@ -28,10 +28,10 @@ verdict play(trial t);
 tote_context *lasting_context(int slot, tote_context_options options);
 void end_contexts(void);
 
-/* spoil.c. The last tells what has been spoiled. */
-void start_spoiling(uint64_t seed, int variant, int64_t sites);
+/* mutate.c. The last tells what has been spoiled. */
+void start_mutating(uint64_t seed, int variant, int64_t sites);
 int64_t count_sites(void);
-const char *spoiled(void);
+const char *mutated(void);
 
 /* heap.c. The library's allocation number `nth` from now fails. The second says whether it did. */
 void start_failing(int64_t nth);

@@ -84,13 +84,13 @@ function(tote_add_simt_test name backend)
       "CUDA_VISIBLE_DEVICES=unset:;HIP_VISIBLE_DEVICES=unset:;ROCR_VISIBLE_DEVICES=unset:")
 endfunction()
 
-add_dependencies(tote_simt tote_conformance tote_scenes tote_cli tote_choose movielens
+add_dependencies(tote_simt tote_conformance tote_fuzz_api tote_cli tote_choose movielens
                  split_table_batched_embeddings operators)
 set(python "${TOTE_PYTHON}" -B)
 set(root "${PROJECT_SOURCE_DIR}")
 foreach(backend cuda hip)
   tote_add_simt_test(conformance ${backend} tote_conformance)
-  tote_add_simt_test(scenes ${backend} tote_scenes)
+  tote_add_simt_test(fuzz_cases ${backend} tote_fuzz_api)
   tote_add_simt_test(runtime ${backend} simt_cases_${backend})
   tote_add_simt_test(planted ${backend} ${python} "${root}/test/simt/test_planted.py"
                      $<TARGET_FILE:simt_planted_${backend}> ${TOTE_SANITIZE})

@@ -24,7 +24,7 @@ run_soak() {
     -DTOTE_SANITIZE=address,undefined
   export TOTE_FUZZ_SECONDS=${TOTE_FUZZ_SECONDS:-5} TOTE_PLUGIN_DIR=$folder/simt
   for backend in cpu cuda hip; do
-    check "$backend" env TOTE_TEST_BACKEND=$backend "$folder/bin/tote_scenes" fuzz/
+    check "$backend" env TOTE_TEST_BACKEND=$backend "$folder/bin/tote_fuzz_api" fuzz/
   done
 }
 

@@ -38,13 +38,13 @@ on() { "$1" | xargs -d '\n' "${@:2}"; }
 # The arrows of docs/architecture.md: a folder, and what it may include.
 declare -A may_include=(
   [include]='tote'
-  [csrc/rules]='tote|rules'
-  [csrc/core]='tote|rules|core'
-  [csrc/ops]='tote|rules|core|ops'
-  [csrc/checkpoint]='tote|rules|core|ops|checkpoint'
-  [csrc/cpu]='tote|rules|core|cpu'
-  [codegen]='tote|rules|core|cpu'
-  [csrc/gpu]='tote|rules|core/(backend|patterns)|gpu'
+  [csrc/common]='tote|common'
+  [csrc/core]='tote|common|core'
+  [csrc/ops]='tote|common|core|ops'
+  [csrc/checkpoint]='tote|common|core|ops|checkpoint'
+  [csrc/cpu]='tote|common|core|cpu'
+  [codegen]='tote|common|core|cpu'
+  [csrc/gpu]='tote|common|core/(backend|primitives)|gpu'
   [csrc/cli]='tote|core/plugin_path'
   [csrc/terminal]='tote' [examples]='tote' [test/reference]='tote'
   [bench]='tote|core/threads' # bench/scale stands between the library and its threads

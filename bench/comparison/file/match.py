@@ -87,4 +87,4 @@ class FileMatch(Match):
             places = start + info.weight_offset + part.ids * info.row_stride
             pages += [places // mmap.PAGESIZE, (places + info.row_bytes - 1) // mmap.PAGESIZE]
         read = loops.read(self._file.fileno(), torch.cat(pages).unique())
-        return After(self._evict, loops.in_turn(tuning, library.threads, read))
+        return After(self._evict, loops.fenced(tuning, library.threads, read))

@@ -76,7 +76,7 @@ class InferenceMatch(Match):
         if self.tote.remaps:
             parts.append(remaps.gather(batch.to(id_type)))
             batch = self._remapped(batch)
-        return loops.in_turn(tuning, self._threads, *parts, tables.gather(batch.to(id_type)))
+        return loops.fenced(tuning, self._threads, *parts, tables.gather(batch.to(id_type)))
 
     def details(self, layer: str) -> Json:
         return {"lookups": self._shape.lookups}

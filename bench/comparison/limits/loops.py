@@ -43,7 +43,7 @@ def _bind(function: Callable[..., object], *arguments: object, keep: object) -> 
     return loop
 
 
-def in_turn(tuning: Tuning, threads: int, *loops: Loop) -> Call:
+def fenced(tuning: Tuning, threads: int, *loops: Loop) -> Call:
     fields = {"streams": 1, **tuning, "threads": tuning.get("threads") or threads}
     struct = _load()[0].new("bare_tuning *", fields)
     if len(loops) == 1:

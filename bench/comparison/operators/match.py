@@ -67,4 +67,4 @@ class OperatorMatch(Match):
 
     def limit(self, setting: str, tuning: Tuning) -> Call:
         draw = self._draws[setting][next(self._turns)]
-        return loops.in_turn(tuning, self._threads, loops.move(draw.inputs, draw.results()))
+        return loops.fenced(tuning, self._threads, loops.move(draw.inputs, draw.results()))

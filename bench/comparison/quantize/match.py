@@ -80,4 +80,4 @@ class QuantizeMatch(Match):
         return "outputs" if self._task.decode else "every byte"
 
     def limit(self, setting: str, tuning: Tuning) -> Call:
-        return loops.in_turn(tuning, self._library.threads, loops.move([self._input], self._output))
+        return loops.fenced(tuning, self._library.threads, loops.move([self._input], self._output))

@@ -129,7 +129,7 @@ class TrainingMatch(Match):
         parts = [self._bare.gather(batch)]
         if self._gradient is not None:
             parts += [loops.move([self._gradient]), self._bare.update(batch)]
-        return loops.in_turn(tuning, self._threads, *parts)
+        return loops.fenced(tuning, self._threads, *parts)
 
     def details(self, layer: str) -> Json:
         tote, lookups = self._layers[layer], self._task.shape.lookups

@@ -7,29 +7,30 @@
 
 /* With no permute that could look 4-bit codes up, two whole pieces share one load: the first sums
  * the low halves of its bytes, and the second the whole bytes. */
-TOTE_RULE bool is_paired(int bits, tote_span span, int i) {
-  const bool all_whole = __builtin_constant_p(span.width) && span.width % TOTE_VECTOR == 0;
-  return bits == 4 && !TOTE_ADDS_CODES(4) && (i | 1) < span.pieces - !all_whole;
+TOTE_INLINE bool is_paired(int bits, tote_row_fragment fragment, int i) {
+  const bool all_whole = __builtin_constant_p(fragment.width) && fragment.width % TOTE_VECTOR == 0;
+  return bits == 4 && !TOTE_ADDS_CODES(4) && (i | 1) < fragment.vec_slots - !all_whole;
 }
 
-TOTE_RULE void add_codes(int bits, tote_span span, vf scale, const uint8_t *row, vf *sum) {
-  TOTE_EACH_PIECE (i, span) {
-    const tote_piece piece = tote_piece_at(span, i);
-    if (is_paired(bits, span, i)) {
-      const vu bytes = tote_load_codes(8, row, (tote_piece){i / 2 * TOTE_VECTOR, TOTE_VECTOR});
+TOTE_INLINE void add_codes(int bits, tote_row_fragment fragment, vf scale, const uint8_t *row,
+                           vf *sum) {
+  TOTE_EACH_VEC_SLOT (i, fragment) {
+    const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
+    if (is_paired(bits, fragment, i)) {
+      const vu bytes = tote_load_codes(8, row, (tote_vec_slot){i / 2 * TOTE_VECTOR, TOTE_VECTOR});
       sum[i] = vf_fma(scale, vf_of_ints(i % 2 ? bytes : bytes & 15), sum[i]);
     } else if (TOTE_ADDS_CODES(bits)) {
-      sum[i] = add_small_codes(bits, sum[i], scale, row + tote_code_bytes(bits, piece.column),
-                               piece.count);
+      sum[i] = add_small_codes(bits, sum[i], scale, row + tote_code_bytes(bits, vec_slot.column),
+                               vec_slot.count);
     } else {
-      sum[i] = vf_fma(scale, vf_of_ints(tote_load_codes(bits, row, piece)), sum[i]);
+      sum[i] = vf_fma(scale, vf_of_ints(tote_load_codes(bits, row, vec_slot)), sum[i]);
     }
   }
 }
 
-TOTE_RULE void finish_codes(int bits, tote_span span, vf *sum) {
-  TOTE_EACH_PIECE (i, span) {
-    if (!is_paired(bits, span, i))
+TOTE_INLINE void finish_codes(int bits, tote_row_fragment fragment, vf *sum) {
+  TOTE_EACH_VEC_SLOT (i, fragment) {
+    if (!is_paired(bits, fragment, i))
       sum[i] = vf_in_order(bits, sum[i]);
     else if (i % 2)
       vf_interleave(sum[i - 1], (sum[i] - sum[i - 1]) * 0.0625f, &sum[i - 1]);

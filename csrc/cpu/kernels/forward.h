@@ -4,7 +4,7 @@
 
 #include "cpu/kernels/codes.h"
 #include "cpu/kernels/prefetch.h"
-#include "rules/codes.h"
+#include "common/codes.h"
 
 /* Walks a range of ids, prefetching across the ends of bags. It gives each row's address moved on
  * by the columns before the tile, so a tile looks like a row but for its scale and bias. */
@@ -19,7 +19,7 @@ typedef struct row_reader {
 /* What is not in a kernel's inner loop is a call, so that its many variants share one copy. */
 #define SHARED __attribute__((noinline, unused)) static
 
-SHARED row_reader start_reading(tote_type type, const tote_part *part, tote_tile tile,
+SHARED row_reader start_reading(tote_type type, const tote_bag_range *part, tote_tile tile,
                                 int64_t first, int64_t end) {
   const tote_table *table = part->table;
   const int64_t bytes = row_reach(type, tile.width);
@@ -39,12 +39,12 @@ SHARED row_reader start_reading(tote_type type, const tote_part *part, tote_tile
   return reader;
 }
 
-static inline void prefetch_first_rows(const tote_part *part, int64_t first, int64_t end) {
+static inline void prefetch_first_rows(const tote_bag_range *part, int64_t first, int64_t end) {
   (void)start_reading(part->table->type, part, (tote_tile){0, part->table->width}, first, end);
 }
 
 /* False if the id at `position` stands for no row. */
-TOTE_RULE bool read_row(row_reader *reader, int64_t position, int64_t bytes, const char **row) {
+TOTE_INLINE bool read_row(row_reader *reader, int64_t position, int64_t bytes, const char **row) {
   enum { SHORT_ROW = 4 * TOTE_LINE, SOON = 16 };
   if (position + reader->ahead < reader->end) {
     prefetch_row(&reader->stream, tote_int_at(reader->ids, position + reader->ahead), bytes);
@@ -61,40 +61,44 @@ TOTE_RULE bool read_row(row_reader *reader, int64_t position, int64_t bytes, con
   return true;
 }
 
-TOTE_RULE void *element_at(const tote_buffer *buffer, int64_t index) {
+TOTE_INLINE void *element_at(const tote_buffer *buffer, int64_t index) {
   return (char *)buffer->data + index * tote_float_size(buffer->type);
 }
 
-SHARED bool streams(const tote_part *part, const tote_buffer *output, int64_t start, int64_t stride,
-                    int width) {
+SHARED bool streams(const tote_bag_range *part, const tote_buffer *output, int64_t start,
+                    int64_t stride, int width) {
   const int64_t moved = part->lookup->bags.ids.count * part->table->row_stride + output->count * 4;
   return output->type == TOTE_FP32 &&
          worth_streaming(moved, element_at(output, start), (stride | width) * 4);
 }
 
 SHARED void store_halves(tote_type type, void *row, int width, const vf *values) {
-  const tote_span span = tote_span_of(width);
-  for (int i = 0; i < span.pieces; i++) tote_store(type, row, tote_piece_at(span, i), values[i]);
+  const tote_row_fragment fragment = tote_row_fragment_of(width);
+  for (int i = 0; i < fragment.vec_slots; i++)
+    tote_store(type, row, tote_vec_slot_at(fragment, i), values[i]);
 }
 
-TOTE_RULE void store_sum(tote_type type, bool stream, char *row, tote_span span, const vf *sum) {
+TOTE_INLINE void store_sum(tote_type type, bool stream, char *row, tote_row_fragment fragment,
+                           const vf *sum) {
   if (stream) {
-    TOTE_EACH_PIECE (i, span) vf_stream((float *)row + tote_piece_at(span, i).column, sum[i]);
+    TOTE_EACH_VEC_SLOT (i, fragment)
+      vf_stream((float *)row + tote_vec_slot_at(fragment, i).column, sum[i]);
   } else if (type == TOTE_FP32) {
-    TOTE_EACH_PIECE (i, span) tote_store(TOTE_FP32, row, tote_piece_at(span, i), sum[i]);
+    TOTE_EACH_VEC_SLOT (i, fragment)
+      tote_store(TOTE_FP32, row, tote_vec_slot_at(fragment, i), sum[i]);
   } else {
     vf copy[TOTE_MAX_TILE_VECTORS];
-    TOTE_EACH_PIECE (i, span) copy[i] = sum[i];
-    store_halves(type, row, span.width, copy);
+    TOTE_EACH_VEC_SLOT (i, fragment) copy[i] = sum[i];
+    store_halves(type, row, fragment.width, copy);
   }
 }
 
 /* `plain` promises whole vectors and no weights, and ids of `id_type`. */
-TOTE_RULE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type id_type,
-                          const tote_part *part, tote_tile tile, const tote_buffer *output) {
+TOTE_INLINE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type id_type,
+                            const tote_bag_range *part, tote_tile tile, const tote_buffer *output) {
   const tote_bags *bags = &part->lookup->bags;
   const float *weights = plain ? NULL : bags->weights;
-  const tote_span span = {plain ? vectors * TOTE_VECTOR : tile.width, vectors};
+  const tote_row_fragment fragment = {plain ? vectors * TOTE_VECTOR : tile.width, vectors};
   const int bits = tote_type_bits(type);
   const int64_t bytes = tote_row_bytes(type, (int64_t)vectors * TOTE_VECTOR);
   const int64_t before_tile = tote_code_bytes(bits, tile.column);
@@ -115,7 +119,7 @@ TOTE_RULE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type id_
   for (int64_t bag = part->first, last = part->end; bag < last; bag++, out += out_stride) {
     const int64_t end = tote_int_at(offsets, bag + 1), length = end - position;
     vf sum[TOTE_MAX_TILE_VECTORS], scalings = vf_set(0.0f);
-    TOTE_EACH_PIECE (i, span) sum[i] = vf_set(0.0f);
+    TOTE_EACH_VEC_SLOT (i, fragment) sum[i] = vf_set(0.0f);
     for (const char *row = NULL; position < end; position++) {
       if (!read_row(&reader, position, bytes, &row)) continue;
       const vf weight = vf_set(weights ? weights[position] : 1.0f);
@@ -123,10 +127,10 @@ TOTE_RULE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type id_
         /* Biases are the same in every column, so they are added up apart. */
         const vf scaling = tote_load_scaling(row - before_tile) * weight;
         scalings += scaling;
-        add_codes(bits, span, vf_even(scaling), (const uint8_t *)row + TOTE_HALF_SCALING, sum);
+        add_codes(bits, fragment, vf_even(scaling), (const uint8_t *)row + TOTE_HALF_SCALING, sum);
       } else {
-        TOTE_EACH_PIECE (i, span) {
-          const vf x = tote_load_any(type, fp8, row, tote_piece_at(span, i));
+        TOTE_EACH_VEC_SLOT (i, fragment) {
+          const vf x = tote_load_any(type, fp8, row, tote_vec_slot_at(fragment, i));
           if (plain)
             sum[i] += x;
           else
@@ -135,15 +139,15 @@ TOTE_RULE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type id_
       }
     }
     if (tote_is_scaled(type)) {
-      finish_codes(bits, span, sum);
-      TOTE_EACH_PIECE (i, span) sum[i] += vf_odd(scalings);
+      finish_codes(bits, fragment, sum);
+      TOTE_EACH_VEC_SLOT (i, fragment) sum[i] += vf_odd(scalings);
     }
 
     if (pooling == TOTE_POOL_MEAN) {
       const float factor = tote_bag_factor(pooling, bags, bag, length);
-      TOTE_EACH_PIECE (i, span) sum[i] = sum[i] * factor;
+      TOTE_EACH_VEC_SLOT (i, fragment) sum[i] = sum[i] * factor;
     }
-    store_sum(output_type, stream, out, span, sum);
+    store_sum(output_type, stream, out, fragment, sum);
   }
   if (stream) vf_stream_end();
   return reader.bad;
@@ -151,8 +155,8 @@ TOTE_RULE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type id_
 
 /* The fewer instructions a row takes, the more rows the CPU waits for at once. So the commonest
  * case has a loop of its own. */
-TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_tile tile,
-                       const tote_buffer *output) {
+TOTE_INLINE int64_t pool(tote_type type, int vectors, const tote_bag_range *part, tote_tile tile,
+                         const tote_buffer *output) {
   const tote_bags *bags = &part->lookup->bags;
 #ifdef TOTE_FIXED_SHAPES
   const int width = vectors * TOTE_VECTOR;
@@ -166,26 +170,27 @@ TOTE_RULE int64_t pool(tote_type type, int vectors, const tote_part *part, tote_
 }
 
 /* No pooling: a row of output for each id. */
-TOTE_RULE int64_t gather(tote_type type, const tote_part *part, const tote_buffer *output) {
-  const tote_span span = tote_span_of(part->table->width);
+TOTE_INLINE int64_t gather(tote_type type, const tote_bag_range *part, const tote_buffer *output) {
+  const tote_row_fragment fragment = tote_row_fragment_of(part->table->width);
   const tote_type output_type = output->type;
   const tote_minifloat fp8 = part->table->fp8;
-  const bool stream = streams(part, output, 0, span.width, span.width);
-  row_reader reader = start_reading(type, part, (tote_tile){0, span.width}, part->first, part->end);
+  const bool stream = streams(part, output, 0, fragment.width, fragment.width);
+  row_reader reader =
+      start_reading(type, part, (tote_tile){0, fragment.width}, part->first, part->end);
   for (int64_t position = part->first; position < part->end; position++) {
-    void *out = element_at(output, position * span.width);
+    void *out = element_at(output, position * fragment.width);
     const char *row = NULL;
     if (!read_row(&reader, position, reader.stream.bytes, &row)) {
-      memset(out, 0, (size_t)(span.width * tote_float_size(output_type)));
+      memset(out, 0, (size_t)(fragment.width * tote_float_size(output_type)));
     } else if (stream) {
-      TOTE_EACH_PIECE (i, span) {
-        const tote_piece whole = {i * TOTE_VECTOR, TOTE_VECTOR};
+      TOTE_EACH_VEC_SLOT (i, fragment) {
+        const tote_vec_slot whole = {i * TOTE_VECTOR, TOTE_VECTOR};
         vf_stream((float *)out + whole.column, tote_load_any(type, fp8, row, whole));
       }
     } else {
-      TOTE_EACH_PIECE (i, span) {
-        const tote_piece piece = tote_piece_at(span, i);
-        tote_store(output_type, out, piece, tote_load_any(type, fp8, row, piece));
+      TOTE_EACH_VEC_SLOT (i, fragment) {
+        const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
+        tote_store(output_type, out, vec_slot, tote_load_any(type, fp8, row, vec_slot));
       }
     }
   }
@@ -193,29 +198,29 @@ TOTE_RULE int64_t gather(tote_type type, const tote_part *part, const tote_buffe
   return reader.bad;
 }
 
-static inline int64_t weight_gradient(const tote_part *part, const tote_weight_gradient_job *job,
-                                      float *buffer) {
+static inline int64_t weight_gradient(const tote_bag_range *part,
+                                      const tote_weight_gradient_job *job, float *buffer) {
   const tote_bags *bags = &part->lookup->bags;
   const tote_type type = part->table->type;
-  const tote_span span = tote_span_of(part->table->width);
+  const tote_row_fragment fragment = tote_row_fragment_of(part->table->width);
   const tote_clip clip = tote_clip_of(&job->step);
   vf *g = (vf *)buffer;
   int64_t position = tote_offset(bags, part->first);
-  row_reader reader =
-      start_reading(type, part, (tote_tile){0, span.width}, position, tote_offset(bags, part->end));
+  row_reader reader = start_reading(type, part, (tote_tile){0, fragment.width}, position,
+                                    tote_offset(bags, part->end));
 
   for (int64_t bag = part->first; bag < part->end; bag++) {
     const int64_t end = tote_offset(bags, bag + 1);
     const float factor = tote_bag_factor(part->lookup->plan.pooling, bags, bag, end - position);
     const void *incoming = tote_float_at(job->gradient, tote_bag_output(&part->slice, bag));
-    TOTE_EACH_PIECE (i, span)
-      g[i] = tote_load_gradient(job->gradient.type, incoming, tote_piece_at(span, i), clip);
+    TOTE_EACH_VEC_SLOT (i, fragment)
+      g[i] = tote_load_gradient(job->gradient.type, incoming, tote_vec_slot_at(fragment, i), clip);
     for (const char *row = NULL; position < end; position++) {
       job->result[position] = 0.0f;
       if (!read_row(&reader, position, reader.stream.bytes, &row)) continue;
       vf dot = vf_set(0.0f);
-      TOTE_EACH_PIECE (i, span)
-        dot = vf_fma(g[i], tote_load(type, row, tote_piece_at(span, i)), dot);
+      TOTE_EACH_VEC_SLOT (i, fragment)
+        dot = vf_fma(g[i], tote_load(type, row, tote_vec_slot_at(fragment, i)), dot);
       job->result[position] = factor * vf_sum(dot);
     }
   }

@@ -6,14 +6,14 @@
 #include "cpu/simd/vector.h"
 
 /* How many rows ahead to ask for, when each takes `bytes`. */
-TOTE_RULE int64_t rows_ahead(int64_t bytes) {
+TOTE_INLINE int64_t rows_ahead(int64_t bytes) {
   enum { BYTES_AHEAD = 8192, FEWEST = 2, MOST = 128 };
   return tote_max(FEWEST, tote_min(BYTES_AHEAD / bytes, MOST));
 }
 
 /* The bytes that reading a row waits for. A masked load waits even for a line that lies wholly in
  * its masked lanes, so that line must be prefetched too. */
-TOTE_RULE int64_t row_reach(tote_type type, int width) {
+TOTE_INLINE int64_t row_reach(tote_type type, int width) {
   const int tail = width % TOTE_VECTOR;
   const int vector = type != TOTE_FP32 || tail > 8 ? TOTE_VECTOR : tail > 4 ? 8 : 4;
   return tote_row_bytes(type, tote_type_bits(type) < 8 ? width : tote_round_up(width, vector));
@@ -26,7 +26,7 @@ typedef struct row_stream {
   bool straddles; /* a row can reach into one more line than its size calls for */
 } row_stream;
 
-TOTE_RULE row_stream row_stream_of(const void *base, int64_t stride, int64_t bytes) {
+TOTE_INLINE row_stream row_stream_of(const void *base, int64_t stride, int64_t bytes) {
   const uintptr_t steps = (uintptr_t)base | (uintptr_t)stride | TOTE_LINE;
   const int64_t latest_start = TOTE_LINE - (int64_t)(steps & -steps);
   return (row_stream){(uintptr_t)base, (uintptr_t)stride, bytes,
@@ -34,13 +34,13 @@ TOTE_RULE row_stream row_stream_of(const void *base, int64_t stride, int64_t byt
 }
 
 /* To the first-level cache. Stopping at the second is about a tenth slower, on AMD and Intel. */
-TOTE_RULE void prefetch_line(uintptr_t address) {
+TOTE_INLINE void prefetch_line(uintptr_t address) {
   __builtin_prefetch((const void *)address, 0, 3); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 /* Unrolled, because one instruction that steps through a row's lines sets off the CPU's own
  * prefetcher, which then wastes a third of the memory's time beyond the row's end. */
-TOTE_RULE void prefetch_lines(uintptr_t start, int64_t bytes) {
+TOTE_INLINE void prefetch_lines(uintptr_t start, int64_t bytes) {
 #pragma GCC unroll 16
   for (int64_t i = 0; i < bytes; i += TOTE_LINE) prefetch_line(start + (uintptr_t)i);
 }
@@ -51,7 +51,7 @@ __attribute__((noinline, unused)) static void prefetch_any_lines(uintptr_t start
 }
 
 /* `bytes` stands in for rows->bytes, so that it can be a constant. */
-TOTE_RULE void prefetch_row(const row_stream *rows, int64_t row, int64_t bytes) {
+TOTE_INLINE void prefetch_row(const row_stream *rows, int64_t row, int64_t bytes) {
   const uintptr_t start = rows->base + (uintptr_t)row * rows->stride;
   if (__builtin_constant_p(bytes))
     prefetch_lines(start, bytes);
@@ -65,7 +65,7 @@ enum { STREAMING_FROM = 24 << 20 };
 
 /* Whether rows of floats should be written past the caches, which saves fetching each line first:
  * they fill whole lines, and the call moves too many bytes for them to stay cached. */
-TOTE_RULE bool worth_streaming(int64_t moved, const void *first, int64_t stride) {
+TOTE_INLINE bool worth_streaming(int64_t moved, const void *first, int64_t stride) {
   return moved >= STREAMING_FROM && ((uintptr_t)first | (uintptr_t)stride) % TOTE_LINE == 0;
 }
 

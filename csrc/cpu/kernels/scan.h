@@ -4,7 +4,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/simd/vector.h"
-#include "rules/rows.h"
+#include "common/rows.h"
 
 /* Compiles a loop once for each type of a view's integers. */
 #define WITH_INT_TYPE(view, loop)                                                                  \
@@ -31,19 +31,20 @@ static inline bool any_decrease(tote_view offsets, int64_t first, int64_t end) {
 
 /* Zero times a value is NaN if the value is infinite or NaN, and zero otherwise. */
 /* Zero times an infinity or a NaN is a NaN, which then spreads through the sums. */
-TOTE_RULE bool any_overflow_as(tote_type type, tote_view values, int64_t first, int64_t end) {
+TOTE_INLINE bool any_overflow_as(tote_type type, tote_view values, int64_t first, int64_t end) {
   enum { CHAINS = 4 };
   vf sums[CHAINS] = {vf_set(0.0f), vf_set(0.0f), vf_set(0.0f), vf_set(0.0f)};
   values.type = type;
   for (; first + (int64_t)CHAINS * TOTE_VECTOR <= end; first += (int64_t)CHAINS * TOTE_VECTOR) {
     for (int c = 0; c < CHAINS; c++) {
-      const tote_piece piece = {c * TOTE_VECTOR, TOTE_VECTOR};
-      sums[c] = vf_fma(tote_load(type, tote_float_at(values, first), piece), vf_set(0.0f), sums[c]);
+      const tote_vec_slot vec_slot = {c * TOTE_VECTOR, TOTE_VECTOR};
+      sums[c] =
+          vf_fma(tote_load(type, tote_float_at(values, first), vec_slot), vf_set(0.0f), sums[c]);
     }
   }
   for (; first < end; first += TOTE_VECTOR) {
-    const tote_piece piece = {0, (int)tote_min(TOTE_VECTOR, end - first)};
-    sums[0] += tote_load(type, tote_float_at(values, first), piece) * 0.0f;
+    const tote_vec_slot vec_slot = {0, (int)tote_min(TOTE_VECTOR, end - first)};
+    sums[0] += tote_load(type, tote_float_at(values, first), vec_slot) * 0.0f;
   }
   return vf_sum(sums[0] + sums[1] + sums[2] + sums[3]) != 0.0f;
 }
@@ -56,12 +57,12 @@ static inline bool any_overflow(tote_view values, int64_t first, int64_t end) {
 
 static inline void randomize(const tote_randomize_job *job, int64_t first, int64_t end) {
   const tote_table table = job->table;
-  const tote_span span = tote_span_of(table.width);
+  const tote_row_fragment fragment = tote_row_fragment_of(table.width);
   for (int64_t number = first; number < end; number++) {
     char *row = job->weights + table.weight_offset + number * table.row_stride;
     const uint64_t key = tote_random_key(job->key, number);
-    TOTE_EACH_PIECE (i, span)
-      tote_store_random(table.type, row, tote_piece_at(span, i), key, job->low, job->high);
+    TOTE_EACH_VEC_SLOT (i, fragment)
+      tote_store_random(table.type, row, tote_vec_slot_at(fragment, i), key, job->low, job->high);
   }
 }
 

@@ -2,16 +2,16 @@
 #ifndef TOTE_CPU_SIMD_BYTES_H
 #define TOTE_CPU_SIMD_BYTES_H
 
-#include "rules/types.h"
+#include "common/types.h"
 
 /* `size` is a constant, so that this is one load. */
-TOTE_RULE uint64_t load_sized(const uint8_t *p, size_t size) {
+TOTE_INLINE uint64_t load_sized(const uint8_t *p, size_t size) {
   uint64_t x = 0;
   memcpy(&x, p, size);
   return x;
 }
 
-TOTE_RULE uint64_t load_bytes(const uint8_t *p, int64_t count) {
+TOTE_INLINE uint64_t load_bytes(const uint8_t *p, int64_t count) {
   if (count == 8) return load_sized(p, 8);
   uint64_t x = count & 1 ? p[count - 1] : 0;
   if (count & 2) x = x << 16 | load_sized(p + (count & 4), 2);
@@ -19,7 +19,7 @@ TOTE_RULE uint64_t load_bytes(const uint8_t *p, int64_t count) {
   return x;
 }
 
-TOTE_RULE void store_bytes(uint8_t *p, uint64_t x, int64_t count) {
+TOTE_INLINE void store_bytes(uint8_t *p, uint64_t x, int64_t count) {
   if (count == 8) memcpy(p, &x, 8);
   if (count & 4) {
     memcpy(p, &x, 4);
@@ -33,7 +33,7 @@ TOTE_RULE void store_bytes(uint8_t *p, uint64_t x, int64_t count) {
 }
 
 /* The bytes of `count` codes. The test lets a whole vector's be one load. */
-TOTE_RULE uint64_t load_code_bytes(int bits, const uint8_t *p, int count, int vector) {
+TOTE_INLINE uint64_t load_code_bytes(int bits, const uint8_t *p, int count, int vector) {
   return count == vector ? load_sized(p, (size_t)(vector * bits / 8))
                          : load_bytes(p, tote_code_bytes(bits, count));
 }

@@ -10,40 +10,40 @@ typedef uint32_t vu __attribute__((vector_size(16)));
 typedef int32_t vi __attribute__((vector_size(16)));
 typedef uint16_t vh __attribute__((vector_size(8)));
 
-TOTE_RULE vu choose(vi mask, vu yes, vu no) { return ((vu)mask & yes) | (~(vu)mask & no); }
-TOTE_RULE vu vu_set(uint32_t x) { return (vu){x, x, x, x}; }
+TOTE_INLINE vu choose(vi mask, vu yes, vu no) { return ((vu)mask & yes) | (~(vu)mask & no); }
+TOTE_INLINE vu vu_set(uint32_t x) { return (vu){x, x, x, x}; }
 
-TOTE_RULE vf vf_set(float x) { return (vf){x, x, x, x}; }
-TOTE_RULE vu vu_iota(void) { return (vu){0, 1, 2, 3}; }
-TOTE_RULE vf vf_min(vf a, vf b) { return (vf)choose(a < b, (vu)a, (vu)b); }
-TOTE_RULE vf vf_max(vf a, vf b) { return (vf)choose(a > b, (vu)a, (vu)b); }
-TOTE_RULE float vf_sum(vf x) { return (x[0] + x[2]) + (x[1] + x[3]); }
-TOTE_RULE vf vf_even(vf x) { return (vf){x[0], x[0], x[2], x[2]}; }
-TOTE_RULE vf vf_odd(vf x) { return (vf){x[1], x[1], x[3], x[3]}; }
+TOTE_INLINE vf vf_set(float x) { return (vf){x, x, x, x}; }
+TOTE_INLINE vu vu_iota(void) { return (vu){0, 1, 2, 3}; }
+TOTE_INLINE vf vf_min(vf a, vf b) { return (vf)choose(a < b, (vu)a, (vu)b); }
+TOTE_INLINE vf vf_max(vf a, vf b) { return (vf)choose(a > b, (vu)a, (vu)b); }
+TOTE_INLINE float vf_sum(vf x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+TOTE_INLINE vf vf_even(vf x) { return (vf){x[0], x[0], x[2], x[2]}; }
+TOTE_INLINE vf vf_odd(vf x) { return (vf){x[1], x[1], x[3], x[3]}; }
 
-TOTE_RULE void vf_interleave(vf even, vf odd, vf both[2]) {
+TOTE_INLINE void vf_interleave(vf even, vf odd, vf both[2]) {
   both[0] = (vf){even[0], odd[0], even[1], odd[1]};
   both[1] = (vf){even[2], odd[2], even[3], odd[3]};
 }
 
-TOTE_RULE float vf_largest(vf x) {
+TOTE_INLINE float vf_largest(vf x) {
   const vf two = vf_max(vf_even(x), vf_odd(x));
   return two[0] > two[2] ? two[0] : two[2];
 }
 
-TOTE_RULE vf vf_of_ints(vu x) { return __builtin_convertvector((vi)x, vf); }
+TOTE_INLINE vf vf_of_ints(vu x) { return __builtin_convertvector((vi)x, vf); }
 
-TOTE_RULE vu vu_widen(vh x) { return __builtin_convertvector(x, vu); }
-TOTE_RULE vh vh_narrow(vu x) { return __builtin_convertvector(x, vh); }
+TOTE_INLINE vu vu_widen(vh x) { return __builtin_convertvector(x, vu); }
+TOTE_INLINE vh vh_narrow(vu x) { return __builtin_convertvector(x, vh); }
 
 #define TOTE_LOAD_AND_STORE(vector, element)                                                       \
-  TOTE_RULE vector vector##_load(const element *p, int count) {                                    \
+  TOTE_INLINE vector vector##_load(const element *p, int count) {                                  \
     vector x;                                                                                      \
     if (count < TOTE_VECTOR) return (vector){p[0], count > 1 ? p[1] : 0, count > 2 ? p[2] : 0, 0}; \
     memcpy(&x, p, sizeof x);                                                                       \
     return x;                                                                                      \
   }                                                                                                \
-  TOTE_RULE void vector##_store(element p[], vector x, int count) {                                \
+  TOTE_INLINE void vector##_store(element p[], vector x, int count) {                              \
     if (count == TOTE_VECTOR) {                                                                    \
       memcpy(p, &x, sizeof x);                                                                     \
       return;                                                                                      \
@@ -55,7 +55,7 @@ TOTE_RULE vh vh_narrow(vu x) { return __builtin_convertvector(x, vh); }
 TOTE_LOAD_AND_STORE(vf, float)
 TOTE_LOAD_AND_STORE(vh, uint16_t)
 
-TOTE_RULE void vf_stream(float *p, vf x) { vf_store(p, x, TOTE_VECTOR); }
-TOTE_RULE void vf_stream_end(void) {}
+TOTE_INLINE void vf_stream(float *p, vf x) { vf_store(p, x, TOTE_VECTOR); }
+TOTE_INLINE void vf_stream_end(void) {}
 
 #endif

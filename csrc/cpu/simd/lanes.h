@@ -1,21 +1,21 @@
-/* The interface that rules/maps.h describes. One thread takes a whole item. */
+/* The interface that common/maps.h describes. One thread takes a whole item. */
 #ifndef TOTE_CPU_SIMD_LANES_H
 #define TOTE_CPU_SIMD_LANES_H
 
 #include "cpu/simd/vector.h"
-#include "rules/rows.h"
+#include "common/rows.h"
 
 #define TOTE_LANES_ARE_DEFINED
 #define tote_lane(lanes) ((void)(lanes), 0)
 #define tote_lanes_sum(x, lanes) ((void)(lanes), (x))
-#define tote_span_at(width, lanes, addresses, type)                                                \
-  ((void)(lanes), (void)(addresses), tote_span_of((int)(width)))
-#define tote_ask_for(address) __builtin_prefetch(address)
-#define TOTE_ASKED_AT_ONCE 256
-#define tote_single() ((tote_piece){0, 1})
+#define tote_row_fragment_at(width, lanes, addresses, type)                                        \
+  ((void)(lanes), (void)(addresses), tote_row_fragment_of((int)(width)))
+#define tote_prefetch_slot(address) __builtin_prefetch(address)
+#define TOTE_PREFETCHES_IN_FLIGHT 256
+#define tote_single() ((tote_vec_slot){0, 1})
 
 /* Lengths and counts are small, and 4096 that are below 2^19 add up in 32 bits. */
-TOTE_RULE bool tote_add_small(const int32_t *terms, int64_t count, int64_t *sum) {
+TOTE_INLINE bool tote_add_small(const int32_t *terms, int64_t count, int64_t *sum) {
   const float *words = (const float *)terms;
   vu sums = {0}, bits = {0};
   for (; count > TOTE_VECTOR; count -= TOTE_VECTOR, words += TOTE_VECTOR) {
@@ -42,13 +42,14 @@ typedef uint64_t longs __attribute__((vector_size(CHUNK), aligned(1), may_alias)
 typedef uint32_t ints __attribute__((vector_size(CHUNK), aligned(1), may_alias));
 
 /* Covers from `size` to twice as many bytes. */
-TOTE_RULE void write_ends(char *to, const char *from, int64_t step, int64_t bytes, int size) {
+TOTE_INLINE void write_ends(char *to, const char *from, int64_t step, int64_t bytes, int size) {
   memcpy(to, from, (size_t)size);
   memcpy(to + bytes - size, from + (bytes - size) * step, (size_t)size);
 }
 
 /* With a `step` of 0, `from` is one chunk that is written over and over. */
-TOTE_RULE void write_bytes(char *to, const char *from, int64_t step, int64_t bytes, int64_t room) {
+TOTE_INLINE void write_bytes(char *to, const char *from, int64_t step, int64_t bytes,
+                             int64_t room) {
   if (room >= bytes + BURST) {
     int64_t done = 0;
     do {
@@ -95,14 +96,14 @@ static __attribute__((noinline, unused)) void move_long(char *to, const char *fr
   write_bytes(to + done, from + done, 1, bytes - done, 0);
 }
 
-TOTE_RULE void tote_move(char *to, const char *from, int64_t bytes, int64_t room) {
+TOTE_INLINE void tote_move(char *to, const char *from, int64_t bytes, int64_t room) {
   if (TOTE_UNLIKELY(bytes >= LONG_STRETCH))
     move_long(to, from, bytes);
   else
     write_bytes(to, from, 1, bytes, room);
 }
 
-TOTE_RULE void tote_fill(char *to, uint64_t pattern, int64_t bytes, int64_t room) {
+TOTE_INLINE void tote_fill(char *to, uint64_t pattern, int64_t bytes, int64_t room) {
   const longs chunk = (longs){0} + pattern;
   if (TOTE_UNLIKELY(bytes >= LONG_STRETCH && pattern == 0))
     memset(to, 0, (size_t)bytes);
@@ -124,7 +125,7 @@ TOTE_RULE void tote_fill(char *to, uint64_t pattern, int64_t bytes, int64_t room
     for (; done < count; done++) ((element *)to)[done] = (element)(start + done);                  \
   } while (0)
 
-TOTE_RULE void tote_count_up(char *to, int size, int64_t start, int64_t count, int64_t room) {
+TOTE_INLINE void tote_count_up(char *to, int size, int64_t start, int64_t count, int64_t room) {
   if (size == 4)
     COUNT_UP(ints, uint32_t);
   else

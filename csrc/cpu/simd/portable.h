@@ -4,11 +4,11 @@
 
 #include "cpu/simd/generic.h"
 
-TOTE_RULE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
-TOTE_RULE vf vf_sqrt(vf x) { return (vf){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
+TOTE_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
+TOTE_INLINE vf vf_sqrt(vf x) { return (vf){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
 
 /* vf_fma rounds twice here. This one rounds once, for results that are the same on every CPU. */
-TOTE_RULE vf vf_fma_exact(vf a, vf b, vf c) {
+TOTE_INLINE vf vf_fma_exact(vf a, vf b, vf c) {
   for (int i = 0; i < TOTE_VECTOR; i++) c[i] = fmaf(a[i], b[i], c[i]);
   return c;
 }
@@ -16,7 +16,7 @@ TOTE_RULE vf vf_fma_exact(vf a, vf b, vf c) {
 /* FP16 has 13 fraction bits fewer than FP32, and an exponent bias smaller by 112. */
 enum { HALF_SHIFT = 13, HALF_REBIAS = 112 << 23, HALF_INFINITY = 0x7c00 };
 
-TOTE_RULE vf vf_of_half(vh x) {
+TOTE_INLINE vf vf_of_half(vh x) {
   const vu bits = vu_widen(x), magnitude = bits & 0x7fffu;
   const vu normal = (magnitude << HALF_SHIFT) + (uint32_t)HALF_REBIAS;
   const vu finite = choose((vi)magnitude < 0x400, (vu)(vf_of_ints(magnitude) * 0x1p-24f), normal);
@@ -24,12 +24,12 @@ TOTE_RULE vf vf_of_half(vh x) {
   return (vf)(all | (bits & 0x8000u) << 16);
 }
 
-TOTE_RULE vf vf_of_half_pair(uint32_t x) {
+TOTE_INLINE vf vf_of_half_pair(uint32_t x) {
   const uint16_t low = (uint16_t)x, high = (uint16_t)(x >> 16);
   return vf_of_half((vh){low, high, low, high});
 }
 
-TOTE_RULE vh to_half(vf x, bool nearest) {
+TOTE_INLINE vh to_half(vf x, bool nearest) {
   const vu magnitude = (vu)x & 0x7fffffffu;
   const vu nudge = nearest ? ((magnitude >> HALF_SHIFT) & 1u) + 0xfffu : vu_set(0);
   const vu normal = (magnitude - (uint32_t)HALF_REBIAS + nudge) >> HALF_SHIFT;
@@ -45,15 +45,15 @@ TOTE_RULE vh to_half(vf x, bool nearest) {
   return vh_narrow(bits | ((vu)x >> 16 & 0x8000u));
 }
 
-TOTE_RULE vh vh_half_nearest(vf x) { return to_half(x, true); }
-TOTE_RULE vh vh_half_truncated(vf x) { return to_half(x, false); }
+TOTE_INLINE vh vh_half_nearest(vf x) { return to_half(x, true); }
+TOTE_INLINE vh vh_half_truncated(vf x) { return to_half(x, false); }
 
-TOTE_RULE vu vu_load_codes(int bits, const uint8_t *p, int count) {
+TOTE_INLINE vu vu_load_codes(int bits, const uint8_t *p, int count) {
   const uint32_t x = (uint32_t)load_code_bytes(bits, p, count, TOTE_VECTOR);
   return (vu){x, x >> bits, x >> 2 * bits, x >> 3 * bits} & ((1u << bits) - 1);
 }
 
-TOTE_RULE void vu_store_codes(int bits, uint8_t *p, vu x, int count) {
+TOTE_INLINE void vu_store_codes(int bits, uint8_t *p, vu x, int count) {
   store_bytes(p, x[0] | x[1] << bits | x[2] << 2 * bits | x[3] << 3 * bits,
               tote_code_bytes(bits, count));
 }

@@ -12,7 +12,7 @@ typedef struct tote_running {
 
 #ifdef __AVX2__
 
-TOTE_RULE int64_t run_ints(const int32_t *from, int32_t *to, int64_t count, tote_running *r) {
+TOTE_INLINE int64_t run_ints(const int32_t *from, int32_t *to, int64_t count, tote_running *r) {
   __m256i sum = _mm256_set1_epi32((int32_t)r->sum), signs = _mm256_setzero_si256();
   int64_t i = 0;
   for (; i + 8 <= count; i += 8) {
@@ -32,8 +32,8 @@ TOTE_RULE int64_t run_ints(const int32_t *from, int32_t *to, int64_t count, tote
   return i;
 }
 
-TOTE_RULE int64_t run_longs(tote_type type, const void *from, int64_t *to, int64_t count,
-                            tote_running *r) {
+TOTE_INLINE int64_t run_longs(tote_type type, const void *from, int64_t *to, int64_t count,
+                              tote_running *r) {
   __m256i sum = _mm256_set1_epi64x((int64_t)r->sum), signs = _mm256_setzero_si256();
   int64_t i = 0;
   for (; i + 4 <= count; i += 4) {

@@ -1,9 +1,9 @@
-/* The vector interface that rules/rows.h describes, for the instruction set that this file is being
- * compiled for. One thread holds a whole row. */
+/* The vector interface that common/rows.h describes, for the instruction set that this file is
+ * being compiled for. One thread holds a whole row. */
 #ifndef TOTE_CPU_SIMD_VECTOR_H
 #define TOTE_CPU_SIMD_VECTOR_H
 
-#include "rules/rule.h"
+#include "common/base.h"
 
 #if defined(TOTE_SIMD_AVX512)
 #include "cpu/simd/avx512.h"
@@ -28,88 +28,89 @@
 
 /* The larger of each two neighbours: a's, then b's. */
 #ifndef TOTE_PAIRS_LANES
-TOTE_RULE vf vf_max_pairs(vf a, vf b) {
+TOTE_INLINE vf vf_max_pairs(vf a, vf b) {
   return vf_max((vf){a[0], a[2], b[0], b[2]}, (vf){a[1], a[3], b[1], b[3]});
 }
 #endif
 
 #ifndef TOTE_PACKS_FOUR
-TOTE_RULE void vu_store_four(int bits, uint8_t *p, const vu x[4]) {
+TOTE_INLINE void vu_store_four(int bits, uint8_t *p, const vu x[4]) {
   for (int i = 0; i < 4; i++)
     vu_store_codes(bits, p + tote_code_bytes(bits, (int64_t)i * TOTE_VECTOR), x[i], TOTE_VECTOR);
 }
 #endif
 
-TOTE_RULE vu vu_bits(vf x) { return (vu)x; }
-TOTE_RULE vf vf_of_bits(vu x) { return (vf)x; }
-TOTE_RULE vu vu_is_nan(vf x) { return (vu)(x != x); } /* NOLINT(misc-redundant-expression) */
+TOTE_INLINE vu vu_bits(vf x) { return (vu)x; }
+TOTE_INLINE vf vf_of_bits(vu x) { return (vf)x; }
+TOTE_INLINE vu vu_is_nan(vf x) { return (vu)(x != x); } /* NOLINT(misc-redundant-expression) */
 
-TOTE_RULE vf vf_of_codes(vu x) { return vf_of_ints(x); }
-TOTE_RULE float vf_first(vf x) { return x[0]; }
-TOTE_RULE uint32_t vu_first(vu x) { return x[0]; }
+TOTE_INLINE vf vf_of_codes(vu x) { return vf_of_ints(x); }
+TOTE_INLINE float vf_first(vf x) { return x[0]; }
+TOTE_INLINE uint32_t vu_first(vu x) { return x[0]; }
 
-typedef struct tote_span {
-  int width, pieces;
-} tote_span;
+typedef struct tote_row_fragment {
+  int width, vec_slots;
+} tote_row_fragment;
 
-typedef struct tote_piece {
+typedef struct tote_vec_slot {
   int column, count;
-} tote_piece;
+} tote_vec_slot;
 
-TOTE_RULE tote_span tote_span_of(int width) {
-  return (tote_span){width, (width + TOTE_VECTOR - 1) / TOTE_VECTOR};
+TOTE_INLINE tote_row_fragment tote_row_fragment_of(int width) {
+  return (tote_row_fragment){width, (width + TOTE_VECTOR - 1) / TOTE_VECTOR};
 }
 
-TOTE_RULE tote_piece tote_piece_at(tote_span span, int i) {
+TOTE_INLINE tote_vec_slot tote_vec_slot_at(tote_row_fragment fragment, int i) {
   const int column = i * TOTE_VECTOR;
-  return (tote_piece){column, i < span.pieces - 1 ? TOTE_VECTOR : span.width - column};
+  return (tote_vec_slot){column,
+                         i < fragment.vec_slots - 1 ? TOTE_VECTOR : fragment.width - column};
 }
 
-TOTE_RULE vf tote_load_floats(const float *row, tote_piece piece) {
-  return vf_load(row + piece.column, piece.count);
+TOTE_INLINE vf tote_load_floats(const float *row, tote_vec_slot vec_slot) {
+  return vf_load(row + vec_slot.column, vec_slot.count);
 }
 
-TOTE_RULE void tote_store_floats(float *row, tote_piece piece, vf x) {
-  vf_store(row + piece.column, x, piece.count);
+TOTE_INLINE void tote_store_floats(float *row, tote_vec_slot vec_slot, vf x) {
+  vf_store(row + vec_slot.column, x, vec_slot.count);
 }
 
-TOTE_RULE vh tote_load_halves(const uint16_t *row, tote_piece piece) {
-  return vh_load(row + piece.column, piece.count);
+TOTE_INLINE vh tote_load_halves(const uint16_t *row, tote_vec_slot vec_slot) {
+  return vh_load(row + vec_slot.column, vec_slot.count);
 }
 
-TOTE_RULE void tote_store_halves(uint16_t *row, tote_piece piece, vh x) {
-  vh_store(row + piece.column, x, piece.count);
+TOTE_INLINE void tote_store_halves(uint16_t *row, tote_vec_slot vec_slot, vh x) {
+  vh_store(row + vec_slot.column, x, vec_slot.count);
 }
 
-TOTE_RULE vu tote_load_codes(int bits, const uint8_t *row, tote_piece piece) {
-  return vu_load_codes(bits, row + tote_code_bytes(bits, piece.column), piece.count);
+TOTE_INLINE vu tote_load_codes(int bits, const uint8_t *row, tote_vec_slot vec_slot) {
+  return vu_load_codes(bits, row + tote_code_bytes(bits, vec_slot.column), vec_slot.count);
 }
 
-TOTE_RULE void tote_store_codes(int bits, uint8_t *row, tote_piece piece, vu x) {
-  vu_store_codes(bits, row + tote_code_bytes(bits, piece.column), x, piece.count);
+TOTE_INLINE void tote_store_codes(int bits, uint8_t *row, tote_vec_slot vec_slot, vu x) {
+  vu_store_codes(bits, row + tote_code_bytes(bits, vec_slot.column), x, vec_slot.count);
 }
 
-TOTE_RULE bool tote_span_leads(tote_span span) {
-  (void)span;
+TOTE_INLINE bool tote_row_fragment_leads(tote_row_fragment fragment) {
+  (void)fragment;
   return true;
 }
 
-TOTE_RULE float vf_row_sum(tote_span span, vf x) {
-  (void)span;
+TOTE_INLINE float vf_row_sum(tote_row_fragment fragment, vf x) {
+  (void)fragment;
   return vf_sum(x);
 }
 
-TOTE_RULE float vf_row_max(tote_span span, vf x) {
-  (void)span;
+TOTE_INLINE float vf_row_max(tote_row_fragment fragment, vf x) {
+  (void)fragment;
   return vf_largest(x);
 }
 
 /* Where the count of pieces is a constant, full unrolling is what keeps a row in registers. */
 #ifdef TOTE_FIXED_SHAPES
-#define TOTE_EACH_PIECE(i, span)                                                                   \
-  _Pragma("GCC unroll 32") for (int i = 0; (i) < (span).pieces; (i)++)
+#define TOTE_EACH_VEC_SLOT(i, fragment)                                                            \
+  _Pragma("GCC unroll 32") for (int i = 0; (i) < (fragment).vec_slots; (i)++)
 #else
-#define TOTE_EACH_PIECE(i, span) for (int i = 0; (i) < (span).pieces; (i)++)
+#define TOTE_EACH_VEC_SLOT(i, fragment) for (int i = 0; (i) < (fragment).vec_slots; (i)++)
 #endif
 
 #endif

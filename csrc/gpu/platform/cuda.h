@@ -17,27 +17,27 @@ static inline cudaError_t tote_allocate_mapped(void **data, size_t bytes) {
 
 static inline void tote_free_mapped(void *data) { (void)cudaFreeHost(data); }
 
-TOTE_DEVICE unsigned tote_group_start(int lanes) { return threadIdx.x & (32 - lanes); }
+TOTE_DEVICE unsigned tote_subwarp_start(int lanes) { return threadIdx.x & (32 - lanes); }
 
-TOTE_DEVICE unsigned tote_group_mask(int lanes) {
-  return 0xffffffffu >> (32 - lanes) << tote_group_start(lanes);
+TOTE_DEVICE unsigned tote_subwarp_mask(int lanes) {
+  return 0xffffffffu >> (32 - lanes) << tote_subwarp_start(lanes);
 }
 
 template <typename Word> TOTE_DEVICE Word tote_shuffle_word(Word x, int source, int lanes) {
-  return __shfl_sync(tote_group_mask(lanes), x, source, lanes);
+  return __shfl_sync(tote_subwarp_mask(lanes), x, source, lanes);
 }
 
 template <typename Word> TOTE_DEVICE Word tote_shuffle_xor_word(Word x, int mask, int lanes) {
-  return __shfl_xor_sync(tote_group_mask(lanes), x, mask, lanes);
+  return __shfl_xor_sync(tote_subwarp_mask(lanes), x, mask, lanes);
 }
 
 TOTE_DEVICE uint32_t tote_ballot(bool predicate, int lanes) {
   /* Another group that votes at the same time can show in the result. */
-  const unsigned mask = tote_group_mask(lanes);
-  return (__ballot_sync(mask, predicate) & mask) >> tote_group_start(lanes);
+  const unsigned mask = tote_subwarp_mask(lanes);
+  return (__ballot_sync(mask, predicate) & mask) >> tote_subwarp_start(lanes);
 }
 
-TOTE_DEVICE void tote_sync_group(int lanes) { __syncwarp(tote_group_mask(lanes)); }
+TOTE_DEVICE void tote_sync_subwarp(int lanes) { __syncwarp(tote_subwarp_mask(lanes)); }
 
 TOTE_DEVICE uint16_t tote_float_to_half_truncated(float x) {
   return __half_as_ushort(__float2half_rz(x));

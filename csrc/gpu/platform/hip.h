@@ -31,7 +31,7 @@ TOTE_DEVICE uint32_t tote_ballot(bool predicate, int lanes) {
   return static_cast<uint32_t>(__ballot(predicate) >> start) & (0xffffffffu >> (32 - lanes));
 }
 
-TOTE_DEVICE void tote_sync_group(int /* lanes */) {
+TOTE_DEVICE void tote_sync_subwarp(int /* lanes */) {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
   __builtin_amdgcn_wave_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");

@@ -7,7 +7,7 @@
  *   TOTE_BOUNDS(threads, blocks)   a kernel's launch bounds
  *   TOTE_GRID_CONSTANT             lets a kernel take the address of its argument without a copy
  *   tote_ballot(predicate, lanes)  bit i is the predicate of the group's lane i
- *   tote_sync_group(lanes)         orders memory accesses among the group
+ *   tote_sync_subwarp(lanes)         orders memory accesses among the group
  *   tote_float_to_half_truncated   rounds toward zero
  *   tote_in_global_memory(pointer) tells that of a pointer which was kept in shared memory
  *   tote_prefetch(address)         into L2, where there is an instruction for that */

@@ -22,6 +22,6 @@ auto call_at(const char *site, int lanes, Function function, Arguments... argume
 #define tote_shuffle_xor(x, mask, lanes)                                                           \
   simt::call_at(SIMT_HERE, lanes, SIMT_FOR(tote_shuffle_xor, x), x, mask)
 #define tote_ballot(predicate, lanes) simt::call_at(SIMT_HERE, lanes, tote_ballot, predicate)
-#define tote_sync_group(lanes) simt::call_at(SIMT_HERE, lanes, tote_sync_group)
+#define tote_sync_subwarp(lanes) simt::call_at(SIMT_HERE, lanes, tote_sync_subwarp)
 
 #endif

@@ -1,0 +1,94 @@
+/* Rules are the arithmetic and the checks that every back end shares. They compile as C for the
+ * CPU and as device code for GPUs, and are always inlined so that constant arguments fold. They
+ * copy bytes with __builtin_memcpy, as HIP has no memcpy on the device yet when they are read. */
+#ifndef TOTE_COMMON_BASE_H
+#define TOTE_COMMON_BASE_H
+
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "tote/tote.h"
+
+#if defined(__CUDACC__)
+#define TOTE_INLINE static __host__ __device__ __forceinline__
+#define TOTE_DEVICE_INLINE static __device__ __forceinline__
+#elif defined(__HIPCC__) /* which has those names only after its runtime's header */
+#define TOTE_INLINE static inline __attribute__((always_inline, host, device))
+#define TOTE_DEVICE_INLINE static inline __attribute__((always_inline, device))
+#else
+#define TOTE_INLINE static inline __attribute__((always_inline))
+#define TOTE_DEVICE_INLINE TOTE_INLINE
+#endif
+
+/* Asks a GPU's compiler to unroll the loop that follows. A CPU's does so by itself. */
+#if defined(__CUDA_ARCH__)
+#define TOTE_UNROLL _Pragma("unroll")
+#elif defined(__HIP_DEVICE_COMPILE__)
+/* With a plain `unroll`, Clang gives up on a loop before inlining has made its count a constant. */
+#define TOTE_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define TOTE_UNROLL
+#endif
+
+#define TOTE_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+TOTE_INLINE int64_t tote_min(int64_t a, int64_t b) { return a < b ? a : b; }
+TOTE_INLINE int64_t tote_max(int64_t a, int64_t b) { return a > b ? a : b; }
+TOTE_INLINE int64_t tote_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+TOTE_INLINE int64_t tote_round_up(int64_t a, int64_t b) { return tote_divide_up(a, b) * b; }
+
+/* The number of bits needed to write `value`. */
+TOTE_INLINE int tote_bit_count(int64_t value) {
+  int bits = 0;
+  while (value >> bits) bits++;
+  return bits;
+}
+
+TOTE_INLINE bool tote_is_finite(float x) { return x * 0.0f == 0.0f; }
+
+TOTE_INLINE bool tote_is_float(tote_type type) { return type <= TOTE_BF16; }
+
+TOTE_INLINE int64_t tote_float_size(tote_type type) { return type == TOTE_FP32 ? 4 : 2; }
+
+/* The address of an element of an FP32, FP16 or BF16 array. */
+TOTE_INLINE const void *tote_float_at(tote_view array, int64_t index) {
+  return (const char *)array.data + index * tote_float_size(array.type);
+}
+
+/* The address of an element of an INT32 or INT64 array. */
+TOTE_INLINE const void *tote_int_address(tote_view array, int64_t index) {
+  return (const char *)array.data + index * (array.type == TOTE_INT64 ? 8 : 4);
+}
+
+/* An element of an INT32 or INT64 array. */
+TOTE_INLINE int64_t tote_int_at(tote_view array, int64_t index) {
+  return array.type == TOTE_INT64 ? ((const int64_t *)array.data)[index]
+                                  : ((const int32_t *)array.data)[index];
+}
+
+TOTE_INLINE void tote_set_int(tote_buffer array, int64_t index, int64_t value) {
+  if (array.type == TOTE_INT64)
+    ((int64_t *)array.data)[index] = value;
+  else
+    ((int32_t *)array.data)[index] = (int32_t)value;
+}
+
+/* The last of ascending starts [first, end) that is at most `value`, given that the first one is.
+ * Start i is element i * step. Starts that do not ascend still give an answer in that range. */
+TOTE_INLINE int64_t tote_find_start(tote_view starts, int64_t step, int64_t first, int64_t end,
+                                    int64_t value) {
+  for (int64_t left = end - first; left > 1; left -= left / 2)
+    first += tote_int_at(starts, (first + left / 2) * step) <= value ? left / 2 : 0;
+  return first;
+}
+
+/* The same among `count` structs of `size` bytes, given the start in the first of them. */
+TOTE_INLINE int64_t tote_find_struct(const int64_t *start, size_t size, int64_t count,
+                                     int64_t value) {
+  const tote_view starts = {start, 0, TOTE_INT64};
+  return tote_find_start(starts, (int64_t)(size / sizeof *start), 0, count, value);
+}
+
+#endif

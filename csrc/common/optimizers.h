@@ -1,0 +1,207 @@
+/* The optimizers. Each rule takes a row's summed gradient in g[], updates the row's state, and
+ * leaves a direction in g[]. tote_apply_update then moves the weights against it, and rounds them.
+ */
+#ifndef TOTE_COMMON_OPTIMIZERS_H
+#define TOTE_COMMON_OPTIMIZERS_H
+
+#include "common/plan.h"
+#include "common/rows.h"
+#include "common/traits.h"
+
+/* The states that a caller may load ahead; more would not fit a GPU's registers. */
+enum { TOTE_LOADED_STATES = 2 };
+
+/* The address of each of a row's states, or NULL. */
+typedef struct tote_states {
+  float *at[TOTE_MAX_STATES];
+} tote_states;
+
+typedef struct tote_row {
+  void *weights;
+  tote_states state;
+  tote_type type;
+  tote_row_fragment fragment;
+  /* If `is_loaded`, the caller has already loaded the row's pieces into these. Row-wise state is
+   * the first element. A rule reads each piece of state only before it sets that piece. */
+  bool is_loaded;
+  const vf *loaded_weights, *loaded_state[TOTE_LOADED_STATES];
+} tote_row;
+
+TOTE_DEVICE_INLINE tote_row tote_row_at(tote_optimizer optimizer, tote_type type,
+                                        tote_row_fragment fragment, const tote_storage *storage,
+                                        const tote_table *table, int64_t number) {
+  tote_row row;
+  row.weights = storage->weights + table->weight_offset + number * table->row_stride;
+  /* A loop over the row's own array would keep a GPU from holding the row in registers. */
+  tote_states states;
+  TOTE_EACH_STATE (s) {
+    const int64_t width = tote_state_width(optimizer, s, fragment.width);
+    states.at[s] = width ? storage->state[s] + table->state_offset[s] + number * width : NULL;
+  }
+  row.state = states;
+  row.type = type;
+  row.fragment = fragment;
+  row.is_loaded = false;
+  row.loaded_weights = row.loaded_state[0] = row.loaded_state[1] = NULL;
+  return row;
+}
+
+TOTE_DEVICE_INLINE vf tote_weights(const tote_row *row, int i) {
+  if (row->is_loaded) return row->loaded_weights[i];
+  return tote_load(row->type, row->weights, tote_vec_slot_at(row->fragment, i));
+}
+
+TOTE_DEVICE_INLINE vf tote_state(const tote_row *row, int state, int i) {
+  if (state < TOTE_LOADED_STATES && row->is_loaded) return row->loaded_state[state][i];
+  return tote_load_floats(row->state.at[state], tote_vec_slot_at(row->fragment, i));
+}
+
+TOTE_DEVICE_INLINE void tote_set_state(const tote_row *row, int state, int i, vf x) {
+  tote_store_floats(row->state.at[state], tote_vec_slot_at(row->fragment, i), x);
+}
+
+TOTE_DEVICE_INLINE float tote_sum_of_squares(tote_row_fragment fragment, const vf *x) {
+  vf sum = vf_set(0.0f);
+  TOTE_EACH_VEC_SLOT (i, fragment) sum = vf_fma(x[i], x[i], sum);
+  return vf_row_sum(fragment, sum);
+}
+
+/* Row-wise state becomes keep * state + add * mean(squares). Threads that share the row all read it
+ * before they meet in the sum, and one writes it after. */
+TOTE_DEVICE_INLINE float tote_rowwise_moment(const tote_row *row, int state, float keep, float add,
+                                             vf squares) {
+  const float old = row->is_loaded ? vf_first(row->loaded_state[state][0]) : *row->state.at[state];
+  const float sum = vf_row_sum(row->fragment, squares);
+  const float moment = keep * old + add / (float)row->fragment.width * sum;
+  if (tote_row_fragment_leads(row->fragment)) *row->state.at[state] = moment;
+  return moment;
+}
+
+TOTE_DEVICE_INLINE void tote_adagrad(const tote_row *row, const tote_update *u, vf *g) {
+  TOTE_EACH_VEC_SLOT (i, row->fragment) {
+    const vf sum = vf_fma(g[i], g[i], tote_state(row, 0, i));
+    tote_set_state(row, 0, i, sum);
+    g[i] = g[i] / (vf_sqrt(sum + u->initial_accumulator) + u->epsilon);
+  }
+}
+
+TOTE_DEVICE_INLINE float tote_rowwise_adagrad(const tote_row *row, const tote_update *u, vf *g) {
+  vf squares = vf_set(0.0f);
+  TOTE_EACH_VEC_SLOT (i, row->fragment) squares = vf_fma(g[i], g[i], squares);
+  const float sum = tote_rowwise_moment(row, 0, 1.0f, 1.0f, squares);
+  return u->rate / (sqrtf(sum + u->initial_accumulator) + u->epsilon);
+}
+
+TOTE_DEVICE_INLINE void tote_momentum_sgd(const tote_row *row, const tote_update *u, vf *g) {
+  TOTE_EACH_VEC_SLOT (i, row->fragment) {
+    const vf m = vf_fma(vf_set(u->momentum), tote_state(row, 0, i), g[i] * (1.0f - u->dampening));
+    tote_set_state(row, 0, i, m);
+    g[i] = u->nesterov ? vf_fma(vf_set(u->momentum), m, g[i]) : m;
+  }
+}
+
+/* Turns g into Adam's direction, decoupled decay included. */
+TOTE_DEVICE_INLINE void tote_adam_direction(tote_optimizer optimizer, const tote_row *row,
+                                            const tote_update *u, vf *g) {
+  const bool rowwise = tote_traits_of(optimizer).state[1] == TOTE_PER_ROW;
+  float row_scale = 0.0f;
+  if (rowwise) {
+    vf squares = vf_set(0.0f);
+    TOTE_EACH_VEC_SLOT (i, row->fragment) squares = vf_fma(g[i], g[i], squares);
+    const float v = tote_rowwise_moment(row, 1, u->beta2, 1.0f - u->beta2, squares);
+    row_scale = u->correction1 / (sqrtf(v * u->correction2) + u->epsilon);
+  }
+  TOTE_EACH_VEC_SLOT (i, row->fragment) {
+    const vf m = vf_fma(vf_set(u->beta1), tote_state(row, 0, i), g[i] * (1.0f - u->beta1));
+    tote_set_state(row, 0, i, m);
+    vf direction = m * row_scale;
+    if (!rowwise) {
+      vf v = vf_fma(vf_set(u->beta2), tote_state(row, 1, i), g[i] * g[i] * (1.0f - u->beta2));
+      tote_set_state(row, 1, i, v);
+      if (optimizer == TOTE_AMSGRAD) {
+        v = vf_max(tote_state(row, 2, i), v);
+        tote_set_state(row, 2, i, v);
+      }
+      direction = m * u->correction1 / (vf_sqrt(v * u->correction2) + u->epsilon);
+    }
+    g[i] = vf_fma(vf_set(u->weight_decay), tote_weights(row, i), direction);
+  }
+}
+
+/* eta * |w| / (|x| + decay * |w|), or 1 if either norm is zero: a row of zeros must be able to
+ * move, and 0/0 must not reach the table. */
+TOTE_DEVICE_INLINE float tote_trust_ratio(const tote_row *row, const vf *x, float eta,
+                                          float decay) {
+  vf squares = vf_set(0.0f);
+  TOTE_EACH_VEC_SLOT (i, row->fragment) {
+    const vf w = tote_weights(row, i);
+    squares = vf_fma(w, w, squares);
+  }
+  const float w_norm = sqrtf(vf_row_sum(row->fragment, squares));
+  const float x_norm = sqrtf(tote_sum_of_squares(row->fragment, x));
+  return w_norm > 0.0f && x_norm > 0.0f ? eta * w_norm / (x_norm + decay * w_norm) : 1.0f;
+}
+
+TOTE_DEVICE_INLINE void tote_lars(const tote_row *row, const tote_update *u, vf *g) {
+  const float rate = u->rate * tote_trust_ratio(row, g, u->eta, u->weight_decay);
+  TOTE_EACH_VEC_SLOT (i, row->fragment) {
+    g[i] = vf_fma(vf_set(u->momentum), tote_state(row, 0, i),
+                  vf_fma(vf_set(u->weight_decay), tote_weights(row, i), g[i]) * rate);
+    tote_set_state(row, 0, i, g[i]);
+  }
+}
+
+/* Returns how far to move against the direction. */
+TOTE_DEVICE_INLINE float tote_update_direction(tote_optimizer optimizer, const tote_row *row,
+                                               const tote_update *u, vf *g) {
+  if (TOTE_UNLIKELY(u->adjusts_gradient))
+    TOTE_EACH_VEC_SLOT (i, row->fragment)
+      g[i] = vf_fma(vf_set(u->l2_decay), tote_weights(row, i), g[i] * u->gradient_factor);
+  switch (optimizer) {
+  case TOTE_SGD: break;
+  case TOTE_MOMENTUM_SGD: tote_momentum_sgd(row, u, g); break;
+  case TOTE_ADAGRAD: tote_adagrad(row, u, g); break;
+  case TOTE_ROWWISE_ADAGRAD: return tote_rowwise_adagrad(row, u, g);
+  case TOTE_ADAM:
+  case TOTE_AMSGRAD:
+  case TOTE_PARTIAL_ROWWISE_ADAM: tote_adam_direction(optimizer, row, u, g); break;
+  case TOTE_LAMB:
+  case TOTE_PARTIAL_ROWWISE_LAMB:
+    tote_adam_direction(optimizer, row, u, g);
+    return u->rate * tote_trust_ratio(row, g, 1.0f, 0.0f);
+  case TOTE_LARS: tote_lars(row, u, g); return 1.0f;
+  }
+  return u->rate;
+}
+
+TOTE_DEVICE_INLINE void tote_apply_update(tote_optimizer optimizer, const tote_row *row,
+                                          int64_t number, const tote_update *u, float rate, vf *g) {
+  /* The other optimizers have their decay in the direction. */
+  const bool shrinks = optimizer == TOTE_ROWWISE_ADAGRAD;
+  const float keep = 1.0f - u->rate * u->weight_decay;
+  TOTE_EACH_VEC_SLOT (i, row->fragment) {
+    vf w = tote_weights(row, i);
+    if (shrinks) w = w * keep;
+    g[i] = vf_fma(vf_set(-rate), g[i], w);
+  }
+  if (TOTE_UNLIKELY(u->max_norm > 0.0f)) {
+    const float norm = sqrtf(tote_sum_of_squares(row->fragment, g));
+    if (norm > u->max_norm)
+      TOTE_EACH_VEC_SLOT (i, row->fragment) g[i] = g[i] * (u->max_norm / norm);
+  }
+  if (row->type != TOTE_FP32 && u->stochastic) {
+    const uint64_t key = tote_random_key(u->key, number);
+    TOTE_EACH_VEC_SLOT (i, row->fragment)
+      tote_store_stochastic(row->type, row->weights, tote_vec_slot_at(row->fragment, i), g[i], key);
+  } else {
+    TOTE_EACH_VEC_SLOT (i, row->fragment)
+      tote_store(row->type, row->weights, tote_vec_slot_at(row->fragment, i), g[i]);
+  }
+}
+
+TOTE_DEVICE_INLINE void tote_update_row(tote_optimizer optimizer, const tote_row *row,
+                                        int64_t number, const tote_update *u, vf *g) {
+  tote_apply_update(optimizer, row, number, u, tote_update_direction(optimizer, row, u, g), g);
+}
+
+#endif

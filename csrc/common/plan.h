@@ -1,0 +1,86 @@
+/* An embedding as back ends see it. */
+#ifndef TOTE_COMMON_PLAN_H
+#define TOTE_COMMON_PLAN_H
+
+#include "common/traits.h"
+#include "common/types.h"
+
+/* The fields mean what they do in tote_table_info. */
+typedef struct tote_table {
+  int64_t rows;
+  int64_t weight_offset, row_stride;
+  int64_t state_offset[TOTE_MAX_STATES];
+  int64_t first_row, dense_offset;
+  int64_t id_count, remap_offset;
+  int64_t first_cached; /* the rows of the cached tables before it */
+  int32_t width;
+  tote_type type;
+  tote_remap remap;
+  tote_placement placement;
+  tote_minifloat fp8;
+  bool state_is_far[TOTE_MAX_STATES];
+  bool absent;                        /* tote_embedding_bind was given no memory for it */
+  bool paged;                         /* its rows come from a disk */
+  int32_t first_reader, reader_count; /* its features, as a range of tote_plan.readers */
+} tote_table;
+
+typedef struct tote_feature {
+  int64_t column;     /* where it starts in a pooled sample's output */
+  int64_t padding_id; /* or -1 */
+  int32_t table;
+  tote_pooling pooling;
+} tote_feature;
+
+/* See common/cache.h. With no cached table, `sets` is 0. */
+typedef struct tote_cache_plan {
+  int64_t rows, sets;
+  int64_t span; /* the rows that share a set */
+  int32_t line_bytes, batches;
+  tote_cache_policy policy;
+} tote_cache_plan;
+
+typedef struct tote_plan {
+  const tote_table *tables;
+  const tote_feature *features;
+  const int32_t *readers; /* the features, grouped by table */
+  const char *zero_row;   /* on a GPU: enough zero bytes to stand for a row of any table */
+  int64_t table_count, feature_count;
+  int64_t total_rows, total_width, max_width;
+  tote_pooling pooling;
+  tote_bad_ids bad_ids;
+  tote_optimizer optimizer;
+  bool quantized, pruned, far, in_file, partial; /* Is any table so? The last is for absent. */
+  /* Whether tote_feature_options were given; whether any has padding; and any that pools. */
+  bool has_feature_options, padded, pools_padding;
+  tote_cache_plan cache;
+} tote_plan;
+
+/* A tote_tables that has been checked against the plan. */
+typedef struct tote_storage {
+  char *weights, *remap;
+  float *state[TOTE_MAX_STATES];
+  int64_t *updates;
+  char *far_weights, *cache;
+  float *far_state[TOTE_MAX_STATES];
+} tote_storage;
+
+/* The same, with `weights` and `state` as the buffers that one table's offsets count in. */
+TOTE_INLINE tote_storage tote_storage_for(const tote_storage *storage, const tote_table *table) {
+  tote_storage own = *storage;
+  if (table->placement) own.weights = storage->far_weights;
+  TOTE_EACH_STATE (s)
+    if (table->state_is_far[s]) own.state[s] = storage->far_state[s];
+  return own;
+}
+
+/* The first row of a table that has one. */
+TOTE_INLINE char *tote_rows_of(const tote_storage *storage, const tote_table *table) {
+  return (table->placement ? storage->far_weights : storage->weights) + table->weight_offset;
+}
+
+/* The table that holds a row numbered through all tables. */
+TOTE_INLINE int64_t tote_table_of_row(const tote_plan *plan, int64_t row) {
+  return tote_find_struct(&plan->tables->first_row, sizeof(tote_table), plan->table_count, row);
+}
+
+#endif

@@ -1,0 +1,209 @@
+/* Maps that add up segments. The items are also cut into blocks of a fixed length, and a first map
+ * sums each block that lies within one segment. So a long segment spreads over threads, while the
+ * order of its additions depends on the data alone. */
+#ifndef TOTE_COMMON_SUMS_H
+#define TOTE_COMMON_SUMS_H
+
+#include "common/segments.h"
+
+enum { TOTE_SUM_BLOCK = 2048, TOTE_ROW_BLOCK = 64 };
+
+/* The whole blocks among items [first, end). */
+typedef struct tote_block_range {
+  int64_t first, end;
+} tote_block_range;
+
+TOTE_INLINE tote_block_range tote_blocks_within(int64_t first, int64_t end, int64_t block) {
+  const tote_block_range blocks = {(int64_t)((uint64_t)(first + block - 1) / (uint64_t)block),
+                                   (int64_t)((uint64_t)end / (uint64_t)block)};
+  return blocks;
+}
+
+/* For integers, high * 2^32 + low, which cannot overflow. */
+typedef struct tote_partial {
+  int64_t high, low;
+  int64_t negative; /* not 0 if some term was */
+  float number;
+} tote_partial;
+
+/* Segments of elements, to a number each. */
+typedef struct tote_sums {
+  tote_name name;
+  const int64_t *csr_offsets; /* if NULL, each segment is one row */
+  int64_t count, width;
+  tote_view values;
+  bool of_lengths; /* so none may be negative */
+  tote_partial *blocks;
+  tote_buffer sums;
+} tote_sums, tote_block_sums;
+
+/* Rows of `from` that are sorted by key, to the row of `to` that the key names. */
+typedef struct tote_row_sums {
+  const int64_t *keys, *order;
+  int64_t count, width, from_stride;
+  tote_view from;
+  float *blocks;
+  tote_buffer to;
+} tote_row_sums, tote_block_row_sums;
+
+#ifdef TOTE_LANES_ARE_DEFINED
+
+TOTE_DEVICE_INLINE float tote_float_element(tote_view array, int64_t index) {
+  if (array.type == TOTE_FP32) return ((const float *)array.data)[index];
+  return vf_first(tote_load(array.type, tote_float_at(array, index), tote_single()));
+}
+
+TOTE_DEVICE_INLINE void tote_set_float(tote_buffer array, int64_t index, float x) {
+  if (array.type == TOTE_FP32)
+    ((float *)array.data)[index] = x;
+  else
+    tote_store(array.type, (uint16_t *)array.data + index, tote_single(), vf_set(x));
+}
+
+TOTE_DEVICE_INLINE int64_t tote_sum_start(const tote_sums *m, int64_t segment) {
+  return (m->csr_offsets ? m->csr_offsets[segment] : segment) * m->width;
+}
+
+/* Adds this lane's share of at most two blocks' worth of terms. */
+TOTE_DEVICE_INLINE void tote_add_terms(const tote_sums *m, int64_t first, int64_t end, int lanes,
+                                       tote_partial *sum) {
+  const tote_view values = m->values;
+  int64_t high = 0, low = 0, signs = 0;
+  if (values.type == TOTE_INT32) {
+    if (first < end && tote_add_small((const int32_t *)values.data + first, end - first, &sum->low))
+      return;
+    for (int64_t i = first + tote_lane(lanes); i < end; i += lanes) {
+      low += ((const int32_t *)values.data)[i];
+      signs |= ((const int32_t *)values.data)[i];
+    }
+  } else if (values.type == TOTE_INT64) {
+    for (int64_t i = first + tote_lane(lanes); i < end; i += lanes) {
+      const int64_t x = ((const int64_t *)values.data)[i];
+      high += x >> 32;
+      low += x & UINT32_MAX;
+      signs |= x;
+    }
+  } else if (first < end) {
+    const void *start = tote_float_at(values, first);
+    const tote_row_fragment fragment =
+        tote_row_fragment_at(end - first, lanes, (uintptr_t)start, values.type);
+    vf x = vf_set(0.0f);
+    TOTE_EACH_VEC_SLOT (i, fragment)
+      x = x + tote_load(values.type, start, tote_vec_slot_at(fragment, i));
+    sum->number += vf_row_sum(tote_row_fragment_at(1, 1, 1, TOTE_FP32), x);
+  }
+  sum->high += high;
+  sum->low += low;
+  sum->negative |= signs < 0;
+}
+
+/* Gives every lane the sum of all, with `low` from 0 to 2^32 - 1. */
+TOTE_DEVICE_INLINE tote_partial tote_join_lanes(const tote_sums *m, tote_partial sum, int lanes) {
+  if (tote_is_float(m->values.type)) {
+    sum.number = tote_lanes_sum(sum.number, lanes);
+    return sum;
+  }
+  sum.low = tote_lanes_sum(sum.low, lanes);
+  sum.high = tote_lanes_sum(sum.high, lanes) + (sum.low >> 32);
+  sum.low &= UINT32_MAX;
+  sum.negative = tote_lanes_sum(sum.negative, lanes);
+  return sum;
+}
+
+TOTE_DEVICE_INLINE tote_fault tote_block_sums_at(const tote_block_sums *m, int64_t block,
+                                                 int lanes) {
+  const int64_t first = block * TOTE_SUM_BLOCK, end = first + TOTE_SUM_BLOCK;
+  const int64_t row = first / m->width;
+  const int64_t segment =
+      m->csr_offsets ? tote_find_segment(m->csr_offsets, 0, m->count, row) : row;
+  if (tote_sum_start(m, segment) > first || tote_sum_start(m, segment + 1) < end)
+    return tote_no_fault();
+  tote_partial sum = {0, 0, 0, 0};
+  tote_add_terms(m, first, end, lanes, &sum);
+  sum = tote_join_lanes(m, sum, lanes);
+  if (tote_lane(lanes) == 0) m->blocks[block] = sum;
+  return tote_no_fault();
+}
+
+TOTE_DEVICE_INLINE tote_fault tote_sums_at(const tote_sums *m, int64_t segment, int lanes) {
+  int64_t first = tote_sum_start(m, segment);
+  const int64_t end = tote_sum_start(m, segment + 1);
+  const tote_block_range blocks = tote_blocks_within(first, end, TOTE_SUM_BLOCK);
+  const bool is_long = blocks.first < blocks.end;
+  tote_partial sum = {0, 0, 0, 0};
+  tote_add_terms(m, first, is_long ? blocks.first * TOTE_SUM_BLOCK : end, lanes, &sum);
+  if (TOTE_UNLIKELY(is_long)) {
+    for (int64_t b = blocks.first + tote_lane(lanes); b < blocks.end; b += lanes) {
+      sum.high += m->blocks[b].high;
+      sum.low += m->blocks[b].low;
+      sum.negative |= m->blocks[b].negative;
+      sum.number += m->blocks[b].number;
+    }
+    tote_add_terms(m, blocks.end * TOTE_SUM_BLOCK, end, lanes, &sum);
+  }
+  sum = tote_join_lanes(m, sum, lanes);
+  if (tote_lane(lanes)) return tote_no_fault();
+  if (tote_is_float(m->sums.type)) {
+    tote_set_float(m->sums, segment, sum.number);
+    return tote_no_fault();
+  }
+  const int64_t whole = (int64_t)((uint64_t)sum.high << 32 | (uint64_t)sum.low);
+  tote_set_int(m->sums, segment, whole);
+  if (m->of_lengths && sum.negative) {
+    while (tote_int_at(m->values, first) >= 0) first++;
+    return tote_problem_in(m->name, TOTE_IS_NEGATIVE, first, tote_int_at(m->values, first), 0);
+  }
+  if (tote_fits(TOTE_INT32, sum.high) && tote_fits(m->sums.type, whole)) return tote_no_fault();
+  return tote_problem_in(m->name, TOTE_OVERFLOWS, end - 1, 0, m->sums.type);
+}
+
+TOTE_DEVICE_INLINE tote_row_fragment tote_summed_span(const tote_row_sums *m, int lanes) {
+  const uintptr_t stride = (uintptr_t)(m->from_stride * tote_float_size(m->to.type));
+  return tote_row_fragment_at(m->width, lanes,
+                              (uintptr_t)m->from.data | (uintptr_t)m->to.data | stride, m->to.type);
+}
+
+TOTE_DEVICE_INLINE vf tote_add_rows(const tote_row_sums *m, int64_t first, int64_t end,
+                                    tote_vec_slot vec_slot, vf sum) {
+  for (int64_t i = first; i < end; i++)
+    sum = sum +
+          tote_load(m->from.type, tote_float_at(m->from, m->order[i] * m->from_stride), vec_slot);
+  return sum;
+}
+
+TOTE_DEVICE_INLINE tote_fault tote_block_row_sums_at(const tote_block_row_sums *m, int64_t block,
+                                                     int lanes) {
+  const int64_t first = block * TOTE_ROW_BLOCK, end = first + TOTE_ROW_BLOCK;
+  if (m->keys[first] != m->keys[end - 1]) return tote_no_fault();
+  const tote_row_fragment fragment = tote_summed_span(m, lanes);
+  TOTE_EACH_VEC_SLOT (i, fragment) {
+    const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
+    tote_store_floats(m->blocks + block * m->width, vec_slot,
+                      tote_add_rows(m, first, end, vec_slot, vf_set(0.0f)));
+  }
+  return tote_no_fault();
+}
+
+/* An item for each key, of which the first of each value does the work. */
+TOTE_DEVICE_INLINE tote_fault tote_row_sums_at(const tote_row_sums *m, int64_t first, int lanes) {
+  const int64_t key = m->keys[first];
+  if ((first && m->keys[first - 1] == key) || key * m->width >= m->to.count) return tote_no_fault();
+  const int64_t end = tote_find_near(m->keys, first, m->count, key) + 1;
+  const tote_block_range blocks = tote_blocks_within(first, end, TOTE_ROW_BLOCK);
+  const bool is_long = blocks.first < blocks.end;
+  char *to = (char *)m->to.data + key * m->width * tote_float_size(m->to.type);
+  const tote_row_fragment fragment = tote_summed_span(m, lanes);
+  TOTE_EACH_VEC_SLOT (i, fragment) {
+    const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
+    vf sum = tote_add_rows(m, first, is_long ? blocks.first * TOTE_ROW_BLOCK : end, vec_slot,
+                           vf_set(0.0f));
+    for (int64_t b = blocks.first; b < blocks.end; b++)
+      sum = sum + tote_load_floats(m->blocks + b * m->width, vec_slot);
+    if (is_long) sum = tote_add_rows(m, blocks.end * TOTE_ROW_BLOCK, end, vec_slot, sum);
+    tote_store(m->to.type, to, vec_slot, sum);
+  }
+  return tote_no_fault();
+}
+
+#endif
+#endif

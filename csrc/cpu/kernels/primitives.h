@@ -1,0 +1,263 @@
+/* The patterns' kernels. Each copies its job first, so that the compiler knows that no store can
+ * change it. */
+#ifndef TOTE_CPU_KERNELS_PRIMITIVES_H
+#define TOTE_CPU_KERNELS_PRIMITIVES_H
+
+#include "cpu/simd/lanes.h"
+#include "cpu/simd/running.h"
+
+#include "cpu/primitives.h"
+
+/* ---- Maps */
+
+/* This one vectorises if nothing stops the loop, so it looks for its fault only if there is one. */
+TOTE_INLINE bool is_simple(tote_map map) { return map == TOTE_MAP_offsets; }
+
+#define DEFINE_MAP(name, ...)                                                                      \
+  static tote_fault map_##name(const void *arguments, int64_t first, int64_t end) {                \
+    const tote_##name m = *(const tote_##name *)arguments;                                         \
+    if (is_simple(TOTE_MAP_##name)) {                                                              \
+      int32_t found = 0;                                                                           \
+      for (int64_t i = first; i < end; i++) found |= tote_##name##_at(__VA_ARGS__).kind;           \
+      if (!found) return tote_no_fault();                                                          \
+    }                                                                                              \
+    for (int64_t i = first; i < end; i++) {                                                        \
+      const tote_fault fault = tote_##name##_at(__VA_ARGS__);                                      \
+      if (TOTE_UNLIKELY(fault.kind)) return fault;                                                 \
+    }                                                                                              \
+    return tote_no_fault();                                                                        \
+  }
+#define DEFINE_THREAD_MAP(name) DEFINE_MAP(name, &m, i)
+#define DEFINE_VECTOR_MAP(name) DEFINE_MAP(name, &m, i, 1)
+TOTE_EACH_THREAD_MAP(DEFINE_THREAD_MAP)
+TOTE_EACH_VECTOR_MAP(DEFINE_VECTOR_MAP)
+
+/* ---- Copies */
+
+TOTE_INLINE void prefetch_source(tote_copy_mode copy_mode, const tote_copy_job *job,
+                                 int64_t segment) {
+  enum { AHEAD = 12, LINE = 64, MOST = 8 * LINE };
+  if (copy_mode != TOTE_FILL_GATHER && copy_mode != TOTE_FILL_COPY) return;
+  if (segment + AHEAD >= job->count) return;
+  const uint64_t row_bytes = (uint64_t)(job->width * job->size);
+  const int64_t row = copy_mode == TOTE_FILL_GATHER ? tote_int_at(job->indices, segment + AHEAD)
+                      : job->sources                ? job->sources[segment + AHEAD].start
+                                                    : 0;
+  /* A number and not a pointer, since the index is yet to be checked. */
+  const uintptr_t start = (uintptr_t)job->from.data + (uint64_t)row * row_bytes;
+  const int64_t bytes = copy_mode == TOTE_FILL_COPY ? 2 * LINE : tote_min((int64_t)row_bytes, MOST);
+  for (int64_t at = 0; at < bytes; at += LINE)
+    __builtin_prefetch((const void *)(start + at)); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, const tote_copy_job *shared,
+                                  int64_t first, int64_t end) {
+  tote_copy_job job = *shared;
+  if (copy_mode == TOTE_FILL_GATHER) job.csr_offsets = NULL, job.length = 1;
+  if (copy_mode == TOTE_FILL_COUNT) job.width = 1;
+  const uint64_t padding = copy_mode == TOTE_FILL_PAD ? tote_padding_of(&job) : 0;
+  tote_stretch s = {.segment = first ? tote_segment_holding(&job, 0, first) : 0, .element = first};
+  s.first = first - tote_copied_before(&job, s.segment);
+  for (; s.element < end; s.segment++, s.element += s.count, s.first = 0) {
+    s.count = tote_min(tote_copied_before(&job, s.segment + 1), end) - s.element;
+    s.spare = end - s.element - s.count;
+    prefetch_source(copy_mode, &job, s.segment);
+    const tote_fault fault = tote_write_stretch(copy_mode, &job, padding, s);
+    if (TOTE_UNLIKELY(fault.kind)) return fault;
+  }
+  return tote_no_fault();
+}
+
+#define DEFINE_COPY(copy_mode)                                                                     \
+  static tote_fault copy_##copy_mode(const void *job, int64_t first, int64_t end) {                \
+    return copy_range(copy_mode, job, first, end);                                                 \
+  }
+TOTE_EACH_COPY_MODE(DEFINE_COPY)
+
+static tote_fault write_strips(const void *shared, int64_t first, int64_t end) {
+  const tote_strip_job job = *(const tote_strip_job *)shared;
+  int64_t row = first / job.width, column = first % job.width;
+  int64_t index = column ? tote_find_segment(job.csr_offsets, 0, job.count, column) : 0;
+  for (int64_t left = end - first; left > 0; row++, column = 0, index = 0) {
+    const int64_t stop = tote_min(job.width, column + left);
+    left -= stop - column;
+    for (; column < stop; index++) {
+      const int64_t next = tote_min(job.csr_offsets[index + 1], stop);
+      tote_write_strip(&job, job.strips + index, index, row, column - job.csr_offsets[index],
+                       next - column);
+      column = next;
+    }
+  }
+  return tote_no_fault();
+}
+
+/* ---- Scans. Terms and sums that are never negative cannot have overflowed. */
+
+static uint64_t sum_part(tote_view values, int64_t first, int64_t end) {
+  uint64_t sum = 0;
+  for (int64_t i = first; i < end; i++) sum += (uint64_t)tote_int_at(values, i);
+  return sum;
+}
+
+static bool scan_part(const tote_scan_job *job, int64_t row, int64_t first, int64_t end,
+                      uint64_t sum) {
+  const tote_view from = job->from;
+  const tote_buffer to = job->to;
+  const int64_t term = row * job->from_stride + first, count = end - first;
+  const int64_t place = row * (job->length + job->lead) + job->lead + first;
+  if (first == 0 && job->lead) tote_set_int(to, place - 1, 0);
+  if (count == 0) return true;
+  tote_running r = {sum, false};
+  int64_t i = 0;
+  if (from.type == TOTE_INT32 && to.type == TOTE_INT32)
+    /* NOLINTNEXTLINE(bugprone-branch-clone): they are alike only with no vectors. */
+    i = run_ints((const int32_t *)from.data + term, (int32_t *)to.data + place, count, &r);
+  else if (from.type == TOTE_INT32)
+    i = run_longs(TOTE_INT32, (const int32_t *)from.data + term, (int64_t *)to.data + place, count,
+                  &r);
+  else if (to.type == TOTE_INT64)
+    i = run_longs(TOTE_INT64, (const int64_t *)from.data + term, (int64_t *)to.data + place, count,
+                  &r);
+  uint64_t bits = 0;
+  for (; i < count; i++) {
+    const uint64_t x = (uint64_t)tote_int_at(from, term + i);
+    r.sum += x;
+    bits |= x | r.sum;
+    tote_set_int(to, place + i, (int64_t)r.sum);
+  }
+  return !r.negative && bits >> (to.type == TOTE_INT64 ? 63 : 31) == 0;
+}
+
+static tote_fault scan_rows(const void *argument, int64_t first, int64_t end) {
+  const tote_scan_job *job = argument;
+  for (int64_t row = first; row < end; row++) {
+    if (scan_part(job, row, 0, job->length, 0)) continue;
+    /* The sums are right unless one has overflowed. */
+    for (int64_t i = row * job->from_stride, last = i + job->length, sum = 0; i < last; i++) {
+      const int64_t x = tote_int_at(job->from, i);
+      const tote_fault fault = tote_scan_fault(job, i, sum, x);
+      if (fault.kind) return fault;
+      sum += x;
+    }
+  }
+  return tote_no_fault();
+}
+
+/* ---- Inverses */
+
+/* Each thread goes through the whole permutation, and keeps its own range: two that wrote to one
+ * cache line would be slower than one. Other indices are sent to the range's last place, which
+ * spares a branch, and that place is put right at the end. Any bad index leaves a gap somewhere. */
+static bool invert_part(const tote_invert *shared, int64_t first, int64_t end) {
+  enum { BLOCK = 256 };
+  const tote_view from = shared->permutation;
+  const int64_t size = shared->inverse.type == TOTE_INT64 ? 8 : 4;
+  const tote_buffer own = {(char *)shared->inverse.data + first * size, end - first,
+                           shared->inverse.type};
+  const uint32_t last = (uint32_t)(own.count - 1);
+  int64_t of_last = -1, signs = 0;
+  memset(own.data, -1, (size_t)(own.count * size));
+  for (int64_t start = 0; start < from.count; start += BLOCK) {
+    const int count = (int)tote_min(BLOCK, from.count - start);
+    uint32_t places[BLOCK], found = 0;
+    for (int64_t i = start + 2 * BLOCK; i < tote_min(start + 3 * BLOCK, from.count); i += 8)
+      __builtin_prefetch((const char *)from.data + i * (from.type == TOTE_INT64 ? 8 : 4), 0, 0);
+    for (int i = 0; i < count; i++) {
+      const uint64_t wide = (uint64_t)tote_int_at(from, start + i) - (uint64_t)first;
+      const uint32_t at = from.type == TOTE_INT64 && wide >> 32 ? UINT32_MAX : (uint32_t)wide;
+      places[i] = at < last ? at : last;
+      found |= at == last ? (uint32_t)i + 1 : 0;
+    }
+    if (found) of_last = start + found - 1;
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++) tote_set_int(own, places[i], start + i);
+  }
+  tote_set_int(own, last, of_last);
+  if (size == 4) {
+    int32_t narrow = 0;
+    for (int64_t i = 0; i < own.count; i++) narrow |= ((const int32_t *)own.data)[i];
+    return narrow >= 0;
+  }
+  for (int64_t i = 0; i < own.count; i++) signs |= ((const int64_t *)own.data)[i];
+  return signs >= 0;
+}
+
+/* ---- Partitions */
+
+/* Bags [bag, last) are of one feature. */
+TOTE_INLINE void count_bags(const tote_partition_job *job, tote_blocking blocking, int64_t bag,
+                            int64_t last) {
+  /* No length reaches 2^31, so the low half of a long one will do. */
+  const int64_t words = job->out.lengths.type == TOTE_INT64 ? 2 : 1,
+                stride = job->bag_count * words;
+  for (int64_t p = job->bags[bag]; bag < last; bag++) {
+    uint32_t *lengths = (uint32_t *)job->out.lengths.data + bag * words;
+    for (const int64_t stop = job->bags[bag + 1]; p < stop; p++)
+      lengths[tote_send(&job->in, &blocking, p).bucket * stride]++;
+  }
+}
+
+TOTE_INLINE void deliver_bags(const tote_partition_job *job, tote_blocking blocking, int64_t bag,
+                              int64_t last, int64_t *counters) {
+  while (bag < last) {
+    const int64_t start = job->bags[bag];
+    bag = job->out.positions.data ? bag + 1 : last; /* nothing else needs to know the bag */
+    for (int64_t p = start, stop = job->bags[bag]; p < stop; p++) {
+      const tote_sent sent = tote_send(&job->in, &blocking, p);
+      tote_deliver(job, p, start, sent, counters[sent.bucket]++);
+    }
+  }
+}
+
+/* The usual options as constants, which leaves few enough variables for the registers. */
+TOTE_INLINE void visit_usual_bags(tote_type type, tote_partition_job job, tote_blocking blocking,
+                                  int64_t bag, int64_t last, int64_t *counters) {
+  tote_bucketed *out = &job.out;
+  job.in.ids.type = out->ids.type = out->positions.type = out->places.type = out->buckets.type =
+      type;
+  blocking.bounds = -1;
+  blocking.bucket_blocks.value = 1;
+  blocking.keeps_ids = false;
+  if (!counters) {
+    count_bags(&job, blocking, bag, last);
+  } else if (job.weight_bytes || out->positions.data || out->places.data || out->buckets.data) {
+    deliver_bags(&job, blocking, bag, last, counters);
+  } else {
+    job.weight_bytes = 0;
+    out->positions.data = out->places.data = out->buckets.data = NULL;
+    deliver_bags(&job, blocking, bag, last, counters);
+  }
+}
+
+/* Delivers, or without counters, counts. */
+static void visit_bags(const tote_partition_job *job, int64_t bag, int64_t end, int64_t *counters) {
+  for (int64_t f = tote_find_segment(job->features, 0, job->feature_count, bag); bag < end; f++) {
+    const tote_blocking b = job->blockings[f];
+    const int64_t last = tote_min(end, job->features[f + 1]);
+    const bool usual = b.bounds < 0 && b.bucket_blocks.value == 1 && !b.keeps_ids;
+    if (usual && job->in.ids.type == TOTE_INT64)
+      visit_usual_bags(TOTE_INT64, *job, b, bag, last, counters);
+    else if (usual)
+      visit_usual_bags(TOTE_INT32, *job, b, bag, last, counters);
+    else if (counters)
+      deliver_bags(job, b, bag, last, counters);
+    else
+      count_bags(job, b, bag, last);
+    bag = last;
+  }
+}
+
+static void count_buckets(const tote_partition_job *job, int64_t first, int64_t end,
+                          int64_t *counters) {
+  const tote_buffer lengths = job->out.lengths;
+  const int64_t size = lengths.type == TOTE_INT64 ? 8 : 4, bags = job->bag_count;
+  for (int64_t bucket = 0; bucket < job->in.buckets; bucket++)
+    memset((char *)lengths.data + (bucket * bags + first) * size, 0,
+           (size_t)((end - first) * size));
+  visit_bags(job, first, end, NULL);
+  for (int64_t bucket = 0; bucket < job->in.buckets; bucket++)
+    counters[bucket] =
+        (int64_t)sum_part(tote_view_of(lengths), bucket * bags + first, bucket * bags + end);
+}
+
+#endif

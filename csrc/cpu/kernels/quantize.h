@@ -1,0 +1,183 @@
+/* The kernel that encodes, decodes or measures rows. */
+#ifndef TOTE_CPU_KERNELS_QUANTIZE_H
+#define TOTE_CPU_KERNELS_QUANTIZE_H
+
+#include "cpu/kernels/prefetch.h"
+#include "common/codecs.h"
+
+TOTE_INLINE tote_fault code_groups(tote_scheme scheme, const tote_quantize_job *shared,
+                                   tote_quant_range groups) {
+  /* A copy, which the compiler knows that no store can change. */
+  tote_quantize_job job = *shared;
+  job.scheme = scheme;
+  int64_t row = groups.first / job.groups, group = groups.first % job.groups;
+  for (int64_t n = groups.first; n < groups.end; n++) {
+    if ((tote_byte_row(&job, row) & groups.mask) == groups.match) {
+      const tote_unit_place place = tote_place_of(&job, row, group);
+      const float refused = tote_code(scheme, &job, place, tote_row_fragment_of(place.width));
+      if (TOTE_UNLIKELY(refused != 0.0f)) return tote_value_fault(shared, row, refused);
+    }
+    if (++group == job.groups) {
+      group = 0;
+      row++;
+    }
+  }
+  return tote_no_fault();
+}
+
+/* The integer codecs on whole FP32 rows take a faster way through the same rules: four whole
+ * pieces at a time, and then the rest. */
+enum { FOUR = 4 * TOTE_VECTOR, READ_AHEAD = 8192 };
+
+#define EACH_OF_FOUR(i) _Pragma("GCC unroll 4") for (int i = 0; (i) < 4; (i)++)
+#define EACH_FOUR(column, width) for (int column = 0; (column) + FOUR <= (width); (column) += FOUR)
+#define EACH_OTHER_VEC_SLOT(i, fragment)                                                           \
+  for (int i = (fragment).width / FOUR * 4; (i) < (fragment).vec_slots; (i)++)
+
+TOTE_INLINE tote_vec_slot whole_vec_slot(int column, int i) {
+  return (tote_vec_slot){column + i * TOTE_VECTOR, TOTE_VECTOR};
+}
+
+TOTE_INLINE tote_extremes extremes_of(const char *values, tote_row_fragment fragment) {
+  tote_extremes extremes = tote_no_extremes(), odd = extremes; /* two chains are half as long */
+  EACH_FOUR (column, fragment.width) {
+    EACH_OF_FOUR (i)
+      if (i * sizeof(vf) % TOTE_LINE == 0)
+        prefetch_line((uintptr_t)values + column * sizeof(float) + i * sizeof(vf) + READ_AHEAD);
+    EACH_OF_FOUR (i)
+      tote_extend(i % 2 ? &odd : &extremes, TOTE_FP32, values, whole_vec_slot(column, i));
+  }
+  EACH_OTHER_VEC_SLOT (i, fragment)
+    tote_extend(&extremes, TOTE_FP32, values, tote_vec_slot_at(fragment, i));
+  return (tote_extremes){vf_min(odd.low, extremes.low), vf_max(odd.high, extremes.high),
+                         odd.poison + extremes.poison};
+}
+
+TOTE_INLINE void store_fitted(const tote_quantize_job *job, tote_unit_place place,
+                              tote_row_fragment fragment, tote_fit fit) {
+  const int bits = tote_scheme_bits(job->scheme);
+  const float *values = (const float *)place.values;
+  uint8_t *codes = tote_codes_in(job->scheme, job, place.bytes);
+  EACH_FOUR (column, fragment.width) {
+    vu four[4];
+    EACH_OF_FOUR (i)
+      four[i] =
+          tote_codes_of(job->scheme, job, fit, tote_load_floats(values, whole_vec_slot(column, i)));
+    vu_store_four(bits, codes + tote_code_bytes(bits, column), four);
+  }
+  EACH_OTHER_VEC_SLOT (i, fragment) {
+    const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
+    tote_put_codes(bits, codes, vec_slot,
+                   tote_codes_of(job->scheme, job, fit, tote_load_floats(values, vec_slot)));
+  }
+  tote_store_fit(job->scheme, job, place, fit);
+}
+
+/* Lane i becomes the largest lane of x[i]. */
+TOTE_INLINE vf largest_of_each(vf x[TOTE_VECTOR]) {
+  for (int count = TOTE_VECTOR / 2; count; count /= 2)
+    for (int i = 0; i < count; i++) x[i] = vf_max_pairs(x[2 * (size_t)i], x[2 * i + 1]);
+  return x[0];
+}
+
+/* Writes the whole lines among these bytes past the caches. */
+__attribute__((noinline, unused)) static void stream_bytes(uint8_t *to, const uint8_t *from,
+                                                           int64_t bytes) {
+  const int64_t head = tote_min((int64_t)(-(uintptr_t)to % TOTE_LINE), bytes);
+  const int64_t tail = bytes - (bytes - head) % TOTE_LINE;
+  memcpy(to, from, (size_t)head);
+  for (int64_t i = head; i < tail; i += sizeof(vf)) {
+    vf x;
+    memcpy(&x, from + i, sizeof x);
+    vf_stream((float *)(to + i), x);
+  }
+  memcpy(to + tail, from + tail, (size_t)(bytes - tail));
+  prefetch_line((uintptr_t)(to + 2 * bytes)); /* where the next call's tail lies */
+}
+
+/* A fit is a long chain of divisions and roundings, so a vector's worth of rows share one. They are
+ * stored while the next are read, which keeps memory busy. Returns the first row that it leaves
+ * undone, which is before `end` only if some row overflows. */
+TOTE_INLINE int64_t encode_rows(const tote_quantize_job *job, int64_t first, int64_t end) {
+  enum { LONGEST_STAGED = 512, STAGED_ROWS = 16 };
+  const tote_row_fragment fragment = tote_row_fragment_of((int)job->width);
+  const int64_t stride = job->byte_stride;
+  const bool stream = job->rows * job->value_stride >= STREAMING_FROM && !job->byte_rows.count &&
+                      stride == job->group_bytes && stride <= LONGEST_STAGED;
+  uint8_t stage[STAGED_ROWS * LONGEST_STAGED];
+  vf lows[TOTE_VECTOR] = {0}, highs[TOTE_VECTOR] = {0};
+  tote_fits all = {0};
+  int64_t done = first;
+  for (int64_t row = first - TOTE_VECTOR; row < end; row++) {
+    const uint64_t lane = (uint64_t)(row - first) % TOTE_VECTOR;
+    if (row + TOTE_VECTOR < end) {
+      const tote_extremes extremes =
+          extremes_of(tote_place_of(job, row + TOTE_VECTOR, 0).values, fragment);
+      lows[lane] = -extremes.low;
+      highs[lane] = tote_highs(extremes);
+    }
+    if (row >= first) {
+      if (!tote_is_finite(all.extent[lane])) break;
+      tote_unit_place place = tote_place_of(job, row, 0);
+      if (stream) place.bytes = stage + (row - done) * stride;
+      store_fitted(
+          job, place, fragment,
+          (tote_fit){
+              all.bias[lane], all.factor[lane], {all.words[0][lane], all.words[1][lane]}, false});
+      if (!stream || row + 1 - done == STAGED_ROWS || row + 1 == end) {
+        if (stream) stream_bytes(job->bytes + done * stride, stage, (row + 1 - done) * stride);
+        done = row + 1;
+      }
+    }
+    if (lane == TOTE_VECTOR - 1)
+      all = tote_fit_integers(job->scheme, -largest_of_each(lows), largest_of_each(highs));
+  }
+  if (stream) vf_stream_end();
+  return done;
+}
+
+TOTE_INLINE void decode_rows(const tote_quantize_job *job, bool stream, int64_t row, int64_t end) {
+  const tote_row_fragment fragment = tote_row_fragment_of((int)job->width);
+  for (; row < end; row++) {
+    const tote_unit_place place = tote_place_of(job, row, 0);
+    float *values = (float *)place.values;
+    const tote_scaling scaling = tote_scaling_of(job->scheme, job, place.bytes);
+    EACH_FOUR (column, fragment.width) {
+      prefetch_line((uintptr_t)place.bytes +
+                    (uintptr_t)tote_code_bytes(tote_scheme_bits(job->scheme), column) + READ_AHEAD);
+      EACH_OF_FOUR (i) {
+        const tote_vec_slot vec_slot = whole_vec_slot(column, i);
+        const vf x = tote_decode(job->scheme, job, place.bytes, scaling, vec_slot);
+        if (stream)
+          vf_stream(values + vec_slot.column, x);
+        else
+          tote_store_floats(values, vec_slot, x);
+      }
+    }
+    EACH_OTHER_VEC_SLOT (i, fragment) {
+      const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
+      tote_store_floats(values, vec_slot,
+                        tote_decode(job->scheme, job, place.bytes, scaling, vec_slot));
+    }
+  }
+  if (stream) vf_stream_end();
+}
+
+TOTE_INLINE tote_fault code(tote_scheme scheme, const tote_quantize_job *shared,
+                            tote_quant_range groups) {
+  tote_quantize_job job = *shared;
+  if (scheme <= TOTE_SCHEME_INT2 && job.value_type == TOTE_FP32 && job.groups == 1 &&
+      !groups.mask) {
+    job.scheme = scheme;
+    job.value_type = TOTE_FP32;
+    if (job.action == TOTE_DECODE) {
+      decode_rows(&job, worth_streaming(job.rows * job.value_stride, job.values, job.value_stride),
+                  groups.first, groups.end);
+      return tote_no_fault();
+    }
+    if (job.action == TOTE_ENCODE) groups.first = encode_rows(&job, groups.first, groups.end);
+  }
+  return code_groups(scheme, shared, groups);
+}
+
+#endif

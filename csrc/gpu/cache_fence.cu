@@ -1,0 +1,54 @@
+/* The order of the calls on one cache, across streams and threads. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "gpu/runtime.h"
+
+struct fence_state {
+  pthread_mutex_t lock;
+  TOTE_GPU(Event_t) done; /* after the latest turn's work */
+};
+
+tote_status tote_gpu_create_cache_fence(int32_t device, void **cache_fence) {
+  const tote_device_scope scope(device);
+  TOTE_TRY(scope.check());
+  auto *order = static_cast<fence_state *>(calloc(1, sizeof(fence_state)));
+  if (!order)
+    return tote_core->fail(TOTE_OUT_OF_MEMORY,
+                           "no host memory for a cache; free some and try again");
+  const tote_status status =
+      tote_gpu_check(TOTE_GPU(EventCreateWithFlags)(&order->done, TOTE_GPU(EventDisableTiming)),
+                     "create an event");
+  if (status != TOTE_OK) {
+    free(order);
+    return status;
+  }
+  (void)pthread_mutex_init(&order->lock, nullptr);
+  *cache_fence = order;
+  return TOTE_OK;
+}
+
+void tote_gpu_destroy_cache_fence(int32_t device, void *cache_fence) {
+  const tote_device_scope scope(device);
+  auto *order = static_cast<fence_state *>(cache_fence);
+  if (!scope.entered() || TOTE_GPU(EventDestroy)(order->done) != TOTE_GPU(Success))
+    (void)TOTE_GPU(GetLastError)();
+  (void)pthread_mutex_destroy(&order->lock);
+  free(order);
+}
+
+tote_status tote_gpu_fence_wait(tote_context *context, void *cache_fence) {
+  auto *order = static_cast<fence_state *>(cache_fence);
+  (void)pthread_mutex_lock(&order->lock);
+  const tote_status status = tote_gpu_check(
+      TOTE_GPU(StreamWaitEvent)(tote_stream_of(context), order->done, 0), "wait for the cache");
+  if (status != TOTE_OK) (void)pthread_mutex_unlock(&order->lock);
+  return status;
+}
+
+tote_status tote_gpu_fence_signal(tote_context *context, void *cache_fence, tote_status status) {
+  auto *order = static_cast<fence_state *>(cache_fence);
+  const tote_error error = TOTE_GPU(EventRecord)(order->done, tote_stream_of(context));
+  (void)pthread_mutex_unlock(&order->lock);
+  return status == TOTE_OK ? tote_gpu_check(error, "record an event") : status;
+}
