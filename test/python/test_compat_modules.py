@@ -1,6 +1,7 @@
 """tote.compat's modules where the FBGEMM wheel is no oracle: it is wrong there, or needs a GPU."""
 
 import copy
+import gc
 import io
 import pickle
 import warnings
@@ -27,7 +28,7 @@ from tote.compat.enums import (
 )
 from tote.compat.inference import IntNBitTableBatchedEmbeddingBagsCodegen as Serving
 from tote.compat.training import SplitTableBatchedEmbeddingBagsCodegen as Training
-from tote.torch import remap_insert
+from tote.torch import _plan, remap_insert
 
 DEVICE, MANAGED, CACHED, HOST, _ = EmbeddingLocation
 IDS, OFFSETS = torch.tensor([1, 2, 2, 0, 4, 4]), torch.tensor([0, 1, 3, 3, 6])
@@ -387,6 +388,25 @@ def test_copies_are_independent(clone):
     other = clone(module)
     assert torch.equal(step(module), step(other))
     assert torch.equal(clone(serving())(IDS, OFFSETS), serving()(IDS, OFFSETS))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rows: training(shapes=[(rows, 4)]),
+        lambda rows: Dense([(rows, 4)], use_cpu=True),
+        lambda rows: Serving([("", rows, 4, SparseType.INT8, HOST)], device="cpu"),
+    ],
+)
+def test_a_modules_plans_go_with_it(make):
+    def has_plans():
+        return any(plan.shapes == ((1237, 4),) for plan in list(_plan._plans.values()))
+
+    module = make(1237)
+    assert has_plans()
+    del module
+    gc.collect()
+    assert not has_plans()
 
 
 def test_modules_run_on_the_meta_device():

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -138,8 +138,9 @@ class TableModule(torch.nn.Module):  # type: ignore[misc]
 
     _frozen_tables = frozenset[int]()
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, shapes: Iterable[tuple[int, int]]) -> None:
         super().__init__()
+        self._lease = _plan.lease_plans((int(rows), int(width)) for rows, width in shapes)
         self.current_device = device
         self.use_cpu = device.type == "cpu"
         self._described: dict[str, list[int]] = {}

@@ -68,4 +68,4 @@ def _class_for(base: type) -> type:
 def attach(parameter: Any, module: Any, shards: frozenset[int]) -> None:
     """Ties a TableBatchedEmbeddingSlice to these tables of a split or dense module."""
     parameter._module, parameter._shards = module, shards
-    parameter.__class__ = _class_for(type(parameter))
+    parameter.__class__ = _class_for(parameter.__class__)

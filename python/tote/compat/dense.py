@@ -29,7 +29,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         if use_mtia:
             lacking("MTIA", "leave use_mtia out")
         features = _module.feature_map(feature_table_map, len(embedding_specs))
-        super().__init__(_module.device_from(None, use_cpu))
+        super().__init__(_module.device_from(None, use_cpu), embedding_specs)
         self.embedding_specs = [(int(rows), int(width)) for rows, width in embedding_specs]
         self.feature_table_map = features
         self.weights_precision = weights_precision

@@ -93,7 +93,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             lacking("scale_bias_size_in_bytes and reverse_qparam", "leave them out")
         if others := {SparseType.MX4, SparseType.NFP8} & set(kinds):
             lacking(f"tables of {others.pop().name}", "use FP32, FP16, BF16, FP8 or an INT type")
-        super().__init__(_module.device_from(device, use_cpu=False))
+        super().__init__(_module.device_from(device, use_cpu=False), zip(rows, widths, strict=True))
         self.embedding_specs = embedding_specs
         self.feature_table_map = features
         self.feature_names_per_table = feature_names_per_table

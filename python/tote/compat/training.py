@@ -179,7 +179,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         if gradient_clipping and not max_gradient > 0:
             raise ValueError(f"max_gradient is {max_gradient}; clipping needs one above 0")
 
-        super().__init__(_module.device_from(device, computes[0] == ComputeDevice.CPU))
+        device = _module.device_from(device, computes[0] == ComputeDevice.CPU)
+        super().__init__(device, zip(rows, widths, strict=True))
         self.uuid = str(uuid.uuid4())
         self.embedding_specs = embedding_specs
         self.feature_table_map = features
@@ -273,7 +274,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             used.remove("weight_decay")
         self._settings = _ops.make_settings(self._plan, **{key: self._hyper[key] for key in used})
         # Scripted copies share this tensor, and so follow a change.
-        shared = vars(self).setdefault("_scripted_settings", self._settings.clone())
+        shared = self.__dict__.setdefault("_scripted_settings", self._settings.clone())
         shared.data.copy_(self._settings)
 
     def _add_tables(self, locations: Sequence[EmbeddingLocation]) -> None:
@@ -409,7 +410,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         step = anchor, self._settings, None, self._frozen, wanted
         rest: tuple[Any, ...] = weights, sizes, None, self._output, *step, []
         plain = _ops.is_eager(indices)
-        train = _autograd.train if plain else torch.ops.tote.train
+        train: Any = _autograd.train if plain else torch.ops.tote.train
         if not self._fused:
             train = _with_sparse_gradient
         if plain and indices.is_cpu:

@@ -7,6 +7,7 @@ import functools
 import json
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -79,7 +80,7 @@ def clear(bad_id_count: Tensor) -> None:
         bad_id_count.data.zero_()
 
 
-def look_up(plan: str, tables: Sequence[Tensor], ids: Tensor, *rest: object) -> Tensor:
+def look_up(plan: str, tables: Sequence[Tensor], ids: Tensor, *rest: Any) -> Tensor:
     """Takes the arguments of counted_lookup, whose count may be None, and may be traced."""
     *arguments, bad_id_count = rest
     ops = operators(ids)

@@ -42,7 +42,7 @@ def watch_grad_scalers() -> None:
     Subclasses such as ShardedGradScaler have methods of their own, so those are wrapped too.
     """
 
-    def watch_new_subclass(kind: Any, **options: Any) -> None:
+    def watch_new_subclass(kind: Any, /, **options: Any) -> None:
         super(GradScaler, kind).__init_subclass__(**options)
         _watch(kind)
 
