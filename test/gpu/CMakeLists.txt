@@ -2,6 +2,7 @@
 add_library(tote_runtime_cases OBJECT EXCLUDE_FROM_ALL cache.c devices.c faults.c graphs.c offsets.c scratch.c
   ../conformance/harness/plain_main.c ../conformance/harness/targets.c)
 target_link_libraries(tote_runtime_cases PUBLIC tote_harness)
+target_compile_definitions(tote_runtime_cases PRIVATE _GNU_SOURCE)
 tote_warnings(tote_runtime_cases)
 
 add_custom_target(tote_on_card) # all that `test/run --gpu` runs
