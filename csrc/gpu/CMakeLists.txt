@@ -1,4 +1,4 @@
-# The GPU plug-ins. nvcc and hipcc run as plain commands: CMake's own support for them ends the
+# This builds the GPU plug-ins. nvcc and hipcc run as plain commands: CMake's own support ends the
 # configuration when a compiler is broken, and cannot use every packaging of HIP.
 file(GLOB sources CONFIGURE_DEPENDS *.cu)
 set(TOTE_GPU_SOURCES "${sources}" CACHE INTERNAL "")

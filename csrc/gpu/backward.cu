@@ -1,26 +1,72 @@
-/* The start of a backward pass: its scratch memory, its keys, and their order. */
+/* This file runs the backward pass, which sums the gradient of each distinct row and hands the sum
+ * to a sink: an optimizer's update, a sparse gradient, a dense gradient, or the tables' norms.
+ *
+ * It is a sort followed by a segmented reduction. Each lookup gets a key, which is its row's number
+ * among the rows of all tables. After the sort, the lookups of one row are a run of equal keys. The
+ * sorted keys are split into equal chunks, one for each warp, so a hot row spreads over many warps
+ * and costs no more than cold ones. A run belongs to the chunk where it starts. Each later chunk
+ * that the run reaches sums its own share of the run beforehand, and that partial sum is the
+ * chunk's carry. With chunks of 4 keys:
+ *
+ *     sorted keys   | 2 2 5 5 | 5 5 5 5 | 5 7 7 9 |
+ *     carries       |   none  | 5 5 5 5 | 5       |
+ *     runs owned    |  2, 5   |   none  |  7, 9   |
+ *
+ * tote_gpu_backward queues these launches in order, on the context's stream, and waits for none.
+ * The arrays are fields of tote_backward_pass (backward.h), and lie in scratch memory.
+ *
+ *   1. Two optional launches prepare the batch (tote_begin_batch). If features differ in batch
+ *      size, `upload` copies to the device where each one's bags start. If they have padding ids or
+ *      poolings of their own, `unpad` writes a masked copy of the ids, and the divisors of means.
+ *   2. `make_batch_keys` reads the ids, offsets and per-id weights, and validates them. For each id
+ *      it writes a key and a value to `pairs`. The value leads to the lookup's gradient, directly
+ *      or through `gradient_refs`. If the source is a sparse gradient that earlier calls collected,
+ *      `make_sparse_keys` does the same for its entries, in place of 1 and 2.
+ *   3. A stable radix sort from CUB or rocPRIM sorts `pairs` by key (sort.cu).
+ *   4. For a sparse sink only, `mark_heads` flags the first key of each run, and a scan of the
+ *      flags numbers the runs. A run's number gives its entry in the output.
+ *   5. For an update with a loss scale only, `find_overflow` reads the gradient and the per-id
+ *      weights, and sets step_status->overflow if it finds an infinity or a NaN.
+ *   6. `sum_carries` (carries.cu) reads the sorted pairs and the gradient, and writes `carries`. It
+ *      also adds every 16 carries of one run into one, level on level. Its first warp sets
+ *      step_status->proceed, unless the call has a fault or the step is skipped, and advances the
+ *      step count or the sparse gradient's count.
+ *   7. `reduce` (reduce.cu) does nothing unless `proceed` is set. It sums each run's gradient in
+ *      the chunk that owns the run, adds the run's carries, and gives the total to the sink
+ *      (sinks.h). For an update, that reads and writes the row's weights and optimizer state, once.
+ *      There is a launch for each kernel variant that the tables need, which is usually one.
+ *   8. For norms only, `sum_squares` and `write_norms` (norms.cu) add up the runs' squared norms,
+ *      and write a norm for each table.
+ *
+ * No row is written before launch 7, so a call that fails leaves the tables as they were. There are
+ * no floating-point atomics, and the order of the sums depends only on the data, so results are
+ * reproducible. The gradient of the per-id weights is a separate call, in weights.cu. */
 #include "gpu/backward.h"
 
 #include "common/rows.h"
 
-/* `row` is numbered through all tables, and is negative for an entry that is to be left out. */
-TOTE_DEVICE void set_entry(const tote_pass &pass, int64_t index, int64_t row, int64_t offset,
-                           float scale) {
-  if (pass.origins)
-    pass.origins[index] = {static_cast<uint32_t>(offset), static_cast<uint32_t>(offset >> 32),
-                           scale};
+/* Writes one lookup's key and value. `row` counts through all tables, and is negative for a lookup
+ * that is to be left out. Its gradient is `scale` times the row at `offset`, in elements. */
+TOTE_DEVICE void set_entry(const tote_backward_pass &pass, int64_t index, int64_t row,
+                           int64_t offset, float scale) {
+  if (pass.gradient_refs)
+    pass.gradient_refs[index] = {static_cast<uint32_t>(offset), static_cast<uint32_t>(offset >> 32),
+                                 scale};
   tote_set_pair(pass.pairs, index, row < 0 ? pass.job.lookup.plan.total_rows : row,
-                pass.origins ? index : offset);
+                pass.gradient_refs ? index : offset);
 }
 
-/* Clears what the later kernels count in. */
-TOTE_DEVICE void clear_counters(const tote_pass &pass) {
-  TOTE_EACH_ITEM (i, tote_carries_below(pass, TOTE_LEVELS) - pass.chunks, 1) pass.arrivals[i] = 0;
+/* Zeroes the arrival counters and the step's status for the later kernels, a thread for each. */
+TOTE_DEVICE void clear_counters(const tote_backward_pass &pass) {
+  TOTE_EACH_ITEM (i, tote_carries_below(pass, TOTE_CARRY_LEVELS) - pass.chunks, 1)
+    pass.arrivals[i] = 0;
   if (tote_subwarp_index(1) == 0) *pass.step_status = {};
 }
 
-/* Checks a batch, and makes a key for each id. A warp takes a tile of the ids. */
-TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_pass) pass) {
+/* Validates a batch, and writes a key and a value for each id. A warp takes a tile of the ids, and
+ * a lane takes one id; shared memory holds only tote_finish_batch's flag. Ids with no row, and
+ * those of frozen tables, get the key total_rows, which sorts last and is never summed. */
+TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_backward_pass) pass) {
   const tote_lookup &lookup = pass.job.lookup;
   const tote_bags &bags = lookup.bags;
   tote_each_position(bags, [&](tote_position position) {
@@ -44,16 +90,18 @@ TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_pass) pass) {
   tote_finish_batch(lookup, pass.reporter);
 }
 
-/* Checks a list, and makes a key for each entry that it has room for, a thread for each. */
-TOTE_KERNEL make_list_keys(TOTE_ARGUMENT(tote_pass) pass) {
+/* Validates a sparse gradient, and writes a key and a value for each entry, a thread for each. Only
+ * the device knows the count, so this covers the whole capacity and leaves the unused entries
+ * out. */
+TOTE_KERNEL make_sparse_keys(TOTE_ARGUMENT(tote_backward_pass) pass) {
   const tote_plan &plan = pass.job.lookup.plan;
-  const tote_sparse_grad &list = pass.job.from;
+  const tote_sparse_grad &sparse = pass.job.from;
   const int64_t count =
-      tote_faulted(pass.reporter, tote_sparse_count_fault(&list, 0)) ? 0 : *list.count;
+      tote_faulted(pass.reporter, tote_sparse_count_fault(&sparse, 0)) ? 0 : *sparse.count;
   TOTE_EACH_ITEM (i, pass.pairs.count, 1) {
-    const bool named =
-        i < count && !tote_faulted(pass.reporter, tote_sparse_row_fault(&plan, &list, i));
-    const int64_t row = named ? list.rows[i] : -1;
+    const bool valid =
+        i < count && !tote_faulted(pass.reporter, tote_sparse_row_fault(&plan, &sparse, i));
+    const int64_t row = valid ? sparse.rows[i] : -1;
     const bool left_out =
         row < 0 || tote_is_frozen(&plan, &pass.job.step, tote_table_of_row(&plan, row));
     set_entry(pass, i, left_out ? -1 : row, i * plan.max_width, 1.0f);
@@ -61,7 +109,9 @@ TOTE_KERNEL make_list_keys(TOTE_ARGUMENT(tote_pass) pass) {
   clear_counters(pass);
 }
 
-TOTE_DEVICE void note_overflow(const tote_pass &pass, tote_view values) {
+/* Sets step_status->overflow unless all `values` are finite. Times 0, a value is 0 if it is finite
+ * and NaN if not, so one test covers a vector. */
+TOTE_DEVICE void flag_overflow(const tote_backward_pass &pass, tote_view values) {
   const bool whole =
       values.count % TOTE_VECTOR == 0 && tote_holds_vectors(values.data, values.type);
   TOTE_EACH_ITEM (i, tote_divide_up(values.count, TOTE_VECTOR), 1) {
@@ -72,16 +122,18 @@ TOTE_DEVICE void note_overflow(const tote_pass &pass, tote_view values) {
   }
 }
 
-/* Looks for an infinity or a NaN in the gradient and the ids' weights, a thread for each vector. */
-TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_pass) pass) {
+/* Looks for an infinity or a NaN in the gradient and in the per-id weights. A thread takes a vector
+ * of four elements. */
+TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_backward_pass) pass) {
   if (tote_is_cancelled(pass.reporter, 1)) return;
-  note_overflow(pass, tote_incoming(&pass.job));
-  note_overflow(pass, tote_id_weights(&pass.job.lookup.bags));
+  flag_overflow(pass, tote_incoming(&pass.job));
+  flag_overflow(pass, tote_id_weights(&pass.job.lookup.bags));
 }
 
-/* Marks the sorted keys that start a run, a thread for each. It counts in 32 bits, which the sort
- * allows, because CUDA 12.1 never finishes compiling this loop in 64. */
-TOTE_KERNEL mark_heads(TOTE_ARGUMENT(tote_pass) pass) {
+/* Sets tote_heads to 1 for each sorted key that starts a run, and to 0 for the others. A thread
+ * takes a key. It counts in 32 bits, which the sort allows, because CUDA 12.1 never finishes
+ * compiling this loop in 64. */
+TOTE_KERNEL mark_heads(TOTE_ARGUMENT(tote_backward_pass) pass) {
   const uint32_t stride = gridDim.x * TOTE_BLOCK;
   for (uint32_t i = blockIdx.x * TOTE_BLOCK + threadIdx.x; i < pass.pairs.count; i += stride) {
     const int64_t key = tote_key_at(pass, i), before = tote_key_at(pass, int64_t{i} - 1);
@@ -89,18 +141,20 @@ TOTE_KERNEL mark_heads(TOTE_ARGUMENT(tote_pass) pass) {
   }
 }
 
-static bool has_aligned_gradient(const tote_pass &pass) {
+/* Returns whether every row of the gradient can be loaded in whole vectors. */
+static bool has_aligned_gradient(const tote_backward_pass &pass) {
   const tote_plan &plan = *pass.job.lookup.host_plan;
   bool aligned = tote_holds_vectors(pass.gradient.data, pass.gradient.type);
   for (int64_t t = 0; t < plan.table_count; t++) aligned &= plan.tables[t].width % TOTE_VECTOR == 0;
   return aligned;
 }
 
-/* Chunks set the order of the sums, so they depend on the call's sizes alone, and not on the card.
- * They are short while that gives more warps work, unless their rows would then take too much
- * memory: a step may have 48 bytes for each lookup, and a copy of the gradient. */
-static void cut_into_chunks(tote_pass *pass) {
-  enum { LEAST_BITS = 5, USUAL_BITS = 7, ENOUGH_CHUNKS = 1 << 15 };
+/* Chooses the length of a chunk. Chunks set the order of the sums, so they depend on the call's
+ * sizes alone, and not on the GPU. They have 32 keys, or up to 128 once there are plenty for all
+ * warps. They grow further if their carries would take too much memory: a step may use 48 bytes for
+ * each lookup, plus the size of the gradient. */
+static void choose_chunks(tote_backward_pass *pass) {
+  enum { MIN_BITS = 5, USUAL_BITS = 7, ENOUGH_CHUNKS = 1 << 15 };
   const int64_t width = pass->job.lookup.plan.max_width, count = pass->pairs.count;
   const bool wide = width > TOTE_REGISTER_WIDTH;
   pass->row_stride =
@@ -108,34 +162,36 @@ static void cut_into_chunks(tote_pass *pass) {
   const int64_t chunk_bytes = (wide ? 9 : 5) * int64_t{pass->row_stride};
   const int64_t spare_bytes =
       (tote_key_size(pass->pairs) == 8 ? 8 : 16) * count + 2 * pass->gradient.count;
-  int bits = LEAST_BITS;
+  int bits = MIN_BITS;
   while (bits < USUAL_BITS && count >> bits > ENOUGH_CHUNKS) bits++;
   while ((count >> bits) * chunk_bytes > spare_bytes) bits++;
   pass->chunk_bits = bits;
   pass->chunks = static_cast<int>(tote_divide_up(count, INT64_C(1) << bits));
 }
 
-static void lay_out(tote_pass *pass, tote_arena *arena) {
+/* Allocates the pass's arrays from the arena. */
+static void lay_out(tote_backward_pass *pass, tote_arena *arena) {
   const tote_lookup &lookup = pass->job.lookup;
   const bool scales = pass->job.source == TOTE_SOURCE_BATCH &&
                       (lookup.bags.weights || lookup.plan.pooling == TOTE_POOL_MEAN);
-  const int64_t carries = tote_carries_below(*pass, TOTE_LEVELS);
+  const int64_t carries = tote_carries_below(*pass, TOTE_CARRY_LEVELS);
   tote_place_pairs(&pass->pairs, tote_arena_alloc, arena);
   if (scales || pass->gradient.count > UINT32_MAX)
-    tote_arena_array(arena, &pass->origins, pass->pairs.count);
+    tote_arena_array(arena, &pass->gradient_refs, pass->pairs.count);
   tote_arena_array(arena, &pass->carries, carries * pass->row_stride);
   tote_arena_array(arena, &pass->arrivals, carries - pass->chunks);
   if (lookup.plan.max_width > TOTE_REGISTER_WIDTH)
     tote_arena_array(arena, &pass->wide_sums,
                      int64_t{pass->chunks} * pass->row_stride / TOTE_VECTOR);
   if (pass->job.sink == TOTE_SINK_NORMS)
-    tote_arena_array(arena, &pass->norm_parts, lookup.plan.table_count * tote_norm_parts(*pass));
+    tote_arena_array(arena, &pass->norm_partials,
+                     lookup.plan.table_count * tote_norm_partials(*pass));
   tote_arena_array(arena, &pass->step_status, 1);
 }
 
-/* Sets the pass up, and queues the kernel that makes its keys. */
+/* Fills in `*pass`, reserves its scratch memory, and queues the kernel that makes its keys. */
 static tote_status begin_pass(tote_context *context, const tote_backward_job &job,
-                              tote_pass *pass) {
+                              tote_backward_pass *pass) {
   const tote_plan &plan = job.lookup.plan;
   const int64_t count =
       job.source == TOTE_SOURCE_SPARSE ? job.from.capacity : job.lookup.bags.ids.count;
@@ -147,7 +203,7 @@ static tote_status begin_pass(tote_context *context, const tote_backward_job &jo
   pass->gradient_is_aligned = has_aligned_gradient(*pass);
   TOTE_TRY(tote_gpu_size_pairs(context, count, plan.total_rows, &pass->pairs));
   if (job.sink == TOTE_SINK_SPARSE) TOTE_TRY(tote_gpu_size_for_scan(context, &pass->pairs));
-  cut_into_chunks(pass);
+  choose_chunks(pass);
   const auto arrays = [&](tote_arena *arena) { lay_out(pass, arena); };
   if (job.source == TOTE_SOURCE_BATCH) {
     TOTE_TRY(tote_begin_batch(context, &pass->job.lookup, arrays, true));
@@ -155,11 +211,11 @@ static tote_status begin_pass(tote_context *context, const tote_backward_job &jo
   }
   TOTE_TRY(tote_lay_out(context, arrays));
   TOTE_TRY(tote_gpu_begin(context));
-  return tote_launch(context, make_list_keys, tote_blocks(tote_max(count, 1)), *pass);
+  return tote_launch(context, make_sparse_keys, tote_blocks(tote_max(count, 1)), *pass);
 }
 
 tote_status tote_gpu_backward(tote_context *context, const tote_backward_job *job) {
-  tote_pass pass = {};
+  tote_backward_pass pass = {};
   TOTE_TRY(begin_pass(context, *job, &pass));
   TOTE_TRY(tote_gpu_sort(context, &pass.pairs));
   if (job->sink == TOTE_SINK_SPARSE) {

@@ -1,9 +1,10 @@
-/* The part of a backward pass between the sort and the first write: the carries, and the decision
- * whether to go on. */
+/* This file has the launch of a backward pass between the sort and the first write. It sums the
+ * carries, and decides whether the pass may write. See the top of backward.cu. */
 #include "gpu/sums.h"
 
-/* Takes the step, or the room in the list. Returns false if the pass is to write nothing. */
-TOTE_DEVICE bool commit(const tote_pass &pass) {
+/* Advances the step count, or reserves the new entries of a sparse gradient. Returns false if the
+ * pass is to write nothing, because the step is skipped or the entries do not fit. */
+TOTE_DEVICE bool commit(const tote_backward_pass &pass) {
   const tote_backward_job &job = pass.job;
   if (job.sink == TOTE_SINK_UPDATE) {
     const bool skipped = tote_is_told_to_skip(&job.step) || pass.step_status->overflow;
@@ -20,8 +21,9 @@ TOTE_DEVICE bool commit(const tote_pass &pass) {
   return true;
 }
 
-/* Checks the settings that only the device can read, and gives the verdict. One warp calls it. */
-TOTE_DEVICE void decide(const tote_pass &pass) {
+/* Validates the step's settings that lie in device memory, and sets step_status->proceed. One warp
+ * calls it, with a lane for each table. */
+TOTE_DEVICE void decide_to_proceed(const tote_backward_pass &pass) {
   bool faulted = false;
   for (int64_t t = tote_warp_lane(); t < pass.job.lookup.plan.table_count; t += TOTE_WARP)
     faulted |= tote_faulted(pass.reporter, tote_step_fault(&pass.job.step, t));
@@ -29,29 +31,30 @@ TOTE_DEVICE void decide(const tote_pass &pass) {
     pass.step_status->proceed = commit(pass);
 }
 
-/* Returns the key that chunks [first, last] all carry, or -1. */
-TOTE_DEVICE int64_t carried_key(const tote_pass &pass, int64_t first, int64_t last) {
+/* Returns the key of the run that starts before chunk `first` and reaches chunk `last`, or -1 if
+ * there is none. The carries of chunks [first, last] then all belong to that run. */
+TOTE_DEVICE int64_t carried_key(const tote_backward_pass &pass, int64_t first, int64_t last) {
   const int64_t key = tote_key_at(pass, tote_chunk_start(pass, last));
   const int64_t before = tote_key_at(pass, tote_chunk_start(pass, first) - 1);
   return key < pass.job.lookup.plan.total_rows && key == before ? key : -1;
 }
 
-/* Goes up the levels from a chunk whose carry is written. Where TOTE_FAN carries are all of one
- * run, the warp that writes the last of them adds them, in their order, into one of the next level.
- */
-TOTE_DEVICE void combine_carries(const tote_pass &pass, int64_t index, int width) {
-  TOTE_ROLLED for (int level = 1; level < TOTE_LEVELS; level++) {
-    index >>= TOTE_FAN_BITS;
-    const int bits = level * TOTE_FAN_BITS;
+/* Climbs the tree of carries from chunk `index`, whose carry has been written. Where TOTE_FAN_IN
+ * carries all belong to one run, the warp that writes the last of them adds them, in a fixed order,
+ * into one carry of the next level. A lane takes a vector of columns. */
+TOTE_DEVICE void combine_carries(const tote_backward_pass &pass, int64_t index, int width) {
+  TOTE_ROLLED for (int level = 1; level < TOTE_CARRY_LEVELS; level++) {
+    index >>= TOTE_FAN_IN_BITS;
+    const int bits = level * TOTE_FAN_IN_BITS;
     if (carried_key(pass, index << bits, ((index + 1) << bits) - 1) < 0) return;
     unsigned *arrivals = pass.arrivals + (tote_carries_below(pass, level) - pass.chunks) + index;
-    if (!tote_arrives_last(arrivals, 1, TOTE_FAN)) return;
-    const float *below = tote_carry(pass, level - 1, index * TOTE_FAN);
+    if (!tote_arrives_last(arrivals, 1, TOTE_FAN_IN)) return;
+    const float *below = tote_carry(pass, level - 1, index * TOTE_FAN_IN);
     TOTE_ROLLED for (int column = tote_warp_lane() * TOTE_VECTOR; column < width;
                      column += TOTE_WARP * TOTE_VECTOR) {
       const tote_vec_slot vec_slot = {column, TOTE_VECTOR, true};
       vf sum = vf_set(0.0f);
-      TOTE_UNROLL for (int k = 0; k < TOTE_FAN; k++) {
+      TOTE_UNROLL for (int k = 0; k < TOTE_FAN_IN; k++) {
         sum = sum + tote_load_floats(below + int64_t{k} * pass.row_stride, vec_slot);
       }
       tote_store_floats(tote_carry(pass, level, index), vec_slot, sum);
@@ -59,13 +62,15 @@ TOTE_DEVICE void combine_carries(const tote_pass &pass, int64_t index, int width
   }
 }
 
-/* Warp w of the grid sums the carry of chunk w, if it has one. Chunk 0 has none, so warp 0 decides.
- */
-TOTE_KERNEL_OF(3) sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
+/* Sums each chunk's carry: the gradient of its first keys, if they continue a run from the chunk
+ * before. Warp w of the grid takes chunk w. Its lanes stage 32 terms at a time in shared memory,
+ * its subwarps take alternate terms, and a lane takes 8 columns. Chunk 0 has no carry, so warp 0 is
+ * free to decide whether the pass may write. */
+TOTE_KERNEL_OF(3) sum_carries(TOTE_ARGUMENT(tote_backward_pass) pass) {
   enum { IN_FLIGHT = 4 };
   const tote_plan &plan = pass.job.lookup.plan;
   if (tote_is_cancelled(pass.reporter, TOTE_WARP)) return;
-  if (tote_subwarp_index(TOTE_WARP) == 0) decide(pass);
+  if (tote_subwarp_index(TOTE_WARP) == 0) decide_to_proceed(pass);
   TOTE_EACH_ITEM (chunk, pass.chunks, TOTE_WARP) {
     const int64_t key = carried_key(pass, chunk, chunk);
     if (key < 0) continue;
@@ -85,6 +90,6 @@ TOTE_KERNEL_OF(3) sum_carries(TOTE_ARGUMENT(tote_pass) pass) {
   }
 }
 
-tote_status tote_gpu_sum_carries(tote_context *context, const tote_pass &pass) {
+tote_status tote_gpu_sum_carries(tote_context *context, const tote_backward_pass &pass) {
   return tote_launch(context, sum_carries, tote_blocks(tote_max(pass.chunks, 1), TOTE_WARP), pass);
 }

@@ -1,4 +1,4 @@
-/* Finding devices, saying why one cannot be used, and making one current. */
+/* This file finds GPUs, says why one cannot be used, and makes one current. */
 #include "gpu/runtime.h"
 
 #ifdef TOTE_PLATFORM_HIP
@@ -9,7 +9,7 @@
 
 tote_status tote_gpu_check(tote_error error, const char *action, tote_status status) {
   if (error == TOTE_GPU(Success)) return TOTE_OK;
-  /* Left in place, it would pass for the failure of a later sort, or of the application's work. */
+  /* Clear the error, or it would pass for the failure of a later sort, or of the application. */
   (void)TOTE_GPU(GetLastError)();
   return tote_core->fail(status, "could not %s: %s (%s)%s", action, TOTE_GPU(GetErrorString)(error),
                          TOTE_GPU(GetErrorName)(error),
@@ -20,8 +20,9 @@ tote_status tote_gpu_check(tote_error error, const char *action, tote_status sta
                                                                     : "");
 }
 
-/* In the default capture mode, an allocation or a wait here would break a graph that the
- * application is capturing on some other stream, even in another thread. */
+/* The scope also relaxes the thread's capture mode. In the default mode, an allocation or a wait
+ * here would break a graph that the application is capturing on some other stream, even in another
+ * thread. */
 tote_device_scope::tote_device_scope(int device)
     : error(tote_get_current(&previous)), restores(error == TOTE_GPU(Success)) {
   if (restores) error = TOTE_GPU(SetDevice)(device);
@@ -57,7 +58,7 @@ tote_status tote_gpu_describe(int32_t device, tote_device_info *info) {
   info->total_bytes = static_cast<int64_t>(card.totalGlobalMem);
   info->cache_bytes = card.l2CacheSize;
 
-  /* A card that is full, or is another process's alone, has no memory to offer. */
+  /* A GPU that is full, or that another process holds exclusively, has no memory to offer. */
   const tote_device_scope scope(device);
   size_t free_bytes = 0, total_bytes = 0;
   if (!scope.entered() || TOTE_GPU(MemGetInfo)(&free_bytes, &total_bytes) != TOTE_GPU(Success)) {
@@ -68,9 +69,11 @@ tote_status tote_gpu_describe(int32_t device, tote_device_info *info) {
   return TOTE_OK;
 }
 
+/* This kernel does nothing and is never launched. check_code only loads it. */
 static __global__ void probe() {}
 
-/* The runtime knows best which machine code or PTX suits a card, so let it load a kernel. */
+/* Checks that the build has code for a GPU. The runtime knows best which machine code or PTX suits
+ * it, so this has the runtime load a kernel. */
 static tote_status check_code(int device, const tote_properties *card) {
   TOTE_GPU(FuncAttributes) attributes;
   const tote_error error =
@@ -91,6 +94,7 @@ static tote_status check_code(int device, const tote_properties *card) {
                          device, card->name, architecture, TOTE_GPU(GetErrorName)(error));
 }
 
+/* Checks that the context's stream belongs to its device. */
 static tote_status check_stream(const tote_context *context) {
   if (!tote_stream_of(context)) return TOTE_OK;
   int owner = 0;

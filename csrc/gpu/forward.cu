@@ -1,6 +1,32 @@
-/* Lookups. One launch checks the batch, pools every table and reports what it found. */
+/* This file runs the forward pass: it looks up each bag's rows and pools them into the output.
+ *
+ * The work is one launch of `pool`, for all tables. Two small launches come first if the batch
+ * needs them (tote_begin_batch): `upload`, when features differ in batch size, and `unpad`, when
+ * they have padding ids or poolings of their own. `pool` reads the ids, offsets, per-id weights and
+ * tables, and writes the output. It also validates the batch, so nothing else is launched to check
+ * it or to report a fault.
+ *
+ * The grid has blocks of 256 threads, which are 8 warps that work independently:
+ *   - A warp takes one tile: an equal share of the batch's bags plus ids (tiles.h).
+ *   - It goes through its tile in windows. A window is up to 32 consecutive bags of one feature,
+ *     with up to 256 ids in all.
+ *   - First a lane takes an id. It validates the id, finds its row, and stages the row's address
+ *     and the id's weight in the warp's shared memory (stage_window).
+ *   - Then a subwarp of 4 to 32 lanes takes a bag, and each of its lanes takes some columns. It
+ *     loads several rows at once, adds them in FP32 registers, and stores the bag's output
+ *     (pooling.h).
+ *
+ * A long bag, of more than 128 ids (256 if a table is over 512 wide), is split into bag chunks of
+ * that length. They are pooled like bags, by whichever warps own them, but into scratch memory. The
+ * warp that finishes a bag's last chunk adds the partial sums in order (finish_chunks). There are
+ * no floating-point atomics, so results are reproducible.
+ *
+ * At the end, all threads check the offsets, and the last block to finish reports the earliest
+ * fault (tote_finish_batch). A bag with an id that fails the call is NaN, and bad offsets make the
+ * whole output NaN. */
 #include "gpu/tiles.h"
 
+/* Returns the address of an element of the output. */
 TOTE_DEVICE char *output_at(const tote_buffer &output, int64_t index) {
   return static_cast<char *>(output.data) + index * tote_float_size(output.type);
 }
@@ -13,22 +39,24 @@ TOTE_DEVICE void fill_output(const tote_buffer &output, int64_t first, int64_t e
   }
 }
 
-/* Finds the rows of the ids [first, first + count), a lane for each id. A bag with an id that fails
- * the call has no right value, so its factor becomes NaN. */
-TOTE_DEVICE void stage_rows(const tote_forwarding &f, const tote_table &table, int first, int count,
-                            int bag_count, tote_staged_window &staged) {
+/* Stages the row address and the weight of ids [first, first + count), with a lane for each id. A
+ * bag with an id that fails the call has no right value, so its factor becomes NaN. */
+TOTE_DEVICE void stage_rows(const tote_forward_args &f, const tote_table &table, int first,
+                            int count, int bag_count, tote_staged_window &staged) {
   const tote_lookup &lookup = f.job.lookup;
   const int lane = tote_warp_lane();
-  const uint64_t plain_rows = table.remap || table.placement == TOTE_PLACE_CACHED ? 0 : table.rows;
+  /* An id below this is its own row number, so its address takes one multiplication. */
+  const uint64_t direct_rows = table.remap || table.placement == TOTE_PLACE_CACHED ? 0 : table.rows;
   const auto origin = reinterpret_cast<uintptr_t>(tote_rows_of(&lookup.storage, &table));
   const auto stride = static_cast<uint32_t>(table.row_stride);
-  uint32_t later = 0; /* Bit n stands for this lane's id number n. */
+  /* Bit n is set if this lane's n-th id needs the slow path below. */
+  uint32_t slow_ids = 0;
   const auto stage = [&](unsigned i, uint64_t id) {
     staged.weights[i] = 1.0f;
     staged.rows[i] = tote_bit_cast<const char *>(origin + id * stride);
-    later |= static_cast<uint32_t>(id >= plain_rows) << i / TOTE_WARP;
+    slow_ids |= static_cast<uint32_t>(id >= direct_rows) << i / TOTE_WARP;
   };
-  /* Two loads are in flight, but for the last. */
+  /* Each lane loads two ids at a time, so that two loads are in flight. */
   const auto stage_all = [&](const auto *ids) {
     int i = lane;
     TOTE_ROLLED for (; i + TOTE_WARP < count; i += 2 * TOTE_WARP) {
@@ -45,10 +73,11 @@ TOTE_DEVICE void stage_rows(const tote_forwarding &f, const tote_table &table, i
   if (lookup.bags.weights)
     for (int i = lane; i < count; i += TOTE_WARP)
       staged.weights[i] = lookup.bags.weights[first + i];
-  /* Ids that name no row or a bad one, and those of pruned and cached tables, take the long way. */
+  /* The slow path takes ids that are -1 or out of range, and all ids of pruned and cached
+   * tables. */
   uint32_t bad_bags = 0;
-  TOTE_ROLLED for (; later; later &= later - 1) {
-    const int i = (__ffs(static_cast<int>(later)) - 1) * TOTE_WARP + lane;
+  TOTE_ROLLED for (; slow_ids; slow_ids &= slow_ids - 1) {
+    const int i = (__ffs(static_cast<int>(slow_ids)) - 1) * TOTE_WARP + lane;
     const int64_t row = tote_checked_row(lookup, f.reporter, table, first + i,
                                          tote_int_at(lookup.bags.ids, first + i));
     staged.rows[i] = tote_find_row(lookup, table, row);
@@ -63,15 +92,15 @@ TOTE_DEVICE void stage_rows(const tote_forwarding &f, const tote_table &table, i
   if (bad_bags >> lane & 1) staged.bags[lane].factor = NAN;
 }
 
-/* Stages a window's bags and their rows in shared memory. */
-TOTE_DEVICE tote_window stage_window(const tote_forwarding &f, const tote_table &table,
+/* Stages a window's bags and their rows in shared memory, and returns what its bags share. */
+TOTE_DEVICE tote_window stage_window(const tote_forward_args &f, const tote_table &table,
                                      const tote_next_window &next, tote_staged_window &staged) {
-  const tote_segment &own = next.own;
+  const tote_window_entry &own = next.own;
   const tote_buffer output =
       next.long_bag.end ? tote_buffer{f.chunk_sums, 0, TOTE_FP32} : f.job.output;
   const int first = tote_shuffle(own.begin, 0, TOTE_WARP);
   const int end = tote_shuffle(own.end, next.count - 1, TOTE_WARP);
-  tote_sync_subwarp(TOTE_WARP); /* The window before has been read. */
+  tote_sync_subwarp(TOTE_WARP); /* All lanes have finished reading the last window. */
   const bool has_ids = tote_warp_lane() < next.count && own.begin < own.end;
   staged.bags[tote_warp_lane()] = {
       own.output * tote_float_size(output.type), own.factor,
@@ -86,9 +115,10 @@ TOTE_DEVICE tote_window stage_window(const tote_forwarding &f, const tote_table 
               tote_holds_vectors(output.data, output.type)};
 }
 
-/* Counts `count` chunks of a long bag as summed. The warp that sums the last of them adds all their
- * sums in order, and writes the bag's output. */
-TOTE_DEVICE void finish_chunks(const tote_forwarding &f, tote_long_bag bag, int count, int end) {
+/* Records that this warp has summed `count` chunks of a long bag, the last of which ends at
+ * ids[end]. The warp that finishes the bag adds all its partial sums in order and writes its
+ * output, with a lane for each vector of columns. */
+TOTE_DEVICE void finish_chunks(const tote_forward_args &f, tote_long_bag bag, int count, int end) {
   const tote_lookup &lookup = f.job.lookup;
   const int chunk = 1 << f.chunk_bits, chunks = (bag.end - bag.begin + chunk - 1) >> f.chunk_bits;
   const uint32_t start = static_cast<uint32_t>(bag.begin) + bag.number,
@@ -118,22 +148,24 @@ TOTE_DEVICE void finish_chunks(const tote_forwarding &f, tote_long_bag bag, int 
 
 enum { RESIDENT_BLOCKS = 3 }; /* on a multiprocessor */
 
-/* Looks up a batch in tables of type KIND, or of any with TOTE_MIXED_TYPES. Warp w of the grid
- * takes tile w, and divides itself into subwarps for each window; see tiles.h and pooling.h. */
+/* Pools every bag of a batch into the output, and validates the batch. KIND is the type of all the
+ * tables, or TOTE_MIXED_TYPES. Warp w of the grid takes tile w, a window at a time; a subwarp takes
+ * a bag, and a lane some of its columns. Shared memory holds a tote_staged_window for each warp.
+ * Warps past the last tile only help to check the offsets. */
 template <int KIND>
 TOTE_KERNEL_OF(KIND == TOTE_MIXED_TYPES ? 2 : RESIDENT_BLOCKS)
-pool(TOTE_ARGUMENT(tote_forwarding) f) {
+pool(TOTE_ARGUMENT(tote_forward_args) f) {
   const tote_lookup &lookup = f.job.lookup;
   const int64_t tile = tote_subwarp_index(TOTE_WARP);
-  if (tile * f.tile_length < f.line_length) {
+  if (tile * f.tile_length < f.path_length) {
     auto &staged = tote_warp_shared<tote_staged_window>();
     if (tote_warp_lane() == 0) {
       staged.rows[staged.PADDING] = lookup.plan.zero_row;
       staged.weights[staged.PADDING] = 0.0f;
     }
-    tote_tile_walk walk(f, static_cast<uint32_t>(tile));
+    tote_window_iterator windows(f, static_cast<uint32_t>(tile));
     for (;;) {
-      const tote_next_window next = walk.next();
+      const tote_next_window next = windows.next();
       if (!next.count) break;
       const tote_table &table = lookup.plan.tables[next.table];
       tote_pool_window<KIND>(lookup, table, stage_window(f, table, next, staged), staged);
@@ -148,16 +180,18 @@ pool(TOTE_ARGUMENT(tote_forwarding) f) {
                 0.0f);
   if (!tote_finish_batch(lookup, f.reporter)) return;
 
-  /* With bad offsets no output is right, and some long bag may have been left half counted. */
+  /* Only the last block gets here, and only if the offsets are bad. No output is then right, and
+   * the counter of some long bag may have been left above zero. */
   fill_output(f.job.output, threadIdx.x, f.job.output.count, TOTE_BLOCK, NAN);
-  for (unsigned i = threadIdx.x; i < gridDim.x * TOTE_WARPS_IN_BLOCK && i < TOTE_MOST_TILES;
+  for (unsigned i = threadIdx.x; i < gridDim.x * TOTE_WARPS_IN_BLOCK && i < TOTE_MAX_TILES;
        i += TOTE_BLOCK)
     f.reporter.state->summed_chunks[i] = 0;
 }
 
-using kernel = void (*)(tote_forwarding);
+using forward_kernel = void (*)(tote_forward_args);
 
-static kernel kernel_for(const tote_lookup &lookup) {
+/* Returns the kernel for one type if all tables have it and are aligned, or else the mixed one. */
+static forward_kernel kernel_for(const tote_lookup &lookup) {
   const tote_plan &plan = *lookup.host_plan;
   for (int64_t t = 0; t < plan.table_count; t++) {
     if (plan.tables[t].type != plan.tables[0].type ||
@@ -171,31 +205,34 @@ static kernel kernel_for(const tote_lookup &lookup) {
   return pool<TOTE_MIXED_TYPES>;
 }
 
-/* Tiles change no result. Short ones keep fewer tables in the L2 cache at a time, and spread a
- * small batch over the card; long ones search less, and keep the subwarps of narrow rows busy. */
-static int64_t tile_length_for(const tote_context *context, const tote_plan &plan, int64_t line) {
+/* Returns the length of a tile, which changes no result. Short tiles keep fewer tables in the L2
+ * cache at a time, and spread a small batch over the GPU. Long ones need fewer searches, and keep
+ * the subwarps of narrow rows busy. */
+static int64_t tile_length_for(const tote_context *context, const tote_plan &plan,
+                               int64_t path_length) {
   enum { TILE_BYTES = 128 << 10 };
   const int64_t row_bytes =
       tote_row_bytes(plan.tables[0].type, plan.total_width / tote_max(plan.feature_count, 1));
   const int64_t wanted = TILE_BYTES / tote_max(row_bytes, 64);
   const int64_t warps =
       tote_gpu_of(context)->multiprocessors * RESIDENT_BLOCKS * TOTE_WARPS_IN_BLOCK;
-  const int64_t length = tote_max(tote_min(wanted, tote_divide_up(line, warps)), TOTE_WARP);
-  return tote_round_up(tote_max(length, tote_divide_up(line, TOTE_MOST_TILES)), TOTE_WARP);
+  const int64_t length = tote_max(tote_min(wanted, tote_divide_up(path_length, warps)), TOTE_WARP);
+  return tote_round_up(tote_max(length, tote_divide_up(path_length, TOTE_MAX_TILES)), TOTE_WARP);
 }
 
 tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job) {
   const tote_plan &plan = *job->lookup.host_plan;
   const tote_bags &bags = job->lookup.bags;
   const bool pools = plan.pooling != TOTE_POOL_NONE;
-  const int64_t line = bags.ids.count + (pools ? bags.count : 0);
-  /* The sums of chunks take 8 bytes a column for each chunk's length of ids. */
-  tote_forwarding f = {*job,
-                       tote_gpu_of(context)->reporter,
-                       static_cast<uint32_t>(line),
-                       static_cast<uint32_t>(tile_length_for(context, plan, line)),
-                       plan.max_width > 512 ? 8 : 7,
-                       nullptr};
+  const int64_t path_length = bags.ids.count + (pools ? bags.count : 0);
+  /* Partial sums take 8 bytes a column for each chunk's length of ids, so wide tables get longer
+   * chunks. */
+  tote_forward_args f = {*job,
+                         tote_gpu_of(context)->reporter,
+                         static_cast<uint32_t>(path_length),
+                         static_cast<uint32_t>(tile_length_for(context, plan, path_length)),
+                         plan.max_width > 512 ? 8 : 7,
+                         nullptr};
   TOTE_TRY(tote_begin_batch(context, &f.job.lookup, [&](tote_arena *arena) {
     if (job->staged) f.job.output.data = tote_arena_alloc(arena, job->output.count, sizeof(float));
     const int64_t slots = tote_divide_up(bags.ids.count, 1 << f.chunk_bits);
@@ -203,5 +240,5 @@ tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job)
       tote_arena_array(arena, &f.chunk_sums, 2 * slots * tote_chunk_sum_stride(plan));
   }));
   return tote_launch(context, kernel_for(job->lookup),
-                     tote_batch_blocks(bags, tote_divide_up(line, f.tile_length)), f);
+                     tote_batch_blocks(bags, tote_divide_up(path_length, f.tile_length)), f);
 }

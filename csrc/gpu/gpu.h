@@ -1,71 +1,81 @@
-/* What the files of the GPU back end share. Operators run with the context's device current. They
- * queue work on its stream, and neither wait nor, once scratch memory has grown, allocate. */
+/* This file declares what all files of the GPU back end share: a context's state, launching,
+ * scratch memory, and the operators.
+ *
+ * Operators run with the context's device current. They queue work on its stream and return. They
+ * never wait, and once scratch memory has grown they do not allocate. To start reading, see the top
+ * of forward.cu and of backward.cu. */
 #ifndef TOTE_GPU_GPU_H
 #define TOTE_GPU_GPU_H
 
 #include "core/backend.h"
 #include "gpu/platform/platform.h"
 
-enum { TOTE_BLOCK = 256 }; /* threads */
+enum { TOTE_BLOCK = 256 }; /* threads in a block, for every kernel */
 
-/* Of 4096 bytes, HIP takes up to 256 for arguments of its own. */
+/* The most bytes in a kernel's argument. Of the limit of 4096, HIP takes up to 256 for its own. */
 enum { TOTE_MAX_ARGUMENT = 4096 - 256 };
 
-/* What the kernel that reads a batch has found so far. It is all zeros between calls. Each `first`
- * is the complement of an index, so that 0 is none. */
-struct tote_batch_findings {
+/* The faults that the kernel that reads a batch has found so far (batch.h). It is all zeros between
+ * calls. Each `first_` field is the complement of an index, so that 0 means none. */
+struct tote_batch_faults {
   unsigned first_bad_offset, first_bad_id, first_bad_remap;
   unsigned tolerated_ids, finished_blocks;
 };
 
-/* The same for the kernel that repairs a batch. */
+/* The counters and faults of the kernel that repairs a batch (repair.cu), kept in the same way. */
 struct tote_repair_progress {
   unsigned tickets, checked_blocks, offsets_are_done, finished_blocks;
   unsigned first_bad_offset, first_bad_index, faults;
 };
 
-enum { TOTE_MOST_TILES = 1 << 16 }; /* in a forward pass */
+enum { TOTE_MAX_TILES = 1 << 16 }; /* in a forward pass */
 
-/* In device memory, one for each context. */
+/* A context's state in device memory. */
 struct tote_device_state {
-  /* tote_gpu_begin zeroes these two. */
-  unsigned long long first_refused; /* the complement of the first group that cannot be encoded */
-  int32_t
-      cancelled; /* The running call has found a fault, and its later kernels must do nothing. */
+  /* tote_gpu_begin zeroes the first two fields. This one is the complement of the number of the
+   * first quantization group that cannot be encoded, or 0. */
+  unsigned long long first_refused;
+  /* The running call has found a fault, and its later kernels must do nothing. */
+  int32_t cancelled;
 
-  int64_t bad_ids;
-  tote_batch_findings findings;
+  int64_t bad_ids; /* the bad ids that all calls so far have tolerated */
+  tote_batch_faults batch_faults;
   tote_repair_progress repair;
-  /* For each tile of a forward pass, how many chunks of its last bag are summed; 0 between calls.
-   */
-  unsigned summed_chunks[TOTE_MOST_TILES];
+  /* For each tile of a forward pass, how many chunks of its last bag have been summed. It is all
+   * zeros between calls. */
+  unsigned summed_chunks[TOTE_MAX_TILES];
 };
 
-/* What kernels need to report. */
+/* What a kernel needs to report a fault. */
 struct tote_reporter {
   tote_device_state *state;
   tote_report *report; /* the context's, in mapped host memory */
 };
 
-/* A context's `state`. */
+/* A context's state in host memory, which tote_context.state points to. */
 struct tote_gpu {
   tote_reporter reporter;
   int64_t multiprocessors;
 };
 
+/* Returns a context's state. */
 static inline const tote_gpu *tote_gpu_of(const tote_context *context) {
   return static_cast<const tote_gpu *>(context->state);
 }
 
-/* runtime.cu */
+/* The core's functions that a plug-in may call. Its `reserve` is safe under graph capture. */
 extern const tote_host *tote_core;
-tote_status tote_gpu_begin(tote_context *context); /* forgets the faults of the call before */
+/* Queues the clearing of the last call's faults. Calls that read a batch do not need it. */
+tote_status tote_gpu_begin(tote_context *context);
+/* Queues a kernel, given as an untyped address. Use tote_launch, which checks the types. */
 tote_status tote_gpu_launch(tote_context *context, const void *kernel, int64_t blocks,
                             void *argument);
 
-/* memory.cu and upload.cu */
+/* Queues the filling of device memory with one byte value. */
 tote_status tote_gpu_fill(tote_context *context, void *data, int byte, int64_t bytes);
+/* Queues the zeroing of device memory. */
 tote_status tote_gpu_zero(tote_context *context, void *data, int64_t bytes);
+/* Queues a copy of 64-bit words from the host to the device. `from` is read before this returns. */
 tote_status tote_gpu_upload(tote_context *context, void *to, const void *from, int64_t words);
 
 #ifndef TOTE_KERNEL_ADDRESS /* the tests' emulator needs to see the kernel's type */
@@ -80,7 +90,8 @@ tote_status tote_launch(tote_context *context, void (*kernel)(Argument), int64_t
   return tote_gpu_launch(context, TOTE_KERNEL_ADDRESS(kernel), blocks, &argument);
 }
 
-/* Reserves the scratch memory that lay_out(carver) carves, and has it carve that. */
+/* Allocates a call's arrays in scratch memory. It runs lay_out(arena) twice: first on an empty
+ * arena, to learn the size to reserve, and then on the reserved memory. */
 template <typename LayOut> tote_status tote_lay_out(tote_context *context, LayOut lay_out) {
   tote_arena arena = {};
   lay_out(&arena);
@@ -90,19 +101,30 @@ template <typename LayOut> tote_status tote_lay_out(tote_context *context, LayOu
   return TOTE_OK;
 }
 
+/* Allocates `count` elements from an arena, and points `*array` at them. */
 template <typename T> void tote_arena_array(tote_arena *arena, T **array, int64_t count) {
   *array = static_cast<T *>(tote_arena_alloc(arena, count, sizeof(T)));
 }
 
-/* The operators. */
+/* ---- The operators, which fill in tote_backend_table */
+
+/* Returns the table of primitives (primitives.cu). */
 const struct tote_primitives *tote_gpu_primitives();
+/* Brings a batch's rows into the cache (placement.cu). */
 tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup);
+/* Writes the cache's dirty rows back to their tables, and empties it (placement.cu). */
 tote_status tote_gpu_flush(tote_context *context, const tote_lookup *lookup);
+/* Encodes, decodes or measures rows (quantize.cu). */
 tote_status tote_gpu_quantize(tote_context *context, const tote_quantize_job *job);
+/* Checks a batch's offsets and indices, or repairs them in place (repair.cu). */
 tote_status tote_gpu_repair(tote_context *context, const tote_repair_job *job);
+/* Fills a table with random weights (tables.cu). */
 tote_status tote_gpu_randomize(tote_context *context, const tote_randomize_job *job);
+/* Looks up each bag's rows and pools them (forward.cu). */
 tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job);
+/* Sums the gradient of each distinct row, and gives it to the job's sink (backward.cu). */
 tote_status tote_gpu_backward(tote_context *context, const tote_backward_job *job);
+/* Computes the gradient of a batch's per-id weights (weights.cu). */
 tote_status tote_gpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job);
 
 #endif

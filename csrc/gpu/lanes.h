@@ -1,4 +1,5 @@
-/* The interface that common/maps.h describes. */
+/* This file gives the GPU's version of the helpers that maps and copies are written on. The top of
+ * common/maps.h has their contract. */
 #ifndef TOTE_GPU_LANES_H
 #define TOTE_GPU_LANES_H
 
@@ -8,6 +9,8 @@
 
 #define TOTE_LANES_ARE_DEFINED
 
+/* Returns this lane's fragment of some rows. `addresses` is the OR of their addresses, so it is
+ * aligned only if they all are. */
 TOTE_DEVICE tote_row_fragment tote_row_fragment_at(int64_t width, int lanes, uintptr_t addresses,
                                                    tote_type type) {
   const auto *address =
@@ -15,15 +18,18 @@ TOTE_DEVICE tote_row_fragment tote_row_fragment_at(int64_t width, int lanes, uin
   return tote_row_fragment_of(static_cast<int>(width), lanes, address, type);
 }
 
+/* The GPU has no faster way to add up small integers. */
 #define tote_add_small(ints, count, sum) false
 
-/* Other threads hide the wait. */
+/* Hash slots are not prefetched, because other threads hide the latency. */
 #define tote_prefetch_slot(address) ((void)0)
 #define TOTE_PREFETCHES_IN_FLIGHT 1
 
+/* Returns the vector slot of a row that has one element. */
 TOTE_DEVICE tote_vec_slot tote_single() { return {0, 1, false}; }
 
-/* What one thread writes at a time. Its neighbours write what follows, so it never has room. */
+/* The 16 bytes that one thread writes at a time. Its neighbours write what follows, so the
+ * functions below ignore `room`, and never write past their end. */
 using tote_long_word = tote_vector<uint64_t, 2>;
 
 /* Calls `write` with a word of the widest type that `alignment` is a multiple of. */
@@ -40,6 +46,7 @@ template <typename Write> TOTE_DEVICE void tote_by_words(uintptr_t alignment, Wr
     write(uint8_t());
 }
 
+/* Copies bytes in one thread, by the widest words that their alignment allows. */
 TOTE_DEVICE void tote_move(char *to, const char *from, int64_t bytes, int64_t /* room */) {
   tote_by_words(reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from) | bytes,
                 [&](auto word) {
@@ -50,6 +57,7 @@ TOTE_DEVICE void tote_move(char *to, const char *from, int64_t bytes, int64_t /*
                 });
 }
 
+/* Fills bytes in one thread with a repeating 64-bit pattern. */
 TOTE_DEVICE void tote_fill(char *to, uint64_t pattern, int64_t bytes, int64_t /* room */) {
   tote_by_words(reinterpret_cast<uintptr_t>(to) | bytes, [&](auto word) {
     using Word = decltype(word);
@@ -63,6 +71,7 @@ TOTE_DEVICE void tote_fill(char *to, uint64_t pattern, int64_t bytes, int64_t /*
   });
 }
 
+/* Writes start, start + 1, ... as `count` integers of `size` bytes, in one thread. */
 TOTE_DEVICE void tote_count_up(char *to, int size, int64_t start, int64_t count,
                                int64_t /* room */) {
   const auto first = static_cast<uint64_t>(start);

@@ -1,4 +1,5 @@
-/* Device memory, and the managed memory of far tables. */
+/* This file allocates, frees and fills device memory, and the managed memory of tables that are
+ * kept on the host. */
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -32,8 +33,9 @@ void tote_gpu_release(int32_t device, void *data, int64_t /* bytes */) {
   if (!scope.entered() || TOTE_GPU(Free)(data) != TOTE_GPU(Success)) (void)TOTE_GPU(GetLastError)();
 }
 
-/* The memory is to stay on the host and be mapped by the GPU, so that a lookup moves one row and
- * faults in no page. Where the system takes no advice, as under WSL, it still works. */
+/* Advises the runtime to keep managed memory on the host and map it for the GPU, so that a lookup
+ * moves one row and faults in no page. Where the system takes no advice, as under WSL, the memory
+ * still works. */
 static void advise(void *data, size_t bytes, int device) {
 #if defined(CUDART_VERSION) && CUDART_VERSION >= 13000
   const cudaMemLocation host = {cudaMemLocationTypeHost, 0},

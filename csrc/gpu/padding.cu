@@ -1,14 +1,15 @@
-/* The kernel that turns a padded batch into a plain one; see common/padding.h. */
+/* This file turns a batch with padding ids into a plain one; see common/padding.h. */
 #include "gpu/batch.h"
 
-struct unpadding {
+struct unpad_args {
   tote_lookup lookup;
   tote_unpadded arrays;
 };
 
-/* A warp masks a tile of the ids, and then each thread finds the divisors of some bags. The offsets
- * are checked later, by the kernel that reads the result. */
-TOTE_KERNEL_OF(4) unpad(TOTE_ARGUMENT(unpadding) u) {
+/* Writes a copy of the ids with -1 for each padding id, and each bag's divisor for mean pooling.
+ * For the ids, a warp takes a tile and a lane takes an id. For the divisors, a thread takes a bag.
+ * It uses no shared memory. The offsets are checked later, by the kernel that reads the result. */
+TOTE_KERNEL_OF(4) unpad(TOTE_ARGUMENT(unpad_args) u) {
   const tote_bags &bags = u.lookup.bags;
   const auto feature_of = [&](int64_t bag) {
     return &u.lookup.plan.features[tote_slice_holding(u.lookup, bag).feature];
@@ -35,7 +36,7 @@ tote_status tote_gpu_unpad(tote_context *context, const tote_unpadded &arrays,
   if (!arrays.ids.count && !arrays.divisors.count) return TOTE_OK;
   const int64_t blocks =
       tote_max(tote_position_blocks(lookup->bags), tote_blocks(arrays.divisors.count));
-  TOTE_TRY(tote_launch(context, unpad, blocks, unpadding{*lookup, arrays}));
+  TOTE_TRY(tote_launch(context, unpad, blocks, unpad_args{*lookup, arrays}));
   tote_use_unpadded(&lookup->bags, &arrays);
   return TOTE_OK;
 }

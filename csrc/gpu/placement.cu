@@ -1,22 +1,26 @@
-/* Filling and emptying the cache. A prefetch sorts the batch's keys, and a thread for each set
- * decides that set's moves. Whole groups then make them, since it is the bus that takes the time.
- */
+/* This file fills and empties the row cache, which is set-associative; see common/cache.h.
+ *
+ * A prefetch has four steps. `make_cache_keys` gives each id a key, and a sort by key brings the
+ * rows of each set together. `refill_sets` then decides which rows to bring in and to evict, with a
+ * thread for each set. `move_rows` copies them with a whole warp for each row, since the transfers
+ * to and from the host take most of the time. A flush is one launch, of `flush_sets`. */
 #include "gpu/placement.h"
 
 #include "gpu/batch.h"
 #include "gpu/sort.h"
 
-enum { LANES = 32 };
+enum { LANES = 32 }; /* a whole warp */
 
-struct prefetching {
+struct prefetch_args {
   tote_lookup lookup;
   tote_reporter reporter;
   tote_pairs pairs; /* only the keys matter; sets * span stands for no row */
-  tote_move *moves;
+  tote_move *moves; /* for each sorted key, what move_rows is to copy */
 };
 
-/* Checks the offsets, and makes a key for each id. A warp takes a tile of the ids. */
-TOTE_KERNEL_OF(4) make_cache_keys(TOTE_ARGUMENT(prefetching) p) {
+/* Checks the offsets, writes each id's cache key, and clears `moves`. A warp takes a tile of the
+ * ids, and a lane takes one id. Shared memory holds only tote_finish_batch's flag. */
+TOTE_KERNEL_OF(4) make_cache_keys(TOTE_ARGUMENT(prefetch_args) p) {
   const tote_lookup &lookup = p.lookup;
   const tote_cache_plan *c = &lookup.plan.cache;
   const auto make_key = [&](tote_position position) {
@@ -35,14 +39,17 @@ TOTE_KERNEL_OF(4) make_cache_keys(TOTE_ARGUMENT(prefetching) p) {
     p.moves[index] = {};
   };
   if (c->sets) tote_each_position(lookup.bags, make_key);
-  /* A prefetch with bad offsets takes its count back. */
+  /* The cache counts its prefetches, but not one whose offsets are bad. */
   auto *prefetches = reinterpret_cast<int64_t *>(lookup.storage.cache);
   if (c->sets && tote_subwarp_index(1) == 0) prefetches[TOTE_PREFETCHES]++;
   if (tote_finish_batch(lookup, p.reporter) && c->sets && threadIdx.x == 0)
     prefetches[TOTE_PREFETCHES]--;
 }
 
-TOTE_KERNEL refill_sets(TOTE_ARGUMENT(prefetching) p) {
+/* Updates the tags of each set that the batch names, and writes the copies that this needs to
+ * `moves`. A thread takes a sorted key, and the one with a set's first key does that whole set.
+ * Each warp then adds its hits and misses to the cache's counters. It uses no shared memory. */
+TOTE_KERNEL refill_sets(TOTE_ARGUMENT(prefetch_args) p) {
   if (tote_is_cancelled(p.reporter, LANES)) return;
   const tote_cache_plan *c = &p.lookup.plan.cache;
   char *cache = p.lookup.storage.cache;
@@ -67,7 +74,7 @@ template <typename Word> TOTE_DEVICE void copy_words(char *to, const char *from,
     reinterpret_cast<Word *>(to)[i] = reinterpret_cast<const Word *>(from)[i];
 }
 
-/* Copies between a line and the table's row that a slot stands for. */
+/* Copies a row from its table to a cache line, or back if `to_table`. The whole warp calls it. */
 TOTE_DEVICE void move_row(const tote_lookup &lookup, tote_slot slot, int64_t line, bool to_table) {
   const tote_plan &plan = lookup.plan;
   const int64_t number = tote_number_of(&plan.cache, slot);
@@ -75,9 +82,9 @@ TOTE_DEVICE void move_row(const tote_lookup &lookup, tote_slot slot, int64_t lin
   const tote_table &table = plan.tables[tote_find_struct(
       &plan.tables->first_cached, sizeof(tote_table), plan.table_count, number)];
   char *row = tote_row_address(lookup, table, number - table.first_cached, -1);
-  char *held = tote_cache_line(&plan.cache, lookup.storage.cache, line);
-  char *to = to_table ? row : held;
-  const char *from = to_table ? held : row;
+  char *cached = tote_cache_line(&plan.cache, lookup.storage.cache, line);
+  char *to = to_table ? row : cached;
+  const char *from = to_table ? cached : row;
   const int64_t steps = reinterpret_cast<int64_t>(row) | table.row_stride;
   const int64_t bytes = tote_row_bytes(table.type, table.width);
   if (steps % 16 == 0)
@@ -88,7 +95,10 @@ TOTE_DEVICE void move_row(const tote_lookup &lookup, tote_slot slot, int64_t lin
     copy_words<char>(to, from, bytes);
 }
 
-TOTE_KERNEL make_moves(TOTE_ARGUMENT(prefetching) p) {
+/* Makes the copies in `moves`: an evicted row goes back to its table if it is dirty, and the new
+ * row takes its line. A warp takes 32 sorted keys. Each lane looks at one key's move, and the whole
+ * warp then copies one row at a time. It uses no shared memory. */
+TOTE_KERNEL move_rows(TOTE_ARGUMENT(prefetch_args) p) {
   const int64_t span = p.lookup.plan.cache.span;
   TOTE_EACH_ITEM (window, tote_divide_up(p.pairs.count, LANES), LANES) {
     const int64_t first = window * LANES, own = first + tote_lane(LANES);
@@ -100,14 +110,17 @@ TOTE_KERNEL make_moves(TOTE_ARGUMENT(prefetching) p) {
       const int64_t set = key / span, line = set * TOTE_WAYS + move.way - 1;
       if (move.written) {
         move_row(p.lookup, {set, move.written - 1}, line, true);
-        tote_sync_subwarp(LANES); /* the two rows may be cut into different words */
+        tote_sync_subwarp(LANES); /* The two copies may use words of different sizes. */
       }
       move_row(p.lookup, {set, key - set * span}, line, false);
     }
   }
 }
 
-TOTE_KERNEL empty_sets(TOTE_ARGUMENT(tote_lookup) lookup) {
+/* Writes every dirty line back to its table, and marks all lines empty. A warp takes a set. Each
+ * lane looks at one of its 32 lines, and the whole warp then copies one row at a time. It uses no
+ * shared memory. */
+TOTE_KERNEL flush_sets(TOTE_ARGUMENT(tote_lookup) lookup) {
   static_assert(int{LANES} == int{TOTE_WAYS}, "a lane looks at one line");
   const tote_cache_plan *c = &lookup.plan.cache;
   TOTE_EACH_ITEM (set, c->sets, LANES) {
@@ -127,7 +140,7 @@ TOTE_KERNEL empty_sets(TOTE_ARGUMENT(tote_lookup) lookup) {
 tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup) {
   const tote_cache_plan &c = lookup->plan.cache;
   const int64_t count = c.sets ? lookup->bags.ids.count : 0;
-  prefetching p = {*lookup, tote_gpu_of(context)->reporter, {}, nullptr};
+  prefetch_args p = {*lookup, tote_gpu_of(context)->reporter, {}, nullptr};
   TOTE_TRY(tote_gpu_size_pairs(context, count, c.sets * c.span, &p.pairs));
   TOTE_TRY(tote_begin_batch(context, &p.lookup, [&](tote_arena *arena) {
     tote_place_pairs(&p.pairs, tote_arena_alloc, arena);
@@ -136,9 +149,9 @@ tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup) 
   TOTE_TRY(tote_launch(context, make_cache_keys, tote_position_blocks(lookup->bags), p));
   TOTE_TRY(tote_gpu_sort(context, &p.pairs));
   TOTE_TRY(tote_launch(context, refill_sets, tote_blocks(count), p));
-  return tote_launch(context, make_moves, tote_blocks(count), p);
+  return tote_launch(context, move_rows, tote_blocks(count), p);
 }
 
 tote_status tote_gpu_flush(tote_context *context, const tote_lookup *lookup) {
-  return tote_launch(context, empty_sets, tote_blocks(lookup->plan.cache.sets, LANES), *lookup);
+  return tote_launch(context, flush_sets, tote_blocks(lookup->plan.cache.sets, LANES), *lookup);
 }

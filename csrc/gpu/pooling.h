@@ -1,26 +1,31 @@
-/* Pooling a window: up to 32 bags of one table, whose rows a warp has already found.
+/* This file pools one window: up to 32 bags of one table, whose rows the warp has already found.
  *
- * Finding a row (checking its id, remapping it, searching the cache) is one lane's work for each
- * id, and is the same for every type. Its result is staged in shared memory. The loops here then
- * only load and add. They need no shuffles, so the lanes of a subwarp cost nothing to choose at run
- * time, and each table gets as many as its own width needs. */
+ * Finding a row (validating its id, remapping it, searching the cache) is one lane's work for each
+ * id, and is the same for every type. forward.cu does that, and stages the result in shared memory.
+ * The loops here only load and add. They need no shuffles, so the size of a subwarp can be chosen
+ * at run time at no cost, and each table gets as many lanes as its own width needs.
+ *
+ * The template argument Loader loads and decodes a lane's columns of one row, and Sum accumulates
+ * them. Both come from row_loaders.h. */
 #ifndef TOTE_GPU_POOLING_H
 #define TOTE_GPU_POOLING_H
 
 #include "gpu/placement.h"
-#include "gpu/row_part.h"
+#include "gpu/row_loaders.h"
 #include "variants.h"
 
-enum { TOTE_WINDOW_IDS = 256 };
+enum { TOTE_WINDOW_IDS = 256 }; /* the most ids in a window */
 
+/* One bag of a window, in shared memory. */
 struct alignas(16) tote_staged_bag {
   int64_t output; /* in bytes from the window's output */
   float factor;
   uint16_t begin, end; /* among the window's ids; both are PADDING if it has none */
 };
 
-/* A warp's shared memory. An id with no row has the row of zeros and no weight, and so has one
- * entry more, which pads bags. That keeps branches out from between the loads. */
+/* A warp's shared memory: a window's bags, and the row address and weight of each of its ids. An id
+ * with no row gets a row of zeros and a weight of 0. So does the extra entry at index PADDING,
+ * which fills up a bag's last round of loads. That keeps branches out from between the loads. */
 struct tote_staged_window {
   enum { PADDING = TOTE_WINDOW_IDS };
   tote_staged_bag bags[TOTE_WARP];
@@ -28,7 +33,7 @@ struct tote_staged_window {
   float weights[TOTE_WINDOW_IDS + 1];
 };
 
-/* What is the same for all bags of a window. */
+/* The facts that all bags of a window share. */
 struct tote_window {
   int bag_count;
   bool has_single_rows; /* No bag has more than one id. */
@@ -37,13 +42,14 @@ struct tote_window {
   bool output_is_aligned; /* Every bag's output can be written in whole vectors. */
 };
 
-/* Writes value(i) for each of the vectors that a lane holds. */
-template <typename Part, typename Value>
+/* Stores this lane's columns of a bag's output. value(i) gives the lane's i-th vector. */
+template <typename Loader, typename Value>
 TOTE_DEVICE void tote_store_bag(const tote_window &window, const tote_staged_bag &bag,
-                                tote_part_columns columns, Value value) {
+                                tote_lane_columns columns, Value value) {
   const auto store = [&](tote_type type, bool whole) {
-    TOTE_UNROLL for (int i = 0; i < Part::RUN * Part::LOADS; i++) {
-      const int column = columns.of(i / Part::RUN) + i % Part::RUN * TOTE_VECTOR;
+    TOTE_UNROLL for (int i = 0; i < Loader::LOAD_VECTORS * Loader::LOADS; i++) {
+      const int column =
+          columns.of(i / Loader::LOAD_VECTORS) + i % Loader::LOAD_VECTORS * TOTE_VECTOR;
       tote_store(type, window.output + bag.output, {column, columns.width - column, whole},
                  value(i));
     }
@@ -54,24 +60,27 @@ TOTE_DEVICE void tote_store_bag(const tote_window &window, const tote_staged_bag
     store(window.output_type, window.output_is_aligned);
 }
 
-/* Calls pass(subwarps, columns) for each range of columns that a subwarp can hold at once. */
-template <typename Part, typename Pass> TOTE_DEVICE void tote_each_pass(int width, Pass pass) {
-  constexpr int LOAD_COLUMNS = Part::RUN * TOTE_VECTOR;
-  const tote_subwarps subwarps = tote_subwarps_for(width, Part::LOADS * LOAD_COLUMNS);
+/* Divides the warp into subwarps that suit `width`, and calls visit(subwarps, columns) for each
+ * range of columns that a subwarp can hold at once. Only wide rows need more than one call. */
+template <typename Loader, typename Pass>
+TOTE_DEVICE void tote_each_column_range(int width, Pass visit) {
+  constexpr int LOAD_COLUMNS = Loader::LOAD_VECTORS * TOTE_VECTOR;
+  const tote_subwarps subwarps = tote_subwarps_for(width, Loader::LOADS * LOAD_COLUMNS);
   const int step = subwarps.lanes * LOAD_COLUMNS;
   TOTE_ROLLED for (int first = tote_lane(subwarps.lanes) * LOAD_COLUMNS; first < width;
-                   first += step * Part::LOADS) {
-    pass(subwarps, tote_part_columns{first, step, width});
+                   first += step * Loader::LOADS) {
+    visit(subwarps, tote_lane_columns{first, step, width});
   }
 }
 
-/* A subwarp takes a bag at a time, and loads several of its rows at once. */
-template <typename Part, typename Sum>
+/* Pools a window's bags. A subwarp takes a bag at a time, and loads several of its rows at once. */
+template <typename Loader, typename Sum>
 TOTE_DEVICE void tote_pool_bags(const tote_table &table, const tote_window &window,
                                 const tote_staged_window &staged) {
   const tote_minifloat fp8 = table.fp8;
-  tote_each_pass<Part>(table.width, [&](tote_subwarps subwarps, tote_part_columns columns) {
-    Part parts[Sum::IN_FLIGHT] = {};
+  tote_each_column_range<Loader>(table.width, [&](tote_subwarps subwarps,
+                                                  tote_lane_columns columns) {
+    Loader loaders[Sum::IN_FLIGHT] = {};
     TOTE_ROLLED for (int b = subwarps.own; b < window.bag_count; b += subwarps.count) {
       const int end = staged.bags[b].end;
       Sum sum;
@@ -81,63 +90,68 @@ TOTE_DEVICE void tote_pool_bags(const tote_table &table, const tote_window &wind
           return u == 0 || u < count ? at + u : int{staged.PADDING};
         };
         TOTE_UNROLL for (int u = 0; u < Sum::IN_FLIGHT; u++) {
-          parts[u].load(tote_in_global_memory(staged.rows[entry(u)]), columns, table);
+          loaders[u].load(tote_in_global_memory(staged.rows[entry(u)]), columns, table);
         }
         TOTE_UNROLL for (int u = 0; u < Sum::IN_FLIGHT; u++)
-            sum.add(parts[u], staged.weights[entry(u)], fp8);
+            sum.add(loaders[u], staged.weights[entry(u)], fp8);
       };
       int at = staged.bags[b].begin;
       TOTE_ROLLED for (; at + Sum::IN_FLIGHT <= end; at += Sum::IN_FLIGHT)
           add_rows(at, Sum::IN_FLIGHT);
       if (at < end) add_rows(at, end - at);
       const tote_staged_bag bag = staged.bags[b];
-      tote_store_bag<Part>(window, bag, columns, [&](int i) { return sum.total(i, bag.factor); });
+      tote_store_bag<Loader>(window, bag, columns, [&](int i) { return sum.total(i, bag.factor); });
     }
   });
 }
 
-/* Where no bag has more than one id, a subwarp loads the rows of several bags at once. */
-template <typename Part>
+/* Pools a window in which no bag has more than one id, which is a scaled copy. A subwarp loads the
+ * rows of up to two bags at once. */
+template <typename Loader>
 TOTE_DEVICE void tote_copy_single_rows(const tote_table &table, const tote_window &window,
                                        const tote_staged_window &staged) {
-  constexpr int IN_FLIGHT = Part::RUN * Part::LOADS > 2 ? 1 : 2; /* Either makes four vectors. */
+  constexpr int IN_FLIGHT =
+      Loader::LOAD_VECTORS * Loader::LOADS > 2 ? 1 : 2; /* Either makes four vectors. */
   const tote_minifloat fp8 = table.fp8;
-  tote_each_pass<Part>(table.width, [&](tote_subwarps subwarps, tote_part_columns columns) {
-    Part parts[IN_FLIGHT] = {};
-    TOTE_ROLLED for (int first = subwarps.own * IN_FLIGHT; first < window.bag_count;
-                     first += IN_FLIGHT * subwarps.count) {
-      TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-        parts[u].load(tote_in_global_memory(staged.rows[staged.bags[first + u].begin]), columns,
-                      table);
-      }
-      TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-        if (u > 0 && first + u >= window.bag_count) break;
-        const tote_staged_bag bag = staged.bags[first + u];
-        const float factor = staged.weights[bag.begin] * bag.factor;
-        tote_store_bag<Part>(window, bag, columns,
-                             [&](int i) { return parts[u].decode(i, fp8) * factor; });
-      }
-    }
-  });
+  tote_each_column_range<Loader>(
+      table.width, [&](tote_subwarps subwarps, tote_lane_columns columns) {
+        Loader loaders[IN_FLIGHT] = {};
+        TOTE_ROLLED for (int first = subwarps.own * IN_FLIGHT; first < window.bag_count;
+                         first += IN_FLIGHT * subwarps.count) {
+          TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+            loaders[u].load(tote_in_global_memory(staged.rows[staged.bags[first + u].begin]),
+                            columns, table);
+          }
+          TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+            if (u > 0 && first + u >= window.bag_count) break;
+            const tote_staged_bag bag = staged.bags[first + u];
+            const float factor = staged.weights[bag.begin] * bag.factor;
+            tote_store_bag<Loader>(window, bag, columns,
+                                   [&](int i) { return loaders[u].decode(i, fp8) * factor; });
+          }
+        }
+      });
 }
 
+/* Pools a window of an aligned table of type TYPE, with the fastest loop that applies. */
 template <tote_type TYPE>
 TOTE_DEVICE void tote_pool_aligned(const tote_lookup &lookup, const tote_table &table,
                                    const tote_window &window, const tote_staged_window &staged) {
-  using Part =
-      std::conditional_t<(TYPE < TOTE_FP8), tote_float_part<TYPE, true>, tote_code_part<TYPE>>;
-  if (window.has_single_rows) return tote_copy_single_rows<Part>(table, window, staged);
+  using Loader = std::conditional_t<(TYPE < TOTE_FP8), tote_float_loader<TYPE, true>,
+                                    tote_quantized_loader<TYPE>>;
+  if (window.has_single_rows) return tote_copy_single_rows<Loader>(table, window, staged);
   if constexpr (TYPE >= TOTE_INT8) {
     if (!lookup.bags.weights)
-      return tote_pool_bags<Part, tote_code_sum<Part>>(table, window, staged);
+      return tote_pool_bags<Loader, tote_quantized_sum<Loader>>(table, window, staged);
   }
-  tote_pool_bags<Part, tote_weighted_sum<Part>>(table, window, staged);
+  tote_pool_bags<Loader, tote_weighted_sum<Loader>>(table, window, staged);
 }
 
-/* In place of a type, for the kernel that takes tables of any types and alignments. */
+/* This stands in place of a type, for the kernel that takes tables of any type and alignment. */
 enum { TOTE_MIXED_TYPES = -1 };
 
-/* Pools a window of a table that is aligned and of type KIND, unless that is TOTE_MIXED_TYPES. */
+/* Pools a window. The table is aligned and of type KIND, unless KIND is TOTE_MIXED_TYPES, in which
+ * case its loop is chosen at run time. */
 template <int KIND>
 TOTE_DEVICE void tote_pool_window(const tote_lookup &lookup, const tote_table &table,
                                   const tote_window &window, const tote_staged_window &staged) {
@@ -150,15 +164,15 @@ TOTE_DEVICE void tote_pool_window(const tote_lookup &lookup, const tote_table &t
     TOTE_EACH_QUANTIZED_TYPE(TOTE_POOL)
 #undef TOTE_POOL
   } else {
-    const auto pool_as = [&](auto part) {
-      using Part = decltype(part);
-      tote_pool_bags<Part, tote_weighted_sum<Part>>(table, window, staged);
+    const auto pool_as = [&](auto loader) {
+      using Loader = decltype(loader);
+      tote_pool_bags<Loader, tote_weighted_sum<Loader>>(table, window, staged);
     };
 #define TOTE_POOL(TYPE)                                                                            \
-  if (table.type == (TYPE)) return pool_as(tote_float_part<TYPE, false>());
+  if (table.type == (TYPE)) return pool_as(tote_float_loader<TYPE, false>());
     TOTE_EACH_ROW_TYPE(TOTE_POOL)
 #undef TOTE_POOL
-    pool_as(tote_unaligned_code_part());
+    pool_as(tote_unaligned_quantized_loader());
   }
 }
 

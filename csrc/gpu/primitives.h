@@ -1,4 +1,5 @@
-/* What the files behind core/primitives.h share. */
+/* This file declares what the GPU's primitives share. core/primitives.h describes the primitives,
+ * and the pipelines that operators build from them. */
 #ifndef TOTE_GPU_PRIMITIVES_H
 #define TOTE_GPU_PRIMITIVES_H
 
@@ -6,11 +7,11 @@
 
 #include "core/primitives.h"
 
-/* The argument of a kernel in a chain. */
+/* The argument of a kernel that is one stage of a pipeline: its job, and a way to report faults. */
 template <typename Job> struct tote_stage {
   Job job;
   tote_reporter reporter;
-  int64_t entry;
+  int64_t entry; /* the pipeline's, for messages */
 
   TOTE_METHOD bool is_cancelled(int lanes) const { return tote_is_cancelled(reporter, lanes); }
 
@@ -20,6 +21,7 @@ template <typename Job> struct tote_stage {
   }
 };
 
+/* Queues a kernel as a stage of a pipeline. */
 template <typename Job>
 tote_status tote_launch(tote_pipeline *pipeline, void (*kernel)(tote_stage<Job>), int64_t blocks,
                         const Job &job) {
@@ -28,11 +30,15 @@ tote_status tote_launch(tote_pipeline *pipeline, void (*kernel)(tote_stage<Job>)
       tote_stage<Job>{job, tote_gpu_of(pipeline->context)->reporter, pipeline->entry});
 }
 
-/* insert.cu, maps.cu, copies.cu, strips.cu and scans.cu */
+/* Inserts ids into hash remaps (insert.cu). */
 tote_status tote_gpu_insert(tote_pipeline *pipeline, const tote_insert *job);
+/* Runs a map on each of its items (maps.cu). */
 tote_status tote_gpu_map(tote_pipeline *pipeline, const tote_map_job *job);
+/* Copies, pads or fills segments (copies.cu). */
 tote_status tote_gpu_copy(tote_pipeline *pipeline, const tote_copy_job *job);
+/* Copies ranges of columns between matrices (strips.cu). */
 tote_status tote_gpu_strips(tote_pipeline *pipeline, const tote_strip_job *job);
+/* Computes and validates prefix sums of integers (scans.cu). */
 tote_status tote_gpu_running_sums(tote_pipeline *pipeline, const tote_scan_job *job);
 
 #endif

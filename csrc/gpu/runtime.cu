@@ -1,4 +1,5 @@
-/* The plug-in's table: contexts, their scratch memory, and launches. */
+/* This file is the plug-in's entry point. It fills in the back end's table, opens and closes
+ * contexts, keeps their scratch memory safe for captured graphs, and launches kernels. */
 #include "gpu/runtime.h"
 
 #include <inttypes.h>
@@ -10,13 +11,14 @@ const tote_host *tote_core;
 
 namespace {
 
-struct outgrown {
+/* A node in the list of scratch buffers that a context has outgrown but cannot free yet. */
+struct retired_scratch {
   tote_scratch scratch;
-  outgrown *next;
+  retired_scratch *next;
 };
 
 struct context_state : tote_gpu {
-  outgrown *kept; /* scratch memory that a captured graph may still use */
+  retired_scratch *retired; /* scratch memory that a captured graph may still use */
 };
 
 const tote_host *host;
@@ -30,7 +32,7 @@ tote_status no_host_memory() {
                     "no host memory for a GPU context; free some and try again");
 }
 
-/* ---- Scratch memory and waiting, beside graphs */
+/* ---- Scratch memory and waiting, under graph capture */
 
 tote_status is_capturing(const tote_context *context, bool *capturing) {
   auto status = TOTE_GPU(StreamCaptureStatusNone);
@@ -41,8 +43,9 @@ tote_status is_capturing(const tote_context *context, bool *capturing) {
   return TOTE_OK;
 }
 
-/* The core's `reserve`, made safe for graphs. A caller's allocator may know how to serve a capture,
- * as PyTorch's does. */
+/* Does the core's `reserve`, but safely for graphs: a buffer that a graph may use is kept until the
+ * context closes. Scratch memory can grow during a capture only with a caller's allocator, which
+ * may know how to serve one, as PyTorch's does. */
 tote_status reserve(tote_context *context, int64_t bytes) {
   context_state *state = state_of(context);
   bool capturing = false;
@@ -55,10 +58,10 @@ tote_status reserve(tote_context *context, int64_t bytes) {
                         "this context before the capture",
                         context->scratch.bytes, bytes);
     if (context->scratch_is_captured && context->scratch.data) {
-      auto *old = static_cast<outgrown *>(malloc(sizeof(outgrown)));
+      auto *old = static_cast<retired_scratch *>(malloc(sizeof(retired_scratch)));
       if (!old) return no_host_memory();
-      *old = {context->scratch, state->kept};
-      state->kept = old;
+      *old = {context->scratch, state->retired};
+      state->retired = old;
       context->scratch = {};
     }
     context->scratch_is_captured = false;
@@ -68,6 +71,7 @@ tote_status reserve(tote_context *context, int64_t bytes) {
   return TOTE_OK;
 }
 
+/* Copies memory in any direction, and waits for the context's stream. */
 tote_status copy_and_wait(tote_context *context, void *to, const void *from, int64_t bytes) {
   bool capturing = false;
   TOTE_TRY(is_capturing(context, &capturing));
@@ -81,6 +85,7 @@ tote_status copy_and_wait(tote_context *context, void *to, const void *from, int
   return tote_gpu_check(TOTE_GPU(StreamSynchronize)(tote_stream_of(context)), "finish queued work");
 }
 
+/* Waits for the context's stream, and brings the host's count of bad ids up to date. */
 tote_status synchronize(tote_context *context) {
   return copy_and_wait(context, &context->report->bad_ids,
                        &state_of(context)->reporter.state->bad_ids, sizeof(int64_t));
@@ -88,8 +93,9 @@ tote_status synchronize(tote_context *context) {
 
 /* ---- Contexts */
 
-/* On a stream of its own: the context's may be under capture, which would defer and repeat it. */
-tote_status zero_at_once(void *data, size_t bytes) {
+/* Zeroes device memory and waits. It uses a stream of its own, because the context's may be under
+ * capture, which would defer the zeroing and repeat it at each replay. */
+tote_status zero_now(void *data, size_t bytes) {
   tote_stream stream = nullptr;
   TOTE_TRY(tote_gpu_check(TOTE_GPU(StreamCreateWithFlags)(&stream, TOTE_GPU(StreamNonBlocking)),
                           "create a stream"));
@@ -99,6 +105,7 @@ tote_status zero_at_once(void *data, size_t bytes) {
   return tote_gpu_check(error, "set up a context");
 }
 
+/* Allocates a context's report, in mapped host memory, and its state on the device. */
 tote_status make_reporter(tote_context *context, tote_reporter *reporter) {
   void *report = nullptr, *mapped = nullptr, *device_state = nullptr;
   TOTE_TRY(tote_gpu_check(tote_allocate_mapped(&report, sizeof(tote_report)),
@@ -108,19 +115,19 @@ tote_status make_reporter(tote_context *context, tote_reporter *reporter) {
   reporter->report = static_cast<tote_report *>(mapped);
   TOTE_TRY(tote_gpu_allocate(context->options.device, sizeof(tote_device_state), &device_state));
   reporter->state = static_cast<tote_device_state *>(device_state);
-  return zero_at_once(device_state, sizeof(tote_device_state));
+  return zero_now(device_state, sizeof(tote_device_state));
 }
 
 void close_context(tote_context *context) {
   const tote_context_options *options = &context->options;
   const tote_device_scope scope(options->device);
   context_state *state = state_of(context);
-  while (outgrown *old = state->kept) {
+  while (retired_scratch *old = state->retired) {
     if (options->release)
       options->release(options->user, old->scratch.data, old->scratch.bytes);
     else
       tote_gpu_release(options->device, old->scratch.data, old->scratch.bytes);
-    state->kept = old->next;
+    state->retired = old->next;
     free(old);
   }
   /* This waits for the whole device, so also for a graph that was launched on another stream. */
@@ -146,8 +153,9 @@ tote_status open_context(tote_context *context) {
 const tote_lookup &lookup_in(const tote_lookup *lookup) { return *lookup; }
 template <typename Job> const tote_lookup &lookup_in(const Job *job) { return job->lookup; }
 
-/* Like tote_on_device, but after the earlier calls on the job's cache, if it uses one. A graph
- * cannot wait for work outside it, so there the order is the caller's to keep. */
+/* Calls `function` as tote_on_device does, but orders its work after the earlier calls on the job's
+ * cache, if it uses one. A graph cannot wait for work outside it, so under capture the order is the
+ * caller's to keep. */
 template <auto function, typename Job> tote_status fenced(tote_context *context, const Job *job) {
   const tote_device_scope scope(context->options.device);
   TOTE_TRY(scope.check());
@@ -204,6 +212,7 @@ tote_status tote_gpu_launch(tote_context *context, const void *kernel, int64_t b
                         "launch a kernel");
 }
 
+/* Returns the back end's table. It is the plug-in's only exported symbol. */
 const tote_backend_table *tote_plugin(const tote_host *given) {
   static const tote_backend_table table = make_table();
   static tote_host with_graphs;

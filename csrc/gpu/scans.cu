@@ -1,38 +1,43 @@
-/* Running sums that are checked as they are made. A group of lanes takes a tile of a row; where
- * there are several, a scan of their sums says where each starts. */
+/* This file computes prefix sums of rows of integers, and validates the integers as it goes.
+ *
+ * It is a reduce-then-scan. A row is split into tiles of 1024 elements. If it has several,
+ * `sum_tiles` adds up each, and a recursive scan of those sums gives each tile's starting value.
+ * `scan_tiles` then writes the result. Neither uses shared memory. */
 #include "gpu/primitives.h"
 
-enum { LANES = 32, EACH = 4, ROUND = LANES * EACH, TILE = 8 * ROUND };
+enum { LANES = 32, PER_LANE = 4, ROUND = LANES * PER_LANE, TILE = 8 * ROUND };
 
-struct scanning {
-  tote_scan_job scan; /* with no name, it is not checked, and sums wrap round */
+struct scan_args {
+  tote_scan_job scan; /* With no name, it is not validated, and its sums wrap around. */
   int64_t tiles;      /* in a row */
-  uint64_t *sums;     /* for each tile: its own, or that of those before it */
+  uint64_t *sums;     /* for each tile: its sum, or in scan_tiles the sum of the tiles before it */
 };
 
 struct tile {
   int64_t row, first, end;
 };
 
-TOTE_DEVICE tile tile_at(const scanning &s, int64_t index) {
+TOTE_DEVICE tile tile_at(const scan_args &s, int64_t index) {
   const int64_t row = index / s.tiles, first = (index - row * s.tiles) * TILE;
   return {row, first, tote_min(first + TILE, s.scan.length)};
 }
 
-TOTE_KERNEL_OF(4) sum_tiles(TOTE_ARGUMENT(tote_stage<scanning>) link) {
-  if (link.is_cancelled(LANES)) return;
-  const tote_scan_job &job = link.job.scan;
-  TOTE_EACH_ITEM (index, job.rows * link.job.tiles, LANES) {
-    const tile t = tile_at(link.job, index);
+/* Writes the sum of each tile. A warp takes a tile, and a lane every 32nd element of it. */
+TOTE_KERNEL_OF(4) sum_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
+  if (stage.is_cancelled(LANES)) return;
+  const tote_scan_job &job = stage.job.scan;
+  TOTE_EACH_ITEM (index, job.rows * stage.job.tiles, LANES) {
+    const tile t = tile_at(stage.job, index);
     uint64_t sum = 0;
     for (int64_t i = t.first + tote_lane(LANES); i < t.end; i += LANES)
       sum += static_cast<uint64_t>(tote_int_at(job.from, t.row * job.from_stride + i));
     sum = tote_lanes_sum(sum, LANES);
-    if (tote_lane(LANES) == 0) link.job.sums[index] = sum;
+    if (tote_lane(LANES) == 0) stage.job.sums[index] = sum;
   }
 }
 
-/* The sum over the lanes before this one. `*x` becomes the sum over all. */
+/* Returns the sum of `*x` over the lanes before this one, and sets `*x` to the sum over all
+ * lanes. */
 TOTE_DEVICE uint64_t sum_before(uint64_t *x) {
   uint64_t before = 0;
   for (int mask = 1; mask < LANES; mask *= 2) {
@@ -43,40 +48,42 @@ TOTE_DEVICE uint64_t sum_before(uint64_t *x) {
   return before;
 }
 
-TOTE_KERNEL scan_tiles(TOTE_ARGUMENT(tote_stage<scanning>) link) {
-  if (link.is_cancelled(LANES)) return;
-  const tote_scan_job &job = link.job.scan;
+/* Writes each tile's inclusive prefix sums, and validates its elements. A warp takes a tile, in
+ * rounds of 128 elements, and in each round a lane takes 4 consecutive ones. */
+TOTE_KERNEL scan_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
+  if (stage.is_cancelled(LANES)) return;
+  const tote_scan_job &job = stage.job.scan;
   const int lane = tote_lane(LANES);
-  TOTE_EACH_ITEM (index, job.rows * link.job.tiles, LANES) {
-    const tile t = tile_at(link.job, index);
+  TOTE_EACH_ITEM (index, job.rows * stage.job.tiles, LANES) {
+    const tile t = tile_at(stage.job, index);
     const int64_t from = t.row * job.from_stride, to = t.row * (job.length + job.lead) + job.lead;
-    uint64_t carry = link.job.sums ? link.job.sums[index] : 0;
+    uint64_t carry = stage.job.sums ? stage.job.sums[index] : 0;
     bool faulted = false;
     if (job.lead && t.first == 0 && lane == 0) tote_set_int(job.to, to - 1, 0);
     for (int64_t start = t.first; start < t.end; start += ROUND) {
-      const int64_t first = start + lane * EACH;
-      uint64_t x[EACH], round = 0;
-      TOTE_UNROLL for (int k = 0; k < EACH; k++) {
+      const int64_t first = start + lane * PER_LANE;
+      uint64_t x[PER_LANE], round = 0;
+      TOTE_UNROLL for (int k = 0; k < PER_LANE; k++) {
         x[k] = first + k < t.end ? tote_int_at(job.from, from + first + k) : 0;
         round += x[k];
       }
       uint64_t sum = carry + sum_before(&round);
       carry += round;
-      TOTE_UNROLL for (int k = 0; k < EACH; k++) {
+      TOTE_UNROLL for (int k = 0; k < PER_LANE; k++) {
         if (first + k >= t.end) continue;
-        if (job.name) faulted |= link.faulted(tote_scan_fault(&job, from + first + k, sum, x[k]));
+        if (job.name) faulted |= stage.faulted(tote_scan_fault(&job, from + first + k, sum, x[k]));
         sum += x[k];
         tote_set_int(job.to, to + first + k, static_cast<int64_t>(sum));
       }
     }
     if (!tote_ballot(faulted, LANES) && job.rows == 1 && t.end == job.length && lane == 0)
-      link.faulted(tote_end_scan(&job, static_cast<int64_t>(carry)));
+      stage.faulted(tote_end_scan(&job, static_cast<int64_t>(carry)));
   }
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): each level is a thousand times shorter. */
 tote_status tote_gpu_running_sums(tote_pipeline *pipeline, const tote_scan_job *job) {
-  scanning s = {*job, tote_max(1, tote_divide_up(job->length, TILE)), nullptr};
+  scan_args s = {*job, tote_max(1, tote_divide_up(job->length, TILE)), nullptr};
   const int64_t count = job->rows * s.tiles, blocks = tote_blocks(count, LANES);
   if (s.tiles > 1) {
     s.sums = static_cast<uint64_t *>(tote_pipeline_alloc(pipeline, count, sizeof(uint64_t)));

@@ -1,16 +1,21 @@
-/* What becomes of a run's sum in a backward pass: it updates a row, or is written as a gradient.
+/* This file has the sinks of a backward pass. A sink takes the summed gradient of one row, and
+ * updates the row with it, writes it out as a gradient, or records its squared norm.
  *
- * A warp makes a sink for each table that it meets and that the sink `takes`. The lane that holds
- * the start of a run calls `locate`. A subwarp then calls `preload`, sums the run while those loads
- * are in flight, and calls `take`. All subwarps of a warp call the last two together, those with no
- * run on an idle span. A row that is too wide for registers gets `prefetch` and `take_wide` in
- * their place. */
+ * `reduce` calls every sink in the same way:
+ *   1. The warp constructs a sink for each table that it meets and that the sink `accepts`.
+ *   2. The lane that holds a run's first key calls `locate`, which returns where the sum goes.
+ *   3. A subwarp calls `preload`, which starts to load what is already there.
+ *   4. It sums the run while those loads are in flight, and calls `write` with the sum.
+ *
+ * All subwarps of a warp call `preload` and `write` together; those with no run pass an idle
+ * fragment. A row that is too wide for registers gets `prefetch` and `write_wide` in their
+ * place. */
 #ifndef TOTE_GPU_SINKS_H
 #define TOTE_GPU_SINKS_H
 
 #include "gpu/backward.h"
 #include "gpu/placement.h"
-#include "gpu/row_part.h"
+#include "gpu/row_loaders.h"
 #include "common/optimizers.h"
 
 /* Where a run's sum goes. */
@@ -19,6 +24,7 @@ struct tote_target {
   tote_states state;
   int64_t number; /* of the row in its table */
 
+  /* Returns a copy whose pointers the compiler knows to be to global memory. */
   TOTE_METHOD tote_target in_global_memory() const {
     tote_target known = {tote_in_global_memory(row), {}, number};
     TOTE_EACH_STATE (s) known.state.at[s] = tote_in_global_memory(state.at[s]);
@@ -26,10 +32,11 @@ struct tote_target {
   }
 };
 
-/* In place of an optimizer, for a kernel that takes the plan's at run time. */
+/* This stands in place of an optimizer, for a kernel that reads the plan's at run time. */
 enum { TOTE_ANY_OPTIMIZER = -1 };
 
-/* Updates tables whose weights are of type Element: float, or uint16_t for FP16 and BF16. */
+/* This sink runs the optimizer (common/optimizers.h) on each row. It accepts the tables whose
+ * weights are of type Element: float, or uint16_t for FP16 and BF16. */
 template <int OPTIMIZER, typename Element> class tote_optimizer_sink {
   static constexpr bool IS_FP32 = std::is_same_v<Element, float>;
 
@@ -40,18 +47,20 @@ public:
     vf state[TOTE_LOADED_STATES][TOTE_VEC_SLOTS];
   };
 
-  TOTE_METHOD static bool takes(const tote_table &table) {
+  TOTE_METHOD static bool accepts(const tote_table &table) {
     return (table.type == TOTE_FP32) == IS_FP32;
   }
 
-  /* The table's settings go to shared memory, which leaves the registers to its rows. */
-  TOTE_METHOD tote_optimizer_sink(const tote_pass &whole, int table)
-      : pass(whole), is_bf16(pass.job.lookup.plan.tables[table].type == TOTE_BF16) {
+  /* Puts the table's settings in shared memory, which leaves the registers to its rows. */
+  TOTE_METHOD tote_optimizer_sink(const tote_backward_pass &backward_pass, int table)
+      : pass(backward_pass), is_bf16(pass.job.lookup.plan.tables[table].type == TOTE_BF16) {
     if (tote_warp_lane() == 0)
       tote_warp_shared<tote_update>() =
           tote_update_of(optimizer(), &pass.job.step, pass.step_status->progress, table);
   }
 
+  /* Returns the addresses of a row's weights and state. If the row is in the cache, that is the
+   * copy to update, and its line is marked dirty. */
   TOTE_METHOD tote_target locate(const tote_table &table, int64_t number, int /* index */) const {
     const tote_lookup &lookup = pass.job.lookup;
     const tote_storage own = tote_storage_for(&lookup.storage, &table);
@@ -87,8 +96,8 @@ public:
     return x;
   }
 
-  TOTE_METHOD void take(const tote_target &target, tote_row_fragment fragment, preloaded x,
-                        vf *sum) const {
+  TOTE_METHOD void write(const tote_target &target, tote_row_fragment fragment, preloaded x,
+                         vf *sum) const {
     vf weights[TOTE_VEC_SLOTS];
     TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
       if constexpr (IS_FP32)
@@ -101,13 +110,14 @@ public:
     tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
   }
 
-  TOTE_METHOD void take_wide(const tote_target &target, tote_row_fragment fragment, vf *sum) const {
+  TOTE_METHOD void write_wide(const tote_target &target, tote_row_fragment fragment,
+                              vf *sum) const {
     const tote_row row = {target.row, target.state, type(), fragment, false, nullptr, {}};
     tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
   }
 
 private:
-  const tote_pass &pass;
+  const tote_backward_pass &pass;
   bool is_bf16;
 
   TOTE_METHOD tote_type type() const {
@@ -122,17 +132,19 @@ private:
   }
 };
 
-/* Appends to a list, or adds to a dense gradient. */
+/* This sink appends each row to a sparse gradient, or adds it to a dense one. */
 class tote_gradient_sink {
 public:
   struct preloaded {
     vf values[TOTE_VEC_SLOTS];
   };
 
-  TOTE_METHOD static bool takes(const tote_table &) { return true; }
+  TOTE_METHOD static bool accepts(const tote_table &) { return true; }
 
-  TOTE_METHOD tote_gradient_sink(const tote_pass &whole, int /* table */) : pass(whole) {}
+  TOTE_METHOD tote_gradient_sink(const tote_backward_pass &backward_pass, int /* table */)
+      : pass(backward_pass) {}
 
+  /* Returns the address of a row's gradient. For a sparse one, it also writes the row's number. */
   TOTE_METHOD tote_target locate(const tote_table &table, int64_t number, int index) const {
     const tote_backward_job &job = pass.job;
     if (is_dense())
@@ -151,27 +163,31 @@ public:
 
   TOTE_METHOD preloaded preload(const tote_target &target, tote_row_fragment fragment) const {
     preloaded x = {};
-    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) x.values[i] = held(target, fragment, i);
+    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) x.values[i] =
+        load_existing(target, fragment, i);
     return x;
   }
 
-  TOTE_METHOD void take(const tote_target &target, tote_row_fragment fragment, preloaded x,
-                        vf *sum) const {
-    write(target, fragment, [&](int i) { return x.values[i] + sum[i]; });
+  TOTE_METHOD void write(const tote_target &target, tote_row_fragment fragment, preloaded x,
+                         vf *sum) const {
+    store_row(target, fragment, [&](int i) { return x.values[i] + sum[i]; });
   }
 
-  TOTE_METHOD void take_wide(const tote_target &target, tote_row_fragment fragment, vf *sum) const {
-    write(target, fragment, [&](int i) { return held(target, fragment, i) + sum[i]; });
+  TOTE_METHOD void write_wide(const tote_target &target, tote_row_fragment fragment,
+                              vf *sum) const {
+    store_row(target, fragment, [&](int i) { return load_existing(target, fragment, i) + sum[i]; });
   }
 
 private:
-  const tote_pass &pass;
+  const tote_backward_pass &pass;
 
   TOTE_METHOD bool is_dense() const { return pass.job.sink == TOTE_SINK_DENSE; }
 
-  /* Writes value(i) to each piece. A list's row is then padded with zeros. */
+  /* Stores value(i) in each of the lane's vectors. A sparse gradient's row is then padded with
+   * zeros to the widest table's width. */
   template <typename Value>
-  TOTE_METHOD void write(const tote_target &target, tote_row_fragment fragment, Value value) const {
+  TOTE_METHOD void store_row(const tote_target &target, tote_row_fragment fragment,
+                             Value value) const {
     auto *row = reinterpret_cast<float *>(target.row);
     TOTE_EACH_VEC_SLOT (i, fragment)
       tote_store_floats(row, tote_vec_slot_at(fragment, i), value(i));
@@ -182,21 +198,23 @@ private:
     }
   }
 
-  TOTE_METHOD vf held(const tote_target &target, tote_row_fragment fragment, int i) const {
+  /* Returns the vector that the sum is added to: the dense gradient's, or zeros. */
+  TOTE_METHOD vf load_existing(const tote_target &target, tote_row_fragment fragment, int i) const {
     if (!is_dense()) return vf_set(0.0f);
     return tote_load_floats(reinterpret_cast<const float *>(target.row),
                             tote_vec_slot_at(fragment, i));
   }
 };
 
-/* Writes the squared norm of each run's sum to tote_squares. */
+/* This sink writes the squared norm of each run's sum to tote_squares. */
 class tote_norm_sink {
 public:
   struct preloaded {};
 
-  TOTE_METHOD static bool takes(const tote_table &) { return true; }
+  TOTE_METHOD static bool accepts(const tote_table &) { return true; }
 
-  TOTE_METHOD tote_norm_sink(const tote_pass &whole, int /* table */) : pass(whole) {}
+  TOTE_METHOD tote_norm_sink(const tote_backward_pass &backward_pass, int /* table */)
+      : pass(backward_pass) {}
 
   TOTE_METHOD tote_target locate(const tote_table &, int64_t number, int index) const {
     return {reinterpret_cast<char *>(tote_squares(pass) + index), {}, number};
@@ -206,21 +224,23 @@ public:
 
   TOTE_METHOD preloaded preload(const tote_target &, tote_row_fragment) const { return {}; }
 
-  TOTE_METHOD void take(const tote_target &target, tote_row_fragment fragment, preloaded,
-                        vf *sum) const {
-    take_wide(target, fragment, sum);
+  TOTE_METHOD void write(const tote_target &target, tote_row_fragment fragment, preloaded,
+                         vf *sum) const {
+    write_wide(target, fragment, sum);
   }
 
-  TOTE_METHOD void take_wide(const tote_target &target, tote_row_fragment fragment, vf *sum) const {
+  TOTE_METHOD void write_wide(const tote_target &target, tote_row_fragment fragment,
+                              vf *sum) const {
     const float squares = tote_sum_of_squares(fragment, sum);
     if (tote_row_fragment_leads(fragment)) *reinterpret_cast<float *>(target.row) = squares;
   }
 
 private:
-  const tote_pass &pass;
+  const tote_backward_pass &pass;
 };
 
-/* Tells whether a pass can read and write all that it keeps for a table's rows in whole vectors. */
+/* Returns whether everything that the job's sink reads and writes for a table's rows is aligned for
+ * whole vectors. */
 TOTE_INLINE bool tote_has_aligned_targets(const tote_backward_job &job, const tote_table &table) {
   if (table.width % TOTE_VECTOR) return false;
   if (job.sink == TOTE_SINK_NORMS) return true;

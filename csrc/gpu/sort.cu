@@ -1,5 +1,6 @@
-/* Sorts and scans, from CUB or rocPRIM. They are slow to compile, so nothing else is in this file.
- * Given no scratch memory, each of their functions only says how much it needs. */
+/* This file wraps the radix sort and the scan of CUB or rocPRIM. They are slow to compile, so
+ * nothing else is here. Given no scratch memory, each of their functions only says how much it
+ * needs. */
 #include "gpu/sort.h"
 
 #include <utility>
@@ -16,19 +17,20 @@
 
 namespace {
 
-/* No batch or list has 2^31 entries, and 32-bit offsets make for faster kernels. */
+/* Counts are ints: no call has 2^31 entries, and 32-bit offsets make for faster kernels. */
 #ifdef TOTE_PLATFORM_HIP
 
-/* The runtime is shared with the application, and rocPRIM takes any error that it finds waiting for
- * its own. CUDA's is linked in, and has its own last error. */
+/* Clears HIP's last error. The runtime is shared with the application, and rocPRIM would take an
+ * error that was left there for its own. CUDA needs no such step, because its runtime is linked
+ * statically and has its own last error. */
 void forget_earlier_error() { (void)hipGetLastError(); }
 
-template <typename T> using halves = rocprim::double_buffer<T>;
-template <typename T> T *result_in(halves<T> &both) { return both.current(); }
+template <typename T> using double_buffer = rocprim::double_buffer<T>;
+template <typename T> T *result_in(double_buffer<T> &buffers) { return buffers.current(); }
 
 template <typename Key>
-tote_error sort_pairs(void *scratch, size_t &bytes, halves<Key> &keys, halves<uint32_t> &values,
-                      int count, int bits, tote_stream stream) {
+tote_error sort_pairs(void *scratch, size_t &bytes, double_buffer<Key> &keys,
+                      double_buffer<uint32_t> &values, int count, int bits, tote_stream stream) {
   forget_earlier_error();
   return rocprim::radix_sort_pairs(scratch, bytes, keys, values, static_cast<unsigned>(count), 0,
                                    bits, stream);
@@ -43,12 +45,12 @@ tote_error exclusive_sum(void *scratch, size_t &bytes, const uint32_t *from, uin
 
 #else
 
-template <typename T> using halves = cub::DoubleBuffer<T>;
-template <typename T> T *result_in(halves<T> &both) { return both.Current(); }
+template <typename T> using double_buffer = cub::DoubleBuffer<T>;
+template <typename T> T *result_in(double_buffer<T> &buffers) { return buffers.Current(); }
 
 template <typename Key>
-tote_error sort_pairs(void *scratch, size_t &bytes, halves<Key> &keys, halves<uint32_t> &values,
-                      int count, int bits, tote_stream stream) {
+tote_error sort_pairs(void *scratch, size_t &bytes, double_buffer<Key> &keys,
+                      double_buffer<uint32_t> &values, int count, int bits, tote_stream stream) {
   return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, values, count, 0, bits, stream);
 }
 
@@ -59,16 +61,18 @@ tote_error exclusive_sum(void *scratch, size_t &bytes, const uint32_t *from, uin
 
 #endif
 
+/* Sorts pairs with keys of type Key, or with no workspace sets `bytes` to the size it needs. */
 template <typename Key>
 tote_error sort_as(tote_context *context, tote_pairs *pairs, size_t &bytes) {
-  /* rocPRIM takes a missing second half to mean that it must find room for one. */
+  /* When only the size is asked for, the buffers must still not be NULL: rocPRIM would take that to
+   * mean that it must find room for a second buffer itself. */
   static Key no_keys[1];
   static uint32_t no_values[1];
   void *scratch = pairs->workspace;
-  halves<Key> keys(scratch ? static_cast<Key *>(pairs->keys[0]) : no_keys,
-                   scratch ? static_cast<Key *>(pairs->keys[1]) : no_keys);
-  halves<uint32_t> values(scratch ? pairs->values[0] : no_values,
-                          scratch ? pairs->values[1] : no_values);
+  double_buffer<Key> keys(scratch ? static_cast<Key *>(pairs->keys[0]) : no_keys,
+                          scratch ? static_cast<Key *>(pairs->keys[1]) : no_keys);
+  double_buffer<uint32_t> values(scratch ? pairs->values[0] : no_values,
+                                 scratch ? pairs->values[1] : no_values);
   const tote_error error = sort_pairs(scratch, bytes, keys, values, static_cast<int>(pairs->count),
                                       pairs->bits, tote_stream_of(context));
   if (result_in(keys) != pairs->keys[0]) std::swap(pairs->keys[0], pairs->keys[1]);
@@ -76,6 +80,7 @@ tote_error sort_as(tote_context *context, tote_pairs *pairs, size_t &bytes) {
   return error;
 }
 
+/* Queues the scan, or with no workspace sets `bytes` to the size it needs. */
 tote_status scan(tote_context *context, const tote_pairs &pairs, size_t &bytes) {
   if (!pairs.count) return TOTE_OK;
   return tote_gpu_check(exclusive_sum(pairs.workspace, bytes,

@@ -1,18 +1,19 @@
-/* Copies strips of columns. A thread takes the same 16 bytes of the output in several rows, so it
- * finds their strip once, and has the loads of all those rows in flight together. */
+/* This file copies strips between matrices. A strip is a range of columns, through all rows. A
+ * thread takes the same 16 bytes of the output in several rows, so it finds their strip once, and
+ * has the loads of all those rows in flight together. */
 #include "gpu/primitives.h"
 
 enum { ROWS = 4 }; /* for each thread */
 
-struct copying {
+struct strip_args {
   tote_strip_job job;
   int unit;           /* the elements in 16 bytes */
   tote_divisor units; /* in a row */
   int64_t row_step;   /* from one of a thread's rows to the next */
 };
 
-/* Tells whether 16 bytes at `offset` in a strip are one aligned word in every row, on both sides.
- */
+/* Returns whether the 16 bytes at `offset` in a strip are one aligned word in every row, in both
+ * the source and the output. */
 TOTE_DEVICE bool is_one_word(const tote_strip &strip, int size, int64_t offset) {
   const int64_t addresses = reinterpret_cast<int64_t>(strip.to + offset) |
                             (reinterpret_cast<int64_t>(strip.from) + offset) | strip.to_stride |
@@ -38,11 +39,11 @@ TOTE_DEVICE void copy_words(tote_strip strip, int64_t offset, int64_t first, int
   }
 }
 
-/* Neighbouring threads take neighbouring units of the first `row_step` rows, and each goes on at
- * steps of that many rows. */
-TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_stage<copying>) link) {
-  if (link.is_cancelled(1)) return;
-  const auto &[job, unit, units, row_step] = link.job;
+/* Writes every strip of the output. A thread takes one unit of 16 bytes in ROWS rows that are
+ * row_step apart, and neighbouring threads take neighbouring units. It uses no shared memory. */
+TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_stage<strip_args>) stage) {
+  if (stage.is_cancelled(1)) return;
+  const auto &[job, unit, units, row_step] = stage.job;
   TOTE_EACH_ITEM (item, row_step * static_cast<int64_t>(units.value), 1) {
     const tote_division place = tote_divide(static_cast<uint64_t>(item), units);
     const auto first_row = static_cast<int64_t>(place.quotient);
@@ -69,6 +70,7 @@ tote_status tote_gpu_strips(tote_pipeline *pipeline, const tote_strip_job *job) 
   const int unit = static_cast<int>(sizeof(vu)) / job->size;
   const int64_t units = tote_divide_up(job->width, unit),
                 row_step = tote_divide_up(job->rows, ROWS);
-  return tote_launch(pipeline, copy_strips, tote_blocks(units * row_step),
-                     copying{*job, unit, tote_divisor_of(static_cast<uint64_t>(units)), row_step});
+  return tote_launch(
+      pipeline, copy_strips, tote_blocks(units * row_step),
+      strip_args{*job, unit, tote_divisor_of(static_cast<uint64_t>(units)), row_step});
 }

@@ -1,12 +1,13 @@
-/* Summing the gradient of sorted keys. A warp stages 32 terms in shared memory, a lane for each,
- * and its subwarps add them. */
+/* This file sums the gradient of sorted keys, for both carries.cu and reduce.cu. A term is one
+ * lookup's contribution to its row's gradient. A warp stages up to 32 terms in shared memory, a
+ * lane for each, and its subwarps then add them. */
 #ifndef TOTE_GPU_SUMS_H
 #define TOTE_GPU_SUMS_H
 
 #include "gpu/backward.h"
 #include "common/rows.h"
 
-/* One lookup's share of the gradient: `scale` times the row that starts at an offset in bytes. */
+/* One term: `scale` times the row of the gradient that starts `offset` bytes in. */
 struct alignas(16) tote_term {
   int64_t offset;
   float scale;
@@ -14,15 +15,17 @@ struct alignas(16) tote_term {
 
 using tote_terms = tote_term[TOTE_WARP];
 
-/* Returns the term of a sorted key that names a row. */
-TOTE_DEVICE tote_term tote_term_at(const tote_pass &pass, int index) {
+/* Returns the term of the sorted key at `index`, which must name a row. */
+TOTE_DEVICE tote_term tote_term_at(const tote_backward_pass &pass, int index) {
   const uint32_t value = pass.pairs.values[0][index];
-  const tote_origin origin = pass.origins ? pass.origins[value] : tote_origin{value, 0, 1.0f};
-  const int64_t offset = int64_t{origin.offset_high} << 32 | origin.offset_low;
-  return {offset * tote_float_size(pass.gradient.type), origin.scale * tote_sink_scale(&pass.job)};
+  const tote_gradient_ref ref =
+      pass.gradient_refs ? pass.gradient_refs[value] : tote_gradient_ref{value, 0, 1.0f};
+  const int64_t offset = int64_t{ref.offset_high} << 32 | ref.offset_low;
+  return {offset * tote_float_size(pass.gradient.type), ref.scale * tote_sink_scale(&pass.job)};
 }
 
-/* A lane's part of up to TOTE_REGISTER_WIDTH columns of a row. */
+/* One lane's share of a running sum. A subwarp of `lanes` holds up to TOTE_REGISTER_WIDTH columns
+ * of a row, from first_column on. */
 struct tote_row_sum {
   int first_column, width, lanes;
   vf vec_slots[TOTE_VEC_SLOTS];
@@ -33,11 +36,12 @@ struct tote_row_sum {
   }
 };
 
-/* Adds terms first, first + step, ... before `end`, COUNT at a time with their loads in flight
- * together. Returns the first that is left over. */
+/* Adds terms first, first + step, ... before `end` to `sum`, COUNT at a time, with their loads in
+ * flight together. Returns the first term that is left over. */
 template <int COUNT, typename Element, typename Decode>
-TOTE_DEVICE int tote_add_subwarps(const tote_pass &pass, const tote_terms &terms, int first,
-                                  int end, int step, bool whole, Decode decode, tote_row_sum &sum) {
+TOTE_DEVICE int tote_add_terms_unrolled(const tote_backward_pass &pass, const tote_terms &terms,
+                                        int first, int end, int step, bool whole, Decode decode,
+                                        tote_row_sum &sum) {
   TOTE_ROLLED for (; first + (COUNT - 1) * step < end; first += COUNT * step) {
     tote_packed<Element> loaded[COUNT][TOTE_VEC_SLOTS];
     TOTE_UNROLL for (int u = 0; u < COUNT; u++) {
@@ -59,21 +63,23 @@ TOTE_DEVICE int tote_add_subwarps(const tote_pass &pass, const tote_terms &terms
   return first;
 }
 
-/* Adds all those terms: in groups of IN_FLIGHT, and then the rest one by one. */
+/* Adds all those terms: IN_FLIGHT at a time, and then the rest one by one. */
 template <int IN_FLIGHT, typename Element, typename Decode>
-TOTE_DEVICE void tote_add_terms_as(const tote_pass &pass, const tote_terms &terms, int first,
-                                   int end, int step, bool whole, Decode decode,
+TOTE_DEVICE void tote_add_terms_as(const tote_backward_pass &pass, const tote_terms &terms,
+                                   int first, int end, int step, bool whole, Decode decode,
                                    tote_row_sum &sum) {
   if constexpr (IN_FLIGHT > 1)
-    first =
-        tote_add_subwarps<IN_FLIGHT, Element>(pass, terms, first, end, step, whole, decode, sum);
-  tote_add_subwarps<1, Element>(pass, terms, first, end, step, whole, decode, sum);
+    first = tote_add_terms_unrolled<IN_FLIGHT, Element>(pass, terms, first, end, step, whole,
+                                                        decode, sum);
+  tote_add_terms_unrolled<1, Element>(pass, terms, first, end, step, whole, decode, sum);
 }
 
-/* The same for the pass's gradient, whatever its type. Lanes may differ in their arguments. */
+/* Adds terms first, first + step, ... before `end` to `sum`, with the loop that suits the
+ * gradient's type, alignment and clipping. It has no shuffles, so lanes may differ in their
+ * arguments. */
 template <int IN_FLIGHT>
-TOTE_DEVICE void tote_add_terms(const tote_pass &pass, const tote_terms &terms, int first, int end,
-                                int step, tote_row_sum &sum) {
+TOTE_DEVICE void tote_add_terms(const tote_backward_pass &pass, const tote_terms &terms, int first,
+                                int end, int step, tote_row_sum &sum) {
   const tote_type type = pass.gradient.type;
   const bool whole = pass.gradient_is_aligned, plain = whole && pass.job.step.max_gradient == 0.0f;
   if (plain && type == TOTE_FP32)
@@ -91,11 +97,13 @@ TOTE_DEVICE void tote_add_terms(const tote_pass &pass, const tote_terms &terms, 
       [&](vh x) { return tote_clipped(tote_widen(type, x), clip); }, sum);
 }
 
-/* Adds the terms of the run `key` from `first` on, as far as `end`. The whole warp shares the work,
- * and every subwarp gets the sum. */
+/* Adds the terms of the run `key` from index `first` on, stopping at `end`. The whole warp calls
+ * it. Its subwarps take alternate terms and then add their sums with shuffles, so that every
+ * subwarp gets the total. */
 template <int IN_FLIGHT>
-TOTE_DEVICE void tote_add_long_run(const tote_pass &pass, tote_terms &terms, tote_subwarps subwarps,
-                                   int64_t key, int first, int end, tote_row_sum &sum) {
+TOTE_DEVICE void tote_add_long_run(const tote_backward_pass &pass, tote_terms &terms,
+                                   tote_subwarps subwarps, int64_t key, int first, int end,
+                                   tote_row_sum &sum) {
   TOTE_ROLLED for (int count = TOTE_WARP; count == TOTE_WARP && first < end; first += TOTE_WARP) {
     const int index = first + tote_warp_lane();
     const bool member = index < end && tote_key_at(pass, index) == key;
@@ -112,19 +120,22 @@ TOTE_DEVICE void tote_add_long_run(const tote_pass &pass, tote_terms &terms, tot
   }
 }
 
-TOTE_DEVICE int64_t tote_chunk_start(const tote_pass &pass, int64_t chunk) {
+/* Returns the index of a chunk's first key. */
+TOTE_DEVICE int64_t tote_chunk_start(const tote_backward_pass &pass, int64_t chunk) {
   return chunk << pass.chunk_bits;
 }
 
-TOTE_DEVICE int tote_chunk_end(const tote_pass &pass, int64_t chunk) {
+/* Returns the index just past a chunk's last key. */
+TOTE_DEVICE int tote_chunk_end(const tote_backward_pass &pass, int64_t chunk) {
   return static_cast<int>(tote_min(tote_chunk_start(pass, chunk + 1), pass.pairs.count));
 }
 
-TOTE_DEVICE float *tote_carry(const tote_pass &pass, int level, int64_t index) {
+/* Returns the row of one carry in one level of the tree. */
+TOTE_DEVICE float *tote_carry(const tote_backward_pass &pass, int level, int64_t index) {
   return pass.carries + (tote_carries_below(pass, level) + index) * pass.row_stride;
 }
 
-/* Returns the table that holds a key's row. */
+/* Returns the table that holds a key's row. The whole warp calls it. */
 TOTE_DEVICE int tote_table_of_key(const tote_plan &plan, int64_t key) {
   const auto starts_later = [&](int table) { return plan.tables[table].first_row > key; };
   return tote_warp_search(1, static_cast<int>(plan.table_count), starts_later) - 1;

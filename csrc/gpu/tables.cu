@@ -1,12 +1,15 @@
+/* This file fills a table with random weights. */
 #include "gpu/kernel.h"
 #include "common/rows.h"
 
-struct randomizing {
+struct randomize_args {
   tote_randomize_job job;
   int lanes;
 };
 
-TOTE_KERNEL randomize(TOTE_ARGUMENT(randomizing) r) {
+/* Fills each row with uniform random numbers that depend only on the job's key, the row and the
+ * column. A subwarp takes a row, and a lane some of its vectors. It uses no shared memory. */
+TOTE_KERNEL randomize(TOTE_ARGUMENT(randomize_args) r) {
   const tote_table &table = r.job.table;
   TOTE_EACH_ITEM (number, table.rows, r.lanes) {
     char *row = r.job.weights + table.weight_offset + number * table.row_stride;
@@ -20,5 +23,5 @@ TOTE_KERNEL randomize(TOTE_ARGUMENT(randomizing) r) {
 tote_status tote_gpu_randomize(tote_context *context, const tote_randomize_job *job) {
   const int lanes = tote_lanes_for(tote_divide_up(job->table.width, TOTE_VECTOR));
   return tote_launch(context, randomize, tote_blocks(job->table.rows, lanes),
-                     randomizing{*job, lanes});
+                     randomize_args{*job, lanes});
 }

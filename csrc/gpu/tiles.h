@@ -1,10 +1,14 @@
-/* Dividing a lookup among warps, and a warp's share into windows.
+/* This file divides a forward pass into tiles, one for each warp, and a tile into windows.
  *
- * Bags and ids lie on one line: a bag stands at its offset plus its number, so that an empty bag
- * costs as much as an id. The line is cut into equal tiles, and a warp takes the bags that start in
- * its tile. A long bag is cut into chunks at equal steps from its start, so that it spreads over
- * the card and its sum does not depend on the bags around it. Each chunk belongs to the tile where
- * it starts. Without pooling, the line holds only the ids. */
+ * The work is balanced along a merge path, as in merge-based SpMV. Bags and ids are merged into one
+ * sequence, in which bag b is at offsets[b] + b, so an empty bag costs as much as an id. The path
+ * is split into tiles of equal length, and a warp takes the bags that start in its tile.
+ *
+ * A long bag is split into chunks at equal steps from its own start, so that it spreads over the
+ * GPU and its sum does not depend on the bags around it. Each chunk belongs to the tile where it
+ * starts.
+ *
+ * Without pooling, the path holds only the ids, and each id is treated as a bag of its own. */
 #ifndef TOTE_GPU_TILES_H
 #define TOTE_GPU_TILES_H
 
@@ -12,29 +16,32 @@
 #include "gpu/pooling.h"
 
 /* The argument of the forward kernel. */
-struct tote_forwarding {
+struct tote_forward_args {
   tote_forward_job job;
   tote_reporter reporter;
-  uint32_t line_length, tile_length;
-  int chunk_bits;    /* A chunk has 2 to this power ids. A bag with more is long. */
-  float *chunk_sums; /* rows of tote_chunk_sum_stride elements */
+  uint32_t path_length, tile_length;
+  /* A bag chunk has 2^chunk_bits ids. A bag with more ids than that is a long bag. */
+  int chunk_bits;
+  float *chunk_sums; /* partial sums, in rows of tote_chunk_sum_stride floats */
 };
 
+/* Returns the number of floats in one row of chunk_sums. */
 TOTE_INLINE int64_t tote_chunk_sum_stride(const tote_plan &plan) {
   return tote_round_up(plan.max_width, TOTE_VECTOR);
 }
 
-/* Returns where in chunk_sums the sum of the chunk that starts at a position lies. Only the last
- * chunk of one bag and the first of another can start within a chunk's length of each other. */
-TOTE_DEVICE int64_t tote_chunk_sum_at(const tote_forwarding &f, int position, bool starts_bag) {
+/* Returns the index in chunk_sums of the partial sum of the bag chunk that starts at ids[position].
+ * Two rows for each chunk's length of ids are enough: only the last chunk of one bag and the first
+ * of another can start that close together. */
+TOTE_DEVICE int64_t tote_chunk_sum_at(const tote_forward_args &f, int position, bool starts_bag) {
   return (2 * (position >> f.chunk_bits) + starts_bag) * tote_chunk_sum_stride(f.job.lookup.plan);
 }
 
-/* The ids [begin, end) that one lane adds to a window, as a bag or as a chunk of a long one. */
-struct tote_segment {
+/* One entry of a window: the ids [begin, end) of a bag, or of one chunk of a long bag. */
+struct tote_window_entry {
   int begin, end;
-  int64_t output; /* in elements */
-  float factor;
+  int64_t output; /* where its sum goes, in elements of the output or of chunk_sums */
+  float factor;   /* what its sum is multiplied by */
 };
 
 /* A long bag, of which a window holds some chunks. */
@@ -42,21 +49,24 @@ struct tote_long_bag {
   int number, begin, end;
 };
 
-/* The next bags that a warp is to pool, which all belong to one slice. */
+/* The next window that a warp is to pool, as one lane sees it. All its bags belong to one slice,
+ * which is the bags of one feature from one rank. */
 struct tote_next_window {
-  int count; /* of lanes that have a segment; 0 when the tile is done */
-  tote_segment own;
+  int count; /* of entries, one in each of the first lanes; 0 when the tile is done */
+  tote_window_entry own;
   int table;
   bool output_steps_are_aligned;
-  tote_long_bag long_bag; /* Its `end` is 0 unless the segments are its chunks. */
+  tote_long_bag long_bag; /* Its `end` is 0 unless the entries are its chunks. */
 };
 
-/* Walks through one tile. Bad offsets may end the walk early, and cannot lead it out of bounds. */
-class tote_tile_walk {
+/* Iterates over the windows of one tile. All lanes of a warp call it together. Bad offsets may end
+ * the iteration early, but cannot lead it out of bounds. */
+class tote_window_iterator {
 public:
-  TOTE_METHOD tote_tile_walk(const tote_forwarding &forwarding, uint32_t tile)
-      : f(forwarding), at(tile * f.tile_length),
-        end(f.line_length - at < f.tile_length ? f.line_length : at + f.tile_length) {
+  /* Finds the tile's first bag. That may be a long bag that starts in an earlier tile. */
+  TOTE_METHOD tote_window_iterator(const tote_forward_args &args, uint32_t tile)
+      : f(args), at(tile * f.tile_length),
+        end(f.path_length - at < f.tile_length ? f.path_length : at + f.tile_length) {
     const tote_bags &bags = f.job.lookup.bags;
     if (!pools()) {
       const int features = static_cast<int>(f.job.lookup.plan.feature_count);
@@ -70,15 +80,16 @@ public:
     if (bag > 0 && tote_bag_start(bags, bag) - tote_bag_start(bags, bag - 1) > chunk()) bag--;
   }
 
+  /* Returns the next window, or one with a count of 0 at the tile's end. */
   TOTE_METHOD tote_next_window next() {
     if (at >= end) return {};
     return pools() ? next_pooled() : next_unpooled();
   }
 
 private:
-  const tote_forwarding &f;
-  uint32_t at, end; /* what is left of the tile, on the line */
-  int bag;          /* the first that is not done; without pooling, the feature */
+  const tote_forward_args &f;
+  uint32_t at, end; /* what is left of the tile, on the merge path */
+  int bag;          /* the first bag that is not done; without pooling, the feature */
 
   TOTE_METHOD bool pools() const { return f.job.lookup.plan.pooling != TOTE_POOL_NONE; }
   TOTE_METHOD int chunk() const { return 1 << f.chunk_bits; }
@@ -86,11 +97,12 @@ private:
     return tote_bag_start(f.job.lookup.bags, other);
   }
 
-  /* Without pooling, all features have as many bags. */
+  /* Returns where a feature's ids end. Without pooling, all features have the same batch size. */
   TOTE_METHOD uint32_t end_of_feature(int feature) const {
     return start_of((feature + 1) * static_cast<int>(f.job.lookup.bags.batch_size));
   }
 
+  /* Returns a window of up to 32 ids of one feature. */
   TOTE_METHOD tote_next_window next_unpooled() {
     const tote_plan &plan = f.job.lookup.plan;
     for (; bag < static_cast<int>(plan.feature_count); bag++) {
@@ -109,6 +121,7 @@ private:
     return {};
   }
 
+  /* Returns a window of as many whole bags as fit, or of chunks if the next bag is long. */
   TOTE_METHOD tote_next_window next_pooled() {
     const tote_lookup &lookup = f.job.lookup;
     for (; bag < lookup.bags.count; bag++) {
@@ -128,7 +141,7 @@ private:
       const int count = tote_leading_lanes(
           own < slice.end_bag && static_cast<uint32_t>(own_begin) + own < end && length >= 0 &&
           length <= chunk() && own_end - first.begin <= TOTE_WINDOW_IDS);
-      if (!count) break; /* The offsets fall. */
+      if (!count) break; /* The offsets decrease, so they are bad. */
       bag += count;
       at = static_cast<uint32_t>(tote_shuffle(own_end, count - 1, TOTE_WARP)) + bag;
       const float factor =
@@ -142,21 +155,22 @@ private:
     return {};
   }
 
-  TOTE_METHOD tote_next_window next_chunks(tote_long_bag whole, int table) {
-    const int64_t passed = tote_max(int64_t{at} - whole.number - whole.begin, 0);
+  /* Returns a window of a long bag's next chunks that start in this tile, if any are left. */
+  TOTE_METHOD tote_next_window next_chunks(tote_long_bag long_bag, int table) {
+    const int64_t passed = tote_max(int64_t{at} - long_bag.number - long_bag.begin, 0);
     const int64_t own =
-        whole.begin + (((passed + chunk() - 1) >> f.chunk_bits) + tote_warp_lane()) * chunk();
-    const int count = tote_leading_lanes(own < whole.end && own + whole.number < end &&
+        long_bag.begin + (((passed + chunk() - 1) >> f.chunk_bits) + tote_warp_lane()) * chunk();
+    const int count = tote_leading_lanes(own < long_bag.end && own + long_bag.number < end &&
                                          tote_warp_lane() < TOTE_WINDOW_IDS >> f.chunk_bits);
     if (!count) return {};
-    const int begin = static_cast<int>(tote_min(own, whole.end));
-    at = static_cast<uint32_t>(tote_shuffle(begin, count - 1, TOTE_WARP)) + whole.number + 1;
+    const int begin = static_cast<int>(tote_min(own, long_bag.end));
+    at = static_cast<uint32_t>(tote_shuffle(begin, count - 1, TOTE_WARP)) + long_bag.number + 1;
     return {count,
-            {begin, static_cast<int>(tote_min(own + chunk(), whole.end)),
-             tote_chunk_sum_at(f, begin, begin == whole.begin), 1.0f},
+            {begin, static_cast<int>(tote_min(own + chunk(), long_bag.end)),
+             tote_chunk_sum_at(f, begin, begin == long_bag.begin), 1.0f},
             table,
             true,
-            whole};
+            long_bag};
   }
 };
 

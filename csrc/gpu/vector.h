@@ -1,5 +1,5 @@
-/* The vector interface that common/rows.h describes, for a group of threads that hold one row. A
- * thread's vector is four neighbouring columns, which is one 128-bit access in FP32. */
+/* This file implements the vector interface that common/rows.h describes, for a subwarp that holds
+ * one row. A lane's vector is four neighbouring columns, which is one 128-bit access in FP32. */
 #ifndef TOTE_GPU_VECTOR_H
 #define TOTE_GPU_VECTOR_H
 
@@ -15,7 +15,7 @@ using vf = tote_vector<float>;
 using vu = tote_vector<uint32_t>;
 using vh = tote_vector<uint16_t>;
 
-/* A vector from an expression in `k`. */
+/* Expands to a function body that returns a vector, whose element `k` is the given expression. */
 #define TOTE_MAP(...)                                                                              \
   {                                                                                                \
     const auto element = [&](int k) { return __VA_ARGS__; };                                       \
@@ -48,7 +48,7 @@ TOTE_DEVICE vf vf_sqrt(vf x) TOTE_MAP(sqrtf(x.at[k]))
 TOTE_DEVICE vf vf_min(vf a, vf b) TOTE_MAP(a.at[k] < b.at[k] ? a.at[k] : b.at[k])
 TOTE_DEVICE vf vf_max(vf a, vf b) TOTE_MAP(a.at[k] > b.at[k] ? a.at[k] : b.at[k])
 TOTE_DEVICE vf vf_of_ints(vu x) TOTE_MAP(static_cast<float>(static_cast<int32_t>(x.at[k])))
-/* Converting runs at a fraction of the rate of an OR and a subtraction. */
+/* Converts small codes with an OR and a subtraction, which run faster than a conversion does. */
 TOTE_DEVICE vf vf_of_codes(vu x) TOTE_MAP(__uint_as_float(x.at[k] | 0x4b000000u) - 8388608.0f)
 TOTE_DEVICE vf vf_even(vf x) TOTE_MAP(x.at[k & 2])
 TOTE_DEVICE vf vf_odd(vf x) TOTE_MAP(x.at[k | 1])
@@ -66,76 +66,90 @@ TOTE_DEVICE vf vf_of_half_pair(uint32_t x) TOTE_MAP(tote_half_to_float(static_ca
 TOTE_DEVICE vh vh_half_nearest(vf x) TOTE_MAP(tote_float_to_half(x.at[k]))
 TOTE_DEVICE vh vh_half_truncated(vf x) TOTE_MAP(tote_float_to_half_truncated(x.at[k]))
 
-/* Piece i of a row is the vector number i * lanes + lane, so a group's accesses are contiguous. */
+/* One lane's share of a row. Its slot i holds the row's vector number i * lanes + lane, so a
+ * subwarp's accesses are contiguous. */
 struct tote_row_fragment {
   int width, vec_slots;
   int lanes;
   bool whole; /* the width and every address allow whole vectors */
-  /* Every group of the warp makes the same calls, so they can share the cheaper shuffles of a whole
-   * warp. A group that has no row then keeps in step, idle: it reads zeros and writes nothing. */
-  bool in_step = false, idle = false;
+  /* If `converged`, every subwarp of the warp makes the same calls, so they can share the cheaper
+   * shuffles of a whole warp. A subwarp that has no row is then `idle`: it makes the calls too, but
+   * reads zeros and writes nothing. */
+  bool converged = false, idle = false;
 };
 /* clang-format on */
 
+/* One vector of a row: its first column, and the columns from there to the row's end. */
 struct tote_vec_slot {
   int column, count; /* the count is 0 or less past the row's end */
   bool whole;
 };
 
+/* Returns this thread's lane in its subwarp. */
 TOTE_DEVICE int tote_lane(int lanes) { return static_cast<int>(threadIdx.x) & (lanes - 1); }
 
+/* Returns how many vectors each lane holds of a row. */
 TOTE_INLINE int tote_vec_slot_count(int width, int lanes) {
   return (width + lanes * TOTE_VECTOR - 1) / (lanes * TOTE_VECTOR);
 }
 
+/* Returns whether an address is aligned for whole vectors of a float type. */
 TOTE_INLINE bool tote_holds_vectors(const void *address, tote_type type) {
   return reinterpret_cast<uintptr_t>(address) % (type == TOTE_FP32 ? sizeof(vf) : sizeof(vh)) == 0;
 }
 
-/* The span of the row at `address`. */
+/* Returns this lane's fragment of the row at `address`. */
 TOTE_DEVICE tote_row_fragment tote_row_fragment_of(int width, int lanes, const void *address,
                                                    tote_type type) {
   return {width, tote_vec_slot_count(width, lanes), lanes,
           width % TOTE_VECTOR == 0 && tote_holds_vectors(address, type)};
 }
 
+/* Returns where this lane's i-th vector lies in the row. */
 TOTE_DEVICE tote_vec_slot tote_vec_slot_at(tote_row_fragment fragment, int i) {
   const int column = (i * fragment.lanes + tote_lane(fragment.lanes)) * TOTE_VECTOR;
   return {column, fragment.idle ? 0 : fragment.width - column, fragment.whole};
 }
 
+/* TOTE_ROLLED stops the compiler from unrolling a loop that is unrolled by hand, or seldom runs
+ * twice. */
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
-#define TOTE_ROLLED                                                                                \
-  _Pragma("unroll 1") /* for loops that are unrolled by hand, or seldom turn twice */
+#define TOTE_ROLLED _Pragma("unroll 1")
 #else
 #define TOTE_ROLLED
 #endif
 #define TOTE_EACH_VEC_SLOT(i, fragment)                                                            \
   TOTE_UNROLL for (int i = 0; (i) < (fragment).vec_slots; (i)++)
 
-/* A vector as it is loaded. Splitting its words into halves would make the thread wait for the
- * load, so that is left until they are used. */
+/* A vector as raw 32-bit words. Splitting them into 16-bit elements would make the thread wait for
+ * the load, so that is left until they are used. */
 template <typename T>
 using tote_packed = tote_vector<uint32_t, sizeof(T) * TOTE_VECTOR / sizeof(uint32_t)>;
 
+/* clang-format off */
+/* Loads a vector element by element, with zeros past the row's end. */
 template <typename T>
 TOTE_DEVICE tote_vector<T> tote_load_elements(const T *row, tote_vec_slot vec_slot)
     TOTE_MAP(k < vec_slot.count ? row[vec_slot.column + k] : T())
 
-        template <typename T>
-        TOTE_DEVICE tote_packed<T> tote_load_packed(const T *row, tote_vec_slot vec_slot) {
+/* Loads a vector as raw words, in one access if it is aligned. */
+template <typename T>
+TOTE_DEVICE tote_packed<T> tote_load_packed(const T *row, tote_vec_slot vec_slot) {
   if (!vec_slot.whole) return tote_bit_cast<tote_packed<T>>(tote_load_elements(row, vec_slot));
   tote_packed<T> x = {};
   if (vec_slot.count > 0)
     x = *reinterpret_cast<const tote_packed<T> *>(row + static_cast<unsigned>(vec_slot.column));
   return x;
 }
+/* clang-format on */
 
+/* Loads a vector, with zeros past the row's end. */
 template <typename T>
 TOTE_DEVICE tote_vector<T> tote_load_vec_slot(const T *row, tote_vec_slot vec_slot) {
   return tote_bit_cast<tote_vector<T>>(tote_load_packed(row, vec_slot));
 }
 
+/* Stores a vector, and writes nothing past the row's end. */
 template <typename T>
 TOTE_DEVICE void tote_store_vec_slot(T *row, tote_vec_slot vec_slot, tote_vector<T> x) {
   if (vec_slot.whole) {
@@ -154,11 +168,12 @@ TOTE_DEVICE void tote_store_vec_slot(T *row, tote_vec_slot vec_slot, tote_vector
 #define tote_load_halves tote_load_vec_slot<uint16_t>
 #define tote_store_halves tote_store_vec_slot<uint16_t>
 
-/* A piece's codes take `bits` / 2 bytes, which are one access if they are aligned. */
+/* Returns whether a vector's four codes, which take `bits` / 2 bytes, are one aligned access. */
 TOTE_DEVICE bool tote_is_one_access(int bits, const uint8_t *p, int count) {
   return bits > 2 && count >= TOTE_VECTOR && reinterpret_cast<uintptr_t>(p) % (bits / 2) == 0;
 }
 
+/* Loads four codes of `bits` bits each. */
 TOTE_DEVICE vu tote_load_codes(int bits, const uint8_t *row, tote_vec_slot vec_slot) {
   const uint8_t *p = row + vec_slot.column / TOTE_VECTOR * (bits / 2);
   if (tote_is_one_access(bits, p, vec_slot.count))
@@ -171,6 +186,7 @@ TOTE_DEVICE vu tote_load_codes(int bits, const uint8_t *row, tote_vec_slot vec_s
   return vu_of_word(bits, word);
 }
 
+/* Stores four codes of `bits` bits each. */
 TOTE_DEVICE void tote_store_codes(int bits, uint8_t *row, tote_vec_slot vec_slot, vu x) {
   uint8_t *p = row + vec_slot.column / TOTE_VECTOR * (bits / 2);
   const uint32_t word = x.at[0] | x.at[1] << bits | x.at[2] << 2 * bits | x.at[3] << 3 * bits;
@@ -185,17 +201,18 @@ TOTE_DEVICE void tote_store_codes(int bits, uint8_t *row, tote_vec_slot vec_slot
   }
 }
 
+/* Returns true in the one lane that is to write a row's scalar results. */
 TOTE_DEVICE bool tote_row_fragment_leads(tote_row_fragment fragment) {
   return tote_lane(fragment.lanes) == 0 && !fragment.idle;
 }
 
-/* Every lane gets the same bits. */
+/* Returns the sum of `x` over a subwarp. Every lane gets the same bits. */
 template <typename T> TOTE_DEVICE T tote_lanes_sum(T x, int lanes) {
   for (int mask = lanes / 2; mask > 0; mask /= 2) x += tote_shuffle_xor(x, mask, lanes);
   return x;
 }
 
-/* The same, for all groups of a warp of 32 at once. */
+/* Does the same in every subwarp of a warp at once. The whole warp must call it. */
 TOTE_DEVICE float tote_subwarp_sums(float x, int lanes) {
   TOTE_UNROLL for (int mask = 16; mask > 0; mask /= 2) {
     const float other = tote_shuffle_xor(x, mask, 32);
@@ -204,16 +221,17 @@ TOTE_DEVICE float tote_subwarp_sums(float x, int lanes) {
   return x;
 }
 
-/* What each lane read before is ordered before what any writes after. */
+/* Returns the sum of a vector's elements over the subwarp that holds the row. It is also a barrier:
+ * what any lane read before it is ordered before what any lane writes after it. */
 TOTE_DEVICE float vf_row_sum(tote_row_fragment fragment, vf x) {
   const float own = (x.at[0] + x.at[1]) + (x.at[2] + x.at[3]);
-  const float sum = fragment.in_step ? tote_subwarp_sums(own, fragment.lanes)
-                                     : tote_lanes_sum(own, fragment.lanes);
-  tote_sync_subwarp(fragment.in_step ? 32 : fragment.lanes);
+  const float sum = fragment.converged ? tote_subwarp_sums(own, fragment.lanes)
+                                       : tote_lanes_sum(own, fragment.lanes);
+  tote_sync_subwarp(fragment.converged ? 32 : fragment.lanes);
   return sum;
 }
 
-/* Of values that are not NaN. */
+/* Returns the largest of a vector's elements over the subwarp. None may be NaN. */
 TOTE_DEVICE float vf_row_max(tote_row_fragment fragment, vf x) {
   float most = fmaxf(fmaxf(x.at[0], x.at[1]), fmaxf(x.at[2], x.at[3]));
   for (int mask = fragment.lanes / 2; mask > 0; mask /= 2)

@@ -1,5 +1,6 @@
-/* The warp as a unit of work. Tote's warp is 32 threads on every platform, so an AMD wavefront of
- * 64 holds two. A subwarp is the part of a warp that holds one row. */
+/* This file has the operations that a whole warp does together. Tote's warp is 32 threads on every
+ * platform, so an AMD wavefront of 64 holds two. A warp divides into subwarps, each of which holds
+ * one row. */
 #ifndef TOTE_GPU_WARP_H
 #define TOTE_GPU_WARP_H
 
@@ -7,6 +8,7 @@
 
 enum { TOTE_WARP = 32, TOTE_WARPS_IN_BLOCK = TOTE_BLOCK / TOTE_WARP };
 
+/* Returns this thread's lane in its warp. */
 TOTE_DEVICE int tote_warp_lane() { return tote_lane(TOTE_WARP); }
 
 /* Returns this warp's own T in shared memory, which is not initialised. */
@@ -18,6 +20,7 @@ template <typename T> TOTE_DEVICE T &tote_warp_shared() {
 /* Counts the lanes before the first whose predicate is false. */
 #define tote_leading_lanes(predicate) tote_count_low_ones(tote_ballot(predicate, TOTE_WARP))
 
+/* Returns the number of set bits below the lowest clear one. */
 TOTE_DEVICE int tote_count_low_ones(uint32_t bits) {
   return ~bits ? __ffs(static_cast<int>(~bits)) - 1 : TOTE_WARP;
 }
@@ -38,12 +41,13 @@ template <typename IsPast> TOTE_DEVICE int tote_warp_search(int low, int high, I
 
 /* How a warp is divided among rows of one width. */
 struct tote_subwarps {
-  int lanes; /* in each */
+  int lanes; /* in each subwarp */
   int count;
   int own; /* the one that this thread is in */
 };
 
-/* Gives each row just enough lanes, if a lane holds `columns` columns of it. */
+/* Divides the warp into subwarps with just enough lanes for a row of `width`, if a lane holds
+ * `columns` columns of it. */
 TOTE_DEVICE tote_subwarps tote_subwarps_for(int width, int columns) {
   const int lanes = tote_lanes_for((width + columns - 1) / columns), bits = __popc(lanes - 1);
   return {lanes, TOTE_WARP >> bits, tote_warp_lane() >> bits};

@@ -1,14 +1,15 @@
-/* The gradient of a batch's weights: the dot product of each id's row and its bag's gradient. */
+/* This file computes the gradient of a batch's per-id weights. For each id, that is the dot product
+ * of its row and its bag's gradient. */
 #include "gpu/batch.h"
 #include "gpu/placement.h"
-#include "gpu/row_part.h"
+#include "gpu/row_loaders.h"
 
-struct weighing {
+struct weight_gradient_args {
   tote_weight_gradient_job job;
   tote_reporter reporter;
 };
 
-/* What one lane finds out about its id, for a subwarp to multiply. */
+/* What one lane finds out about its id, and stages in shared memory for a subwarp. */
 struct staged_id {
   const char *row;  /* NULL if its gradient is zero */
   int64_t gradient; /* in elements */
@@ -16,7 +17,8 @@ struct staged_id {
   int table;
 };
 
-TOTE_DEVICE staged_id stage(const weighing &w, tote_position position) {
+/* Validates one id, finds its row and its bag's gradient, and starts to prefetch the row. */
+TOTE_DEVICE staged_id stage_id(const weight_gradient_args &w, tote_position position) {
   const tote_lookup &lookup = w.job.lookup;
   const tote_bags &bags = lookup.bags;
   if (!position.active || position.bag < 0) return {};
@@ -34,7 +36,7 @@ TOTE_DEVICE staged_id stage(const weighing &w, tote_position position) {
 }
 
 /* Returns this lane's share of the dot product. */
-TOTE_DEVICE float multiply(const weighing &w, const staged_id &id, int lanes) {
+TOTE_DEVICE float partial_dot(const weight_gradient_args &w, const staged_id &id, int lanes) {
   const tote_lookup &lookup = w.job.lookup;
   const tote_table &table = lookup.plan.tables[id.table];
   const tote_type type = table.type, gradient_type = w.job.gradient.type;
@@ -43,7 +45,7 @@ TOTE_DEVICE float multiply(const weighing &w, const staged_id &id, int lanes) {
   tote_row_fragment fragment = tote_row_fragment_of(table.width, lanes, gradient, gradient_type);
   fragment.whole = fragment.whole && tote_has_aligned_rows(lookup.storage, table);
   vf dot = vf_set(0.0f);
-  /* Pieces past the row's end are zeros, so two can always be in flight. */
+  /* Vectors past the row's end load as zeros, so two can always be in flight. */
   TOTE_ROLLED for (int i = 0; i < fragment.vec_slots; i += 2) {
     vf row[2];
     TOTE_UNROLL for (int u = 0; u < 2; u++) {
@@ -58,14 +60,16 @@ TOTE_DEVICE float multiply(const weighing &w, const staged_id &id, int lanes) {
   return (dot.at[0] + dot.at[1]) + (dot.at[2] + dot.at[3]);
 }
 
-/* A warp takes a tile of the ids, 32 at a time. Each lane finds one id's row, and subwarps that
- * suit the widest of those rows then take the ids in turn. */
-TOTE_KERNEL_OF(3) weight_gradient(TOTE_ARGUMENT(weighing) w) {
+/* Writes the gradient of each id's weight, and validates the batch. A warp takes a tile of the ids,
+ * 32 at a time. Each lane finds one id's row, and stages it in the warp's shared memory. The warp
+ * then divides into subwarps that suit the widest of those rows; a subwarp takes an id, and a lane
+ * some of its columns. */
+TOTE_KERNEL_OF(3) weight_gradient(TOTE_ARGUMENT(weight_gradient_args) w) {
   const tote_lookup &lookup = w.job.lookup;
   auto &staged = tote_warp_shared<staged_id[TOTE_WARP]>();
   tote_each_position(lookup.bags, [&](tote_position position) {
     const int lane = tote_warp_lane(), count = tote_leading_lanes(position.active);
-    const staged_id own = stage(w, position);
+    const staged_id own = stage_id(w, position);
     int width = own.row ? lookup.plan.tables[own.table].width : 1;
     for (int mask = TOTE_WARP / 2; mask > 0; mask /= 2)
       width = static_cast<int>(tote_max(width, tote_shuffle_xor(width, mask, TOTE_WARP)));
@@ -76,7 +80,7 @@ TOTE_KERNEL_OF(3) weight_gradient(TOTE_ARGUMENT(weighing) w) {
       const int i = first + subwarps.own;
       const staged_id id = staged[i];
       const float dot =
-          tote_subwarp_sums(id.row ? multiply(w, id, subwarps.lanes) : 0.0f, subwarps.lanes);
+          tote_subwarp_sums(id.row ? partial_dot(w, id, subwarps.lanes) : 0.0f, subwarps.lanes);
       if (i < count && tote_lane(subwarps.lanes) == 0)
         w.job.result[position.index - lane + i] = id.row ? id.factor * dot : 0.0f;
     }
@@ -86,7 +90,7 @@ TOTE_KERNEL_OF(3) weight_gradient(TOTE_ARGUMENT(weighing) w) {
 }
 
 tote_status tote_gpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *job) {
-  weighing w = {*job, tote_gpu_of(context)->reporter};
+  weight_gradient_args w = {*job, tote_gpu_of(context)->reporter};
   TOTE_TRY(tote_begin_batch(context, &w.job.lookup, [](tote_arena *) {}));
   return tote_launch(context, weight_gradient, tote_position_blocks(job->lookup.bags), w);
 }

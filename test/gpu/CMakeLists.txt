@@ -1,4 +1,4 @@
-# Cases that need the GPU's runtime beside Tote. They run on the emulator and on real cards.
+# This builds the cases that call the GPU runtime beside Tote, for the emulator and for real GPUs.
 add_library(tote_runtime_cases OBJECT EXCLUDE_FROM_ALL cache.c devices.c faults.c graphs.c offsets.c scratch.c
   ../conformance/harness/plain_main.c ../conformance/harness/targets.c)
 target_link_libraries(tote_runtime_cases PUBLIC tote_harness)

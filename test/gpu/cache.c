@@ -1,4 +1,4 @@
-/* The cache, with a second stream and in a graph. */
+/* These cases test the row cache with a second stream, and in a captured graph. */
 #include "runtime.h"
 #include "stored.h"
 

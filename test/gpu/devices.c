@@ -1,4 +1,4 @@
-/* Several devices, and their memory. */
+/* These cases test the use of several devices, and running out of device memory. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>

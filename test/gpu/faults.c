@@ -1,5 +1,5 @@
-/* What a lookup leaves in its output when it fails. A GPU returns the failure only later, so
- * nothing there may pass for a result. */
+/* These cases test what a lookup leaves in its output when it fails. A GPU returns the failure only
+ * later, so nothing there may pass for a result. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,7 +15,7 @@ static model *table_of_ones(tote_pooling pooling) {
   return m;
 }
 
-/* `expected` has a value for each row of the output. */
+/* Checks that a lookup fails, and leaves the value in `expected` in each row of its output. */
 static void check_failed_output(const model *m, tote_batch host, tote_view expected) {
   const tote_batch batch = upload_batch(&host);
   const tote_buffer output = device_buffer(TOTE_FP32, expected.count * WIDTH);
@@ -42,9 +42,7 @@ CASE(faults, only_the_bags_with_a_bad_id_are_nan) {
   check_failed_output(table_of_ones(TOTE_POOL_NONE), singles, ARRAY(TOTE_FP32, 1, NAN, 0));
 }
 
-/* Offsets that fall make some warps lose their way, so the chunks of a long bag are not all
- * counted.
- */
+/* Offsets that decrease make some warps stop early, so not all chunks of a long bag are counted. */
 CASE(faults, bad_offsets_make_all_nan_and_leave_no_trace_for_the_next_call) {
   model *m = table_of_ones(TOTE_POOL_SUM);
   const tote_view ids = constant_array(TOTE_INT32, LONG, 3);
@@ -58,6 +56,7 @@ CASE(faults, bad_offsets_make_all_nan_and_leave_no_trace_for_the_next_call) {
   }
 }
 
+/* Queues a lookup with a bad id, and does not wait for its fault. */
 static void fail_unseen(tote_context *own, const model *m) {
   const tote_batch host = single_id_bags(ARRAY(TOTE_INT32, 77)), batch = upload_batch(&host);
   const tote_buffer output = device_buffer(TOTE_FP32, WIDTH);

@@ -1,4 +1,4 @@
-/* Training steps on the caller's stream, and captured from it. */
+/* These cases test training steps on the caller's stream, and in graphs captured from it. */
 #include "fixture.h"
 #include "runtime.h"
 
@@ -9,7 +9,7 @@ typedef struct training {
   tote_view gradient;
   tote_step step; /* its settings are copied to the three arrays below */
   tote_buffer rate, scale, skip, ids, output;
-  tote_sparse sparse; /* if it has room, the step is split */
+  tote_sparse sparse; /* If it has room, a step collects a gradient here and then applies it. */
   inputs in;
 } training;
 
@@ -69,12 +69,12 @@ static tote_status queue_step(training *t) {
 
 static void *end_capture(const training *t) {
   void *graph = runtime_end_capture(t->stream);
-  CHECK_THAT(graph, "the capture was ruined");
+  CHECK_THAT(graph, "the capture was invalidated");
   defer(free_graph, graph);
   return graph;
 }
 
-/* The warm-up is a skipped step. */
+/* Captures one step as a graph, after a warm-up step that is skipped and so changes no table. */
 static void *capture_step(training *t) {
   OK(queue_step(t));
   CHECK(runtime_begin_capture(t->stream));
@@ -90,6 +90,7 @@ static void check_same_tables(training *t) {
                     download(*table_buffer(&t->twin->tables, i))));
 }
 
+/* Changes the settings and one id on the device, replays the graph, and compares with the twin. */
 static void check_replay(training *t, void *graph, float rate, float scale, bool skip) {
   note("rate %g, scale %g, skip %d", rate, scale, skip);
   write_array(t->rate, ARRAY(TOTE_FP32, rate));
@@ -146,8 +147,9 @@ CASE(graphs, a_graph_outlives_the_growth_of_scratch_memory) {
   check_replay(t, graph, 0.1F, 1, false);
 }
 
-/* Like PyTorch's allocator under a capture, it asks nothing of the runtime. */
-static void *take_from_pool(void *user, int64_t bytes) {
+/* Allocates from a buffer. Like PyTorch's allocator under a capture, it does not call the
+ * runtime. */
+static void *allocate_from_pool(void *user, int64_t bytes) {
   tote_buffer *pool = user;
   bytes = (bytes + 63) / 64 * 64;
   return bytes > pool->count ? NULL : (char *)pool->data + (pool->count -= bytes);
@@ -157,13 +159,13 @@ static void leave_in_pool(void *user, void *data, int64_t bytes) {
   (void)user, (void)data, (void)bytes;
 }
 
-/* As when PyTorch warms up on one stream and captures another. */
+/* This happens when PyTorch warms up on one stream and captures another. */
 CASE(graphs, a_context_with_an_allocator_can_start_during_the_capture) {
   training *t = new_training(false);
   tote_buffer *pool = host_array(1, sizeof *pool);
   *pool = device_buffer(TOTE_BYTE, sized(1 << 25, 1 << 20));
   const tote_context_options options = {sizeof options,           context_info().backend,
-                                        .stream = t->stream,      .allocate = take_from_pool,
+                                        .stream = t->stream,      .allocate = allocate_from_pool,
                                         .release = leave_in_pool, .user = pool};
   tote_context *earlier = context(), *made = NULL;
   CHECK(runtime_begin_capture(t->stream));
@@ -177,7 +179,7 @@ CASE(graphs, a_context_with_an_allocator_can_start_during_the_capture) {
   check_replay(t, graph, 0.1F, 1, false);
 }
 
-CASE(graphs, what_a_capture_forbids_is_refused_without_ruining_it) {
+CASE(graphs, what_a_capture_forbids_is_refused_without_invalidating_it) {
   training *t = new_training(false);
   CHECK(runtime_begin_capture(t->stream));
   const tote_status cold = queue_step(t);

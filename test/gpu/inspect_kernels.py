@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+# These patterns match mangled names, so they must follow a kernel that is renamed.
 # The libraries' kernels are not ours to tune.
 COLD = re.compile(r"3cub|7rocprim")
 # Forward on FP32 tables, and backward, keep several 128-bit loads in flight.
@@ -23,7 +24,7 @@ HOT = (
         3,
     ),
     ("backward, all others", r"6reduce", 2),
-    ("quantizing to integers and back", r"9code_rows", 4),
+    ("quantizing to integers and back", r"13quantize_rows", 4),
     ("layout", r"11copy_strips", 3),
 )
 
@@ -52,7 +53,10 @@ def unpack(number):
 
 
 def blocks_held(platform, registers):
-    """Registers go by eights. NVIDIA's multiprocessor has 65,536, and gfx90a's twice that."""
+    """Returns how many blocks of 256 threads fit on a multiprocessor.
+
+    Registers are allocated by eights. NVIDIA's has 65,536, and gfx90a's twice that.
+    """
     each_block = 256 * -(-registers // 8) * 8
     return min(8, {"cuda": 65536, "hip": 131072}[platform] // each_block)
 

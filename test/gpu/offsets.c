@@ -1,5 +1,5 @@
-/* A sort's values are 32-bit offsets into the gradient, unless the gradient is too large for that.
- */
+/* This case tests a gradient too large for 32-bit offsets. The backward pass sorts those offsets as
+ * its values when they fit, and must take another path when they do not. */
 #include "fixture.h"
 
 CASE(offsets, of_an_output_and_a_gradient_past_2_to_the_32_elements) {

@@ -1,3 +1,4 @@
+/* This file implements runtime.h with the CUDA or HIP runtime, or with the emulator's. */
 #include "runtime.h"
 
 #include "gpu/platform/platform.h"
@@ -14,7 +15,7 @@ int runtime_device() {
 
 bool runtime_set_device(int device) { return ok(TOTE_GPU(SetDevice)(device)); }
 
-/* Not in order with the default stream, so work that strays there shows. */
+/* The stream does not synchronize with the default stream, so work that strays there shows. */
 void *runtime_new_stream() {
   stream_t stream = nullptr;
   return ok(TOTE_GPU(StreamCreateWithFlags)(&stream, TOTE_GPU(StreamNonBlocking))) ? stream

@@ -1,7 +1,8 @@
-/* The scratch memory of a training step. */
+/* This case bounds the scratch memory of a training step. */
 #include "fixture.h"
 
-/* The bags are long, so that the copy of the gradient allows little. */
+/* Checks one model's scratch memory. The bags are long, so the gradient is small and adds little to
+ * the allowance. */
 static void check_scratch(const model_shape *shape, bool weights) {
   note("%lld rows of %d", (long long)shape->tables[0].rows, (int)shape->tables[0].width);
   use_context(new_context((tote_context_options){0}));

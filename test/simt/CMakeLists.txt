@@ -1,5 +1,5 @@
-# The GPU plug-ins once more, built by the C++ compiler to run on the emulator. `tote_simt` builds
-# them into simt/, which TOTE_PLUGIN_DIR can name.
+# This builds the GPU plug-ins once more, with the C++ compiler, to run on the emulator. The target
+# `tote_simt` puts them in simt/, which TOTE_PLUGIN_DIR can name.
 include(CheckLanguage)
 check_language(CXX)
 if(NOT CMAKE_CXX_COMPILER OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -13,7 +13,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_FLAGS_RELEASE -O1)
 set_directory_properties(PROPERTIES EXCLUDE_FROM_ALL ON)
 
-# Left to itself the compiler shares each rule among the kernels, and is done in far less time.
+# Without forced inlining the kernels share the common functions, and compile far faster.
 set_source_files_properties(${TOTE_GPU_SOURCES} ../gpu/runtime.cu planted.cu PROPERTIES LANGUAGE CXX
   COMPILE_DEFINITIONS always_inline=unused)
 

@@ -1,5 +1,5 @@
-/* Prints the memory traffic of each hot call, and holds it to bounds. docs/gpu.md has the method.
- */
+/* This program prints the memory traffic of each hot call on the emulator, and checks it against
+ * bounds. docs/gpu.md has the method, and traffic.h defines the counts. */
 #include <math.h>
 #include <stdio.h>
 
@@ -9,16 +9,19 @@
 
 enum { FEATURES = 2, ROWS = 50000, BAGS = FEATURES * 128, BAG = 20, WIDTH = 128 };
 
-/* The first two are multiples of the least sectors; the last, of the average block. */
+/* Upper bounds on a call's traffic. `requested` and `touched` are multiples of the fewest sectors
+ * that the call could move. `busiest` is a multiple of the average block's traffic. */
 typedef struct bounds {
   double requested, touched, busiest;
 } bounds;
 
+/* Finishes earlier work, and discards its traffic. */
 static void begin(void) {
   OK(tote_synchronize(context()));
   simt_take_traffic();
 }
 
+/* Prints the traffic since the last count, and checks it. */
 static void report(const char *name, int64_t least_bytes, bounds most) {
   const simt_traffic t = simt_take_traffic();
   const double least = (double)least_bytes / 32, busiest = t.busiest / t.average;
@@ -30,15 +33,15 @@ static void report(const char *name, int64_t least_bytes, bounds most) {
   CHECK(requested <= most.requested && touched <= most.touched && busiest <= most.busiest);
 }
 
-/* Lookups */
+/* ---- Lookups */
 
-typedef enum spread { UNIFORM, SKEWED, ONE_ID, RAGGED } spread;
+typedef enum distribution { UNIFORM, SKEWED, ONE_ID, RAGGED } distribution;
 
 typedef struct workload {
   const char *name;
   tote_type type;
   int64_t width;
-  spread spread;
+  distribution distribution;
   bounds most;
   tote_placement placement;
 } workload;
@@ -51,14 +54,15 @@ typedef struct lookups {
   int64_t batch_bytes;          /* of the ids, the offsets and the output */
 } lookups;
 
-/* Skewed ids fall off with the power 1.15 of their rank, and a prime scatters the ranks. */
-static int64_t draw_id(spread how) {
+/* Returns a random id. Skewed ids fall off with the power 1.15 of their rank, and a prime scatters
+ * the ranks. */
+static int64_t draw_id(distribution how) {
   if (how != SKEWED) return how == ONE_ID ? 7 : random_below(ROWS);
   return (int64_t)pow(random_between(pow(ROWS, -0.15), 1), -1 / 0.15) * 7919 % ROWS;
 }
 
-/* One ragged bag is as long as all the others together. */
-static int64_t draw_length(spread how, int64_t bag) {
+/* Returns a bag's length. One ragged bag is about as long as all the others together. */
+static int64_t draw_length(distribution how, int64_t bag) {
   return how != RAGGED ? BAG : bag == 77 ? BAGS * BAG : random_below(2 * BAG);
 }
 
@@ -73,9 +77,9 @@ static lookups new_lookups(const workload *w) {
   bool *named = host_array(FEATURES * ROWS, sizeof *named);
   reseed(0);
   for (int64_t bag = 0; bag < BAGS; bag++) {
-    append(&lengths, (double)draw_length(w->spread, bag));
+    append(&lengths, (double)draw_length(w->distribution, bag));
     for (int64_t i = 0; i < last_of(lengths); i++) {
-      append(&ids, (double)draw_id(w->spread));
+      append(&ids, (double)draw_id(w->distribution));
       bool *row = named + bag * FEATURES / BAGS * ROWS + last_of(ids);
       l.rows += !*row;
       *row = true;
@@ -135,7 +139,7 @@ CASE(counts, backward) {
 }
 
 CASE(counts, weight_gradient) {
-  lookups l = new_lookups(&(workload){.width = WIDTH, .spread = RAGGED});
+  lookups l = new_lookups(&(workload){.width = WIDTH, .distribution = RAGGED});
   const tote_view gradient = upload(constant_array(TOTE_FP32, l.output.count, 1));
   const tote_buffer result = device_buffer(TOTE_FP32, l.ids);
   begin();
@@ -152,14 +156,14 @@ static void count_prefetch(const char *name, const lookups *l, bounds most) {
 }
 
 CASE(counts, cache) {
-  const workload w = {.width = WIDTH, .spread = SKEWED, .placement = TOTE_PLACE_CACHED};
+  const workload w = {.width = WIDTH, .distribution = SKEWED, .placement = TOTE_PLACE_CACHED};
   const lookups l = new_lookups(&w);
   count_prefetch("prefetch, skewed", &l, (bounds){2.55, 1.3, 1.9});
   count_forward("forward, skewed", &l, (bounds){1.5, 0.95, 1.2});
   count_backward("backward, skewed", &l, (bounds){1.3, 1.1, 1.65});
 }
 
-/* Other operators, which read their input once and write their output once. */
+/* ---- Other operators, which read their input once and write their output once */
 
 static void count_codec(const char *name, tote_format format, bounds encoding, bounds decoding) {
   enum { CODED_ROWS = 1024 };

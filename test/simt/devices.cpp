@@ -1,6 +1,7 @@
-/* The emulated cards, which is current, and errors. SIMT_CARD, such as 61, makes them cards of that
- * compute capability for which the build has no code. SIMT_MISALIGNED has an earlier kernel fail.
- */
+/* This file emulates the devices, each thread's current device, and errors. Two environment
+ * variables cause failures. SIMT_CARD, such as 61, makes the devices GPUs of that compute
+ * capability, for which the build has no code. SIMT_MISALIGNED acts as if an earlier kernel had
+ * failed on a misaligned address. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

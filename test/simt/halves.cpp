@@ -1,4 +1,5 @@
-/* FP16, by the CPU's own instructions, with the one NaN that NVIDIA's give. */
+/* This file converts to and from FP16 with the CPU's own instructions. Narrowing a NaN gives the
+ * one NaN that NVIDIA's GPUs give. */
 #include <immintrin.h>
 
 #include "emulator.h"

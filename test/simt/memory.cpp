@@ -1,5 +1,5 @@
-/* Device memory: a mapping for each device, closed to the host, with ASan's poison between the
- * allocations. */
+/* This file emulates device memory. Each device has one mapping, which is protected from host code,
+ * with AddressSanitizer's poison between the allocations. */
 #include <sanitizer/asan_interface.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,8 +12,8 @@
 
 #include "emulator.h"
 
-/* A test program may define this. It is asked with 1 before an allocation, which it can refuse, and
- * told with -1 of a release. */
+/* A test program may define this hook. It is called with 1 before an allocation, and can refuse it
+ * by returning false. It is called with -1 after a release. */
 extern "C" __attribute__((weak, visibility("default"))) bool simt_allows(int change);
 
 namespace simt {
@@ -46,7 +46,8 @@ bool holds(const std::map<char *, size_t> &blocks, const void *data, size_t byte
   return start + bytes <= block->first + block->second;
 }
 
-/* The fault happens again on return, and then goes to the earlier handler. */
+/* Says why a segmentation fault happened. The fault happens again on return, and then goes to the
+ * earlier handler. */
 void explain_fault(int /* signal */, siginfo_t *info, void * /* context */) {
   const char *text = "";
   if (owner_of(info->si_addr) >= 0)
@@ -72,7 +73,7 @@ char *base_of(int device) {
   return mapping + device * SPAN;
 }
 
-/* The first gap that holds the block and a red zone on each side, or null. */
+/* Returns the first gap that holds the block and a red zone on each side, or null. */
 char *find_room(int device, size_t bytes) {
   const size_t needed = round_up(bytes, ALIGNMENT) + ALIGNMENT;
   char *place = base_of(device) + ALIGNMENT;
@@ -89,7 +90,7 @@ bool is_readable(uintptr_t address) {
   return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
 }
 
-/* Of a copy: host memory, or one allocation. */
+/* Returns whether a copy's source or destination is host memory, or lies within one allocation. */
 bool is_valid_end(const void *data, size_t bytes) {
   return owner_of(data) < 0 || holds(heaps[owner_of(data)].blocks, data, bytes);
 }
@@ -128,7 +129,7 @@ Access::~Access() {
 /* The argument's types are unknown, so a pointer is any word that is the address of something in
  * the upper half of user space, where heaps and stacks lie. Only its top bits change, in case it is
  * a number beside stale padding. */
-void spoil_host_pointers(void *argument, size_t bytes) {
+void poison_host_pointers(void *argument, size_t bytes) {
   auto *words = static_cast<uintptr_t *>(argument);
   for (size_t i = 0; i < bytes / sizeof *words; i++)
     if (words[i] >> 46 == 1 && is_pageable(__builtin_bit_cast(void *, words[i]), 1) &&
@@ -194,7 +195,8 @@ Error SIMT(Malloc)(void **data, size_t bytes) {
   return SIMT(Success);
 }
 
-/* Closed to the host like device memory, since Tote is to reach it through the device alone. */
+/* Managed memory is protected from the host like device memory, since Tote is to reach it through
+ * the device alone. */
 Error SIMT(MallocManaged)(void **data, size_t bytes, unsigned /* flags */) {
   const Lock lock;
   Heap &heap = heaps[current_device()];

@@ -1,5 +1,6 @@
-/* Faults for the emulator to catch: `planted NAME` commits one, and `planted NAME mended` does the
- * same work rightly. */
+/* This program makes mistakes for the emulator to catch. `planted NAME` makes one, and `planted
+ * NAME fixed` does the same work correctly. Each kernel runs as one block, in which a thread takes
+ * one element of `data`. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,8 +15,10 @@ struct work {
   bool faulty;
 };
 
+/* Writes one element past the end of a global array. */
 TOTE_KERNEL overrun(work w) { w.data[threadIdx.x + w.faulty] = 1; }
 
+/* Writes one element past the end of an array in shared memory. */
 TOTE_KERNEL shared_overrun(work w) {
   __shared__ float values[TOTE_BLOCK];
   values[threadIdx.x + w.faulty] = 1;
@@ -23,11 +26,13 @@ TOTE_KERNEL shared_overrun(work w) {
   w.data[threadIdx.x] = values[threadIdx.x];
 }
 
+/* Loads a vector from a misaligned address, in thread 0. */
 TOTE_KERNEL misaligned(work w) {
   if (threadIdx.x == 0) w.data[0] = tote_load_floats(w.data + w.faulty, {4, 4, true}).at[0];
 }
 
-/* In the order of their numbers, the threads would get this right with no barrier. */
+/* Reads another thread's element of shared memory with no barrier. Threads that ran in the order of
+ * their numbers would get this right. */
 TOTE_KERNEL barrier(work w) {
   __shared__ float values[TOTE_BLOCK];
   values[threadIdx.x] = 1;
@@ -35,6 +40,7 @@ TOTE_KERNEL barrier(work w) {
   w.data[threadIdx.x] = values[threadIdx.x / 2];
 }
 
+/* Has the lanes of a subwarp of 8 call two different shuffles. */
 TOTE_KERNEL divergent(work w) {
   if (w.faulty && threadIdx.x % 8 == 3)
     w.data[threadIdx.x] = tote_shuffle(1.0f, 0, 8);
@@ -42,11 +48,13 @@ TOTE_KERNEL divergent(work w) {
     w.data[threadIdx.x] = tote_shuffle(1.0f, 1, 8);
 }
 
+/* Shuffles in a subwarp of 8, half of which has exited. */
 TOTE_KERNEL exited(work w) {
   if (threadIdx.x >= (w.faulty ? 20 : 24)) return;
   w.data[threadIdx.x] = tote_shuffle_xor(1.0f, 4, 8);
 }
 
+/* Writes ones, correctly. The mistakes are in its launches. */
 TOTE_KERNEL fill(work w) { w.data[threadIdx.x] = 1; }
 
 void check(simt::Error error) {

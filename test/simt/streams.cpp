@@ -1,4 +1,4 @@
-/* Streams, events, and graphs captured from streams. */
+/* This file emulates streams, events, and graphs captured from streams. */
 #include <algorithm>
 #include <deque>
 #include <memory>
@@ -18,7 +18,7 @@ struct Stream {
   bool blocking = true; /* keeps in order with the default stream, and so shares its queue */
   Graph queue;
   std::unique_ptr<Graph> capture;
-  bool forbids_unsafe_calls = false, ruined = false;
+  bool forbids_unsafe_calls = false, invalidated = false;
 };
 
 /* The latest record of an event. */
@@ -39,7 +39,7 @@ Graph &queue_of(Stream *stream) {
   return stream && !stream->blocking ? stream->queue : defaults[device_of(stream)].queue;
 }
 
-/* The work may be a wait, which runs some of another queue. */
+/* Runs a queue's first item. That may be a wait, which runs some of another queue. */
 void run_first(Graph &queue) {
   const std::function<void()> work = std::move(queue.work.front());
   queue.work.pop_front();
@@ -53,17 +53,18 @@ void run_queue(Stream *stream) {
   while (!queue.work.empty()) run_first(queue);
 }
 
-Error ruin(Stream *stream, Error error) {
-  stream->ruined = true;
+Error invalidate_capture(Stream *stream, Error error) {
+  stream->invalidated = true;
   return failed(error);
 }
 
-/* The default stream would have to wait for a blocking stream that is being captured. */
+/* Checks that a stream can be used now. The default stream cannot while a blocking stream is being
+ * captured, because it would have to wait for that one. */
 Error check_stream(const Stream *stream) {
   if (device_of(stream) < 0) return failed(SIMT(ErrorInvalidResourceHandle));
   for (Stream *other : streams)
     if (!stream && other->capture && other->blocking && other->device == current_device())
-      return ruin(other, SIMT(ErrorStreamCaptureImplicit));
+      return invalidate_capture(other, SIMT(ErrorStreamCaptureImplicit));
   return SIMT(Success);
 }
 
@@ -86,7 +87,7 @@ Error check_unsafe_call() {
   for (Stream *stream : streams)
     if (stream->capture && stream->forbids_unsafe_calls &&
         thread_mode != SIMT(StreamCaptureModeRelaxed))
-      return ruin(stream, SIMT(ErrorStreamCaptureUnsupported));
+      return invalidate_capture(stream, SIMT(ErrorStreamCaptureUnsupported));
   return SIMT(Success);
 }
 
@@ -95,7 +96,7 @@ Error enqueue(Stream *stream, std::function<void()> work) {
   SIMT_TRY(check_stream(stream));
   if (device_of(stream) != current_device()) return failed(SIMT(ErrorInvalidResourceHandle));
   if (stream && stream->capture) {
-    if (stream->ruined) return failed(SIMT(ErrorStreamCaptureInvalidated));
+    if (stream->invalidated) return failed(SIMT(ErrorStreamCaptureInvalidated));
     stream->capture->work.push_back(std::move(work));
     return SIMT(Success);
   }
@@ -128,7 +129,8 @@ Error SIMT(StreamDestroy)(Stream *stream) {
 Error SIMT(StreamSynchronize)(Stream *stream) {
   const Lock lock;
   SIMT_TRY(check_stream(stream));
-  if (stream && stream->capture) return ruin(stream, SIMT(ErrorStreamCaptureUnsupported));
+  if (stream && stream->capture)
+    return invalidate_capture(stream, SIMT(ErrorStreamCaptureUnsupported));
   used.waits++;
   run_queue(stream);
   return SIMT(Success);
@@ -155,7 +157,8 @@ Error SIMT(EventRecord)(Event *event, Stream *stream) {
 Error SIMT(StreamWaitEvent)(Stream *stream, Event *event, unsigned /* flags */) {
   const Lock lock;
   if (!event->reached) return check_stream(stream);
-  if (stream && stream->capture) return ruin(stream, SIMT(ErrorStreamCaptureUnsupported));
+  if (stream && stream->capture)
+    return invalidate_capture(stream, SIMT(ErrorStreamCaptureUnsupported));
   return enqueue(stream, [record = *event] {
     while (!*record.reached) run_first(*record.queue);
   });
@@ -181,7 +184,7 @@ Error SIMT(StreamBeginCapture)(Stream *stream, SIMT(StreamCaptureMode) mode) {
   if (stream->capture) return failed(SIMT(ErrorIllegalState));
   stream->capture = std::make_unique<Graph>();
   stream->forbids_unsafe_calls = mode != SIMT(StreamCaptureModeRelaxed);
-  stream->ruined = false;
+  stream->invalidated = false;
   return SIMT(Success);
 }
 
@@ -191,7 +194,7 @@ Error SIMT(StreamEndCapture)(Stream *stream, Graph **graph) {
   SIMT_TRY(check_stream(stream));
   if (!stream || !stream->capture) return failed(SIMT(ErrorIllegalState));
   std::unique_ptr<Graph> captured = std::move(stream->capture);
-  if (stream->ruined) return failed(SIMT(ErrorStreamCaptureInvalidated));
+  if (stream->invalidated) return failed(SIMT(ErrorStreamCaptureInvalidated));
   *graph = captured.release();
   return SIMT(Success);
 }

@@ -1,4 +1,4 @@
-"""The emulator catches each planted fault: test_planted.py PROGRAM [sanitizers]."""
+"""Tests that the emulator catches each planted fault: test_planted.py PROGRAM [sanitizers]."""
 
 import subprocess
 import sys
@@ -11,8 +11,8 @@ class Planted(unittest.TestCase):
     def assert_caught(self, name, report, sanitizer=""):
         if sanitizer not in SANITIZERS:
             self.skipTest(f"built without -fsanitize={sanitizer}")
-        mended = subprocess.run([PROGRAM, name, "mended"], capture_output=True, text=True)
-        self.assertEqual(mended.returncode, 0, mended.stderr)
+        fixed = subprocess.run([PROGRAM, name, "fixed"], capture_output=True, text=True)
+        self.assertEqual(fixed.returncode, 0, fixed.stderr)
         faulty = subprocess.run([PROGRAM, name], capture_output=True, text=True)
         self.assertNotEqual(faulty.returncode, 0)
         self.assertRegex(faulty.stderr, report)
@@ -28,7 +28,7 @@ class Planted(unittest.TestCase):
         self.assert_caught("barrier", "a wrong result")
 
     def test_a_divergent_shuffle(self):
-        self.assert_caught("divergent", r"waits at \S*planted.cu:\d+, and others of its group at")
+        self.assert_caught("divergent", r"waits at \S*planted.cu:\d+, and others wait at")
         self.assert_caught("exited", r"4 wait at \S*planted.cu:\d+ for others that have exited")
 
     def test_memory_of_the_other_side(self):
@@ -39,7 +39,7 @@ class Planted(unittest.TestCase):
         self.assert_caught("empty_grid", "ErrorInvalidConfiguration")
         self.assert_caught("large_block", "ErrorInvalidConfiguration")
 
-    def test_a_ruined_capture(self):
+    def test_an_invalidated_capture(self):
         self.assert_caught("captured_wait", "ErrorStreamCaptureInvalidated")
         self.assert_caught("captured_allocation", "ErrorStreamCaptureInvalidated")
 

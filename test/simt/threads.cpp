@@ -1,5 +1,6 @@
-/* Runs kernels. Blocks run in turn, and a block's threads are fibers that switch only where they
- * meet. Both orders are shuffled, from the seed in SIMT_SEED. */
+/* This file runs kernels. Blocks run one after another. A block's threads are fibers, which switch
+ * only at a rendezvous: a barrier, a shuffle or a vote. The orders of blocks and of threads are
+ * random, from the seed in SIMT_SEED. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -43,11 +44,12 @@ struct Kernel {
 
 struct Thread {
   void *saved; /* null until it has had to wait */
-  uint64_t given, taken;
+  uint64_t sent, received;
   int source;
 };
 
-struct Meeting {
+/* The threads that wait at one barrier, shuffle or vote. */
+struct Rendezvous {
   const char *site;
   unsigned arrived;
   uint64_t votes;
@@ -57,10 +59,11 @@ struct Block {
   const void *kernel, *argument;
   Trampoline trampoline;
   Thread threads[MAX_THREADS];
-  /* As in a heap: the group of `lanes` that holds thread t is at (MAX_THREADS + t) / lanes. The
-   * whole block is at 0. */
-  Meeting meetings[2 * MAX_THREADS];
-  /* The last goes first, so a group runs far ahead of the rest and shows a missing barrier. */
+  /* These are indexed as a binary heap: the subwarp of `lanes` that holds thread t is at
+   * (MAX_THREADS + t) / lanes. The whole block is at 0. */
+  Rendezvous rendezvous_points[2 * MAX_THREADS];
+  /* The ready threads are a stack, so one subwarp runs far ahead of the rest, and a missing barrier
+   * shows. */
   unsigned ready[MAX_THREADS], ready_count, finished;
   void *idle[MAX_THREADS + 1]; /* fibers with no thread to run */
   unsigned idle_count;
@@ -98,9 +101,9 @@ void *new_fiber() {
   return top - 2 - SAVED_REGISTERS;
 }
 
-/* Takes the next thread and gives its fiber: null if it has not begun, the host's if none is left.
- */
-void *take_next() {
+/* Makes the next ready thread current, and returns its fiber. That is null if the thread has not
+ * begun, and the host's if no thread is ready. */
+void *schedule_next() {
   if (!block.ready_count) return block.host;
   threadIdx.x = block.ready[--block.ready_count];
   return block.threads[threadIdx.x].saved;
@@ -113,28 +116,29 @@ void run_threads() {
     block.trampoline(block.kernel, block.argument);
     block.threads[threadIdx.x].saved = nullptr;
     block.finished++;
-    if (void *next = take_next()) simt_switch(&block.idle[block.idle_count++], next);
+    if (void *next = schedule_next()) simt_switch(&block.idle[block.idle_count++], next);
   }
 }
 
 void wait() {
   Thread &self = block.threads[threadIdx.x];
-  const Call own = call; /* one call may meet several times */
-  void *next = take_next();
+  const Call own = call; /* One call may wait several times. */
+  void *next = schedule_next();
   simt_switch(&self.saved, next ? next : idle_fiber());
   call = own;
 }
 
-/* Waits for threads [first, first + count). The last to come calls `conclude`. */
+/* Waits until threads [first, first + count) have all arrived. The last one calls `conclude`. */
 template <typename Conclude>
-void meet(Meeting &meeting, const char *site, unsigned first, unsigned count, Conclude conclude) {
-  if (meeting.arrived && meeting.site != site && strcmp(meeting.site, site) != 0)
-    stop("divergent threads: thread %u waits at %s, and others of its group at %s", threadIdx.x,
-         site, meeting.site);
-  meeting.site = site;
-  if (++meeting.arrived < count) return wait();
+void arrive_and_wait(Rendezvous &rendezvous, const char *site, unsigned first, unsigned count,
+                     Conclude conclude) {
+  if (rendezvous.arrived && rendezvous.site != site && strcmp(rendezvous.site, site) != 0)
+    stop("divergent threads: thread %u waits at %s, and others wait at %s", threadIdx.x, site,
+         rendezvous.site);
+  rendezvous.site = site;
+  if (++rendezvous.arrived < count) return wait();
   conclude();
-  meeting = {};
+  rendezvous = {};
   /* The last to come has an equal chance to go on first. */
   shuffle_into(block.ready + block.ready_count, first, count);
   block.ready_count += count;
@@ -144,30 +148,30 @@ void meet(Meeting &meeting, const char *site, unsigned first, unsigned count, Co
     wait();
 }
 
-unsigned group_start() {
+unsigned subwarp_start() {
   const int lanes = call.lanes;
   if (lanes < 1 || lanes > MAX_LANES || (lanes & (lanes - 1)))
-    stop("a group of %d lanes at %s", lanes, call.site);
+    stop("a subwarp of %d lanes at %s", lanes, call.site);
   return threadIdx.x & -lanes;
 }
 
-Meeting &group_meeting() {
-  return block.meetings[(MAX_THREADS + threadIdx.x) >> __builtin_ctz(call.lanes)];
+Rendezvous &subwarp_rendezvous() {
+  return block.rendezvous_points[(MAX_THREADS + threadIdx.x) >> __builtin_ctz(call.lanes)];
 }
 
-uint64_t group_mask() { return ((UINT64_C(1) << call.lanes) - 1) << group_start() % SIMT_WARP; }
+uint64_t subwarp_mask() { return ((UINT64_C(1) << call.lanes) - 1) << subwarp_start() % SIMT_WARP; }
 
 void run_block() {
   shuffle_into(block.ready, 0, blockDim.x);
   block.ready_count = blockDim.x;
   block.finished = 0;
-  take_next();
+  schedule_next();
   simt_switch(&block.host, idle_fiber());
   if (block.finished == blockDim.x) return;
-  for (const Meeting &meeting : block.meetings)
-    if (meeting.arrived)
+  for (const Rendezvous &rendezvous : block.rendezvous_points)
+    if (rendezvous.arrived)
       stop("divergent threads: %u wait at %s for others that have exited or wait elsewhere",
-           meeting.arrived, meeting.site);
+           rendezvous.arrived, rendezvous.site);
 }
 
 void run_grid(const void *kernel, const void *argument, dim3 grid, dim3 threads) {
@@ -192,39 +196,39 @@ void run_grid(const void *kernel, const void *argument, dim3 grid, dim3 threads)
 bool in_kernel() { return block.kernel; }
 
 uint64_t shuffle(uint64_t x, int source) {
-  const unsigned first = group_start(), lanes = call.lanes;
+  const unsigned first = subwarp_start(), lanes = call.lanes;
   if (static_cast<unsigned>(source) >= lanes)
     stop("a shuffle from lane %d of %u at %s", source, lanes, call.site);
-  Thread &self = block.threads[threadIdx.x], *group = block.threads + first;
-  self.given = x;
+  Thread &self = block.threads[threadIdx.x], *subwarp = block.threads + first;
+  self.sent = x;
   self.source = source;
-  meet(group_meeting(), call.site, first, lanes, [=] {
-    for (unsigned i = 0; i < lanes; i++) group[i].taken = group[group[i].source].given;
+  arrive_and_wait(subwarp_rendezvous(), call.site, first, lanes, [=] {
+    for (unsigned i = 0; i < lanes; i++) subwarp[i].received = subwarp[subwarp[i].source].sent;
   });
-  return self.taken;
+  return self.received;
 }
 
 uint64_t vote(bool predicate) {
-  const unsigned first = group_start(), lanes = call.lanes;
+  const unsigned first = subwarp_start(), lanes = call.lanes;
   const Thread &self = block.threads[threadIdx.x];
-  Meeting &meeting = group_meeting();
-  meeting.votes |= uint64_t{predicate} << threadIdx.x % SIMT_WARP;
-  meet(meeting, call.site, first, lanes, [&] {
-    const uint64_t votes = meeting.votes | ~group_mask();
-    for (unsigned i = 0; i < lanes; i++) block.threads[first + i].taken = votes;
+  Rendezvous &rendezvous = subwarp_rendezvous();
+  rendezvous.votes |= uint64_t{predicate} << threadIdx.x % SIMT_WARP;
+  arrive_and_wait(rendezvous, call.site, first, lanes, [&] {
+    const uint64_t votes = rendezvous.votes | ~subwarp_mask();
+    for (unsigned i = 0; i < lanes; i++) block.threads[first + i].received = votes;
   });
-  return self.taken;
+  return self.received;
 }
 
 void sync_block(const char *site) {
-  meet(block.meetings[0], site, 0, blockDim.x, [] {});
+  arrive_and_wait(block.rendezvous_points[0], site, 0, blockDim.x, [] {});
 }
 
 void check_mask(unsigned mask) {
-  if (mask != group_mask()) stop("the mask %08x at %s is not the group's", mask, call.site);
+  if (mask != subwarp_mask()) stop("the mask %08x at %s is not the subwarp's", mask, call.site);
 }
 
-const void *introduce(const void *kernel, Trampoline trampoline, size_t argument_bytes) {
+const void *register_kernel(const void *kernel, Trampoline trampoline, size_t argument_bytes) {
   const Lock lock;
   kernels[kernel] = {trampoline, argument_bytes};
   return kernel;
@@ -247,6 +251,6 @@ Error SIMT(LaunchKernel)(const void *kernel, dim3 grid, dim3 threads, void **arg
   if (bytes > MAX_ARGUMENT_BYTES) return failed(SIMT(ErrorInvalidValue));
   std::vector<max_align_t> argument(bytes / sizeof(max_align_t) + 1);
   memcpy(argument.data(), arguments[0], bytes);
-  spoil_host_pointers(argument.data(), bytes);
+  poison_host_pointers(argument.data(), bytes);
   return enqueue(stream, [=] { run_grid(kernel, argument.data(), grid, threads); });
 }

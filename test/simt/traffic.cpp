@@ -1,8 +1,9 @@
-/* Counts the kernels' memory traffic. They are compiled with -fsanitize=thread, which calls a hook
- * at each access and each function, and this file defines the hooks in place of the sanitizer.
+/* This file counts the kernels' memory traffic. They are compiled with -fsanitize=thread, which
+ * calls a hook at each access and each function, and this file defines the hooks in place of the
+ * sanitizer.
  *
- * The emulator runs a warp's lanes one after another. So a request is taken to be each lane's n-th
- * access from one instruction, reached by one chain of calls. */
+ * The emulator runs a warp's lanes one after another. So one request of a warp is taken to be each
+ * lane's n-th access from one instruction, reached through one call stack. */
 #include "traffic.h"
 
 #include <algorithm>
@@ -17,6 +18,7 @@ namespace {
 
 enum { SECTOR = 32, MAX_DEPTH = 64 };
 
+/* One sector that one lane's access covers. */
 struct Touch {
   unsigned warp;
   bool writes;
@@ -25,7 +27,7 @@ struct Touch {
 };
 
 struct Lane {
-  uint64_t chains[MAX_DEPTH]; /* hashed */
+  uint64_t stack_hashes[MAX_DEPTH]; /* of the call stack, at each depth */
   int depth;
   std::unordered_map<uint64_t, uint64_t> visits;
 } lanes[simt::MAX_THREADS];
@@ -37,10 +39,10 @@ simt_traffic total;
 uint64_t mix(uint64_t hash, uint64_t x) { return ((hash >> 29 ^ hash) + x) * 0x9e3779b97f4a7c15; }
 
 uint64_t site_of(const Lane &lane, const void *instruction) {
-  return mix(lane.chains[lane.depth], reinterpret_cast<uintptr_t>(instruction));
+  return mix(lane.stack_hashes[lane.depth], reinterpret_cast<uintptr_t>(instruction));
 }
 
-void note(const void *address, size_t bytes, bool writes, const void *instruction) {
+void record_access(const void *address, size_t bytes, bool writes, const void *instruction) {
   if (simt::owner_of(address) < 0 || !simt::in_kernel()) return;
   Lane &lane = lanes[threadIdx.x];
   const uint64_t site = site_of(lane, instruction), request = mix(site, lane.visits[site]++);
@@ -58,6 +60,7 @@ template <typename Key> int64_t distinct(std::vector<Touch> &list, Key key) {
   return static_cast<int64_t>(list.size());
 }
 
+/* Adds a finished block's accesses to the totals. */
 void end_block() {
   blocks.push_back(
       distinct(touches, [](auto &t) { return std::tuple(t.warp, t.request, t.sector); }));
@@ -88,9 +91,9 @@ void __tsan_init() { simt::after_block = end_block; }
 void __tsan_func_entry(const void *caller) {
   if (!simt::in_kernel()) return;
   Lane &lane = lanes[threadIdx.x];
-  const uint64_t chain = site_of(lane, caller);
+  const uint64_t stack_hash = site_of(lane, caller);
   if (++lane.depth == MAX_DEPTH) simt::stop("calls nest too deeply to count");
-  lane.chains[lane.depth] = chain;
+  lane.stack_hashes[lane.depth] = stack_hash;
 }
 
 void __tsan_func_exit() {
@@ -99,10 +102,10 @@ void __tsan_func_exit() {
 
 #define HOOKS(suffix, bytes, ...)                                                                  \
   void __tsan_read##suffix(const void *address, ##__VA_ARGS__) {                                   \
-    note(address, bytes, false, __builtin_return_address(0));                                      \
+    record_access(address, bytes, false, __builtin_return_address(0));                             \
   }                                                                                                \
   void __tsan_write##suffix(const void *address, ##__VA_ARGS__) {                                  \
-    note(address, bytes, true, __builtin_return_address(0));                                       \
+    record_access(address, bytes, true, __builtin_return_address(0));                              \
   }
 HOOKS(1, 1)
 HOOKS(2, 2)

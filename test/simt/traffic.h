@@ -1,4 +1,4 @@
-/* The memory traffic of kernels, in the build of the plug-in that counts it. */
+/* This file gives the memory traffic of kernels, in the build of the plug-in that counts it. */
 #ifndef TOTE_SIMT_TRAFFIC_H
 #define TOTE_SIMT_TRAFFIC_H
 
@@ -13,7 +13,7 @@ typedef struct simt_traffic {
   double busiest, average;
 } simt_traffic;
 
-/* Of the kernels that have run since the last call. */
+/* Returns the traffic of the kernels that have run since the last call. */
 TOTE_API simt_traffic simt_take_traffic(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* NVIDIA's side of platform.h. */
+/* This file implements platform.h for CUDA. */
 #ifndef TOTE_GPU_PLATFORM_CUDA_H
 #define TOTE_GPU_PLATFORM_CUDA_H
 
@@ -17,8 +17,10 @@ static inline cudaError_t tote_allocate_mapped(void **data, size_t bytes) {
 
 static inline void tote_free_mapped(void *data) { (void)cudaFreeHost(data); }
 
+/* Returns the lane of the warp at which this thread's subwarp starts. */
 TOTE_DEVICE unsigned tote_subwarp_start(int lanes) { return threadIdx.x & (32 - lanes); }
 
+/* Returns the mask of the lanes in this thread's subwarp. */
 TOTE_DEVICE unsigned tote_subwarp_mask(int lanes) {
   return 0xffffffffu >> (32 - lanes) << tote_subwarp_start(lanes);
 }
@@ -32,7 +34,7 @@ template <typename Word> TOTE_DEVICE Word tote_shuffle_xor_word(Word x, int mask
 }
 
 TOTE_DEVICE uint32_t tote_ballot(bool predicate, int lanes) {
-  /* Another group that votes at the same time can show in the result. */
+  /* Another subwarp that votes at the same time can show in the result. */
   const unsigned mask = tote_subwarp_mask(lanes);
   return (__ballot_sync(mask, predicate) & mask) >> tote_subwarp_start(lanes);
 }

@@ -1,4 +1,4 @@
-/* NVIDIA's side of device.cu. */
+/* This file has the parts of device.cu that are specific to CUDA. */
 #ifndef TOTE_GPU_PLATFORM_CUDA_HOST_H
 #define TOTE_GPU_PLATFORM_CUDA_HOST_H
 
@@ -17,6 +17,7 @@
 
 using tote_properties = cudaDeviceProp;
 
+/* Counts the GPUs. If there are none, it fails with the likely cause and its remedy. */
 static tote_status tote_count_devices(int *count) {
   const cudaError_t error = cudaGetDeviceCount(count);
   if (error == cudaSuccess && *count > 0) return TOTE_OK;
@@ -45,12 +46,13 @@ static tote_status tote_count_devices(int *count) {
                          cudaGetErrorString(error), cudaGetErrorName(error));
 }
 
+/* Returns whether an error means that the build has no code for the GPU. */
 static bool tote_means_no_code(cudaError_t error) {
   return error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction ||
          error == cudaErrorUnsupportedPtxVersion;
 }
 
-/* These leave the whole process unable to use the GPU. */
+/* Returns whether an error leaves the whole process unable to use the GPU. */
 static bool tote_is_sticky(cudaError_t error) {
   for (const cudaError_t sticky :
        {cudaErrorIllegalAddress, cudaErrorMisalignedAddress, cudaErrorInvalidAddressSpace,
@@ -60,20 +62,22 @@ static bool tote_is_sticky(cudaError_t error) {
   return false;
 }
 
+/* Writes the name of a GPU's architecture, such as "sm_90". */
 static void tote_name_architecture(const tote_properties *card, char *name, size_t size) {
   (void)snprintf(name, size, "sm_%d%d", card->major, card->minor);
 }
 
-/* A function of the driver, which counting the devices has loaded. Before CUDA 12.5 the runtime's
- * own way to ask fails under a driver of an earlier minor version, on which all else works. */
+/* Returns a function of the driver, which counting the devices has loaded, or NULL. Before CUDA
+ * 12.5, the runtime's own way to ask fails under a driver of an earlier minor version, on which all
+ * else works. */
 template <typename Function> static Function *tote_driver_function(const char *name) {
   void *driver = dlopen(TOTE_DRIVER, RTLD_LAZY | RTLD_NOLOAD);
   return reinterpret_cast<Function *>(driver ? dlsym(driver, name) : nullptr);
 }
 
-/* What is current is the driver's context, not a device's number. A thread with none reads as
- * device 0, and setting that number again would start a context, of hundreds of megabytes, on a
- * card that may be another job's. */
+/* Gets the thread's current driver context, for tote_set_current to restore. A device's number
+ * would not do: a thread with no context reads as device 0, and setting that number again would
+ * start a context, of hundreds of megabytes, on a GPU that may be another job's. */
 static cudaError_t tote_get_current(tote_current *current) {
   static auto *const get = tote_driver_function<int(void **)>("cuCtxGetCurrent");
   return get && get(current) == 0 ? cudaSuccess : cudaErrorInitializationError;
@@ -84,7 +88,8 @@ static void tote_set_current(tote_current current) {
   if (set) (void)set(current);
 }
 
-/* cudaStreamGetDevice came only with CUDA 12.8, and would ruin a capture. */
+/* Finds the device that a stream belongs to. cudaStreamGetDevice came only with CUDA 12.8, and
+ * would invalidate a graph capture. */
 static cudaError_t tote_device_of_stream(cudaStream_t stream, int *device) {
   static auto *const get = tote_driver_function<int(cudaStream_t, void **)>("cuStreamGetCtx");
   tote_current current = nullptr, owner = nullptr;

@@ -1,4 +1,5 @@
-/* AMD's side of platform.h. The lanes of a wavefront run in step, so no call takes a mask. */
+/* This file implements platform.h for HIP. The lanes of a wavefront run in lockstep, so no call
+ * takes a mask. */
 #ifndef TOTE_GPU_PLATFORM_HIP_H
 #define TOTE_GPU_PLATFORM_HIP_H
 

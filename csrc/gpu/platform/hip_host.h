@@ -1,4 +1,4 @@
-/* AMD's side of device.cu. */
+/* This file has the parts of device.cu that are specific to HIP. */
 #ifndef TOTE_GPU_PLATFORM_HIP_HOST_H
 #define TOTE_GPU_PLATFORM_HIP_HOST_H
 
@@ -16,7 +16,8 @@
 
 using tote_properties = hipDeviceProp_t;
 
-/* The version of a node of the driver's topology, such as 90010 for gfx90a; 0 for a CPU. */
+/* Returns the architecture of a node in the driver's topology, such as 90010 for gfx90a, or 0 for a
+ * CPU. */
 static int tote_read_node(const char *path) {
   FILE *file = fopen(path, "re");
   if (!file) return 0;
@@ -29,9 +30,10 @@ static int tote_read_node(const char *path) {
   return version;
 }
 
-/* The runtime of ROCm 5 aborts the process when it starts and any visible card lacks code, as the
- * one in a desktop's CPU may. So this asks the kernel's driver first. That lists hidden cards too,
- * so a user who has chosen among them is trusted to have chosen one with code. */
+/* Fails if the build has no code for one of the machine's GPUs. The runtime of ROCm 5 aborts the
+ * process when it starts and any visible GPU lacks code, as the one in a desktop's CPU may. So this
+ * asks the Linux driver first. That lists hidden GPUs too, so a user who has chosen among them is
+ * trusted to have chosen one with code. */
 static tote_status tote_check_topology() {
   if (getenv("HSA_OVERRIDE_GFX_VERSION") || strstr(TOTE_ARCHITECTURES, "generic")) return TOTE_OK;
   char lacking[32] = "";
@@ -59,6 +61,7 @@ static tote_status tote_check_topology() {
                          lacking, has_code ? ", or leave it out of HIP_VISIBLE_DEVICES" : "");
 }
 
+/* Counts the GPUs. If there are none, it fails with the likely cause and its remedy. */
 static tote_status tote_count_devices(int *count) {
   TOTE_TRY(tote_check_topology());
   const hipError_t error = hipGetDeviceCount(count);
@@ -72,25 +75,29 @@ static tote_status tote_count_devices(int *count) {
                          hipGetErrorName(error));
 }
 
+/* Returns whether an error means that the build has no code for the GPU. */
 static bool tote_means_no_code(hipError_t error) {
   return error == hipErrorNoBinaryForGpu || error == hipErrorInvalidDeviceFunction;
 }
 
+/* Returns whether an error leaves the whole process unable to use the GPU. */
 static bool tote_is_sticky(hipError_t error) {
   return error == hipErrorIllegalAddress || error == hipErrorLaunchFailure ||
          error == hipErrorAssert;
 }
 
-/* Without the features that follow, as in "gfx90a:sramecc+:xnack-". */
+/* Writes the name of a GPU's architecture, such as "gfx90a" for "gfx90a:sramecc+:xnack-". */
 static void tote_name_architecture(const tote_properties *card, char *name, size_t size) {
   (void)snprintf(name, size, "%.*s", static_cast<int>(strcspn(card->gcnArchName, ":")),
                  card->gcnArchName);
 }
 
-/* Setting a device allocates nothing on it, so here its number will do. */
+/* Gets the thread's current device, for tote_set_current to restore. Setting a device allocates
+ * nothing on it under HIP, so its number is enough. */
 static hipError_t tote_get_current(tote_current *current) { return hipGetDevice(current); }
 static void tote_set_current(tote_current current) { (void)hipSetDevice(current); }
 
+/* Finds the device that a stream belongs to. */
 static hipError_t tote_device_of_stream(hipStream_t stream, int *device) {
   if (stream == hipStreamPerThread) return hipGetDevice(device);
   *device = hipGetStreamDeviceId(stream);

@@ -1,4 +1,4 @@
-/* Stands in for CUDA's header. */
+/* This file stands in for CUDA's runtime header. */
 #ifndef TOTE_SIMT_CUDA_RUNTIME_H
 #define TOTE_SIMT_CUDA_RUNTIME_H
 

@@ -1,4 +1,4 @@
-/* Stands in for HIP's header. */
+/* This file stands in for HIP's runtime header. */
 #ifndef TOTE_SIMT_HIP_RUNTIME_H
 #define TOTE_SIMT_HIP_RUNTIME_H
 
@@ -8,7 +8,7 @@
 #define SIMT_WARP 64
 #include "simt/runtime.h"
 
-/* A pattern for files that stand in for the driver's. */
+/* A glob pattern for the files that stand in for the driver's topology. */
 #define TOTE_TOPOLOGY (getenv("SIMT_TOPOLOGY") ? getenv("SIMT_TOPOLOGY") : "")
 
 using hipDeviceProp_t = simt::Properties;

@@ -1,4 +1,4 @@
-/* What the emulator gives a kernel, under the names that CUDA and HIP share. */
+/* This file gives kernels the emulator's built-ins, under the names that CUDA and HIP share. */
 #ifndef TOTE_SIMT_KERNEL_H
 #define TOTE_SIMT_KERNEL_H
 
@@ -16,7 +16,7 @@
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
-#define __shared__ static /* blocks run in turn */
+#define __shared__ static /* Blocks run one at a time. */
 
 struct dim3 {
   unsigned x, y, z;
@@ -31,22 +31,27 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace simt {
 
-/* Where in the source the running thread is about to meet others, and how many. */
+/* The shuffle, vote or sync that the running thread is making: its line, and its subwarp's size. */
 struct Call {
   const char *site;
   int lanes;
 };
 extern Call call;
 
-/* Each returns when all `call.lanes` threads of the caller's group have come to `call.site`. */
+/* Returns lane `source`'s x, once all lanes of the caller's subwarp have reached `call.site`. */
 uint64_t shuffle(uint64_t x, int source);
-uint64_t vote(bool predicate); /* as a warp's mask, in which other groups' bits are arbitrary */
+/* Waits likewise, and returns the votes as a warp's mask. Other subwarps' bits are arbitrary. */
+uint64_t vote(bool predicate);
 
+/* Waits until all threads of the block have reached `site`. */
 void sync_block(const char *site);
-void check_mask(unsigned mask); /* that it names the caller's group */
+/* Stops the program unless `mask` names exactly the caller's subwarp. */
+void check_mask(unsigned mask);
 
 enum class Rounding { NEAREST, TO_ZERO };
+/* Converts FP32 to FP16. */
 uint16_t narrow(float x, Rounding rounding);
+/* Converts FP16 to FP32. */
 float widen(uint16_t bits);
 
 template <typename T> T shuffle_word(T x, int source) {
@@ -54,7 +59,8 @@ template <typename T> T shuffle_word(T x, int source) {
   return static_cast<T>(shuffle(x, source));
 }
 
-/* Threads switch only where they meet, so an atomic is a plain update. */
+/* Stores a value, and returns the old one. Threads switch only at barriers, shuffles and votes, so
+ * an atomic is a plain update. */
 template <typename T> T exchange(T *address, T value) {
   static_assert(std::is_integral_v<T>, "floating-point atomics would make results vary");
   const T old = *address;
@@ -62,7 +68,7 @@ template <typename T> T exchange(T *address, T value) {
   return old;
 }
 
-/* A GPU puts -0 below +0, where the C library may give either. */
+/* Returns the larger value. A GPU puts -0 below +0, where the C library may give either. */
 inline float larger(float a, float b) {
   return a == b && signbit(a) ? b : a == b ? a : fmaxf(a, b);
 }

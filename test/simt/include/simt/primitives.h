@@ -1,5 +1,6 @@
-/* The sort and the scan behind the stand-ins for CUB and rocPRIM. Like those they ask for scratch
- * memory, spoil it and the spare half, and finish in either half. */
+/* This file has the sort and the scan behind the stand-ins for CUB and rocPRIM. Like the real ones,
+ * they ask for scratch memory and overwrite it, and a sort may finish in either of its two buffers
+ * and overwrites the other. */
 #ifndef TOTE_SIMT_PRIMITIVES_H
 #define TOTE_SIMT_PRIMITIVES_H
 
@@ -11,26 +12,27 @@
 
 namespace simt {
 
-template <typename T> struct Halves {
-  T *halves[2];
+template <typename T> struct DoubleBuffer {
+  T *buffers[2];
   int selector = 0;
 
-  Halves(T *first, T *second) : halves{first, second} {}
-  T *current() const { return halves[selector]; }
+  DoubleBuffer(T *first, T *second) : buffers{first, second} {}
+  T *current() const { return buffers[selector]; }
   T *Current() const { return current(); }
   bool hold(size_t count) const {
-    return is_on_device(halves[0], count * sizeof(T)) && is_on_device(halves[1], count * sizeof(T));
+    return is_on_device(buffers[0], count * sizeof(T)) &&
+           is_on_device(buffers[1], count * sizeof(T));
   }
 
-  /* Writes the first half's elements, in `order`, to half `to`. */
+  /* Writes buffer 0's elements, in `order`, to buffer `to`, and garbage to the other. */
   void permute(const std::vector<size_t> &order, int to) const {
-    const std::vector<T> before(halves[0], halves[0] + order.size());
-    memset(halves[1 - to], 0xa5, order.size() * sizeof(T));
-    for (size_t i = 0; i < order.size(); i++) halves[to][i] = before[order[i]];
+    const std::vector<T> before(buffers[0], buffers[0] + order.size());
+    memset(buffers[1 - to], 0xa5, order.size() * sizeof(T));
+    for (size_t i = 0; i < order.size(); i++) buffers[to][i] = before[order[i]];
   }
 };
 
-/* With no scratch memory, says how much the work needs. */
+/* Queues `work`. With no scratch memory, it only sets `bytes` to how much the work needs. */
 inline Error run_primitive(void *scratch, size_t &bytes, size_t count, bool has_arrays,
                            Stream *stream, const std::function<void()> &work) {
   const size_t needed = 511 + count / 4;
@@ -47,7 +49,7 @@ inline Error run_primitive(void *scratch, size_t &bytes, size_t count, bool has_
 }
 
 template <typename Key, typename Value>
-Error sort_pairs(void *scratch, size_t &bytes, Halves<Key> &keys, Halves<Value> &values,
+Error sort_pairs(void *scratch, size_t &bytes, DoubleBuffer<Key> &keys, DoubleBuffer<Value> &values,
                  size_t count, int first_bit, int end_bit, Stream *stream) {
   constexpr int KEY_BITS = 8 * sizeof(Key);
   static_assert(std::is_unsigned_v<Key>, "signed keys sort otherwise");
@@ -57,7 +59,7 @@ Error sort_pairs(void *scratch, size_t &bytes, Halves<Key> &keys, Halves<Value> 
     std::vector<size_t> order(count);
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-      return keys.halves[0][a] << unused < keys.halves[0][b] << unused;
+      return keys.buffers[0][a] << unused < keys.buffers[0][b] << unused;
     });
     keys.permute(order, to);
     values.permute(order, to);

@@ -1,5 +1,6 @@
-/* The calls that CUDA's and HIP's runtimes share. The includer defines SIMT(Name) to add its
- * prefix. Work runs only when something waits for it, as late as a GPU could run it. */
+/* This file declares the calls that CUDA's and HIP's runtimes share. The includer defines
+ * SIMT(Name) to add its prefix. Work runs only when something waits for it, as late as a GPU could
+ * run it. */
 #ifndef TOTE_SIMT_RUNTIME_H
 #define TOTE_SIMT_RUNTIME_H
 
@@ -70,9 +71,10 @@ struct Usage {
 };
 SIMT_API Usage usage();
 
-/* A launch is given no types, so each kernel is first introduced with them. */
+/* A launch is given no types, so address_of first registers each kernel with a trampoline that
+ * knows them. */
 using Trampoline = void (*)(const void *kernel, const void *argument);
-const void *introduce(const void *kernel, Trampoline trampoline, size_t argument_bytes);
+const void *register_kernel(const void *kernel, Trampoline trampoline, size_t argument_bytes);
 
 template <typename Argument> const void *address_of(void (*kernel)(Argument)) {
   static_assert(std::is_trivially_copyable_v<Argument>, "a launch copies bytes");
@@ -80,13 +82,18 @@ template <typename Argument> const void *address_of(void (*kernel)(Argument)) {
     reinterpret_cast<void (*)(Argument)>(const_cast<void *>(function))(
         *static_cast<const Argument *>(argument));
   };
-  return introduce(reinterpret_cast<const void *>(kernel), trampoline, sizeof(Argument));
+  return register_kernel(reinterpret_cast<const void *>(kernel), trampoline, sizeof(Argument));
 }
 
+/* Queues work on a stream, or adds it to the graph that the stream is capturing. */
 Error enqueue(Stream *stream, std::function<void()> work);
-bool is_on_device(const void *data, size_t bytes); /* in one allocation of the current device */
+/* Returns whether the bytes lie within one allocation of the current device. */
+bool is_on_device(const void *data, size_t bytes);
+/* Allocates host memory that kernels may use. */
 Error allocate_pinned(void **data, size_t bytes);
+/* Frees such memory, after the device's work has run. */
 Error free_pinned(void *data);
+/* Counts advice about managed memory in Usage. */
 Error advise(const void *data, size_t bytes, SIMT(MemoryAdvise) advice, int device);
 
 } // namespace simt

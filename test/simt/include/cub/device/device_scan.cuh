@@ -1,3 +1,4 @@
+/* This file stands in for CUB's scan. */
 #include "simt/primitives.h"
 
 namespace cub {

@@ -1,5 +1,6 @@
-/* The real header, with each call among lanes made to say where it is. A return address would not
- * do: a CPU's compiler copies and merges calls. */
+/* This file wraps the real platform.h, so that each shuffle, vote and sync records its line in the
+ * source. The emulator compares those to find divergent lanes. A return address would not do: a
+ * CPU's compiler copies and merges calls. */
 #ifndef TOTE_SIMT_PLATFORM_H
 #define TOTE_SIMT_PLATFORM_H
 
@@ -7,7 +8,8 @@
 
 namespace simt {
 
-/* The arguments may hold calls of their own, so the site is noted after they are evaluated. */
+/* Records a call's site, and makes the call. The arguments may hold such calls of their own, so the
+ * site is recorded after they are evaluated. */
 template <typename Function, typename... Arguments>
 auto call_at(const char *site, int lanes, Function function, Arguments... arguments) {
   call = {site, lanes};

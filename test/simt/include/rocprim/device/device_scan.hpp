@@ -1,3 +1,4 @@
+/* This file stands in for rocPRIM's scan. */
 #include "simt/primitives.h"
 
 namespace rocprim {

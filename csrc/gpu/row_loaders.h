@@ -1,15 +1,17 @@
-/* The columns of a stored row that one lane pools, for each type of table. Loading and decoding are
- * apart, so that the loads of several rows can be in flight before the first is needed.
+/* This file has, for each type of table, a loader that reads one lane's columns of a stored row,
+ * and the accumulators that add those up. Loading and decoding are separate steps, so that the
+ * loads of several rows can be in flight before the first is needed.
  *
- * A lane makes LOADS loads from a row, and a subwarp's lanes make each side by side. One load holds
- * RUN neighbouring vectors of four columns. */
-#ifndef TOTE_GPU_ROW_PART_H
-#define TOTE_GPU_ROW_PART_H
+ * A lane makes LOADS loads from a row, and in each of them the lanes of a subwarp read side by
+ * side. One load holds LOAD_VECTORS neighbouring vectors of four columns. decode(i) returns the
+ * lane's i-th vector in FP32. IN_FLIGHT is the number of rows to load at once. */
+#ifndef TOTE_GPU_ROW_LOADERS_H
+#define TOTE_GPU_ROW_LOADERS_H
 
 #include "gpu/warp.h"
 #include "common/codes.h"
 
-/* Tells whether a table's rows start where whole loads can be made. The 4-byte header of a
+/* Returns whether all of a table's rows are aligned for vector loads. The 4-byte header of a
  * quantized row leaves its codes aligned for 32-bit loads at best. */
 TOTE_INLINE bool tote_has_aligned_rows(const tote_storage &storage, const tote_table &table) {
   const int64_t steps =
@@ -20,8 +22,8 @@ TOTE_INLINE bool tote_has_aligned_rows(const tote_storage &storage, const tote_t
   return (steps & (vector - 1)) == 0 && table.width % TOTE_VECTOR == 0;
 }
 
-/* Where a lane's loads lie in a row. */
-struct tote_part_columns {
+/* The columns of a row at which one lane's loads start. */
+struct tote_lane_columns {
   int first; /* the column of its first load, which is within the row */
   int step;  /* the columns from one load to the next */
   int width;
@@ -29,15 +31,15 @@ struct tote_part_columns {
   TOTE_METHOD int of(int load) const { return first + load * step; }
 };
 
-/* An FP32, FP16 or BF16 row. Unless ALIGNED, it is read by element. */
-template <tote_type TYPE, bool ALIGNED> struct tote_float_part {
+/* Loads an FP32, FP16 or BF16 row: by vectors if ALIGNED, and otherwise by elements. */
+template <tote_type TYPE, bool ALIGNED> struct tote_float_loader {
   using Element = std::conditional_t<TYPE == TOTE_FP32, float, uint16_t>;
-  static constexpr int RUN = 1, LOADS = 2;
+  static constexpr int LOAD_VECTORS = 1, LOADS = 2;
   static constexpr int IN_FLIGHT = ALIGNED ? 4 : 2; /* rows */
   using Loaded = std::conditional_t<ALIGNED, tote_packed<Element>, tote_vector<Element>>;
   Loaded loaded[LOADS];
 
-  TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &) {
+  TOTE_METHOD void load(const char *row, tote_lane_columns columns, const tote_table &) {
     TOTE_UNROLL for (int i = 0; i < LOADS; i++) {
       const auto *elements = reinterpret_cast<const Element *>(row);
       const int column = columns.of(i);
@@ -56,24 +58,28 @@ template <tote_type TYPE, bool ALIGNED> struct tote_float_part {
   }
 };
 
-/* A quantized row that is aligned. */
-template <tote_type TYPE> struct tote_code_part {
+/* Loads an aligned FP8, INT8, INT4 or INT2 row by 32-bit words. `scaling` is an integer row's
+ * header, which holds its FP16 scale and bias. */
+template <tote_type TYPE> struct tote_quantized_loader {
   static constexpr int BITS = TYPE == TOTE_INT4 ? 4 : TYPE == TOTE_INT2 ? 2 : 8;
   static constexpr int WORD_VECTORS = 8 / BITS;
-  static constexpr int RUN = BITS == 8 ? 1 : 4, LOADS = TYPE == TOTE_INT8 ? 4 : BITS == 8 ? 2 : 1;
-  static constexpr int LOAD_WORDS = RUN / WORD_VECTORS; /* Neighbours share their address. */
+  static constexpr int LOAD_VECTORS = BITS == 8 ? 1 : 4, LOADS = TYPE == TOTE_INT8 ? 4
+                                                                 : BITS == 8       ? 2
+                                                                                   : 1;
+  static constexpr int LOAD_WORDS =
+      LOAD_VECTORS / WORD_VECTORS; /* These words share one base address. */
   static constexpr int IN_FLIGHT = LOADS > 2 ? 2 : 4;
   uint32_t scaling, words[LOADS * LOAD_WORDS];
 
-  TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &) {
+  TOTE_METHOD void load(const char *row, tote_lane_columns columns, const tote_table &) {
     const auto *from = reinterpret_cast<const uint32_t *>(row);
     if (tote_is_scaled(TYPE)) scaling = *from++;
     TOTE_UNROLL for (int i = 0; i < LOADS; i++) {
       constexpr int WORD_COLUMNS = WORD_VECTORS * TOTE_VECTOR;
-      const uint32_t *run = from + static_cast<unsigned>(columns.of(i)) / WORD_COLUMNS;
+      const uint32_t *source = from + static_cast<unsigned>(columns.of(i)) / WORD_COLUMNS;
       TOTE_UNROLL for (int w = 0; w < LOAD_WORDS; w++) {
         if (i + w == 0 || columns.of(i) < columns.width - w * WORD_COLUMNS)
-          words[i * LOAD_WORDS + w] = run[w];
+          words[i * LOAD_WORDS + w] = source[w];
       }
     }
   }
@@ -86,12 +92,12 @@ template <tote_type TYPE> struct tote_code_part {
   }
 };
 
-/* A quantized row of any type and alignment, which is decoded as it is read. */
-struct tote_unaligned_code_part {
-  static constexpr int RUN = 1, LOADS = 1, IN_FLIGHT = 2;
+/* Loads a quantized row of any type and alignment, and decodes it as it is read. */
+struct tote_unaligned_quantized_loader {
+  static constexpr int LOAD_VECTORS = 1, LOADS = 1, IN_FLIGHT = 2;
   vf values;
 
-  TOTE_METHOD void load(const char *row, tote_part_columns columns, const tote_table &table) {
+  TOTE_METHOD void load(const char *row, tote_lane_columns columns, const tote_table &table) {
     values = tote_load_any(table.type, table.fp8, row,
                            {columns.first, columns.width - columns.first, false});
   }
@@ -99,46 +105,47 @@ struct tote_unaligned_code_part {
   TOTE_METHOD vf decode(int, tote_minifloat) const { return values; }
 };
 
-/* The weighted sum of a lane's part of some rows. */
-template <typename Part> struct tote_weighted_sum {
-  static constexpr int VEC_SLOTS = Part::RUN * Part::LOADS;
+/* Accumulates the weighted sum of a lane's columns of some rows, in FP32. */
+template <typename Loader> struct tote_weighted_sum {
+  static constexpr int VEC_SLOTS = Loader::LOAD_VECTORS * Loader::LOADS;
   static constexpr int IN_FLIGHT =
-      VEC_SLOTS > 2 ? 2 : Part::IN_FLIGHT; /* Decoding takes registers. */
+      VEC_SLOTS > 2 ? 2 : Loader::IN_FLIGHT; /* Decoding takes registers. */
   vf sums[VEC_SLOTS] = {};
 
-  TOTE_METHOD void add(const Part &part, float weight, tote_minifloat fp8) {
+  TOTE_METHOD void add(const Loader &loader, float weight, tote_minifloat fp8) {
     TOTE_UNROLL for (int i = 0; i < VEC_SLOTS; i++) {
-      sums[i] = vf_fma(vf_set(weight), part.decode(i, fp8), sums[i]);
+      sums[i] = vf_fma(vf_set(weight), loader.decode(i, fp8), sums[i]);
     }
   }
 
   TOTE_METHOD vf total(int i, float factor) const { return sums[i] * factor; }
 };
 
-/* The plain sum of INT8, INT4 or INT2 rows, at two instructions a column.
+/* Accumulates the unweighted sum of INT8, INT4 or INT2 rows, at two instructions a column.
  *
  * A code that is masked where it lies, below bit 23 of its word, is already a float: the subnormal
  * code * 2^(shift - 149). So it is multiplied by the row's scale and added with no conversion. The
  * scale is first raised by 2^100, which keeps any FP16 scale and its products in the normal range,
  * and the powers of two are taken out of the total. The biases are summed apart. */
-template <typename Part> struct tote_code_sum {
-  static constexpr int VEC_SLOTS = Part::RUN * Part::LOADS, BITS = Part::BITS,
-                       IN_FLIGHT = Part::IN_FLIGHT;
+template <typename Loader> struct tote_quantized_sum {
+  static constexpr int VEC_SLOTS = Loader::LOAD_VECTORS * Loader::LOADS, BITS = Loader::BITS,
+                       IN_FLIGHT = Loader::IN_FLIGHT;
   vf sums[VEC_SLOTS] = {};
   float biases = 0.0f;
 
-  /* Codes in the upper half of a word are moved down by 16 bits. */
+  /* Returns the bit at which element k of vector i starts in its word. `add` moves codes in the
+   * upper half of a word down by 16 bits. */
   TOTE_METHOD static int shift_of(int i, int k) {
-    return (i % Part::WORD_VECTORS * TOTE_VECTOR + k) * BITS;
+    return (i % Loader::WORD_VECTORS * TOTE_VECTOR + k) * BITS;
   }
 
-  TOTE_METHOD void add(const Part &part, float, tote_minifloat) {
-    const vf scaling = vf_of_half_pair(part.scaling);
+  TOTE_METHOD void add(const Loader &loader, float, tote_minifloat) {
+    const vf scaling = vf_of_half_pair(loader.scaling);
     const float scale = scaling.at[0] * tote_power_of_two(100);
     biases += scaling.at[1];
     TOTE_UNROLL for (int i = 0; i < VEC_SLOTS; i++) {
       TOTE_UNROLL for (int k = 0; k < TOTE_VECTOR; k++) {
-        const uint32_t half = part.words[i / Part::WORD_VECTORS] >> (shift_of(i, k) & 16);
+        const uint32_t half = loader.words[i / Loader::WORD_VECTORS] >> (shift_of(i, k) & 16);
         const uint32_t code = half & ((1u << BITS) - 1) << shift_of(i, k) % 16;
         sums[i].at[k] = fmaf(__uint_as_float(code), scale, sums[i].at[k]);
       }
