@@ -2,7 +2,7 @@
 #ifndef TOTE_COMMON_LAYOUT_H
 #define TOTE_COMMON_LAYOUT_H
 
-#include "common/copies.h"
+#include "common/strips.h"
 
 /* An item for each output block. `cuts` and `sources` count in units. */
 typedef struct tote_order_strips {

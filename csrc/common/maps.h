@@ -1,33 +1,59 @@
-/* A map is a rule, tote_NAME_at, that a back end calls for each of some items, in any order. Its
- * arguments are a tote_NAME. It may return a fault, which ends the operator.
+/* This file lists the maps, and states what a back end must provide to run them.
  *
- * To run them, include common/rows.h after a header that defines TOTE_LANES_ARE_DEFINED and:
- *   tote_lane(lanes), tote_lanes_sum(x, lanes)  a thread's place among an item's, and their sum
- *   tote_row_fragment_at(width, lanes, addresses, type) the span of rows whose addresses are ORed
- * together tote_add_small(ints, count, &sum)           may add up to 4096 INT32s; false if it did
- * not tote_prefetch_slot(address)                       may fetch it; TOTE_PREFETCHES_IN_FLIGHT can
- * be on their way tote_single()                               the piece of a row of one element
- * tote_move(to, from, bytes, room)            for one thread. Each may go on past its end, as far
- * tote_fill(to, pattern, bytes, room)         as `room` from its start tote_count_up(to, size,
- * start, count, room) */
+ * A map is a parallel loop. For a map called NAME, the struct tote_NAME holds its arguments, and a
+ * back end calls tote_NAME_at(arguments, i) once for each item i, in any order and on any thread.
+ * The function may return a fault, which ends the operator.
+ *
+ * The host only needs the structs. To compile the functions too, a back end includes its vector
+ * header, common/rows.h, and a header that defines TOTE_LANES_ARE_DEFINED and the names below, all
+ * before this file. cpu/simd/lanes.h and gpu/lanes.h are those headers. The `lanes` threads that
+ * share one item are a subwarp on a GPU, and a single thread on the CPU. */
+
+/* clang-format off */
+/* tote_lane(lanes)
+ *     Returns this thread's index among those that share its item.
+ * tote_lanes_sum(x, lanes)
+ *     Returns the sum of x over those threads, to each of them.
+ * tote_row_fragment_at(width, lanes, addresses, type)
+ *     Returns this thread's fragment of rows of `width` elements. `addresses` is the bitwise OR of
+ *     the addresses of those rows, which shows how they are aligned.
+ * tote_single()
+ *     Returns the vector slot that covers a row of one element.
+ * tote_add_small(ints, count, &sum)
+ *     Either adds `count` INT32s, at most 4096, to the sum and returns true, or does nothing and
+ *     returns false. It returns false if any of them is negative.
+ * tote_prefetch_slot(address)
+ *     May prefetch the address. Callers issue TOTE_PREFETCHES_IN_FLIGHT of these before they read.
+ * tote_move(to, from, bytes, room)
+ *     Copies `bytes` bytes.
+ * tote_fill(to, pattern, bytes, room)
+ *     Fills `bytes` bytes with an 8-byte pattern, which must repeat with the size of an element.
+ * tote_count_up(to, size, start, count, room)
+ *     Writes the `count` integers from `start` on, each of `size` bytes.
+ *
+ * One thread runs each of the last three alone. They may go past the end of what was asked for, as
+ * far as `room` from its start, and tote_move may read as far. `room` is in bytes, but in integers
+ * for tote_count_up. With a `room` of 0 they write exactly what was asked for. */
+/* clang-format on */
 #ifndef TOTE_COMMON_MAPS_H
 #define TOTE_COMMON_MAPS_H
 
 #include "common/buckets.h"
 #include "common/calibration.h"
+#include "common/copies.h"
 #include "common/features.h"
 #include "common/jagged.h"
 #include "common/layout.h"
 
 /* clang-format off */
-/* One thread takes an item. */
+/* In these maps, one thread processes each item. */
 #define TOTE_EACH_THREAD_MAP(X) \
   X(offset_ends) X(offsets) X(add_tail) X(pick) X(invert) X(find_gaps) \
   X(order_strips) X(block_keys) X(block_strips) X(dense_sources) X(jagged_sources) \
   X(key_ranges) X(insert) X(mark_distinct) X(list_distinct) X(share_distinct) X(find_outputs) \
   X(request_sources) X(place_inputs) X(read_blocking) X(calibrated)
 
-/* A group of lanes takes an item, and the rule is told how many they are. */
+/* In these, a subwarp processes each item, and tote_NAME_at takes `lanes` as a third argument. */
 #define TOTE_EACH_VECTOR_MAP(X) \
   X(block_sums) X(sums) X(block_row_sums) X(row_sums) \
   X(product) X(vectors_gradient) X(values_gradient) X(unary) X(join)

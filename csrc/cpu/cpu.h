@@ -47,6 +47,14 @@ int64_t tote_cpu_visit_bag_ranges(const tote_context *context, const tote_lookup
 int64_t tote_cpu_visit_rows(const tote_context *context, const tote_lookup *lookup, tote_unit unit,
                             tote_visit *visit, const void *argument);
 
+/* Checks a backward job's batch or sparse gradient, and the settings of its step that are in
+ * arrays. Returns false after recording a fault. */
+bool tote_cpu_check_backward(tote_context *context, const tote_backward_job *job);
+
+/* Returns whether the caller has asked to skip this step, or it has a loss scale and its gradient
+ * or its per-id weights hold an infinity or a NaN. */
+bool tote_cpu_must_skip_step(const tote_context *context, const tote_backward_job *job);
+
 /* remap.c. Writes the rows of positions [first, end) of a part to the same places in `rows`. */
 typedef struct tote_remapping {
   int64_t bad;  /* ids */

@@ -1,0 +1,177 @@
+/* This file chooses the tables of a backward pass that are split across threads, and lays out the
+ * workspaces of all tables in scratch memory. */
+#include "cpu/schedule.h"
+
+/* A table is split if its work exceeds total_work / threads / SPLIT_TABLES_PER_THREAD, so fewer
+ * than SPLIT_TABLES_PER_THREAD * threads tables are split. */
+enum { SPLIT_TABLES_PER_THREAD = 2 };
+
+/* Returns the first sorted entry of the sparse gradient whose row is `row` or more. */
+static int64_t first_sorted_entry(const tote_schedule *schedule, int64_t row) {
+  return tote_find_row(schedule->sparse.sorter.items, 0, *schedule->job->from.count, row);
+}
+
+static tote_workspace_size workspace_size_of(const tote_schedule *schedule, int64_t t) {
+  const tote_table *table = &schedule->job->lookup.plan.tables[t];
+  if (tote_is_frozen(&schedule->job->lookup.plan, &schedule->job->step, t))
+    return (tote_workspace_size){0};
+  if (schedule->job->source == TOTE_SOURCE_BATCH)
+    return tote_collect_workspace_size(schedule->job, table);
+  return (tote_workspace_size){.items =
+                                   first_sorted_entry(schedule, table->first_row + table->rows) -
+                                   first_sorted_entry(schedule, table->first_row)};
+}
+
+static int64_t table_work(const tote_schedule *schedule, int64_t t, tote_workspace_size needs) {
+  return needs.items * tote_padded_width(schedule->job->lookup.plan.tables[t].width) + needs.packed;
+}
+
+/* Sets the threshold for splitting, and adds up the work on each side of it. Splitting costs
+ * several barriers and moves lookups between caches, so it is only for a table that could leave
+ * threads idle. */
+static void choose_split_tables(tote_schedule *schedule) {
+  enum { LEAST_SPLIT_WORK = 1 << 17 };
+  const int64_t tables = schedule->job->lookup.plan.table_count,
+                threads = schedule->context->thread_pool.threads;
+  int64_t total = 0;
+  for (int64_t t = 0; t < tables; t++)
+    total += table_work(schedule, t, workspace_size_of(schedule, t));
+  schedule->split_threshold =
+      tote_max(total / threads / SPLIT_TABLES_PER_THREAD + 1, LEAST_SPLIT_WORK);
+  if (threads == 1) schedule->split_threshold = INT64_MAX;
+  for (int64_t t = 0; t < tables; t++) {
+    const tote_workspace_size needs = workspace_size_of(schedule, t);
+    const int64_t work = table_work(schedule, t, needs);
+    if (work >= schedule->split_threshold) {
+      schedule->split_work += work;
+      schedule->split_items += needs.items;
+    } else {
+      schedule->whole_work += work;
+      schedule->largest_whole =
+          (tote_workspace_size){tote_max(schedule->largest_whole.items, needs.items),
+                                tote_max(schedule->largest_whole.packed, needs.packed)};
+    }
+  }
+}
+
+static tote_workspace lay_out_workspace(tote_arena *arena, tote_workspace_size most,
+                                        int64_t shares) {
+  tote_workspace space = {.sorter.shares = shares, .tasks = 1};
+  space.sorter.items = tote_arena_alloc(arena, most.items, sizeof(tote_item));
+  space.sorter.spare = tote_arena_alloc(arena, most.items, sizeof(tote_item));
+  space.sorter.counts = tote_arena_alloc(arena, shares * TOTE_DIGITS, sizeof(uint32_t));
+  space.packed = tote_arena_alloc(arena, most.packed, sizeof(float));
+  space.group.block_sums = tote_arena_alloc(arena, most.items, sizeof(float));
+  return space;
+}
+
+/* Returns a workspace that points into one table's range of the sorted sparse gradient. */
+static tote_workspace sparse_workspace(const tote_schedule *schedule, int64_t t,
+                                       tote_workspace_size needs) {
+  const int64_t start =
+      first_sorted_entry(schedule, schedule->job->lookup.plan.tables[t].first_row);
+  return (tote_workspace){.group = {.items = schedule->sparse.sorter.items + start,
+                                    .count = needs.items,
+                                    .gradient = schedule->job->from.values,
+                                    .gradient_stride = schedule->job->lookup.plan.max_width,
+                                    .gradient_is_far = true,
+                                    .block_sums = schedule->sparse.group.block_sums +
+                                                  (start - start % tote_padded_width(1))},
+                          .sorter.spare = schedule->sparse.sorter.spare + start,
+                          .tasks = 1};
+}
+
+static tote_workspace workspace_for(const tote_schedule *schedule, int64_t t,
+                                    tote_workspace_size needs, tote_arena *arena, int64_t shares) {
+  const tote_backward_job *job = schedule->job;
+  tote_workspace space = job->source == TOTE_SOURCE_SPARSE
+                             ? sparse_workspace(schedule, t, needs)
+                             : lay_out_workspace(arena, needs, shares);
+  space.group.job = job;
+  space.group.table = &job->lookup.plan.tables[t];
+  space.needs = needs;
+  space.sorter.count = needs.items;
+  space.sorter.largest = space.group.table->rows;
+  return space;
+}
+
+/* Adds every split table to a table batch, with tasks in proportion to its work. If the batch has
+ * no array of workspaces yet, this only measures their memory in `arena`. */
+static void add_split_tables(const tote_schedule *schedule, tote_arena *arena,
+                             tote_table_batch *table_batch) {
+  if (!schedule->split_work) return;
+  const int64_t task_work = tote_divide_up(
+      schedule->split_work, tote_task_count(&table_batch->thread_pool, schedule->split_work));
+  for (int64_t t = 0; t < schedule->job->lookup.plan.table_count; t++) {
+    const tote_workspace_size needs = workspace_size_of(schedule, t);
+    const int64_t work = table_work(schedule, t, needs);
+    if (work < schedule->split_threshold) continue;
+    tote_workspace space = workspace_for(
+        schedule, t, needs, arena,
+        tote_sort_shares(&table_batch->thread_pool, needs.items, schedule->split_items));
+    space.first_task = table_batch->tasks;
+    space.tasks = tote_divide_up(work, task_work);
+    table_batch->tasks += space.tasks;
+    if (table_batch->spaces) table_batch->spaces[table_batch->space_count++] = space;
+  }
+}
+
+/* Places all the arrays of the pass from `base` on, and returns their bytes. With a NULL base it
+ * only measures them. */
+static int64_t lay_out(tote_schedule *schedule, void *base) {
+  const tote_thread_pool *thread_pool = &schedule->context->thread_pool;
+  const int64_t tables = schedule->job->lookup.plan.table_count;
+  const int64_t most_split =
+      tote_min(tables, (int64_t)thread_pool->threads * SPLIT_TABLES_PER_THREAD);
+  tote_arena whole = {0}, split = {0}, all = {base, 0};
+  schedule->entries = tote_arena_alloc(&all, tables, sizeof *schedule->entries);
+  schedule->unpadded = tote_arena_unpadded(&all, &schedule->job->lookup, true);
+  schedule->table_batch = (tote_table_batch){.thread_pool = *thread_pool,
+                                             .kernels = tote_kernels_of(schedule->context)};
+  schedule->table_batch.spaces = tote_arena_alloc(&all, most_split, sizeof(tote_workspace));
+  schedule->table_batch.buffers = tote_arena_alloc(
+      &all, thread_pool->threads * tote_buffer_length(&schedule->job->lookup.plan), sizeof(float));
+  schedule->table_batch.run_counts =
+      tote_arena_alloc(&all, tote_task_count(thread_pool, INT64_MAX) + most_split, sizeof(int64_t));
+  if (schedule->job->source == TOTE_SOURCE_SPARSE) {
+    schedule->sparse = lay_out_workspace(
+        &all, (tote_workspace_size){.items = schedule->job->from.capacity}, thread_pool->threads);
+    return all.used;
+  }
+  (void)lay_out_workspace(&whole, schedule->largest_whole, 1);
+  add_split_tables(schedule, &split, &(tote_table_batch){.thread_pool = *thread_pool});
+  schedule->thread_bytes = whole.used;
+  schedule->workspaces = tote_arena_alloc(
+      &all, tote_max(split.used, whole.used * tote_min(tables, thread_pool->threads)), 1);
+  return all.used;
+}
+
+tote_status tote_make_schedule(tote_schedule *schedule) {
+  /* A sparse gradient must be sorted, in scratch memory, before the work of each table is known. */
+  const bool is_sparse = schedule->job->source == TOTE_SOURCE_SPARSE;
+  if (!is_sparse) choose_split_tables(schedule);
+  TOTE_TRY(tote_reserve(schedule->context, lay_out(schedule, NULL)));
+  (void)lay_out(schedule, schedule->context->scratch.data);
+  if (is_sparse) {
+    tote_collect_sparse(&schedule->context->thread_pool, &schedule->sparse.sorter, schedule->job);
+    choose_split_tables(schedule);
+  }
+  return TOTE_OK;
+}
+
+bool tote_whole_table_workspace(const tote_schedule *schedule, int64_t t, int32_t worker,
+                                tote_workspace *space) {
+  const tote_workspace_size needs = workspace_size_of(schedule, t);
+  const int64_t work = table_work(schedule, t, needs);
+  if (work == 0 || work >= schedule->split_threshold) return false;
+  tote_arena arena = {
+      schedule->workspaces ? schedule->workspaces + worker * schedule->thread_bytes : NULL, 0};
+  *space = workspace_for(schedule, t, needs, &arena, 1);
+  return true;
+}
+
+tote_table_batch tote_split_table_batch(const tote_schedule *schedule) {
+  tote_table_batch table_batch = schedule->table_batch;
+  add_split_tables(schedule, &(tote_arena){schedule->workspaces, 0}, &table_batch);
+  return table_batch;
+}

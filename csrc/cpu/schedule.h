@@ -1,0 +1,45 @@
+/* A schedule decides which threads work on each table of a backward pass, and in what memory.
+ *
+ * A table that is a small part of the work is processed whole: one thread takes it through every
+ * stage, so that its lookups and its gradient stay in that core's cache. A larger table is split:
+ * all threads work on it, and on the other split tables, one stage at a time. */
+#ifndef TOTE_CPU_SCHEDULE_H
+#define TOTE_CPU_SCHEDULE_H
+
+#include "cpu/table_batch.h"
+
+/* Work is counted in gradient elements that are summed or packed. */
+typedef struct tote_schedule {
+  tote_context *context;
+  const tote_backward_job *job;
+  int64_t split_threshold;           /* A table with this much work or more is split. */
+  int64_t whole_work, split_work;    /* the totals over the tables of each kind */
+  int64_t split_items;               /* the lookups of all split tables */
+  tote_workspace_size largest_whole; /* enough for any table that is processed whole */
+
+  /* The rest is in scratch memory. */
+  int64_t
+      *entries; /* for each table: its count of distinct rows, then its first entry in job->to */
+  tote_unpadded unpadded;
+  tote_workspace sparse;        /* the sorted entries of job->from, for TOTE_SOURCE_SPARSE */
+  tote_table_batch table_batch; /* has all the threads, and no tables yet */
+  /* This holds first a workspace of `thread_bytes` for each thread, and later the workspaces of the
+   * split tables. The two kinds are never in use at once. */
+  char *workspaces;
+  int64_t thread_bytes;
+} tote_schedule;
+
+/* Fills in a schedule that has only its context and job, and reserves all the scratch memory that
+ * the pass will use. If the job's source is a sparse gradient, this also sorts its entries. */
+tote_status tote_make_schedule(tote_schedule *schedule);
+
+/* Sets `*space` to the workspace in which thread `worker` processes table `t` whole. Returns false
+ * instead if the table is split or has no work. */
+bool tote_whole_table_workspace(const tote_schedule *schedule, int64_t t, int32_t worker,
+                                tote_workspace *space);
+
+/* Returns a table batch that has all the threads and every split table, of which there may be none.
+ */
+tote_table_batch tote_split_table_batch(const tote_schedule *schedule);
+
+#endif
