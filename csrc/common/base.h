@@ -22,6 +22,13 @@
 #define TOTE_DEVICE_INLINE TOTE_INLINE
 #endif
 
+/* Lets C++ call a function in a template argument or an `if constexpr`. */
+#ifdef __cplusplus
+#define TOTE_CONSTEXPR constexpr
+#else
+#define TOTE_CONSTEXPR
+#endif
+
 /* Asks a GPU's compiler to unroll the loop that follows. A CPU's does so by itself. */
 #if defined(__CUDA_ARCH__)
 #define TOTE_UNROLL _Pragma("unroll")
@@ -47,8 +54,6 @@ TOTE_INLINE int tote_bit_count(int64_t value) {
 }
 
 TOTE_INLINE bool tote_is_finite(float x) { return x * 0.0f == 0.0f; }
-
-TOTE_INLINE bool tote_is_float(tote_type type) { return type <= TOTE_BF16; }
 
 TOTE_INLINE int64_t tote_float_size(tote_type type) { return type == TOTE_FP32 ? 4 : 2; }
 

@@ -5,6 +5,7 @@
 #define TOTE_COMMON_SUMS_H
 
 #include "common/segments.h"
+#include "common/types.h"
 
 enum { TOTE_SUM_BLOCK = 2048, TOTE_ROW_BLOCK = 64 };
 

@@ -5,20 +5,63 @@
 #include "common/base.h"
 
 enum {
-  TOTE_TYPE_COUNT = TOTE_INT2 + 1,
-  TOTE_HALF_SCALING = 4, /* the bytes of an FP16 scale and bias */
-  TOTE_FLOAT_SCALING = 8
+  TOTE_TYPE_IS_FLOAT = 1,     /* Arrays of it hold floats, and tables of it can be trained. */
+  TOTE_TYPE_IS_QUANTIZED = 2, /* It is only for the rows of tables that are not trained. */
+  TOTE_TYPE_IS_SCALED = 4     /* Each row starts with an FP16 scale and bias. */
 };
 
-TOTE_INLINE bool tote_is_quantized(tote_type type) { return type >= TOTE_FP8; }
+/* Each line gives a member of tote_type, the base-2 logarithm of an element's bits, and its traits.
+ * This is a macro because device code cannot read a host array. */
+#define TOTE_TYPE_TRAITS(X)                                                                        \
+  X(TOTE_FP32, 5, TOTE_TYPE_IS_FLOAT)                                                              \
+  X(TOTE_FP16, 4, TOTE_TYPE_IS_FLOAT)                                                              \
+  X(TOTE_BF16, 4, TOTE_TYPE_IS_FLOAT)                                                              \
+  X(TOTE_INT32, 5, 0)                                                                              \
+  X(TOTE_INT64, 6, 0)                                                                              \
+  X(TOTE_BYTE, 3, 0)                                                                               \
+  X(TOTE_FP8, 3, TOTE_TYPE_IS_QUANTIZED)                                                           \
+  X(TOTE_INT8, 3, TOTE_TYPE_IS_QUANTIZED | TOTE_TYPE_IS_SCALED)                                    \
+  X(TOTE_INT4, 2, TOTE_TYPE_IS_QUANTIZED | TOTE_TYPE_IS_SCALED)                                    \
+  X(TOTE_INT2, 1, TOTE_TYPE_IS_QUANTIZED | TOTE_TYPE_IS_SCALED)
 
-/* Whether rows start with a scale and a bias. */
-TOTE_INLINE bool tote_is_scaled(tote_type type) { return type >= TOTE_INT8; }
+#define TOTE_COUNT_TYPE(value, log_bits, traits) value##_COUNTED,
+enum { TOTE_TYPE_TRAITS(TOTE_COUNT_TYPE) TOTE_TYPE_COUNT };
 
-/* The bits of one column of a table. */
+enum {
+  TOTE_HALF_SCALING = 4, /* the bytes of an FP16 scale and bias */
+  TOTE_FLOAT_SCALING = 8 /* the bytes of an FP32 scale and bias */
+};
+
+/* Returns whether a type has a trait; false for a value that is no type. Only the types that have
+ * it are left in the compiled code, and neighbouring ones become a single comparison. */
+TOTE_INLINE TOTE_CONSTEXPR bool tote_type_has(tote_type type, int trait) {
+#define TOTE_OR_TYPE_HAS(value, log_bits, traits) || (((traits)&trait) != 0 && type == (value))
+  return false TOTE_TYPE_TRAITS(TOTE_OR_TYPE_HAS);
+#undef TOTE_OR_TYPE_HAS
+}
+
+/* Returns whether a type is FP32, FP16 or BF16. */
+TOTE_INLINE TOTE_CONSTEXPR bool tote_is_float(tote_type type) {
+  return tote_type_has(type, TOTE_TYPE_IS_FLOAT);
+}
+
+/* Returns whether a type is one of the formats of quantized rows. */
+TOTE_INLINE TOTE_CONSTEXPR bool tote_is_quantized(tote_type type) {
+  return tote_type_has(type, TOTE_TYPE_IS_QUANTIZED);
+}
+
+/* Returns whether rows of a type start with a scale and a bias. */
+TOTE_INLINE TOTE_CONSTEXPR bool tote_is_scaled(tote_type type) {
+  return tote_type_has(type, TOTE_TYPE_IS_SCALED);
+}
+
+/* Returns the bits of one element of a valid type. The table's column is packed into one constant,
+ * four bits to a type, so that this needs neither a branch nor a load. */
 TOTE_INLINE int tote_type_bits(tote_type type) {
-  if (!tote_is_quantized(type)) return 8 * (int)tote_float_size(type);
-  return type == TOTE_INT4 ? 4 : type == TOTE_INT2 ? 2 : 8;
+#define TOTE_OR_LOG_BITS(value, log_bits, traits) | (uint64_t)(log_bits) << 4 * (value)
+  const uint64_t packed = 0 TOTE_TYPE_TRAITS(TOTE_OR_LOG_BITS);
+#undef TOTE_OR_LOG_BITS
+  return 1 << (int)(packed >> 4 * (int)type & 15);
 }
 
 TOTE_INLINE int64_t tote_code_bytes(int bits, int64_t columns) {
