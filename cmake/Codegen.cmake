@@ -27,7 +27,8 @@ function(tote_generate template output)
     OUTPUT "${TOTE_GENERATED}/${output}"
     COMMAND "${TOTE_PYTHON}" -B "${codegen}/generate.py" ${template} "${TOTE_GENERATED}/${output}"
             ${given_UNPARSED_ARGUMENTS}
-    DEPENDS "${codegen}/generate.py" "${codegen}/variants.py" "${codegen}/${template}" ${given_DEPENDS}
+    DEPENDS "${codegen}/generate.py" "${codegen}/variants.py" "${codegen}/${template}"
+            "${PROJECT_SOURCE_DIR}/csrc/common/traits.h" ${given_DEPENDS}
     VERBATIM)
 endfunction()
 

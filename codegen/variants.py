@@ -1,33 +1,35 @@
-"""The kernel variants. Dispatch tables and tests are both made from these lists."""
+"""Lists the kernel variants. Dispatch tables and tests are both made from these lists."""
 
-# In the order of their values in the public enums.
+import re
+from pathlib import Path
+
+
+def _read_optimizers() -> dict[str, str]:
+    """Returns each optimizer of the table in traits.h, in order, with the rest of its entry."""
+    text = (Path(__file__).parents[1] / "csrc/common/traits.h").read_text(encoding="utf-8")
+    return dict(re.findall(r"\bX\(TOTE_(\w+),([^)]*)\)", text))
+
+
+_TRAITS = _read_optimizers()
+
+# These lists are in the order of the public enums.
 ROW_TYPES = ["FP32", "FP16", "BF16"]
 QUANTIZED_TYPES = ["FP8", "INT8", "INT4", "INT2"]  # for lookups only
-OPTIMIZERS = [
-    "SGD",
-    "ADAGRAD",
-    "ROWWISE_ADAGRAD",
-    "ADAM",
-    "PARTIAL_ROWWISE_ADAM",
-    "LAMB",
-    "PARTIAL_ROWWISE_LAMB",
-    "LARS",
-    "MOMENTUM_SGD",
-    "AMSGRAD",
-]
+OPTIMIZERS = list(_TRAITS)
 
-# Sums stay in registers for up to this many vectors; wider rows are cut into tiles.
+# A sum of up to this many vectors stays in registers. Wider rows are summed in tiles of columns.
 MAX_TILE_VECTORS = 16
 
-# These optimizers get updates of their own, unrolled to keep the row in registers: FP32 rows up to
-# MAX_FIXED_WIDTH, and rows of any type with one of these widths.
+# Optimizers with no state for each weight get CPU kernels for fixed widths, which are unrolled to
+# keep the row in registers. They cover FP32 rows of up to MAX_FIXED_WIDTH, and rows of any type
+# whose width is in FIXED_WIDTHS.
 FIXED_WIDTHS = [16, 32, 64, 128]
 MAX_FIXED_WIDTH = 256
-FIXED_OPTIMIZERS = ["SGD", "ROWWISE_ADAGRAD"]
+FIXED_OPTIMIZERS = [name for name, entry in _TRAITS.items() if "TOTE_PER_WEIGHT" not in entry]
 
 
 def fixed_updates(vector: int, all_tiles: bool) -> list[tuple[str, str, int]]:
-    """The optimizer, row type and count of vectors of each such update on a CPU."""
+    """Returns the optimizer, row type and count of vectors of each fixed-width update kernel."""
     return [
         (optimizer, row_type, count)
         for optimizer in FIXED_OPTIMIZERS

@@ -1,6 +1,29 @@
-/* The optimizers. Each rule takes a row's summed gradient in g[], updates the row's state, and
- * leaves a direction in g[]. tote_apply_update then moves the weights against it, and rounds them.
- */
+/* This file holds the arithmetic of every optimizer, for the CPU and the GPUs alike. A row is
+ * updated in two steps. tote_update_direction takes the row's summed gradient in g[], updates the
+ * row's state, and leaves a direction in g[]. tote_apply_update then moves the weights against that
+ * direction, and rounds them to the table's type. */
+
+/* clang-format off */
+/* To add an optimizer, which needs no change to any kernel:
+ *
+ * 1. Add a member at the end of tote_optimizer, in include/tote/embedding.h.
+ * 2. Add its entry at the end of TOTE_OPTIMIZER_TRAITS, in common/traits.h: its name, the settings
+ *    that it accepts, and the shape of each state. The build then makes its kernels for every back
+ *    end, and the conformance tests run it.
+ * 3. Write its function here, like tote_adagrad, and call it from a new case in
+ *    tote_update_direction. Loop over the row with TOTE_EACH_VEC_SLOT. Read with tote_weights and
+ *    tote_state, and write with tote_set_state; tote_rowwise_moment updates a TOTE_PER_ROW state.
+ *    State starts as zeros. With TOTE_HAS_OWN_DECAY, add u->weight_decay times the weights to the
+ *    direction, or set TOTE_SHRINKS_WEIGHTS. The caller applies L2 decay, max_norm and rounding.
+ * 4. If it needs a new setting, add a field at the end of tote_step, a TOTE_HAS_ flag, a line in the
+ *    table of settings in ops/update.c and one in STEP_FIELDS in checkpoint/metadata.c. Carry it
+ *    to your function through tote_update and tote_update_of, in common/step.h.
+ * 5. Give the FP64 reference, reference/update.c, its state and its formula. List its settings in
+ *    test/api/arguments.c, and its name in test/api/context.c.
+ * 6. Describe it in docs/training.md, and record the new name as docs/compatibility.md says.
+ *    Python's fused tables take the name from the header. To train ordinary parameters with it, add
+ *    a class to python/tote/torch/optim.py. */
+/* clang-format on */
 #ifndef TOTE_COMMON_OPTIMIZERS_H
 #define TOTE_COMMON_OPTIMIZERS_H
 
@@ -118,7 +141,7 @@ TOTE_DEVICE_INLINE void tote_adam_direction(tote_optimizer optimizer, const tote
     if (!rowwise) {
       vf v = vf_fma(vf_set(u->beta2), tote_state(row, 1, i), g[i] * g[i] * (1.0f - u->beta2));
       tote_set_state(row, 1, i, v);
-      if (optimizer == TOTE_AMSGRAD) {
+      if (tote_optimizer_has(optimizer, TOTE_KEEPS_MAXIMUM)) {
         v = vf_max(tote_state(row, 2, i), v);
         tote_set_state(row, 2, i, v);
       }
@@ -177,7 +200,7 @@ TOTE_DEVICE_INLINE float tote_update_direction(tote_optimizer optimizer, const t
 TOTE_DEVICE_INLINE void tote_apply_update(tote_optimizer optimizer, const tote_row *row,
                                           int64_t number, const tote_update *u, float rate, vf *g) {
   /* The other optimizers have their decay in the direction. */
-  const bool shrinks = optimizer == TOTE_ROWWISE_ADAGRAD;
+  const bool shrinks = tote_optimizer_has(optimizer, TOTE_SHRINKS_WEIGHTS);
   const float keep = 1.0f - u->rate * u->weight_decay;
   TOTE_EACH_VEC_SLOT (i, row->fragment) {
     vf w = tote_weights(row, i);

@@ -169,7 +169,7 @@ template <typename Sink> static kernel kernel_for(row_class kind, kernel for_ali
 
 /* State for each weight takes registers, so fewer blocks then fit a multiprocessor. */
 static constexpr int blocks_for(tote_optimizer optimizer) {
-  return optimizer == TOTE_SGD || optimizer == TOTE_ROWWISE_ADAGRAD ? 3 : 2;
+  return tote_has_per_weight_state(optimizer) ? 2 : 3;
 }
 
 template <typename Element>
