@@ -1,29 +1,32 @@
-/* Sending ids to buckets. The result goes bucket by bucket, then bag by bag, so it is a stable
- * partition of all the ids. */
+/* Bucketizing sends each id to a bucket and renumbers it there; docs/operators.md has the formulas.
+ * The result is ordered by bucket and then by bag, so it is a stable partition of all the ids. */
 #ifndef TOTE_COMMON_BUCKETS_H
 #define TOTE_COMMON_BUCKETS_H
 
 #include "common/segments.h"
 
-/* How one feature's ids are sent. */
+/* A blocking holds the numbers that send one feature's ids to their buckets. */
 typedef struct tote_blocking {
   uint64_t limit;                     /* the first id past the blocks, or past the bounds */
-  tote_divisor shard;                 /* the ids of a bucket */
-  tote_divisor blocks, bucket_blocks; /* ids from the limit on are dealt out to these in turn */
-  int64_t bounds;                     /* where the feature's start, or -1 */
-  tote_division bounded_block;        /* the last bound over the blocks */
+  tote_divisor shard;                 /* the number of ids that belong to each bucket */
+  tote_divisor blocks, bucket_blocks; /* ids from the limit on go round-robin over the blocks */
+  int64_t bounds;                     /* where the feature's bounds start in the array, or -1 */
+  tote_division bounded_block;        /* the last bound divided by the blocks */
   bool keeps_ids;
 } tote_blocking;
 
+/* These are the arguments of the partition primitive, and of the map that prepares its
+ * blockings. */
 typedef struct tote_partition_job {
   tote_bucketing in;
   tote_bucketed out;
   int64_t bag_count, feature_count, weight_bytes;
-  const int64_t *bags;
-  int64_t *features; /* cuts of the bags */
+  const int64_t *bags; /* CSR offsets of the bags into the ids */
+  int64_t *features;   /* CSR offsets of the features into the bags */
   tote_blocking *blockings;
 } tote_partition_job, tote_read_blocking;
 
+/* Checks that the bounds from element `first` on start at 0 and never decrease. */
 TOTE_INLINE tote_fault tote_bounds_fault(tote_view bounds, int64_t first, int64_t buckets) {
   tote_name name = TOTE_IN_BOUNDS;
   if (tote_int_at(bounds, first))
@@ -35,7 +38,8 @@ TOTE_INLINE tote_fault tote_bounds_fault(tote_view bounds, int64_t first, int64_
   return tote_no_fault();
 }
 
-/* A map, with an item for each feature. */
+/* Checks one feature's settings, and works out its blocking. This map has an item for each
+ * feature. */
 TOTE_INLINE tote_fault tote_read_blocking_at(const tote_read_blocking *m, int64_t feature) {
   const tote_bucketing *in = &m->in;
   const int64_t size = in->block_sizes.count ? tote_int_at(in->block_sizes, feature) : 0;
@@ -69,13 +73,13 @@ TOTE_INLINE tote_fault tote_read_blocking_at(const tote_read_blocking *m, int64_
   return tote_bounds_fault(in->bounds, b->bounds, in->buckets);
 }
 
-/* The last bucket whose bound is at most `id`, which is not past the last bound. */
+/* Returns the last bucket whose bound is at most `id`, which must not be past the last bound. */
 TOTE_INLINE uint64_t tote_bounded_bucket(const tote_bucketing *in, int64_t bounds, uint64_t id) {
   return (uint64_t)(tote_find_start(in->bounds, 1, bounds, bounds + in->buckets, (int64_t)id) -
                     bounds);
 }
 
-/* block * the last bound / the blocks, without overflow. */
+/* Returns block * last_bound / blocks, without overflow. */
 TOTE_INLINE uint64_t tote_block_start(const tote_blocking *b, uint64_t block) {
   return block * b->bounded_block.quotient +
          tote_divide(block * b->bounded_block.remainder, b->blocks).quotient;
@@ -85,20 +89,21 @@ typedef struct tote_sent {
   uint64_t bucket, id;
 } tote_sent;
 
+/* Returns the bucket of the id at a position, and its new number in that bucket. */
 TOTE_INLINE tote_sent tote_send(const tote_bucketing *in, const tote_blocking *b,
                                 int64_t position) {
   const int64_t given = tote_int_at(in->ids, position);
   const uint64_t id = in->ids.type == TOTE_INT64 ? (uint64_t)given : (uint32_t)given;
   tote_sent sent;
   if (id >= b->limit) {
-    const tote_division turn = tote_divide(id, b->blocks);
-    sent.id = turn.quotient;
+    const tote_division dealt = tote_divide(id, b->blocks);
+    sent.id = dealt.quotient;
     if (b->bounds >= 0 && !b->shard.value)
-      sent.bucket = tote_bounded_bucket(in, b->bounds, tote_block_start(b, turn.remainder));
+      sent.bucket = tote_bounded_bucket(in, b->bounds, tote_block_start(b, dealt.remainder));
     else if (b->bucket_blocks.value > 1)
-      sent.bucket = tote_divide(turn.remainder, b->bucket_blocks).quotient;
+      sent.bucket = tote_divide(dealt.remainder, b->bucket_blocks).quotient;
     else
-      sent.bucket = turn.remainder;
+      sent.bucket = dealt.remainder;
   } else if (b->bounds >= 0) {
     sent.bucket = tote_bounded_bucket(in, b->bounds, id);
     sent.id = id - (uint64_t)tote_int_at(in->bounds, b->bounds + (int64_t)sent.bucket);
@@ -113,7 +118,8 @@ TOTE_INLINE tote_sent tote_send(const tote_bucketing *in, const tote_blocking *b
 
 #ifdef TOTE_LANES_ARE_DEFINED
 
-/* Writes all that there is to say of the id at `position`, whose bag begins at `start`. */
+/* Writes every output for the id at `position`, whose bag begins at position `start`. `place` is
+ * the id's index in the result. */
 TOTE_DEVICE_INLINE void tote_deliver(const tote_partition_job *job, int64_t position, int64_t start,
                                      tote_sent sent, int64_t place) {
   const tote_bucketed *out = &job->out;

@@ -1,4 +1,4 @@
-/* The map that calibrates a prediction. */
+/* This map calibrates predictions by histogram binning; tote/calibration.h has the formulas. */
 #ifndef TOTE_COMMON_CALIBRATION_H
 #define TOTE_COMMON_CALIBRATION_H
 
@@ -6,15 +6,15 @@
 
 typedef struct tote_calibrated {
   tote_calibration settings; /* with the defaults filled in */
-  double shift, scale;       /* of a logit, and from a probability to even bins */
-  const int64_t *bags;       /* or NULL */
+  double shift, scale;       /* shift is added to a logit; scale turns a probability into a bin */
+  const int64_t *bags;       /* CSR offsets into the categories, or NULL */
   tote_view logits;
   tote_buffer values, bins;
 } tote_calibrated;
 
 #ifdef TOTE_LANES_ARE_DEFINED
 
-/* A NaN falls in bin 0. */
+/* Returns the bin of a probability, which may be past the last one. A NaN falls in bin 0. */
 TOTE_DEVICE_INLINE int64_t tote_bin_of(const tote_calibration *c, double scale, double p) {
   if (!c->boundaries) {
     const double scaled = p * scale;
@@ -28,6 +28,7 @@ TOTE_DEVICE_INLINE int64_t tote_bin_of(const tote_calibration *c, double scale, 
   return bin;
 }
 
+/* Writes the calibrated value and the bin of logit i. */
 TOTE_DEVICE_INLINE tote_fault tote_calibrated_at(const tote_calibrated *m, int64_t i) {
   const tote_calibration *c = &m->settings;
   const float logit = (float)(tote_float_element(m->logits, i) + m->shift);
@@ -40,7 +41,7 @@ TOTE_DEVICE_INLINE tote_fault tote_calibrated_at(const tote_calibrated *m, int64
   }
   const double examples = c->examples[bin];
   const double mixed = c->positives[bin] / examples * c->weight + p * (1.0 - c->weight);
-  /* A branch here would wait for all of the above, and often be guessed wrong. */
+  /* A branch here would wait for all of the above, and would often be mispredicted. */
   const uint32_t trusted = 0u - (examples > (double)c->trusted_after);
   const uint32_t bits =
       (tote_bits_of((float)mixed) & trusted) | (tote_bits_of((float)p) & ~trusted);

@@ -1,5 +1,8 @@
-/* The codecs, for one group of one row. The order of their operations is FBGEMM's, so that the
- * bytes are too. The vector header also defines vf_fma_exact, vf_row_max, vf_first and vu_first. */
+/* These functions quantize, dequantize or measure one group of one row, where a group is the values
+ * that share a scale. They do their operations in FBGEMM's order, so that they give the same bytes.
+ *
+ * Beyond what common/codes.h needs, the vector header defines vf_fma_exact (which always rounds
+ * once), vf_row_max (like vf_row_sum), and vf_first and vu_first (the first lane). */
 #ifndef TOTE_COMMON_CODECS_H
 #define TOTE_COMMON_CODECS_H
 
@@ -8,7 +11,7 @@
 
 #define TOTE_WHOLE 8388608.0f /* from here on floats are whole numbers, so adding it rounds */
 
-/* All ones in the lanes that lie within the row. */
+/* Returns all ones in the lanes that lie within the row, and zeros in the others. */
 TOTE_DEVICE_INLINE vu tote_within(tote_vec_slot vec_slot) {
   return ((vu_iota() + (0u - (uint32_t)vec_slot.count)) >> 31) * 0xffffffffu;
 }
@@ -17,7 +20,8 @@ typedef struct tote_range {
   float low, high; /* `high` is infinite if any value is infinite or NaN */
 } tote_range;
 
-/* A range in the making, lane by lane. */
+/* These are the least and greatest values seen so far in each lane. `poison` stays +0 until the
+ * lane sees an infinity or a NaN, and is NaN from then on. */
 typedef struct tote_extremes {
   vf low, high, poison;
 } tote_extremes;
@@ -27,6 +31,7 @@ TOTE_DEVICE_INLINE tote_extremes tote_no_extremes(void) {
   return none;
 }
 
+/* Widens the extremes to include one vector of values. */
 TOTE_DEVICE_INLINE void tote_extend(tote_extremes *e, tote_type type, const void *values,
                                     tote_vec_slot vec_slot) {
   vf x = tote_load(type, values, vec_slot);
@@ -36,11 +41,13 @@ TOTE_DEVICE_INLINE void tote_extend(tote_extremes *e, tote_type type, const void
   e->high = vf_max(x, e->high);
 }
 
-/* The poison is NaN or +0, and taking +0 away keeps the sign of a zero. */
+/* Returns the greatest value of each lane, or infinity where the lane is poisoned. The poison is
+ * NaN or +0, and subtracting +0 keeps the sign of a zero. */
 TOTE_DEVICE_INLINE vf tote_highs(tote_extremes e) {
   return vf_min(e.high - e.poison, vf_set(INFINITY));
 }
 
+/* Combines the extremes of all lanes into one range. */
 TOTE_DEVICE_INLINE tote_range tote_range_of(tote_extremes e, tote_row_fragment fragment) {
   const tote_range range = {-vf_row_max(fragment, e.low * -1.0f),
                             vf_row_max(fragment, tote_highs(e))};
@@ -51,6 +58,7 @@ TOTE_DEVICE_INLINE float tote_magnitude(tote_range range) {
   return fabsf(range.low) > fabsf(range.high) ? fabsf(range.low) : fabsf(range.high);
 }
 
+/* Returns the range of a group's values. */
 TOTE_DEVICE_INLINE tote_range tote_range_in(tote_type type, const void *values,
                                             tote_row_fragment fragment) {
   tote_extremes extremes = tote_no_extremes();
@@ -59,26 +67,28 @@ TOTE_DEVICE_INLINE tote_range tote_range_in(tote_type type, const void *values,
   return tote_range_of(extremes, fragment);
 }
 
-/* What a group's range decides: code = (value - bias) * factor, and the words that are stored. */
+/* A fit holds a group's quantization parameters: code = (value - bias) * factor. `words` is the
+ * scale and the bias as they are stored. */
 typedef struct tote_fit {
   float bias, factor;
   uint32_t words[2];
   bool overflows;
 } tote_fit;
 
-/* The same for the integer codecs, with a group in each lane. */
+/* These are the fits of the integer codecs for several groups at once, one in each lane. */
 typedef struct tote_fits {
   vf bias, factor;
   vu words[2];
   vf extent; /* not finite where the group overflows */
 } tote_fits;
 
+/* Returns the fits of an integer codec, given the range of the group in each lane. */
 TOTE_DEVICE_INLINE tote_fits tote_fit_integers(tote_scheme scheme, vf low, vf high) {
   const float top = (float)((1 << tote_scheme_bits(scheme)) - 1);
   if (scheme == TOTE_SCHEME_8BIT) {
-    const vf fragment = high - low;
+    const vf extent = high - low;
     const tote_fits fits = {
-        low, vf_set(top) / (fragment + 1e-8f), {vu_bits(fragment / top), vu_bits(low)}, fragment};
+        low, vf_set(top) / (extent + 1e-8f), {vu_bits(extent / top), vu_bits(low)}, extent};
     return fits;
   }
   const vh bias_bits = vh_half_nearest(low);
@@ -92,6 +102,8 @@ TOTE_DEVICE_INLINE tote_fits tote_fit_integers(tote_scheme scheme, vf low, vf hi
   return fits;
 }
 
+/* Returns the fit of an MX4 group, whose scale is a power of two. `number` identifies the group for
+ * stochastic rounding. */
 TOTE_DEVICE_INLINE tote_fit tote_fit_mx4(const tote_quantize_job *job, int64_t number,
                                          float magnitude) {
   uint32_t nudge = 0;
@@ -106,6 +118,7 @@ TOTE_DEVICE_INLINE tote_fit tote_fit_mx4(const tote_quantize_job *job, int64_t n
   return fit;
 }
 
+/* Returns a group's fit under any scheme, and whether the group overflows it. */
 TOTE_DEVICE_INLINE tote_fit tote_fit_of(tote_scheme scheme, const tote_quantize_job *job,
                                         int64_t number, tote_range range) {
   const float magnitude = tote_magnitude(range);
@@ -139,6 +152,7 @@ TOTE_INLINE tote_minifloat tote_mx4_minifloat(void) {
   return e2m1;
 }
 
+/* Returns the codes of a vector of values, for the schemes that store codes. */
 TOTE_DEVICE_INLINE vu tote_codes_of(tote_scheme scheme, const tote_quantize_job *job, tote_fit fit,
                                     vf x) {
   if (scheme == TOTE_SCHEME_HFP8) return tote_to_minifloat(job->minifloat, job->largest, x);
@@ -153,13 +167,14 @@ TOTE_DEVICE_INLINE vu tote_codes_of(tote_scheme scheme, const tote_quantize_job 
   return vu_bits(code + TOTE_WHOLE) & top;
 }
 
-/* The rest of a last byte is zero. */
+/* Stores a vector of codes. If the row ends inside a byte, the rest of that byte becomes zero. */
 TOTE_DEVICE_INLINE void tote_put_codes(int bits, uint8_t *row, tote_vec_slot vec_slot, vu codes) {
   if (bits < 8 && vec_slot.count < TOTE_VECTOR) codes = codes & tote_within(vec_slot);
   tote_store_codes(bits, row, vec_slot, codes);
 }
 
-/* `shared` is the group's largest exponent, with FP32's bias. */
+/* Returns the values rounded to MSFP. `shared` is the group's largest exponent, with FP32's
+ * bias. */
 TOTE_DEVICE_INLINE vf tote_round_msfp(const tote_quantize_job *job, uint32_t shared, vf x) {
   const vf magnitude = tote_abs(x);
   const vf below_normal =
@@ -172,12 +187,13 @@ TOTE_DEVICE_INLINE vf tote_round_msfp(const tote_quantize_job *job, uint32_t sha
   return vf_of_bits(vu_bits(vf_min(rounded, vf_set(job->largest))) | (vu_bits(x) & TOTE_SIGN));
 }
 
-/* Where a group's codes and its scale lie. */
+/* Returns the address of the codes within a group's bytes. */
 TOTE_INLINE uint8_t *tote_codes_in(tote_scheme scheme, const tote_quantize_job *job,
                                    uint8_t *bytes) {
   return scheme <= TOTE_SCHEME_INT2 && job->scale_first ? bytes + TOTE_HALF_SCALING : bytes;
 }
 
+/* Returns the address of the scale within a group's bytes. */
 TOTE_INLINE uint8_t *tote_scale_in(tote_scheme scheme, const tote_quantize_job *job,
                                    uint8_t *bytes) {
   if (scheme == TOTE_SCHEME_MX4) return bytes + job->group_bytes - 1;
@@ -186,6 +202,7 @@ TOTE_INLINE uint8_t *tote_scale_in(tote_scheme scheme, const tote_quantize_job *
   return job->scale_first ? bytes : bytes + job->group_bytes - TOTE_HALF_SCALING;
 }
 
+/* Stores a group's scale and bias, and zeros any padding between the codes and them. */
 TOTE_DEVICE_INLINE void tote_store_fit(tote_scheme scheme, const tote_quantize_job *job,
                                        tote_unit_place place, tote_fit fit) {
   uint8_t *scale = tote_scale_in(scheme, job, place.bytes);
@@ -201,7 +218,9 @@ TOTE_DEVICE_INLINE void tote_store_fit(tote_scheme scheme, const tote_quantize_j
     tote_store_word(scale + 4, fit.words[1]);
 }
 
-/* For TOTE_ENCODE and TOTE_CHECK. Returns 0, or the largest magnitude of a group it refuses. */
+/* Quantizes one group, or for TOTE_CHECK only tests that it could. Returns 0 on success. If the
+ * group cannot be encoded, returns its largest magnitude, raised by FLT_MIN so that it is never
+ * 0. */
 TOTE_DEVICE_INLINE float tote_encode(tote_scheme scheme, const tote_quantize_job *job,
                                      tote_unit_place place, tote_row_fragment fragment) {
   const tote_type type = job->value_type;
@@ -229,7 +248,8 @@ TOTE_DEVICE_INLINE float tote_encode(tote_scheme scheme, const tote_quantize_job
   return 0.0f;
 }
 
-/* What tote_decode needs of a group's scale, read once. */
+/* A scaling holds a group's stored scale and bias in the form that tote_decode uses, so that they
+ * are read only once. */
 typedef struct tote_scaling {
   vf first, second;
 } tote_scaling;
@@ -252,6 +272,7 @@ TOTE_DEVICE_INLINE tote_scaling tote_scaling_of(tote_scheme scheme, const tote_q
   return s;
 }
 
+/* Returns one vector of a group's values, dequantized. */
 TOTE_DEVICE_INLINE vf tote_decode(tote_scheme scheme, const tote_quantize_job *job, uint8_t *bytes,
                                   tote_scaling s, tote_vec_slot vec_slot) {
   const int bits = tote_scheme_bits(scheme);
@@ -266,6 +287,7 @@ TOTE_DEVICE_INLINE vf tote_decode(tote_scheme scheme, const tote_quantize_job *j
   return x / s.first;
 }
 
+/* Compares a row's values with its dequantized bytes, and writes the row's tote_measure. */
 TOTE_DEVICE_INLINE void tote_measure_row(tote_scheme scheme, const tote_quantize_job *job,
                                          tote_unit_place place, tote_row_fragment fragment) {
   tote_scaling scaling = {vf_set(1.0f), vf_set(0.0f)};
@@ -288,6 +310,7 @@ TOTE_DEVICE_INLINE void tote_measure_row(tote_scheme scheme, const tote_quantize
   if (tote_row_fragment_leads(fragment)) job->measures[place.row] = measure;
 }
 
+/* Copies a row as raw bytes, in the direction that the job's action gives. */
 TOTE_DEVICE_INLINE void tote_copy_row(const tote_quantize_job *job, tote_unit_place place,
                                       tote_row_fragment fragment) {
   uint8_t *values = (uint8_t *)place.values;
@@ -299,8 +322,8 @@ TOTE_DEVICE_INLINE void tote_copy_row(const tote_quantize_job *job, tote_unit_pl
   }
 }
 
-/* Does the job's action on one group, and returns what tote_encode does. `scheme` stands in for
- * job->scheme, so that it can be a constant. */
+/* Does the job's action on one group. Returns 0, or what tote_encode returns for a group that it
+ * refuses. `scheme` stands in for job->scheme, so that it can be a constant. */
 TOTE_DEVICE_INLINE float tote_code(tote_scheme scheme, const tote_quantize_job *job,
                                    tote_unit_place place, tote_row_fragment fragment) {
   if (scheme == TOTE_SCHEME_COPY) {

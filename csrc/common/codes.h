@@ -1,10 +1,14 @@
-/* Reading quantized rows, and the small floats that some of them hold.
- *
- * Beyond what common/rows.h needs, the vector header defines:
- *   tote_load_codes, tote_store_codes   a piece's codes of 8, 4 or 2 bits, lowest bits first
- *   vf_of_codes                         those as floats
- *   vf_of_half_pair                     the two FP16s of a word, in the even and the odd lanes
- *   vf_even, vf_odd                     the even, or the odd, lanes in both places */
+/* These functions read quantized rows, and convert the 8-bit and 4-bit floats that some of them
+ * hold. A code is the few bits that are stored for one value. */
+
+/* clang-format off */
+/* Beyond what common/rows.h needs, the vector header defines:
+ *   tote_load_codes    loads a slot's codes of 8, 4 or 2 bits, packed lowest bits first
+ *   tote_store_codes   stores them
+ *   vf_of_codes        converts codes to floats
+ *   vf_of_half_pair    puts the two FP16s of a word in the even and the odd lanes
+ *   vf_even, vf_odd    copy each even, or odd, lane over its neighbour */
+/* clang-format on */
 #ifndef TOTE_COMMON_CODES_H
 #define TOTE_COMMON_CODES_H
 
@@ -13,19 +17,21 @@
 
 #define TOTE_SIGN 0x80000000u
 
-/* At any alignment. */
+/* Loads 32 bits from an address of any alignment. */
 TOTE_INLINE uint32_t tote_load_word(const void *from) {
   uint32_t word = 0;
   __builtin_memcpy(&word, from, sizeof word);
   return word;
 }
 
+/* Stores 32 bits at an address of any alignment. */
 TOTE_INLINE void tote_store_word(void *to, uint32_t word) {
   __builtin_memcpy(to, &word, sizeof word);
 }
 
 TOTE_DEVICE_INLINE vf tote_abs(vf x) { return vf_of_bits(vu_bits(x) & ~TOTE_SIGN); }
 
+/* Returns the values of a vector of minifloat codes. */
 TOTE_DEVICE_INLINE vf tote_of_minifloat(tote_minifloat m, vu codes) {
   const vu magnitude = codes & ((1u << (m.bits - 1)) - 1);
   const vf normal = vf_of_bits((magnitude << (uint32_t)(23 - m.fraction_bits)) +
@@ -36,7 +42,8 @@ TOTE_DEVICE_INLINE vf tote_of_minifloat(tote_minifloat m, vu codes) {
                     ((codes << (uint32_t)(32 - m.bits)) & TOTE_SIGN));
 }
 
-/* Rounds to nearest, ties to even. NaN, like all beyond `largest`, becomes `largest`. */
+/* Returns the minifloat codes of a vector, rounded to nearest with ties to even. A NaN, like any
+ * magnitude beyond `largest`, becomes `largest`. */
 TOTE_DEVICE_INLINE vu tote_to_minifloat(tote_minifloat m, float largest, vf x) {
   const uint32_t dropped = (uint32_t)(23 - m.fraction_bits);
   const float least_normal = tote_power_of_two(1 - m.bias);
@@ -49,16 +56,17 @@ TOTE_DEVICE_INLINE vu tote_to_minifloat(tote_minifloat m, float largest, vf x) {
   return (steps + exponent) | ((vu_bits(x) & TOTE_SIGN) >> (uint32_t)(32 - m.bits));
 }
 
-/* The scale of a table's row in the even lanes, and its bias in the odd ones. */
+/* Returns the FP16 scale at an address in the even lanes, and the bias after it in the odd ones. */
 TOTE_DEVICE_INLINE vf tote_load_scaling(const void *row) {
   return vf_of_half_pair(tote_load_word(row));
 }
 
+/* Returns code * scale + bias, given the result of tote_load_scaling. */
 TOTE_DEVICE_INLINE vf tote_scale_codes(vu codes, vf scaling) {
   return vf_fma(vf_of_codes(codes), vf_even(scaling), vf_odd(scaling));
 }
 
-/* A piece of a table's row, of any type. */
+/* Loads one vector of a table's row as floats, whatever the table's type. */
 TOTE_DEVICE_INLINE vf tote_load_any(tote_type type, tote_minifloat fp8, const void *row,
                                     tote_vec_slot vec_slot) {
   if (!tote_is_quantized(type)) return tote_load(type, row, vec_slot);

@@ -1,9 +1,11 @@
-/* A fault in a call's data. A back end records the facts; the core words the message. */
+/* A fault describes something wrong in the content of a call's arrays. A back end records the
+ * facts, and the core turns them into a message. */
 #ifndef TOTE_COMMON_FAULT_H
 #define TOTE_COMMON_FAULT_H
 
 #include "common/base.h"
 
+/* The note on each kind says what the fields of its tote_fault mean. */
 typedef enum tote_fault_kind {
   TOTE_FAULT_NONE = 0,
   TOTE_FAULT_ID, /* limit: the table's id_count */
@@ -32,6 +34,7 @@ typedef struct tote_fault {
   int32_t problem, name; /* a tote_problem, and the tote_name of the array that has it */
 } tote_fault;
 
+/* Returns a fault whose other fields are zero. */
 TOTE_INLINE tote_fault tote_fault_of(tote_fault_kind kind, int64_t index, int64_t value,
                                      int64_t limit) {
   const tote_fault fault = {kind, 0, index, value, limit, 0, 0, 0, 0, 0};

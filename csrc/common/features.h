@@ -1,36 +1,39 @@
-/* Maps over bags of ids. */
+/* These maps work on bags of ids, for the operators in tote/features.h. common/maps.h says what a
+ * map is. A spare tail is any ids that follow the last bag. */
 #ifndef TOTE_COMMON_FEATURES_H
 #define TOTE_COMMON_FEATURES_H
 
 #include "common/slots.h"
 #include "common/sums.h"
 
-/* The largest key that a sort takes. */
+/* This is the largest key that a sort accepts. */
 #define TOTE_LAST_KEY (INT64_MAX - 1)
 
-/* Bags with their tables. Keys number the rows of all the tables. */
+/* This describes bags together with their tables. An id's key is its row if the rows of all the
+ * tables are numbered in one range. */
 typedef struct tote_keyed {
   const int64_t *bags, *first_rows;
-  const int64_t *tables; /* cuts of the features, or NULL */
+  const int64_t *tables; /* CSR offsets of the tables into the features, or NULL */
   int64_t features, table_count, batch;
 } tote_keyed;
 
-/* The features that share a feature's table. */
+/* Returns the range of features that share a feature's table: `rows` of them, from `start` on. */
 TOTE_INLINE tote_source tote_table_features(const tote_keyed *k, int64_t feature) {
   tote_source shared = {feature, 1};
   if (!k->tables) return shared;
-  const int64_t *cut = k->tables + tote_find_segment(k->tables, 0, k->table_count, feature);
-  shared.start = cut[0];
-  shared.rows = cut[1] - cut[0];
+  const int64_t *offset = k->tables + tote_find_segment(k->tables, 0, k->table_count, feature);
+  shared.start = offset[0];
+  shared.rows = offset[1] - offset[0];
   return shared;
 }
 
-/* An item for each feature: its ids, and the keys that they may have. One more item has the spare
- * tail of the ids, whose source has -1 rows and starts at `tail_value`. */
+/* This map has an item for each feature. It writes the CSR offsets of the feature's ids, and as its
+ * source the range of keys that they may have. One more item covers the spare tail, whose source
+ * has -1 rows and starts at `tail_value`. */
 typedef struct tote_key_ranges {
   tote_keyed keyed;
   int64_t id_count, tail_value;
-  bool takes_any_id; /* so each table has two more keys, as TOTE_FILL_ANY_KEY needs */
+  bool takes_any_id; /* Each table then has two more keys, as TOTE_FILL_ANY_KEY needs. */
   int64_t *csr_offsets;
   tote_source *sources;
 } tote_key_ranges;
@@ -60,24 +63,28 @@ TOTE_INLINE tote_fault tote_key_ranges_at(const tote_key_ranges *m, int64_t feat
                          k->first_rows[shared.start]);
 }
 
-/* An item for each feature, of which the first of each table does the work. */
+/* This map inserts ids and their rows into hashes. It has an item for each feature, and the first
+ * feature of each table does all of that table's work. */
 typedef struct tote_insert {
   tote_key_ranges ranges;
   tote_view ids, rows;
-  tote_view remap; /* which is written */
+  tote_view remap; /* is written, although it is a view */
 } tote_insert;
 
-/* Sorted keys, and for each the position that it came from. Sorting leaves each table's keys in
- * the range that its ids had. The spare tail has TOTE_LAST_KEY. */
+/* Three maps share these arguments to find each table's distinct ids. `keys` are sorted, and
+ * `order` has the position that each came from. Sorting leaves each table's keys in the range of
+ * positions that its ids had. The spare tail has TOTE_LAST_KEY. */
 typedef struct tote_mark_distinct {
   tote_keyed keyed;
   const int64_t *keys, *order;
   int32_t *marks;       /* 1 for the first of each run of one key and one id */
-  const int64_t *ranks; /* the running sums of those */
+  const int64_t *ranks; /* the exclusive running sums of the marks */
   tote_view ids;
   tote_buffer distinct, inverse, lengths, offsets;
 } tote_mark_distinct, tote_list_distinct, tote_share_distinct;
 
+/* Marks sorted key i if it starts a run. Ids outside their table share a key, so ids are compared
+ * too. */
 TOTE_INLINE tote_fault tote_mark_distinct_at(const tote_mark_distinct *m, int64_t i) {
   m->marks[i] = m->keys[i] != TOTE_LAST_KEY &&
                 (i == 0 || m->keys[i] != m->keys[i - 1] ||
@@ -85,6 +92,7 @@ TOTE_INLINE tote_fault tote_mark_distinct_at(const tote_mark_distinct *m, int64_
   return tote_no_fault();
 }
 
+/* Writes the inverse index of sorted key i, and also its id if it is marked. */
 TOTE_INLINE tote_fault tote_list_distinct_at(const tote_list_distinct *m, int64_t i) {
   const int64_t rank = m->ranks[i + 1] - 1;
   tote_set_int(m->inverse, m->order[i], m->keys[i] == TOTE_LAST_KEY ? -1 : rank);
@@ -92,7 +100,8 @@ TOTE_INLINE tote_fault tote_list_distinct_at(const tote_list_distinct *m, int64_
   return tote_no_fault();
 }
 
-/* An item for each bag. */
+/* Writes one new bag's length and offset, so that the bags of a table share its distinct ids
+ * evenly. */
 TOTE_INLINE tote_fault tote_share_distinct_at(const tote_share_distinct *m, int64_t bag) {
   const tote_keyed *k = &m->keyed;
   const tote_source shared = tote_table_features(k, bag / k->batch);
@@ -105,10 +114,11 @@ TOTE_INLINE tote_fault tote_share_distinct_at(const tote_share_distinct *m, int6
   return tote_no_fault();
 }
 
-/* Turns positions into the places of their bags in a [sample][feature] output. */
+/* This map replaces each position in `order` by the index of its bag in a [sample][feature]
+ * output. */
 typedef struct tote_find_outputs {
   int64_t *order;
-  const int64_t *bags; /* of each position */
+  const int64_t *bags; /* the bag of each position */
   const int64_t *tail; /* points to the first position that is in no bag */
   tote_divisor batch;
   int64_t features;
@@ -121,9 +131,11 @@ TOTE_INLINE tote_fault tote_find_outputs_at(const tote_find_outputs *m, int64_t 
   return tote_no_fault();
 }
 
-/* An item for each feature and request, in that order. One more may copy the spare tail. */
+/* This map finds the source and the length of each segment that tote_reorder_requests copies. It
+ * has an item for each feature and request, in that order. One more item may cover the spare
+ * tail. */
 typedef struct tote_request_sources {
-  const int64_t *requests, *bags; /* without bags, each is one row */
+  const int64_t *requests, *bags; /* CSR offsets. Without `bags`, each bag is one row. */
   tote_divisor count;             /* of the requests */
   int64_t features, padding;
   int64_t bag_count, rows; /* of the input */
@@ -158,7 +170,7 @@ TOTE_INLINE tote_fault tote_request_sources_at(const tote_request_sources *m, in
   return tote_no_fault();
 }
 
-/* An item for each bag. */
+/* This map pools tables of width 1. It has an item for each bag. */
 typedef struct tote_unary {
   const int64_t *bags;
   const tote_source *tables; /* of each feature */
@@ -168,24 +180,27 @@ typedef struct tote_unary {
   tote_buffer output;
 } tote_unary;
 
-/* Integers that go to another array, of either type, plus `shift`. With no data they are zeros. */
+/* This describes integers that are copied into a joined array, of either integer type, with `shift`
+ * added to each. If `from` has no data, it reads as zeros. */
 typedef struct tote_joined {
   tote_view from;
   tote_buffer to;
   int64_t first; /* where they go in `to` */
-  int64_t shift; /* which cannot overflow INT64 */
+  int64_t shift; /* cannot overflow INT64 */
   tote_name name;
-  /* The last `spare` of them are not copied. As many of `filler` go to `spare_first` instead. */
+  /* The last `spare` of them are not copied. Instead, that many copies of `filler` are written from
+   * `spare_first` on. */
   int64_t spare, spare_first, filler;
 } tote_joined;
 
-/* The parts of one input of tote_combine_inputs. */
+/* These are the three arrays of one input of tote_combine_inputs. */
 typedef struct tote_joined_input {
   tote_joined offsets, ids, weights;
   const int64_t *used; /* points to the count of its ids that are in bags */
 } tote_joined_input;
 
-/* One item. Puts the inputs' bags one after another, and their spare tails at the very end. */
+/* This map has a single item. It places the inputs' bags one after another in the joined arrays,
+ * and their spare tails at the very end. */
 typedef struct tote_place_inputs {
   tote_joined_input *inputs;
   int64_t count;
@@ -206,10 +221,11 @@ TOTE_INLINE tote_fault tote_place_inputs_at(const tote_place_inputs *m, int64_t 
 
 enum { TOTE_JOIN_BLOCK = 2048, TOTE_PARTS_PER_INPUT = 3 };
 
-/* An item for each block of each part. */
+/* This map copies the inputs into the joined arrays. It has an item for each block of
+ * TOTE_JOIN_BLOCK elements of each array of each input. */
 typedef struct tote_join {
   const tote_joined_input *inputs;
-  const int64_t *csr_offsets; /* of the blocks */
+  const int64_t *csr_offsets; /* of the arrays into the blocks */
   int64_t count;
 } tote_join;
 
@@ -225,15 +241,16 @@ TOTE_DEVICE_INLINE tote_fault tote_insert_at(const tote_insert *m, int64_t featu
                        tote_insert_rows(slots, m->ids, first, end, m->rows));
 }
 
-/* False if some do not fit. */
-TOTE_DEVICE_INLINE bool tote_join_as(tote_type from, tote_type to, tote_joined part, int64_t first,
+/* Copies every `lanes`th element of [first, end), with types that can be constants. Returns false
+ * if some value does not fit. */
+TOTE_DEVICE_INLINE bool tote_join_as(tote_type from, tote_type to, tote_joined array, int64_t first,
                                      int64_t end, int lanes) {
   uint64_t outside = 0;
-  part.from.type = from;
-  part.to.type = to;
+  array.from.type = from;
+  array.to.type = to;
   for (int64_t i = first; i < end; i += lanes) {
-    const int64_t value = tote_int_at(part.from, i) + part.shift;
-    tote_set_int(part.to, part.first + i, value);
+    const int64_t value = tote_int_at(array.from, i) + array.shift;
+    tote_set_int(array.to, array.first + i, value);
     if (to == TOTE_INT32) outside |= (uint64_t)value + 0x80000000u;
   }
   return outside >> 32 == 0;
@@ -243,26 +260,26 @@ TOTE_DEVICE_INLINE tote_fault tote_join_at(const tote_join *m, int64_t block, in
   const int64_t index = tote_find_segment(m->csr_offsets, 0, m->count, block);
   const tote_joined_input *input = m->inputs + index / TOTE_PARTS_PER_INPUT;
   const int64_t kind = index % TOTE_PARTS_PER_INPUT;
-  const tote_joined part = kind == 0 ? input->offsets : kind == 1 ? input->ids : input->weights;
+  const tote_joined array = kind == 0 ? input->offsets : kind == 1 ? input->ids : input->weights;
   const int64_t start = (block - m->csr_offsets[index]) * TOTE_JOIN_BLOCK;
-  const int64_t stop = tote_min(start + TOTE_JOIN_BLOCK, part.from.count);
-  const int64_t used = part.from.count - part.spare, end = tote_min(stop, used);
+  const int64_t stop = tote_min(start + TOTE_JOIN_BLOCK, array.from.count);
+  const int64_t used = array.from.count - array.spare, end = tote_min(stop, used);
   for (int64_t k = tote_max(start, used) + tote_lane(lanes); k < stop; k += lanes)
-    tote_set_int(part.to, part.spare_first + k - used, part.filler);
+    tote_set_int(array.to, array.spare_first + k - used, array.filler);
   int64_t i = start + tote_lane(lanes);
   bool fits = true;
-  if (!part.from.data)
-    for (; i < end; i += lanes) tote_set_int(part.to, part.first + i, part.shift);
-  else if (part.from.type == TOTE_INT32 && part.to.type == TOTE_INT32 && !part.shift)
+  if (!array.from.data)
+    for (; i < end; i += lanes) tote_set_int(array.to, array.first + i, array.shift);
+  else if (array.from.type == TOTE_INT32 && array.to.type == TOTE_INT32 && !array.shift)
     for (; i < end; i += lanes)
-      ((int32_t *)part.to.data)[part.first + i] = ((const int32_t *)part.from.data)[i];
-  else if (part.from.type == TOTE_INT64 && part.to.type == TOTE_INT32)
-    fits = tote_join_as(TOTE_INT64, TOTE_INT32, part, i, end, lanes);
+      ((int32_t *)array.to.data)[array.first + i] = ((const int32_t *)array.from.data)[i];
+  else if (array.from.type == TOTE_INT64 && array.to.type == TOTE_INT32)
+    fits = tote_join_as(TOTE_INT64, TOTE_INT32, array, i, end, lanes);
   else
-    fits = tote_join_as(part.from.type, part.to.type, part, i, end, lanes);
+    fits = tote_join_as(array.from.type, array.to.type, array, i, end, lanes);
   if (fits) return tote_no_fault();
-  while (tote_fits(TOTE_INT32, tote_int_at(part.from, i) + part.shift)) i++;
-  return tote_problem_in(part.name, TOTE_OVERFLOWS, part.first + i, 0, TOTE_INT32);
+  while (tote_fits(TOTE_INT32, tote_int_at(array.from, i) + array.shift)) i++;
+  return tote_problem_in(array.name, TOTE_OVERFLOWS, array.first + i, 0, TOTE_INT32);
 }
 
 TOTE_DEVICE_INLINE tote_fault tote_unary_at(const tote_unary *m, int64_t bag, int lanes) {

@@ -1,4 +1,5 @@
-/* Maps between the jagged and the dense form of a tensor, and products with a jagged matrix. */
+/* These maps convert between the jagged and the dense form of a tensor, and multiply vectors by a
+ * jagged matrix. common/maps.h says what a map is. */
 #ifndef TOTE_COMMON_JAGGED_H
 #define TOTE_COMMON_JAGGED_H
 
@@ -6,24 +7,26 @@
 
 enum { TOTE_MAX_LEVELS = 5 };
 
-/* An item for each innermost segment of the form that is being written. The jagged form has one
+/* Two maps share these arguments, and find the sources of a copy from one form to the other. Each
+ * has an item for each innermost segment of the form that is being written. The jagged form has one
  * more, for its spare tail. */
 typedef struct tote_dense_sources {
   int levels;
   const int64_t *csr_offsets[TOTE_MAX_LEVELS];
   int64_t counts[TOTE_MAX_LEVELS], max_lengths[TOTE_MAX_LEVELS];
-  int64_t strides[TOTE_MAX_LEVELS]; /* the dense form's innermost segments under one of a level */
+  int64_t strides[TOTE_MAX_LEVELS]; /* innermost dense segments under one segment of each level */
   tote_source *sources;
 } tote_dense_sources, tote_jagged_sources;
 
+/* Finds the jagged rows that fill dense segment i. There are none if it is all padding. */
 TOTE_INLINE tote_fault tote_dense_sources_at(const tote_dense_sources *m, int64_t i) {
   const int last = m->levels - 1;
   tote_source source = {0, 0};
   int64_t segment = last ? i / m->strides[0] : i;
   for (int level = 0; level < last && segment >= 0; level++) {
-    const int64_t *cut = m->csr_offsets[level] + segment;
-    segment = cut[0] + i % m->strides[level] / m->strides[level + 1];
-    if (segment >= cut[1]) segment = -1;
+    const int64_t *offset = m->csr_offsets[level] + segment;
+    segment = offset[0] + i % m->strides[level] / m->strides[level + 1];
+    if (segment >= offset[1]) segment = -1;
   }
   if (segment >= 0) {
     source.start = m->csr_offsets[last][segment];
@@ -33,6 +36,7 @@ TOTE_INLINE tote_fault tote_dense_sources_at(const tote_dense_sources *m, int64_
   return tote_no_fault();
 }
 
+/* Finds the dense rows that fill jagged segment i. There are none if a max_length cuts it off. */
 TOTE_INLINE tote_fault tote_jagged_sources_at(const tote_jagged_sources *m, int64_t i) {
   const int last = m->levels - 1;
   tote_source source = {0, i < m->counts[last] ? m->max_lengths[last] : 0};
@@ -51,7 +55,8 @@ TOTE_INLINE tote_fault tote_jagged_sources_at(const tote_jagged_sources *m, int6
   return tote_no_fault();
 }
 
-/* An item for each segment and head. The values' gradient has one more segment, the spare tail. */
+/* The product and its two gradients share these arguments. Each has an item for each segment and
+ * head. The gradient of the values has one more segment, the spare tail. */
 typedef struct tote_product {
   const int64_t *csr_offsets;
   int64_t segments, heads, max_length, width;
@@ -61,10 +66,10 @@ typedef struct tote_product {
 
 #ifdef TOTE_LANES_ARE_DEFINED
 
-/* One head of one segment. */
+/* This locates one head of one segment. */
 typedef struct tote_head {
   int64_t start, stride; /* among the values */
-  int64_t rows, used;
+  int64_t rows, used;    /* the segment's rows, and those of them within max_length */
   tote_row_fragment fragment;
 } tote_head;
 
@@ -88,6 +93,7 @@ TOTE_DEVICE_INLINE void tote_store_at(tote_buffer array, int64_t start, tote_vec
   tote_store(array.type, (char *)array.data + start * tote_float_size(array.type), vec_slot, x);
 }
 
+/* Writes the sum of one head's rows, each weighted by its element of the vector. */
 TOTE_DEVICE_INLINE tote_fault tote_product_at(const tote_product *m, int64_t i, int lanes) {
   const tote_head head = tote_head_at(m, i, lanes);
   TOTE_EACH_VEC_SLOT (k, head.fragment) {
@@ -101,6 +107,8 @@ TOTE_DEVICE_INLINE tote_fault tote_product_at(const tote_product *m, int64_t i, 
   return tote_no_fault();
 }
 
+/* Writes the gradient of one vector: the dot product of the output's gradient with each row, and
+ * zeros past the last row. */
 TOTE_DEVICE_INLINE tote_fault tote_vectors_gradient_at(const tote_product *m, int64_t i,
                                                        int lanes) {
   const tote_head head = tote_head_at(m, i, lanes);
@@ -119,6 +127,8 @@ TOTE_DEVICE_INLINE tote_fault tote_vectors_gradient_at(const tote_product *m, in
   return tote_no_fault();
 }
 
+/* Writes the gradient of one head's rows: the output's gradient times each row's element of the
+ * vector. */
 TOTE_DEVICE_INLINE tote_fault tote_values_gradient_at(const tote_product *m, int64_t i, int lanes) {
   const tote_head head = tote_head_at(m, i, lanes);
   for (int64_t r = 0; r < head.rows; r++) {

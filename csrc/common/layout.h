@@ -1,10 +1,12 @@
-/* Maps that turn blocks of columns into strips. */
+/* These maps turn the caller's blocks of columns into the strips that common/strips.h copies.
+ * common/maps.h says what a map is. */
 #ifndef TOTE_COMMON_LAYOUT_H
 #define TOTE_COMMON_LAYOUT_H
 
 #include "common/strips.h"
 
-/* An item for each output block. `cuts` and `sources` count in units. */
+/* This map makes the strips of tote_permute_columns, with an item for each output block.
+ * `csr_offsets` and `sources` count in units of `unit` columns. */
 typedef struct tote_order_strips {
   tote_strip_job job;
   const int64_t *csr_offsets;
@@ -35,11 +37,13 @@ TOTE_INLINE tote_fault tote_order_strips_at(const tote_order_strips *m, int64_t 
 typedef struct tote_matrix {
   char *data;
   int64_t width;
-  int64_t column; /* if all the inputs, or all the outputs, stood side by side */
+  int64_t column; /* its first, if all the inputs, or all the outputs, stood side by side */
 } tote_matrix;
 
-/* An item for each output, and then one for each block. The former are blocks of width 0 that give
- * a strip, and so zeros, to the columns before an output's first block. */
+/* Two maps share these arguments, and make the strips of tote_regroup with a sort between them. The
+ * first has an item for each output, and then one for each block. An output's own item acts as a
+ * block of width 0, whose strip writes zeros to the columns before the output's first real
+ * block. */
 typedef struct tote_block_keys {
   tote_strip_job job;
   const tote_matrix *inputs, *outputs;
@@ -47,7 +51,7 @@ typedef struct tote_block_keys {
   tote_view blocks;
   int64_t stride;
   bool backward;
-  int64_t *keys; /* that sort the blocks by destination */
+  int64_t *keys; /* sort the blocks by destination */
   const int64_t *order;
   int64_t *columns;
   tote_strip *strips;
@@ -55,7 +59,9 @@ typedef struct tote_block_keys {
 
 enum { TOTE_BLOCK_FIELDS = 5 };
 
-/* Fields 0 and 2 are the source's, and 1 and 3 the destination's. */
+/* Returns the index in `blocks` of one field of a block. Fields 0 and 2 are the source's matrix and
+ * column, 1 and 3 are the destination's, and 4 is the width. A backward call swaps the two
+ * sides. */
 TOTE_INLINE int64_t tote_field_index(const tote_block_keys *m, int64_t block, int field) {
   return block * m->stride + (field < 4 && m->backward ? field ^ 1 : field);
 }
@@ -64,6 +70,8 @@ TOTE_INLINE int64_t tote_field(const tote_block_keys *m, int64_t block, int fiel
   return tote_int_at(m->blocks, tote_field_index(m, block, field));
 }
 
+/* Checks a block and writes its key: twice its destination column, plus 1 for a real block. An
+ * empty block gets the key 0. */
 TOTE_INLINE tote_fault tote_block_keys_at(const tote_block_keys *m, int64_t i) {
   if (i < m->output_count) {
     m->keys[i] = 2 * m->outputs[i].column;
@@ -87,7 +95,8 @@ TOTE_INLINE tote_fault tote_block_keys_at(const tote_block_keys *m, int64_t i) {
   return tote_no_fault();
 }
 
-/* An item for each sorted key. */
+/* Makes the strip of sorted key i. Blocks may overlap only if they have the same destination and
+ * width, and hold floats, in which case they are summed. */
 TOTE_INLINE tote_fault tote_block_strips_at(const tote_block_strips *m, int64_t i) {
   const int64_t key = m->keys[i], column = key / 2, size = m->job.size;
   const int64_t block = m->order[i] - m->output_count;

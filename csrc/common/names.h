@@ -1,5 +1,5 @@
-/* The arrays that a fault can be in, as their callers know them. They are numbered, since a string
- * that a GPU can read is one that the host cannot. */
+/* This file lists the arrays that a fault can be in, under the names that their callers know. A
+ * fault holds a number and not a string, because the host cannot read a string that is on a GPU. */
 #ifndef TOTE_COMMON_NAMES_H
 #define TOTE_COMMON_NAMES_H
 

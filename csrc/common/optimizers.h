@@ -31,25 +31,28 @@
 #include "common/rows.h"
 #include "common/traits.h"
 
-/* The states that a caller may load ahead; more would not fit a GPU's registers. */
+/* A caller may load this many states ahead of the update. More would not fit a GPU's registers. */
 enum { TOTE_LOADED_STATES = 2 };
 
-/* The address of each of a row's states, or NULL. */
+/* This holds the address of each of a row's states, or NULL for one that the optimizer lacks. */
 typedef struct tote_states {
   float *at[TOTE_MAX_STATES];
 } tote_states;
 
+/* This is the row that is being updated, as one thread sees it. */
 typedef struct tote_row {
   void *weights;
   tote_states state;
   tote_type type;
   tote_row_fragment fragment;
-  /* If `is_loaded`, the caller has already loaded the row's pieces into these. Row-wise state is
-   * the first element. A rule reads each piece of state only before it sets that piece. */
+  /* If `is_loaded`, the caller has already loaded the row's vectors into these arrays. A row-wise
+   * state is in the first lane of the first vector. The arrays do not follow later writes, so an
+   * optimizer must read each vector of state before it sets it. */
   bool is_loaded;
   const vf *loaded_weights, *loaded_state[TOTE_LOADED_STATES];
 } tote_row;
 
+/* Returns row `number` of a table, with nothing loaded. `storage` comes from tote_storage_for. */
 TOTE_DEVICE_INLINE tote_row tote_row_at(tote_optimizer optimizer, tote_type type,
                                         tote_row_fragment fragment, const tote_storage *storage,
                                         const tote_table *table, int64_t number) {
@@ -69,28 +72,32 @@ TOTE_DEVICE_INLINE tote_row tote_row_at(tote_optimizer optimizer, tote_type type
   return row;
 }
 
+/* Returns vector i of the row's weights. */
 TOTE_DEVICE_INLINE vf tote_weights(const tote_row *row, int i) {
   if (row->is_loaded) return row->loaded_weights[i];
   return tote_load(row->type, row->weights, tote_vec_slot_at(row->fragment, i));
 }
 
+/* Returns vector i of a state that has a value for each weight. */
 TOTE_DEVICE_INLINE vf tote_state(const tote_row *row, int state, int i) {
   if (state < TOTE_LOADED_STATES && row->is_loaded) return row->loaded_state[state][i];
   return tote_load_floats(row->state.at[state], tote_vec_slot_at(row->fragment, i));
 }
 
+/* Stores vector i of such a state. */
 TOTE_DEVICE_INLINE void tote_set_state(const tote_row *row, int state, int i, vf x) {
   tote_store_floats(row->state.at[state], tote_vec_slot_at(row->fragment, i), x);
 }
 
+/* Returns the squared L2 norm of the whole row that x[] is this thread's fragment of. */
 TOTE_DEVICE_INLINE float tote_sum_of_squares(tote_row_fragment fragment, const vf *x) {
   vf sum = vf_set(0.0f);
   TOTE_EACH_VEC_SLOT (i, fragment) sum = vf_fma(x[i], x[i], sum);
   return vf_row_sum(fragment, sum);
 }
 
-/* Row-wise state becomes keep * state + add * mean(squares). Threads that share the row all read it
- * before they meet in the sum, and one writes it after. */
+/* Sets a row-wise state to keep * state + add * mean(squares), and returns it. All the threads that
+ * share the row read the state before they meet in the sum, and one writes it after. */
 TOTE_DEVICE_INLINE float tote_rowwise_moment(const tote_row *row, int state, float keep, float add,
                                              vf squares) {
   const float old = row->is_loaded ? vf_first(row->loaded_state[state][0]) : *row->state.at[state];
@@ -100,6 +107,7 @@ TOTE_DEVICE_INLINE float tote_rowwise_moment(const tote_row *row, int state, flo
   return moment;
 }
 
+/* Adds g * g to state 0, and divides g by the root of that sum. */
 TOTE_DEVICE_INLINE void tote_adagrad(const tote_row *row, const tote_update *u, vf *g) {
   TOTE_EACH_VEC_SLOT (i, row->fragment) {
     const vf sum = vf_fma(g[i], g[i], tote_state(row, 0, i));
@@ -108,6 +116,8 @@ TOTE_DEVICE_INLINE void tote_adagrad(const tote_row *row, const tote_update *u, 
   }
 }
 
+/* Adds the mean of g * g to the row's one state, and returns the rate scaled by it. g stays as it
+ * is. */
 TOTE_DEVICE_INLINE float tote_rowwise_adagrad(const tote_row *row, const tote_update *u, vf *g) {
   vf squares = vf_set(0.0f);
   TOTE_EACH_VEC_SLOT (i, row->fragment) squares = vf_fma(g[i], g[i], squares);
@@ -115,6 +125,7 @@ TOTE_DEVICE_INLINE float tote_rowwise_adagrad(const tote_row *row, const tote_up
   return u->rate / (sqrtf(sum + u->initial_accumulator) + u->epsilon);
 }
 
+/* Updates the momentum in state 0, and turns g into the plain or the Nesterov direction. */
 TOTE_DEVICE_INLINE void tote_momentum_sgd(const tote_row *row, const tote_update *u, vf *g) {
   TOTE_EACH_VEC_SLOT (i, row->fragment) {
     const vf m = vf_fma(vf_set(u->momentum), tote_state(row, 0, i), g[i] * (1.0f - u->dampening));
@@ -123,7 +134,8 @@ TOTE_DEVICE_INLINE void tote_momentum_sgd(const tote_row *row, const tote_update
   }
 }
 
-/* Turns g into Adam's direction, decoupled decay included. */
+/* Updates the moments, and turns g into Adam's direction with decoupled decay included. AMSGrad,
+ * LAMB and the partial row-wise forms use it too. */
 TOTE_DEVICE_INLINE void tote_adam_direction(tote_optimizer optimizer, const tote_row *row,
                                             const tote_update *u, vf *g) {
   const bool rowwise = tote_traits_of(optimizer).state[1] == TOTE_PER_ROW;
@@ -151,8 +163,8 @@ TOTE_DEVICE_INLINE void tote_adam_direction(tote_optimizer optimizer, const tote
   }
 }
 
-/* eta * |w| / (|x| + decay * |w|), or 1 if either norm is zero: a row of zeros must be able to
- * move, and 0/0 must not reach the table. */
+/* Returns eta * |w| / (|x| + decay * |w|), or 1 if either norm is zero: a row of zeros must be able
+ * to move, and 0/0 must not reach the table. */
 TOTE_DEVICE_INLINE float tote_trust_ratio(const tote_row *row, const vf *x, float eta,
                                           float decay) {
   vf squares = vf_set(0.0f);
@@ -165,6 +177,7 @@ TOTE_DEVICE_INLINE float tote_trust_ratio(const tote_row *row, const vf *x, floa
   return w_norm > 0.0f && x_norm > 0.0f ? eta * w_norm / (x_norm + decay * w_norm) : 1.0f;
 }
 
+/* Updates the momentum in state 0 and leaves it in g. The rate is already applied to it. */
 TOTE_DEVICE_INLINE void tote_lars(const tote_row *row, const tote_update *u, vf *g) {
   const float rate = u->rate * tote_trust_ratio(row, g, u->eta, u->weight_decay);
   TOTE_EACH_VEC_SLOT (i, row->fragment) {
@@ -174,7 +187,8 @@ TOTE_DEVICE_INLINE void tote_lars(const tote_row *row, const tote_update *u, vf 
   }
 }
 
-/* Returns how far to move against the direction. */
+/* Updates the row's state, and turns its summed gradient g[] into a direction. Returns how far to
+ * move against that direction. */
 TOTE_DEVICE_INLINE float tote_update_direction(tote_optimizer optimizer, const tote_row *row,
                                                const tote_update *u, vf *g) {
   if (TOTE_UNLIKELY(u->adjusts_gradient))
@@ -197,9 +211,11 @@ TOTE_DEVICE_INLINE float tote_update_direction(tote_optimizer optimizer, const t
   return u->rate;
 }
 
+/* Stores w - rate * g as the new weights of row `number`, limited to max_norm and rounded to the
+ * table's type. It overwrites g[]. */
 TOTE_DEVICE_INLINE void tote_apply_update(tote_optimizer optimizer, const tote_row *row,
                                           int64_t number, const tote_update *u, float rate, vf *g) {
-  /* The other optimizers have their decay in the direction. */
+  /* The other optimizers have their weight decay in the direction. */
   const bool shrinks = tote_optimizer_has(optimizer, TOTE_SHRINKS_WEIGHTS);
   const float keep = 1.0f - u->rate * u->weight_decay;
   TOTE_EACH_VEC_SLOT (i, row->fragment) {
@@ -222,6 +238,7 @@ TOTE_DEVICE_INLINE void tote_apply_update(tote_optimizer optimizer, const tote_r
   }
 }
 
+/* Updates a row's state and weights from its summed gradient g[], which it overwrites. */
 TOTE_DEVICE_INLINE void tote_update_row(tote_optimizer optimizer, const tote_row *row,
                                         int64_t number, const tote_update *u, vf *g) {
   tote_apply_update(optimizer, row, number, u, tote_update_direction(optimizer, row, u, g), g);

@@ -1,11 +1,13 @@
-/* Features with a pooling and a padding id of their own. A pass before the lookup turns such a
- * batch into a plain one: padding ids become -1, and each bag of a mean gets a divisor. */
+/* A feature may have a pooling and a padding id of its own. A pass before the lookup turns such a
+ * batch into a plain one with these functions: padding ids become -1, and each bag of a mean gets a
+ * divisor. */
 #ifndef TOTE_COMMON_PADDING_H
 #define TOTE_COMMON_PADDING_H
 
 #include "common/batch.h"
 
-/* The arrays of the plain batch. One with a count of 0 is not needed, and stays as it was given. */
+/* These are the arrays of the plain batch. One with a count of 0 is not needed, and the batch keeps
+ * what it was given. */
 typedef struct tote_unpadded {
   tote_buffer ids, divisors;
   bool for_gradient; /* Padding gets no gradient even in a feature whose lookups read its row. */

@@ -1,11 +1,11 @@
-/* An embedding as back ends see it. */
+/* A plan describes an embedding's tables and features to the back ends. */
 #ifndef TOTE_COMMON_PLAN_H
 #define TOTE_COMMON_PLAN_H
 
 #include "common/traits.h"
 #include "common/types.h"
 
-/* The fields mean what they do in tote_table_info. */
+/* This describes one table. Fields that tote_table_info also has mean the same as there. */
 typedef struct tote_table {
   int64_t rows;
   int64_t weight_offset, row_stride;
@@ -31,7 +31,7 @@ typedef struct tote_feature {
   tote_pooling pooling;
 } tote_feature;
 
-/* See common/cache.h. With no cached table, `sets` is 0. */
+/* This gives the shape of the cache in common/cache.h. With no cached table, `sets` is 0. */
 typedef struct tote_cache_plan {
   int64_t rows, sets;
   int64_t span; /* the rows that share a set */
@@ -42,20 +42,21 @@ typedef struct tote_cache_plan {
 typedef struct tote_plan {
   const tote_table *tables;
   const tote_feature *features;
-  const int32_t *readers; /* the features, grouped by table */
+  const int32_t *readers; /* the features, ordered by table */
   const char *zero_row;   /* on a GPU: enough zero bytes to stand for a row of any table */
   int64_t table_count, feature_count;
   int64_t total_rows, total_width, max_width;
   tote_pooling pooling;
   tote_bad_ids bad_ids;
   tote_optimizer optimizer;
-  bool quantized, pruned, far, in_file, partial; /* Is any table so? The last is for absent. */
-  /* Whether tote_feature_options were given; whether any has padding; and any that pools. */
+  bool quantized, pruned, far, in_file, partial; /* whether any table is so; partial means absent */
+  /* These say whether tote_feature_options were given, whether any feature has a padding id, and
+   * whether any feature that pools has one. */
   bool has_feature_options, padded, pools_padding;
   tote_cache_plan cache;
 } tote_plan;
 
-/* A tote_tables that has been checked against the plan. */
+/* This is a tote_tables that has been checked against the plan. */
 typedef struct tote_storage {
   char *weights, *remap;
   float *state[TOTE_MAX_STATES];
@@ -64,7 +65,8 @@ typedef struct tote_storage {
   float *far_state[TOTE_MAX_STATES];
 } tote_storage;
 
-/* The same, with `weights` and `state` as the buffers that one table's offsets count in. */
+/* Returns the storage with `weights` and `state` pointing to the buffers that hold one table, which
+ * are the far ones if the table is placed there. */
 TOTE_INLINE tote_storage tote_storage_for(const tote_storage *storage, const tote_table *table) {
   tote_storage own = *storage;
   if (table->placement) own.weights = storage->far_weights;
@@ -73,12 +75,12 @@ TOTE_INLINE tote_storage tote_storage_for(const tote_storage *storage, const tot
   return own;
 }
 
-/* The first row of a table that has one. */
+/* Returns the address of a table's first row. The table must have rows. */
 TOTE_INLINE char *tote_rows_of(const tote_storage *storage, const tote_table *table) {
   return (table->placement ? storage->far_weights : storage->weights) + table->weight_offset;
 }
 
-/* The table that holds a row numbered through all tables. */
+/* Returns the table that holds a row, when the rows of all tables are numbered in one range. */
 TOTE_INLINE int64_t tote_table_of_row(const tote_plan *plan, int64_t row) {
   return tote_find_struct(&plan->tables->first_row, sizeof(tote_table), plan->table_count, row);
 }

@@ -1,11 +1,12 @@
-/* What can be wrong with the content of an operator's array. */
+/* This file lists what can be wrong with the content of an operator's array. */
 #ifndef TOTE_COMMON_PROBLEMS_H
 #define TOTE_COMMON_PROBLEMS_H
 
 #include "common/fault.h"
 #include "common/names.h"
 
-/* Each says how it uses a fault's `limit`. Unless it says otherwise, `value` is element `index`. */
+/* The note on each problem says what the fault's `limit` holds. Unless the note says otherwise, the
+ * fault's `value` is element `index` of the array. */
 typedef enum tote_problem {
   TOTE_IS_NEGATIVE,
   TOTE_IS_OUTSIDE,      /* the first value that is too large */
@@ -23,6 +24,7 @@ typedef enum tote_problem {
   TOTE_HAS_NO_BIN       /* the bins; value: the bin */
 } tote_problem;
 
+/* Returns a fault for a problem in a named array. */
 TOTE_INLINE tote_fault tote_problem_in(tote_name name, tote_problem problem, int64_t index,
                                        int64_t value, int64_t limit) {
   tote_fault fault = tote_fault_of(TOTE_FAULT_ARRAY, index, value, limit);
@@ -31,6 +33,7 @@ TOTE_INLINE tote_fault tote_problem_in(tote_name name, tote_problem problem, int
   return fault;
 }
 
+/* Returns whether a value is outside [0, limit). */
 TOTE_INLINE bool tote_is_outside(int64_t value, int64_t limit) {
   return (uint64_t)value >= (uint64_t)limit;
 }

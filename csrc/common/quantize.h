@@ -1,13 +1,14 @@
-/* A job that moves rows between numbers and bytes. The quantize operators, the reads and writes of
- * a table's rows, and the converter are all such jobs. */
+/* A quantize job converts rows between floats and their stored bytes. The quantize operators, the
+ * reads and writes of a table's rows, and the converter are all such jobs. */
 #ifndef TOTE_COMMON_QUANTIZE_H
 #define TOTE_COMMON_QUANTIZE_H
 
 #include "common/fault.h"
 #include "common/types.h"
 
-/* The codecs, with a member for each inner loop. PLAIN is the rows of a float table, and COPY is
- * rows that are bytes on both sides. */
+/* A scheme is a codec as the kernels see it, with one member for each inner loop. PLAIN is for the
+ * rows of a float table, and COPY for rows that are bytes on both sides. The order matters: the
+ * integer schemes end with INT2, and the 8-bit codes with FP8_ROWWISE. */
 #define TOTE_EACH_SCHEME(X)                                                                        \
   X(8BIT) X(INT8) X(INT4) X(INT2) X(HFP8) X(FP8_ROWWISE) X(BF16) X(MSFP) X(MX4) X(PLAIN) X(COPY)
 #define TOTE_SCHEME_MEMBER(name) TOTE_SCHEME_##name,
@@ -16,12 +17,13 @@ typedef enum tote_scheme { TOTE_EACH_SCHEME(TOTE_SCHEME_MEMBER) TOTE_SCHEME_COUN
 typedef enum tote_action {
   TOTE_ENCODE,
   TOTE_DECODE,
-  TOTE_CHECK,  /* the faults of TOTE_ENCODE, with nothing written; back ends use it themselves */
+  TOTE_CHECK,  /* finds the faults of TOTE_ENCODE and writes nothing; for back ends' own use */
   TOTE_MEASURE /* only for the schemes of tables */
 } tote_action;
 
-/* A row's values against its decoded bytes. FP32 cannot hold the square of every FP32 number, so
- * values and errors are multiplied by tote_measure_scale(magnitude) before they are squared. */
+/* A measure compares a row's values with its decoded bytes. FP32 cannot hold the square of every
+ * FP32 number, so values and errors are multiplied by tote_measure_scale(magnitude) before they are
+ * squared. */
 typedef struct tote_measure {
   float magnitude, largest_error; /* the largest absolute value and error, not scaled */
   float squares, error_squares;
@@ -44,7 +46,8 @@ typedef struct tote_quantize_job {
   tote_mx_rounding rounding;
   uint64_t key;
 
-  /* A row is cut into groups that are coded alone; the last may be short. For COPY, in bytes. */
+  /* A row is divided into `groups` groups of `group` values, each with its own scale. The last may
+   * be short. For COPY, widths are in bytes. */
   int64_t rows, width, groups;
   int32_t group, group_bytes;
 
@@ -53,32 +56,32 @@ typedef struct tote_quantize_job {
   char *values;
   tote_type value_type;
   int64_t value_stride;
-  const int64_t *value_rows; /* trusted */
+  const int64_t *value_rows; /* not checked */
   uint8_t *bytes;            /* TOTE_MEASURE takes NULL for rows of zeros */
   int64_t byte_stride;
   tote_view byte_rows; /* to be checked against byte_row_count */
   int64_t byte_row_count;
 
   tote_measure *measures; /* one for each row */
-  int64_t table;          /* that the values come from, for messages; -1 for none */
+  int64_t table;          /* the table that the values come from, for messages; or -1 */
   int64_t first_row;      /* what messages call row 0 of the values */
 } tote_quantize_job;
 
-/* The bits of a code; 0 for the schemes that store floats or bytes. */
+/* Returns the bits of a code, or 0 for the schemes that store floats or raw bytes. */
 TOTE_INLINE int tote_scheme_bits(tote_scheme scheme) {
   if (scheme == TOTE_SCHEME_INT4 || scheme == TOTE_SCHEME_MX4) return 4;
   if (scheme == TOTE_SCHEME_INT2) return 2;
   return scheme <= TOTE_SCHEME_FP8_ROWWISE ? 8 : 0;
 }
 
-/* The type of the floats in the bytes of BF16, MSFP and PLAIN. */
+/* Returns the type of the floats that BF16, MSFP and PLAIN store. */
 TOTE_INLINE tote_type tote_scheme_type(tote_scheme scheme, const tote_quantize_job *job) {
   return scheme == TOTE_SCHEME_PLAIN  ? job->plain_type
          : scheme == TOTE_SCHEME_BF16 ? TOTE_BF16
                                       : TOTE_FP32;
 }
 
-/* The bytes of a group of this many values. */
+/* Returns the bytes that store a group of `width` values, with its scale. */
 TOTE_INLINE int64_t tote_group_bytes(const tote_quantize_job *job, int64_t width) {
   const int64_t codes = tote_code_bytes(tote_scheme_bits(job->scheme), width);
   switch (job->scheme) {
@@ -94,15 +97,17 @@ TOTE_INLINE int64_t tote_group_bytes(const tote_quantize_job *job, int64_t width
   }
 }
 
+/* Returns the row of the values that a row of the job stands for. */
 TOTE_INLINE int64_t tote_value_row(const tote_quantize_job *job, int64_t row) {
   return job->value_rows ? job->value_rows[row] : row;
 }
 
+/* Returns the row of the bytes that a row of the job stands for. */
 TOTE_INLINE int64_t tote_byte_row(const tote_quantize_job *job, int64_t row) {
   return job->byte_rows.count ? tote_int_at(job->byte_rows, row) : row;
 }
 
-/* One group of one row. */
+/* This locates one group of one row. */
 typedef struct tote_unit_place {
   char *values;
   uint8_t *bytes;
@@ -110,6 +115,7 @@ typedef struct tote_unit_place {
   int width;
 } tote_unit_place;
 
+/* Returns the addresses and the width of one group of a row of the job. */
 TOTE_INLINE tote_unit_place tote_place_of(const tote_quantize_job *job, int64_t row,
                                           int64_t group) {
   const int64_t column = group * job->group;
@@ -125,6 +131,7 @@ TOTE_INLINE tote_unit_place tote_place_of(const tote_quantize_job *job, int64_t 
   return place;
 }
 
+/* Checks that byte_rows[row] is a row of the bytes. */
 TOTE_INLINE tote_fault tote_byte_row_fault(const tote_quantize_job *job, int64_t row) {
   const int64_t value = tote_int_at(job->byte_rows, row);
   return (uint64_t)value < (uint64_t)job->byte_row_count
@@ -132,7 +139,7 @@ TOTE_INLINE tote_fault tote_byte_row_fault(const tote_quantize_job *job, int64_t
              : tote_fault_of(TOTE_FAULT_TABLE_ROW, row, value, job->byte_row_count);
 }
 
-/* `magnitude` is the largest in a row that cannot be encoded. */
+/* Returns the fault for a row that cannot be encoded, whose largest magnitude is given. */
 TOTE_INLINE tote_fault tote_value_fault(const tote_quantize_job *job, int64_t row,
                                         float magnitude) {
   tote_fault fault =

@@ -1,5 +1,6 @@
-/* Counter-based random bits: a pure function of what they are for, so that neither threads nor
- * devices can change them. Training results depend on this file, bit for bit. */
+/* These counter-based random keys are a pure function of the seed and of what they are used for, so
+ * neither threads nor devices can change them. Training results depend on this file, bit for
+ * bit. */
 #ifndef TOTE_COMMON_RANDOM_H
 #define TOTE_COMMON_RANDOM_H
 
@@ -13,7 +14,7 @@ TOTE_INLINE uint64_t tote_random_key(uint64_t key, int64_t number) {
   return x ^ (x >> 31);
 }
 
-/* The key of one table in one update. Update 0 is initialisation. */
+/* Returns the key of one table in one update. Update 0 is initialisation. */
 TOTE_INLINE uint64_t tote_table_key(uint64_t seed, int64_t update, int64_t table) {
   return tote_random_key(tote_random_key(tote_random_key(seed, 0), update), table);
 }

@@ -1,11 +1,12 @@
-/* Repairing a batch in place: what is wrong with an offset or an index, and what it becomes. */
+/* These functions repair a batch in place. They say what is wrong with an offset or an index, and
+ * what it becomes. */
 #ifndef TOTE_COMMON_REPAIR_H
 #define TOTE_COMMON_REPAIR_H
 
 #include "common/batch.h"
 #include "common/problems.h"
 
-/* The arguments of tote_repair_batch. */
+/* These are the checked arguments of tote_repair_batch. */
 typedef struct tote_repair_job {
   tote_buffer indices, offsets, faults;
   tote_view rows, first_bags;
@@ -13,11 +14,13 @@ typedef struct tote_repair_job {
   bool check_only;
 } tote_repair_job;
 
+/* Returns an offset as it now stands in the caller's array. */
 TOTE_INLINE int64_t tote_given_offset(const tote_repair_job *job, int64_t index) {
   const tote_view offsets = {job->offsets.data, job->offsets.count, job->offsets.type};
   return tote_int_at(offsets, index);
 }
 
+/* Returns an index as it now stands in the caller's array. */
 TOTE_INLINE int64_t tote_given_index(const tote_repair_job *job, int64_t position) {
   const tote_view indices = {job->indices.data, job->indices.count, job->indices.type};
   return tote_int_at(indices, position);
@@ -34,6 +37,7 @@ TOTE_INLINE tote_fault tote_first_bag_fault(const tote_repair_job *job, int64_t 
   return tote_no_fault();
 }
 
+/* Checks offsets[index], for a call that only checks. */
 TOTE_INLINE tote_fault tote_given_offset_fault(const tote_repair_job *job, int64_t index) {
   const int64_t value = tote_given_offset(job, index), count = job->indices.count;
   const int64_t before = index ? tote_given_offset(job, index - 1) : 0;
@@ -45,7 +49,7 @@ TOTE_INLINE tote_fault tote_given_offset_fault(const tote_repair_job *job, int64
   return tote_no_fault();
 }
 
-/* Returns an offset brought within the indices. It is then raised to the largest before it. */
+/* Returns an offset clamped to the indices. The caller then raises it to the largest before it. */
 TOTE_INLINE int64_t tote_clamped_offset(const tote_repair_job *job, int64_t index) {
   if (index == job->offsets.count - 1) return job->indices.count;
   return tote_min(tote_max(tote_given_offset(job, index), 0), job->indices.count);
@@ -64,7 +68,8 @@ TOTE_INLINE int64_t tote_first_index(const tote_repair_job *job, int64_t feature
                                                       : feature * job->batch_size);
 }
 
-/* Some neighbouring indices that have one limit. A negative limit lets any index pass. */
+/* This is a range of neighbouring indices that must all be below `rows`. A negative `rows` lets any
+ * index pass. */
 typedef struct tote_index_range {
   int64_t end, rows;
 } tote_index_range;
@@ -85,6 +90,7 @@ TOTE_INLINE tote_index_range tote_range_from(const tote_repair_job *job, int64_t
   return range;
 }
 
+/* Returns whether an index needs repair, given the `rows` of its range. */
 TOTE_INLINE bool tote_index_is_bad(int64_t index, int64_t rows) {
   return rows >= 0 && tote_id_is_bad(index, rows);
 }

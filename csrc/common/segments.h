@@ -1,26 +1,30 @@
-/* Maps that read and check segments. Later steps see segments as cuts: INT64 offsets that start at
- * 0, never decrease and end with the data. common/maps.h says what a map is. */
+/* This file has the maps and the jobs that read and check segments, in whatever form the caller
+ * gives them. Later stages see segments as CSR offsets: INT64s that start at 0, never decrease, and
+ * end with the data. common/maps.h says what a map is. */
 #ifndef TOTE_COMMON_SEGMENTS_H
 #define TOTE_COMMON_SEGMENTS_H
 
 #include "common/divisor.h"
 #include "common/problems.h"
 
-/* Far above any machine's memory, and low enough that sums of a few cannot overflow. */
+/* This limit is far above any machine's memory, and low enough that sums of a few cannot
+ * overflow. */
 #define TOTE_ANY_ROWS (INT64_C(1) << 60)
 
+/* Returns whether INT32 or INT64 can hold a value. */
 TOTE_INLINE bool tote_fits(tote_type type, int64_t value) {
   return type == TOTE_INT64 || value == (int32_t)value;
 }
 
-/* The last of ascending cuts [first, end) that is at most `row`, given that the first one is. */
+/* Returns the last segment in [first, end) whose offset is at most `row`. That of `first` must
+ * be. */
 TOTE_INLINE int64_t tote_find_segment(const int64_t *csr_offsets, int64_t first, int64_t end,
                                       int64_t row) {
   const tote_view starts = {csr_offsets, end, TOTE_INT64};
   return tote_find_start(starts, 1, first, end, row);
 }
 
-/* The same, quicker if the answer is near `first`. */
+/* Does the same with an exponential search, which is quicker if the answer is near `first`. */
 TOTE_INLINE int64_t tote_find_near(const int64_t *csr_offsets, int64_t first, int64_t end,
                                    int64_t row) {
   int64_t step = 1;
@@ -28,7 +32,7 @@ TOTE_INLINE int64_t tote_find_near(const int64_t *csr_offsets, int64_t first, in
   return tote_find_segment(csr_offsets, first, tote_min(first + step, end), row);
 }
 
-/* What segments must come to. */
+/* An extent says what the lengths of some segments must add up to. */
 typedef enum tote_extent {
   TOTE_COVERS,  /* all the rows of the data */
   TOTE_PREFIX,  /* at most those, which leaves a spare tail */
@@ -37,12 +41,14 @@ typedef enum tote_extent {
   TOTE_CAPACITY /* at most those */
 } tote_extent;
 
+/* This is a requirement on the total length of some segments. */
 typedef struct tote_total {
-  tote_name name; /* of what is wrong if they do not. With none, any total will do */
+  tote_name name; /* the array that a fault blames. With no name, any total will do. */
   tote_extent fit;
   int64_t rows;
 } tote_total;
 
+/* Checks that segments of `rows` rows in all meet a requirement. */
 TOTE_INLINE tote_fault tote_total_fault(tote_total total, int64_t rows) {
   const bool exact = total.fit == TOTE_COVERS || total.fit == TOTE_FILLS;
   if (!total.name || (exact ? rows == total.rows : rows <= total.rows)) return tote_no_fault();
@@ -52,19 +58,19 @@ TOTE_INLINE tote_fault tote_total_fault(tote_total total, int64_t rows) {
   return tote_problem_in(total.name, problem, 0, rows, total.rows);
 }
 
-/* Running sums of the first `length` elements of each row. */
+/* A scan writes the running sums of the first `length` elements of each row. */
 typedef struct tote_scan_job {
   tote_name name;
   tote_view from;
   tote_buffer to;
   int64_t rows, length, from_stride;
   int lead;         /* 1: each row of sums begins with a zero */
-  bool of_lengths;  /* so none may be negative */
-  tote_total total; /* these two are for one row */
+  bool of_lengths;  /* The elements are lengths, so none may be negative. */
+  tote_total total; /* This and `result`, which gets the total, are for a scan of one row. */
   tote_buffer result;
 } tote_scan_job;
 
-/* Element `index` is x, and the sum before it is right. */
+/* Checks one term of a scan. Element `index` is x, and `before` is the correct sum before it. */
 TOTE_INLINE tote_fault tote_scan_fault(const tote_scan_job *job, int64_t index, int64_t before,
                                        int64_t x) {
   if (job->of_lengths && x < 0) return tote_problem_in(job->name, TOTE_IS_NEGATIVE, index, x, 0);
@@ -74,6 +80,7 @@ TOTE_INLINE tote_fault tote_scan_fault(const tote_scan_job *job, int64_t index, 
   return tote_problem_in(job->name, TOTE_OVERFLOWS, index, x, job->to.type);
 }
 
+/* Writes the total of a scan of one row to its `result`, and checks that total. */
 TOTE_INLINE tote_fault tote_end_scan(const tote_scan_job *job, int64_t sum) {
   if (job->result.count) tote_set_int(job->result, 0, sum);
   if (job->result.count && !tote_fits(job->result.type, sum))
@@ -81,7 +88,7 @@ TOTE_INLINE tote_fault tote_end_scan(const tote_scan_job *job, int64_t sum) {
   return tote_total_fault(job->total, sum);
 }
 
-/* A stable sort of keys from 0 to limit - 1, of which there are fewer than 2^31. */
+/* This job is a stable sort of fewer than 2^31 keys, each from 0 to limit - 1. */
 typedef struct tote_sort_job {
   tote_name name;
   tote_view keys;
@@ -89,6 +96,7 @@ typedef struct tote_sort_job {
   int64_t *sorted, *order; /* the keys, and where each came from */
 } tote_sort_job;
 
+/* Checks that indices[i] is in [0, limit). */
 TOTE_INLINE tote_fault tote_index_fault(tote_name name, tote_view indices, int64_t i,
                                         int64_t limit) {
   const int64_t index = tote_int_at(indices, i);
@@ -96,16 +104,18 @@ TOTE_INLINE tote_fault tote_index_fault(tote_name name, tote_view indices, int64
   return tote_problem_in(name, TOTE_IS_OUTSIDE, i, index, limit);
 }
 
-/* Offsets, starts or ends, to cuts. `cuts` is NULL if the array will serve as it is. */
+/* Two maps share these arguments. They check the caller's offsets, starts or ends, and convert them
+ * to CSR offsets. `csr_offsets` is NULL if the array will serve as it is. */
 typedef struct tote_offsets {
   tote_view array;
-  int shift; /* 1 if it lacks the first cut */
+  int shift; /* 1 if the array lacks the first offset */
   bool lacks_last;
   tote_total total;
   int64_t *csr_offsets;
 } tote_offsets, tote_offset_ends;
 
-/* One item. */
+/* Checks the two ends of the array, and writes the offsets that it lacks. This map has a single
+ * item. */
 TOTE_INLINE tote_fault tote_offset_ends_at(const tote_offset_ends *m, int64_t i) {
   const int64_t count = m->array.count;
   const int64_t first = count ? tote_int_at(m->array, i) : 0;
@@ -122,7 +132,8 @@ TOTE_INLINE tote_fault tote_offset_ends_at(const tote_offset_ends *m, int64_t i)
   return tote_total_fault(m->total, count && m->lacks_last ? tote_max(last, m->total.rows) : last);
 }
 
-/* An item for each element but the first. */
+/* Copies element i + 1, and checks that it is not below element i. This map has an item for each
+ * element but the first. */
 TOTE_INLINE tote_fault tote_offsets_at(const tote_offsets *m, int64_t i) {
   const int64_t before = tote_int_at(m->array, i), offset = tote_int_at(m->array, i + 1);
   if (m->csr_offsets) m->csr_offsets[i + 1 + m->shift] = offset;
@@ -130,7 +141,8 @@ TOTE_INLINE tote_fault tote_offsets_at(const tote_offsets *m, int64_t i) {
   return tote_problem_in(m->total.name, TOTE_DECREASES, i + 1, offset, before);
 }
 
-/* Copies cuts, and adds a segment for the spare tail. An item for each new cut. */
+/* This map copies CSR offsets, and adds a segment for the spare tail: the rows after the last
+ * segment. It has an item for each new offset. */
 typedef struct tote_add_tail {
   const int64_t *csr_offsets;
   int64_t segments, rows;
@@ -142,21 +154,22 @@ TOTE_INLINE tote_fault tote_add_tail_at(const tote_add_tail *m, int64_t i) {
   return tote_no_fault();
 }
 
-/* Where an output segment comes from. */
+/* A source is the range of input rows that an output segment comes from. */
 typedef struct tote_source {
   int64_t start, rows;
 } tote_source;
 
-/* An item for each group and index. */
+/* This map finds the sources of a selection. It has an item for each of the selection's `groups`
+ * and each index. */
 typedef struct tote_pick {
   tote_name name;
   tote_view indices;  /* if empty, every choice in turn */
   tote_divisor count; /* of the indices */
   int64_t choices;
-  const int64_t *csr_offsets; /* every `step`th bounds a choice; if NULL, a choice is a row */
+  const int64_t *csr_offsets; /* a choice is `step` segments of these; if NULL, it is a row */
   int64_t step;
   tote_source *sources;
-  tote_buffer lengths; /* with cuts; INT32 only if each choice has an INT32 length */
+  tote_buffer lengths; /* with offsets only; INT32 only if each choice has an INT32 length */
 } tote_pick;
 
 TOTE_INLINE tote_fault tote_pick_at(const tote_pick *m, int64_t i) {
@@ -167,15 +180,17 @@ TOTE_INLINE tote_fault tote_pick_at(const tote_pick *m, int64_t i) {
     return tote_problem_in(m->name, TOTE_IS_OUTSIDE, at, index, m->choices);
   tote_source source = {group * m->choices + index, 1};
   if (m->csr_offsets) {
-    const int64_t *cut = m->csr_offsets + source.start * m->step;
-    source.start = cut[0];
-    source.rows = cut[m->step] - cut[0];
+    const int64_t *offset = m->csr_offsets + source.start * m->step;
+    source.start = offset[0];
+    source.rows = offset[m->step] - offset[0];
     tote_set_int(m->lengths, i, source.rows);
   }
   m->sources[i] = source;
   return tote_no_fault();
 }
 
+/* Two maps share these arguments. The first inverts a permutation, and the second finds any value
+ * that the permutation lacks. Each has an item for each element. */
 typedef struct tote_invert {
   tote_view permutation;
   tote_buffer inverse; /* starts as -1, so that a gap shows */

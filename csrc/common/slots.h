@@ -1,12 +1,13 @@
-/* Remaps that the caller keeps apart from any tables, laid out as FBGEMM's operators have them.
- * A slot is a row, or in a hash a pair of an id and its row; a free pair has the id -1. */
+/* These functions search and fill remaps that the caller keeps apart from any tables, laid out as
+ * FBGEMM's operators have them. In an array a slot is a row. In a hash it is a pair of an id and
+ * its row, and a free pair has the id -1. */
 #ifndef TOTE_COMMON_SLOTS_H
 #define TOTE_COMMON_SLOTS_H
 
 #include "common/remap.h"
 #include "common/segments.h"
 
-/* One table's part of the remap. */
+/* Returns the elements of a remap that belong to one table, given that table's range of slots. */
 TOTE_INLINE tote_view tote_slots_of(tote_remap kind, tote_view remap, tote_source table) {
   const int64_t each = kind == TOTE_REMAP_HASH ? 2 : 1, size = remap.type == TOTE_INT64 ? 8 : 4;
   const tote_view own = {table.rows ? (const char *)remap.data + table.start * each * size : NULL,
@@ -14,7 +15,7 @@ TOTE_INLINE tote_view tote_slots_of(tote_remap kind, tote_view remap, tote_sourc
   return own;
 }
 
-/* The finalizers of MurmurHash3. */
+/* Hashes an id with MurmurHash3's 32-bit or 64-bit finalizer. */
 TOTE_INLINE uint64_t tote_mix(tote_type type, int64_t id) {
   if (type == TOTE_INT32) {
     uint32_t x = (uint32_t)id;
@@ -28,7 +29,7 @@ TOTE_INLINE uint64_t tote_mix(tote_type type, int64_t id) {
   return x ^ (x >> 33);
 }
 
-/* An id's row, or -1. Its search starts at element `start`. */
+/* Returns an id's row, or -1. The search starts at element `start`. */
 TOTE_INLINE int64_t tote_slot_row(tote_remap kind, tote_view slots, int64_t start, int64_t id) {
   if (kind == TOTE_REMAP_ARRAY) return tote_int_at(slots, start) | -(int64_t)(start != id);
   const int64_t at = tote_probe(slots, start, id, -1);
@@ -53,8 +54,8 @@ TOTE_INLINE tote_fault tote_entry_fault(tote_type type, int64_t position, int64_
 
 #ifdef TOTE_LANES_ARE_DEFINED
 
-/* Returns what an inlined call does. Most often the three arrays have one type, which the compiler
- * then knows. */
+/* Returns the result of an inlined call, which is compiled three times. Most often the three arrays
+ * have the same type, and in the first two copies the compiler knows it. */
 #define TOTE_RETURN_BY_TYPES(a, b, c, call)                                                        \
   do {                                                                                             \
     if ((a).type == TOTE_INT32 && (b).type == TOTE_INT32 && (c).type == TOTE_INT32) return call;   \
@@ -62,7 +63,7 @@ TOTE_INLINE tote_fault tote_entry_fault(tote_type type, int64_t position, int64_
     return call;                                                                                   \
   } while (0)
 
-/* Finds the element at which each of some ids' searches starts, and asks for them all at once. */
+/* Finds the element at which the search for each of `count` ids starts, and prefetches them all. */
 TOTE_DEVICE_INLINE void tote_start_searches(tote_remap kind, tote_view slots, tote_view ids,
                                             int64_t first, int count, int64_t *starts) {
   const tote_divisor pairs =
@@ -77,7 +78,8 @@ TOTE_DEVICE_INLINE void tote_start_searches(tote_remap kind, tote_view slots, to
   }
 }
 
-/* Ids [first, end) are of one table. */
+/* Writes the rows of the ids at positions [first, end), which all belong to one table. A table with
+ * no slots keeps its ids. */
 TOTE_DEVICE_INLINE tote_fault tote_look_up_rows(tote_remap kind, tote_view slots, tote_view ids,
                                                 int64_t first, int64_t end, tote_buffer rows) {
   for (; first < end; first += TOTE_PREFETCHES_IN_FLIGHT) {
@@ -95,7 +97,8 @@ TOTE_DEVICE_INLINE tote_fault tote_look_up_rows(tote_remap kind, tote_view slots
   return tote_no_fault();
 }
 
-/* Ids [first, end) are of one table, which has slots, and go in in that order. */
+/* Inserts the ids at positions [first, end), in order, into the hash of their one table. The hash
+ * must have slots. */
 TOTE_DEVICE_INLINE tote_fault tote_insert_rows(tote_view slots, tote_view ids, int64_t first,
                                                int64_t end, tote_view rows) {
   const tote_buffer to = {(void *)slots.data, slots.count, slots.type};

@@ -1,4 +1,5 @@
-/* What a tote_step means once the values that live on the device are read. */
+/* These functions turn a tote_step into the numbers that the optimizers use. Some of its settings
+ * are in device memory, so back ends call them when the step runs. */
 #ifndef TOTE_COMMON_STEP_H
 #define TOTE_COMMON_STEP_H
 
@@ -6,22 +7,23 @@
 #include "common/plan.h"
 #include "common/random.h"
 
-/* The parts of a step that depend on the count of updates; worked out once for all rows. */
+/* These values depend on the count of updates, and are worked out once for all rows. */
 typedef struct tote_progress {
   int64_t update;
   float correction1, correction2; /* 1 / (1 - beta^update) */
 } tote_progress;
 
-/* The numbers that update one table's rows. */
+/* These are the numbers that update one table's rows. */
 typedef struct tote_update {
   float rate, epsilon, beta1, beta2, correction1, correction2;
   float momentum, dampening, eta, initial_accumulator, max_norm;
   float gradient_factor, l2_decay; /* g becomes gradient_factor * g + l2_decay * w */
-  float weight_decay;              /* in the rule's own form */
+  float weight_decay;              /* in the optimizer's own form */
   bool adjusts_gradient, nesterov, stochastic;
   uint64_t key;
 } tote_update;
 
+/* Returns an element of an optional FP32 array, or `otherwise` if the array is left out. */
 TOTE_INLINE float tote_float_or(tote_view array, int64_t index, float otherwise) {
   return array.count ? ((const float *)array.data)[index] : otherwise;
 }
@@ -30,20 +32,24 @@ TOTE_INLINE bool tote_has_loss_scale(const tote_step *step) {
   return step->loss_scale != 0.0f || step->device_loss_scale.count;
 }
 
+/* Returns the step's loss scale, or 1 if it has none. */
 TOTE_INLINE float tote_loss_scale(const tote_step *step) {
   return tote_has_loss_scale(step) ? tote_float_or(step->device_loss_scale, 0, step->loss_scale)
                                    : 1.0f;
 }
 
+/* Returns whether a table gets no gradient, because it is frozen or has no memory. */
 TOTE_INLINE bool tote_is_frozen(const tote_plan *plan, const tote_step *step, int64_t table) {
   return (plan->partial && plan->tables[table].absent) ||
          (step->frozen.count && ((const uint8_t *)step->frozen.data)[table]);
 }
 
+/* Returns whether the caller's `skip` flag is set. */
 TOTE_INLINE bool tote_is_told_to_skip(const tote_step *step) {
   return step->skip.count && *(const int32_t *)step->skip.data;
 }
 
+/* Returns whether a number is finite and not negative. */
 TOTE_INLINE bool tote_is_valid_rate(float rate) { return tote_is_finite(rate) && rate >= 0.0f; }
 
 /* Checks the settings that the host could not read, as they apply to one table. */
@@ -85,6 +91,7 @@ TOTE_INLINE tote_progress tote_take_step(const tote_step *step, int64_t *updates
   return progress;
 }
 
+/* Returns the numbers that update one table in this step. */
 TOTE_INLINE tote_update tote_update_of(tote_optimizer optimizer, const tote_step *step,
                                        tote_progress progress, int64_t table) {
   tote_update update;
@@ -116,12 +123,14 @@ TOTE_INLINE tote_update tote_update_of(tote_optimizer optimizer, const tote_step
   return update;
 }
 
-/* How the incoming gradient is clamped, in its own, scaled units. */
+/* This says how the incoming gradient is clamped. The limit includes the loss scale, as that
+ * gradient does. */
 typedef struct tote_clip {
   float limit; /* 0 for no clamp */
   bool keep_overflow;
 } tote_clip;
 
+/* Returns a step's clamp. */
 TOTE_INLINE tote_clip tote_clip_of(const tote_step *step) {
   const tote_clip clip = {step->max_gradient * tote_loss_scale(step), tote_has_loss_scale(step)};
   return clip;

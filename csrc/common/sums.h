@@ -1,6 +1,6 @@
-/* Maps that add up segments. The items are also cut into blocks of a fixed length, and a first map
- * sums each block that lies within one segment. So a long segment spreads over threads, while the
- * order of its additions depends on the data alone. */
+/* These maps add up segments. The terms are also divided into blocks of a fixed length, and a first
+ * map sums each block that lies within one segment. So a long segment spreads over threads, while
+ * the order of its additions depends on the data alone. common/maps.h says what a map is. */
 #ifndef TOTE_COMMON_SUMS_H
 #define TOTE_COMMON_SUMS_H
 
@@ -9,36 +9,39 @@
 
 enum { TOTE_SUM_BLOCK = 2048, TOTE_ROW_BLOCK = 64 };
 
-/* The whole blocks among items [first, end). */
+/* This is a range of block numbers. */
 typedef struct tote_block_range {
   int64_t first, end;
 } tote_block_range;
 
+/* Returns the blocks that lie wholly within terms [first, end). */
 TOTE_INLINE tote_block_range tote_blocks_within(int64_t first, int64_t end, int64_t block) {
   const tote_block_range blocks = {(int64_t)((uint64_t)(first + block - 1) / (uint64_t)block),
                                    (int64_t)((uint64_t)end / (uint64_t)block)};
   return blocks;
 }
 
-/* For integers, high * 2^32 + low, which cannot overflow. */
+/* This is a partial sum. That of floats is `number`. That of integers is high * 2^32 + low, which
+ * cannot overflow. */
 typedef struct tote_partial {
   int64_t high, low;
-  int64_t negative; /* not 0 if some term was */
+  int64_t negative; /* not 0 if some term was negative */
   float number;
 } tote_partial;
 
-/* Segments of elements, to a number each. */
+/* Two maps share these arguments, and sum each segment to one number. */
 typedef struct tote_sums {
   tote_name name;
   const int64_t *csr_offsets; /* if NULL, each segment is one row */
   int64_t count, width;
   tote_view values;
-  bool of_lengths; /* so none may be negative */
+  bool of_lengths; /* The values are lengths, so none may be negative. */
   tote_partial *blocks;
   tote_buffer sums;
 } tote_sums, tote_block_sums;
 
-/* Rows of `from` that are sorted by key, to the row of `to` that the key names. */
+/* Two maps share these arguments, and sum the rows of `from` that have the same key into the row of
+ * `to` that the key names. `keys` are sorted, and `order` has the row of `from` for each. */
 typedef struct tote_row_sums {
   const int64_t *keys, *order;
   int64_t count, width, from_stride;
@@ -49,11 +52,13 @@ typedef struct tote_row_sums {
 
 #ifdef TOTE_LANES_ARE_DEFINED
 
+/* Returns one element of an FP32, FP16 or BF16 array. */
 TOTE_DEVICE_INLINE float tote_float_element(tote_view array, int64_t index) {
   if (array.type == TOTE_FP32) return ((const float *)array.data)[index];
   return vf_first(tote_load(array.type, tote_float_at(array, index), tote_single()));
 }
 
+/* Sets one element of an FP32, FP16 or BF16 array. */
 TOTE_DEVICE_INLINE void tote_set_float(tote_buffer array, int64_t index, float x) {
   if (array.type == TOTE_FP32)
     ((float *)array.data)[index] = x;
@@ -65,7 +70,7 @@ TOTE_DEVICE_INLINE int64_t tote_sum_start(const tote_sums *m, int64_t segment) {
   return (m->csr_offsets ? m->csr_offsets[segment] : segment) * m->width;
 }
 
-/* Adds this lane's share of at most two blocks' worth of terms. */
+/* Adds this lane's share of terms [first, end), which are at most two blocks long, to its sum. */
 TOTE_DEVICE_INLINE void tote_add_terms(const tote_sums *m, int64_t first, int64_t end, int lanes,
                                        tote_partial *sum) {
   const tote_view values = m->values;
@@ -98,8 +103,8 @@ TOTE_DEVICE_INLINE void tote_add_terms(const tote_sums *m, int64_t first, int64_
   sum->negative |= signs < 0;
 }
 
-/* Gives every lane the sum of all, with `low` from 0 to 2^32 - 1. */
-TOTE_DEVICE_INLINE tote_partial tote_join_lanes(const tote_sums *m, tote_partial sum, int lanes) {
+/* Returns to every lane the sum over all lanes, with `low` from 0 to 2^32 - 1. */
+TOTE_DEVICE_INLINE tote_partial tote_reduce_lanes(const tote_sums *m, tote_partial sum, int lanes) {
   if (tote_is_float(m->values.type)) {
     sum.number = tote_lanes_sum(sum.number, lanes);
     return sum;
@@ -111,6 +116,7 @@ TOTE_DEVICE_INLINE tote_partial tote_join_lanes(const tote_sums *m, tote_partial
   return sum;
 }
 
+/* Sums one block, if it lies within one segment. */
 TOTE_DEVICE_INLINE tote_fault tote_block_sums_at(const tote_block_sums *m, int64_t block,
                                                  int lanes) {
   const int64_t first = block * TOTE_SUM_BLOCK, end = first + TOTE_SUM_BLOCK;
@@ -121,11 +127,13 @@ TOTE_DEVICE_INLINE tote_fault tote_block_sums_at(const tote_block_sums *m, int64
     return tote_no_fault();
   tote_partial sum = {0, 0, 0, 0};
   tote_add_terms(m, first, end, lanes, &sum);
-  sum = tote_join_lanes(m, sum, lanes);
+  sum = tote_reduce_lanes(m, sum, lanes);
   if (tote_lane(lanes) == 0) m->blocks[block] = sum;
   return tote_no_fault();
 }
 
+/* Sums one segment: the terms before its whole blocks, the sums of those, and the terms after
+ * them. */
 TOTE_DEVICE_INLINE tote_fault tote_sums_at(const tote_sums *m, int64_t segment, int lanes) {
   int64_t first = tote_sum_start(m, segment);
   const int64_t end = tote_sum_start(m, segment + 1);
@@ -142,7 +150,7 @@ TOTE_DEVICE_INLINE tote_fault tote_sums_at(const tote_sums *m, int64_t segment, 
     }
     tote_add_terms(m, blocks.end * TOTE_SUM_BLOCK, end, lanes, &sum);
   }
-  sum = tote_join_lanes(m, sum, lanes);
+  sum = tote_reduce_lanes(m, sum, lanes);
   if (tote_lane(lanes)) return tote_no_fault();
   if (tote_is_float(m->sums.type)) {
     tote_set_float(m->sums, segment, sum.number);
@@ -158,12 +166,13 @@ TOTE_DEVICE_INLINE tote_fault tote_sums_at(const tote_sums *m, int64_t segment, 
   return tote_problem_in(m->name, TOTE_OVERFLOWS, end - 1, 0, m->sums.type);
 }
 
-TOTE_DEVICE_INLINE tote_row_fragment tote_summed_span(const tote_row_sums *m, int lanes) {
+TOTE_DEVICE_INLINE tote_row_fragment tote_summed_fragment(const tote_row_sums *m, int lanes) {
   const uintptr_t stride = (uintptr_t)(m->from_stride * tote_float_size(m->to.type));
   return tote_row_fragment_at(m->width, lanes,
                               (uintptr_t)m->from.data | (uintptr_t)m->to.data | stride, m->to.type);
 }
 
+/* Adds one vector of each of the rows at sorted places [first, end) to `sum`. */
 TOTE_DEVICE_INLINE vf tote_add_rows(const tote_row_sums *m, int64_t first, int64_t end,
                                     tote_vec_slot vec_slot, vf sum) {
   for (int64_t i = first; i < end; i++)
@@ -172,11 +181,12 @@ TOTE_DEVICE_INLINE vf tote_add_rows(const tote_row_sums *m, int64_t first, int64
   return sum;
 }
 
+/* Sums the rows of one block, if they all have the same key. */
 TOTE_DEVICE_INLINE tote_fault tote_block_row_sums_at(const tote_block_row_sums *m, int64_t block,
                                                      int lanes) {
   const int64_t first = block * TOTE_ROW_BLOCK, end = first + TOTE_ROW_BLOCK;
   if (m->keys[first] != m->keys[end - 1]) return tote_no_fault();
-  const tote_row_fragment fragment = tote_summed_span(m, lanes);
+  const tote_row_fragment fragment = tote_summed_fragment(m, lanes);
   TOTE_EACH_VEC_SLOT (i, fragment) {
     const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
     tote_store_floats(m->blocks + block * m->width, vec_slot,
@@ -185,7 +195,8 @@ TOTE_DEVICE_INLINE tote_fault tote_block_row_sums_at(const tote_block_row_sums *
   return tote_no_fault();
 }
 
-/* An item for each key, of which the first of each value does the work. */
+/* Sums the rows of the run of equal keys that starts at `first`. This map has an item for each key,
+ * and those that start no run do nothing. */
 TOTE_DEVICE_INLINE tote_fault tote_row_sums_at(const tote_row_sums *m, int64_t first, int lanes) {
   const int64_t key = m->keys[first];
   if ((first && m->keys[first - 1] == key) || key * m->width >= m->to.count) return tote_no_fault();
@@ -193,7 +204,7 @@ TOTE_DEVICE_INLINE tote_fault tote_row_sums_at(const tote_row_sums *m, int64_t f
   const tote_block_range blocks = tote_blocks_within(first, end, TOTE_ROW_BLOCK);
   const bool is_long = blocks.first < blocks.end;
   char *to = (char *)m->to.data + key * m->width * tote_float_size(m->to.type);
-  const tote_row_fragment fragment = tote_summed_span(m, lanes);
+  const tote_row_fragment fragment = tote_summed_fragment(m, lanes);
   TOTE_EACH_VEC_SLOT (i, fragment) {
     const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
     vf sum = tote_add_rows(m, first, is_long ? blocks.first * TOTE_ROW_BLOCK : end, vec_slot,

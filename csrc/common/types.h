@@ -1,4 +1,5 @@
-/* The sizes and parameters of the ways to store a row. */
+/* This file holds the table of element types, and the sizes and limits of the ways to store a
+ * row. */
 #ifndef TOTE_COMMON_TYPES_H
 #define TOTE_COMMON_TYPES_H
 
@@ -64,47 +65,52 @@ TOTE_INLINE int tote_type_bits(tote_type type) {
   return 1 << (int)(packed >> 4 * (int)type & 15);
 }
 
+/* Returns the bytes that hold `columns` packed elements of `bits` bits. */
 TOTE_INLINE int64_t tote_code_bytes(int bits, int64_t columns) {
   return (int64_t)(((uint64_t)columns * (unsigned)bits + 7) / 8);
 }
 
+/* Returns the bytes that come before the first element of a row. */
 TOTE_INLINE int tote_header_bytes(tote_type type) {
   return tote_is_scaled(type) ? TOTE_HALF_SCALING : 0;
 }
 
+/* Returns the bytes of a row, without any padding. */
 TOTE_INLINE int64_t tote_row_bytes(tote_type type, int64_t width) {
   return tote_header_bytes(type) + tote_code_bytes(tote_type_bits(type), width);
 }
 
+/* Returns the bits of a float. */
 TOTE_INLINE uint32_t tote_bits_of(float x) {
   uint32_t bits = 0;
   __builtin_memcpy(&bits, &x, sizeof bits);
   return bits;
 }
 
+/* Returns the float that has these bits. */
 TOTE_INLINE float tote_float_of(uint32_t bits) {
   float x = 0;
   __builtin_memcpy(&x, &bits, sizeof x);
   return x;
 }
 
-/* The least magnitude that FP32, FP16 or BF16 rounds to infinity. */
+/* Returns the least magnitude that FP32, FP16 or BF16 rounds to infinity. */
 TOTE_INLINE float tote_least_overflow(tote_type type) {
   return type == TOTE_FP16 ? 65520.0f : tote_float_of(type == TOTE_BF16 ? 0x7f7f8000 : 0x7f800000);
 }
 
-/* For exponents from -126 to 127. */
+/* Returns 2 to the power of an exponent from -126 to 127. */
 TOTE_INLINE float tote_power_of_two(int exponent) {
   return tote_float_of((uint32_t)(exponent + 127) << 23);
 }
 
-/* A float of 8 or 4 bits: a sign, an exponent and a fraction. It has subnormals, but no infinity
- * and no NaN. */
+/* A minifloat has 8 or 4 bits: a sign, an exponent and a fraction. It has subnormals, but no
+ * infinity and no NaN. */
 typedef struct tote_minifloat {
   int8_t bits, fraction_bits, bias;
 } tote_minifloat;
 
-/* The largest value whose exponent is `spare` below the top one. */
+/* Returns the largest value whose exponent is `spare` below the top one. */
 TOTE_INLINE float tote_minifloat_limit(tote_minifloat m, int spare) {
   const int top = (1 << (m.bits - 1 - m.fraction_bits)) - 1;
   if (top == spare)

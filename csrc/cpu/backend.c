@@ -1,4 +1,4 @@
-/* The CPU back end's table, and its choice of instruction set. */
+/* This file fills in the CPU back end's table of functions, and chooses its instruction set. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,7 +21,7 @@ static void detect(void) {
 }
 #endif
 
-/* NULL if this CPU cannot run them. */
+/* Returns the kernels of an instruction set, or NULL if this CPU cannot run them. */
 static const tote_kernels *kernels_for(tote_isa isa) {
 #if defined(__x86_64__)
   static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -35,6 +35,8 @@ static const tote_kernels *kernels_for(tote_isa isa) {
   return isa == TOTE_ISA_PORTABLE ? &tote_kernels_portable : NULL;
 }
 
+/* Replaces TOTE_ISA_AUTO by the set that the variable TOTE_ISA names, or else by the best one.
+ * Fails if this CPU lacks the set that was asked for. */
 static tote_status choose_isa(tote_isa *isa) {
   const char *source = "options.isa", *name = getenv("TOTE_ISA");
   if (*isa == TOTE_ISA_AUTO && name && *name) {
@@ -101,15 +103,16 @@ static tote_status zero(tote_context *context, void *data, int64_t bytes) {
   return copy(context, data, NULL, bytes);
 }
 
-typedef struct randomizing {
+typedef struct randomize_args {
   const tote_kernels *kernels;
   const tote_randomize_job *job;
-} randomizing;
+} randomize_args;
 
 static int64_t randomize_rows(const void *argument, int64_t first, int64_t end) {
-  const randomizing *r = argument;
+  const randomize_args *r = argument;
   const tote_table *table = &r->job->table;
-  /* A table file reads no page ahead by itself, and may be larger than memory. */
+  /* A table file has no automatic read-ahead and may be larger than memory, so its pages are
+   * requested about 4 MiB at a time. */
   for (const int64_t most = 1 + (4 << 20) / table->row_stride; first < end; first += most) {
     const int64_t rows = tote_min(most, end - first);
     if (table->placement == TOTE_PLACE_FILE)
@@ -122,7 +125,7 @@ static int64_t randomize_rows(const void *argument, int64_t first, int64_t end) 
 }
 
 static tote_status randomize(tote_context *context, const tote_randomize_job *job) {
-  const randomizing r = {tote_kernels_of(context), job};
+  const randomize_args r = {tote_kernels_of(context), job};
   (void)tote_parallel_sum(&context->thread_pool, job->table.rows,
                           job->table.rows * job->table.width, randomize_rows, &r);
   return TOTE_OK;

@@ -15,13 +15,13 @@ static void run_table_batch(const backward *b, tote_table_batch *table_batch) {
   int64_t *entries = b->schedule.entries;
   if (job->source == TOTE_SOURCE_BATCH) tote_collect(table_batch);
   if (job->sink == TOTE_SINK_SPARSE) tote_count_runs(table_batch);
-  for (int64_t i = 0; i < table_batch->space_count; i++) {
-    tote_sorted_lookups *group = &table_batch->spaces[i].group;
-    const int64_t t = group->table - job->lookup.plan.tables;
-    if (table_batch->counting) entries[t] = table_batch->spaces[i].run_count;
-    if (job->sink == TOTE_SINK_SPARSE) group->first_entry = entries[t];
+  for (int64_t i = 0; i < table_batch->table_count; i++) {
+    tote_sorted_lookups *sorted = &table_batch->workspaces[i].sorted;
+    const int64_t t = sorted->table - job->lookup.plan.tables;
+    if (table_batch->counting) entries[t] = table_batch->workspaces[i].run_count;
+    if (job->sink == TOTE_SINK_SPARSE) sorted->first_entry = entries[t];
     if (job->sink == TOTE_SINK_UPDATE)
-      group->update = tote_update_of(job->lookup.plan.optimizer, &job->step, b->progress, t);
+      sorted->update = tote_update_of(job->lookup.plan.optimizer, &job->step, b->progress, t);
   }
   if (!table_batch->counting) tote_reduce(table_batch);
 }
@@ -31,13 +31,13 @@ static void run_whole_table(void *argument, int64_t t, int32_t worker) {
   const backward *b = argument;
   const tote_schedule *schedule = &b->schedule;
   if (schedule->table_batch.counting) schedule->entries[t] = 0;
-  tote_workspace space;
-  if (!tote_whole_table_workspace(schedule, t, worker, &space)) return;
+  tote_workspace workspace;
+  if (!tote_whole_table_workspace(schedule, t, worker, &workspace)) return;
   int64_t run_count = 0;
   tote_table_batch alone = schedule->table_batch;
   alone.thread_pool.threads = 1;
-  alone.spaces = &space;
-  alone.space_count = alone.tasks = 1;
+  alone.workspaces = &workspace;
+  alone.table_count = alone.tasks = 1;
   alone.buffers += worker * tote_buffer_length(&schedule->job->lookup.plan);
   alone.run_counts = &run_count;
   run_table_batch(b, &alone);
@@ -50,7 +50,7 @@ static void run_tables(backward *b) {
   if (tote_task_count(&thread_pool, schedule->whole_work) == 1) thread_pool.threads = 1;
   tote_parallel_for(&thread_pool, schedule->job->lookup.plan.table_count, run_whole_table, b);
   tote_table_batch table_batch = tote_split_table_batch(schedule);
-  if (table_batch.space_count) run_table_batch(b, &table_batch);
+  if (table_batch.table_count) run_table_batch(b, &table_batch);
 }
 
 /* Appends each distinct row's summed gradient to job->to. A first pass only counts the rows, which

@@ -1,21 +1,21 @@
-/* Checking a batch's content, and sharing its work among threads. */
+/* This file checks the content of a batch, and divides its work among threads. */
 #include <stdatomic.h>
 
 #include "cpu/cpu.h"
 
-typedef struct checking {
+typedef struct offset_check {
   const tote_kernels *kernels;
   const tote_bags *bags;
-} checking;
+} offset_check;
 
 static int64_t find_decrease(const void *argument, int64_t first, int64_t end) {
-  const checking *c = argument;
+  const offset_check *c = argument;
   return c->kernels->any_decrease(c->bags->offsets, first, end);
 }
 
 bool tote_cpu_check_offsets(tote_context *context, const tote_lookup *lookup) {
   const tote_bags *bags = &lookup->bags;
-  const checking c = {tote_kernels_of(context), bags};
+  const offset_check c = {tote_kernels_of(context), bags};
   if (tote_offset(bags, 0) >= 0 && tote_offset(bags, bags->count) == bags->ids.count &&
       !tote_parallel_sum(&context->thread_pool, bags->count, bags->count, find_decrease, &c))
     return true;
@@ -42,10 +42,10 @@ bool tote_cpu_accept_bad_ids(tote_context *context, const tote_lookup *lookup, i
   return false;
 }
 
-static int64_t count_bad(const void *kernels, const tote_bag_range *part, int32_t worker) {
+static int64_t count_bad(const void *kernels, const tote_bag_range *range, int32_t worker) {
   (void)worker;
   return ((const tote_kernels *)kernels)
-      ->count_bad_ids(part->lookup->bags.ids, part->first, part->end, part->table->rows);
+      ->count_bad_ids(range->lookup->bags.ids, range->first, range->end, range->table->rows);
 }
 
 bool tote_cpu_check_ids(tote_context *context, const tote_lookup *lookup) {
@@ -54,7 +54,7 @@ bool tote_cpu_check_ids(tote_context *context, const tote_lookup *lookup) {
   return tote_cpu_accept_bad_ids(context, lookup, bad);
 }
 
-/* A bag costs about as much as one more id. */
+/* Returns the work of all the bags before this one. A bag costs about as much as one more id. */
 static int64_t work_before(const tote_bags *bags, int64_t bag) {
   return tote_offset(bags, bag) + bag;
 }
@@ -74,54 +74,58 @@ int64_t tote_cpu_share_bags(const tote_bags *bags, int64_t first, int64_t end, i
   return first;
 }
 
-typedef struct visiting {
+/* This is the state of one parallel walk over a batch. */
+typedef struct batch_walk {
   const tote_lookup *lookup;
-  tote_unit unit;
-  tote_visit *visit;
+  tote_range_unit unit;
+  tote_range_visitor *visit;
   const void *argument;
   const tote_kernels *prefetcher; /* NULL if no rows are read */
   int64_t tasks;
   atomic_int_fast64_t total;
-} visiting;
+} batch_walk;
 
-static int64_t task_start(const visiting *v, int64_t task) {
+/* Returns the bag, or the position in the ids, at which a task starts. */
+static int64_t task_start(const batch_walk *v, int64_t task) {
   const tote_bags *bags = &v->lookup->bags;
   if (v->unit == TOTE_BY_BAG) return tote_cpu_share_bags(bags, 0, bags->count, task, v->tasks);
   const int64_t start = tote_offset(bags, 0);
   return start + tote_share(bags->ids.count - start, task, v->tasks);
 }
 
-static int64_t position_of(const visiting *v, int64_t unit) {
+static int64_t position_of(const batch_walk *v, int64_t unit) {
   return v->unit == TOTE_BY_BAG ? tote_offset(&v->lookup->bags, unit) : unit;
 }
 
-/* Moves a part on to a slice, up to the task's end. */
-static void enter_slice(const visiting *v, int64_t slice, int64_t end, tote_bag_range *part) {
+/* Moves a range on to the next slice. It then runs to the end of that slice, or to `end` if that is
+ * sooner. */
+static void enter_slice(const batch_walk *v, int64_t slice, int64_t end, tote_bag_range *range) {
   const tote_bags *bags = &v->lookup->bags;
-  part->slice = tote_slice_at(&v->lookup->plan, bags, slice);
-  part->table = &v->lookup->plan.tables[part->slice.table];
-  part->first = part->end;
-  part->end = tote_min(end, v->unit == TOTE_BY_BAG ? part->slice.end_bag
-                                                   : tote_offset(bags, part->slice.end_bag));
+  range->slice = tote_slice_at(&v->lookup->plan, bags, slice);
+  range->table = &v->lookup->plan.tables[range->slice.table];
+  range->first = range->end;
+  range->end = tote_min(end, v->unit == TOTE_BY_BAG ? range->slice.end_bag
+                                                    : tote_offset(bags, range->slice.end_bag));
 }
 
-/* The last part whose first rows were asked for, and the slice after it. */
+/* This is the last range whose first rows were prefetched, and the slice after it. */
 typedef struct look_ahead {
-  tote_bag_range part;
+  tote_bag_range range;
   int64_t slice;
 } look_ahead;
 
-/* A kernel prefetches within its part, so short parts would each wait a whole trip to memory. This
- * asks for the first rows of such a part and of those close behind it. */
-static void prefetch_from(const visiting *v, const tote_bag_range *part, int64_t slice, int64_t end,
-                          look_ahead *ahead) {
-  enum { SHORT_PART = 4096, IDS_AHEAD = 32 };
-  const int64_t stop = position_of(v, part->end);
-  if ((stop - position_of(v, part->first)) * part->table->row_stride >= SHORT_PART) return;
-  tote_bag_range *later = &ahead->part;
+/* Prefetches the first rows of a short range, and of the ranges that closely follow it. A kernel
+ * prefetches only within its own range, so short ranges would otherwise each wait a whole trip to
+ * memory. */
+static void prefetch_from(const batch_walk *v, const tote_bag_range *range, int64_t slice,
+                          int64_t end, look_ahead *ahead) {
+  enum { SHORT_RANGE = 4096, IDS_AHEAD = 32 };
+  const int64_t stop = position_of(v, range->end);
+  if ((stop - position_of(v, range->first)) * range->table->row_stride >= SHORT_RANGE) return;
+  tote_bag_range *later = &ahead->range;
   if (ahead->slice <= slice) {
     ahead->slice = slice;
-    later->end = part->first;
+    later->end = range->first;
   }
   while (later->end < end && position_of(v, later->end) < stop + IDS_AHEAD) {
     enter_slice(v, ahead->slice++, end, later);
@@ -131,27 +135,28 @@ static void prefetch_from(const visiting *v, const tote_bag_range *part, int64_t
   }
 }
 
+/* Calls the visitor once for each slice that a task's share of the batch touches. */
 static void visit_task(void *argument, int64_t task, int32_t worker) {
-  visiting *v = argument;
+  batch_walk *v = argument;
   const tote_bags *bags = &v->lookup->bags;
-  tote_bag_range part = {.lookup = v->lookup, .end = task_start(v, task)};
+  tote_bag_range range = {.lookup = v->lookup, .end = task_start(v, task)};
   const int64_t end = task_start(v, task + 1);
-  if (part.end == end) return;
+  if (range.end == end) return;
 
   int64_t total = 0;
   const int64_t bag =
-      v->unit == TOTE_BY_BAG ? part.end : tote_bag_of_position(bags, 0, bags->count, part.end);
+      v->unit == TOTE_BY_BAG ? range.end : tote_bag_of_position(bags, 0, bags->count, range.end);
   int64_t slice = tote_slice_of_bag(&v->lookup->plan, bags, bag);
-  for (look_ahead ahead = {part, slice}; part.end < end; slice++) {
-    enter_slice(v, slice, end, &part);
-    if (v->prefetcher) prefetch_from(v, &part, slice, end, &ahead);
-    part.prefetched = slice < ahead.slice && !part.table->remap;
-    if (part.first < part.end) total += v->visit(v->argument, &part, worker);
+  for (look_ahead ahead = {range, slice}; range.end < end; slice++) {
+    enter_slice(v, slice, end, &range);
+    if (v->prefetcher) prefetch_from(v, &range, slice, end, &ahead);
+    range.prefetched = slice < ahead.slice && !range.table->remap;
+    if (range.first < range.end) total += v->visit(v->argument, &range, worker);
   }
   if (total) atomic_fetch_add_explicit(&v->total, total, memory_order_relaxed);
 }
 
-static int64_t visit_all(const tote_thread_pool *thread_pool, int64_t width, visiting *v) {
+static int64_t visit_all(const tote_thread_pool *thread_pool, int64_t width, batch_walk *v) {
   const tote_bags *bags = &v->lookup->bags;
   v->tasks = tote_task_count(
       thread_pool, (bags->ids.count + (v->unit == TOTE_BY_BAG ? bags->count : 0)) * width);
@@ -160,17 +165,17 @@ static int64_t visit_all(const tote_thread_pool *thread_pool, int64_t width, vis
 }
 
 int64_t tote_cpu_visit_bag_ranges(const tote_context *context, const tote_lookup *lookup,
-                                  tote_unit unit, int64_t width, tote_visit *visit,
+                                  tote_range_unit unit, int64_t width, tote_range_visitor *visit,
                                   const void *argument) {
   return visit_all(&context->thread_pool, width,
-                   &(visiting){lookup, unit, visit, argument, NULL, 0, 0});
+                   &(batch_walk){lookup, unit, visit, argument, NULL, 0, 0});
 }
 
-int64_t tote_cpu_visit_rows(const tote_context *context, const tote_lookup *lookup, tote_unit unit,
-                            tote_visit *visit, const void *argument) {
+int64_t tote_cpu_visit_rows(const tote_context *context, const tote_lookup *lookup,
+                            tote_range_unit unit, tote_range_visitor *visit, const void *argument) {
   /* Even the narrowest row costs a cache line. */
   const int64_t width =
       tote_padded_width(lookup->plan.total_width / tote_max(lookup->plan.feature_count, 1));
   return visit_all(&context->thread_pool, width,
-                   &(visiting){lookup, unit, visit, argument, tote_kernels_of(context), 0, 0});
+                   &(batch_walk){lookup, unit, visit, argument, tote_kernels_of(context), 0, 0});
 }

@@ -1,69 +1,75 @@
-/* The two operators that read tables: the lookup, and the gradient of its per-id weights. */
+/* This file runs the two operators that read tables: the lookup, and the gradient of its per-id
+ * weights. */
 #include <stdatomic.h>
 
 #include "cpu/cpu.h"
 
-typedef struct forwarding {
+typedef struct forward_args {
   const tote_kernels *kernels;
   const tote_buffer *output;
   const tote_lookup *remapped; /* the lookup with rows in place of ids, for pruned tables */
   atomic_bool *damaged;
-} forwarding;
+} forward_args;
 
-static int64_t pool_tiles(const forwarding *f, const tote_bag_range *part, int step) {
-  const int width = part->table->width, vector = f->kernels->vector;
+/* Pools a range of bags in tiles of `step` columns. Returns the count of bad ids, which is the same
+ * for every tile. */
+static int64_t pool_tiles(const forward_args *f, const tote_bag_range *range, int step) {
+  const int width = range->table->width, vector = f->kernels->vector;
   int64_t bad = 0;
   for (int column = 0; column < width; column += step) {
     const tote_tile tile = {column, (int)tote_min(step, width - column)};
-    bad = f->kernels->fixed->pool[part->table->type][(tile.width - 1) / vector](part, tile,
-                                                                                f->output);
+    bad = f->kernels->fixed->pool[range->table->type][(tile.width - 1) / vector](range, tile,
+                                                                                 f->output);
   }
   return bad;
 }
 
-static int64_t read_part(const forwarding *f, const tote_bag_range *part) {
+/* Pools or gathers the rows of one range, and returns its count of bad ids. */
+static int64_t read_range(const forward_args *f, const tote_bag_range *range) {
   enum { IDS_AT_ONCE = 1024 };
-  if (part->lookup->plan.pooling == TOTE_POOL_NONE)
-    return f->kernels->gather[part->table->type](part, f->output);
-  const int step = tote_tile_width(part->table->width, f->kernels->vector);
-  if (step == part->table->width) return pool_tiles(f, part, step);
-  /* A few bags at a time, so that later tiles find each row's page and scale still cached. */
-  const tote_bags *bags = &part->lookup->bags;
+  if (range->lookup->plan.pooling == TOTE_POOL_NONE)
+    return f->kernels->gather[range->table->type](range, f->output);
+  const int step = tote_tile_width(range->table->width, f->kernels->vector);
+  if (step == range->table->width) return pool_tiles(f, range, step);
+  /* Wide rows are pooled a few bags at a time, so that later tiles find each row's page and scale
+   * still cached. */
+  const tote_bags *bags = &range->lookup->bags;
   const int64_t shares =
-      1 + (tote_offset(bags, part->end) - tote_offset(bags, part->first)) / IDS_AT_ONCE;
-  tote_bag_range some = *part;
+      1 + (tote_offset(bags, range->end) - tote_offset(bags, range->first)) / IDS_AT_ONCE;
+  tote_bag_range some = *range;
   int64_t bad = 0;
   for (int64_t share = 1; share <= shares;
        share++, some.first = some.end, some.prefetched = false) {
-    some.end = tote_cpu_share_bags(bags, part->first, part->end, share, shares);
+    some.end = tote_cpu_share_bags(bags, range->first, range->end, share, shares);
     if (some.first < some.end) bad += pool_tiles(f, &some, step);
   }
   return bad;
 }
 
-static int64_t forward_part(const void *argument, const tote_bag_range *part, int32_t worker) {
+/* Looks up one range. The ids of a pruned table are first remapped to rows in scratch memory. */
+static int64_t forward_range(const void *argument, const tote_bag_range *range, int32_t worker) {
   (void)worker;
-  const forwarding *f = argument;
-  if (!part->table->remap) return read_part(f, part);
-  const tote_bags *bags = &part->lookup->bags;
-  const bool pools = part->lookup->plan.pooling != TOTE_POOL_NONE;
-  const tote_remapping result = tote_cpu_remap(
-      part, pools ? tote_offset(bags, part->first) : part->first,
-      pools ? tote_offset(bags, part->end) : part->end, (int64_t *)f->remapped->bags.ids.data);
+  const forward_args *f = argument;
+  if (!range->table->remap) return read_range(f, range);
+  const tote_bags *bags = &range->lookup->bags;
+  const bool pools = range->lookup->plan.pooling != TOTE_POOL_NONE;
+  const tote_remap_result result = tote_cpu_remap(
+      range, pools ? tote_offset(bags, range->first) : range->first,
+      pools ? tote_offset(bags, range->end) : range->end, (int64_t *)f->remapped->bags.ids.data);
   if (result.damaged) atomic_store_explicit(f->damaged, true, memory_order_relaxed);
-  tote_bag_range of_rows = *part;
+  tote_bag_range of_rows = *range;
   of_rows.lookup = f->remapped;
-  (void)read_part(f, &of_rows);
+  (void)read_range(f, &of_rows);
   return result.bad;
 }
 
-/* Ids before the first offset are in no bag, and their results are zero. */
+/* Zeros the results of the ids before the first offset, which are in no bag. */
 static void zero_unbagged(const tote_bags *bags, void *results, int64_t bytes_each) {
   const int64_t bytes = tote_offset(bags, 0) * bytes_each;
   if (bytes) memset(results, 0, (size_t)bytes);
 }
 
-/* What a lookup keeps in scratch memory. */
+/* This is what a lookup keeps in scratch memory. */
 typedef struct scratch {
   void *staged_output;
   int64_t *rows; /* of the ids of pruned tables */
@@ -98,30 +104,32 @@ tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job)
     zero_unbagged(&lookup->bags, output.data,
                   lookup->plan.max_width * tote_float_size(output.type));
   atomic_bool damaged = false;
-  const forwarding f = {tote_kernels_of(context), &output, &remapped, &damaged};
+  const forward_args f = {tote_kernels_of(context), &output, &remapped, &damaged};
   const int64_t bad = tote_cpu_visit_rows(context, lookup, pools ? TOTE_BY_BAG : TOTE_BY_POSITION,
-                                          forward_part, &f);
+                                          forward_range, &f);
   if (tote_cpu_accept_bad_ids(context, lookup, bad) && damaged)
     (void)tote_cpu_faulted(context, tote_cpu_remap_fault(lookup, remapped.bags.ids.data));
   return TOTE_OK;
 }
 
-typedef struct differentiating {
+typedef struct weight_gradient_args {
   const tote_kernels *kernels;
   const tote_weight_gradient_job *job;
   float *buffers;
   int64_t buffer_width;
-} differentiating;
+} weight_gradient_args;
 
-static int64_t differentiate_part(const void *argument, const tote_bag_range *part,
-                                  int32_t worker) {
-  const differentiating *d = argument;
-  if (!d->job->wanted || d->job->wanted[part->slice.feature])
-    return d->kernels->weight_gradient(part, d->job, d->buffers + worker * d->buffer_width);
-  const tote_bags *bags = &part->lookup->bags;
-  const int64_t first = tote_offset(bags, part->first), end = tote_offset(bags, part->end);
+/* Writes the gradients of one range's per-id weights, or zeros if they are not wanted for its
+ * feature. Returns its count of bad ids. */
+static int64_t weight_gradient_range(const void *argument, const tote_bag_range *range,
+                                     int32_t worker) {
+  const weight_gradient_args *d = argument;
+  if (!d->job->wanted || d->job->wanted[range->slice.feature])
+    return d->kernels->weight_gradient(range, d->job, d->buffers + worker * d->buffer_width);
+  const tote_bags *bags = &range->lookup->bags;
+  const int64_t first = tote_offset(bags, range->first), end = tote_offset(bags, range->end);
   for (int64_t p = first; p < end; p++) d->job->result[p] = 0.0f;
-  return d->kernels->count_bad_ids(bags->ids, first, end, part->table->rows);
+  return d->kernels->count_bad_ids(bags->ids, first, end, range->table->rows);
 }
 
 tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gradient_job *given) {
@@ -137,8 +145,8 @@ tote_status tote_cpu_weight_gradient(tote_context *context, const tote_weight_gr
       tote_arena_unpadded(&(tote_arena){context->scratch.data, buffer_bytes}, lookup, false);
   tote_cpu_unpad(context, &unpadded, lookup);
   zero_unbagged(&lookup->bags, job.result, sizeof(float));
-  const differentiating d = {tote_kernels_of(context), &job, context->scratch.data, width};
-  const int64_t bad = tote_cpu_visit_rows(context, lookup, TOTE_BY_BAG, differentiate_part, &d);
+  const weight_gradient_args d = {tote_kernels_of(context), &job, context->scratch.data, width};
+  const int64_t bad = tote_cpu_visit_rows(context, lookup, TOTE_BY_BAG, weight_gradient_range, &d);
   (void)tote_cpu_accept_bad_ids(context, lookup, bad);
   return TOTE_OK;
 }

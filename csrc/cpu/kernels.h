@@ -1,5 +1,6 @@
-/* The kernels of one instruction set. Their source is in kernels/; the build instantiates it, once
- * for each set, from the list in codegen/. Kernels run on one thread and know nothing of tasks. */
+/* This header declares the kernels of one instruction set, and their arguments. Their source is in
+ * kernels/, and the build instantiates it for each set from the lists in codegen/. A kernel runs on
+ * one thread and knows nothing of tasks. */
 #ifndef TOTE_CPU_KERNELS_H
 #define TOTE_CPU_KERNELS_H
 
@@ -9,49 +10,52 @@
 enum { TOTE_LEAST_VECTOR = 4 }; /* floats in the narrowest vector */
 enum { TOTE_LINE = 64 };        /* bytes in a cache line, and in the widest vector */
 
-/* Some of one slice: bags when pooling, else positions in the ids. */
+/* A bag range is the work of one kernel call, and lies within one slice. `first` and `end` count
+ * bags when pooling, and otherwise positions in the ids. */
 typedef struct tote_bag_range {
   const tote_lookup *lookup;
   const tote_table *table;
   tote_slice slice;
   int64_t first, end;
-  bool prefetched; /* its first rows */
+  bool prefetched; /* Its first rows have been prefetched already. */
 } tote_bag_range;
 
-/* Some columns of a row, few enough to be summed in registers. */
+/* A tile is some columns of a row, few enough to be summed in registers. */
 typedef struct tote_tile {
   int column, width;
 } tote_tile;
 
-/* One lookup on the way back: `scale` times row `source` of a gradient belongs to `row`. */
-typedef struct tote_item {
+/* An item is what the radix sort moves, with `row` as its key. In the backward pass it is one
+ * lookup: the table's row `row` gets `scale` times row `source` of a gradient. */
+typedef struct tote_sort_item {
   int64_t row;
   uint32_t source;
   float scale;
-} tote_item;
+} tote_sort_item;
 
-/* Sorted items with one row. A run starts where the one before it ends. */
+/* A run is all the sorted items that have one row. It starts where the run before it ends. */
 typedef struct tote_run {
   int64_t row, end;
 } tote_run;
 
-/* One table's sorted items, and what is needed to sum them. The items are also cut into blocks of
- * one length. A block that lies within one run is summed ahead, so that a hot row spreads over
- * threads while the order of its additions depends on the data alone. */
+/* These are one table's sorted items, and what is needed to sum them. The items are also divided
+ * into blocks of equal length. A block that lies within one run is summed beforehand, so that a hot
+ * row spreads over threads while the order of its additions depends on the data alone. */
 typedef struct tote_sorted_lookups {
   const tote_backward_job *job;
   const tote_table *table;
-  const tote_item *items;
+  const tote_sort_item *items;
   int64_t count;
   const float *gradient;
   int64_t gradient_stride;
   bool gradient_is_far; /* too large to stay in this core's cache */
-  int64_t block;
-  float *block_sums; /* rows of tote_padded_width */
+  int64_t block;        /* the items in a block */
+  float *block_sums;    /* a row of tote_padded_width for each block */
   tote_update update;
-  int64_t first_entry; /* in the list that its rows are appended to */
+  int64_t first_entry; /* in the sparse gradient that its rows are appended to */
 } tote_sorted_lookups;
 
+/* These are the runs that one task reduces. */
 typedef struct tote_runs {
   const tote_run *runs;
   int64_t count;
@@ -60,28 +64,38 @@ typedef struct tote_runs {
   float *buffer; /* two aligned rows of tote_padded_width */
 } tote_runs;
 
+/* Returns a width rounded up to whole cache lines of floats. */
 static inline int64_t tote_padded_width(int64_t width) {
   return tote_round_up(width, TOTE_LINE / sizeof(float));
 }
 
-/* Some groups of a coding job: those in a range whose row of bytes has `match` under `mask`. */
+/* This selects groups [first, end) of a quantize job, numbered through all its rows. Only those are
+ * processed whose row of the bytes has (row & mask) == match. */
 typedef struct tote_quant_range {
   int64_t first, end;
   int64_t mask, match;
 } tote_quant_range;
 
-/* Stops at the first fault. */
+/* Does a job's action on some groups, and stops at the first fault. */
 typedef tote_fault tote_quantize_kernel(const tote_quantize_job *job, tote_quant_range groups);
 
-/* Kernels that read ids return how many were bad. */
-typedef int64_t tote_pool_kernel(const tote_bag_range *part, tote_tile tile,
+/* Pools one tile of each bag of a range. Like all kernels that read ids, it returns how many were
+ * bad. */
+typedef int64_t tote_pool_kernel(const tote_bag_range *range, tote_tile tile,
                                  const tote_buffer *output);
-typedef int64_t tote_gather_kernel(const tote_bag_range *part, const tote_buffer *output);
-typedef void tote_sum_kernel(const tote_sorted_lookups *group, int64_t first, int64_t end,
-                             tote_tile tile, float *sum);
-typedef void tote_reduce_kernel(const tote_sorted_lookups *group, const tote_runs *runs);
 
-/* Kernels for one size of row each. Tiles are indexed by their count of vectors, less one. */
+/* Copies each id's row to the output, without pooling. */
+typedef int64_t tote_gather_kernel(const tote_bag_range *range, const tote_buffer *output);
+
+/* Sets one tile of `sum` to the sum of the gradients of items [first, end). */
+typedef void tote_sum_kernel(const tote_sorted_lookups *sorted, int64_t first, int64_t end,
+                             tote_tile tile, float *sum);
+
+/* Sums each run, and passes the sum to one kind of sink. */
+typedef void tote_reduce_kernel(const tote_sorted_lookups *sorted, const tote_runs *runs);
+
+/* Each of these kernels is compiled for one size of tile or row. The last index is its count of
+ * vectors, less one. */
 typedef struct tote_fixed_kernels {
   tote_pool_kernel *pool[TOTE_TYPE_COUNT][TOTE_MAX_TILE_VECTORS];
   tote_sum_kernel *sum[TOTE_MAX_TILE_VECTORS];
@@ -94,23 +108,23 @@ TOTE_INLINE bool tote_is_fixed_width(int width) {
   return false TOTE_EACH_FIXED_WIDTH(TOTE_OR_WIDTH_IS);
 }
 
-/* Whether a type's fixed updates take rows that end inside a vector. */
+/* Returns whether a type's fixed-width updates accept rows that end inside a vector. */
 TOTE_INLINE bool tote_updates_tails(tote_type type) { return type == TOTE_FP32; }
 
+/* These are all the kernels of one instruction set. Each is described where kernels/ defines it. */
 typedef struct tote_kernels {
   int vector; /* floats in a vector */
   const tote_fixed_kernels *fixed;
   const struct tote_primitive_kernels *primitives; /* cpu/primitives.h */
   tote_gather_kernel *gather[TOTE_TYPE_COUNT];
-  tote_quantize_kernel *code[TOTE_SCHEME_COUNT];
+  tote_quantize_kernel *quantize[TOTE_SCHEME_COUNT];
   tote_reduce_kernel *update[TOTE_OPTIMIZER_COUNT][TOTE_ROW_TYPE_COUNT];
   tote_reduce_kernel *append, *add_to_dense, *square;
-  void (*sum_items)(const tote_sorted_lookups *group, int64_t first, int64_t end, float *sum);
-  int64_t (*weight_gradient)(const tote_bag_range *part, const tote_weight_gradient_job *job,
+  void (*sum_items)(const tote_sorted_lookups *sorted, int64_t first, int64_t end, float *sum);
+  int64_t (*weight_gradient)(const tote_bag_range *range, const tote_weight_gradient_job *job,
                              float *buffer);
-  void (*prefetch_first_rows)(const tote_bag_range *part, int64_t first,
+  void (*prefetch_first_rows)(const tote_bag_range *range, int64_t first,
                               int64_t end); /* positions */
-  /* Copies `rows` rows of a gradient, clipped, to contiguous FP32. */
   void (*pack)(tote_view gradient, int64_t start, int64_t stride, int64_t rows, int width,
                tote_clip clip, float *to);
   void (*randomize)(const tote_randomize_job *job, int64_t first, int64_t end);
@@ -122,8 +136,8 @@ typedef struct tote_kernels {
 extern const tote_kernels tote_kernels_portable, tote_kernels_avx2, tote_kernels_avx512,
     tote_kernels_neon;
 
-/* The columns in each tile but the last. Tiles are about equal, since a narrow last one would pay
- * for a whole pass over the ids. */
+/* Returns the columns in each tile of a row but the last. Tiles are about equal, since a narrow
+ * last one would pay for a whole pass over the ids. */
 TOTE_INLINE int tote_tile_width(int width, int vector) {
   const int most = TOTE_MAX_TILE_VECTORS * vector;
   if (width <= most) return width;

@@ -1,4 +1,4 @@
-/* Host memory, on huge pages where it is large enough. */
+/* This file describes the host, and allocates its memory. Large blocks are put on huge pages. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,12 +40,14 @@ tote_status tote_cpu_describe(int32_t device, tote_device_info *info) {
   return TOTE_OK;
 }
 
-/* A last huge page would be taken whole, so a mapping gets one only if it wastes little. */
+/* Returns the size of a block's mapping. A partly used huge page takes memory for all of it, so the
+ * size is rounded up to huge pages only if that wastes little. */
 static size_t mapped_size(int64_t bytes) {
   const int64_t whole = tote_round_up(bytes, HUGE_PAGE);
   return (size_t)(whole - bytes <= bytes / 16 ? whole : tote_round_up(bytes, getpagesize()));
 }
 
+/* Maps a block that starts on a huge page, or returns NULL. */
 static void *map_huge(int64_t bytes) {
   const size_t size = mapped_size(bytes);
   char *map =

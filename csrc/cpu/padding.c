@@ -1,38 +1,39 @@
-/* The pass that turns a padded batch into a plain one; see common/padding.h. */
+/* This pass turns a batch with padding ids into a plain one, as common/padding.h describes. */
 #include "cpu/cpu.h"
 
-static const tote_feature *feature_of(const tote_bag_range *part) {
-  return &part->lookup->plan.features[part->slice.feature];
+static const tote_feature *feature_of(const tote_bag_range *range) {
+  return &range->lookup->plan.features[range->slice.feature];
 }
 
-/* Copies a part's ids with -1 for padding. The type is an argument so that it can be a constant. */
+/* Copies a range's ids with -1 for padding. The type is an argument so that it can be a
+ * constant. */
 TOTE_INLINE void mask_ids_as(tote_type type, const tote_unpadded *arrays,
-                             const tote_bag_range *part) {
-  const tote_view from = {part->lookup->bags.ids.data, arrays->ids.count, type};
+                             const tote_bag_range *range) {
+  const tote_view from = {range->lookup->bags.ids.data, arrays->ids.count, type};
   const tote_buffer to = {arrays->ids.data, arrays->ids.count, type};
-  const int64_t masked = tote_masked_id(arrays, feature_of(part)), end = part->end;
-  for (int64_t p = part->first; p < end; p++) {
+  const int64_t masked = tote_masked_id(arrays, feature_of(range)), end = range->end;
+  for (int64_t p = range->first; p < end; p++) {
     const int64_t id = tote_int_at(from, p);
     tote_set_int(to, p, id | -(int64_t)(id == masked));
   }
 }
 
-static int64_t mask_ids(const void *argument, const tote_bag_range *part, int32_t worker) {
+static int64_t mask_ids(const void *argument, const tote_bag_range *range, int32_t worker) {
   (void)worker;
   const tote_unpadded *arrays = argument;
   if (arrays->ids.type == TOTE_INT32)
-    mask_ids_as(TOTE_INT32, arrays, part);
+    mask_ids_as(TOTE_INT32, arrays, range);
   else
-    mask_ids_as(TOTE_INT64, arrays, part);
+    mask_ids_as(TOTE_INT64, arrays, range);
   return 0;
 }
 
-static int64_t find_divisors(const void *argument, const tote_bag_range *part, int32_t worker) {
+static int64_t find_divisors(const void *argument, const tote_bag_range *range, int32_t worker) {
   (void)worker;
   float *divisors = ((const tote_unpadded *)argument)->divisors.data;
-  const tote_bags bags = part->lookup->bags;
-  const tote_feature feature = *feature_of(part);
-  for (int64_t bag = part->first; bag < part->end; bag++)
+  const tote_bags bags = range->lookup->bags;
+  const tote_feature feature = *feature_of(range);
+  for (int64_t bag = range->first; bag < range->end; bag++)
     divisors[bag] = tote_bag_divisor(&feature, &bags, bag, tote_offset(&bags, bag),
                                      tote_offset(&bags, bag + 1));
   return 0;

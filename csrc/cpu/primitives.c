@@ -1,4 +1,4 @@
-/* Shares each pattern among threads. */
+/* This file implements core/primitives.h for the CPU, by dividing each primitive among threads. */
 #include "cpu/primitives.h"
 
 #include <stdatomic.h>
@@ -7,7 +7,7 @@
 #include "cpu/sort.h"
 
 enum {
-  LONGEST_RANGE = 1 << 30, /* a span counts in ints */
+  LONGEST_RANGE = 1 << 30, /* a row fragment counts in ints */
   BYTES_PER_ELEMENT = 8,   /* what a copy moves in the time that tote_task_count gives an element */
   MOST_SCAN_SHARES = 64
 };
@@ -16,6 +16,7 @@ static const tote_primitive_kernels *kernels_of(const tote_pipeline *pipeline) {
   return tote_kernels_of(pipeline->context)->primitives;
 }
 
+/* Records a fault, if there is one, and makes the pipeline's later stages idle. */
 static tote_status record(tote_pipeline *pipeline, tote_fault fault) {
   if (fault.kind == TOTE_FAULT_NONE) return TOTE_OK;
   fault.feature = pipeline->entry;
@@ -39,6 +40,7 @@ typedef struct ranges {
   const void *job;
 } ranges;
 
+/* Runs a kernel over a range of any length, and returns its first fault. */
 static tote_fault first_fault(const ranges *r, int64_t first, int64_t end) {
   for (; end - first > LONGEST_RANGE; first += LONGEST_RANGE) {
     const tote_fault fault = r->kernel(r->job, first, first + LONGEST_RANGE);
@@ -51,7 +53,9 @@ static int64_t has_fault(const void *argument, int64_t first, int64_t end) {
   return first_fault(argument, first, end).kind != TOTE_FAULT_NONE;
 }
 
-/* Threads only say whether there is a fault, so that the one recorded is always the first. */
+/* Runs a kernel over [0, count) on as many threads as `elements` of work call for. The threads only
+ * say whether there is a fault. If there is, one thread runs it all again, so that the fault
+ * recorded is always the first. */
 static tote_status run(tote_pipeline *pipeline, tote_range_kernel *kernel, const void *job,
                        int64_t count, int64_t elements) {
   const tote_thread_pool *thread_pool = &pipeline->context->thread_pool;
@@ -80,7 +84,7 @@ static tote_status strips(tote_pipeline *pipeline, const tote_strip_job *job) {
              count * job->size / BYTES_PER_ELEMENT);
 }
 
-/* One thread takes each table, and inserts its ids in order. */
+/* Inserts ids into hashes. One thread takes each table, and inserts its ids in order. */
 static tote_status insert(tote_pipeline *pipeline, const tote_insert *job) {
   const int64_t features = job->ranges.keyed.features;
   const tote_map_job each_feature = {TOTE_MAP_insert, job, features,
@@ -90,27 +94,29 @@ static tote_status insert(tote_pipeline *pipeline, const tote_insert *job) {
 
 /* ---- Inverses */
 
-typedef struct inverting {
+typedef struct invert_args {
   const tote_primitive_kernels *kernels;
   const tote_invert *job;
   int64_t shares;
   atomic_bool has_gap;
-} inverting;
+} invert_args;
 
 static void invert_share(void *argument, int64_t share, int32_t worker) {
   (void)worker;
-  inverting *v = argument;
+  invert_args *v = argument;
   const int64_t count = v->job->inverse.count;
-  if (!v->kernels->invert_part(v->job, tote_share(count, share, v->shares),
-                               tote_share(count, share + 1, v->shares)))
+  if (!v->kernels->invert_range(v->job, tote_share(count, share, v->shares),
+                                tote_share(count, share + 1, v->shares)))
     atomic_store_explicit(&v->has_gap, true, memory_order_relaxed);
 }
 
+/* Inverts a permutation, with each thread filling its own range of the result. If that leaves a
+ * gap, the two maps run on one thread to find the fault. */
 static tote_status invert(tote_pipeline *pipeline, const tote_invert *job) {
   const tote_thread_pool *thread_pool = &pipeline->context->thread_pool;
   const int64_t count = job->inverse.count;
-  inverting v = {kernels_of(pipeline), job,
-                 tote_min(tote_task_count(thread_pool, count / 2), thread_pool->threads), false};
+  invert_args v = {kernels_of(pipeline), job,
+                   tote_min(tote_task_count(thread_pool, count / 2), thread_pool->threads), false};
   v.shares = tote_max(v.shares, tote_divide_up(count, LONGEST_RANGE));
   tote_parallel_for(thread_pool, v.shares, invert_share, &v);
   if (!v.has_gap) return TOTE_OK;
@@ -121,38 +127,40 @@ static tote_status invert(tote_pipeline *pipeline, const tote_invert *job) {
 
 /* ---- Scans */
 
-typedef struct scanning {
+typedef struct scan_args {
   const tote_primitive_kernels *kernels;
   const tote_scan_job *job;
   int64_t shares;
   uint64_t sums[MOST_SCAN_SHARES];
   atomic_bool doubtful;
-} scanning;
+} scan_args;
 
 static void sum_share(void *argument, int64_t share, int32_t worker) {
   (void)worker;
-  scanning *s = argument;
-  s->sums[share] = s->kernels->sum_part(s->job->from, tote_share(s->job->length, share, s->shares),
-                                        tote_share(s->job->length, share + 1, s->shares));
+  scan_args *s = argument;
+  s->sums[share] = s->kernels->sum_range(s->job->from, tote_share(s->job->length, share, s->shares),
+                                         tote_share(s->job->length, share + 1, s->shares));
 }
 
 static void scan_share(void *argument, int64_t share, int32_t worker) {
   (void)worker;
-  scanning *s = argument;
+  scan_args *s = argument;
   uint64_t before = 0;
   for (int64_t i = 0; i < share; i++) before += s->sums[i];
-  if (!s->kernels->scan_part(s->job, 0, tote_share(s->job->length, share, s->shares),
-                             tote_share(s->job->length, share + 1, s->shares), before))
+  if (!s->kernels->scan_range(s->job, 0, tote_share(s->job->length, share, s->shares),
+                              tote_share(s->job->length, share + 1, s->shares), before))
     atomic_store_explicit(&s->doubtful, true, memory_order_relaxed);
 }
 
-/* False if the row is too short to be read twice, or needs a closer look. */
+/* Scans one long row in two passes: each share is summed, and then scanned from the sum before it.
+ * Returns false if the caller must scan instead, because there are several rows, the row is too
+ * short to be worth reading twice, or it may have a fault. */
 static bool scan_in_parallel(tote_pipeline *pipeline, const tote_scan_job *job) {
   const tote_thread_pool *thread_pool = &pipeline->context->thread_pool;
   const int64_t shares =
       tote_min(tote_task_count(thread_pool, job->length / 8), thread_pool->threads);
   if (job->rows > 1 || shares == 1) return false;
-  scanning s = {kernels_of(pipeline), job, tote_min(shares, MOST_SCAN_SHARES), {0}, false};
+  scan_args s = {kernels_of(pipeline), job, tote_min(shares, MOST_SCAN_SHARES), {0}, false};
   tote_parallel_for(thread_pool, s.shares, sum_share, &s);
   tote_parallel_for(thread_pool, s.shares, scan_share, &s);
   return !s.doubtful;
@@ -173,7 +181,7 @@ static tote_status scan(tote_pipeline *pipeline, const tote_scan_job *job) {
 typedef struct sorting {
   const tote_sort_job *job;
   tote_sorter sorter;
-  atomic_int_fast64_t *bits; /* that some key has */
+  atomic_int_fast64_t *bits; /* the OR of all keys, which bounds the bits to sort by */
 } sorting;
 
 static tote_fault make_items(const void *argument, int64_t first, int64_t end) {
@@ -183,7 +191,7 @@ static tote_fault make_items(const void *argument, int64_t first, int64_t end) {
   for (int64_t i = first; i < end; i++) {
     const int64_t key = tote_int_at(job.keys, i);
     if (tote_is_outside(key, job.limit)) return tote_index_fault(job.name, job.keys, i, job.limit);
-    s.sorter.items[i] = (tote_item){key, (uint32_t)i, 0};
+    s.sorter.items[i] = (tote_sort_item){key, (uint32_t)i, 0};
     bits |= key;
   }
   atomic_fetch_or_explicit(s.bits, bits, memory_order_relaxed);
@@ -204,8 +212,8 @@ static tote_status sort(tote_pipeline *pipeline, const tote_sort_job *job) {
   const int64_t count = job->keys.count;
   atomic_int_fast64_t bits = 0;
   sorting s = {.job = job, .bits = &bits};
-  s.sorter.items = tote_pipeline_alloc(pipeline, count, sizeof(tote_item));
-  s.sorter.spare = tote_pipeline_alloc(pipeline, count, sizeof(tote_item));
+  s.sorter.items = tote_pipeline_alloc(pipeline, count, sizeof(tote_sort_item));
+  s.sorter.spare = tote_pipeline_alloc(pipeline, count, sizeof(tote_sort_item));
   s.sorter.counts =
       tote_pipeline_alloc(pipeline, (int64_t)thread_pool->threads * TOTE_DIGITS, sizeof(uint32_t));
   if (!pipeline->idle) TOTE_TRY(run(pipeline, make_items, &s, count, count));
@@ -216,15 +224,15 @@ static tote_status sort(tote_pipeline *pipeline, const tote_sort_job *job) {
 
 /* ---- Partitions */
 
-typedef struct partitioning {
+typedef struct partition_args {
   const tote_partition_job *job;
   tote_partition_kernel *kernel;
   int64_t shares, stride;
   int64_t *counters; /* [share][bucket] */
-} partitioning;
+} partition_args;
 
-/* Shares have about as many ids each. */
-static int64_t first_bag(const partitioning *p, int64_t share) {
+/* Returns the first bag of a share. Shares have about as many ids each. */
+static int64_t first_bag(const partition_args *p, int64_t share) {
   const tote_partition_job *job = p->job;
   if (share == 0 || share == p->shares) return share ? job->bag_count : 0;
   return tote_find_segment(job->bags, 0, job->bag_count,
@@ -233,15 +241,17 @@ static int64_t first_bag(const partitioning *p, int64_t share) {
 
 static void partition_share(void *argument, int64_t share, int32_t worker) {
   (void)worker;
-  const partitioning *p = argument;
+  const partition_args *p = argument;
   p->kernel(p->job, first_bag(p, share), first_bag(p, share + 1), p->counters + share * p->stride);
 }
 
+/* Bucketizes with a counting sort. Each share counts its ids in each bucket, the counts become
+ * starting places, and each share then writes its ids. */
 static tote_status partition(tote_pipeline *pipeline, const tote_partition_job *job) {
   const tote_thread_pool *thread_pool = &pipeline->context->thread_pool;
-  partitioning p = {job, kernels_of(pipeline)->count_buckets,
-                    tote_min(job->bag_count, tote_task_count(thread_pool, job->in.ids.count * 4)),
-                    tote_round_up(job->in.buckets, 2 * TOTE_LINE / sizeof(int64_t)), NULL};
+  partition_args p = {job, kernels_of(pipeline)->count_buckets,
+                      tote_min(job->bag_count, tote_task_count(thread_pool, job->in.ids.count * 4)),
+                      tote_round_up(job->in.buckets, 2 * TOTE_LINE / sizeof(int64_t)), NULL};
   p.counters = tote_pipeline_alloc(pipeline, p.shares * p.stride, sizeof(int64_t));
   if (pipeline->idle) return TOTE_OK;
   tote_parallel_for(thread_pool, p.shares, partition_share, &p);

@@ -1,22 +1,24 @@
-/* Turns the ids of a pruned table into rows ahead of the lookup. Done within it, each prefetch of
- * a row would first wait for the remap. */
+/* This pass turns the ids of a pruned table into rows before the lookup. If the lookup did it, each
+ * prefetch of a row would first have to wait for the remap. */
 #include "common/remap.h"
 
 #include "cpu/cpu.h"
 
 enum { AHEAD = 32 };
 
-/* `remap` and `type` stand in for the table's, so that they can be constants. */
-TOTE_INLINE tote_remapping remap_ids(tote_remap remap, tote_type type, const tote_bag_range *part,
-                                     int64_t first, int64_t end, int64_t *rows) {
-  tote_table table = *part->table;
+/* Remaps positions [first, end), prefetching the remap ahead. `remap` and `type` stand in for the
+ * table's, so that they can be constants. */
+TOTE_INLINE tote_remap_result remap_ids(tote_remap remap, tote_type type,
+                                        const tote_bag_range *range, int64_t first, int64_t end,
+                                        int64_t *rows) {
+  tote_table table = *range->table;
   table.remap = remap;
-  tote_view map = tote_remap_of(&part->lookup->storage, &table);
+  tote_view map = tote_remap_of(&range->lookup->storage, &table);
   map.type = type;
-  const tote_view ids = part->lookup->bags.ids;
-  const tote_bad_ids policy = part->lookup->plan.bad_ids;
+  const tote_view ids = range->lookup->bags.ids;
+  const tote_bad_ids policy = range->lookup->plan.bad_ids;
   const uintptr_t size = type == TOTE_INT32 ? 4 : 8;
-  tote_remapping result = {0};
+  tote_remap_result result = {0};
   for (int64_t p = first - AHEAD; p < end; p++) {
     if (p + AHEAD < end) {
       const int64_t at = tote_remap_start(&table, tote_int_at(ids, p + AHEAD));
@@ -31,13 +33,14 @@ TOTE_INLINE tote_remapping remap_ids(tote_remap remap, tote_type type, const tot
   return result;
 }
 
-tote_remapping tote_cpu_remap(const tote_bag_range *part, int64_t first, int64_t end,
-                              int64_t *rows) {
-  const tote_remap remap = part->table->remap;
-  if (tote_remap_type(part->table) == TOTE_INT64)
-    return remap_ids(remap, TOTE_INT64, part, first, end, rows);
-  return remap == TOTE_REMAP_ARRAY ? remap_ids(TOTE_REMAP_ARRAY, TOTE_INT32, part, first, end, rows)
-                                   : remap_ids(TOTE_REMAP_HASH, TOTE_INT32, part, first, end, rows);
+tote_remap_result tote_cpu_remap(const tote_bag_range *range, int64_t first, int64_t end,
+                                 int64_t *rows) {
+  const tote_remap remap = range->table->remap;
+  if (tote_remap_type(range->table) == TOTE_INT64)
+    return remap_ids(remap, TOTE_INT64, range, first, end, rows);
+  return remap == TOTE_REMAP_ARRAY
+             ? remap_ids(TOTE_REMAP_ARRAY, TOTE_INT32, range, first, end, rows)
+             : remap_ids(TOTE_REMAP_HASH, TOTE_INT32, range, first, end, rows);
 }
 
 tote_fault tote_cpu_remap_fault(const tote_lookup *lookup, const int64_t *rows) {

@@ -1,7 +1,8 @@
-/* Repairs a batch in place: the offsets in order, and then the indices on all threads. */
+/* This file repairs a batch in place: first the offsets in order, and then the indices on all
+ * threads. */
 #include "cpu/cpu.h"
 
-/* Returns the count of faults. */
+/* Repairs the offsets, and returns the count of faults. */
 static int64_t repair_offsets(const tote_repair_job *job) {
   const bool first_is_moved = tote_given_offset(job, 0) != tote_clamped_offset(job, 0);
   int64_t faults = 0, repaired = 0;
@@ -31,6 +32,7 @@ static int64_t repair_indices(const void *argument, int64_t first, int64_t end) 
   return faults;
 }
 
+/* Returns the fault for the first bad index, found by bisection. The job must only be checking. */
 static tote_fault first_bad_index(const tote_repair_job *job) {
   int64_t low = 0, high = job->indices.count;
   while (high - low > 1) {

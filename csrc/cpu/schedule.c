@@ -22,8 +22,8 @@ static tote_workspace_size workspace_size_of(const tote_schedule *schedule, int6
                                    first_sorted_entry(schedule, table->first_row)};
 }
 
-static int64_t table_work(const tote_schedule *schedule, int64_t t, tote_workspace_size needs) {
-  return needs.items * tote_padded_width(schedule->job->lookup.plan.tables[t].width) + needs.packed;
+static int64_t table_work(const tote_schedule *schedule, int64_t t, tote_workspace_size size) {
+  return size.items * tote_padded_width(schedule->job->lookup.plan.tables[t].width) + size.packed;
 }
 
 /* Sets the threshold for splitting, and adds up the work on each side of it. Splitting costs
@@ -40,59 +40,59 @@ static void choose_split_tables(tote_schedule *schedule) {
       tote_max(total / threads / SPLIT_TABLES_PER_THREAD + 1, LEAST_SPLIT_WORK);
   if (threads == 1) schedule->split_threshold = INT64_MAX;
   for (int64_t t = 0; t < tables; t++) {
-    const tote_workspace_size needs = workspace_size_of(schedule, t);
-    const int64_t work = table_work(schedule, t, needs);
+    const tote_workspace_size size = workspace_size_of(schedule, t);
+    const int64_t work = table_work(schedule, t, size);
     if (work >= schedule->split_threshold) {
       schedule->split_work += work;
-      schedule->split_items += needs.items;
+      schedule->split_items += size.items;
     } else {
       schedule->whole_work += work;
       schedule->largest_whole =
-          (tote_workspace_size){tote_max(schedule->largest_whole.items, needs.items),
-                                tote_max(schedule->largest_whole.packed, needs.packed)};
+          (tote_workspace_size){tote_max(schedule->largest_whole.items, size.items),
+                                tote_max(schedule->largest_whole.packed, size.packed)};
     }
   }
 }
 
 static tote_workspace lay_out_workspace(tote_arena *arena, tote_workspace_size most,
                                         int64_t shares) {
-  tote_workspace space = {.sorter.shares = shares, .tasks = 1};
-  space.sorter.items = tote_arena_alloc(arena, most.items, sizeof(tote_item));
-  space.sorter.spare = tote_arena_alloc(arena, most.items, sizeof(tote_item));
-  space.sorter.counts = tote_arena_alloc(arena, shares * TOTE_DIGITS, sizeof(uint32_t));
-  space.packed = tote_arena_alloc(arena, most.packed, sizeof(float));
-  space.group.block_sums = tote_arena_alloc(arena, most.items, sizeof(float));
-  return space;
+  tote_workspace workspace = {.sorter.shares = shares, .tasks = 1};
+  workspace.sorter.items = tote_arena_alloc(arena, most.items, sizeof(tote_sort_item));
+  workspace.sorter.spare = tote_arena_alloc(arena, most.items, sizeof(tote_sort_item));
+  workspace.sorter.counts = tote_arena_alloc(arena, shares * TOTE_DIGITS, sizeof(uint32_t));
+  workspace.packed = tote_arena_alloc(arena, most.packed, sizeof(float));
+  workspace.sorted.block_sums = tote_arena_alloc(arena, most.items, sizeof(float));
+  return workspace;
 }
 
 /* Returns a workspace that points into one table's range of the sorted sparse gradient. */
 static tote_workspace sparse_workspace(const tote_schedule *schedule, int64_t t,
-                                       tote_workspace_size needs) {
+                                       tote_workspace_size size) {
   const int64_t start =
       first_sorted_entry(schedule, schedule->job->lookup.plan.tables[t].first_row);
-  return (tote_workspace){.group = {.items = schedule->sparse.sorter.items + start,
-                                    .count = needs.items,
-                                    .gradient = schedule->job->from.values,
-                                    .gradient_stride = schedule->job->lookup.plan.max_width,
-                                    .gradient_is_far = true,
-                                    .block_sums = schedule->sparse.group.block_sums +
-                                                  (start - start % tote_padded_width(1))},
+  return (tote_workspace){.sorted = {.items = schedule->sparse.sorter.items + start,
+                                     .count = size.items,
+                                     .gradient = schedule->job->from.values,
+                                     .gradient_stride = schedule->job->lookup.plan.max_width,
+                                     .gradient_is_far = true,
+                                     .block_sums = schedule->sparse.sorted.block_sums +
+                                                   (start - start % tote_padded_width(1))},
                           .sorter.spare = schedule->sparse.sorter.spare + start,
                           .tasks = 1};
 }
 
 static tote_workspace workspace_for(const tote_schedule *schedule, int64_t t,
-                                    tote_workspace_size needs, tote_arena *arena, int64_t shares) {
+                                    tote_workspace_size size, tote_arena *arena, int64_t shares) {
   const tote_backward_job *job = schedule->job;
-  tote_workspace space = job->source == TOTE_SOURCE_SPARSE
-                             ? sparse_workspace(schedule, t, needs)
-                             : lay_out_workspace(arena, needs, shares);
-  space.group.job = job;
-  space.group.table = &job->lookup.plan.tables[t];
-  space.needs = needs;
-  space.sorter.count = needs.items;
-  space.sorter.largest = space.group.table->rows;
-  return space;
+  tote_workspace workspace = job->source == TOTE_SOURCE_SPARSE
+                                 ? sparse_workspace(schedule, t, size)
+                                 : lay_out_workspace(arena, size, shares);
+  workspace.sorted.job = job;
+  workspace.sorted.table = &job->lookup.plan.tables[t];
+  workspace.size = size;
+  workspace.sorter.count = size.items;
+  workspace.sorter.largest = workspace.sorted.table->rows;
+  return workspace;
 }
 
 /* Adds every split table to a table batch, with tasks in proportion to its work. If the batch has
@@ -103,16 +103,16 @@ static void add_split_tables(const tote_schedule *schedule, tote_arena *arena,
   const int64_t task_work = tote_divide_up(
       schedule->split_work, tote_task_count(&table_batch->thread_pool, schedule->split_work));
   for (int64_t t = 0; t < schedule->job->lookup.plan.table_count; t++) {
-    const tote_workspace_size needs = workspace_size_of(schedule, t);
-    const int64_t work = table_work(schedule, t, needs);
+    const tote_workspace_size size = workspace_size_of(schedule, t);
+    const int64_t work = table_work(schedule, t, size);
     if (work < schedule->split_threshold) continue;
-    tote_workspace space = workspace_for(
-        schedule, t, needs, arena,
-        tote_sort_shares(&table_batch->thread_pool, needs.items, schedule->split_items));
-    space.first_task = table_batch->tasks;
-    space.tasks = tote_divide_up(work, task_work);
-    table_batch->tasks += space.tasks;
-    if (table_batch->spaces) table_batch->spaces[table_batch->space_count++] = space;
+    tote_workspace workspace = workspace_for(
+        schedule, t, size, arena,
+        tote_sort_shares(&table_batch->thread_pool, size.items, schedule->split_items));
+    workspace.first_task = table_batch->tasks;
+    workspace.tasks = tote_divide_up(work, task_work);
+    table_batch->tasks += workspace.tasks;
+    if (table_batch->workspaces) table_batch->workspaces[table_batch->table_count++] = workspace;
   }
 }
 
@@ -128,7 +128,7 @@ static int64_t lay_out(tote_schedule *schedule, void *base) {
   schedule->unpadded = tote_arena_unpadded(&all, &schedule->job->lookup, true);
   schedule->table_batch = (tote_table_batch){.thread_pool = *thread_pool,
                                              .kernels = tote_kernels_of(schedule->context)};
-  schedule->table_batch.spaces = tote_arena_alloc(&all, most_split, sizeof(tote_workspace));
+  schedule->table_batch.workspaces = tote_arena_alloc(&all, most_split, sizeof(tote_workspace));
   schedule->table_batch.buffers = tote_arena_alloc(
       &all, thread_pool->threads * tote_buffer_length(&schedule->job->lookup.plan), sizeof(float));
   schedule->table_batch.run_counts =
@@ -160,13 +160,13 @@ tote_status tote_make_schedule(tote_schedule *schedule) {
 }
 
 bool tote_whole_table_workspace(const tote_schedule *schedule, int64_t t, int32_t worker,
-                                tote_workspace *space) {
-  const tote_workspace_size needs = workspace_size_of(schedule, t);
-  const int64_t work = table_work(schedule, t, needs);
+                                tote_workspace *workspace) {
+  const tote_workspace_size size = workspace_size_of(schedule, t);
+  const int64_t work = table_work(schedule, t, size);
   if (work == 0 || work >= schedule->split_threshold) return false;
   tote_arena arena = {
       schedule->workspaces ? schedule->workspaces + worker * schedule->thread_bytes : NULL, 0};
-  *space = workspace_for(schedule, t, needs, &arena, 1);
+  *workspace = workspace_for(schedule, t, size, &arena, 1);
   return true;
 }
 

@@ -36,7 +36,7 @@ tote_status tote_make_schedule(tote_schedule *schedule);
 /* Sets `*space` to the workspace in which thread `worker` processes table `t` whole. Returns false
  * instead if the table is split or has no work. */
 bool tote_whole_table_workspace(const tote_schedule *schedule, int64_t t, int32_t worker,
-                                tote_workspace *space);
+                                tote_workspace *workspace);
 
 /* Returns a table batch that has all the threads and every split table, of which there may be none.
  */

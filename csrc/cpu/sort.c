@@ -1,4 +1,5 @@
-/* A radix sort from the lowest digit up, over only the bits that the rows can have. */
+/* This is a parallel least-significant-digit radix sort, over only the bits that the rows can
+ * have. */
 #include "cpu/sort.h"
 
 #include <string.h>
@@ -16,10 +17,11 @@ static tote_sorter *sorter_at(const sorting *s, int64_t index) {
   return (tote_sorter *)((char *)s->sorters + (size_t)index * s->stride);
 }
 
-/* One task's part in a pass. It has no digits if its sorter needs fewer passes. */
+/* A share is the items that one task handles in one pass. It has no digits if its sorter needs
+ * fewer passes. */
 typedef struct share {
   const tote_sorter *sorter;
-  const tote_item *first, *end;
+  const tote_sort_item *first, *end;
   int64_t index;
   int shift, digits;
 } share;
@@ -44,10 +46,11 @@ static void count_digits(void *argument, int64_t task, int32_t worker) {
   if (!s.digits) return;
   uint32_t *counts = s.sorter->counts + s.index * TOTE_DIGITS;
   memset(counts, 0, (size_t)s.digits * sizeof *counts);
-  for (const tote_item *item = s.first; item < s.end; item++)
+  for (const tote_sort_item *item = s.first; item < s.end; item++)
     counts[(item->row >> s.shift) & (s.digits - 1)]++;
 }
 
+/* Adds the digit counts of shares [first, end) to `sums`. */
 static void add_counts(const share *s, int64_t first, int64_t end, uint32_t *restrict sums) {
   const int digits = s->digits;
   for (int64_t other = first; other < end; other++) {
@@ -56,8 +59,8 @@ static void add_counts(const share *s, int64_t first, int64_t end, uint32_t *res
   }
 }
 
-/* Where a share puts its first item of each digit. Each finds that for itself, so that no thread
- * waits while one does it for all. */
+/* Finds where a share puts its first item of each digit. Each share does this for itself, so that
+ * no thread waits while one does it for all. */
 static void find_places(const share *s, uint32_t *places) {
   const uint32_t *own = s->sorter->counts + s->index * TOTE_DIGITS;
   memcpy(places, own, (size_t)s->digits * sizeof *places);
@@ -78,14 +81,14 @@ static void move_items(void *argument, int64_t task, int32_t worker) {
   if (!s.digits) return;
   uint32_t places[TOTE_DIGITS];
   find_places(&s, places);
-  tote_item *to = s.sorter->spare;
-  for (const tote_item *item = s.first; item < s.end; item++)
+  tote_sort_item *to = s.sorter->spare;
+  for (const tote_sort_item *item = s.first; item < s.end; item++)
     to[places[(item->row >> s.shift) & (s.digits - 1)]++] = *item;
 }
 
-static void insertion_sort(tote_item *items, int64_t count) {
+static void insertion_sort(tote_sort_item *items, int64_t count) {
   for (int64_t i = 1; i < count; i++) {
-    const tote_item item = items[i];
+    const tote_sort_item item = items[i];
     int64_t place = i;
     for (; place > 0 && items[place - 1].row > item.row; place--) items[place] = items[place - 1];
     items[place] = item;
@@ -97,13 +100,15 @@ int64_t tote_sort_shares(const tote_thread_pool *thread_pool, int64_t count, int
   return tote_max(1, tote_min(count / each, thread_pool->threads));
 }
 
+/* Chooses a sorter's number of passes. A few items are sorted on the spot, and need none. */
 static void plan_passes(tote_sorter *sorter) {
   sorter->passes = 0;
   if (sorter->count <= FEW_ITEMS) {
     insertion_sort(sorter->items, sorter->count);
     return;
   }
-  /* Each share reads all the counters, and too many would cost more than the pass they save. */
+  /* Each share reads all the counters, so too wide a digit would cost more than the pass that it
+   * saves. */
   const int64_t worth = sorter->count / sorter->shares / tote_divide_up(sorter->shares, 4);
   sorter->bits = tote_bit_count(sorter->largest);
   sorter->passes =
@@ -127,7 +132,7 @@ void tote_sort_each(const tote_thread_pool *thread_pool, tote_sorter *sorters, s
     for (int64_t i = 0; i < count; i++) {
       tote_sorter *sorter = sorter_at(&s, i);
       if (s.pass >= sorter->passes) continue;
-      tote_item *sorted = sorter->spare;
+      tote_sort_item *sorted = sorter->spare;
       sorter->spare = sorter->items;
       sorter->items = sorted;
     }
@@ -142,7 +147,7 @@ void tote_sort(const tote_thread_pool *thread_pool, tote_sorter *sorter, int64_t
   tote_sort_each(thread_pool, sorter, sizeof *sorter, 1);
 }
 
-int64_t tote_find_row(const tote_item *items, int64_t first, int64_t end, int64_t row) {
+int64_t tote_find_row(const tote_sort_item *items, int64_t first, int64_t end, int64_t row) {
   if (first >= end || items[first].row >= row) return first;
   return first + 1 + tote_find_struct(&items[first].row, sizeof *items, end - first, row - 1);
 }

@@ -1,57 +1,68 @@
-/* The stages of a backward pass: collect each table's lookups, sort them by row, and reduce each
- * run. A crew takes some tables through them: one thread with one table, or the whole team with
- * several side by side. The result is the same. */
+/* This header declares the stages of the backward pass: collect each table's lookups, sort them by
+ * row, and reduce each run of one row. A table batch is the tables that go through the stages
+ * together, with the threads that work on them. That is either one table on one thread, or several
+ * tables on all threads. The result is the same. */
 #ifndef TOTE_CPU_TABLE_BATCH_H
 #define TOTE_CPU_TABLE_BATCH_H
 
 #include "cpu/cpu.h"
 #include "cpu/sort.h"
 
-/* What a table needs of a workspace, in elements. */
+/* This is what a table needs in its workspace: a count of items, and of floats of packed
+ * gradient. */
 typedef struct tote_workspace_size {
   int64_t items, packed;
 } tote_workspace_size;
 
+/* A workspace holds one table's state as it goes through the stages. */
 typedef struct tote_workspace {
-  tote_sorted_lookups group;
-  tote_workspace_size needs;
+  tote_sorted_lookups sorted;
+  tote_workspace_size size;
   tote_sorter sorter;
   float *packed;
-  int64_t first_task, tasks; /* among the crew's */
+  int64_t first_task, tasks; /* its range of the table batch's tasks */
   int64_t run_count;
 } tote_workspace;
 
 typedef struct tote_table_batch {
   tote_thread_pool thread_pool;
   const tote_kernels *kernels;
-  tote_workspace *spaces;
-  int64_t space_count, tasks;
+  tote_workspace *workspaces;
+  int64_t table_count, tasks;
   float *buffers;      /* tote_runs.buffer for each thread */
   int64_t *run_counts; /* one for each task */
   bool counting;       /* the runs are only to be counted, so no gradient is read */
 } tote_table_batch;
 
-static inline tote_workspace *tote_space_of(const tote_table_batch *table_batch, int64_t task) {
-  return table_batch->spaces + tote_find_struct(&table_batch->spaces->first_task,
-                                                sizeof *table_batch->spaces,
-                                                table_batch->space_count, task);
+/* Returns the workspace of the table that a task belongs to. */
+static inline tote_workspace *tote_workspace_of_task(const tote_table_batch *table_batch,
+                                                     int64_t task) {
+  return table_batch->workspaces + tote_find_struct(&table_batch->workspaces->first_task,
+                                                    sizeof *table_batch->workspaces,
+                                                    table_batch->table_count, task);
 }
 
+/* Returns the floats in one thread's tote_runs.buffer. */
 static inline int64_t tote_buffer_length(const tote_plan *plan) {
   return 2 * tote_padded_width(plan->max_width);
 }
 
-/* collect.c */
+/* Returns the workspace that a table needs, when the job's source is a batch. */
 tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
                                                 const tote_table *table);
-/* Sets each group's sorted items and its gradient. */
+
+/* Makes and sorts each table's items, and sets its `sorted` to them and to their gradient. */
 void tote_collect(tote_table_batch *table_batch);
-/* Sorts the entries of job->from, all tables together. */
+
+/* Makes and sorts an item for each entry of job->from, for all tables together. */
 void tote_collect_sparse(const tote_thread_pool *thread_pool, tote_sorter *sorter,
                          const tote_backward_job *job);
 
-/* reduce.c. Both overwrite the sorters' spare items. */
+/* Sets each workspace's run_count, and leaves in run_counts the number of its table's runs before
+ * each task's. It overwrites the sorters' spare items. */
 void tote_count_runs(tote_table_batch *table_batch);
+
+/* Sums each run, and passes the sum to the job's sink. It too overwrites the spare items. */
 void tote_reduce(tote_table_batch *table_batch);
 
 #endif

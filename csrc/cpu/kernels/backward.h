@@ -1,23 +1,25 @@
-/* Kernels that sum each run of sorted items and pass the sum on. */
+/* These kernels sum the gradients of each run of sorted items. They then update the row, or append,
+ * add or square the sum. */
 #ifndef TOTE_CPU_KERNELS_BACKWARD_H
 #define TOTE_CPU_KERNELS_BACKWARD_H
 
 #include "cpu/kernels/prefetch.h"
 #include "common/optimizers.h"
 
-/* Defined by the generated file that includes this one. */
+/* The generated file that includes this one defines this name. */
 extern const tote_fixed_kernels TOTE_FIXED_KERNELS;
 
-/* Adds items [first, end) to sum[], which holds `span` from `column` on. */
-TOTE_INLINE void add_items(const tote_sorted_lookups *group, int64_t first, int64_t end, int column,
-                           tote_row_fragment fragment, vf *sum) {
-  const tote_item *items = group->items;
-  const float *gradient = group->gradient + column;
-  const int64_t stride = group->gradient_stride, bytes = fragment.vec_slots * (int64_t)sizeof(vf);
+/* Adds the gradients of items [first, end) to sum[], which holds the fragment that starts at
+ * `column`. */
+TOTE_INLINE void add_items(const tote_sorted_lookups *sorted, int64_t first, int64_t end,
+                           int column, tote_row_fragment fragment, vf *sum) {
+  const tote_sort_item *items = sorted->items;
+  const float *gradient = sorted->gradient + column;
+  const int64_t stride = sorted->gradient_stride, bytes = fragment.vec_slots * (int64_t)sizeof(vf);
   const row_stream stream =
       row_stream_of(gradient, stride * 4, row_reach(TOTE_FP32, fragment.width));
   const int64_t ahead = rows_ahead(bytes);
-  const int64_t prefetch_end = group->gradient_is_far ? group->count - ahead : 0;
+  const int64_t prefetch_end = sorted->gradient_is_far ? sorted->count - ahead : 0;
   for (int64_t n = first; n < end; n++) {
     if (n < prefetch_end) prefetch_row(&stream, items[n + ahead].source, bytes);
     const float *row = gradient + items[n].source * stride;
@@ -27,56 +29,58 @@ TOTE_INLINE void add_items(const tote_sorted_lookups *group, int64_t first, int6
   }
 }
 
-TOTE_INLINE void sum_tile(int vectors, const tote_sorted_lookups *group, int64_t first, int64_t end,
-                          tote_tile tile, float *to) {
+/* Sets one tile of an aligned row to the sum of items [first, end), which it keeps in registers. */
+TOTE_INLINE void sum_tile(int vectors, const tote_sorted_lookups *sorted, int64_t first,
+                          int64_t end, tote_tile tile, float *to) {
   const tote_row_fragment fragment = {tile.width, vectors};
   vf sum[TOTE_MAX_TILE_VECTORS];
   TOTE_EACH_VEC_SLOT (i, fragment) sum[i] = vf_set(0.0f);
-  add_items(group, first, end, tile.column, fragment, sum);
+  add_items(sorted, first, end, tile.column, fragment, sum);
   TOTE_EACH_VEC_SLOT (i, fragment) ((vf *)(to + tile.column))[i] = sum[i];
 }
 
 /* Sets an aligned, padded row to the sum of items [first, end). */
-static inline void sum_items(const tote_sorted_lookups *group, int64_t first, int64_t end,
+static inline void sum_items(const tote_sorted_lookups *sorted, int64_t first, int64_t end,
                              float *sum) {
-  const int width = group->table->width, step = tote_tile_width(width, TOTE_VECTOR);
+  const int width = sorted->table->width, step = tote_tile_width(width, TOTE_VECTOR);
   for (int column = 0; column < width; column += step) {
     const tote_tile tile = {column, (int)tote_min(step, width - column)};
-    TOTE_FIXED_KERNELS.sum[(tile.width - 1) / TOTE_VECTOR](group, first, end, tile, sum);
+    TOTE_FIXED_KERNELS.sum[(tile.width - 1) / TOTE_VECTOR](sorted, first, end, tile, sum);
   }
 }
 
-/* The same for a run of a block or more: its head, the blocks already summed, then its tail. */
+/* Does the same for a run of a block or more. It adds the items before the first whole block, the
+ * blocks that are already summed, and the items after them. */
 __attribute__((noinline, unused)) static void
-sum_long_run(const tote_sorted_lookups *group, int64_t first, int64_t end, float *buffer) {
-  const tote_row_fragment fragment = tote_row_fragment_of(group->table->width);
-  const int64_t first_block = tote_divide_up(first, group->block), end_block = end / group->block;
+sum_long_run(const tote_sorted_lookups *sorted, int64_t first, int64_t end, float *buffer) {
+  const tote_row_fragment fragment = tote_row_fragment_of(sorted->table->width);
+  const int64_t first_block = tote_divide_up(first, sorted->block), end_block = end / sorted->block;
   const int64_t padded = tote_padded_width(fragment.width);
   vf *sum = (vf *)buffer, *tail = (vf *)(buffer + padded);
-  sum_items(group, first, first_block * group->block, buffer);
+  sum_items(sorted, first, first_block * sorted->block, buffer);
   for (int64_t b = first_block; b < end_block; b++)
     for (int i = 0; i < fragment.vec_slots; i++)
-      sum[i] += ((const vf *)(group->block_sums + b * padded))[i];
-  sum_items(group, end_block * group->block, end, (float *)tail);
+      sum[i] += ((const vf *)(sorted->block_sums + b * padded))[i];
+  sum_items(sorted, end_block * sorted->block, end, (float *)tail);
   for (int i = 0; i < fragment.vec_slots; i++) sum[i] += tail[i];
 }
 
 /* Puts a run's sum in g[], which is `buffer` unless the width is fixed and g[] is in registers. */
-TOTE_INLINE void sum_run(const tote_sorted_lookups *group, int64_t first, int64_t end, bool fixed,
+TOTE_INLINE void sum_run(const tote_sorted_lookups *sorted, int64_t first, int64_t end, bool fixed,
                          tote_row_fragment fragment, float *buffer, vf *g) {
-  if (TOTE_UNLIKELY(end - first >= group->block)) {
-    sum_long_run(group, first, end, buffer);
+  if (TOTE_UNLIKELY(end - first >= sorted->block)) {
+    sum_long_run(sorted, first, end, buffer);
     if (fixed)
       TOTE_EACH_VEC_SLOT (i, fragment) g[i] = ((const vf *)buffer)[i];
   } else if (fixed) {
     TOTE_EACH_VEC_SLOT (i, fragment) g[i] = vf_set(0.0f);
-    add_items(group, first, end, 0, fragment, g);
+    add_items(sorted, first, end, 0, fragment, g);
   } else {
-    sum_items(group, first, end, buffer);
+    sum_items(sorted, first, end, buffer);
   }
 }
 
-/* The arrays that an update streams through: the weights, and then each state. */
+/* An update streams through this many arrays: the weights, and then each state. */
 enum { UPDATE_STREAMS = 1 + TOTE_MAX_STATES };
 
 TOTE_INLINE void prefetch_with_state(const row_stream streams[UPDATE_STREAMS], int64_t row,
@@ -86,34 +90,37 @@ TOTE_INLINE void prefetch_with_state(const row_stream streams[UPDATE_STREAMS], i
     if (streams[1 + s].bytes) prefetch_row(&streams[1 + s], row, streams[1 + s].bytes);
 }
 
-TOTE_INLINE row_stream state_stream(tote_optimizer optimizer, const tote_row *top, int state) {
-  const int64_t bytes = tote_state_width(optimizer, state, top->fragment.width) * 4;
+TOTE_INLINE row_stream state_stream(tote_optimizer optimizer, const tote_row *first_row,
+                                    int state) {
+  const int64_t bytes = tote_state_width(optimizer, state, first_row->fragment.width) * 4;
   const bool whole = tote_traits_of(optimizer).state[state] == TOTE_PER_WEIGHT;
-  return row_stream_of(top->state.at[state], bytes,
-                       whole ? row_reach(TOTE_FP32, top->fragment.width) : bytes);
+  return row_stream_of(first_row->state.at[state], bytes,
+                       whole ? row_reach(TOTE_FP32, first_row->fragment.width) : bytes);
 }
 
-/* `vectors` is the row's count of them, or 0 for any. `whole` promises that the last is full. */
+/* Sums each run and updates its row, prefetching the weights and state of later rows. `vectors` is
+ * the row's count of vectors, or 0 if that is not a constant. `whole` promises that the last vector
+ * is full. */
 TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors, bool whole,
-                           const tote_sorted_lookups *shared, const tote_runs *runs) {
-  /* Copies, which the compiler knows that no store to a table can change. */
-  const tote_sorted_lookups group = *shared;
-  const tote_table table = *group.table;
-  const tote_storage storage = tote_storage_for(&group.job->lookup.storage, &table);
+                           const tote_sorted_lookups *given, const tote_runs *runs) {
+  /* These are copies, so the compiler knows that no store to a table can change them. */
+  const tote_sorted_lookups sorted = *given;
+  const tote_table table = *sorted.table;
+  const tote_storage storage = tote_storage_for(&sorted.job->lookup.storage, &table);
   const tote_run *run = runs->runs;
   const int64_t count = runs->count;
 
   const tote_row_fragment fragment = {whole ? vectors * TOTE_VECTOR : table.width,
                                       vectors ? vectors
                                               : tote_row_fragment_of(table.width).vec_slots};
-  const tote_row top = tote_row_at(optimizer, type, fragment, &storage, &table, 0);
+  const tote_row first_row = tote_row_at(optimizer, type, fragment, &storage, &table, 0);
   row_stream streams[UPDATE_STREAMS];
-  streams[0] = row_stream_of(top.weights, table.row_stride, row_reach(type, fragment.width));
+  streams[0] = row_stream_of(first_row.weights, table.row_stride, row_reach(type, fragment.width));
   const int64_t bytes =
       vectors ? tote_row_bytes(type, (int64_t)vectors * TOTE_VECTOR) : streams[0].bytes;
   int64_t all_bytes = bytes;
   TOTE_EACH_STATE (s) {
-    streams[1 + s] = state_stream(optimizer, &top, s);
+    streams[1 + s] = state_stream(optimizer, &first_row, s);
     all_bytes += streams[1 + s].bytes;
   }
   const int64_t ahead = rows_ahead(all_bytes);
@@ -122,8 +129,9 @@ TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors
 
   for (int64_t r = 0; r < tote_min(ahead, count); r++)
     prefetch_with_state(streams, run[r].row, bytes);
-  /* A row-wise rate ends a long chain of sums, a root and a division. If registers allow, the row
-   * before is rounded meanwhile. That saves up to a fifth on 16-bit rows, and nothing on FP32. */
+  /* A row-wise rate comes from a long dependency chain of sums, a root and a division. If registers
+   * allow, the loop is software-pipelined, and rounds the row before in the meantime. That saves up
+   * to a fifth on 16-bit rows, and nothing on FP32. */
   enum { MOST_LAGGING = 8 };
   const bool lags = type != TOTE_FP32 && vectors && vectors <= MOST_LAGGING &&
                     tote_traits_of(optimizer).state[0] == TOTE_PER_ROW;
@@ -137,18 +145,18 @@ TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors
     if (r < count) {
       const int64_t end = run[r].end;
       /* A call that saw the copy's address would push it out of registers. */
-      if (vectors && end - first < group.block)
-        sum_run(&group, first, end, true, fragment, runs->buffer, g);
+      if (vectors && end - first < sorted.block)
+        sum_run(&sorted, first, end, true, fragment, runs->buffer, g);
       else
-        sum_run(shared, first, end, vectors, fragment, runs->buffer, g);
+        sum_run(given, first, end, vectors, fragment, runs->buffer, g);
       const tote_row row = tote_row_at(optimizer, type, fragment, &storage, &table, run[r].row);
-      rate = tote_update_direction(optimizer, &row, &group.update, g);
+      rate = tote_update_direction(optimizer, &row, &sorted.update, g);
       first = end;
     }
     if (r >= lags) {
       const int64_t number = run[r - lags].row;
       const tote_row row = tote_row_at(optimizer, type, fragment, &storage, &table, number);
-      tote_apply_update(optimizer, &row, number, &group.update, lags ? earlier_rate : rate,
+      tote_apply_update(optimizer, &row, number, &sorted.update, lags ? earlier_rate : rate,
                         lags ? earlier : g);
     }
     if (lags)
@@ -157,24 +165,28 @@ TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors
   }
 }
 
+/* Updates the rows of some runs, with a loop of its own for rows of whole vectors in a fixed
+ * width. */
 TOTE_INLINE void update(tote_optimizer optimizer, tote_type type, int vectors,
-                        const tote_sorted_lookups *group, const tote_runs *runs) {
+                        const tote_sorted_lookups *sorted, const tote_runs *runs) {
   const int width = vectors * TOTE_VECTOR;
-  if (tote_is_fixed_width(width) && (!tote_updates_tails(type) || group->table->width == width))
-    update_as(optimizer, type, vectors, true, group, runs);
+  if (tote_is_fixed_width(width) && (!tote_updates_tails(type) || sorted->table->width == width))
+    update_as(optimizer, type, vectors, true, sorted, runs);
   else
-    update_as(optimizer, type, vectors, false, group, runs);
+    update_as(optimizer, type, vectors, false, sorted, runs);
 }
 
-static inline void append(const tote_sorted_lookups *group, const tote_runs *runs) {
-  const tote_sparse_grad *list = &group->job->to;
-  const tote_row_fragment fragment = tote_row_fragment_of(group->table->width);
-  const int64_t stride = group->job->lookup.plan.max_width;
+/* Writes each run's row and sum as an entry of the job's sparse gradient, padded with zeros to the
+ * widest table. */
+static inline void append(const tote_sorted_lookups *sorted, const tote_runs *runs) {
+  const tote_sparse_grad *sparse_grad = &sorted->job->to;
+  const tote_row_fragment fragment = tote_row_fragment_of(sorted->table->width);
+  const int64_t stride = sorted->job->lookup.plan.max_width;
   int64_t first = runs->first_item;
   for (int64_t r = 0; r < runs->count; first = runs->runs[r++].end) {
-    sum_run(group, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
-    float *to = list->values + (runs->first_entry + r) * stride;
-    list->rows[runs->first_entry + r] = group->table->first_row + runs->runs[r].row;
+    sum_run(sorted, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
+    float *to = sparse_grad->values + (runs->first_entry + r) * stride;
+    sparse_grad->rows[runs->first_entry + r] = sorted->table->first_row + runs->runs[r].row;
     TOTE_EACH_VEC_SLOT (i, fragment)
       tote_store_floats(to, tote_vec_slot_at(fragment, i), ((vf *)runs->buffer)[i]);
     if (stride > fragment.width)
@@ -182,29 +194,31 @@ static inline void append(const tote_sorted_lookups *group, const tote_runs *run
   }
 }
 
-static inline void add_to_dense(const tote_sorted_lookups *group, const tote_runs *runs) {
-  const tote_row_fragment fragment = tote_row_fragment_of(group->table->width);
-  float *dense = group->job->dense + group->table->dense_offset;
+/* Adds each run's sum to its row of the job's dense gradient. */
+static inline void add_to_dense(const tote_sorted_lookups *sorted, const tote_runs *runs) {
+  const tote_row_fragment fragment = tote_row_fragment_of(sorted->table->width);
+  float *dense = sorted->job->dense + sorted->table->dense_offset;
   const int64_t bytes = fragment.width * INT64_C(4), ahead = rows_ahead(bytes);
   const row_stream stream = row_stream_of(dense, bytes, row_reach(TOTE_FP32, fragment.width));
   int64_t first = runs->first_item;
   for (int64_t r = 0; r < runs->count; first = runs->runs[r++].end) {
     if (r + ahead < runs->count) prefetch_row(&stream, runs->runs[r + ahead].row, stream.bytes);
-    sum_run(group, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
+    sum_run(sorted, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
     tote_add_to_row(dense + runs->runs[r].row * fragment.width, fragment, (const vf *)runs->buffer);
   }
 }
 
-/* Replaces the scale of each run's first item, which is then spent, by its sum's squared norm. */
-static inline void square(const tote_sorted_lookups *group, const tote_runs *runs) {
-  const tote_row_fragment fragment = tote_row_fragment_of(group->table->width);
-  tote_item *items = (tote_item *)group->items;
+/* Replaces the scale of each run's first item, which is no longer needed, by the squared norm of
+ * the run's sum. */
+static inline void square(const tote_sorted_lookups *sorted, const tote_runs *runs) {
+  const tote_row_fragment fragment = tote_row_fragment_of(sorted->table->width);
+  tote_sort_item *items = (tote_sort_item *)sorted->items;
   int64_t first = runs->first_item;
   for (int64_t r = 0; r < runs->count; first = runs->runs[r++].end) {
-    const float *row = group->gradient + items[first].source * group->gradient_stride;
+    const float *row = sorted->gradient + items[first].source * sorted->gradient_stride;
     float scale = items[first].scale;
     if (runs->runs[r].end - first > 1) { /* Most runs have one item, which needs no summing. */
-      sum_run(group, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
+      sum_run(sorted, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
       row = runs->buffer;
       scale = 1.0f;
     }
@@ -217,6 +231,8 @@ static inline void square(const tote_sorted_lookups *group, const tote_runs *run
   }
 }
 
+/* Copies `rows` rows of a gradient, `stride` elements apart, to contiguous FP32, and clamps
+ * them. */
 static inline void pack(tote_view gradient, int64_t start, int64_t stride, int64_t rows, int width,
                         tote_clip clip, float *to) {
   if (rows == 0) return;

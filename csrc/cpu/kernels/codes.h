@@ -1,17 +1,19 @@
-/* Sums of scale * code over quantized rows. Until finish_codes, a sum is in whatever form the
- * instruction set adds fastest. */
+/* These functions sum scale * code over quantized rows. Until finish_codes is called, a sum is in
+ * whatever form the instruction set adds fastest. */
 #ifndef TOTE_CPU_KERNELS_CODES_H
 #define TOTE_CPU_KERNELS_CODES_H
 
 #include "cpu/simd/vector.h"
 
-/* With no permute that could look 4-bit codes up, two whole pieces share one load: the first sums
- * the low halves of its bytes, and the second the whole bytes. */
+/* Returns whether vector i is one of a pair. If the instruction set has no permute that could look
+ * 4-bit codes up, two whole vectors share one load: the first sums the low halves of its bytes, and
+ * the second the whole bytes. */
 TOTE_INLINE bool is_paired(int bits, tote_row_fragment fragment, int i) {
   const bool all_whole = __builtin_constant_p(fragment.width) && fragment.width % TOTE_VECTOR == 0;
   return bits == 4 && !TOTE_ADDS_CODES(4) && (i | 1) < fragment.vec_slots - !all_whole;
 }
 
+/* Adds `scale` times one row's codes to sum[]. */
 TOTE_INLINE void add_codes(int bits, tote_row_fragment fragment, vf scale, const uint8_t *row,
                            vf *sum) {
   TOTE_EACH_VEC_SLOT (i, fragment) {
@@ -28,6 +30,7 @@ TOTE_INLINE void add_codes(int bits, tote_row_fragment fragment, vf scale, const
   }
 }
 
+/* Puts the sums into the order of their columns, and separates those that were paired. */
 TOTE_INLINE void finish_codes(int bits, tote_row_fragment fragment, vf *sum) {
   TOTE_EACH_VEC_SLOT (i, fragment) {
     if (!is_paired(bits, fragment, i))

@@ -1,31 +1,34 @@
-/* Lookups wait on memory, so every kernel asks for rows well before it reads them. */
+/* These functions prefetch rows. Lookups wait on memory, so every kernel prefetches a row well
+ * before it reads it. */
 #ifndef TOTE_CPU_KERNELS_PREFETCH_H
 #define TOTE_CPU_KERNELS_PREFETCH_H
 
 #include "cpu/kernels.h"
 #include "cpu/simd/vector.h"
 
-/* How many rows ahead to ask for, when each takes `bytes`. */
+/* Returns how many rows ahead to prefetch, when each takes `bytes`. */
 TOTE_INLINE int64_t rows_ahead(int64_t bytes) {
   enum { BYTES_AHEAD = 8192, FEWEST = 2, MOST = 128 };
   return tote_max(FEWEST, tote_min(BYTES_AHEAD / bytes, MOST));
 }
 
-/* The bytes that reading a row waits for. A masked load waits even for a line that lies wholly in
- * its masked lanes, so that line must be prefetched too. */
+/* Returns the bytes that reading a row waits for. A masked load waits even for a line that lies
+ * wholly in its masked lanes, so that line must be prefetched too. */
 TOTE_INLINE int64_t row_reach(tote_type type, int width) {
   const int tail = width % TOTE_VECTOR;
   const int vector = type != TOTE_FP32 || tail > 8 ? TOTE_VECTOR : tail > 4 ? 8 : 4;
   return tote_row_bytes(type, tote_type_bits(type) < 8 ? width : tote_round_up(width, vector));
 }
 
-/* Rows in memory. Addresses are integers, because an id is prefetched before it is checked. */
+/* A row stream says where rows lie in memory. Addresses are integers, because an id's row is
+ * prefetched before the id is checked. */
 typedef struct row_stream {
   uintptr_t base, stride;
   int64_t bytes;
   bool straddles; /* a row can reach into one more line than its size calls for */
 } row_stream;
 
+/* Returns a stream of rows that are `stride` bytes apart, of which `bytes` are read. */
 TOTE_INLINE row_stream row_stream_of(const void *base, int64_t stride, int64_t bytes) {
   const uintptr_t steps = (uintptr_t)base | (uintptr_t)stride | TOTE_LINE;
   const int64_t latest_start = TOTE_LINE - (int64_t)(steps & -steps);
@@ -33,13 +36,15 @@ TOTE_INLINE row_stream row_stream_of(const void *base, int64_t stride, int64_t b
                       latest_start + bytes > tote_round_up(bytes, TOTE_LINE)};
 }
 
-/* To the first-level cache. Stopping at the second is about a tenth slower, on AMD and Intel. */
+/* Prefetches a line into the first-level cache. Stopping at the second is about a tenth slower, on
+ * AMD and Intel. */
 TOTE_INLINE void prefetch_line(uintptr_t address) {
   __builtin_prefetch((const void *)address, 0, 3); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* Unrolled, because one instruction that steps through a row's lines sets off the CPU's own
- * prefetcher, which then wastes a third of the memory's time beyond the row's end. */
+/* Prefetches consecutive lines. The loop is unrolled, because one instruction that steps through a
+ * row's lines sets off the CPU's own prefetcher, which then wastes a third of the memory's time
+ * beyond the row's end. */
 TOTE_INLINE void prefetch_lines(uintptr_t start, int64_t bytes) {
 #pragma GCC unroll 16
   for (int64_t i = 0; i < bytes; i += TOTE_LINE) prefetch_line(start + (uintptr_t)i);
@@ -50,7 +55,7 @@ __attribute__((noinline, unused)) static void prefetch_any_lines(uintptr_t start
   __asm__ volatile(""); /* or GCC finds that the function does nothing, and drops its calls */
 }
 
-/* `bytes` stands in for rows->bytes, so that it can be a constant. */
+/* Prefetches one row. `bytes` stands in for rows->bytes, so that it can be a constant. */
 TOTE_INLINE void prefetch_row(const row_stream *rows, int64_t row, int64_t bytes) {
   const uintptr_t start = rows->base + (uintptr_t)row * rows->stride;
   if (__builtin_constant_p(bytes))
@@ -63,8 +68,9 @@ TOTE_INLINE void prefetch_row(const row_stream *rows, int64_t row, int64_t bytes
 /* A call that moves this many bytes leaves none of its first results in the caches. */
 enum { STREAMING_FROM = 24 << 20 };
 
-/* Whether rows of floats should be written past the caches, which saves fetching each line first:
- * they fill whole lines, and the call moves too many bytes for them to stay cached. */
+/* Returns whether to write rows of floats with non-temporal stores, which saves fetching each line
+ * first. They must fill whole lines, and the call must move too many bytes for them to stay
+ * cached. */
 TOTE_INLINE bool worth_streaming(int64_t moved, const void *first, int64_t stride) {
   return moved >= STREAMING_FROM && ((uintptr_t)first | (uintptr_t)stride) % TOTE_LINE == 0;
 }

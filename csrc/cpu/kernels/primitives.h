@@ -1,5 +1,5 @@
-/* The patterns' kernels. Each copies its job first, so that the compiler knows that no store can
- * change it. */
+/* These are the CPU's kernels for the primitives. Most copy their job first, so that the compiler
+ * knows that no store can change it. */
 #ifndef TOTE_CPU_KERNELS_PRIMITIVES_H
 #define TOTE_CPU_KERNELS_PRIMITIVES_H
 
@@ -10,7 +10,8 @@
 
 /* ---- Maps */
 
-/* This one vectorises if nothing stops the loop, so it looks for its fault only if there is one. */
+/* Returns whether a map vectorises if nothing stops its loop. Such a map first runs with no early
+ * exit, and looks for its fault only if there is one. */
 TOTE_INLINE bool is_simple(tote_map map) { return map == TOTE_MAP_offsets; }
 
 #define DEFINE_MAP(name, ...)                                                                      \
@@ -34,6 +35,7 @@ TOTE_EACH_VECTOR_MAP(DEFINE_VECTOR_MAP)
 
 /* ---- Copies */
 
+/* Prefetches the start of the input that a later segment copies. */
 TOTE_INLINE void prefetch_source(tote_copy_mode copy_mode, const tote_copy_job *job,
                                  int64_t segment) {
   enum { AHEAD = 12, LINE = 64, MOST = 8 * LINE };
@@ -43,16 +45,17 @@ TOTE_INLINE void prefetch_source(tote_copy_mode copy_mode, const tote_copy_job *
   const int64_t row = copy_mode == TOTE_FILL_GATHER ? tote_int_at(job->indices, segment + AHEAD)
                       : job->sources                ? job->sources[segment + AHEAD].start
                                                     : 0;
-  /* A number and not a pointer, since the index is yet to be checked. */
+  /* This is an integer and not a pointer, since the index has not been checked yet. */
   const uintptr_t start = (uintptr_t)job->from.data + (uint64_t)row * row_bytes;
   const int64_t bytes = copy_mode == TOTE_FILL_COPY ? 2 * LINE : tote_min((int64_t)row_bytes, MOST);
   for (int64_t at = 0; at < bytes; at += LINE)
     __builtin_prefetch((const void *)(start + at)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, const tote_copy_job *shared,
+/* Writes output elements [first, end) of a copy job, one segment at a time. */
+TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, const tote_copy_job *given,
                                   int64_t first, int64_t end) {
-  tote_copy_job job = *shared;
+  tote_copy_job job = *given;
   if (copy_mode == TOTE_FILL_GATHER) job.csr_offsets = NULL, job.length = 1;
   if (copy_mode == TOTE_FILL_COUNT) job.width = 1;
   const uint64_t padding = copy_mode == TOTE_FILL_PAD ? tote_padding_of(&job) : 0;
@@ -74,8 +77,9 @@ TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, const tote_copy_job 
   }
 TOTE_EACH_COPY_MODE(DEFINE_COPY)
 
-static tote_fault write_strips(const void *shared, int64_t first, int64_t end) {
-  const tote_strip_job job = *(const tote_strip_job *)shared;
+/* Writes elements [first, end) of a strip job's outputs, counted as if they stood side by side. */
+static tote_fault write_strips(const void *given, int64_t first, int64_t end) {
+  const tote_strip_job job = *(const tote_strip_job *)given;
   int64_t row = first / job.width, column = first % job.width;
   int64_t index = column ? tote_find_segment(job.csr_offsets, 0, job.count, column) : 0;
   for (int64_t left = end - first; left > 0; row++, column = 0, index = 0) {
@@ -93,31 +97,34 @@ static tote_fault write_strips(const void *shared, int64_t first, int64_t end) {
 
 /* ---- Scans. Terms and sums that are never negative cannot have overflowed. */
 
-static uint64_t sum_part(tote_view values, int64_t first, int64_t end) {
+/* Returns the sum of elements [first, end), which wraps around. */
+static uint64_t sum_range(tote_view values, int64_t first, int64_t end) {
   uint64_t sum = 0;
   for (int64_t i = first; i < end; i++) sum += (uint64_t)tote_int_at(values, i);
   return sum;
 }
 
-static bool scan_part(const tote_scan_job *job, int64_t row, int64_t first, int64_t end,
-                      uint64_t sum) {
+/* Writes the running sums of elements [first, end) of a row, starting from `sum`. Returns false if
+ * a term or a sum was negative or did not fit. */
+static bool scan_range(const tote_scan_job *job, int64_t row, int64_t first, int64_t end,
+                       uint64_t sum) {
   const tote_view from = job->from;
   const tote_buffer to = job->to;
   const int64_t term = row * job->from_stride + first, count = end - first;
   const int64_t place = row * (job->length + job->lead) + job->lead + first;
   if (first == 0 && job->lead) tote_set_int(to, place - 1, 0);
   if (count == 0) return true;
-  tote_running r = {sum, false};
+  tote_running_sum r = {sum, false};
   int64_t i = 0;
   if (from.type == TOTE_INT32 && to.type == TOTE_INT32)
     /* NOLINTNEXTLINE(bugprone-branch-clone): they are alike only with no vectors. */
-    i = run_ints((const int32_t *)from.data + term, (int32_t *)to.data + place, count, &r);
+    i = scan_int32s((const int32_t *)from.data + term, (int32_t *)to.data + place, count, &r);
   else if (from.type == TOTE_INT32)
-    i = run_longs(TOTE_INT32, (const int32_t *)from.data + term, (int64_t *)to.data + place, count,
-                  &r);
+    i = scan_int64s(TOTE_INT32, (const int32_t *)from.data + term, (int64_t *)to.data + place,
+                    count, &r);
   else if (to.type == TOTE_INT64)
-    i = run_longs(TOTE_INT64, (const int64_t *)from.data + term, (int64_t *)to.data + place, count,
-                  &r);
+    i = scan_int64s(TOTE_INT64, (const int64_t *)from.data + term, (int64_t *)to.data + place,
+                    count, &r);
   uint64_t bits = 0;
   for (; i < count; i++) {
     const uint64_t x = (uint64_t)tote_int_at(from, term + i);
@@ -128,10 +135,11 @@ static bool scan_part(const tote_scan_job *job, int64_t row, int64_t first, int6
   return !r.negative && bits >> (to.type == TOTE_INT64 ? 63 : 31) == 0;
 }
 
+/* Scans rows [first, end), and looks for a fault in any that scan_range doubts. */
 static tote_fault scan_rows(const void *argument, int64_t first, int64_t end) {
   const tote_scan_job *job = argument;
   for (int64_t row = first; row < end; row++) {
-    if (scan_part(job, row, 0, job->length, 0)) continue;
+    if (scan_range(job, row, 0, job->length, 0)) continue;
     /* The sums are right unless one has overflowed. */
     for (int64_t i = row * job->from_stride, last = i + job->length, sum = 0; i < last; i++) {
       const int64_t x = tote_int_at(job->from, i);
@@ -145,15 +153,16 @@ static tote_fault scan_rows(const void *argument, int64_t first, int64_t end) {
 
 /* ---- Inverses */
 
-/* Each thread goes through the whole permutation, and keeps its own range: two that wrote to one
- * cache line would be slower than one. Other indices are sent to the range's last place, which
- * spares a branch, and that place is put right at the end. Any bad index leaves a gap somewhere. */
-static bool invert_part(const tote_invert *shared, int64_t first, int64_t end) {
+/* Fills places [first, end) of an inverse, and returns false if any stays unfilled. Each thread
+ * reads the whole permutation and keeps only its own range, since two that wrote to one cache line
+ * would be slower than one. Other indices are sent to the range's last place, which spares a
+ * branch, and that place is put right at the end. Any bad index leaves a gap somewhere. */
+static bool invert_range(const tote_invert *given, int64_t first, int64_t end) {
   enum { BLOCK = 256 };
-  const tote_view from = shared->permutation;
-  const int64_t size = shared->inverse.type == TOTE_INT64 ? 8 : 4;
-  const tote_buffer own = {(char *)shared->inverse.data + first * size, end - first,
-                           shared->inverse.type};
+  const tote_view from = given->permutation;
+  const int64_t size = given->inverse.type == TOTE_INT64 ? 8 : 4;
+  const tote_buffer own = {(char *)given->inverse.data + first * size, end - first,
+                           given->inverse.type};
   const uint32_t last = (uint32_t)(own.count - 1);
   int64_t of_last = -1, signs = 0;
   memset(own.data, -1, (size_t)(own.count * size));
@@ -184,7 +193,7 @@ static bool invert_part(const tote_invert *shared, int64_t first, int64_t end) {
 
 /* ---- Partitions */
 
-/* Bags [bag, last) are of one feature. */
+/* Counts each bag's ids in each bucket. Bags [bag, last) all belong to one feature. */
 TOTE_INLINE void count_bags(const tote_partition_job *job, tote_blocking blocking, int64_t bag,
                             int64_t last) {
   /* No length reaches 2^31, so the low half of a long one will do. */
@@ -197,6 +206,7 @@ TOTE_INLINE void count_bags(const tote_partition_job *job, tote_blocking blockin
   }
 }
 
+/* Writes each id of one feature's bags [bag, last) to the next place in its bucket. */
 TOTE_INLINE void deliver_bags(const tote_partition_job *job, tote_blocking blocking, int64_t bag,
                               int64_t last, int64_t *counters) {
   while (bag < last) {
@@ -209,7 +219,8 @@ TOTE_INLINE void deliver_bags(const tote_partition_job *job, tote_blocking block
   }
 }
 
-/* The usual options as constants, which leaves few enough variables for the registers. */
+/* Counts or delivers with the usual options as constants, which leaves few enough variables for the
+ * registers. */
 TOTE_INLINE void visit_usual_bags(tote_type type, tote_partition_job job, tote_blocking blocking,
                                   int64_t bag, int64_t last, int64_t *counters) {
   tote_bucketed *out = &job.out;
@@ -229,7 +240,8 @@ TOTE_INLINE void visit_usual_bags(tote_type type, tote_partition_job job, tote_b
   }
 }
 
-/* Delivers, or without counters, counts. */
+/* Delivers the ids of bags [bag, end) to their buckets. If `counters` is NULL, it counts them
+ * instead. */
 static void visit_bags(const tote_partition_job *job, int64_t bag, int64_t end, int64_t *counters) {
   for (int64_t f = tote_find_segment(job->features, 0, job->feature_count, bag); bag < end; f++) {
     const tote_blocking b = job->blockings[f];
@@ -247,6 +259,7 @@ static void visit_bags(const tote_partition_job *job, int64_t bag, int64_t end, 
   }
 }
 
+/* Writes the new lengths of bags [first, end), and sets each bucket's counter to their sum. */
 static void count_buckets(const tote_partition_job *job, int64_t first, int64_t end,
                           int64_t *counters) {
   const tote_buffer lengths = job->out.lengths;
@@ -257,7 +270,7 @@ static void count_buckets(const tote_partition_job *job, int64_t first, int64_t 
   visit_bags(job, first, end, NULL);
   for (int64_t bucket = 0; bucket < job->in.buckets; bucket++)
     counters[bucket] =
-        (int64_t)sum_part(tote_view_of(lengths), bucket * bags + first, bucket * bags + end);
+        (int64_t)sum_range(tote_view_of(lengths), bucket * bags + first, bucket * bags + end);
 }
 
 #endif

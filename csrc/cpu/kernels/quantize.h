@@ -1,21 +1,22 @@
-/* The kernel that encodes, decodes or measures rows. */
+/* This kernel quantizes, dequantizes or measures rows, with the codecs in common/codecs.h. */
 #ifndef TOTE_CPU_KERNELS_QUANTIZE_H
 #define TOTE_CPU_KERNELS_QUANTIZE_H
 
 #include "cpu/kernels/prefetch.h"
 #include "common/codecs.h"
 
-TOTE_INLINE tote_fault code_groups(tote_scheme scheme, const tote_quantize_job *shared,
-                                   tote_quant_range groups) {
-  /* A copy, which the compiler knows that no store can change. */
-  tote_quantize_job job = *shared;
+/* Does the job's action on each selected group in turn. This path handles every scheme. */
+TOTE_INLINE tote_fault quantize_groups(tote_scheme scheme, const tote_quantize_job *given,
+                                       tote_quant_range groups) {
+  /* This is a copy, so the compiler knows that no store can change it. */
+  tote_quantize_job job = *given;
   job.scheme = scheme;
   int64_t row = groups.first / job.groups, group = groups.first % job.groups;
   for (int64_t n = groups.first; n < groups.end; n++) {
     if ((tote_byte_row(&job, row) & groups.mask) == groups.match) {
       const tote_unit_place place = tote_place_of(&job, row, group);
       const float refused = tote_code(scheme, &job, place, tote_row_fragment_of(place.width));
-      if (TOTE_UNLIKELY(refused != 0.0f)) return tote_value_fault(shared, row, refused);
+      if (TOTE_UNLIKELY(refused != 0.0f)) return tote_value_fault(given, row, refused);
     }
     if (++group == job.groups) {
       group = 0;
@@ -25,8 +26,8 @@ TOTE_INLINE tote_fault code_groups(tote_scheme scheme, const tote_quantize_job *
   return tote_no_fault();
 }
 
-/* The integer codecs on whole FP32 rows take a faster way through the same rules: four whole
- * pieces at a time, and then the rest. */
+/* The integer codecs have a faster path for FP32 rows of one group. It does the same arithmetic on
+ * four whole vectors at a time, and then on the rest. */
 enum { FOUR = 4 * TOTE_VECTOR, READ_AHEAD = 8192 };
 
 #define EACH_OF_FOUR(i) _Pragma("GCC unroll 4") for (int i = 0; (i) < 4; (i)++)
@@ -38,8 +39,10 @@ TOTE_INLINE tote_vec_slot whole_vec_slot(int column, int i) {
   return (tote_vec_slot){column + i * TOTE_VECTOR, TOTE_VECTOR};
 }
 
+/* Returns the extremes of an FP32 row, and prefetches the rows after it. */
 TOTE_INLINE tote_extremes extremes_of(const char *values, tote_row_fragment fragment) {
-  tote_extremes extremes = tote_no_extremes(), odd = extremes; /* two chains are half as long */
+  tote_extremes extremes = tote_no_extremes(),
+                odd = extremes; /* two sets halve the dependency chain */
   EACH_FOUR (column, fragment.width) {
     EACH_OF_FOUR (i)
       if (i * sizeof(vf) % TOTE_LINE == 0)
@@ -53,6 +56,7 @@ TOTE_INLINE tote_extremes extremes_of(const char *values, tote_row_fragment frag
                          odd.poison + extremes.poison};
 }
 
+/* Writes a row's codes, scale and bias, given its fit. */
 TOTE_INLINE void store_fitted(const tote_quantize_job *job, tote_unit_place place,
                               tote_row_fragment fragment, tote_fit fit) {
   const int bits = tote_scheme_bits(job->scheme);
@@ -73,14 +77,14 @@ TOTE_INLINE void store_fitted(const tote_quantize_job *job, tote_unit_place plac
   tote_store_fit(job->scheme, job, place, fit);
 }
 
-/* Lane i becomes the largest lane of x[i]. */
+/* Returns a vector whose lane i is the largest lane of x[i]. It overwrites x[]. */
 TOTE_INLINE vf largest_of_each(vf x[TOTE_VECTOR]) {
   for (int count = TOTE_VECTOR / 2; count; count /= 2)
     for (int i = 0; i < count; i++) x[i] = vf_max_pairs(x[2 * (size_t)i], x[2 * i + 1]);
   return x[0];
 }
 
-/* Writes the whole lines among these bytes past the caches. */
+/* Copies bytes, with non-temporal stores for the whole lines among them. */
 __attribute__((noinline, unused)) static void stream_bytes(uint8_t *to, const uint8_t *from,
                                                            int64_t bytes) {
   const int64_t head = tote_min((int64_t)(-(uintptr_t)to % TOTE_LINE), bytes);
@@ -95,9 +99,10 @@ __attribute__((noinline, unused)) static void stream_bytes(uint8_t *to, const ui
   prefetch_line((uintptr_t)(to + 2 * bytes)); /* where the next call's tail lies */
 }
 
-/* A fit is a long chain of divisions and roundings, so a vector's worth of rows share one. They are
- * stored while the next are read, which keeps memory busy. Returns the first row that it leaves
- * undone, which is before `end` only if some row overflows. */
+/* Quantizes rows [first, end). A fit is a long dependency chain of divisions and roundings, so
+ * TOTE_VECTOR rows are fitted at once, one in each lane. They are stored while the next are read,
+ * which keeps memory busy. Returns the first row that it leaves undone, which is before `end` only
+ * if some row overflows. */
 TOTE_INLINE int64_t encode_rows(const tote_quantize_job *job, int64_t first, int64_t end) {
   enum { LONGEST_STAGED = 512, STAGED_ROWS = 16 };
   const tote_row_fragment fragment = tote_row_fragment_of((int)job->width);
@@ -136,6 +141,7 @@ TOTE_INLINE int64_t encode_rows(const tote_quantize_job *job, int64_t first, int
   return done;
 }
 
+/* Dequantizes rows [row, end) to FP32. */
 TOTE_INLINE void decode_rows(const tote_quantize_job *job, bool stream, int64_t row, int64_t end) {
   const tote_row_fragment fragment = tote_row_fragment_of((int)job->width);
   for (; row < end; row++) {
@@ -163,9 +169,11 @@ TOTE_INLINE void decode_rows(const tote_quantize_job *job, bool stream, int64_t 
   if (stream) vf_stream_end();
 }
 
-TOTE_INLINE tote_fault code(tote_scheme scheme, const tote_quantize_job *shared,
-                            tote_quant_range groups) {
-  tote_quantize_job job = *shared;
+/* Does the job's action on some groups, by the faster path where that applies, and returns the
+ * first fault. */
+TOTE_INLINE tote_fault quantize(tote_scheme scheme, const tote_quantize_job *given,
+                                tote_quant_range groups) {
+  tote_quantize_job job = *given;
   if (scheme <= TOTE_SCHEME_INT2 && job.value_type == TOTE_FP32 && job.groups == 1 &&
       !groups.mask) {
     job.scheme = scheme;
@@ -177,7 +185,7 @@ TOTE_INLINE tote_fault code(tote_scheme scheme, const tote_quantize_job *shared,
     }
     if (job.action == TOTE_ENCODE) groups.first = encode_rows(&job, groups.first, groups.end);
   }
-  return code_groups(scheme, shared, groups);
+  return quantize_groups(scheme, given, groups);
 }
 
 #endif

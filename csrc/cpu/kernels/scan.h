@@ -1,4 +1,5 @@
-/* Single passes over an array, written without early exits so that they vectorise. */
+/* These kernels make one pass over an array, to check it or to fill it. They have no early exits,
+ * so that they vectorise. */
 #ifndef TOTE_CPU_KERNELS_SCAN_H
 #define TOTE_CPU_KERNELS_SCAN_H
 
@@ -14,6 +15,7 @@
     loop;                                                                                          \
   } /* NOLINT(bugprone-branch-clone) */
 
+/* Returns how many of ids [first, end) are neither -1 nor below `rows`. */
 static inline int64_t count_bad_ids(tote_view ids, int64_t first, int64_t end, int64_t rows) {
   int64_t bad = 0;
   WITH_INT_TYPE(ids, for (int64_t p = first; p < end; p++) bad +=
@@ -21,7 +23,7 @@ static inline int64_t count_bad_ids(tote_view ids, int64_t first, int64_t end, i
   return bad;
 }
 
-/* Compares each of offsets [first, end) with the next. */
+/* Returns whether any of offsets [first, end) is greater than the next. */
 static inline bool any_decrease(tote_view offsets, int64_t first, int64_t end) {
   int64_t found = 0;
   WITH_INT_TYPE(offsets, for (int64_t i = first; i < end; i++) found |=
@@ -29,14 +31,15 @@ static inline bool any_decrease(tote_view offsets, int64_t first, int64_t end) {
   return found;
 }
 
-/* Zero times a value is NaN if the value is infinite or NaN, and zero otherwise. */
-/* Zero times an infinity or a NaN is a NaN, which then spreads through the sums. */
+/* Returns whether any of values [first, end) is an infinity or a NaN. Zero times either is a NaN,
+ * which then spreads through the sums. */
 TOTE_INLINE bool any_overflow_as(tote_type type, tote_view values, int64_t first, int64_t end) {
-  enum { CHAINS = 4 };
-  vf sums[CHAINS] = {vf_set(0.0f), vf_set(0.0f), vf_set(0.0f), vf_set(0.0f)};
+  enum { ACCUMULATORS = 4 };
+  vf sums[ACCUMULATORS] = {vf_set(0.0f), vf_set(0.0f), vf_set(0.0f), vf_set(0.0f)};
   values.type = type;
-  for (; first + (int64_t)CHAINS * TOTE_VECTOR <= end; first += (int64_t)CHAINS * TOTE_VECTOR) {
-    for (int c = 0; c < CHAINS; c++) {
+  for (; first + (int64_t)ACCUMULATORS * TOTE_VECTOR <= end;
+       first += (int64_t)ACCUMULATORS * TOTE_VECTOR) {
+    for (int c = 0; c < ACCUMULATORS; c++) {
       const tote_vec_slot vec_slot = {c * TOTE_VECTOR, TOTE_VECTOR};
       sums[c] =
           vf_fma(tote_load(type, tote_float_at(values, first), vec_slot), vf_set(0.0f), sums[c]);
@@ -49,12 +52,14 @@ TOTE_INLINE bool any_overflow_as(tote_type type, tote_view values, int64_t first
   return vf_sum(sums[0] + sums[1] + sums[2] + sums[3]) != 0.0f;
 }
 
+/* Does the same, with a loop for each type. */
 static inline bool any_overflow(tote_view values, int64_t first, int64_t end) {
   if (values.type == TOTE_FP32) return any_overflow_as(TOTE_FP32, values, first, end);
   return values.type == TOTE_FP16 ? any_overflow_as(TOTE_FP16, values, first, end)
                                   : any_overflow_as(TOTE_BF16, values, first, end);
 }
 
+/* Fills rows [first, end) of a table with uniform random weights. */
 static inline void randomize(const tote_randomize_job *job, int64_t first, int64_t end) {
   const tote_table table = job->table;
   const tote_row_fragment fragment = tote_row_fragment_of(table.width);

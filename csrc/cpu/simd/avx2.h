@@ -1,4 +1,4 @@
-/* AVX2 with FMA and F16C. */
+/* These are the vector operations for AVX2 with FMA and F16C. cpu/simd/vector.h describes them. */
 #ifndef TOTE_CPU_SIMD_AVX2_H
 #define TOTE_CPU_SIMD_AVX2_H
 
@@ -59,12 +59,13 @@ TOTE_INLINE vf vf_of_half_pair(uint32_t x) { return vf_of_half(_mm_set1_epi32((i
 TOTE_INLINE vh vh_half_nearest(vf x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 TOTE_INLINE vh vh_half_truncated(vf x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_ZERO); }
 
+/* Returns a mask of the first `count` lanes. */
 TOTE_INLINE __m256i first_lanes(int count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), (__m256i)vu_iota());
 }
 
 /* Stores fewer than 16 bytes, an even number. Masked stores are very slow on AMD. */
-TOTE_INLINE void store_part(char *p, __m128i x, int bytes) {
+TOTE_INLINE void store_tail(char *p, __m128i x, int bytes) {
   if (bytes & 8) {
     _mm_storeu_si64(p, x);
     x = _mm_srli_si128(x, 8);
@@ -92,7 +93,7 @@ TOTE_INLINE void vf_store(float *p, vf x, int count) {
     _mm_storeu_ps(p, rest);
     rest = _mm256_extractf128_ps(x, 1);
   }
-  store_part((char *)(p + (count & 4)), (__m128i)rest, (count & 3) * 4);
+  store_tail((char *)(p + (count & 4)), (__m128i)rest, (count & 3) * 4);
 }
 
 TOTE_INLINE vh vh_load(const uint16_t *p, int count) {
@@ -108,7 +109,7 @@ TOTE_INLINE void vh_store(uint16_t *p, vh x, int count) {
   if (count == TOTE_VECTOR)
     _mm_storeu_si128((vh *)p, x);
   else
-    store_part((char *)p, x, count * 2);
+    store_tail((char *)p, x, count * 2);
 }
 
 TOTE_INLINE vu vu_load_codes(int bits, const uint8_t *p, int count) {
@@ -159,7 +160,7 @@ TOTE_INLINE vf add_small_codes(int bits, vf sum, vf scale, const uint8_t *p, int
          _mm256_permutevar_ps(vf_of_ints(vu_iota() & 3) * scale, (__m256i)(all >> vu_iota() * 2));
 }
 
-/* A whole, aligned vector, written past the caches. vf_stream_end orders such writes. */
+/* Stores a whole, aligned vector past the caches. vf_stream_end orders such stores. */
 TOTE_INLINE void vf_stream(float *p, vf x) { _mm256_stream_ps(p, x); }
 TOTE_INLINE void vf_stream_end(void) { _mm_sfence(); }
 

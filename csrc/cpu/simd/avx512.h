@@ -1,4 +1,5 @@
-/* AVX-512 F, BW, DQ and VL. */
+/* These are the vector operations for AVX-512 F, BW, DQ and VL. cpu/simd/vector.h describes
+ * them. */
 #ifndef TOTE_CPU_SIMD_AVX512_H
 #define TOTE_CPU_SIMD_AVX512_H
 
@@ -40,7 +41,8 @@ TOTE_INLINE vh vh_half_truncated(vf x) { return _mm512_cvtps_ph(x, _MM_FROUND_TO
 
 TOTE_INLINE __mmask16 first_lanes(int count) { return (__mmask16)((1u << count) - 1); }
 
-/* In the narrowest vector that will do; see row_reach in kernels/prefetch.h. */
+/* Loads `count` floats with the narrowest vector that will do; row_reach in kernels/prefetch.h says
+ * why. */
 TOTE_INLINE vf vf_load(const float *p, int count) {
   if (count == TOTE_VECTOR) return _mm512_loadu_ps(p);
   if (count > 8) return _mm512_maskz_loadu_ps(first_lanes(count), p);
@@ -136,7 +138,7 @@ TOTE_INLINE vf vf_in_order(int bits, vf sum) {
   return bits == 4 ? _mm512_permutexvar_ps((__m512i)(vu_iota() % 8 * 2 + vu_iota() / 8), sum) : sum;
 }
 
-/* A whole, aligned vector, written past the caches. vf_stream_end orders such writes. */
+/* Stores a whole, aligned vector past the caches. vf_stream_end orders such stores. */
 TOTE_INLINE void vf_stream(float *p, vf x) { _mm512_stream_ps(p, x); }
 TOTE_INLINE void vf_stream_end(void) { _mm_sfence(); }
 

@@ -1,4 +1,5 @@
-/* What portable.h and neon.h share: four lanes, as the compiler's generic vectors. */
+/* This file has the operations that portable.h and neon.h share, on the compiler's generic vectors
+ * of four lanes. */
 #ifndef TOTE_CPU_SIMD_GENERIC_H
 #define TOTE_CPU_SIMD_GENERIC_H
 

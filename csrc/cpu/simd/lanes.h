@@ -1,4 +1,5 @@
-/* The interface that common/maps.h describes. One thread takes a whole item. */
+/* This file gives the CPU's side of the contract in common/maps.h. One thread takes a whole
+ * item. */
 #ifndef TOTE_CPU_SIMD_LANES_H
 #define TOTE_CPU_SIMD_LANES_H
 
@@ -14,7 +15,8 @@
 #define TOTE_PREFETCHES_IN_FLIGHT 256
 #define tote_single() ((tote_vec_slot){0, 1})
 
-/* Lengths and counts are small, and 4096 that are below 2^19 add up in 32 bits. */
+/* Adds the terms to `*sum` if all are from 0 to 2^19 - 1, and returns whether it did. Lengths and
+ * counts are usually that small, and 4096 such terms add up in 32 bits. */
 TOTE_INLINE bool tote_add_small(const int32_t *terms, int64_t count, int64_t *sum) {
   const float *words = (const float *)terms;
   vu sums = {0}, bits = {0};
@@ -34,20 +36,21 @@ TOTE_INLINE bool tote_add_small(const int32_t *terms, int64_t count, int64_t *su
   return true;
 }
 
-/* Where lengths vary, a wrong guess at a loop's end costs more than writing too much. So short
- * stretches are written a whole burst at a time if there is room. Long ones go to the C library. */
+/* Where lengths vary, mispredicting a loop's end costs more than writing too much. So short
+ * stretches are written a whole burst at a time if there is room. Long ones take another path. */
 enum { CHUNK = TOTE_VECTOR > 4 ? 32 : 16, BURST = 128, LONG_STRETCH = 1024 };
 
 typedef uint64_t longs __attribute__((vector_size(CHUNK), aligned(1), may_alias));
 typedef uint32_t ints __attribute__((vector_size(CHUNK), aligned(1), may_alias));
 
-/* Covers from `size` to twice as many bytes. */
+/* Writes from `size` to 2 * size bytes, as two stores that may overlap. */
 TOTE_INLINE void write_ends(char *to, const char *from, int64_t step, int64_t bytes, int size) {
   memcpy(to, from, (size_t)size);
   memcpy(to + bytes - size, from + (bytes - size) * step, (size_t)size);
 }
 
-/* With a `step` of 0, `from` is one chunk that is written over and over. */
+/* Copies `bytes` bytes if `step` is 1. With a `step` of 0, `from` is one chunk that is written over
+ * and over. */
 TOTE_INLINE void write_bytes(char *to, const char *from, int64_t step, int64_t bytes,
                              int64_t room) {
   if (room >= bytes + BURST) {
@@ -74,9 +77,9 @@ TOTE_INLINE void write_bytes(char *to, const char *from, int64_t step, int64_t b
   }
 }
 
-/* Faster than memcpy for data that is not in this core's cache, as it asks for both sides ahead.
- * But CPUs with AVX-512 have string moves that skip fetching the output, and gain a tenth on pages.
- */
+/* Copies a long stretch. This is faster than memcpy for data that is not in this core's cache, as
+ * it prefetches both sides. But CPUs with AVX-512 have string moves that skip fetching the output,
+ * so there memcpy gains a tenth on a page or more. */
 static __attribute__((noinline, unused)) void move_long(char *to, const char *from, int64_t bytes) {
   enum { AHEAD = 1024, LINE = 64, PAGE = 4096 };
   if (TOTE_VECTOR == 16 && bytes >= PAGE) {

@@ -1,5 +1,5 @@
-/* AArch64's NEON. The generic vectors already compile to it, so this has only the operations for
- * which it has instructions that C lacks. */
+/* These are the vector operations for AArch64's NEON. The generic vectors already compile to it, so
+ * this file has only the operations for which it has instructions that C lacks. */
 #ifndef TOTE_CPU_SIMD_NEON_H
 #define TOTE_CPU_SIMD_NEON_H
 

@@ -1,4 +1,4 @@
-/* Plain C over the compiler's generic vectors, for any CPU. */
+/* These are the vector operations for any CPU, in plain C over the compiler's generic vectors. */
 #ifndef TOTE_CPU_SIMD_PORTABLE_H
 #define TOTE_CPU_SIMD_PORTABLE_H
 
@@ -29,6 +29,7 @@ TOTE_INLINE vf vf_of_half_pair(uint32_t x) {
   return vf_of_half((vh){low, high, low, high});
 }
 
+/* Converts to FP16, rounding to nearest or toward zero. */
 TOTE_INLINE vh to_half(vf x, bool nearest) {
   const vu magnitude = (vu)x & 0x7fffffffu;
   const vu nudge = nearest ? ((magnitude >> HALF_SHIFT) & 1u) + 0xfffu : vu_set(0);

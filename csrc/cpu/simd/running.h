@@ -1,18 +1,20 @@
-/* Running sums in vector registers. Each takes the whole vectors at the start of `count` integers,
- * and returns how many integers that was. Sums wrap round. */
+/* These functions write running sums with vector instructions. Each handles the whole vectors at
+ * the start of `count` integers, and returns how many integers that was. Sums wrap around. */
 #ifndef TOTE_CPU_SIMD_RUNNING_H
 #define TOTE_CPU_SIMD_RUNNING_H
 
 #include "cpu/simd/vector.h"
 
-typedef struct tote_running {
+typedef struct tote_running_sum {
   uint64_t sum;
-  bool negative; /* some term or sum was */
-} tote_running;
+  bool negative; /* Some term or sum was negative. */
+} tote_running_sum;
 
 #ifdef __AVX2__
 
-TOTE_INLINE int64_t run_ints(const int32_t *from, int32_t *to, int64_t count, tote_running *r) {
+/* Scans INT32s into INT32s. */
+TOTE_INLINE int64_t scan_int32s(const int32_t *from, int32_t *to, int64_t count,
+                                tote_running_sum *r) {
   __m256i sum = _mm256_set1_epi32((int32_t)r->sum), signs = _mm256_setzero_si256();
   int64_t i = 0;
   for (; i + 8 <= count; i += 8) {
@@ -32,8 +34,9 @@ TOTE_INLINE int64_t run_ints(const int32_t *from, int32_t *to, int64_t count, to
   return i;
 }
 
-TOTE_INLINE int64_t run_longs(tote_type type, const void *from, int64_t *to, int64_t count,
-                              tote_running *r) {
+/* Scans INT32s or INT64s into INT64s. */
+TOTE_INLINE int64_t scan_int64s(tote_type type, const void *from, int64_t *to, int64_t count,
+                                tote_running_sum *r) {
   __m256i sum = _mm256_set1_epi64x((int64_t)r->sum), signs = _mm256_setzero_si256();
   int64_t i = 0;
   for (; i + 4 <= count; i += 4) {
@@ -56,8 +59,8 @@ TOTE_INLINE int64_t run_longs(tote_type type, const void *from, int64_t *to, int
 }
 
 #else /* two lanes are no faster than one */
-#define run_ints(from, to, count, r) 0
-#define run_longs(type, from, to, count, r) 0
+#define scan_int32s(from, to, count, r) 0
+#define scan_int64s(type, from, to, count, r) 0
 #endif
 
 #endif

@@ -1,5 +1,17 @@
-/* The vector interface that common/rows.h describes, for the instruction set that this file is
- * being compiled for. One thread holds a whole row. */
+/* This file provides the vector interface that common/rows.h describes, for the instruction set
+ * that it is being compiled for. One thread holds a whole row. */
+
+/* clang-format off */
+/* Each instruction set's header defines these, besides plain arithmetic:
+ *   vf_set, vu_iota            one value in every lane; each lane's number
+ *   vf_load, vh_load           the first `count` elements, then zeros; the stores write only those
+ *   vu_load_codes              the same for packed codes of 8, 4 or 2 bits, as is vu_store_codes
+ *   vf_sum, vf_largest         the sum, or the largest, of all lanes
+ *   vu_widen, vh_narrow        16-bit integers to 32 bits, and back
+ *   vf_of_ints, vf_of_half     signed integers, or FP16, to FP32
+ *   vh_half_nearest            FP32 to FP16; vh_half_truncated rounds toward zero
+ *   vf_stream, vf_stream_end   a non-temporal store, and the fence after such stores */
+/* clang-format on */
 #ifndef TOTE_CPU_SIMD_VECTOR_H
 #define TOTE_CPU_SIMD_VECTOR_H
 
@@ -15,7 +27,8 @@
 #include "cpu/simd/portable.h"
 #endif
 
-/* Stand-ins for what only some instruction sets have a use for; see kernels/codes.h. */
+/* These stand in for operations that only some instruction sets have a use for; see
+ * kernels/codes.h. */
 #ifndef TOTE_ADDS_CODES
 #define TOTE_ADDS_CODES(bits) false
 #define add_small_codes(bits, sum, scale, p, count) (sum)
@@ -26,7 +39,7 @@
 #define vf_in_order(bits, sum) (sum)
 #endif
 
-/* The larger of each two neighbours: a's, then b's. */
+/* Returns the larger of each two neighbouring lanes: first those of a, then those of b. */
 #ifndef TOTE_PAIRS_LANES
 TOTE_INLINE vf vf_max_pairs(vf a, vf b) {
   return vf_max((vf){a[0], a[2], b[0], b[2]}, (vf){a[1], a[3], b[1], b[3]});
@@ -34,6 +47,7 @@ TOTE_INLINE vf vf_max_pairs(vf a, vf b) {
 #endif
 
 #ifndef TOTE_PACKS_FOUR
+/* Stores the codes of four whole vectors. */
 TOTE_INLINE void vu_store_four(int bits, uint8_t *p, const vu x[4]) {
   for (int i = 0; i < 4; i++)
     vu_store_codes(bits, p + tote_code_bytes(bits, (int64_t)i * TOTE_VECTOR), x[i], TOTE_VECTOR);
@@ -56,10 +70,12 @@ typedef struct tote_vec_slot {
   int column, count;
 } tote_vec_slot;
 
+/* Returns the fragment that covers a whole row. */
 TOTE_INLINE tote_row_fragment tote_row_fragment_of(int width) {
   return (tote_row_fragment){width, (width + TOTE_VECTOR - 1) / TOTE_VECTOR};
 }
 
+/* Returns the place of vector i. Only the last vector of a row can be short. */
 TOTE_INLINE tote_vec_slot tote_vec_slot_at(tote_row_fragment fragment, int i) {
   const int column = i * TOTE_VECTOR;
   return (tote_vec_slot){column,
@@ -105,7 +121,7 @@ TOTE_INLINE float vf_row_max(tote_row_fragment fragment, vf x) {
   return vf_largest(x);
 }
 
-/* Where the count of pieces is a constant, full unrolling is what keeps a row in registers. */
+/* Where the count of vectors is a constant, full unrolling is what keeps a row in registers. */
 #ifdef TOTE_FIXED_SHAPES
 #define TOTE_EACH_VEC_SLOT(i, fragment)                                                            \
   _Pragma("GCC unroll 32") for (int i = 0; (i) < (fragment).vec_slots; (i)++)
