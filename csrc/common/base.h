@@ -47,7 +47,11 @@
 
 TOTE_INLINE int64_t tote_min(int64_t a, int64_t b) { return a < b ? a : b; }
 TOTE_INLINE int64_t tote_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Returns a / b, rounded up. */
 TOTE_INLINE int64_t tote_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/* Returns `a` rounded up to a multiple of b. */
 TOTE_INLINE int64_t tote_round_up(int64_t a, int64_t b) { return tote_divide_up(a, b) * b; }
 
 /* Returns the number of bits needed to write `value`. */

@@ -122,6 +122,7 @@ typedef struct tote_keys {
   int64_t stride, count;
 } tote_keys;
 
+/* Returns one of the sorted keys. */
 TOTE_INLINE int64_t tote_key(tote_keys keys, int64_t index) {
   const char *at = keys.data + index * keys.stride;
   return keys.stride == 4 ? (int64_t)(*(const uint32_t *)at) : *(const int64_t *)at;

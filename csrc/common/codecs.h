@@ -26,6 +26,7 @@ typedef struct tote_extremes {
   vf low, high, poison;
 } tote_extremes;
 
+/* Returns the extremes of no values. */
 TOTE_DEVICE_INLINE tote_extremes tote_no_extremes(void) {
   const tote_extremes none = {vf_set(INFINITY), vf_set(-INFINITY), vf_set(0.0f)};
   return none;
@@ -54,6 +55,7 @@ TOTE_DEVICE_INLINE tote_range tote_range_of(tote_extremes e, tote_row_fragment f
   return range;
 }
 
+/* Returns the largest absolute value in a range. */
 TOTE_DEVICE_INLINE float tote_magnitude(tote_range range) {
   return fabsf(range.low) > fabsf(range.high) ? fabsf(range.low) : fabsf(range.high);
 }
@@ -254,6 +256,7 @@ typedef struct tote_scaling {
   vf first, second;
 } tote_scaling;
 
+/* Reads the scale and bias from a group's bytes. */
 TOTE_DEVICE_INLINE tote_scaling tote_scaling_of(tote_scheme scheme, const tote_quantize_job *job,
                                                 uint8_t *bytes) {
   tote_scaling s = {vf_set(1.0f), vf_set(0.0f)};

@@ -29,6 +29,7 @@ TOTE_INLINE void tote_store_word(void *to, uint32_t word) {
   __builtin_memcpy(to, &word, sizeof word);
 }
 
+/* Returns the absolute value of each lane. */
 TOTE_DEVICE_INLINE vf tote_abs(vf x) { return vf_of_bits(vu_bits(x) & ~TOTE_SIGN); }
 
 /* Returns the values of a vector of minifloat codes. */

@@ -41,6 +41,7 @@ TOTE_INLINE tote_fault tote_fault_of(tote_fault_kind kind, int64_t index, int64_
   return fault;
 }
 
+/* Returns the value that stands for success. */
 TOTE_INLINE tote_fault tote_no_fault(void) { return tote_fault_of(TOTE_FAULT_NONE, 0, 0, 0); }
 
 #endif

@@ -15,9 +15,9 @@
  *    tote_state, and write with tote_set_state; tote_rowwise_moment updates a TOTE_PER_ROW state.
  *    State starts as zeros. With TOTE_HAS_OWN_DECAY, add u->weight_decay times the weights to the
  *    direction, or set TOTE_SHRINKS_WEIGHTS. The caller applies L2 decay, max_norm and rounding.
- * 4. If it needs a new setting, add a field at the end of tote_step, a TOTE_HAS_ flag, a line in the
- *    table of settings in ops/update.c and one in STEP_FIELDS in checkpoint/metadata.c. Carry it
- *    to your function through tote_update and tote_update_of, in common/step.h.
+ * 4. If it needs a new setting, add a field at the end of tote_step and a TOTE_HAS_ flag. Add a
+ *    line to the table of settings in ops/update.c, and to STEP_FIELDS in checkpoint/metadata.c.
+ *    Carry it to your function through tote_update and tote_update_of, in common/step.h.
  * 5. Give the FP64 reference, reference/update.c, its state and its formula. List its settings in
  *    test/api/arguments.c, and its name in test/api/context.c.
  * 6. Describe it in docs/training.md, and record the new name as docs/compatibility.md says.

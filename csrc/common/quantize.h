@@ -8,7 +8,7 @@
 
 /* A scheme is a codec as the kernels see it, with one member for each inner loop. PLAIN is for the
  * rows of a float table, and COPY for rows that are bytes on both sides. The order matters: the
- * integer schemes end with INT2, and the 8-bit codes with FP8_ROWWISE. */
+ * integer schemes end with INT2, and those with 8-bit codes come no later than FP8_ROWWISE. */
 #define TOTE_EACH_SCHEME(X)                                                                        \
   X(8BIT) X(INT8) X(INT4) X(INT2) X(HFP8) X(FP8_ROWWISE) X(BF16) X(MSFP) X(MX4) X(PLAIN) X(COPY)
 #define TOTE_SCHEME_MEMBER(name) TOTE_SCHEME_##name,

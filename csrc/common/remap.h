@@ -15,6 +15,7 @@ TOTE_INLINE tote_type tote_remap_type(const tote_table *table) {
   return table->id_count <= INT32_MAX ? TOTE_INT32 : TOTE_INT64;
 }
 
+/* Returns the bytes of an element of a table's remap. */
 TOTE_INLINE int64_t tote_remap_element_size(const tote_table *table) {
   return tote_remap_type(table) == TOTE_INT32 ? 4 : 8;
 }

@@ -28,6 +28,7 @@ TOTE_INLINE float tote_float_or(tote_view array, int64_t index, float otherwise)
   return array.count ? ((const float *)array.data)[index] : otherwise;
 }
 
+/* Returns whether a step has a loss scale, on the host or on the device. */
 TOTE_INLINE bool tote_has_loss_scale(const tote_step *step) {
   return step->loss_scale != 0.0f || step->device_loss_scale.count;
 }
