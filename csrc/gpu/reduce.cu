@@ -189,7 +189,7 @@ static reduce_kernel kernel_for(row_class kind, reduce_kernel for_aligned_rows) 
 /* Returns how many blocks of an optimizer's kernel must fit on a multiprocessor. State for each
  * weight takes registers, so fewer blocks then fit. */
 static constexpr int blocks_for(tote_optimizer optimizer) {
-  return optimizer == TOTE_SGD || optimizer == TOTE_ROWWISE_ADAGRAD ? 3 : 2;
+  return tote_has_per_weight_state(optimizer) ? 2 : 3;
 }
 
 /* Returns the kernel that updates rows of one class. Aligned rows have one for each optimizer, and
