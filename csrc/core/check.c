@@ -59,8 +59,8 @@ tote_status tote_check_type(const char *name, tote_type type, unsigned types) {
     (void)snprintf(list + used, sizeof list - used, "%s%s", used ? separator : "",
                    tote_type_name((tote_type)t));
   }
-  return tote_fail(TOTE_INVALID_ARGUMENT, "%s.type is %s (%d); use %s", name, tote_type_name(type),
-                   (int)type, list);
+  return tote_fail(TOTE_INVALID_ARGUMENT, "%s%stype is %s (%d); use %s", name, *name ? "." : "",
+                   tote_type_name(type), (int)type, list);
 }
 
 tote_status tote_check_array(const char *name, tote_view array, unsigned types) {

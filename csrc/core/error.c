@@ -109,11 +109,6 @@ tote_status tote_fail_in_entry(tote_status status, int64_t entry) {
   return tote_fail(status, "in entry %" PRId64 " of the list: %s", entry, message);
 }
 
-tote_status tote_fail_as(tote_status status, const char *usual, const char *name) {
-  if (status != TOTE_INVALID_ARGUMENT || strncmp(message, usual, strlen(usual)) != 0) return status;
-  return tote_fail(status, "%s%s", name, message + strlen(usual));
-}
-
 tote_status tote_fail_on(const tote_fault *f) {
   const tote_status data = TOTE_INVALID_DATA;
   switch ((tote_fault_kind)f->kind) {

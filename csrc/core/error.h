@@ -26,9 +26,6 @@ tote_status tote_fail_with(tote_status status, const char *format, ...)
 /* Passes a status on. If it is a failure, the message gains which entry of a list it is about. */
 tote_status tote_fail_in_entry(tote_status status, int64_t entry);
 
-/* The same, for a check that calls its argument `usual` where this call's is `name`. */
-tote_status tote_fail_as(tote_status status, const char *usual, const char *name);
-
 const char *tote_name_text(tote_name name);
 
 /* Words a fault that a back end found. */

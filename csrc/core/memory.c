@@ -63,7 +63,7 @@ tote_status tote_alloc(tote_context *context, tote_type type, int64_t count, tot
   TOTE_REQUIRE_POINTER(buffer);
   *buffer = (tote_buffer){0};
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(tote_fail_as(tote_check_type("buffer", type, TOTE_ANY_TYPE), "buffer.type", "type"));
+  TOTE_TRY(tote_check_type("", type, TOTE_ANY_TYPE));
   TOTE_REQUIRE(count >= 0, "count is %" PRId64 "; it must be 0 or more", count);
   int64_t bytes = 0;
   if (!tote_add_product(&bytes, count, tote_type_size(type)))

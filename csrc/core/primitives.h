@@ -1,57 +1,66 @@
-/* The layout, sparse-feature and jagged operators are chains of a few patterns, which are all that
- * a back end provides for them. Once a pattern has found a fault, those after it do nothing, so
- * each may trust what the earlier ones have checked. */
+/* Declares the primitives (map, copy, scan, sort and a few more) that a back end provides for the
+ * layout, sparse-feature and jagged operators. Each such operator is a pipeline of stages, and each
+ * stage runs one primitive. Once a stage has found a fault, the later ones do nothing, so each may
+ * trust what the earlier ones have checked. */
 #ifndef TOTE_CORE_PRIMITIVES_H
 #define TOTE_CORE_PRIMITIVES_H
 
 #include "core/backend.h"
 #include "common/maps.h"
 
-/* A chain takes scratch memory as it goes. If that runs out it turns idle, goes on only to count,
- * and is run again with enough. */
+/* A pipeline is the state of one call of such an operator. Its stages allocate from the context's
+ * scratch memory. If that is too small, the later stages skip their kernels and only add up their
+ * sizes. Scratch memory then grows, and the operator runs again. */
 typedef struct tote_pipeline {
   tote_context *context;
   tote_status status;
-  bool started, idle;
-  int64_t used, most; /* bytes */
-  int64_t entry;      /* for messages: 1 + the index in a list that is being worked on, or 0 */
+  bool started;     /* The first pass has begun. */
+  bool idle;        /* Stages skip their kernels: one has failed, or scratch memory has run out. */
+  tote_arena arena; /* Lower `arena.used` to reuse the memory of stages that are finished. */
+  int64_t peak_bytes; /* the most that the arena has handed out, in any pass */
+  /* For messages, when the operator takes a list of inputs: 1 + the current index. Otherwise 0. */
+  int64_t entry;
 } tote_pipeline;
 
-/* NULL if the chain is idle. */
+/* Allocates `count` elements of `size` bytes from scratch memory. Returns NULL if `count` is 0 or
+ * the pipeline is idle, which it becomes if the elements do not fit. */
 static inline void *tote_pipeline_alloc(tote_pipeline *pipeline, int64_t count, size_t size) {
-  const int64_t start = pipeline->used;
-  pipeline->used += (count * (int64_t)size + 127) & -128;
-  pipeline->most = tote_max(pipeline->most, pipeline->used);
-  pipeline->idle |= pipeline->used > pipeline->context->scratch.bytes;
-  return pipeline->idle || !count ? NULL : (char *)pipeline->context->scratch.data + start;
+  const tote_scratch *scratch = &pipeline->context->scratch;
+  pipeline->arena.base = pipeline->idle ? NULL : (char *)scratch->data;
+  void *data = tote_arena_alloc(&pipeline->arena, count, size);
+  pipeline->peak_bytes = tote_max(pipeline->peak_bytes, pipeline->arena.used);
+  pipeline->idle |= pipeline->arena.used > scratch->bytes;
+  return pipeline->idle || !count ? NULL : data;
 }
 
+/* A map calls one of the functions that common/maps.h lists, once for each item. */
 typedef struct tote_map_job {
   tote_map map;
-  const void *arguments; /* in host memory */
+  const void *arguments; /* the map's struct of arguments, in host memory */
   int64_t items;
-  int64_t cost;  /* about the elements that an item touches */
-  int64_t width; /* for a group map: about the elements that its lanes can take at once */
+  int64_t cost;  /* roughly how many elements an item touches */
+  int64_t width; /* for a vector map: roughly how many elements its lanes can share */
 } tote_map_job;
 
 typedef struct tote_primitives {
-  /* Starts a chain with at least this much scratch memory. */
+  /* Starts a pass of a pipeline, with at least `bytes` of scratch memory. */
   tote_status (*begin)(tote_pipeline *pipeline, int64_t bytes);
 
-  /* These have work to do, and a chain that is not idle. */
+  /* These are called only if there is work to do and the pipeline is not idle. */
   tote_status (*map)(tote_pipeline *pipeline, const tote_map_job *job);
   tote_status (*copy)(tote_pipeline *pipeline, const tote_copy_job *job);
   tote_status (*strips)(tote_pipeline *pipeline, const tote_strip_job *job);
-  /* Does the maps `invert` and `find_gaps`, or what comes to the same. */
+  /* Inverts a permutation, with the same effect as the maps `invert` and `find_gaps`. */
   tote_status (*invert)(tote_pipeline *pipeline, const tote_invert *job);
 
-  /* These may take scratch memory, so they are called on an idle chain too. */
+  /* These may allocate scratch memory, so an idle pipeline calls them too, to learn their sizes. */
   tote_status (*scan)(tote_pipeline *pipeline, const tote_scan_job *job);
   tote_status (*sort)(tote_pipeline *pipeline, const tote_sort_job *job);
   tote_status (*partition)(tote_pipeline *pipeline, const tote_partition_job *job);
-  /* Does the map `insert`, or what comes to the same. */
+  /* Inserts ids into hash tables, with the same effect as the map `insert`. */
   tote_status (*insert)(tote_pipeline *pipeline, const tote_insert *job);
-  /* Points `*words` at a copy of them that the device can read, if it cannot read the host's. */
+  /* Makes `count` 8-byte words of host memory readable by the device. If that takes a copy, it
+   * points `*words` at the copy. */
   tote_status (*upload)(tote_pipeline *pipeline, const void **words, int64_t count);
 } tote_primitives;
 

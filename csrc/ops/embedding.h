@@ -21,6 +21,10 @@ struct tote_embedding {
   const tote_embedding *parent; /* if it is bound: the one that owns `turns` */
 };
 
+static inline int64_t tote_feature_width(const tote_plan *plan, int64_t feature) {
+  return plan->tables[plan->features[feature].table].width;
+}
+
 /* Creates an embedding for the CPU, which takes no context. */
 tote_status tote_embedding_plan(const tote_embedding_options *options, tote_embedding **embedding);
 
@@ -74,6 +78,11 @@ tote_status tote_write_tables(const tote_tables *from, tote_tables *to);
 /* Checks the arguments of a call that provides tables, and clears `tables`. */
 tote_status tote_begin_tables(tote_context *context, const tote_embedding *embedding,
                               tote_tables *tables);
+
+tote_status tote_allocate_tables(tote_context *context, const tote_embedding *embedding,
+                                 const char *name, tote_tables *tables);
+
+tote_status tote_forward_to_bytes(tote_context *context, tote_forward_job *job, tote_buffer output);
 
 /* Checks an output, or its gradient, against the batch. */
 tote_status tote_check_output(const char *name, tote_view array, const tote_bags *bags);

@@ -3,17 +3,27 @@
 
 #define LEAST_SPARSE TOTE_SIZE_THROUGH(tote_sparse, count)
 
-static tote_status read_sparse(const tote_embedding *embedding, const tote_sparse *given,
-                               tote_sparse_grad *list) {
+/* What messages call a tote_sparse argument and its fields. They are joined at compile time, so
+ * that a valid call formats no string. */
+typedef struct sparse_names {
+  const char *argument, *rows, *capacity, *values, *count;
+} sparse_names;
+
+#define NAMED(name)                                                                                \
+  (&(sparse_names){name, name ".rows", name ".rows.count", name ".values", name ".count"})
+
+/* Checks a caller's sparse gradient, and converts it to the form that back ends take. */
+static tote_status validate_sparse(const sparse_names *names, const tote_embedding *embedding,
+                                   const tote_sparse *given, tote_sparse_grad *sparse_grad) {
   tote_sparse s;
-  TOTE_TRY(tote_read_struct("sparse", given, LEAST_SPARSE, &s, sizeof s));
-  TOTE_TRY(tote_check_range("sparse.rows.count", s.rows.count, 0, TOTE_MAX_IDS));
-  TOTE_TRY(tote_check_array("sparse.rows", tote_view_of(s.rows), TOTE_ONLY(TOTE_INT64)));
-  TOTE_TRY(tote_check_sized("sparse.values", tote_view_of(s.values), TOTE_ONLY(TOTE_FP32),
+  TOTE_TRY(tote_read_struct(names->argument, given, LEAST_SPARSE, &s, sizeof s));
+  TOTE_TRY(tote_check_range(names->capacity, s.rows.count, 0, TOTE_MAX_IDS));
+  TOTE_TRY(tote_check_array(names->rows, tote_view_of(s.rows), TOTE_ONLY(TOTE_INT64)));
+  TOTE_TRY(tote_check_sized(names->values, tote_view_of(s.values), TOTE_ONLY(TOTE_FP32),
                             s.rows.count * embedding->plan.max_width,
                             "the capacity times the widest table's width"));
-  *list = (tote_sparse_grad){s.rows.data, s.values.data, s.count.data, s.rows.count};
-  return tote_check_sized("sparse.count", tote_view_of(s.count), TOTE_ONLY(TOTE_INT64), 1,
+  *sparse_grad = (tote_sparse_grad){s.rows.data, s.values.data, s.count.data, s.rows.count};
+  return tote_check_sized(names->count, tote_view_of(s.count), TOTE_ONLY(TOTE_INT64), 1,
                           "the number of entries");
 }
 
@@ -44,7 +54,7 @@ tote_status tote_embedding_gradient(tote_context *context, const tote_embedding 
                                     const tote_step *step, const tote_sparse *sparse) {
   tote_backward_job job;
   TOTE_TRY(tote_begin_backward(context, embedding, batch, gradient, step, &job));
-  TOTE_TRY(read_sparse(embedding, sparse, &job.to));
+  TOTE_TRY(validate_sparse(NAMED("sparse"), embedding, sparse, &job.to));
   job.sink = TOTE_SINK_SPARSE;
   return tote_end_call(context, context->backend->backward(context, &job));
 }
@@ -54,8 +64,8 @@ tote_status tote_embedding_coalesce(tote_context *context, const tote_embedding 
   tote_backward_job job = {.sink = TOTE_SINK_SPARSE};
   TOTE_TRY(tote_begin_training(context, embedding, &job.lookup));
   job.source = TOTE_SOURCE_SPARSE;
-  TOTE_TRY(tote_fail_as(read_sparse(embedding, from, &job.from), "sparse", "from"));
-  TOTE_TRY(tote_fail_as(read_sparse(embedding, to, &job.to), "sparse", "to"));
+  TOTE_TRY(validate_sparse(NAMED("from"), embedding, from, &job.from));
+  TOTE_TRY(validate_sparse(NAMED("to"), embedding, to, &job.to));
   TOTE_REQUIRE(
       job.from.count != job.to.count &&
           (!job.to.values || (job.from.rows != job.to.rows && job.from.values != job.to.values)),
@@ -70,7 +80,7 @@ tote_status tote_embedding_apply(tote_context *context, const tote_embedding *em
   TOTE_TRY(tote_begin_training(context, embedding, &job.lookup));
   TOTE_TRY(tote_validate_updated_tables(embedding, tables, &job.lookup.storage));
   job.source = TOTE_SOURCE_SPARSE;
-  TOTE_TRY(read_sparse(embedding, sparse, &job.from));
+  TOTE_TRY(validate_sparse(NAMED("sparse"), embedding, sparse, &job.from));
   TOTE_TRY(tote_validate_step(embedding, step, &job.step));
   job.step.max_gradient = 0.0f; /* it bound the gradient when the list was made */
   TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_STEP);

@@ -1,5 +1,5 @@
 /* Checks the arguments of the operator that repairs a batch. */
-#include "ops/pipeline.h"
+#include "ops/arguments.h"
 
 tote_status tote_repair_batch(tote_context *context, const tote_batch_bounds *bounds,
                               const tote_buffer *indices, const tote_buffer *offsets,

@@ -35,7 +35,7 @@ static void enqueue_matrix(tote_pipeline *pipeline, const matrix *m, tote_name n
 /* Each matrix of a list is done before the next, so they can share scratch memory. */
 static void start_entry(tote_pipeline *pipeline, int64_t i) {
   pipeline->entry = i + 1;
-  pipeline->used = 0;
+  pipeline->arena.used = 0;
 }
 
 /* ---- Matrices in one array */

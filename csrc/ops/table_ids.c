@@ -160,10 +160,12 @@ tote_status tote_unary_lookup_gradient(tote_context *context, const tote_table_i
     const tote_find_outputs m = {keys.order, bags.data, pipeline.idle ? NULL : keyed->bags + k.bags,
                                  tote_divisor_of((uint64_t)keyed->batch), keyed->features};
     TOTE_ENQUEUE_MAP(&pipeline, find_outputs, &m, bags.count, 2);
-    for (int64_t task = 0, used = pipeline.used; task < tasks && k.rows;
-         task++, pipeline.used = used)
+    const int64_t used = pipeline.arena.used;
+    for (int64_t task = 0; task < tasks && k.rows; task++) {
       tote_enqueue_row_sums(&pipeline, &keys, tote_subview(*gradient, task * k.bags, k.bags), 1, 1,
                             tote_subbuffer(*result, task * k.rows, k.rows));
+      pipeline.arena.used = used; /* The next task reuses this one's scratch memory. */
+    }
   }
   return pipeline.status;
 }

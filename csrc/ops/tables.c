@@ -106,14 +106,19 @@ tote_status tote_write_tables(const tote_tables *from, tote_tables *to) {
   return tote_write_struct("tables", from, sizeof *from, to, TOTE_LEAST_TABLES);
 }
 
-tote_status tote_begin_tables(tote_context *context, const tote_embedding *embedding,
-                              tote_tables *tables) {
+static tote_status begin_named_tables(tote_context *context, const tote_embedding *embedding,
+                                      const char *name, tote_tables *tables) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_REQUIRE(!embedding->parent,
                "embedding is bound to memory of the caller's; pass the one that "
                "tote_embedding_bind was given");
-  return tote_write_tables(&(tote_tables){0}, tables);
+  return tote_write_struct(name, &(tote_tables){0}, sizeof *tables, tables, TOTE_LEAST_TABLES);
+}
+
+tote_status tote_begin_tables(tote_context *context, const tote_embedding *embedding,
+                              tote_tables *tables) {
+  return begin_named_tables(context, embedding, "tables", tables);
 }
 
 static tote_status fill(tote_context *context, const tote_embedding_info *info, tote_tables *t) {
@@ -140,13 +145,18 @@ static tote_status fill_tables(tote_context *context, const tote_embedding *embe
   return status;
 }
 
-tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embedding,
-                              tote_tables *tables) {
-  TOTE_TRY(tote_begin_tables(context, embedding, tables));
+tote_status tote_allocate_tables(tote_context *context, const tote_embedding *embedding,
+                                 const char *name, tote_tables *tables) {
+  TOTE_TRY(begin_named_tables(context, embedding, name, tables));
   TOTE_REQUIRE(
       !embedding->plan.in_file,
       "embedding has a TOTE_PLACE_FILE table; use tote_tables_open, which takes the file's path");
   return fill_tables(context, embedding, tables);
+}
+
+tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embedding,
+                              tote_tables *tables) {
+  return tote_allocate_tables(context, embedding, "tables", tables);
 }
 
 static void release(tote_context *context, tote_tables *tables) {
