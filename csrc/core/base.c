@@ -1,4 +1,4 @@
-/* Names and sizes of the public enums. */
+/* Gives the library's version, and the names and sizes that go with the public enums. */
 #include "common/traits.h"
 
 #define NAME_IN(names, value)                                                                      \

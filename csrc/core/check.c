@@ -1,3 +1,4 @@
+/* Checks the structs, arrays and numbers that callers pass to entry points. */
 #include "core/check.h"
 
 #include <stdio.h>
@@ -5,7 +6,8 @@
 
 enum { LARGEST_STRUCT = 4096 };
 
-static tote_status read_size(const char *name, const void *given, size_t least, size_t *size) {
+static tote_status read_struct_size(const char *name, const void *given, size_t least,
+                                    size_t *size) {
   TOTE_REQUIRE(given, "%s is NULL; pass a valid pointer", name);
   memcpy(size, given, sizeof *size);
   TOTE_REQUIRE(*size >= least && *size <= LARGEST_STRUCT,
@@ -16,7 +18,7 @@ static tote_status read_size(const char *name, const void *given, size_t least, 
 tote_status tote_read_struct(const char *name, const void *from, size_t least, void *to,
                              size_t size) {
   size_t given = 0;
-  TOTE_TRY(read_size(name, from, least, &given));
+  TOTE_TRY(read_struct_size(name, from, least, &given));
   for (size_t i = size; i < given; i++)
     TOTE_REQUIRE(((const char *)from)[i] == 0,
                  "%s.struct_size is %zu and it sets a field that Tote " TOTE_VERSION
@@ -30,9 +32,9 @@ tote_status tote_read_struct(const char *name, const void *from, size_t least, v
 tote_status tote_read_element(const char *name, const void *array, int64_t index, size_t least,
                               void *to, size_t size) {
   size_t stride = 0, given = 0;
-  TOTE_TRY(read_size(name, array, least, &stride));
+  TOTE_TRY(read_struct_size(name, array, least, &stride));
   const char *element = (const char *)array + (size_t)index * stride;
-  /* First, since a larger size would lead past the array's end. */
+  /* Compare the sizes before copying, since a larger one would lead past the array's end. */
   memcpy(&given, element, sizeof given);
   TOTE_REQUIRE(given == stride, "%s.struct_size is %zu; it must be %zu, as in the first one", name,
                given, stride);
@@ -42,7 +44,7 @@ tote_status tote_read_element(const char *name, const void *array, int64_t index
 tote_status tote_write_struct(const char *name, const void *from, size_t size, void *to,
                               size_t least) {
   size_t given = 0;
-  TOTE_TRY(read_size(name, to, least, &given));
+  TOTE_TRY(read_struct_size(name, to, least, &given));
   memset(to, 0, given);
   memcpy(to, from, given < size ? given : size);
   memcpy(to, &given, sizeof given);

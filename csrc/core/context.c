@@ -1,3 +1,4 @@
+/* Creates and destroys contexts, and returns the faults that their back ends report. */
 #include "core/context.h"
 
 #include <stdio.h>
@@ -6,26 +7,29 @@
 
 enum { MAX_THREADS = 4096 };
 
-static tote_status check_options(const tote_context_options *o) {
-  TOTE_TRY(tote_check_range("options.device", o->device, 0, INT32_MAX));
-  TOTE_TRY(tote_check_range("options.isa", (int)o->isa, TOTE_ISA_AUTO, TOTE_ISA_NEON));
-  TOTE_TRY(tote_check_range("options.threads", o->threads, 0, MAX_THREADS));
-  TOTE_REQUIRE(!o->allocate == !o->release,
+static tote_status check_options(const tote_context_options *options) {
+  TOTE_TRY(tote_check_range("options.device", options->device, 0, INT32_MAX));
+  TOTE_TRY(tote_check_range("options.isa", (int)options->isa, TOTE_ISA_AUTO, TOTE_ISA_NEON));
+  TOTE_TRY(tote_check_range("options.threads", options->threads, 0, MAX_THREADS));
+  TOTE_REQUIRE(!options->allocate == !options->release,
                "options.allocate and options.release go together; set both or neither");
-  if (o->backend == TOTE_BACKEND_CPU) {
-    TOTE_REQUIRE(!o->stream, "options.stream is set, but the CPU back end has none; leave it NULL");
-    TOTE_REQUIRE(o->device == 0, "options.device is %d, but the CPU is device 0; leave it 0",
-                 o->device);
-  } else if (o->backend != TOTE_BACKEND_AUTO) {
-    TOTE_REQUIRE(!o->isa && !o->threads && !o->run_parallel,
+  if (options->backend == TOTE_BACKEND_CPU) {
+    TOTE_REQUIRE(!options->stream,
+                 "options.stream is set, but the CPU back end has none; leave it NULL");
+    TOTE_REQUIRE(options->device == 0, "options.device is %d, but the CPU is device 0; leave it 0",
+                 options->device);
+  } else if (options->backend != TOTE_BACKEND_AUTO) {
+    TOTE_REQUIRE(!options->isa && !options->threads && !options->run_parallel,
                  "options.isa, options.threads and options.run_parallel apply to the CPU, but "
                  "options.backend is %s; leave them zero",
-                 tote_backend_name(o->backend));
+                 tote_backend_name(options->backend));
   }
   return TOTE_OK;
 }
 
-static tote_status open_on(tote_backend backend, const tote_backend_table *table, void *user) {
+/* Opens the context on one back end. It works on a copy, so that a failure leaves the options as
+ * they were for the next back end. */
+static tote_status open_backend(tote_backend backend, const tote_backend_table *table, void *user) {
   tote_context *context = user;
   tote_context opened = {.backend = table, .options = context->options};
   opened.options.backend = backend;
@@ -53,7 +57,7 @@ tote_status tote_context_create(const tote_context_options *options, tote_contex
   TOTE_TRY(check_options(&made.options));
 
   char reasons[TOTE_MESSAGE_SIZE];
-  TOTE_TRY(tote_try_backends(made.options.backend, open_on, &made, reasons));
+  TOTE_TRY(tote_try_backends(made.options.backend, open_backend, &made, reasons));
   if (made.options.backend != TOTE_BACKEND_CPU) reasons[0] = '\0';
   const size_t reason_size = strlen(reasons) + 1;
   tote_context *result = malloc(sizeof made + reason_size);
@@ -61,6 +65,7 @@ tote_status tote_context_create(const tote_context_options *options, tote_contex
     made.backend->close(&made);
     return tote_fail(TOTE_OUT_OF_MEMORY, "no host memory for a context; free some and try again");
   }
+  /* The reason is stored right after the struct, in the same allocation. */
   made.fallback_reason = memcpy(result + 1, reasons, reason_size);
   *result = made;
   *context = result;

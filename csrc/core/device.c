@@ -1,4 +1,4 @@
-/* Choosing among back ends, and describing their devices. */
+/* Chooses among the back ends, and counts and describes their devices. */
 #include <stdio.h>
 #include <string.h>
 
@@ -13,7 +13,8 @@ tote_status tote_try_backends(tote_backend choice, tote_attempt *attempt, void *
                               char *reasons) {
   static const tote_backend order[] = {TOTE_BACKEND_CUDA, TOTE_BACKEND_HIP, TOTE_BACKEND_CPU};
   TOTE_TRY(tote_check_range("backend", (int)choice, TOTE_BACKEND_AUTO, TOTE_BACKEND_HIP));
-  /* A back end passed over is no failure of the call, and must not show as the last error. */
+  /* Skipping a back end is not a failure of the call, so on success the thread's earlier message is
+   * restored. */
   char before[TOTE_MESSAGE_SIZE];
   (void)snprintf(before, sizeof before, "%s", tote_last_error());
   reasons[0] = '\0';
@@ -41,7 +42,8 @@ tote_status tote_check_device(tote_backend backend, const tote_backend_table *ta
   return TOTE_OK;
 }
 
-static tote_status count_on(tote_backend backend, const tote_backend_table *table, void *count) {
+static tote_status count_devices(tote_backend backend, const tote_backend_table *table,
+                                 void *count) {
   (void)backend;
   return table->count(count);
 }
@@ -50,25 +52,26 @@ tote_status tote_device_count(tote_backend backend, int32_t *count) {
   TOTE_REQUIRE_POINTER(count);
   *count = 0;
   char reasons[TOTE_MESSAGE_SIZE];
-  return tote_try_backends(backend, count_on, count, reasons);
+  return tote_try_backends(backend, count_devices, count, reasons);
 }
 
-typedef struct description {
+typedef struct device_query {
   int32_t device;
   tote_device_info info;
-} description;
+} device_query;
 
-static tote_status describe_on(tote_backend backend, const tote_backend_table *table, void *user) {
-  description *d = user;
-  TOTE_TRY(tote_check_device(backend, table, d->device));
-  return table->describe(d->device, &d->info);
+static tote_status describe_device(tote_backend backend, const tote_backend_table *table,
+                                   void *user) {
+  device_query *query = user;
+  TOTE_TRY(tote_check_device(backend, table, query->device));
+  return table->describe(query->device, &query->info);
 }
 
 tote_status tote_device_describe(tote_backend backend, int32_t device, tote_device_info *info) {
   TOTE_REQUIRE_POINTER(info);
-  description d = {.device = device};
+  device_query query = {.device = device};
   char reasons[TOTE_MESSAGE_SIZE];
-  TOTE_TRY(tote_try_backends(backend, describe_on, &d, reasons));
-  return tote_write_struct("info", &d.info, sizeof d.info, info,
+  TOTE_TRY(tote_try_backends(backend, describe_device, &query, reasons));
+  return tote_write_struct("info", &query.info, sizeof query.info, info,
                            TOTE_SIZE_THROUGH(tote_device_info, cache_bytes));
 }

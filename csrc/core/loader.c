@@ -12,15 +12,18 @@ typedef struct plugin {
 } plugin;
 
 static plugin cuda = {.once = PTHREAD_ONCE_INIT}, hip = {.once = PTHREAD_ONCE_INIT};
-static char home[PATH_MAX];
+static char library_folder[PATH_MAX];
 
-/* At load, since a relative path would mean another folder after a chdir. */
-__attribute__((constructor)) static void find_home(void) { tote_find_home(&cuda, home); }
+/* Records libtote's folder as soon as it is loaded, since after a chdir a relative path would mean
+ * another folder. */
+__attribute__((constructor)) static void find_library_folder(void) {
+  tote_find_home(&cuda, library_folder);
+}
 
 static tote_status open_plugin(tote_backend backend, const tote_backend_table **table) {
   static const tote_host host = {tote_fail_with, tote_reserve};
   char path[TOTE_PLUGIN_PATH_SIZE];
-  if (!tote_find_plugin(home, backend, path))
+  if (!tote_find_plugin(library_folder, backend, path))
     return tote_fail(TOTE_UNAVAILABLE, "the plug-in %s is missing; build Tote with -DTOTE_%s=ON",
                      path, backend == TOTE_BACKEND_CUDA ? "CUDA" : "HIP");
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -41,16 +44,17 @@ static tote_status open_plugin(tote_backend backend, const tote_backend_table **
   return TOTE_OK;
 }
 
-static void load(plugin *p, tote_backend backend) {
-  if (open_plugin(backend, &p->table) != TOTE_OK)
-    (void)snprintf(p->failure, sizeof p->failure, "%s", tote_last_error());
+static void load(plugin *state, tote_backend backend) {
+  if (open_plugin(backend, &state->table) != TOTE_OK)
+    (void)snprintf(state->failure, sizeof state->failure, "%s", tote_last_error());
 }
 
 static void load_cuda(void) { load(&cuda, TOTE_BACKEND_CUDA); }
 static void load_hip(void) { load(&hip, TOTE_BACKEND_HIP); }
 
-/* A device list that is empty or starts with a negative number hides every device. Seeing that
- * here spares loading a GPU runtime. HIP reads CUDA's variable when its own is not set. */
+/* Fails if the environment hides every GPU, as a device list that is empty or starts with a
+ * negative number does. Noticing that here saves loading a GPU runtime. HIP reads CUDA's variable
+ * when its own is not set. */
 static tote_status check_visible(tote_backend backend) {
   const bool is_hip = backend == TOTE_BACKEND_HIP;
   const char *names[] = {is_hip && getenv("HIP_VISIBLE_DEVICES") ? "HIP_VISIBLE_DEVICES"
@@ -71,8 +75,8 @@ tote_status tote_load_backend(tote_backend backend, const tote_backend_table **t
     return TOTE_OK;
   }
   TOTE_TRY(check_visible(backend));
-  plugin *p = backend == TOTE_BACKEND_CUDA ? &cuda : &hip;
-  (void)pthread_once(&p->once, p == &cuda ? load_cuda : load_hip);
-  *table = p->table;
-  return p->table ? TOTE_OK : tote_fail(TOTE_UNAVAILABLE, "%s", p->failure);
+  plugin *state = backend == TOTE_BACKEND_CUDA ? &cuda : &hip;
+  (void)pthread_once(&state->once, state == &cuda ? load_cuda : load_hip);
+  *table = state->table;
+  return state->table ? TOTE_OK : tote_fail(TOTE_UNAVAILABLE, "%s", state->failure);
 }

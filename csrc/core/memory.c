@@ -1,3 +1,4 @@
+/* Allocates, copies and zeroes a context's memory, and grows its scratch memory. */
 #include <stdlib.h>
 
 #include "core/context.h"
@@ -103,7 +104,8 @@ tote_status tote_copy(tote_context *context, void *to, const void *from, int64_t
   TOTE_REQUIRE_POINTER(to);
   TOTE_REQUIRE_POINTER(from);
   TOTE_TRY(context->backend->copy(context, to, from, bytes));
-  /* The copy waited, so what it read may be the result of work that failed. */
+  /* The copy waited for earlier work, and may have read the results of work that failed. So return
+   * that work's fault now. */
   TOTE_TRY(tote_begin_call(context));
   return tote_earlier_fault(context);
 }

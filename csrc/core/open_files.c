@@ -1,4 +1,4 @@
-/* The list of mapped table files, and the upkeep of their marks. */
+/* Keeps the list of mapped table files, and updates the marks in their headers. */
 #include "core/open_files.h"
 
 #include <pthread.h>
@@ -19,7 +19,8 @@ __attribute__((constructor)) static void guard_forks(void) {
   (void)pthread_atfork(lock_list, unlock_list, unlock_list);
 }
 
-/* A program that ends without freeing its tables leaves them as whole as one that frees them. */
+/* Flushes the open files at exit, so that a program which never frees its tables still leaves them
+ * consistent. */
 __attribute__((destructor)) static void flush_at_exit(void) {
   if (pthread_mutex_trylock(&mutex)) return; /* A signal handler may have called exit(). */
   for (tote_open_file *file = files; file; file = file->next)
@@ -109,9 +110,9 @@ tote_status tote_close_file(tote_open_file *file) {
 
 void tote_remove_open_file(tote_open_file *file) {
   lock_list();
-  tote_open_file **link = &files;
-  while (*link != file) link = &(*link)->next;
-  *link = file->next;
+  tote_open_file **next_pointer = &files;
+  while (*next_pointer != file) next_pointer = &(*next_pointer)->next;
+  *next_pointer = file->next;
   unlock_list();
   /* If the flush fails, the marks stay, and tell whoever opens the file after a restart. */
   if (file->owner == getpid()) (void)tote_flush_file(file);

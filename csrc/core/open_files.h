@@ -1,5 +1,5 @@
-/* The table files that this process has mapped, and the marks in their headers that tell a later
- * process how this one ended. docs/placement.md has the format. */
+/* Tracks the table files that this process has mapped. Each file's header has marks that tell a
+ * later process whether this one left the file consistent. docs/placement.md has the format. */
 #ifndef TOTE_CORE_OPEN_FILES_H
 #define TOTE_CORE_OPEN_FILES_H
 
@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 
+/* This header is at the start of every table file. */
 typedef struct tote_file_header {
   char magic[8];
   int64_t version, file_bytes;
@@ -17,6 +18,7 @@ typedef struct tote_file_header {
   int64_t is_unfinished;     /* 1 from the file's creation until its first use */
 } tote_file_header;
 
+/* This is the process's record of one mapped file. */
 typedef struct tote_open_file {
   tote_file_header *header; /* the start of the mapping */
   int64_t bytes;            /* of the mapping */
@@ -29,20 +31,25 @@ typedef struct tote_open_file {
 /* Returns a number, never 0, that changes when the machine starts again. */
 uint64_t tote_boot_id(void);
 
-/* Takes over a mapping, its descriptor, and this record of them, which came from malloc. */
+/* Registers a mapped file. The registry takes ownership of the mapping, the descriptor and the
+ * record, which must have come from malloc. */
 void tote_add_open_file(tote_open_file *file);
 
 /* Returns the file whose mapping holds an address, or NULL. */
 tote_open_file *tote_find_open_file(const void *address);
 
-/* Marks the file as whole, since the caller has stopped filling it and begun to use it. */
+/* Clears `is_unfinished`, since the caller has stopped filling the new file and has begun to use
+ * it. */
 void tote_mark_finished(tote_open_file *file);
 
-/* These two go around each call that changes rows. */
+/* Marks the file as being changed. Every call that changes rows does this first. */
 tote_status tote_begin_file_change(tote_open_file *file);
+
+/* Removes the mark that the matching tote_begin_file_change made. */
 void tote_end_file_change(tote_open_file *file);
 
-/* Waits until all changes are on the disk, and marks the file so. */
+/* Waits until all changes are on the disk. Unless a change is under way, it then marks the file as
+ * flushed. */
 tote_status tote_flush_file(tote_open_file *file);
 
 /* Flushes and unlocks the file. The mapping stays, but writes no longer reach the file. */

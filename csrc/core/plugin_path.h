@@ -1,4 +1,4 @@
-/* Where the GPU plug-ins are sought. The loader opens that path, and `tote info` reports it. */
+/* Works out the path of a GPU plug-in. The loader opens that path, and `tote info` reports it. */
 #ifndef TOTE_CORE_PLUGIN_PATH_H
 #define TOTE_CORE_PLUGIN_PATH_H
 
@@ -14,14 +14,16 @@
 
 enum { TOTE_PLUGIN_PATH_SIZE = PATH_MAX + 32 };
 
-/* The folder of the library that holds an address; "" if it is not known. */
+/* Sets `home` to the folder of the shared library that contains `address`, or to "" if that is not
+ * known. */
 static inline void tote_find_home(const void *address, char home[PATH_MAX]) {
   Dl_info library;
   const bool found = dladdr(address, &library) && realpath(library.dli_fname, home);
   *(found ? strrchr(home, '/') : home) = '\0';
 }
 
-/* Gives the path, and tells whether a file is there. */
+/* Sets `path` to a back end's plug-in, in $TOTE_PLUGIN_DIR or else in `home`. Returns whether that
+ * file exists. */
 static inline bool tote_find_plugin(const char *home, tote_backend backend,
                                     char path[TOTE_PLUGIN_PATH_SIZE]) {
   const char *folder = secure_getenv("TOTE_PLUGIN_DIR");

@@ -42,6 +42,7 @@ typedef struct tote_map_job {
   int64_t width; /* for a vector map: roughly how many elements its lanes can share */
 } tote_map_job;
 
+/* This is the table of primitives that a back end fills in. ops/pipeline.h says what each does. */
 typedef struct tote_primitives {
   /* Starts a pass of a pipeline, with at least `bytes` of scratch memory. */
   tote_status (*begin)(tote_pipeline *pipeline, int64_t bytes);

@@ -1,4 +1,4 @@
-/* The queues behind tote_table_lock. */
+/* Implements the lock on tables, as a fixed hash table of wait queues. */
 #include "core/table_lock.h"
 
 enum { QUEUE_BITS = 6, QUEUES = 1 << QUEUE_BITS };
@@ -12,7 +12,8 @@ typedef struct queue {
 
 static queue queues[QUEUES];
 
-/* A forked child has none of the threads that were in the queues. */
+/* Resets the queues. A forked child does this too, since it has none of the threads that were in
+ * them. */
 static void empty_queues(void) {
   for (int i = 0; i < QUEUES; i++)
     queues[i] = (queue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL};
@@ -31,8 +32,9 @@ static bool conflict(const tote_table_lock *a, const tote_table_lock *b) {
   return a->key == b->key && (a->access == TOTE_ACCESS_CHANGE || b->access == TOTE_ACCESS_CHANGE);
 }
 
-/* Calls take their turns in order, so none starves. Only a lookup may pass a change, and only one
- * that is held up by a snapshot anyway. */
+/* Returns whether a call must keep waiting. Calls get the lock in order of arrival, so none
+ * starves. The one exception is that a lookup may overtake a change which a snapshot is holding up
+ * anyway. */
 static bool must_wait(const queue *q, const tote_table_lock *lock) {
   bool is_earlier = true, may_pass = false;
   for (const tote_table_lock *other = q->first; other; other = other->next) {
@@ -74,9 +76,10 @@ void tote_unlock(tote_table_lock *lock) {
   if (!lock->granted) return;
   queue *q = queue_of(lock->key);
   (void)pthread_mutex_lock(&q->mutex);
-  for (tote_table_lock **link = &q->first; *link; link = &(*link)->next) {
-    if (*link != lock) continue;
-    *link = lock->next;
+  for (tote_table_lock **next_pointer = &q->first; *next_pointer;
+       next_pointer = &(*next_pointer)->next) {
+    if (*next_pointer != lock) continue;
+    *next_pointer = lock->next;
     break;
   }
   if (q->first) (void)pthread_cond_broadcast(&q->changed);

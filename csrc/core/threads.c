@@ -1,3 +1,4 @@
+/* Runs parallel loops on OpenMP or on the caller's thread pool, with work stealing. */
 #include "core/threads.h"
 
 #include <omp.h>
@@ -14,8 +15,7 @@ enum {
   MOST_RANGES = 16
 };
 
-/* GNU OpenMP hangs in a forked child if anything in the parent used it, so children run serially.
- */
+/* GNU OpenMP hangs in a forked child if the parent ever used it, so children run serially. */
 static bool forked;
 
 static void note_fork(void) { forked = true; }
@@ -24,8 +24,8 @@ __attribute__((constructor)) static void watch_forks(void) {
   (void)pthread_atfork(NULL, NULL, note_fork);
 }
 
-/* Each worker starts on its own range of the tasks, so that from call to call it meets data that
- * is still in its caches. It then helps with the others. */
+/* The tasks are split into ranges. Each worker starts on its own range, so that from call to call
+ * it meets data that is still in its caches. It then steals from the other ranges. */
 typedef struct task_queue {
   tote_task *task;
   void *argument;
@@ -36,7 +36,7 @@ typedef struct task_queue {
   } ranges[MOST_RANGES];
 } task_queue;
 
-static void drain(void *argument, int32_t worker) {
+static void run_worker(void *argument, int32_t worker) {
   task_queue *queue = argument;
   if (worker >= queue->count) return;
   for (int64_t i = 0; i < queue->range_count; i++) {
@@ -65,13 +65,14 @@ void tote_parallel_for(const tote_thread_pool *thread_pool, int64_t count, tote_
     queue.ranges[r].end = tote_share(count, r + 1, queue.range_count);
   }
   if (thread_pool->run) {
-    thread_pool->run(thread_pool->user, (int32_t)tote_min(thread_pool->threads, count), drain,
+    thread_pool->run(thread_pool->user, (int32_t)tote_min(thread_pool->threads, count), run_worker,
                      &queue);
     return;
   }
-  /* Always the whole team: GNU OpenMP ends and restarts threads when the size changes. */
+  /* Always ask for all the threads, since GNU OpenMP ends and restarts threads when the number
+   * changes. */
 #pragma omp parallel num_threads(thread_pool->threads)
-  drain(&queue, omp_get_thread_num());
+  run_worker(&queue, omp_get_thread_num());
 }
 
 int64_t tote_task_count(const tote_thread_pool *thread_pool, int64_t elements) {
@@ -104,8 +105,9 @@ int64_t tote_parallel_sum(const tote_thread_pool *thread_pool, int64_t count, in
   return sum.total;
 }
 
-/* LLVM's OpenMP reads the mask only once. But where OpenMP binds threads, this one's says nothing.
- */
+/* Returns the number of cores that the process may run on. It reads the affinity mask itself, since
+ * LLVM's OpenMP reads that only once. But if OpenMP binds threads to cores, this thread's mask says
+ * nothing about the process, and OpenMP's count is used. */
 static int usable_cores(void) {
   cpu_set_t mask;
   if (omp_get_proc_bind() != omp_proc_bind_false || sched_getaffinity(0, sizeof mask, &mask))

@@ -1,33 +1,36 @@
-/* Binding an embedding to tables that lie each at an address of its own.
+/* Binds an embedding to tables that are separate allocations.
  *
- * Each buffer of the resulting tote_tables spans all the arrays that belong in it, and the bound
- * plan's offsets count from the lowest. So no kernel knows the difference. */
+ * Each buffer of the resulting tote_tables is the address range from the lowest to the highest of
+ * the arrays that belong in it, and the bound plan's offsets count from the start of that range. So
+ * kernels address bound tables exactly as they do packed ones. */
 #include <stdio.h>
 
 #include "ops/embedding.h"
 
-/* Rows move to and from files in chunks that hold at least one. */
+/* Rows move to and from files in chunks, and a chunk must hold at least one row. */
 #define MAX_ROW_STRIDE (4 * TOTE_MAX_WIDTH)
 
-/* Widens a buffer, whose count is in bytes for now, to take in an array. */
-static void cover(tote_buffer *span, tote_buffer array) {
+/* Extends an address range so that it includes `array`. The range's count is in bytes until
+ * finish_weights or finish_state is called. */
+static void extend_range(tote_buffer *range, tote_buffer array) {
   if (!array.count) return;
   uintptr_t end = (uintptr_t)array.data + (uintptr_t)(array.count * tote_type_size(array.type));
-  if (span->count && (uintptr_t)span->data + (uintptr_t)span->count > end)
-    end = (uintptr_t)span->data + (uintptr_t)span->count;
-  if (!span->count || (uintptr_t)array.data < (uintptr_t)span->data) span->data = array.data;
-  span->count = (int64_t)(end - (uintptr_t)span->data);
+  if (range->count && (uintptr_t)range->data + (uintptr_t)range->count > end)
+    end = (uintptr_t)range->data + (uintptr_t)range->count;
+  if (!range->count || (uintptr_t)array.data < (uintptr_t)range->data) range->data = array.data;
+  range->count = (int64_t)(end - (uintptr_t)range->data);
 }
 
-static tote_buffer *weight_span(tote_tables *spans, const tote_table *table) {
-  return table->placement ? &spans->far_weights : &spans->weights;
+static tote_buffer *weight_range(tote_tables *ranges, const tote_table *table) {
+  return table->placement ? &ranges->far_weights : &ranges->weights;
 }
 
-static tote_buffer *state_span(tote_tables *spans, const tote_table *table, int state) {
-  return (table->state_is_far[state] ? spans->far_state : spans->state) + tote_state_buffer(state);
+static tote_buffer *state_range(tote_tables *ranges, const tote_table *table, int state) {
+  return (table->state_is_far[state] ? ranges->far_state : ranges->state) +
+         tote_state_buffer(state);
 }
 
-/* Checks a table's weights, and leaves their address in its weight_offset. */
+/* Checks a table's weights, and leaves their absolute address in its weight_offset. */
 static tote_status bind_weights(const char *name, const tote_table_arrays *given,
                                 tote_table *table) {
   const int64_t row_bytes = tote_row_bytes(table->type, table->width);
@@ -51,9 +54,10 @@ static tote_status bind_weights(const char *name, const tote_table_arrays *given
   return TOTE_OK;
 }
 
-/* Checks one table's arrays, widens the spans, and leaves addresses in the table's offsets. */
+/* Checks one table's arrays, extends the ranges over them, and leaves their absolute addresses in
+ * the table's offsets. It clears `*has_states` if the table needs state and was given none. */
 static tote_status bind_table(tote_embedding *bound, const tote_table_arrays *arrays, int64_t index,
-                              tote_tables *spans, bool *has_states) {
+                              tote_tables *ranges, bool *has_states) {
   char name[40];
   (void)snprintf(name, sizeof name, "arrays[%" PRId64 "]", index);
   tote_table_arrays given;
@@ -65,7 +69,7 @@ static tote_status bind_table(tote_embedding *bound, const tote_table_arrays *ar
   bound->plan.partial |= table->absent;
   if (table->absent || !table->rows) return TOTE_OK;
   TOTE_TRY(bind_weights(name, &given, table));
-  cover(weight_span(spans, table), given.weights);
+  extend_range(weight_range(ranges, table), given.weights);
   *has_states &= given.states || !bound->info.states;
   for (int s = 0; given.states && s < bound->info.states; s++) {
     char field[64];
@@ -74,49 +78,52 @@ static tote_status bind_table(tote_embedding *bound, const tote_table_arrays *ar
         tote_check_sized(field, tote_view_of(given.states[s]), TOTE_ONLY(TOTE_FP32),
                          table->rows * tote_state_width(bound->plan.optimizer, s, table->width),
                          "the table's rows times the state's width"));
-    cover(state_span(spans, table, s), given.states[s]);
+    extend_range(state_range(ranges, table, s), given.states[s]);
     table->state_offset[s] = (int64_t)(uintptr_t)given.states[s].data;
   }
   return TOTE_OK;
 }
 
-/* A buffer of weights must be aligned to 4 bytes, though a table's rows need not be. */
-static int64_t finish_weights(tote_buffer *span) {
-  const uintptr_t excess = (uintptr_t)span->data % 4;
-  if (span->count)
-    *span = (tote_buffer){(char *)span->data - excess, span->count + (int64_t)excess, TOTE_BYTE};
-  return span->count;
+/* Turns a range into a buffer of weights, and returns its size. It rounds the start down, since
+ * that buffer must be aligned to 4 bytes though a table's rows need not be. */
+static int64_t finish_weights(tote_buffer *range) {
+  const uintptr_t excess = (uintptr_t)range->data % 4;
+  if (range->count)
+    *range = (tote_buffer){(char *)range->data - excess, range->count + (int64_t)excess, TOTE_BYTE};
+  return range->count;
 }
 
-static int64_t finish_state(tote_buffer *span) {
-  *span = (tote_buffer){span->data, span->count / 4, TOTE_FP32};
-  return span->count;
+/* Turns a range into an FP32 buffer, and returns its count. */
+static int64_t finish_state(tote_buffer *range) {
+  *range = (tote_buffer){range->data, range->count / 4, TOTE_FP32};
+  return range->count;
 }
 
-static tote_status bind(tote_embedding *bound, const tote_table_arrays *arrays,
-                        tote_tables *spans) {
+/* Binds every table, and then makes their addresses relative to the finished ranges. */
+static tote_status bind_tables(tote_embedding *bound, const tote_table_arrays *arrays,
+                               tote_tables *ranges) {
   tote_embedding_info *info = &bound->info;
   bool has_states = true;
   bound->plan.partial = false;
   for (int64_t t = 0; t < info->table_count; t++)
-    TOTE_TRY(bind_table(bound, arrays, t, spans, &has_states));
-  info->weight_bytes = finish_weights(&spans->weights);
-  info->far_weight_bytes = finish_weights(&spans->far_weights);
+    TOTE_TRY(bind_table(bound, arrays, t, ranges, &has_states));
+  info->weight_bytes = finish_weights(&ranges->weights);
+  info->far_weight_bytes = finish_weights(&ranges->far_weights);
   for (int b = 0; b < 2; b++) {
     if (has_states) {
-      info->state_count[b] = finish_state(&spans->state[b]);
-      info->far_state_count[b] = finish_state(&spans->far_state[b]);
+      info->state_count[b] = finish_state(&ranges->state[b]);
+      info->far_state_count[b] = finish_state(&ranges->far_state[b]);
     } else { /* The sizes stay, so that a call which needs the state is refused. */
-      spans->state[b] = spans->far_state[b] = (tote_buffer){0};
+      ranges->state[b] = ranges->far_state[b] = (tote_buffer){0};
     }
   }
   for (int64_t t = 0; t < info->table_count; t++) {
     tote_table *table = (tote_table *)&bound->plan.tables[t];
     const bool has_memory = table->rows && !table->absent;
-    const uintptr_t first_byte = (uintptr_t)weight_span(spans, table)->data;
+    const uintptr_t first_byte = (uintptr_t)weight_range(ranges, table)->data;
     table->weight_offset = has_memory ? table->weight_offset - (int64_t)first_byte : 0;
     for (int s = 0; has_states && s < info->states; s++) {
-      const uintptr_t first = (uintptr_t)state_span(spans, table, s)->data;
+      const uintptr_t first = (uintptr_t)state_range(ranges, table, s)->data;
       table->state_offset[s] = has_memory ? (table->state_offset[s] - (int64_t)first) / 4 : 0;
     }
   }
@@ -133,16 +140,16 @@ tote_status tote_embedding_bind(tote_context *context, const tote_embedding *emb
   TOTE_REQUIRE(count == embedding->plan.table_count,
                "count is %" PRId64 "; it must be %" PRId64 ", one for each table", count,
                embedding->plan.table_count);
-  tote_tables spans;
-  TOTE_TRY(tote_read_struct("tables", tables, TOTE_LEAST_TABLES, &spans, sizeof spans));
-  spans.weights = spans.far_weights = (tote_buffer){0};
-  for (int b = 0; b < 2; b++) spans.state[b] = spans.far_state[b] = (tote_buffer){0};
+  tote_tables ranges;
+  TOTE_TRY(tote_read_struct("tables", tables, TOTE_LEAST_TABLES, &ranges, sizeof ranges));
+  ranges.weights = ranges.far_weights = (tote_buffer){0};
+  for (int b = 0; b < 2; b++) ranges.state[b] = ranges.far_state[b] = (tote_buffer){0};
 
   tote_embedding *made = NULL;
   TOTE_TRY(tote_copy_embedding(embedding, &made));
-  tote_status status = bind(made, arrays, &spans);
+  tote_status status = bind_tables(made, arrays, &ranges);
   if (status == TOTE_OK) status = tote_upload_plan(context, made);
-  if (status == TOTE_OK) status = tote_write_tables(&spans, tables);
+  if (status == TOTE_OK) status = tote_write_tables(&ranges, tables);
   if (status == TOTE_OK)
     *bound = made;
   else

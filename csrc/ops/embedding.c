@@ -1,3 +1,6 @@
+/* Creates, describes and destroys embeddings. Creating one validates its options and builds its
+ * plan, which says where each table lies in the buffers and where each feature lies in the
+ * output. */
 #include "ops/embedding.h"
 
 #include <stdio.h>
@@ -36,9 +39,10 @@ static tote_status check_options(const tote_embedding_options *o) {
   return check_alignment("options.table_alignment", o->table_alignment);
 }
 
-/* The options that only a table for serving has. */
-static tote_status read_serving(const char *name, const tote_table_options *table,
-                                tote_minifloat *fp8) {
+/* Checks the options that only a pruned or quantized table has, and gives the format of an FP8
+ * table. */
+static tote_status validate_serving_options(const char *name, const tote_table_options *table,
+                                            tote_minifloat *fp8) {
   TOTE_REQUIRE((unsigned)table->remap <= TOTE_REMAP_HASH,
                "%s.remap is %d; use a member of tote_remap", name, (int)table->remap);
   TOTE_REQUIRE(table->remap || !table->id_count,
@@ -57,8 +61,9 @@ static tote_status read_serving(const char *name, const tote_table_options *tabl
   return TOTE_OK;
 }
 
-static tote_status read_table(const tote_embedding_options *o, int64_t index,
-                              tote_table_options *table, tote_minifloat *fp8) {
+/* Copies and checks the options of one table. */
+static tote_status validate_table(const tote_embedding_options *o, int64_t index,
+                                  tote_table_options *table, tote_minifloat *fp8) {
   char name[48];
   (void)snprintf(name, sizeof name, "options.tables[%" PRId64 "]", index);
   TOTE_TRY(tote_read_element(name, o->tables, index,
@@ -75,10 +80,11 @@ static tote_status read_table(const tote_embedding_options *o, int64_t index,
       o->optimizer == TOTE_SGD || !(table->remap || tote_is_quantized(table->type)),
       "options.optimizer is %s, but %s is quantized or pruned and cannot be trained; leave it 0",
       tote_optimizer_name(o->optimizer), name);
-  return read_serving(name, table, fp8);
+  return validate_serving_options(name, table, fp8);
 }
 
-/* Puts a table behind those that `info` already counts. False if the sizes overflow. */
+/* Lays a table out after those that `info` already counts, and adds it to those counts. Returns
+ * false if a size overflows. */
 static bool place_table(const tote_embedding_options *o, const tote_table_options *given,
                         tote_embedding_info *info, tote_table *table) {
   const int64_t row_alignment =
@@ -99,7 +105,8 @@ static bool place_table(const tote_embedding_options *o, const tote_table_option
                         .first_row = info->total_rows,
                         .dense_offset = info->dense_count};
   for (int s = 0; s < TOTE_MAX_STATES; s++) {
-    /* Row-wise state is small, and would cost a trip over the bus for each number. */
+    /* Row-wise state of a managed table stays on the device. It is small, and would otherwise cost
+     * a trip over the bus for each number. */
     const tote_state_shape shape = tote_traits_of(o->optimizer).state[s];
     table->state_is_far[s] = shape == TOTE_PER_WEIGHT ? given->placement != TOTE_PLACE_DEVICE
                                                       : shape == TOTE_PER_ROW && table->paged;
@@ -121,12 +128,13 @@ static bool place_table(const tote_embedding_options *o, const tote_table_option
          tote_add_product(&info->dense_count, given->rows, given->width);
 }
 
+/* Validates and lays out all the tables. */
 static tote_status plan_tables(const tote_embedding_options *o, tote_embedding_info *info,
                                tote_table *tables) {
   for (int64_t t = 0; t < o->table_count; t++) {
     tote_table_options given;
     tote_minifloat fp8 = {0};
-    TOTE_TRY(read_table(o, t, &given, &fp8));
+    TOTE_TRY(validate_table(o, t, &given, &fp8));
     TOTE_REQUIRE(place_table(o, &given, info, &tables[t]),
                  "options.tables[%" PRId64 "].rows is %" PRId64 " and its id_count %" PRId64
                  ", which makes the tables larger than 2^56 bytes; use fewer rows",
@@ -141,8 +149,9 @@ static tote_status plan_tables(const tote_embedding_options *o, tote_embedding_i
   return TOTE_OK;
 }
 
-static tote_status read_feature(const tote_embedding_options *o, int64_t index,
-                                const tote_table *table, tote_feature *feature) {
+/* Checks one feature's own options, and sets its pooling and padding id. */
+static tote_status validate_feature(const tote_embedding_options *o, int64_t index,
+                                    const tote_table *table, tote_feature *feature) {
   char name[48];
   (void)snprintf(name, sizeof name, "options.features[%" PRId64 "]", index);
   tote_feature_options given;
@@ -166,6 +175,8 @@ static tote_status read_feature(const tote_embedding_options *o, int64_t index,
   return TOTE_OK;
 }
 
+/* Gives each feature its table and its first output column. It also fills `readers` with the
+ * features sorted by table, so that the backward pass can find all the lookups of a table. */
 static tote_status plan_features(const tote_embedding_options *o, tote_embedding_info *info,
                                  tote_table *tables, tote_feature *features, int32_t *readers) {
   for (int64_t f = 0; f < info->feature_count; f++) {
@@ -176,12 +187,13 @@ static tote_status plan_features(const tote_embedding_options *o, tote_embedding
                  f, t, o->table_count);
     features[f] = (tote_feature){
         .column = info->total_width, .padding_id = -1, .table = (int32_t)t, .pooling = o->pooling};
-    if (o->features) TOTE_TRY(read_feature(o, f, &tables[t], &features[f]));
-    /* Sums beside a mean are means with a divisor of 1. */
+    if (o->features) TOTE_TRY(validate_feature(o, f, &tables[t], &features[f]));
+    /* If any feature takes a mean, the kernels take means, and a sum gets a divisor of 1. */
     if (features[f].pooling == TOTE_POOL_MEAN) info->pooling = TOTE_POOL_MEAN;
     info->total_width += tables[t].width;
     tables[t].reader_count++;
   }
+  /* This is a counting sort. Each first_reader starts at the end of its range, and moves down. */
   int32_t end = 0;
   for (int64_t t = 0; t < o->table_count; t++) {
     end += tables[t].reader_count;
@@ -192,7 +204,8 @@ static tote_status plan_features(const tote_embedding_options *o, tote_embedding
   return TOTE_OK;
 }
 
-/* The plan whose arrays start at `base`, and their size. */
+/* Returns a plan whose arrays start at `base`, and sets `*bytes` to their size. With a NULL base it
+ * only measures them. */
 static tote_plan plan_at(const tote_embedding_info *info, void *base, int64_t *bytes) {
   tote_plan plan = {.table_count = info->table_count,
                     .feature_count = info->feature_count,
@@ -210,11 +223,12 @@ static tote_plan plan_at(const tote_embedding_info *info, void *base, int64_t *b
   return plan;
 }
 
-static tote_status no_memory(void) {
+static tote_status fail_no_memory(void) {
   return tote_fail(TOTE_OUT_OF_MEMORY, "no host memory for an embedding; free some and try again");
 }
 
-static tote_status build(const tote_embedding_options *o, tote_embedding *e) {
+/* Fills in a zeroed embedding for the CPU, from options that check_options has accepted. */
+static tote_status build_plan(const tote_embedding_options *o, tote_embedding *e) {
   e->backend = &tote_cpu_backend;
   e->backend_kind = TOTE_BACKEND_CPU;
   e->row_alignment = o->row_alignment;
@@ -229,7 +243,7 @@ static tote_status build(const tote_embedding_options *o, tote_embedding *e) {
     e->info.states += tote_traits_of(o->optimizer).state[s] != TOTE_NO_STATE;
   (void)plan_at(&e->info, NULL, &e->array_bytes);
   e->arrays = calloc(1, (size_t)e->array_bytes);
-  if (!e->arrays) return no_memory();
+  if (!e->arrays) return fail_no_memory();
   const tote_plan empty = plan_at(&e->info, e->arrays, &e->array_bytes);
   tote_table *tables = (tote_table *)empty.tables;
   TOTE_TRY(plan_tables(o, &e->info, tables));
@@ -252,7 +266,8 @@ static tote_status build(const tote_embedding_options *o, tote_embedding *e) {
   return TOTE_OK;
 }
 
-/* A GPU has the plan's arrays, and after them the row of zeros. */
+/* Returns the size of an embedding's allocation on a GPU: the plan's arrays, and then its row of
+ * zeros. */
 static int64_t device_bytes(const tote_embedding *e) {
   return e->array_bytes + TOTE_HALF_SCALING + tote_row_bytes(TOTE_FP32, e->plan.max_width);
 }
@@ -260,16 +275,16 @@ static int64_t device_bytes(const tote_embedding *e) {
 /* Points a plan at a copy of its arrays. */
 static void rebase_plan(const tote_embedding_info *info, void *base, tote_plan *plan) {
   int64_t bytes = 0;
-  const tote_plan there = plan_at(info, base, &bytes);
-  plan->tables = there.tables;
-  plan->features = there.features;
-  plan->readers = there.readers;
+  const tote_plan moved = plan_at(info, base, &bytes);
+  plan->tables = moved.tables;
+  plan->features = moved.features;
+  plan->readers = moved.readers;
 }
 
 tote_status tote_upload_plan(tote_context *context, tote_embedding *e) {
   e->device_plan = e->plan;
   if (e->backend_kind == TOTE_BACKEND_CPU) return TOTE_OK;
-  /* Not from the context's allocator: an embedding may outlive the context that made it. */
+  /* This bypasses the context's allocator, since an embedding may outlive its context. */
   TOTE_TRY(e->backend->allocate(e->device, device_bytes(e), &e->device_arrays));
   TOTE_TRY(e->backend->zero(context, e->device_arrays, device_bytes(e)));
   e->device_plan.zero_row = (char *)e->device_arrays + e->array_bytes;
@@ -277,6 +292,7 @@ tote_status tote_upload_plan(tote_context *context, tote_embedding *e) {
   return e->backend->copy(context, e->device_arrays, e->arrays, e->array_bytes);
 }
 
+/* Turns an embedding that was planned for the CPU into one for the context's device. */
 static tote_status move_to_device(tote_context *context, tote_embedding *e) {
   e->backend = context->backend;
   e->backend_kind = context->options.backend;
@@ -285,6 +301,7 @@ static tote_status move_to_device(tote_context *context, tote_embedding *e) {
 
   TOTE_REQUIRE(!e->plan.in_file, "options.tables has a TOTE_PLACE_FILE table, but the context is "
                                  "on a GPU; use TOTE_PLACE_CACHED, or a context on the CPU");
+  /* Only a GPU keeps copies of the cached rows, so only it needs room for them. */
   e->info.cache_bytes += e->plan.cache.sets * TOTE_WAYS * e->plan.cache.line_bytes;
   if (e->plan.cache.sets) TOTE_TRY(e->backend->create_cache_fence(e->device, &e->cache_fence));
   return tote_upload_plan(context, e);
@@ -296,7 +313,7 @@ tote_status tote_copy_embedding(const tote_embedding *embedding, tote_embedding 
   if (!made || !arrays) {
     free(made);
     free(arrays);
-    return no_memory();
+    return fail_no_memory();
   }
   *made = *embedding;
   made->parent = embedding;
@@ -312,8 +329,8 @@ tote_status tote_embedding_plan(const tote_embedding_options *options, tote_embe
   TOTE_TRY(tote_read_struct("options", options, TOTE_LEAST_EMBEDDING_OPTIONS, &o, sizeof o));
   TOTE_TRY(check_options(&o));
   tote_embedding *made = calloc(1, sizeof *made);
-  if (!made) return no_memory();
-  const tote_status status = build(&o, made);
+  if (!made) return fail_no_memory();
+  const tote_status status = build_plan(&o, made);
   if (status == TOTE_OK)
     *embedding = made;
   else

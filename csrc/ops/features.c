@@ -1,9 +1,10 @@
-/* Operators on bags of ids. */
+/* Implements the operators that bucketize bags of ids, reorder requests, and combine inputs. */
 #include "ops/pipeline.h"
 
 /* ---- Bucketizing */
 
-static tote_status read_features(tote_partition_job *job) {
+/* Checks the arrays that have an entry for each feature, and sets job->feature_count. */
+static tote_status validate_feature_arrays(tote_partition_job *job) {
   const char *why = "one for each block size";
   const tote_bucketing *in = &job->in;
   const int64_t features = in->block_sizes.count;
@@ -23,6 +24,7 @@ static tote_status read_features(tote_partition_job *job) {
                              &batch);
 }
 
+/* Checks the sizes and types of the outputs. */
 static tote_status check_bucketed(const tote_partition_job *job) {
   const char *why = "one for each id";
   const tote_bucketed *out = &job->out;
@@ -58,7 +60,7 @@ tote_status tote_bucketize(tote_context *context, const tote_bucketing *bucketin
   TOTE_TRY(tote_check_multiple("bucketing.weights", in->weights.count, in->ids.count, "ids",
                                &job.weight_bytes));
   job.weight_bytes *= tote_type_size(in->weights.type);
-  TOTE_TRY(read_features(&job));
+  TOTE_TRY(validate_feature_arrays(&job));
   TOTE_TRY(check_bucketed(&job));
   const tote_total bags = {TOTE_IN_BATCH_SIZES, TOTE_COVERS, job.bag_count};
   tote_pipeline pipeline = {.context = context};
@@ -81,7 +83,7 @@ tote_status tote_bucketize(tote_context *context, const tote_bucketing *bucketin
 tote_status tote_reorder_requests(tote_context *context, const tote_requests *requests,
                                   const tote_view *values, const tote_buffer *output) {
   tote_requests r;
-  tote_request_sources m = {0};
+  tote_request_sources args = {0};
   tote_total total = {TOTE_IN_OUTPUT, TOTE_FILLS, 0};
   int64_t count = 0, bags = 0, rows = 0;
   TOTE_TRY(tote_begin_call(context));
@@ -101,32 +103,33 @@ tote_status tote_reorder_requests(tote_context *context, const tote_requests *re
   const bool has_bags = r.bags.array.count;
   TOTE_TRY(tote_check_multiple(has_bags ? "requests.bags" : "values, counted in rows,",
                                has_bags ? bags : rows, r.broadcast ? count : r.items,
-                               r.broadcast ? "requests" : "of requests.items", &m.features));
+                               r.broadcast ? "requests" : "of requests.items", &args.features));
   tote_copy_job job = {.copy_mode = r.broadcast ? TOTE_FILL_REPEAT
                                     : r.padded  ? TOTE_FILL_PAD
                                                 : TOTE_FILL_COPY,
-                       .count = m.features,
+                       .count = args.features,
                        .width = r.width,
                        .to = *output,
                        .from = *values};
   TOTE_TRY(tote_check_product("the count of requests.requests", &job.count, count));
-  m.count = tote_divisor_of((uint64_t)count);
-  m.padding = r.padded ? r.padded - r.items : 0;
-  m.broadcast = r.broadcast;
-  m.bag_count = bags;
-  m.rows = rows;
+  args.count = tote_divisor_of((uint64_t)count);
+  args.padding = r.padded ? r.padded - r.items : 0;
+  args.broadcast = r.broadcast;
+  args.bag_count = bags;
+  args.rows = rows;
+  /* If the output is as long as the values, one more segment copies their spare tail. */
   job.count += has_bags && !r.broadcast && total.rows == rows;
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline)) {
-    m.requests =
+    args.requests =
         tote_enqueue_csr_offsets(&pipeline, TOTE_IN_REQUESTS, &r.requests, TOTE_COVERS, r.items);
     if (has_bags)
-      m.bags =
+      args.bags =
           tote_enqueue_csr_offsets(&pipeline, TOTE_IN_REQUEST_BAGS, &r.bags, TOTE_PREFIX, rows);
     const tote_buffer lengths = tote_pipeline_alloc_int64s(&pipeline, job.count);
-    m.lengths = lengths.data;
-    job.sources = m.sources = tote_pipeline_alloc(&pipeline, job.count, sizeof(tote_source));
-    TOTE_ENQUEUE_MAP(&pipeline, request_sources, &m, job.count, 4);
+    args.lengths = lengths.data;
+    job.sources = args.sources = tote_pipeline_alloc(&pipeline, job.count, sizeof(tote_source));
+    TOTE_ENQUEUE_MAP(&pipeline, request_sources, &args, job.count, 4);
     job.csr_offsets = tote_enqueue_lengths(&pipeline, TOTE_IN_OUTPUT, tote_view_of(lengths), total,
                                            (tote_buffer){0});
     tote_enqueue_copy(&pipeline, &job);
@@ -136,6 +139,7 @@ tote_status tote_reorder_requests(tote_context *context, const tote_requests *re
 
 /* ---- Combining */
 
+/* Checks input `i`, and adds its ids and bags to the totals. */
 static tote_status add_input(const tote_feature_inputs *in, int64_t i, int64_t *ids,
                              int64_t *bags) {
   int64_t count = 0;
@@ -148,7 +152,9 @@ static tote_status add_input(const tote_feature_inputs *in, int64_t i, int64_t *
                           "one for each id");
 }
 
-/* `inputs` has room for them all, and then for the cuts of their parts' blocks. */
+/* Enqueues the concatenation of the inputs. Each input has three arrays (offsets, ids and weights),
+ * which are copied in blocks of TOTE_JOIN_BLOCK elements. `inputs` is host memory with room for a
+ * descriptor of each input, followed by the CSR offsets of those arrays' blocks. */
 static void enqueue_inputs(tote_pipeline *pipeline, const tote_feature_inputs *in, tote_buffer ids,
                            tote_buffer offsets, const tote_buffer *weights,
                            tote_joined_input *inputs) {
@@ -156,37 +162,37 @@ static void enqueue_inputs(tote_pipeline *pipeline, const tote_feature_inputs *i
   int64_t *csr_offsets = (int64_t *)(inputs + in->count);
   csr_offsets[0] = 0;
   for (int64_t i = 0, bag = 0; i < in->count; i++) {
-    const int64_t own = in->ids[i].count, bags = tote_segment_count(in->bags + i);
+    const int64_t id_count = in->ids[i].count, bags = tote_segment_count(in->bags + i);
     tote_joined_input *input = inputs + i;
     pipeline->entry = i + 1;
     const int64_t *starts =
-        tote_enqueue_csr_offsets(pipeline, TOTE_IN_INPUT_BAGS, in->bags + i, TOTE_PREFIX, own);
+        tote_enqueue_csr_offsets(pipeline, TOTE_IN_INPUT_BAGS, in->bags + i, TOTE_PREFIX, id_count);
     *input = (tote_joined_input){.offsets = {{starts, bags + (i == in->count - 1), TOTE_INT64},
                                              offsets,
                                              bag,
                                              .name = TOTE_IN_OFFSETS},
                                  .ids = {in->ids[i], ids, .name = TOTE_IN_IDS, .filler = -1},
                                  .used = starts ? starts + bags : NULL};
-    if (weights) { /* as their bits */
+    if (weights) { /* Weights are copied as integers, and missing ones get the bits of 1. */
       const bool given = in->weights[i].count;
-      input->weights.from = (tote_view){given ? in->weights[i].data : NULL, own, TOTE_INT32};
+      input->weights.from = (tote_view){given ? in->weights[i].data : NULL, id_count, TOTE_INT32};
       input->weights.to = (tote_buffer){weights->data, weights->count, TOTE_INT32};
       input->weights.shift = given ? 0 : tote_bits_of(1.0f);
     }
-    int64_t *cut = csr_offsets + TOTE_PARTS_PER_INPUT * i;
-    cut[1] = cut[0] + tote_divide_up(input->offsets.from.count, TOTE_JOIN_BLOCK);
-    cut[2] = cut[1] + tote_divide_up(own, TOTE_JOIN_BLOCK);
-    cut[3] = cut[2] + tote_divide_up(input->weights.from.count, TOTE_JOIN_BLOCK);
+    int64_t *blocks = csr_offsets + TOTE_PARTS_PER_INPUT * i;
+    blocks[1] = blocks[0] + tote_divide_up(input->offsets.from.count, TOTE_JOIN_BLOCK);
+    blocks[2] = blocks[1] + tote_divide_up(id_count, TOTE_JOIN_BLOCK);
+    blocks[3] = blocks[2] + tote_divide_up(input->weights.from.count, TOTE_JOIN_BLOCK);
     bag += bags;
   }
   pipeline->entry = 0;
   tote_joined_input *uploaded = (tote_joined_input *)tote_enqueue_upload(
       pipeline, inputs, csr_offsets + count + 1 - (int64_t *)inputs);
-  const tote_place_inputs placing = {uploaded, in->count};
-  TOTE_ENQUEUE_MAP(pipeline, place_inputs, &placing, 1, in->count);
-  const tote_join m = {uploaded, (const int64_t *)(uploaded + in->count), count};
+  const tote_place_inputs place_args = {uploaded, in->count};
+  TOTE_ENQUEUE_MAP(pipeline, place_inputs, &place_args, 1, in->count);
+  const tote_join args = {uploaded, (const int64_t *)(uploaded + in->count), count};
   const int64_t length = (offsets.count + ids.count * (1 + !!weights)) / csr_offsets[count];
-  TOTE_ENQUEUE_VECTOR_MAP(pipeline, join, &m, csr_offsets[count], 1 + length / 2, length);
+  TOTE_ENQUEUE_VECTOR_MAP(pipeline, join, &args, csr_offsets[count], 1 + length / 2, length);
 }
 
 tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs *inputs,

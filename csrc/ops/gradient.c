@@ -1,10 +1,11 @@
-/* The split path. All but the last operator are the backward pass with another source or sink. */
+/* Implements the operators that compute a gradient and apply it in separate calls. All but the
+ * gradient of the per-sample weights are the backward job with another source or sink. */
 #include "ops/hold.h"
 
 #define LEAST_SPARSE TOTE_SIZE_THROUGH(tote_sparse, count)
 
-/* What messages call a tote_sparse argument and its fields. They are joined at compile time, so
- * that a valid call formats no string. */
+/* These are the names that messages give a tote_sparse argument and its fields. They are joined at
+ * compile time, so that a valid call formats no string. */
 typedef struct sparse_names {
   const char *argument, *rows, *capacity, *values, *count;
 } sparse_names;
@@ -82,7 +83,7 @@ tote_status tote_embedding_apply(tote_context *context, const tote_embedding *em
   job.source = TOTE_SOURCE_SPARSE;
   TOTE_TRY(validate_sparse(NAMED("sparse"), embedding, sparse, &job.from));
   TOTE_TRY(tote_validate_step(embedding, step, &job.step));
-  job.step.max_gradient = 0.0f; /* it bound the gradient when the list was made */
+  job.step.max_gradient = 0.0f; /* It was already applied when the sparse gradient was computed. */
   TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_STEP);
   return tote_end_call(context, context->backend->backward(context, &job));
 }

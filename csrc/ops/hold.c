@@ -1,4 +1,5 @@
-/* Finds the lock and the file of a call's tables, from the address of their rows. */
+/* Takes and drops holds. It finds the lock and the file of a call's tables from the address of
+ * their rows. */
 #include "ops/hold.h"
 
 /* Returns the rows of the first table that has any, or NULL. */

@@ -1,4 +1,5 @@
-/* Holds a call's tables until the call returns: it takes their lock, and marks their file. */
+/* Declares the hold, a scope guard that a call keeps on its tables until it returns. A hold takes
+ * the tables' lock and, if the call changes a table file, marks that file as being changed. */
 #ifndef TOTE_OPS_HOLD_H
 #define TOTE_OPS_HOLD_H
 
@@ -6,7 +7,7 @@
 #include "core/table_lock.h"
 #include "ops/embedding.h"
 
-/* What a call does with its tables. */
+/* The use says what a call does with its tables, which decides the kind of lock and the marks. */
 typedef enum tote_use {
   TOTE_USE_LOOKUP,   /* reads some rows */
   TOTE_USE_SNAPSHOT, /* reads all rows */
@@ -21,14 +22,19 @@ typedef struct tote_hold {
   bool changes_file;
 } tote_hold;
 
+/* Waits for the tables' lock, and marks their file. It fails if the file is closed, or is read-only
+ * and the use is a step. The hold must be dropped even after a failure. */
 tote_status tote_take_hold(tote_hold *hold, const tote_embedding *embedding,
                            const tote_storage *storage, tote_use use);
+
+/* Undoes whatever tote_take_hold did. It does nothing to a zeroed hold. */
 void tote_drop_hold(tote_hold *hold);
 
 /* Declares a hold that is dropped at the end of the enclosing block. */
 #define TOTE_DECLARE_HOLD(name) __attribute__((cleanup(tote_drop_hold))) tote_hold name = {0}
 
-/* Declares `hold` and takes it, or returns the failure. */
+/* Declares a variable called `hold` and takes it, or returns the failure from the enclosing
+ * function. */
 #define TOTE_HOLD(embedding, storage, use)                                                         \
   TOTE_DECLARE_HOLD(hold);                                                                         \
   TOTE_TRY(tote_take_hold(&hold, embedding, storage, use))

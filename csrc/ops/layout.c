@@ -1,11 +1,12 @@
-/* Moving blocks of columns. */
+/* Implements the operators that move blocks of columns. Each turns its blocks into a list of strips
+ * (columns that are copied in every row), which the back end then copies. */
 #include "ops/pipeline.h"
 
 tote_status tote_permute_columns(tote_context *context, const tote_column_order *order,
                                  const tote_view *input, const tote_buffer *output) {
   const tote_name name = TOTE_IN_ORDER_BLOCKS;
   tote_column_order o;
-  tote_order_strips m = {0};
+  tote_order_strips args = {0};
   tote_pick pick = {.name = TOTE_IN_ORDER, .step = 1};
   tote_total total = {TOTE_IN_OUTPUT, TOTE_FILLS, 0};
   int64_t input_units = 0;
@@ -18,45 +19,47 @@ tote_status tote_permute_columns(tote_context *context, const tote_column_order 
   TOTE_TRY(tote_check_range("order.stacked", o.stacked, 0, 1));
   TOTE_TRY(tote_check_input("input", input, TOTE_ANY_TYPE));
   TOTE_TRY(tote_check_buffer("output", output, tote_typed_as(*input, TOTE_ANY_TYPE)));
-  TOTE_TRY(tote_check_multiple("input", input->count, o.rows, "of order.rows", &m.input_width));
-  TOTE_TRY(tote_check_multiple("output", output->count, o.rows, "of order.rows", &m.job.width));
+  TOTE_TRY(tote_check_multiple("input", input->count, o.rows, "of order.rows", &args.input_width));
+  TOTE_TRY(tote_check_multiple("output", output->count, o.rows, "of order.rows", &args.job.width));
+  TOTE_TRY(tote_check_multiple("a row of input", args.input_width, o.unit, "of order.unit",
+                               &input_units));
   TOTE_TRY(
-      tote_check_multiple("a row of input", m.input_width, o.unit, "of order.unit", &input_units));
-  TOTE_TRY(
-      tote_check_multiple("a row of output", m.job.width, o.unit, "of order.unit", &total.rows));
-  if (!o.rows) return TOTE_OK; /* and the widths are not known */
+      tote_check_multiple("a row of output", args.job.width, o.unit, "of order.unit", &total.rows));
+  if (!o.rows) return TOTE_OK; /* With no rows, the widths cannot be derived. */
 
   const int64_t count = o.order.data ? o.order.count : pick.choices;
   pick.indices = o.order;
   pick.count = tote_divisor_of((uint64_t)count);
-  m.job = (tote_strip_job){
-      o.rows, m.job.width, count, NULL, NULL, output->type, (int)tote_type_size(output->type)};
-  m.unit = o.unit;
-  m.stacked = o.stacked;
-  m.input = input->data;
-  m.output = output->data;
+  args.job = (tote_strip_job){
+      o.rows, args.job.width, count, NULL, NULL, output->type, (int)tote_type_size(output->type)};
+  args.unit = o.unit;
+  args.stacked = o.stacked;
+  args.input = input->data;
+  args.output = output->data;
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline)) {
     pick.csr_offsets =
         tote_enqueue_csr_offsets(&pipeline, name, &o.blocks, TOTE_COVERS, input_units);
-    m.sources = pick.sources = tote_pipeline_alloc(&pipeline, count, sizeof(tote_source));
+    args.sources = pick.sources = tote_pipeline_alloc(&pipeline, count, sizeof(tote_source));
     pick.lengths = tote_pipeline_alloc_int64s(&pipeline, count);
     TOTE_ENQUEUE_MAP(&pipeline, pick, &pick, count, 4);
-    m.csr_offsets =
+    args.csr_offsets =
         tote_enqueue_lengths(&pipeline, name, tote_view_of(pick.lengths), total, (tote_buffer){0});
-    m.job.csr_offsets = m.columns = tote_pipeline_alloc(&pipeline, count + 1, sizeof(int64_t));
-    m.job.strips = m.strips = tote_pipeline_alloc(&pipeline, count, sizeof(tote_strip));
-    TOTE_ENQUEUE_MAP(&pipeline, order_strips, &m, m.job.width ? count : 0, 8);
-    tote_enqueue_strips(&pipeline, &m.job);
+    args.job.csr_offsets = args.columns =
+        tote_pipeline_alloc(&pipeline, count + 1, sizeof(int64_t));
+    args.job.strips = args.strips = tote_pipeline_alloc(&pipeline, count, sizeof(tote_strip));
+    TOTE_ENQUEUE_MAP(&pipeline, order_strips, &args, args.job.width ? count : 0, 8);
+    tote_enqueue_strips(&pipeline, &args.job);
   }
   return pipeline.status;
 }
 
 /* ---- Regrouping */
 
-/* `*type` is that of the first array that is not empty, as a set; `*columns` counts them all. */
-static tote_status read_matrix(const char *name, tote_view array, int64_t rows, unsigned *types,
-                               int64_t *columns, tote_matrix *matrix) {
+/* Checks one input or output, and describes it in `matrix`. The first array that is not empty
+ * narrows the set `*types` to its own type. `*columns` is the running total of the widths. */
+static tote_status validate_matrix(const char *name, tote_view array, int64_t rows, unsigned *types,
+                                   int64_t *columns, tote_matrix *matrix) {
   TOTE_TRY(tote_check_array(name, array, *types));
   *types = tote_typed_as(array, *types);
   *matrix = (tote_matrix){(char *)array.data, 0, *columns};
@@ -66,9 +69,9 @@ static tote_status read_matrix(const char *name, tote_view array, int64_t rows, 
   return TOTE_OK;
 }
 
-/* The blocks that a merge of `count` parts into `whole` stands for. */
-static tote_status write_merge(const tote_regrouping *r, const tote_matrix *parts, int64_t count,
-                               tote_matrix whole, int64_t *blocks) {
+/* Writes the list of blocks that is equivalent to merging `count` matrices into `whole`. */
+static tote_status write_merge_blocks(const tote_regrouping *r, const tote_matrix *parts,
+                                      int64_t count, tote_matrix whole, int64_t *blocks) {
   const bool joins = r->merge == TOTE_MERGE_JOIN;
   for (int64_t i = 0; i < count; i++, blocks += TOTE_BLOCK_FIELDS) {
     const int64_t column = joins ? parts[i].column : 0, end = column + parts[i].width;
@@ -82,8 +85,9 @@ static tote_status write_merge(const tote_regrouping *r, const tote_matrix *part
   return TOTE_OK;
 }
 
-static tote_status read_regrouping(const tote_regrouping *regrouping, int64_t input_count,
-                                   int64_t output_count, tote_regrouping *r, int64_t *blocks) {
+/* Copies the caller's regrouping to `r`, checks it, and sets `*blocks` to the number of blocks. */
+static tote_status validate_regrouping(const tote_regrouping *regrouping, int64_t input_count,
+                                       int64_t output_count, tote_regrouping *r, int64_t *blocks) {
   TOTE_TRY(TOTE_READ(*r, regrouping, backward));
   TOTE_TRY(tote_check_range("regrouping.rows", r->rows, 0, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_range("regrouping.merge", (int)r->merge, TOTE_MERGE_NONE, TOTE_MERGE_ADD));
@@ -112,11 +116,11 @@ tote_status tote_regroup(tote_context *context, const tote_regrouping *regroupin
   tote_regrouping r;
   int64_t blocks = 0, input_columns = 0, columns = 0;
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(read_regrouping(regrouping, input_count, output_count, &r, &blocks));
+  TOTE_TRY(validate_regrouping(regrouping, input_count, output_count, &r, &blocks));
   if (input_count) TOTE_REQUIRE_POINTER(inputs);
   if (output_count) TOTE_REQUIRE_POINTER(outputs);
 
-  /* The device gets the matrices, and after them the blocks of a merge. */
+  /* One upload carries the matrices' descriptors, followed by the blocks of a merge. */
   const int64_t count = input_count + output_count;
   const int64_t words = count * MATRIX_WORDS + (r.merge ? blocks * TOTE_BLOCK_FIELDS : 0);
   TOTE_TRY(tote_reserve_host(context, (words + 1) * (int64_t)sizeof(int64_t)));
@@ -124,18 +128,18 @@ tote_status tote_regroup(tote_context *context, const tote_regrouping *regroupin
   unsigned types = r.merge == TOTE_MERGE_ADD ? TOTE_FLOATS : TOTE_ANY_TYPE;
   for (int64_t i = 0; i < input_count; i++)
     TOTE_TRY(tote_fail_in_entry(
-        read_matrix("inputs", inputs[i], r.rows, &types, &input_columns, from + i), i));
+        validate_matrix("inputs", inputs[i], r.rows, &types, &input_columns, from + i), i));
   for (int64_t i = 0; i < output_count; i++)
     TOTE_TRY(tote_fail_in_entry(
-        read_matrix("outputs", tote_view_of(outputs[i]), r.rows, &types, &columns, to + i), i));
+        validate_matrix("outputs", tote_view_of(outputs[i]), r.rows, &types, &columns, to + i), i));
   if (r.merge)
-    TOTE_TRY(write_merge(&r, r.backward ? to : from, blocks, r.backward ? *from : *to,
-                         (int64_t *)(from + count)));
+    TOTE_TRY(write_merge_blocks(&r, r.backward ? to : from, blocks, r.backward ? *from : *to,
+                                (int64_t *)(from + count)));
   if (!columns) return TOTE_OK;
 
   const tote_type type = (tote_type)__builtin_ctz(types);
   const int64_t strips = output_count + blocks;
-  tote_block_keys m = {
+  tote_block_keys args = {
       .job = {r.rows, columns, strips, NULL, NULL, type, (int)tote_type_size(type)},
       .input_count = input_count,
       .output_count = output_count,
@@ -144,20 +148,23 @@ tote_status tote_regroup(tote_context *context, const tote_regrouping *regroupin
       .backward = r.backward};
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline)) {
-    m.inputs = tote_enqueue_upload(&pipeline, from, words);
-    m.outputs = m.inputs + input_count;
-    if (r.merge) m.blocks = (tote_view){m.inputs + count, blocks * TOTE_BLOCK_FIELDS, TOTE_INT64};
+    args.inputs = tote_enqueue_upload(&pipeline, from, words);
+    args.outputs = args.inputs + input_count;
+    if (r.merge)
+      args.blocks = (tote_view){args.inputs + count, blocks * TOTE_BLOCK_FIELDS, TOTE_INT64};
     const tote_buffer keys = tote_pipeline_alloc_int64s(&pipeline, strips);
-    m.keys = keys.data;
-    TOTE_ENQUEUE_MAP(&pipeline, block_keys, &m, strips, 16);
+    args.keys = keys.data;
+    TOTE_ENQUEUE_MAP(&pipeline, block_keys, &args, strips, 16);
+    /* Sorting the blocks by destination brings together those that must be added. */
     const tote_sort_job sorted =
         tote_enqueue_sort(&pipeline, TOTE_IN_BLOCKS, tote_view_of(keys), 2 * columns + 1);
-    m.keys = sorted.sorted;
-    m.order = sorted.order;
-    m.job.csr_offsets = m.columns = tote_pipeline_alloc(&pipeline, strips + 1, sizeof(int64_t));
-    m.job.strips = m.strips = tote_pipeline_alloc(&pipeline, strips, sizeof(tote_strip));
-    TOTE_ENQUEUE_MAP(&pipeline, block_strips, &m, strips, 16);
-    tote_enqueue_strips(&pipeline, &m.job);
+    args.keys = sorted.sorted;
+    args.order = sorted.order;
+    args.job.csr_offsets = args.columns =
+        tote_pipeline_alloc(&pipeline, strips + 1, sizeof(int64_t));
+    args.job.strips = args.strips = tote_pipeline_alloc(&pipeline, strips, sizeof(tote_strip));
+    TOTE_ENQUEUE_MAP(&pipeline, block_strips, &args, strips, 16);
+    tote_enqueue_strips(&pipeline, &args.job);
   }
   return pipeline.status;
 }

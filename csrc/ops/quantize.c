@@ -1,4 +1,5 @@
-/* The quantize operators. */
+/* Implements tote_quantize and tote_dequantize, which turn a caller's format into a job for the
+ * back end. A group is a run of values that share a quantization scale. */
 #include "ops/quantize.h"
 
 #define LEAST_FORMAT TOTE_SIZE_THROUGH(tote_format, part_count)
@@ -6,7 +7,8 @@
 
 enum {
   DEFAULT_GROUP = 32,
-  ELEMENTWISE_GROUP = 1024 /* lets threads share a row that has no scale */
+  /* Formats with no scale still split rows, so that threads can share one. */
+  ELEMENTWISE_GROUP = 1024
 };
 
 tote_status tote_validate_fp8(const char *name, int32_t bits, int32_t bias, int32_t default_bias,
@@ -24,6 +26,7 @@ tote_status tote_validate_fp8(const char *name, int32_t bits, int32_t bias, int3
   return TOTE_OK;
 }
 
+/* Checks that the settings which the codec does not have are zero. */
 static tote_status check_unused(const tote_format *f) {
   static const char *const codecs[] = {"8BIT", "NBIT", "HFP8", "FP8_ROWWISE",
                                        "BF16", "MSFP", "MX4"};
@@ -67,15 +70,17 @@ static tote_status check_parts(const tote_format *f) {
   return TOTE_OK;
 }
 
-static tote_status read_largest(const tote_format *f, float usual, float most, float *largest) {
+static tote_status validate_largest(const tote_format *f, float fallback, float most,
+                                    float *largest) {
   TOTE_REQUIRE(f->largest >= 0.0f && f->largest <= most,
                "format.largest is %g; it must be from 0 to %g", f->largest, most);
-  *largest = f->largest == 0.0f ? usual : f->largest;
+  *largest = f->largest == 0.0f ? fallback : f->largest;
   return TOTE_OK;
 }
 
-/* Sets the scheme and its settings, and the group unless it is the whole row. */
-static tote_status read_codec(const tote_format *f, tote_quantize_job *job) {
+/* Checks the codec's own settings, and copies them to the job. It leaves job->group at 0 if a group
+ * is the whole row. */
+static tote_status validate_codec(const tote_format *f, tote_quantize_job *job) {
   TOTE_TRY(tote_check_range("format.group", f->group, 0, MAX_GROUP));
   const int32_t group = f->group ? f->group : DEFAULT_GROUP;
   const bool elementwise = f->codec == TOTE_CODEC_HFP8 || f->codec == TOTE_CODEC_BF16;
@@ -96,15 +101,15 @@ static tote_status read_codec(const tote_format *f, tote_quantize_job *job) {
     job->scheme = elementwise ? TOTE_SCHEME_HFP8 : TOTE_SCHEME_FP8_ROWWISE;
     TOTE_TRY(tote_validate_fp8("format", f->exponent_bits, f->exponent_bias, elementwise ? 7 : 15,
                                &job->minifloat));
-    return read_largest(f, tote_minifloat_limit(job->minifloat, 1),
-                        tote_minifloat_limit(job->minifloat, 0), &job->largest);
+    return validate_largest(f, tote_minifloat_limit(job->minifloat, 1),
+                            tote_minifloat_limit(job->minifloat, 0), &job->largest);
   case TOTE_CODEC_MSFP:
     TOTE_TRY(tote_check_range("format.bits", f->bits, 0, 22));
     TOTE_TRY(tote_check_range("format.exponent_bias", f->exponent_bias, -127, 127));
     job->scheme = TOTE_SCHEME_MSFP;
     job->minifloat = (tote_minifloat){0, (int8_t)f->bits, (int8_t)f->exponent_bias};
     job->group = group;
-    return read_largest(f, FLT_MAX, FLT_MAX, &job->largest);
+    return validate_largest(f, FLT_MAX, FLT_MAX, &job->largest);
   case TOTE_CODEC_MX4:
     TOTE_REQUIRE(group % 2 == 0, "format.group is %d; MX4 needs an even number", group);
     job->scheme = TOTE_SCHEME_MX4;
@@ -116,15 +121,17 @@ static tote_status read_codec(const tote_format *f, tote_quantize_job *job) {
   return TOTE_OK;
 }
 
-/* Starts a job; its byte_stride is the size of a row. */
-static tote_status read_format(const tote_format *given, tote_format *f, tote_quantize_job *job) {
+/* Copies the caller's format to `f`, checks it, and starts a job whose byte_stride is the size of
+ * an encoded row. */
+static tote_status validate_format(const tote_format *given, tote_format *f,
+                                   tote_quantize_job *job) {
   TOTE_TRY(tote_read_struct("format", given, LEAST_FORMAT, f, sizeof *f));
   TOTE_TRY(tote_check_range("format.codec", (int)f->codec, 0, TOTE_CODEC_MX4));
   TOTE_TRY(tote_check_range("format.lenient", f->lenient, 0, 1));
   TOTE_TRY(tote_check_range("format.width", f->width, 1, TOTE_MAX_BYTES / 16));
   TOTE_TRY(check_unused(f));
   *job = (tote_quantize_job){.lenient = f->lenient, .width = f->width, .table = -1};
-  TOTE_TRY(read_codec(f, job));
+  TOTE_TRY(validate_codec(f, job));
   if (!job->group) {
     TOTE_TRY(tote_check_range("format.width", f->width, 1, MAX_GROUP));
     job->group = (int32_t)f->width;
@@ -142,7 +149,7 @@ tote_status tote_format_row_bytes(const tote_format *format, int64_t *bytes) {
   TOTE_REQUIRE_POINTER(bytes);
   tote_format f;
   tote_quantize_job job;
-  TOTE_TRY(read_format(format, &f, &job));
+  TOTE_TRY(validate_format(format, &f, &job));
   *bytes = job.byte_stride;
   return TOTE_OK;
 }
@@ -158,12 +165,13 @@ tote_status tote_quantize_part(tote_context *context, tote_quantize_job *job, in
   return TOTE_OK;
 }
 
-static tote_status run(tote_context *context, const tote_format *format, tote_action action,
-                       tote_view values, tote_view encoded) {
+/* Quantizes or dequantizes. `action` says which of the two arrays is written. */
+static tote_status run_codec(tote_context *context, const tote_format *format, tote_action action,
+                             tote_view values, tote_view encoded) {
   TOTE_TRY(tote_begin_call(context));
   tote_format f;
   tote_quantize_job job;
-  TOTE_TRY(read_format(format, &f, &job));
+  TOTE_TRY(validate_format(format, &f, &job));
   TOTE_TRY(tote_check_array("values", values, TOTE_FLOATS));
   TOTE_TRY(tote_check_array("encoded", encoded, TOTE_ANY_TYPE));
   TOTE_REQUIRE(values.count % f.width == 0,
@@ -196,12 +204,12 @@ tote_status tote_quantize(tote_context *context, const tote_format *format, cons
                           const tote_buffer *encoded) {
   TOTE_REQUIRE_POINTER(values);
   TOTE_REQUIRE_POINTER(encoded);
-  return run(context, format, TOTE_ENCODE, *values, tote_view_of(*encoded));
+  return run_codec(context, format, TOTE_ENCODE, *values, tote_view_of(*encoded));
 }
 
 tote_status tote_dequantize(tote_context *context, const tote_format *format,
                             const tote_view *encoded, const tote_buffer *values) {
   TOTE_REQUIRE_POINTER(encoded);
   TOTE_REQUIRE_POINTER(values);
-  return run(context, format, TOTE_DECODE, tote_view_of(*values), *encoded);
+  return run_codec(context, format, TOTE_DECODE, tote_view_of(*values), *encoded);
 }

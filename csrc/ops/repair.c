@@ -1,4 +1,4 @@
-/* Checks the arguments of the operator that repairs a batch. */
+/* Implements tote_repair_batch: it validates the arguments and hands the job to the back end. */
 #include "ops/arguments.h"
 
 tote_status tote_repair_batch(tote_context *context, const tote_batch_bounds *bounds,

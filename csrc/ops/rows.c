@@ -1,4 +1,4 @@
-/* Reading, writing and drawing the rows of a table, and the remap of a pruned one. */
+/* Reads, writes and randomizes the rows of a table, and sets and gets the ids of a pruned one. */
 #include "core/system.h"
 #include "ops/hold.h"
 #include "ops/quantize.h"
@@ -33,6 +33,7 @@ tote_quantize_job tote_table_quantize_job(const tote_table *table, tote_action a
       .table = -1};
 }
 
+/* Starts a call on one table, and validates the table's index and the buffers. */
 static tote_status begin_table(tote_context *context, const tote_embedding *embedding,
                                const tote_tables *tables, int64_t table, tote_storage *storage) {
   tote_lookup lookup;
@@ -41,14 +42,16 @@ static tote_status begin_table(tote_context *context, const tote_embedding *embe
   return tote_validate_tables(embedding, tables, false, storage);
 }
 
-/* Goes before and after work on the rows of tables. Only rows that it may hold cost the cache. */
-static tote_status pass_cache(tote_context *context, const tote_embedding *embedding,
-                              const tote_storage *storage, bool empty) {
+/* Orders direct access to rows with the other calls on the cache. Call it before and after the
+ * access. Emptying the cache is costly, so `empty` is set only if the cache may hold those rows. */
+static tote_status sync_with_cache(tote_context *context, const tote_embedding *embedding,
+                                   const tote_storage *storage, bool empty) {
   return (empty ? tote_empty_cache : tote_keep_order)(context, embedding, storage);
 }
 
-/* A table file reads no page ahead by itself. The values take about as much memory as these do. */
-static void request_rows(const tote_quantize_job *job) {
+/* Starts reading the pages of a job's rows, since the mapping of a table file has no read-ahead.
+ * Asking for all of them at once is safe: they take about as much memory as the caller's values. */
+static void prefetch_file_rows(const tote_quantize_job *job) {
   if (!job->byte_rows.count)
     tote_request_pages((uintptr_t)job->bytes, job->rows * job->byte_stride);
   for (int64_t i = 0; i < job->byte_rows.count; i++) {
@@ -58,9 +61,10 @@ static void request_rows(const tote_quantize_job *job) {
   }
 }
 
-static tote_status move_rows(tote_context *context, const tote_embedding *embedding,
-                             const tote_tables *tables, int64_t index, int64_t first_row,
-                             const tote_view *rows, tote_view values, tote_action action) {
+/* Writes rows of a table (TOTE_ENCODE) or reads them (TOTE_DECODE), as one quantize job. */
+static tote_status transfer_rows(tote_context *context, const tote_embedding *embedding,
+                                 const tote_tables *tables, int64_t index, int64_t first_row,
+                                 const tote_view *rows, tote_view values, tote_action action) {
   tote_storage storage;
   TOTE_TRY(begin_table(context, embedding, tables, index, &storage));
   const tote_table *table = &embedding->plan.tables[index];
@@ -93,34 +97,36 @@ static tote_status move_rows(tote_context *context, const tote_embedding *embedd
   job.values = (char *)values.data;
   job.value_type = values.type;
   job.value_stride = job.width * tote_type_size(values.type);
-  if (table->placement == TOTE_PLACE_FILE) request_rows(&job);
+  if (table->placement == TOTE_PLACE_FILE) prefetch_file_rows(&job);
   const bool cached = table->placement == TOTE_PLACE_CACHED;
   const bool writes = action == TOTE_ENCODE;
   TOTE_HOLD(embedding, &storage,
             writes   ? TOTE_USE_FILL
             : cached ? TOTE_USE_UPKEEP
                      : TOTE_USE_LOOKUP);
-  TOTE_TRY(pass_cache(context, embedding, &storage, cached));
+  TOTE_TRY(sync_with_cache(context, embedding, &storage, cached));
   TOTE_TRY(tote_collect_fault(context, context->backend->quantize(context, &job)));
-  return tote_end_call(context, pass_cache(context, embedding, &storage, cached && writes));
+  return tote_end_call(context, sync_with_cache(context, embedding, &storage, cached && writes));
 }
 
 tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,
                               const tote_tables *tables, int64_t table, int64_t first_row,
                               const tote_view *rows, const tote_view *values) {
   TOTE_REQUIRE_POINTER(values);
-  return move_rows(context, embedding, tables, table, first_row, rows, *values, TOTE_ENCODE);
+  return transfer_rows(context, embedding, tables, table, first_row, rows, *values, TOTE_ENCODE);
 }
 
 tote_status tote_tables_read(tote_context *context, const tote_embedding *embedding,
                              const tote_tables *tables, int64_t table, int64_t first_row,
                              const tote_view *rows, const tote_buffer *values) {
   TOTE_REQUIRE_POINTER(values);
-  return move_rows(context, embedding, tables, table, first_row, rows, tote_view_of(*values),
-                   TOTE_DECODE);
+  return transfer_rows(context, embedding, tables, table, first_row, rows, tote_view_of(*values),
+                       TOTE_DECODE);
 }
 
-static tote_status check_drawn(const tote_table *table, int64_t index, float low, float high) {
+/* Checks that a table can hold random weights from `low` to `high`. */
+static tote_status check_random_range(const tote_table *table, int64_t index, float low,
+                                      float high) {
   TOTE_REQUIRE(!tote_is_quantized(table->type),
                "table %" PRId64 " is %s; fill a quantized table with tote_tables_write", index,
                tote_type_name(table->type));
@@ -143,24 +149,26 @@ tote_status tote_tables_randomize(tote_context *context, const tote_embedding *e
   const int64_t end = table == TOTE_ALL_TABLES ? plan->table_count : table + 1;
   bool cached = false;
   for (int64_t t = tote_max(table, 0); t < end; t++) {
-    TOTE_TRY(check_drawn(&plan->tables[t], t, low, high));
+    TOTE_TRY(check_random_range(&plan->tables[t], t, low, high));
     cached |= plan->tables[t].placement == TOTE_PLACE_CACHED;
   }
   TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_FILL);
-  TOTE_TRY(pass_cache(context, embedding, &lookup.storage, cached));
+  TOTE_TRY(sync_with_cache(context, embedding, &lookup.storage, cached));
   for (int64_t t = tote_max(table, 0); t < end; t++) {
     const tote_randomize_job job = {plan->tables[t],
                                     tote_storage_for(&lookup.storage, &plan->tables[t]).weights,
                                     tote_table_key(seed, 0, t), low, high};
     if (job.table.rows) TOTE_TRY(context->backend->randomize(context, &job));
   }
-  return pass_cache(context, embedding, &lookup.storage, cached);
+  return sync_with_cache(context, embedding, &lookup.storage, cached);
 }
 
 tote_status tote_build_remap(const tote_table *table, const int64_t *ids, void *memory) {
   const tote_buffer built = {memory, tote_remap_length(table), tote_remap_type(table)};
   const tote_view remap = tote_view_of(built);
   const bool hashed = table->remap == TOTE_REMAP_HASH;
+  /* A hash table stores pairs of id + 1 and row, so that zeros are free slots. An array stores -1
+   * for an id that has no row. */
   memset(memory, hashed ? 0 : 0xff, (size_t)(remap.count * tote_remap_element_size(table)));
   for (int64_t row = 0; row < table->rows; row++) {
     const int64_t id = ids[row];
@@ -186,6 +194,7 @@ tote_status tote_build_remap(const tote_table *table, const int64_t *ids, void *
   return TOTE_OK;
 }
 
+/* Starts a call that sets or gets a pruned table's ids, and waits for earlier work. */
 static tote_status begin_ids(tote_context *context, const tote_embedding *embedding,
                              const tote_tables *tables, int64_t table, const int64_t *ids,
                              int64_t count, tote_storage *storage) {
@@ -209,7 +218,7 @@ tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *emb
   const int64_t bytes = tote_remap_length(t) * tote_remap_element_size(t);
   if (bytes == 0) return TOTE_OK;
   TOTE_HOLD(embedding, &storage, TOTE_USE_FILL);
-  /* Built aside, so that a bad id leaves the old remap whole. */
+  /* The remap is built in a temporary block, so that a bad id leaves the old one intact. */
   void *remap = NULL;
   TOTE_TRY(tote_cpu_backend.allocate(0, bytes, &remap));
   tote_status status = tote_build_remap(t, ids, remap);
@@ -219,9 +228,10 @@ tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *emb
   return status;
 }
 
-/* Notes the id of each row that some elements of a remap name, the first of which is `first`. */
-static tote_status note_ids(const tote_table *table, tote_view elements, int64_t first,
-                            int64_t *ids) {
+/* Sets ids[row] for each row that a chunk of a remap names. `first` is the index of the chunk's
+ * first element in the remap. */
+static tote_status invert_remap_chunk(const tote_table *table, tote_view elements, int64_t first,
+                                      int64_t *ids) {
   const bool hashed = table->remap == TOTE_REMAP_HASH;
   for (int64_t i = 0; i < elements.count; i += 1 + hashed) {
     const int64_t id = hashed ? (int64_t)((uint64_t)tote_int_at(elements, i) - 1) : first + i;
@@ -254,7 +264,7 @@ tote_status tote_tables_get_ids(tote_context *context, const tote_embedding *emb
     void *chunk = context->host_scratch.data;
     const int64_t length = tote_min(CHUNK, remap.count - first);
     TOTE_TRY(tote_transfer(context, chunk, (const char *)remap.data + first * size, length * size));
-    TOTE_TRY(note_ids(t, (tote_view){chunk, length, remap.type}, first, ids));
+    TOTE_TRY(invert_remap_chunk(t, (tote_view){chunk, length, remap.type}, first, ids));
   }
   return TOTE_OK;
 }

@@ -1,13 +1,16 @@
-/* Selecting rows of matrices. */
+/* Implements the operators that gather rows of matrices by index, and their gradients. */
 #include "ops/pipeline.h"
 
-/* One matrix of a selection. Its rows are `stride` apart among the selected elements. */
+/* This describes one matrix of a selection. `count` is its number of indices, and its selected rows
+ * are `stride` elements apart in the output. The `first_` fields are its offsets in the values, the
+ * indices and the output. */
 typedef struct matrix {
   int64_t rows, width, count, stride;
   int64_t first_value, first_index, first_selected;
 } matrix;
 
-/* Selects from `input` into `output`, or with `backward` gives the gradient of that. */
+/* Enqueues the gather from `input` into `output`. With `backward`, `input` is the gradient of the
+ * selected rows, and is scatter-added into `output`. */
 static void enqueue_matrix(tote_pipeline *pipeline, const matrix *m, tote_name name,
                            tote_view all_indices, bool backward, tote_view input,
                            tote_buffer output) {
@@ -32,7 +35,8 @@ static void enqueue_matrix(tote_pipeline *pipeline, const matrix *m, tote_name n
                                      .name = name});
 }
 
-/* Each matrix of a list is done before the next, so they can share scratch memory. */
+/* Moves on to matrix `i` of a list. Each matrix is finished before the next starts, so they reuse
+ * the same scratch memory. */
 static void start_entry(tote_pipeline *pipeline, int64_t i) {
   pipeline->entry = i + 1;
   pipeline->arena.used = 0;
@@ -40,15 +44,17 @@ static void start_entry(tote_pipeline *pipeline, int64_t i) {
 
 /* ---- Matrices in one array */
 
-typedef struct row_selecting {
-  tote_row_selection s;
+/* This holds a validated selection, and the sizes that follow from it. */
+typedef struct row_selection_call {
+  tote_row_selection selection;
   int64_t rows;         /* if there is one matrix */
   int64_t joined_width; /* of all the matrices */
   int64_t selected;     /* elements */
-} row_selecting;
+} row_selection_call;
 
-static tote_status add_matrix(row_selecting *c, int64_t i, matrix *sums) {
-  const tote_row_selection *s = &c->s;
+/* Checks the sizes of matrix `i`, and adds them to the totals in `call` and `sums`. */
+static tote_status add_matrix(row_selection_call *call, int64_t i, matrix *sums) {
+  const tote_row_selection *s = &call->selection;
   TOTE_TRY(tote_check_range("selection.rows", s->rows[i], 0, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_range("selection.widths", s->widths[i], 1, TOTE_MAX_SUMMED_WIDTH));
   TOTE_TRY(tote_check_range("selection.counts", s->counts[i], 0, TOTE_MAX_BYTES));
@@ -56,27 +62,28 @@ static tote_status add_matrix(row_selecting *c, int64_t i, matrix *sums) {
                "selection.counts is %" PRId64 "; side by side, all must be %" PRId64, s->counts[i],
                s->counts[0]);
   TOTE_REQUIRE(tote_add_product(&sums->first_value, s->rows[i], s->widths[i]) &&
-                   tote_add_product(&c->selected, s->counts[i], s->widths[i]),
+                   tote_add_product(&call->selected, s->counts[i], s->widths[i]),
                "the matrices are larger than any memory; check selection.rows, widths and counts");
   sums->first_index += s->counts[i];
-  c->joined_width += s->widths[i];
+  call->joined_width += s->widths[i];
   return TOTE_OK;
 }
 
-/* `name` and `values` are the array that is shaped as the matrices. */
-static tote_status read_row_selection(const tote_row_selection *selection, const char *name,
-                                      int64_t values, row_selecting *c) {
-  tote_row_selection *s = &c->s;
-  TOTE_TRY(TOTE_READ(c->s, selection, side_by_side));
+/* Copies and checks a selection. `name` and `values` are the name and the count of the array that
+ * has the matrices' shape. */
+static tote_status validate_row_selection(const tote_row_selection *selection, const char *name,
+                                          int64_t values, row_selection_call *call) {
+  tote_row_selection *s = &call->selection;
+  TOTE_TRY(TOTE_READ(call->selection, selection, side_by_side));
   TOTE_TRY(tote_check_array("selection.indices", s->indices, TOTE_INTS));
   TOTE_TRY(tote_check_range("selection.matrix_count", s->matrix_count, 0, INT32_MAX));
   TOTE_TRY(tote_check_range("selection.side_by_side", s->side_by_side, 0, s->matrix_count > 0));
-  c->rows = c->joined_width = c->selected = 0;
+  call->rows = call->joined_width = call->selected = 0;
   if (!s->matrix_count) {
     TOTE_TRY(tote_validate_factor("selection.width", &s->width, TOTE_MAX_SUMMED_WIDTH));
-    TOTE_TRY(tote_check_multiple(name, values, s->width, "of selection.width", &c->rows));
-    c->selected = s->indices.count;
-    return tote_check_product("selection.width", &c->selected, s->width);
+    TOTE_TRY(tote_check_multiple(name, values, s->width, "of selection.width", &call->rows));
+    call->selected = s->indices.count;
+    return tote_check_product("selection.width", &call->selected, s->width);
   }
   TOTE_REQUIRE(s->rows && s->widths && s->counts && !s->width,
                "selection.matrix_count is %" PRId64
@@ -84,7 +91,7 @@ static tote_status read_row_selection(const tote_row_selection *selection, const
                s->matrix_count);
   matrix sums = {0};
   for (int64_t i = 0; i < s->matrix_count; i++)
-    TOTE_TRY(tote_fail_in_entry(add_matrix(c, i, &sums), i));
+    TOTE_TRY(tote_fail_in_entry(add_matrix(call, i, &sums), i));
   TOTE_REQUIRE(values == sums.first_value,
                "%s.count is %" PRId64 "; it must be %" PRId64 ", the elements of the matrices",
                name, values, sums.first_value);
@@ -92,11 +99,12 @@ static tote_status read_row_selection(const tote_row_selection *selection, const
                           "the sum of selection.counts");
 }
 
-/* Moves `m`, which starts as zeros, on to matrix i. False after the last. */
-static bool next_matrix(tote_pipeline *pipeline, const row_selecting *c, int64_t i, matrix *m) {
-  const tote_row_selection *s = &c->s;
+/* Advances `m`, which starts zeroed, to matrix `i`. Returns false after the last matrix. */
+static bool next_matrix(tote_pipeline *pipeline, const row_selection_call *call, int64_t i,
+                        matrix *m) {
+  const tote_row_selection *s = &call->selection;
   if (!s->matrix_count) {
-    *m = (matrix){c->rows, s->width, s->indices.count, s->width, 0, 0, 0};
+    *m = (matrix){call->rows, s->width, s->indices.count, s->width, 0, 0, 0};
     return i == 0;
   }
   if (i == s->matrix_count) return false;
@@ -104,53 +112,53 @@ static bool next_matrix(tote_pipeline *pipeline, const row_selecting *c, int64_t
   *m = (matrix){s->rows[i],
                 s->widths[i],
                 s->counts[i],
-                s->side_by_side ? c->joined_width : s->widths[i],
+                s->side_by_side ? call->joined_width : s->widths[i],
                 m->first_value + m->rows * m->width,
                 m->first_index + m->count,
                 m->first_selected + (s->side_by_side ? 1 : m->count) * m->width};
   return true;
 }
 
-static void enqueue_matrices(tote_pipeline *pipeline, const row_selecting *c, bool backward,
+static void enqueue_matrices(tote_pipeline *pipeline, const row_selection_call *call, bool backward,
                              tote_view input, tote_buffer output) {
   matrix m = {0};
-  for (int64_t i = 0; next_matrix(pipeline, c, i, &m); i++)
-    enqueue_matrix(pipeline, &m, TOTE_IN_INDICES, c->s.indices, backward, input, output);
+  for (int64_t i = 0; next_matrix(pipeline, call, i, &m); i++)
+    enqueue_matrix(pipeline, &m, TOTE_IN_INDICES, call->selection.indices, backward, input, output);
 }
 
 tote_status tote_select_rows(tote_context *context, const tote_row_selection *selection,
                              const tote_view *values, const tote_buffer *output) {
-  row_selecting c;
+  row_selection_call call;
   TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(tote_check_input("values", values, TOTE_ANY_TYPE));
-  TOTE_TRY(read_row_selection(selection, "values", values->count, &c));
-  TOTE_TRY(tote_check_result("output", output, tote_typed_as(*values, TOTE_ANY_TYPE), c.selected,
+  TOTE_TRY(validate_row_selection(selection, "values", values->count, &call));
+  TOTE_TRY(tote_check_result("output", output, tote_typed_as(*values, TOTE_ANY_TYPE), call.selected,
                              "a row for each index"));
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline))
-    enqueue_matrices(&pipeline, &c, false, *values, *output);
+    enqueue_matrices(&pipeline, &call, false, *values, *output);
   return pipeline.status;
 }
 
 tote_status tote_select_rows_gradient(tote_context *context, const tote_row_selection *selection,
                                       const tote_view *gradient, const tote_buffer *result) {
-  row_selecting c;
+  row_selection_call call;
   TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(tote_check_input("gradient", gradient, TOTE_FLOATS));
   TOTE_TRY(tote_check_buffer("result", result, tote_typed_as(*gradient, TOTE_FLOATS)));
-  TOTE_TRY(read_row_selection(selection, "result", result->count, &c));
+  TOTE_TRY(validate_row_selection(selection, "result", result->count, &call));
   TOTE_TRY(
-      tote_check_sized("gradient", *gradient, TOTE_FLOATS, c.selected, "a row for each index"));
+      tote_check_sized("gradient", *gradient, TOTE_FLOATS, call.selected, "a row for each index"));
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline))
-    enqueue_matrices(&pipeline, &c, true, *gradient, *result);
+    enqueue_matrices(&pipeline, &call, true, *gradient, *result);
   return pipeline.status;
 }
 
-/* ---- Matrices that lie apart */
+/* ---- Matrices in separate arrays */
 
-static tote_status check_member(const tote_row_group *g, int64_t i, bool backward, tote_view input,
-                                tote_view output) {
+static tote_status check_listed_matrix(const tote_row_group *g, int64_t i, bool backward,
+                                       tote_view input, tote_view output) {
   const tote_view whole = backward ? output : input, selected = backward ? input : output;
   const char *name = backward ? "results" : "values";
   const unsigned types = backward ? TOTE_FLOATS : TOTE_ANY_TYPE;
@@ -176,8 +184,8 @@ static tote_status select_group(tote_context *context, const tote_row_group *gro
   TOTE_REQUIRE(!g.count || (inputs && outputs), "%s is NULL; give each group.count entries",
                backward ? "gradients or results" : "values or outputs");
   for (int64_t i = 0; i < g.count; i++)
-    TOTE_TRY(
-        tote_fail_in_entry(check_member(&g, i, backward, inputs[i], tote_view_of(outputs[i])), i));
+    TOTE_TRY(tote_fail_in_entry(
+        check_listed_matrix(&g, i, backward, inputs[i], tote_view_of(outputs[i])), i));
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline)) {
     for (int64_t i = 0; i < g.count; i++) {

@@ -1,69 +1,76 @@
-/* Operators on a batch of ids with their tables. */
+/* Implements the operators that take a tote_table_ids: removing duplicate ids, lookups in tables of
+ * width 1, and remaps. They sort ids by key, where a key numbers an id's row across all the
+ * tables. */
 #include "ops/pipeline.h"
 
-typedef struct keying {
+/* This holds a validated batch, and the arguments of the map that finds each feature's keys. */
+typedef struct table_ids_call {
   tote_table_ids batch;
   int64_t bags;
-  int64_t rows; /* of all the tables, at most */
+  int64_t rows; /* an upper bound on the rows of all the tables */
   tote_key_ranges map;
-} keying;
+} table_ids_call;
 
-static tote_status read_batch(const tote_table_ids *batch, keying *k) {
-  tote_keyed *keyed = &k->map.keyed;
-  TOTE_TRY(TOTE_READ(k->batch, batch, tables));
-  TOTE_TRY(tote_check_segments(TOTE_IN_BATCH_BAGS, &k->batch.bags, &k->bags));
-  TOTE_TRY(tote_check_array("batch.ids", k->batch.ids, TOTE_INTS));
-  TOTE_TRY(tote_check_array("batch.first_rows", k->batch.first_rows, TOTE_INTS));
-  TOTE_TRY(tote_check_segments(TOTE_IN_TABLES, &k->batch.tables, &keyed->table_count));
-  keyed->features = tote_max(k->batch.first_rows.count - 1, 0);
-  k->rows = INT64_MAX;
-  k->map.id_count = k->batch.ids.count;
-  k->map.tail_value = -1;
-  k->map.takes_any_id = false;
-  return tote_check_multiple("batch.bags", k->bags, keyed->features, "features of batch.first_rows",
-                             &keyed->batch);
+static tote_status validate_table_ids(const tote_table_ids *batch, table_ids_call *call) {
+  tote_keyed *keyed = &call->map.keyed;
+  TOTE_TRY(TOTE_READ(call->batch, batch, tables));
+  TOTE_TRY(tote_check_segments(TOTE_IN_BATCH_BAGS, &call->batch.bags, &call->bags));
+  TOTE_TRY(tote_check_array("batch.ids", call->batch.ids, TOTE_INTS));
+  TOTE_TRY(tote_check_array("batch.first_rows", call->batch.first_rows, TOTE_INTS));
+  TOTE_TRY(tote_check_segments(TOTE_IN_TABLES, &call->batch.tables, &keyed->table_count));
+  keyed->features = tote_max(call->batch.first_rows.count - 1, 0);
+  call->rows = INT64_MAX;
+  call->map.id_count = call->batch.ids.count;
+  call->map.tail_value = -1;
+  call->map.takes_any_id = false;
+  return tote_check_multiple("batch.bags", call->bags, keyed->features,
+                             "features of batch.first_rows", &keyed->batch);
 }
 
-static void enqueue_key_ranges(tote_pipeline *pipeline, keying *k) {
-  const tote_table_ids *b = &k->batch;
-  tote_keyed *keyed = &k->map.keyed;
+/* Enqueues the checks of the batch's segments, and the map that finds each feature's range of ids
+ * and range of keys. */
+static void enqueue_key_ranges(tote_pipeline *pipeline, table_ids_call *call) {
+  const tote_table_ids *b = &call->batch;
+  tote_keyed *keyed = &call->map.keyed;
   const tote_segments first_rows = {b->first_rows, TOTE_OFFSETS};
   keyed->bags =
       tote_enqueue_csr_offsets(pipeline, TOTE_IN_BATCH_BAGS, &b->bags, TOTE_PREFIX, b->ids.count);
   keyed->first_rows =
-      tote_enqueue_csr_offsets(pipeline, TOTE_IN_FIRST_ROWS, &first_rows, TOTE_WITHIN, k->rows);
+      tote_enqueue_csr_offsets(pipeline, TOTE_IN_FIRST_ROWS, &first_rows, TOTE_WITHIN, call->rows);
   keyed->tables = keyed->table_count
                       ? tote_enqueue_csr_offsets(pipeline, TOTE_IN_TABLES, &b->tables, TOTE_COVERS,
                                                  keyed->features)
                       : NULL;
-  k->map.csr_offsets = tote_pipeline_alloc(pipeline, keyed->features + 2, sizeof(int64_t));
-  k->map.sources = tote_pipeline_alloc(pipeline, keyed->features + 1, sizeof(tote_source));
-  TOTE_ENQUEUE_MAP(pipeline, key_ranges, &k->map, keyed->features + 1, 8);
+  call->map.csr_offsets = tote_pipeline_alloc(pipeline, keyed->features + 2, sizeof(int64_t));
+  call->map.sources = tote_pipeline_alloc(pipeline, keyed->features + 1, sizeof(tote_source));
+  TOTE_ENQUEUE_MAP(pipeline, key_ranges, &call->map, keyed->features + 1, 8);
 }
 
-/* Writes a number for each id. `from` is what the filling needs of the tables. */
-static void enqueue_each_id(tote_pipeline *pipeline, keying *k, tote_copy_mode copy_mode,
+/* Enqueues a copy that writes one number for each id to `to`: its key, or its remapped row, as
+ * `copy_mode` says. `from` is the remap, if the mode needs one. */
+static void enqueue_each_id(tote_pipeline *pipeline, table_ids_call *call, tote_copy_mode copy_mode,
                             tote_view from, tote_buffer to) {
-  enqueue_key_ranges(pipeline, k);
+  enqueue_key_ranges(pipeline, call);
   tote_copy_job job = {.copy_mode = copy_mode,
-                       .count = k->map.keyed.features + 1,
-                       .csr_offsets = k->map.csr_offsets,
-                       .sources = k->map.sources,
+                       .count = call->map.keyed.features + 1,
+                       .csr_offsets = call->map.csr_offsets,
+                       .sources = call->map.sources,
                        .width = 1,
                        .to = to,
                        .from = from,
-                       .indices = k->batch.ids,
+                       .indices = call->batch.ids,
                        .name = TOTE_IN_BATCH_IDS};
   tote_enqueue_copy(pipeline, &job);
 }
 
-/* The spare tail gets `tail_key`, which is above all the others. */
-static tote_sort_job enqueue_sorted_keys(tote_pipeline *pipeline, keying *k,
+/* Enqueues the stages that give each id its key and sort the keys. Ids in the spare tail get
+ * `tail_key`, which must be above all other keys. */
+static tote_sort_job enqueue_sorted_keys(tote_pipeline *pipeline, table_ids_call *call,
                                          tote_copy_mode copy_mode, int64_t tail_key) {
-  const tote_buffer keys = tote_pipeline_alloc_int64s(pipeline, k->batch.ids.count);
-  k->map.tail_value = tail_key;
-  k->map.takes_any_id = copy_mode == TOTE_FILL_ANY_KEY;
-  enqueue_each_id(pipeline, k, copy_mode, (tote_view){0}, keys);
+  const tote_buffer keys = tote_pipeline_alloc_int64s(pipeline, call->batch.ids.count);
+  call->map.tail_value = tail_key;
+  call->map.takes_any_id = copy_mode == TOTE_FILL_ANY_KEY;
+  enqueue_each_id(pipeline, call, copy_mode, (tote_view){0}, keys);
   return tote_enqueue_sort(pipeline, TOTE_IN_BATCH_IDS, tote_view_of(keys), tail_key + 1);
 }
 
@@ -71,48 +78,53 @@ static tote_sort_job enqueue_sorted_keys(tote_pipeline *pipeline, keying *k,
 
 tote_status tote_unique_ids(tote_context *context, const tote_table_ids *batch,
                             const tote_distinct *distinct) {
-  keying k;
+  table_ids_call call;
   tote_distinct d;
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(read_batch(batch, &k));
+  TOTE_TRY(validate_table_ids(batch, &call));
   TOTE_TRY(TOTE_READ(d, distinct, total));
-  const tote_view ids = k.batch.ids;
+  const tote_view ids = call.batch.ids;
   TOTE_TRY(tote_check_buffer("distinct.ids", &d.ids, tote_typed_as(ids, TOTE_INTS)));
   TOTE_TRY(
       tote_check_result("distinct.inverse", &d.inverse, TOTE_INTS, ids.count, "one for each id"));
   TOTE_TRY(
-      tote_check_result("distinct.lengths", &d.lengths, TOTE_INTS, k.bags, "one for each bag"));
-  TOTE_TRY(tote_check_result("distinct.offsets", &d.offsets, TOTE_INTS, k.bags + 1,
+      tote_check_result("distinct.lengths", &d.lengths, TOTE_INTS, call.bags, "one for each bag"));
+  TOTE_TRY(tote_check_result("distinct.offsets", &d.offsets, TOTE_INTS, call.bags + 1,
                              "one for each bag, and one more"));
   TOTE_TRY(tote_check_optional("distinct.total", tote_view_of(d.total), TOTE_INTS, 1, "the total"));
-  const tote_total room = {TOTE_IN_DISTINCT_IDS, TOTE_CAPACITY, d.ids.count};
+  const tote_total capacity = {TOTE_IN_DISTINCT_IDS, TOTE_CAPACITY, d.ids.count};
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline)) {
-    const tote_sort_job keys = enqueue_sorted_keys(&pipeline, &k, TOTE_FILL_ANY_KEY, TOTE_LAST_KEY);
-    tote_mark_distinct m = {k.map.keyed, keys.sorted, keys.order, NULL,      NULL,
-                            ids,         d.ids,       d.inverse,  d.lengths, d.offsets};
-    m.marks = tote_pipeline_alloc(&pipeline, ids.count, sizeof(int32_t));
-    TOTE_ENQUEUE_MAP(&pipeline, mark_distinct, &m, ids.count, 1);
-    m.ranks = tote_enqueue_lengths(&pipeline, room.name,
-                                   (tote_view){m.marks, ids.count, TOTE_INT32}, room, d.total);
-    TOTE_ENQUEUE_MAP(&pipeline, list_distinct, &m, ids.count, 4);
-    TOTE_ENQUEUE_MAP(&pipeline, share_distinct, &m, k.bags, 16);
-    if (!k.bags) tote_enqueue_pad(&pipeline, d.offsets, (tote_view){0}, 0);
+    const tote_sort_job keys =
+        enqueue_sorted_keys(&pipeline, &call, TOTE_FILL_ANY_KEY, TOTE_LAST_KEY);
+    /* Mark the first of each run of equal keys. A scan of the marks then numbers the distinct
+     * ids. */
+    tote_mark_distinct args = {call.map.keyed, keys.sorted, keys.order, NULL,     NULL, ids,
+                               d.ids,          d.inverse,   d.lengths,  d.offsets};
+    args.marks = tote_pipeline_alloc(&pipeline, ids.count, sizeof(int32_t));
+    TOTE_ENQUEUE_MAP(&pipeline, mark_distinct, &args, ids.count, 1);
+    args.ranks =
+        tote_enqueue_lengths(&pipeline, capacity.name,
+                             (tote_view){args.marks, ids.count, TOTE_INT32}, capacity, d.total);
+    TOTE_ENQUEUE_MAP(&pipeline, list_distinct, &args, ids.count, 4);
+    TOTE_ENQUEUE_MAP(&pipeline, share_distinct, &args, call.bags, 16);
+    if (!call.bags) tote_enqueue_pad(&pipeline, d.offsets, (tote_view){0}, 0);
   }
   return pipeline.status;
 }
 
 /* ---- Tables of width 1 */
 
-/* `weights` is the array that is shaped as them, and `pooled` the one shaped as the output. */
-static tote_status read_unary(const tote_table_ids *batch, int64_t tasks, const char *weights_name,
-                              tote_view weights, const char *pooled_name, tote_view pooled,
-                              keying *k) {
-  TOTE_TRY(read_batch(batch, k));
+/* Checks the arguments of the lookup or of its gradient. `weights` is the array that has the
+ * weights' shape, and `pooled` the one that has the output's. */
+static tote_status validate_unary(const tote_table_ids *batch, int64_t tasks,
+                                  const char *weights_name, tote_view weights,
+                                  const char *pooled_name, tote_view pooled, table_ids_call *call) {
+  TOTE_TRY(validate_table_ids(batch, call));
   TOTE_TRY(tote_check_range("tasks", tasks, 1, INT32_MAX));
   TOTE_TRY(tote_check_array(weights_name, weights, TOTE_FLOATS));
-  TOTE_TRY(tote_check_multiple(weights_name, weights.count, tasks, "tasks", &k->rows));
-  int64_t count = k->bags;
+  TOTE_TRY(tote_check_multiple(weights_name, weights.count, tasks, "tasks", &call->rows));
+  int64_t count = call->bags;
   TOTE_TRY(tote_check_product("tasks", &count, tasks));
   return tote_check_sized(pooled_name, pooled, tote_typed_as(weights, TOTE_FLOATS), count,
                           "one for each task and bag");
@@ -120,20 +132,27 @@ static tote_status read_unary(const tote_table_ids *batch, int64_t tasks, const 
 
 tote_status tote_unary_lookup(tote_context *context, const tote_table_ids *batch, int64_t tasks,
                               const tote_view *weights, const tote_buffer *output) {
-  keying k;
+  table_ids_call call;
   TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(weights);
   TOTE_REQUIRE_POINTER(output);
-  TOTE_TRY(read_unary(batch, tasks, "weights", *weights, "output", tote_view_of(*output), &k));
-  const tote_keyed *keyed = &k.map.keyed;
-  const int64_t length = k.batch.ids.count / tote_max(k.bags, 1);
+  TOTE_TRY(
+      validate_unary(batch, tasks, "weights", *weights, "output", tote_view_of(*output), &call));
+  const tote_keyed *keyed = &call.map.keyed;
+  const int64_t length = call.batch.ids.count / tote_max(call.bags, 1);
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline)) {
-    enqueue_key_ranges(&pipeline, &k);
-    const tote_unary m = {keyed->bags,     k.map.sources, tote_divisor_of((uint64_t)keyed->batch),
-                          keyed->features, tasks,         k.rows,
-                          k.batch.ids,     *weights,      *output};
-    TOTE_ENQUEUE_VECTOR_MAP(&pipeline, unary, &m, k.bags, 8 + 4 * length, 4 * length);
+    enqueue_key_ranges(&pipeline, &call);
+    const tote_unary args = {keyed->bags,
+                             call.map.sources,
+                             tote_divisor_of((uint64_t)keyed->batch),
+                             keyed->features,
+                             tasks,
+                             call.rows,
+                             call.batch.ids,
+                             *weights,
+                             *output};
+    TOTE_ENQUEUE_VECTOR_MAP(&pipeline, unary, &args, call.bags, 8 + 4 * length, 4 * length);
   }
   return pipeline.status;
 }
@@ -141,29 +160,32 @@ tote_status tote_unary_lookup(tote_context *context, const tote_table_ids *batch
 tote_status tote_unary_lookup_gradient(tote_context *context, const tote_table_ids *batch,
                                        int64_t tasks, const tote_view *gradient,
                                        const tote_buffer *result) {
-  keying k;
+  table_ids_call call;
   TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(gradient);
   TOTE_REQUIRE_POINTER(result);
-  TOTE_TRY(read_unary(batch, tasks, "result", tote_view_of(*result), "gradient", *gradient, &k));
+  TOTE_TRY(
+      validate_unary(batch, tasks, "result", tote_view_of(*result), "gradient", *gradient, &call));
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline)) {
-    const tote_sort_job keys = enqueue_sorted_keys(&pipeline, &k, TOTE_FILL_KEY, k.rows);
-    if (!k.bags) {
+    const tote_sort_job keys = enqueue_sorted_keys(&pipeline, &call, TOTE_FILL_KEY, call.rows);
+    if (!call.bags) {
       tote_enqueue_pad(&pipeline, *result, (tote_view){0}, 0);
       continue;
     }
-    const tote_keyed *keyed = &k.map.keyed;
-    const tote_buffer bags = tote_pipeline_alloc_int64s(&pipeline, k.batch.ids.count);
-    tote_enqueue_copy(
-        &pipeline, &(tote_copy_job){TOTE_FILL_NUMBER, k.bags, keyed->bags, .width = 1, .to = bags});
-    const tote_find_outputs m = {keys.order, bags.data, pipeline.idle ? NULL : keyed->bags + k.bags,
-                                 tote_divisor_of((uint64_t)keyed->batch), keyed->features};
-    TOTE_ENQUEUE_MAP(&pipeline, find_outputs, &m, bags.count, 2);
+    /* Find the output element of each sorted id, and then sum those elements' gradients by key. */
+    const tote_keyed *keyed = &call.map.keyed;
+    const tote_buffer bags = tote_pipeline_alloc_int64s(&pipeline, call.batch.ids.count);
+    tote_enqueue_copy(&pipeline, &(tote_copy_job){TOTE_FILL_NUMBER, call.bags, keyed->bags,
+                                                  .width = 1, .to = bags});
+    const tote_find_outputs args = {keys.order, bags.data,
+                                    pipeline.idle ? NULL : keyed->bags + call.bags,
+                                    tote_divisor_of((uint64_t)keyed->batch), keyed->features};
+    TOTE_ENQUEUE_MAP(&pipeline, find_outputs, &args, bags.count, 2);
     const int64_t used = pipeline.arena.used;
-    for (int64_t task = 0; task < tasks && k.rows; task++) {
-      tote_enqueue_row_sums(&pipeline, &keys, tote_subview(*gradient, task * k.bags, k.bags), 1, 1,
-                            tote_subbuffer(*result, task * k.rows, k.rows));
+    for (int64_t task = 0; task < tasks && call.rows; task++) {
+      tote_enqueue_row_sums(&pipeline, &keys, tote_subview(*gradient, task * call.bags, call.bags),
+                            1, 1, tote_subbuffer(*result, task * call.rows, call.rows));
       pipeline.arena.used = used; /* The next task reuses this one's scratch memory. */
     }
   }
@@ -172,42 +194,43 @@ tote_status tote_unary_lookup_gradient(tote_context *context, const tote_table_i
 
 /* ---- Remaps */
 
-static tote_status read_remap(const tote_table_ids *batch, tote_remap kind, tote_view remap,
-                              tote_view rows, keying *k) {
-  TOTE_TRY(read_batch(batch, k));
+static tote_status validate_remap(const tote_table_ids *batch, tote_remap kind, tote_view remap,
+                                  tote_view rows, table_ids_call *call) {
+  TOTE_TRY(validate_table_ids(batch, call));
   TOTE_REQUIRE(kind == TOTE_REMAP_ARRAY || kind == TOTE_REMAP_HASH,
                "kind is %d; use TOTE_REMAP_ARRAY or TOTE_REMAP_HASH", (int)kind);
   TOTE_TRY(tote_check_array("remap", remap, TOTE_INTS));
   TOTE_TRY(tote_check_multiple("remap", remap.count, kind == TOTE_REMAP_HASH ? 2 : 1,
-                               "integers of a slot", &k->rows));
-  return tote_check_sized("rows", rows, TOTE_INTS, k->batch.ids.count, "one for each id");
+                               "integers of a slot", &call->rows));
+  return tote_check_sized("rows", rows, TOTE_INTS, call->batch.ids.count, "one for each id");
 }
 
 tote_status tote_remap_ids(tote_context *context, const tote_table_ids *batch, tote_remap kind,
                            const tote_view *remap, const tote_buffer *rows) {
-  keying k;
+  table_ids_call call;
   TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(remap);
   TOTE_REQUIRE_POINTER(rows);
-  TOTE_TRY(read_remap(batch, kind, *remap, tote_view_of(*rows), &k));
+  TOTE_TRY(validate_remap(batch, kind, *remap, tote_view_of(*rows), &call));
   const tote_copy_mode copy_mode = kind == TOTE_REMAP_HASH ? TOTE_FILL_HASH : TOTE_FILL_ARRAY;
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline))
-    enqueue_each_id(&pipeline, &k, copy_mode, *remap, *rows);
+    enqueue_each_id(&pipeline, &call, copy_mode, *remap, *rows);
   return pipeline.status;
 }
 
 tote_status tote_remap_insert(tote_context *context, const tote_table_ids *batch,
                               const tote_view *rows, const tote_buffer *remap) {
-  keying k;
+  table_ids_call call;
   TOTE_TRY(tote_begin_call(context));
   TOTE_REQUIRE_POINTER(rows);
   TOTE_REQUIRE_POINTER(remap);
-  TOTE_TRY(read_remap(batch, TOTE_REMAP_HASH, tote_view_of(*remap), *rows, &k));
+  TOTE_TRY(validate_remap(batch, TOTE_REMAP_HASH, tote_view_of(*remap), *rows, &call));
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline)) {
-    enqueue_key_ranges(&pipeline, &k);
-    tote_enqueue_insert(&pipeline, &(tote_insert){k.map, k.batch.ids, *rows, tote_view_of(*remap)});
+    enqueue_key_ranges(&pipeline, &call);
+    tote_enqueue_insert(&pipeline,
+                        &(tote_insert){call.map, call.batch.ids, *rows, tote_view_of(*remap)});
   }
   return pipeline.status;
 }

@@ -1,4 +1,4 @@
-/* Checking, allocating and freeing the memory of tables. */
+/* Validates, allocates and frees the memory of an embedding's tables. */
 #include "core/open_files.h"
 #include "core/system.h"
 #include "ops/embedding.h"
@@ -25,8 +25,8 @@ static tote_status check_state(bool far, int s, tote_buffer state, int64_t least
   return TOTE_OK;
 }
 
-static tote_status read_tables(const tote_embedding *embedding, const tote_tables *tables,
-                               bool for_update, tote_storage *storage) {
+static tote_status validate_buffers(const tote_embedding *embedding, const tote_tables *tables,
+                                    bool for_update, tote_storage *storage) {
   const tote_embedding_info *info = &embedding->info;
   tote_tables t;
   TOTE_TRY(tote_read_struct("tables", tables, TOTE_LEAST_TABLES, &t, sizeof t));
@@ -59,17 +59,18 @@ tote_status tote_validate_tables(const tote_embedding *embedding, const tote_tab
   TOTE_REQUIRE(!embedding->plan.partial,
                "embedding was bound with a table left out, which only an update allows; give "
                "tote_embedding_bind the weights of every table");
-  return read_tables(embedding, tables, with_state, storage);
+  return validate_buffers(embedding, tables, with_state, storage);
 }
 
 tote_status tote_validate_updated_tables(const tote_embedding *embedding, const tote_tables *tables,
                                          tote_storage *storage) {
-  return read_tables(embedding, tables, true, storage);
+  return validate_buffers(embedding, tables, true, storage);
 }
 
-/* Linux and a GPU's runtime would promise more than there is, and the process be killed on using
- * it. Pages are taken only when they are used, so all the buffers must be counted at once. */
-static tote_status check_room(const tote_context *context, const tote_embedding *embedding) {
+/* Fails if the host lacks the memory for the tables. Linux and the GPU runtimes overcommit, so the
+ * allocations would succeed, and the process would be killed when it used them. Pages are taken
+ * only on first use, so all the buffers must be counted at once. */
+static tote_status check_host_memory(const tote_context *context, const tote_embedding *embedding) {
   const tote_embedding_info *info = &embedding->info;
   const int64_t managed =
       info->far_weight_bytes + 4 * (info->far_state_count[0] + info->far_state_count[1]);
@@ -85,7 +86,8 @@ static tote_status check_room(const tote_context *context, const tote_embedding 
                    managed ? "managed " : "", bytes, tote_free_host_bytes());
 }
 
-/* It is the host's memory, so it is not the business of the context's allocator or its count. */
+/* Allocates zeroed managed memory. That is host memory, so it bypasses the context's allocator and
+ * its count of held bytes. */
 static tote_status alloc_managed(tote_context *context, tote_type type, int64_t count,
                                  tote_buffer *buffer) {
   if (count == 0) return TOTE_OK;
@@ -121,7 +123,8 @@ tote_status tote_begin_tables(tote_context *context, const tote_embedding *embed
   return begin_named_tables(context, embedding, "tables", tables);
 }
 
-static tote_status fill(tote_context *context, const tote_embedding_info *info, tote_tables *t) {
+static tote_status allocate_buffers(tote_context *context, const tote_embedding_info *info,
+                                    tote_tables *t) {
   TOTE_TRY(tote_alloc(context, TOTE_BYTE, info->weight_bytes, &t->weights));
   for (int s = 0; s < 2; s++)
     TOTE_TRY(tote_alloc(context, TOTE_FP32, info->state_count[s], &t->state[s]));
@@ -133,11 +136,13 @@ static tote_status fill(tote_context *context, const tote_embedding_info *info, 
   return alloc_managed(context, TOTE_BYTE, info->far_weight_bytes, &t->far_weights);
 }
 
-static tote_status fill_tables(tote_context *context, const tote_embedding *embedding,
-                               tote_tables *tables) {
-  tote_status status = check_room(context, embedding);
-  if (status == TOTE_OK) status = fill(context, &embedding->info, tables);
-  /* A first prefetch on another stream must wait for the zeros. */
+/* Allocates all the buffers, or on a failure frees those that it had allocated. */
+static tote_status allocate_or_undo(tote_context *context, const tote_embedding *embedding,
+                                    tote_tables *tables) {
+  tote_status status = check_host_memory(context, embedding);
+  if (status == TOTE_OK) status = allocate_buffers(context, &embedding->info, tables);
+  /* Emptying the new cache orders later calls after this one, so that a first prefetch on another
+   * stream waits for the zeros. */
   const tote_storage storage = {.far_weights = tables->far_weights.data,
                                 .cache = tables->cache.data};
   if (status == TOTE_OK) status = tote_empty_cache(context, embedding, &storage);
@@ -151,7 +156,7 @@ tote_status tote_allocate_tables(tote_context *context, const tote_embedding *em
   TOTE_REQUIRE(
       !embedding->plan.in_file,
       "embedding has a TOTE_PLACE_FILE table; use tote_tables_open, which takes the file's path");
-  return fill_tables(context, embedding, tables);
+  return allocate_or_undo(context, embedding, tables);
 }
 
 tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embedding,
@@ -159,7 +164,7 @@ tote_status tote_tables_alloc(tote_context *context, const tote_embedding *embed
   return tote_allocate_tables(context, embedding, "tables", tables);
 }
 
-static void release(tote_context *context, tote_tables *tables) {
+static void free_buffers(tote_context *context, tote_tables *tables) {
   tote_free(context, &tables->weights);
   for (int s = 0; s < 2; s++) tote_free(context, &tables->state[s]);
   tote_free(context, &tables->remap);
@@ -174,7 +179,7 @@ void tote_tables_free(tote_context *context, tote_tables *tables) {
   /* A mapped checkpoint's tables have a `file` too, but their memory is the checkpoint's. */
   tote_open_file *file = tables->file.count ? tote_find_open_file(tables->file.data) : NULL;
   if (file) tote_remove_open_file(file);
-  if (!tables->file.data) release(context, tables);
-  /* Not sizeof, since the caller's struct may be an older, shorter one. */
+  if (!tables->file.data) free_buffers(context, tables);
+  /* This does not use sizeof, since the caller's struct may be an older, shorter one. */
   memset(&tables->weights, 0, TOTE_LEAST_TABLES - offsetof(tote_tables, weights));
 }

@@ -1,13 +1,14 @@
-/* A step's settings, and the fused backward pass. */
+/* Validates the settings of a training step, and implements the fused backward pass. */
 #include "ops/hold.h"
 #include "common/traits.h"
 
 typedef enum bounds { NOT_NEGATIVE, POSITIVE, FRACTION } bounds;
 
+/* A setting is one float field of tote_step, with its valid range and its default. */
 typedef struct setting {
   const char *name;
   size_t offset;
-  int needs; /* from tote_traits.settings; 0 for all optimizers */
+  int needs; /* the TOTE_HAS_ flag of the optimizers that have it, or 0 for all */
   bounds bounds;
   float initial;
 } setting;

@@ -1,20 +1,23 @@
-/* Statuses, element types and arrays: what every other header builds on.
+/* This header defines the statuses, element types and arrays that all the others use, and states
+ * the conventions of the API.
  *
- * A struct that begins with `struct_size` can gain fields in later releases. Start it as
- * `tote_x x = {.struct_size = sizeof x}`, also if a call is to fill it in. Zero is each field's
- * default unless it says otherwise. Other structs never change. An enum can gain values.
+ * A struct that begins with `struct_size` can gain fields in later releases. Initialize it as
+ * `tote_x x = {.struct_size = sizeof x}`, even if a call is going to fill it in. Each field's
+ * default is zero, unless its comment says otherwise. Other structs never change. An enum can gain
+ * values.
  *
  * Unless a comment says otherwise, a pointer may not be NULL, and a call keeps none of the caller's
- * structs or host arrays. Device arrays must last until the call's work is done. What a call writes
- * may not overlap anything else that it reads or writes. A call that fails leaves nothing to free,
- * and sets the handle that it was to give to NULL. */
+ * structs or host arrays after it returns. Device arrays must last until the call's work is done.
+ * An array that a call writes may not overlap any other that it reads or writes. A call that fails
+ * leaves nothing to free, and sets the handle that it would have returned to NULL. */
 #ifndef TOTE_BASE_H
 #define TOTE_BASE_H
 
 #include <stddef.h>
 #include <stdint.h>
 
-/* Of these headers. The number is for #if, and is 10000 * major + 100 * minor + patch. */
+/* These give the version of the headers. The number is for use in #if, and is 10000 * major + 100 *
+ * minor + patch. */
 #define TOTE_VERSION "0.1.0"
 #define TOTE_VERSION_NUMBER 100
 
@@ -24,7 +27,8 @@
 #define TOTE_API __attribute__((visibility("default")))
 #endif
 
-/* Anything but TOTE_OK is a failure, which tote_last_error explains. */
+/* A status is the result of a call. Anything but TOTE_OK is a failure, which tote_last_error
+ * explains. */
 typedef enum tote_status {
   TOTE_OK = 0,
   TOTE_INVALID_ARGUMENT = 1, /* a pointer, size, type or option is wrong */
@@ -37,14 +41,14 @@ typedef enum tote_status {
   TOTE_BAD_FILE = 8      /* a file is truncated, inconsistent, damaged or too new */
 } tote_status;
 
-/* What the calling thread's latest failed call found wrong; "" before the first failure. The text
- * lasts until the thread's next call, and its words may change between releases. */
+/* Returns the message of the calling thread's latest failed call, or "" if none has failed. The
+ * text is valid until the thread's next call. Its wording may change between releases. */
 TOTE_API const char *tote_last_error(void);
 
-/* The version of the loaded library, which may be newer than TOTE_VERSION. */
+/* Returns the version of the loaded library, which may be newer than TOTE_VERSION. */
 TOTE_API const char *tote_version(void);
 
-/* Of an array's elements, or of a table's rows. */
+/* A type describes the elements of an array, or the format of a table's rows. */
 typedef enum tote_type {
   TOTE_FP32 = 0,
   TOTE_FP16 = 1,
@@ -52,35 +56,36 @@ typedef enum tote_type {
   TOTE_INT32 = 3,
   TOTE_INT64 = 4,
   TOTE_BYTE = 5,
-  /* Quantized rows, for tables only; docs/quantization.md has their layouts. */
+  /* The rest are formats of quantized rows, for tables only. See docs/quantization.md. */
   TOTE_FP8 = 6,
-  TOTE_INT8 = 7, /* these three: an FP16 scale and bias, then codes of that many bits */
+  TOTE_INT8 = 7, /* INT8, INT4 and INT2: an FP16 scale and bias, then codes of that many bits */
   TOTE_INT4 = 8,
   TOTE_INT2 = 9
 } tote_type;
 
-/* "fp32", "int64" and so on; "unknown" for a value that is no type. */
+/* Returns a type's name, such as "fp32" or "int64", or "unknown" for a value that is not a type. */
 TOTE_API const char *tote_type_name(tote_type type);
 
-/* The bytes of one element; 0 for a value that is no type of array. */
+/* Returns the size of one element in bytes, or 0 for a quantized or unknown type. */
 TOTE_API int64_t tote_type_size(tote_type type);
 
-/* `count` contiguous elements on the context's device, aligned to the element's size. A zeroed one
- * stands for an optional array that is left out. Calls write buffers. */
+/* A buffer is an array that calls may write. It has `count` contiguous elements on the context's
+ * device, aligned to the element's size. To leave out an optional array, leave its struct
+ * zeroed. */
 typedef struct tote_buffer {
   void *data;
   int64_t count;
   tote_type type;
 } tote_buffer;
 
-/* The same, for an array that calls only read. */
+/* A view is like a buffer, but calls only read it. */
 typedef struct tote_view {
   const void *data;
   int64_t count;
   tote_type type;
 } tote_view;
 
-/* A buffer as an input. */
+/* Returns a view of a buffer, to pass it as an input. */
 static inline tote_view tote_view_of(tote_buffer buffer) {
   tote_view view = {buffer.data, buffer.count, buffer.type};
   return view;

@@ -1,10 +1,10 @@
-/* What there is to run on. */
+/* This header lists and describes the devices that Tote can run on. */
 #ifndef TOTE_DEVICE_H
 #define TOTE_DEVICE_H
 
 #include "tote/base.h"
 
-/* A kind of device, or a way to choose one. */
+/* A back end is a kind of device. The first two values ask Tote to choose one. */
 typedef enum tote_backend {
   TOTE_BACKEND_AUTO = 0, /* a GPU if one is usable, else the CPU */
   TOTE_BACKEND_GPU = 1,  /* CUDA or else HIP; an error if neither is usable */
@@ -13,15 +13,15 @@ typedef enum tote_backend {
   TOTE_BACKEND_HIP = 4
 } tote_backend;
 
-/* "auto", "gpu", "cpu", "cuda" or "hip"; "unknown" for any other value. */
+/* Returns "auto", "gpu", "cpu", "cuda" or "hip", or "unknown" for any other value. */
 TOTE_API const char *tote_backend_name(tote_backend backend);
 
-/* Counts the back end's visible devices. With none, the count is 0, the status is TOTE_UNAVAILABLE
- * and tote_last_error() gives the reason. Here and below, AUTO and GPU stand for the first of
- * their back ends that has a device. */
+/* Counts a back end's visible devices. If there are none, the count is 0, the status is
+ * TOTE_UNAVAILABLE, and tote_last_error gives the reason. Here and in tote_device_describe, AUTO
+ * and GPU stand for the first of CUDA, HIP and (for AUTO) the CPU that has a device. */
 TOTE_API tote_status tote_device_count(tote_backend backend, int32_t *count);
 
-/* What tote_device_describe gives. */
+/* This struct receives the result of tote_device_describe. */
 typedef struct tote_device_info {
   size_t struct_size;
   char name[256];
@@ -34,7 +34,8 @@ typedef struct tote_device_info {
   int64_t cache_bytes; /* the last-level cache; 0 if unknown */
 } tote_device_info;
 
-/* Describes one device. Asking a GPU for its free memory starts the runtime on that GPU. */
+/* Fills in `info` with a device's name, architecture and memory. Devices are numbered from 0.
+ * Describing a GPU starts the runtime on it, in order to learn its free memory. */
 TOTE_API tote_status tote_device_describe(tote_backend backend, int32_t device,
                                           tote_device_info *info);
 

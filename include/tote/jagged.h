@@ -1,17 +1,19 @@
-/* Jagged tensors and their padded, dense form. segments.h has the conventions. */
+/* This header converts jagged tensors, whose rows come in segments of different lengths, to and
+ * from their padded, dense form. The conventions of segments.h apply. */
 #ifndef TOTE_JAGGED_H
 #define TOTE_JAGGED_H
 
 #include "tote/segments.h"
 
-/* The OP of tote_jagged. */
+/* This is the elementwise operation that tote_jagged calls OP. */
 typedef enum tote_operation { TOTE_ADD = 0, TOTE_MULTIPLY = 1 } tote_operation;
 
-/* Each level cuts the segments of the next, and the last cuts the rows of the values. The dense
- * form is [segments of level 0][max_lengths[0]][max_lengths[1]]...[width]. */
+/* This struct describes a jagged tensor and its dense form. Each level splits the segments of the
+ * next level, and the last level splits the rows of the values. The dense form is [segments of
+ * level 0][max_lengths[0]][max_lengths[1]]...[width]. */
 typedef struct tote_jagged {
   size_t struct_size;
-  const tote_segments *levels; /* these two lists are in HOST memory, outermost first */
+  const tote_segments *levels; /* this and max_lengths are HOST arrays, outermost level first */
   const int64_t *max_lengths;
   int32_t level_count; /* from 1 to 5 */
   int64_t width;
@@ -24,15 +26,20 @@ typedef struct tote_jagged {
   tote_view second;  /* shaped as the input */
 } tote_jagged;
 
-/* Pads values of any type, and leaves out what lies beyond max_lengths. */
+/* Copies jagged `values` of any type into `dense`. Short segments are filled with jagged.padding,
+ * and those longer than max_lengths are truncated. */
 TOTE_API tote_status tote_jagged_to_dense(tote_context *context, const tote_jagged *jagged,
                                           const tote_view *values, const tote_buffer *dense);
 
-/* The reverse, which pads any spare tail. Each of the two is the other's gradient. */
+/* Copies the elements of `dense` that lie within the segments into jagged `values`. Rows that
+ * `dense` lacks, including any spare tail, get jagged.padding. With a padding of 0, this call and
+ * tote_jagged_to_dense are each other's gradient. */
 TOTE_API tote_status tote_dense_to_jagged(tote_context *context, const tote_jagged *jagged,
                                           const tote_view *dense, const tote_buffer *values);
 
-/* For each segment and head, a vector times the segment's rows, up to max_length of them. */
+/* This struct describes a batched product of dense vectors and a jagged matrix. For each segment
+ * and head, a vector multiplies the matrix of the segment's first rows, up to max_length of
+ * them. */
 typedef struct tote_jagged_product {
   size_t struct_size;
   tote_segments segments;
@@ -42,11 +49,14 @@ typedef struct tote_jagged_product {
   tote_view values;  /* [row][head][width], of the same floating-point type */
 } tote_jagged_product;
 
-/* Makes the products. `output` is [segment][head][width]. */
+/* Multiplies each vector by its segment's rows, which gives their weighted sum. `output` is
+ * [segment][head][width], and has the type of the inputs. */
 TOTE_API tote_status tote_multiply_jagged(tote_context *context, const tote_jagged_product *product,
                                           const tote_buffer *output);
 
-/* The gradients of tote_multiply_jagged. Either result may be NULL. */
+/* Computes the gradients of tote_multiply_jagged from `gradient`, which has the shape of its
+ * output. `of_vectors` and `of_values` receive the gradients of product.vectors and product.values.
+ * Either may be NULL. */
 TOTE_API tote_status tote_multiply_jagged_gradient(tote_context *context,
                                                    const tote_jagged_product *product,
                                                    const tote_view *gradient,

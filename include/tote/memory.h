@@ -1,22 +1,24 @@
-/* Memory on a context's device, so that one program runs on every back end. */
+/* This header allocates and copies memory on a context's device, so that one program runs on every
+ * back end. */
 #ifndef TOTE_MEMORY_H
 #define TOTE_MEMORY_H
 
 #include "tote/context.h"
 
-/* Allocates `count` zeroed elements. Large CPU buffers are put on huge pages. */
+/* Allocates `count` zeroed elements on the context's device, and fills in `buffer`. `type` may not
+ * be a quantized type. Large CPU buffers are put on huge pages. */
 TOTE_API tote_status tote_alloc(tote_context *context, tote_type type, int64_t count,
                                 tote_buffer *buffer);
 
-/* Frees a buffer as tote_alloc filled it in, through the same context, and zeroes the struct.
- * A zeroed struct is allowed. */
+/* Frees a buffer and zeroes its struct. Pass the struct as tote_alloc filled it in, and the same
+ * context. A zeroed struct is allowed. */
 TOTE_API void tote_free(tote_context *context, tote_buffer *buffer);
 
-/* Copies between any mix of host and device memory, after the context's earlier work, and waits
- * for the copy. The two ranges must not overlap. */
+/* Copies bytes between any mix of host and device memory. The copy follows the context's earlier
+ * work, and the call waits for it. The two ranges must not overlap. */
 TOTE_API tote_status tote_copy(tote_context *context, void *to, const void *from, int64_t bytes);
 
-/* Sets every byte of a buffer to zero. It does not wait. */
+/* Sets every byte of a buffer to zero. On a GPU it does not wait. */
 TOTE_API tote_status tote_zero(tote_context *context, const tote_buffer *buffer);
 
 #endif

@@ -1,10 +1,11 @@
-/* Rows of numbers to bytes and back, in FBGEMM's formats. docs/quantization.md has the formulas. */
+/* This header quantizes rows of floats to bytes and back, in FBGEMM's formats. docs/quantization.md
+ * has the formulas. */
 #ifndef TOTE_QUANTIZE_H
 #define TOTE_QUANTIZE_H
 
 #include "tote/context.h"
 
-/* The layout of an encoded row. */
+/* A codec is a quantization format. Each comment gives the layout of one encoded row. */
 typedef enum tote_codec {
   TOTE_CODEC_8BIT = 0,        /* a byte for each value, then an FP32 scale and bias */
   TOTE_CODEC_NBIT = 1,        /* `bits` for each value, then an FP16 scale and bias */
@@ -15,7 +16,7 @@ typedef enum tote_codec {
   TOTE_CODEC_MX4 = 6          /* for each group: 4-bit floats, then a byte of exponent */
 } tote_codec;
 
-/* How MX4 rounds a group's largest magnitude to a power of two. */
+/* This chooses how MX4 rounds a group's largest magnitude to the power of two that is its scale. */
 typedef enum tote_mx_rounding {
   TOTE_MX_EVEN = 0, /* up from a significand above 1.75 */
   TOTE_MX_FLOOR = 1,
@@ -24,7 +25,7 @@ typedef enum tote_mx_rounding {
   TOTE_MX_STOCHASTIC = 4
 } tote_mx_rounding;
 
-/* A codec and its settings. A setting that the codec does not have must stay zero. */
+/* A format is a codec with its settings. A setting that the codec does not have must stay zero. */
 typedef struct tote_format {
   size_t struct_size;
   int64_t width; /* the values in a row */
@@ -44,22 +45,23 @@ typedef struct tote_format {
   int32_t group;             /* MSFP and MX4: the values that share an exponent; 0 means 32 */
   tote_mx_rounding rounding; /* MX4 */
   uint64_t seed;             /* of TOTE_MX_STOCHASTIC */
-  /* 8BIT, optional, and in HOST memory: cuts each row into parts of these widths, which add up to
-   * `width`. Each part has its own scale and bias, as in the BYTE output of a lookup. */
+  /* 8BIT, optional: a HOST array of widths that add up to `width`. It splits each row into parts
+   * that each have their own scale and bias, as the features do in the BYTE output of a lookup. */
   const int64_t *parts;
   int64_t part_count;
 } tote_format;
 
-/* The size of one encoded row. */
+/* Computes the size of one encoded row, in bytes. */
 TOTE_API tote_status tote_format_row_bytes(const tote_format *format, int64_t *bytes);
 
-/* `values` is FP32, FP16 or BF16, and a whole number of rows. `encoded` is of any type and holds
- * exactly as many rows; BF16 and MSFP need it aligned to 2 and 4 bytes. After a failure the content
- * of the buffer is unspecified. */
+/* Quantizes the rows of `values` into `encoded`. `values` is FP32, FP16 or BF16, and holds a whole
+ * number of rows of format.width. `encoded` may have any type, and has exactly
+ * tote_format_row_bytes bytes for each row. It must be aligned to 2 bytes for BF16, and to 4 for
+ * MSFP. After a failure its content is unspecified. */
 TOTE_API tote_status tote_quantize(tote_context *context, const tote_format *format,
                                    const tote_view *values, const tote_buffer *encoded);
 
-/* The reverse of tote_quantize. */
+/* Dequantizes the rows of `encoded` into `values`. The arguments are as in tote_quantize. */
 TOTE_API tote_status tote_dequantize(tote_context *context, const tote_format *format,
                                      const tote_view *encoded, const tote_buffer *values);
 

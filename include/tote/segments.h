@@ -1,15 +1,16 @@
-/* Sums, ranges and selections over segments. docs/operators.md has examples.
+/* This header has the operators that sum and select segments, which are consecutive runs of rows
+ * such as the bags of a batch. docs/operators.md has examples.
  *
- * In this header, layout.h, jagged.h and features.h: an index, length or offset is INT32 or INT64,
- * whatever the others are. An index or id out of range, which here -1 is, fails a call that does
- * not say otherwise. A `width` counts the elements of a row, and 0 means 1. After a failure the
- * outputs are unspecified. */
+ * These conventions hold here and in layout.h, jagged.h and features.h. Each array of indices,
+ * lengths or offsets is INT32 or INT64, whatever the others are. An index or id that is out of
+ * range fails the call, and so does -1, unless the call says otherwise. A `width` is the number of
+ * elements in a row, and 0 means 1. After a failure, the outputs are unspecified. */
 #ifndef TOTE_SEGMENTS_H
 #define TOTE_SEGMENTS_H
 
 #include "tote/context.h"
 
-/* The ways to say that five rows are cut into two and three. */
+/* A form is a way to write down segments. The comments show five rows split into two and three. */
 typedef enum tote_form {
   TOTE_OFFSETS = 0, /* 0, 2, 5 */
   TOTE_LENGTHS = 1, /* 2, 3 */
@@ -17,37 +18,45 @@ typedef enum tote_form {
   TOTE_ENDS = 3     /* 2, 5 */
 } tote_form;
 
-/* Consecutive segments of the rows of some data, from its first. A zeroed struct has none.
+/* This struct splits the rows of some data into consecutive segments, starting at its first row. A
+ * zeroed struct has no segments.
  *
- * Values and ids may go on past the last segment, as in a buffer that was sized for the largest
- * batch. Such a spare tail has no effect on a result, and its gradient is zero. Only tote_bucketize
- * refuses one. Segments of anything else, such as columns or other segments, must cover it. */
+ * Values and ids may continue past the last segment, as in a buffer that was sized for the largest
+ * batch. These unused rows are called the spare tail. They have no effect on a result, and their
+ * gradient is zero. Only tote_bucketize refuses a spare tail. Segments of anything else, such as
+ * columns or other segments, must cover all of it. */
 typedef struct tote_segments {
   tote_view array;
   tote_form form;
 } tote_segments;
 
-/* The running sums along each of `rows` rows of integers, as OFFSETS, STARTS or ENDS. */
+/* Computes the prefix sums along each row of `values`, which is a matrix of integers with `rows`
+ * rows. TOTE_ENDS gives inclusive sums, and TOTE_STARTS exclusive ones. TOTE_OFFSETS gives the
+ * exclusive sums and then the total, so each row of `sums` has one more element. */
 TOTE_API tote_status tote_cumsum(tote_context *context, tote_form form, int64_t rows,
                                  const tote_view *values, const tote_buffer *sums);
 
-/* Gives each row its position in its segment: 0, 1, 0, 1, 2. */
+/* Writes the position of each row within its segment. Segments of two and three rows give 0, 1, 0,
+ * 1, 2. The segments must cover `positions` exactly. */
 TOTE_API tote_status tote_ranges(tote_context *context, const tote_segments *segments,
                                  const tote_buffer *positions);
 
-/* inverse[permutation[i]] = i. */
+/* Inverts a permutation, so that inverse[permutation[i]] = i. It fails if the input is not a
+ * permutation. */
 TOTE_API tote_status tote_invert_permutation(tote_context *context, const tote_view *permutation,
                                              const tote_buffer *inverse);
 
-/* Adds up all the elements of each segment of rows of `width`. These segments need not reach
- * either end of the values. Floats are summed in FP32 and rounded once; integers are exact. */
+/* Sums all the elements of each segment into one number. `values` has rows of `width` elements, and
+ * the segments need not reach either end of it. Floats are summed in FP32 and rounded once, and
+ * integers are summed exactly. */
 TOTE_API tote_status tote_segment_sums(tote_context *context, const tote_segments *segments,
                                        int64_t width, const tote_view *values,
                                        const tote_buffer *sums);
 
-/* Sees the segments as [groups][choices][span], and takes [group][indices[i]][k] for each group, i
- * and k. Indices may repeat and omit. For [feature][sample] bags, `span` = batch size selects
- * features, and `groups` = features selects samples. */
+/* A selection chooses segments by index. It views the segments as [groups][choices][span], and
+ * takes segment [g][indices[i]][k] for each g, i and k, in that order. Indices may repeat or omit
+ * choices. For bags laid out as [feature][sample], set `span` to the batch size to select features,
+ * or `groups` to the number of features to select samples. */
 typedef struct tote_selection {
   size_t struct_size;
   tote_segments segments;
@@ -56,56 +65,63 @@ typedef struct tote_selection {
   int64_t width;        /* of the values */
 } tote_selection;
 
-/* The results of tote_select_segments. Each is optional. The counts of the first three are
- * capacities: what is not needed is not written. With only `total` and `lengths`, a call measures
- * the result. */
+/* This struct holds the outputs of tote_select_segments, each of which is optional. The counts of
+ * `values`, `weights` and `rows` are capacities, and the elements that are not needed are not
+ * written. To learn the size of a result first, make a call with only `total` and `lengths`. */
 typedef struct tote_selected {
   size_t struct_size;
   tote_buffer values, weights;
-  tote_buffer rows;    /* where each selected row came from; asking for it needs no values */
+  tote_buffer rows;    /* the source row of each selected row; this needs no values */
   tote_buffer lengths; /* of the selected segments, if the selection's are TOTE_LENGTHS */
   tote_buffer total;   /* one integer: the rows selected */
-  /* 1: the first three are no capacities, and the call fails unless the selected rows fill them.
-   * This checks a size that the caller has guessed, without waiting for the device. */
+  /* If this is 1, the call fails unless the selected rows exactly fill `values`, `weights` and
+   * `rows`. That checks a size which the caller has guessed, without waiting for the device. */
   int64_t exact;
 } tote_selected;
 
-/* Copies the chosen segments. `values` and `weights` are of any type. `weights` has a width of its
- * own. Either may be NULL, but TOTE_STARTS needs `values` to tell where it ends. */
+/* Copies the selected segments of `values` and `weights`, one after another, into `selected`. Both
+ * inputs may have any type. They have the same rows, and the width of `weights` follows from its
+ * count. Either may be NULL, but TOTE_STARTS needs `values` to tell where the last segment ends. */
 TOTE_API tote_status tote_select_segments(tote_context *context, const tote_selection *selection,
                                           const tote_view *values, const tote_view *weights,
                                           const tote_selected *selected);
 
-/* `gradient` has exactly the selected rows. `result` is shaped as the values, and is overwritten:
- * repeats add up in FP32, and rows that were not selected get zeros. */
+/* Computes the gradient of tote_select_segments with respect to its values. `gradient` has exactly
+ * the selected rows. `result` has the shape of the values, and is overwritten: a row that was
+ * selected several times gets the sum, made in FP32, and one that was not selected gets zeros. */
 TOTE_API tote_status tote_select_segments_gradient(tote_context *context,
                                                    const tote_selection *selection,
                                                    const tote_view *gradient,
                                                    const tote_buffer *result);
 
-/* Takes rows of one matrix, or of several that lie one after another. */
+/* A row selection chooses rows by index, from one matrix or from several that are stored one after
+ * another in one array. */
 typedef struct tote_row_selection {
   size_t struct_size;
   tote_view indices;
   int64_t width; /* for one matrix */
-  /* For several, in HOST memory: the rows, the width and the number of indices of each. */
+  /* For several matrices: HOST arrays of each one's rows, width and number of indices. */
   const int64_t *rows, *widths, *counts;
   int64_t matrix_count;
-  /* 0: the selections follow each other. 1: they have equal counts, and their rows are joined. */
+  /* If this is 0, the matrices' results follow each other. If it is 1, they must have equal counts,
+   * and are concatenated along their columns. */
   int32_t side_by_side;
 } tote_row_selection;
 
-/* Copies the rows that the indices name. `values` is of any type. */
+/* Gathers the rows of `values` that the indices name into `output`, as index_select does. `values`
+ * may have any type, and `output` has the same. */
 TOTE_API tote_status tote_select_rows(tote_context *context, const tote_row_selection *selection,
                                       const tote_view *values, const tote_buffer *output);
 
-/* Overwrites `result`, as tote_select_segments_gradient does. */
+/* Computes the gradient of tote_select_rows with respect to its values. It overwrites `result`, as
+ * tote_select_segments_gradient does. */
 TOTE_API tote_status tote_select_rows_gradient(tote_context *context,
                                                const tote_row_selection *selection,
                                                const tote_view *gradient,
                                                const tote_buffer *result);
 
-/* Takes rows of several matrices that lie apart. The lists are in HOST memory. */
+/* A row group chooses rows by index from several matrices that are separate arrays. `indices` and
+ * `widths` are HOST arrays of `count` elements, one for each matrix. */
 typedef struct tote_row_group {
   size_t struct_size;
   int64_t count;
@@ -113,11 +129,13 @@ typedef struct tote_row_group {
   const int64_t *widths; /* 1 or more */
 } tote_row_group;
 
-/* tote_select_rows for each matrix of a HOST list. They may differ in type. */
+/* Gathers rows from each of several matrices, as tote_select_rows does for one. `values` and
+ * `outputs` are HOST arrays of group.count elements. The matrices may differ in type. */
 TOTE_API tote_status tote_select_group(tote_context *context, const tote_row_group *group,
                                        const tote_view *values, const tote_buffer *outputs);
 
-/* tote_select_rows_gradient for each of them. */
+/* Computes the gradient of tote_select_group for each matrix, and overwrites `results`. `gradients`
+ * and `results` are HOST arrays of group.count elements. */
 TOTE_API tote_status tote_select_group_gradient(tote_context *context, const tote_row_group *group,
                                                 const tote_view *gradients,
                                                 const tote_buffer *results);

@@ -1,4 +1,6 @@
-/* Tote: table-batched embedding operators. This header includes the whole API. */
+/* This header includes the whole API of Tote, a library of table-batched embedding operators. To
+ * look rows up and train them, start with context.h, embedding.h, tables.h, forward.h and
+ * update.h. */
 #ifndef TOTE_TOTE_H
 #define TOTE_TOTE_H
 

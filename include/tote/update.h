@@ -1,20 +1,23 @@
-/* Training steps with the optimizer fused into the backward pass. */
+/* This header has the fused backward pass, which computes a batch's gradient and applies the
+ * optimizer in one call. */
 #ifndef TOTE_UPDATE_H
 #define TOTE_UPDATE_H
 
 #include "tote/forward.h"
 
-/* How weight decay is applied. docs/training.md has each optimizer's forms. */
+/* This chooses how weight decay is applied. docs/training.md has each optimizer's formulas. */
 typedef enum tote_decay {
   TOTE_DECAY_DEFAULT = 0, /* decoupled where the optimizer has that form */
   TOTE_DECAY_L2 = 1       /* added to the gradient; not for LAMB and LARS */
 } tote_decay;
 
-/* How an updated weight is stored in a 16-bit table. FP32 tables are exact under both. */
+/* This chooses how an updated weight is rounded for a 16-bit table. FP32 tables are not
+ * affected. */
 typedef enum tote_rounding { TOTE_ROUND_NEAREST = 0, TOTE_ROUND_STOCHASTIC = 1 } tote_rounding;
 
-/* The settings of one step; any may change from step to step. Start from tote_step_defaults.
- * A setting that the embedding's optimizer does not have must stay zero. */
+/* A step holds the hyperparameters of one update, any of which may change from step to step. Start
+ * from tote_step_defaults. A setting that the embedding's optimizer does not have must stay
+ * zero. */
 typedef struct tote_step {
   size_t struct_size;
   float learning_rate;
@@ -26,20 +29,22 @@ typedef struct tote_step {
   tote_decay decay;
   float max_gradient; /* if set, clamps each element of the output's unscaled gradient */
   float max_norm;     /* if set, scales an updated row down to this L2 norm */
-  /* If set, the update divides the gradient by it, and is skipped if the gradient holds an infinity
-   * or a NaN. A skipped step changes neither tables, state nor the count of updates. */
+  /* If this is set, the update divides the gradient by it, and is skipped if the gradient holds an
+   * infinity or a NaN. A skipped step changes neither the weights, the state nor
+   * tote_tables.updates. */
   float loss_scale;
   tote_rounding rounding;
   uint64_t seed; /* of stochastic rounding */
 
-  /* Optional arrays. The device reads them when the step runs, so a captured graph follows them. */
-  tote_view table_factors;        /* an FP32 for each table, times the learning rate */
+  /* These arrays are optional. The device reads them when the step runs, so a captured graph sees
+   * their values at each replay. */
+  tote_view table_factors;        /* an FP32 for each table, which scales its learning rate */
   tote_view frozen;               /* a BYTE for each table; if not 0, the table gets no gradient */
   tote_view device_learning_rate; /* one FP32, in place of learning_rate */
   tote_view device_loss_scale;    /* one FP32, in place of loss_scale */
   tote_view skip;                 /* one INT32; if not 0, the step is skipped */
   tote_buffer skipped;            /* one INT32, set to 1 by a skipped step and 0 by one taken */
-  tote_view gradient_factors;     /* an FP32 for each table, times the gradient that updates it */
+  tote_view gradient_factors;     /* an FP32 for each table, which scales its gradient */
 
   float initial_accumulator; /* the Adagrad family: added to the state where that is read */
   float learning_rate_decay; /* the Adagrad family: step t divides the rate by 1 + (t - 1) * this */
@@ -47,13 +52,18 @@ typedef struct tote_step {
   int32_t nesterov;          /* momentum SGD: 1 for Nesterov's form */
 } tote_step;
 
-/* Overwrites a step, whose struct_size is set, with the defaults for the embedding's optimizer:
- * learning rate 0.01, epsilon 1e-8, betas 0.9 and 0.999, momentum 0.9, eta 0.001, and stochastic
- * rounding. */
+/* Fills in `step` with the defaults of the settings that the embedding's optimizer has: learning
+ * rate 0.01, epsilon 1e-8, betas 0.9 and 0.999, momentum 0.9, eta 0.001, and stochastic rounding.
+ * Set `step->struct_size` first. */
 TOTE_API tote_status tote_step_defaults(const tote_embedding *embedding, tote_step *step);
 
-/* Sums the gradient of each distinct row that the batch names and updates that row once.
- * `gradient` is FP32, FP16 or BF16, laid out as the output. No forward call need come first. */
+/* Takes one training step, in place. For each distinct row that the batch names, it sums that row's
+ * gradient over all its lookups, and then updates the row and its state once with the embedding's
+ * optimizer. Other rows are not touched.
+ *
+ * `gradient` is the gradient of the loss with respect to the output of tote_embedding_forward. It
+ * has that output's layout, and is FP32, FP16 or BF16. The call keeps nothing from the forward
+ * pass, so none need come first. It checks the whole batch before it changes a table. */
 TOTE_API tote_status tote_embedding_backward(tote_context *context, const tote_embedding *embedding,
                                              const tote_tables *tables, const tote_batch *batch,
                                              const tote_view *gradient, const tote_step *step);
