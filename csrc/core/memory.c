@@ -1,3 +1,4 @@
+/* Allocates, copies and zeroes a context's memory, and grows its scratch memory. */
 #include <stdlib.h>
 
 #include "core/context.h"
@@ -63,7 +64,7 @@ tote_status tote_alloc(tote_context *context, tote_type type, int64_t count, tot
   TOTE_REQUIRE_POINTER(buffer);
   *buffer = (tote_buffer){0};
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(tote_fail_as(tote_check_type("buffer", type, TOTE_ANY_TYPE), "buffer.type", "type"));
+  TOTE_TRY(tote_check_type("", type, TOTE_ANY_TYPE));
   TOTE_REQUIRE(count >= 0, "count is %" PRId64 "; it must be 0 or more", count);
   int64_t bytes = 0;
   if (!tote_add_product(&bytes, count, tote_type_size(type)))
@@ -103,7 +104,8 @@ tote_status tote_copy(tote_context *context, void *to, const void *from, int64_t
   TOTE_REQUIRE_POINTER(to);
   TOTE_REQUIRE_POINTER(from);
   TOTE_TRY(context->backend->copy(context, to, from, bytes));
-  /* The copy waited, so what it read may be the result of work that failed. */
+  /* The copy waited for earlier work, and may have read the results of work that failed. So return
+   * that work's fault now. */
   TOTE_TRY(tote_begin_call(context));
   return tote_earlier_fault(context);
 }
