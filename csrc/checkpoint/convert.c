@@ -163,22 +163,22 @@ static int64_t chunk_rows(const converter *c, int64_t t) {
 /* Starts a job that measures source rows against zeros. */
 static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
                          tote_quantize_job *job) {
-  const tote_tensor_desc part = tote_tensor_desc_of(c->from, t, TOTE_WEIGHTS);
+  const tote_tensor_desc desc = tote_tensor_desc_of(c->from, t, TOTE_WEIGHTS);
   *job = tote_table_quantize_job(&c->to->plan.tables[t], TOTE_MEASURE, NULL);
   job->rows = rows;
-  job->value_type = part.type;
-  job->value_stride = part.stride;
+  job->value_type = desc.type;
+  job->value_stride = desc.stride;
   job->measures = c->device->measures;
   job->table = t;
   job->first_row = first;
   job->values =
-      c->file ? c->device->values : tote_tensor_data(&c->source, &part) + first * part.stride;
+      c->file ? c->device->values : tote_tensor_data(&c->source, &desc) + first * desc.stride;
   if (!c->file) {
-    tote_request_rows(&part, job->values, rows);
+    tote_request_rows(&desc, job->values, rows);
     return TOTE_OK;
   }
   const tote_status status =
-      tote_load_rows(c->context, c->file, t, &part, first, rows, job->values);
+      tote_load_rows(c->context, c->file, t, &desc, first, rows, job->values);
   c->read_failed = status != TOTE_OK;
   return status;
 }
@@ -246,11 +246,11 @@ static double choose(const row_key *keys, int64_t count, int64_t kept, int64_t *
 }
 
 /* Stores rows of a part of the result. A part's rows come in order. */
-static tote_status put(converter *c, const tote_tensor_desc *part, int64_t first, int64_t rows,
+static tote_status put(converter *c, const tote_tensor_desc *desc, int64_t first, int64_t rows,
                        const char *from) {
-  if (c->writer) return tote_writer_add(c->context, c->writer, part, from, rows);
-  char *to = rows ? tote_tensor_data(&c->target, part) + first * part->stride : NULL;
-  return tote_transfer(c->context, to, from, rows * part->stride);
+  if (c->writer) return tote_writer_add(c->context, c->writer, desc, from, rows);
+  char *to = rows ? tote_tensor_data(&c->target, desc) + first * desc->stride : NULL;
+  return tote_transfer(c->context, to, from, rows * desc->stride);
 }
 
 static tote_status prune(converter *c, int64_t t, int64_t *ids, tote_conversion_report *report) {
@@ -261,12 +261,12 @@ static tote_status prune(converter *c, int64_t t, int64_t *ids, tote_conversion_
   free(keys);
   TOTE_TRY(status);
 
-  const tote_tensor_desc part = tote_tensor_desc_of(c->to, t, TOTE_REMAP);
-  report->bytes_after += part.rows * part.stride;
+  const tote_tensor_desc desc = tote_tensor_desc_of(c->to, t, TOTE_REMAP);
+  report->bytes_after += desc.rows * desc.stride;
   if (c->writer) tote_writer_seek(c->writer, t, TOTE_REMAP);
-  char *remap = malloc((size_t)(part.rows * part.stride) + 1);
+  char *remap = malloc((size_t)(desc.rows * desc.stride) + 1);
   status = remap ? tote_build_remap(table, ids, remap) : no_memory();
-  if (status == TOTE_OK) status = put(c, &part, 0, part.rows, remap);
+  if (status == TOTE_OK) status = put(c, &desc, 0, desc.rows, remap);
   free(remap);
   return status;
 }
@@ -284,25 +284,25 @@ static tote_status gather(converter *c, const int64_t *ids, int64_t left, tote_q
 /* `ids` is NULL if all rows stay. */
 static tote_status encode(converter *c, int64_t t, const int64_t *ids,
                           tote_conversion_report *report) {
-  const tote_tensor_desc part = tote_tensor_desc_of(c->to, t, TOTE_WEIGHTS);
+  const tote_tensor_desc desc = tote_tensor_desc_of(c->to, t, TOTE_WEIGHTS);
   const int64_t count = c->from->plan.tables[t].rows, most = chunk_rows(c, t);
   if (c->writer) tote_writer_seek(c->writer, t, TOTE_WEIGHTS);
-  if (part.rows && part.stride > part.row_bytes) /* encoding leaves padding as it is */
-    TOTE_TRY(c->context->backend->zero(c->context, c->device->bytes, most * part.stride));
+  if (desc.rows && desc.stride > desc.row_bytes) /* encoding leaves padding as it is */
+    TOTE_TRY(c->context->backend->zero(c->context, c->device->bytes, most * desc.stride));
   const tote_table *table = &c->to->plan.tables[t];
   tote_table_error error = {0};
   for (int64_t first = 0, written = 0; first < count; first += most) {
     const int64_t rows = tote_min(most, count - first);
     tote_quantize_job job;
     TOTE_TRY(fetch(c, t, first, rows, &job));
-    if (ids) TOTE_TRY(gather(c, ids + written, part.rows - written, &job));
+    if (ids) TOTE_TRY(gather(c, ids + written, desc.rows - written, &job));
     if (job.rows) {
       job.bytes = (uint8_t *)c->device->bytes;
       job.action = TOTE_ENCODE;
       TOTE_TRY(run(c, &job));
       job.action = TOTE_MEASURE;
       TOTE_TRY(measure(c, &job));
-      TOTE_TRY(put(c, &part, written, job.rows, c->device->bytes));
+      TOTE_TRY(put(c, &desc, written, job.rows, c->device->bytes));
     }
     tote_add_row_errors(&error, table, c->measures, job.rows);
     written += job.rows;
@@ -310,7 +310,7 @@ static tote_status encode(converter *c, int64_t t, const int64_t *ids,
   }
   report->relative_error = error.error_squares == 0 ? 0 : sqrt(error.error_squares / error.squares);
   report->largest_error = error.largest_error;
-  report->bytes_after += part.rows * part.stride;
+  report->bytes_after += desc.rows * desc.stride;
   return tote_check_underflow(&error, table, t);
 }
 
@@ -375,8 +375,7 @@ static tote_status convert_to_tables(converter *c, const tote_convert_options *o
                                      tote_tables *tables) {
   TOTE_TRY(plan(c, options));
   TOTE_TRY(prepare(c));
-  TOTE_TRY(
-      tote_fail_as(tote_tables_alloc(c->context, c->to, tables), "tables", "converted_tables"));
+  TOTE_TRY(tote_allocate_tables(c->context, c->to, "converted_tables", tables));
   tote_status status = tote_validate_all_tables(c->to, tables, &c->target);
   if (status == TOTE_OK) status = convert(c);
   if (status == TOTE_OK)
@@ -420,15 +419,14 @@ static tote_status copy_others(converter *c) {
   return TOTE_OK;
 }
 
-static tote_status convert_to_file(converter *c, const char *path,
+static tote_status convert_to_file(converter *c, const char *path, const char *options_name,
                                    const tote_save_options *save_options) {
   TOTE_REQUIRE_POINTER(path);
   TOTE_TRY(about_source(c, prepare(c)));
   tote_writer writer;
   c->writer = &writer;
-  tote_status status =
-      tote_writer_start(&writer, path, c->to, c->updates, save_options, &c->inherited);
-  if (!c->file) status = tote_fail_as(status, "options", "save_options");
+  tote_status status = tote_writer_start(&writer, path, c->to, c->updates, options_name,
+                                         save_options, &c->inherited);
   if (status == TOTE_OK) status = convert(c);
   if (status == TOTE_OK) status = copy_others(c);
   c->writer = NULL;
@@ -444,7 +442,7 @@ tote_status tote_convert_and_save(tote_context *context, const tote_embedding *e
   TOTE_DECLARE_HOLD(hold);
   TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &c.source, &c.updates));
   tote_status status = plan(&c, options);
-  if (status == TOTE_OK) status = convert_to_file(&c, path, save_options);
+  if (status == TOTE_OK) status = convert_to_file(&c, path, "save_options", save_options);
   return tote_end_call(context, finish(&c, status));
 }
 
@@ -461,7 +459,7 @@ static tote_status convert_file(converter *c, const tote_convert_options *option
                                   .name_count = c->from->plan.table_count,
                                   .metadata = contents->metadata,
                                   .metadata_count = contents->metadata_count};
-  return convert_to_file(c, path, &kept);
+  return convert_to_file(c, path, "options", &kept);
 }
 
 tote_status tote_convert_checkpoint(tote_context *context, const tote_checkpoint *checkpoint,

@@ -45,10 +45,10 @@ typedef struct tote_tensor_desc {
 
 tote_tensor_desc tote_tensor_desc_of(const tote_embedding *embedding, int64_t table,
                                      tote_tensor_kind kind);
-char *tote_tensor_data(const tote_storage *storage, const tote_tensor_desc *part);
+char *tote_tensor_data(const tote_storage *storage, const tote_tensor_desc *desc);
 
 /* Goes before a pass over rows of a part. A table file reads no page ahead by itself. */
-void tote_request_rows(const tote_tensor_desc *part, const char *first, int64_t rows);
+void tote_request_rows(const tote_tensor_desc *desc, const char *first, int64_t rows);
 
 /* Moves rows within a buffer from one stride to another, and zeroes their padding. */
 void tote_restride(char *buffer, int64_t rows, int64_t row_bytes, int64_t from, int64_t to);
@@ -66,9 +66,9 @@ typedef struct tote_tensor {
 } tote_tensor;
 
 /* With no offset yet. */
-tote_tensor tote_tensor_of(const tote_tensor_desc *part, const char *name);
+tote_tensor tote_tensor_of(const tote_tensor_desc *desc, const char *name);
 
-const char *tote_dtype_of(tote_type type);
+tote_type tote_tensor_type(const tote_tensor *tensor);
 
 /* For qsort and bsearch. */
 int tote_compare_names(const void *a, const void *b);
@@ -78,12 +78,13 @@ const tote_tensor *tote_sort_by_name(tote_tensor *tensors, int64_t count);
 
 /* Where Tote puts the tensors of a file, counted from the start of its data. */
 typedef struct tote_file_layout {
-  int64_t (*parts)[TOTE_TENSOR_KINDS]; /* of each table */
-  int64_t *others;
+  int64_t (*table_offsets)[TOTE_TENSOR_KINDS]; /* of each table */
+  int64_t *other_offsets;
   int64_t bytes;
 } tote_file_layout;
 
-/* `others` belong to no table, and are in name order. Freeing `layout->parts` frees it all. */
+/* `others` belong to no table, and are in name order. Freeing `layout->table_offsets` frees it all.
+ */
 tote_status tote_lay_out_file(const tote_embedding *embedding, const tote_tensor *others,
                               int64_t other_count, tote_file_layout *layout);
 
@@ -187,7 +188,7 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *check
 
 /* Copies rows of a part from the file to the device, where they have the part's stride. */
 tote_status tote_load_rows(tote_context *context, const tote_checkpoint *checkpoint, int64_t table,
-                           const tote_tensor_desc *part, int64_t first, int64_t rows, char *to);
+                           const tote_tensor_desc *desc, int64_t first, int64_t rows, char *to);
 
 /* inherit.c: what a file takes over from the one that it is converted from. */
 typedef struct tote_inherited {
@@ -213,7 +214,8 @@ typedef struct tote_writer {
 } tote_writer;
 
 /* Checks the entries that a caller gives as `options.metadata`. */
-tote_status tote_check_metadata(const tote_metadata *entries, int64_t count);
+tote_status tote_check_metadata(const char *options_name, const tote_metadata *entries,
+                                int64_t count);
 
 /* Starts a call that reads all of `tables`. */
 tote_status tote_begin_copy(tote_context *context, const tote_embedding *embedding,
@@ -223,7 +225,8 @@ tote_status tote_begin_copy(tote_context *context, const tote_embedding *embeddi
 /* tote_writer_end must follow, whatever this returns. */
 tote_status tote_writer_start(tote_writer *writer, const char *path,
                               const tote_embedding *embedding, int64_t updates,
-                              const tote_save_options *options, const tote_inherited *inherited);
+                              const char *options_name, const tote_save_options *options,
+                              const tote_inherited *inherited);
 void tote_writer_seek(tote_writer *writer, int64_t table, tote_tensor_kind kind);
 void tote_writer_seek_other(tote_writer *writer, int64_t index);
 
@@ -232,7 +235,7 @@ tote_status tote_writer_add_bytes(tote_writer *writer, const char *from, int64_t
 
 /* Adds rows from host or device memory, where they have the part's stride. */
 tote_status tote_writer_add(tote_context *context, tote_writer *writer,
-                            const tote_tensor_desc *part, const char *from, int64_t rows);
+                            const tote_tensor_desc *desc, const char *from, int64_t rows);
 
 /* Commits the file if `status` is TOTE_OK, and frees the writer. */
 tote_status tote_writer_end(tote_writer *writer, tote_status status);

@@ -177,19 +177,12 @@ static int compare_places(const void *a, const void *b) {
   return (order > 0) - (order < 0);
 }
 
-/* TOTE_TYPE_COUNT for a dtype that Tote has no type for. */
-static tote_type type_of(const tote_tensor *tensor) {
-  for (tote_type type = TOTE_FP32; type <= TOTE_BYTE; type++)
-    if (!strcmp(tensor->dtype, tote_dtype_of(type))) return type;
-  return (tote_type)TOTE_TYPE_COUNT;
-}
-
 /* They must fill the rest of the file, with no gap and no overlap. Leaves them sorted by name. */
 static tote_status check_tensors(tote_checkpoint *c) {
   qsort(c->tensors, (size_t)c->tensor_count, sizeof *c->tensors, compare_places);
   int64_t end = c->data_start;
   for (const tote_tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++) {
-    const int64_t size = tote_type_size(type_of(t));
+    const int64_t size = tote_type_size(tote_tensor_type(t));
     TOTE_REQUIRE_IN_FILE(!size || t->elements * size == t->bytes,
                          "it is inconsistent: tensor \"%.100s\" has %" PRId64
                          " bytes, which its dtype and shape do not make" TOTE_RESTORE,
@@ -216,13 +209,15 @@ tote_tensor *tote_find_tensor(const tote_checkpoint *c, const char *name, const 
 }
 
 static bool can_be_table(const tote_tensor *t) {
-  return t->rank == 2 && (TOTE_ONLY(type_of(t)) & TOTE_FLOATS) && t->shape[1] >= 1 &&
+  return t->rank == 2 && (TOTE_ONLY(tote_tensor_type(t)) & TOTE_FLOATS) && t->shape[1] >= 1 &&
          t->shape[1] <= TOTE_MAX_WIDTH;
 }
 
 static tote_status add_plain_table(tote_checkpoint *c, const tote_tensor *t) {
-  const tote_table_options table = {
-      .struct_size = sizeof table, .rows = t->shape[0], .width = t->shape[1], .type = type_of(t)};
+  const tote_table_options table = {.struct_size = sizeof table,
+                                    .rows = t->shape[0],
+                                    .width = t->shape[1],
+                                    .type = tote_tensor_type(t)};
   return tote_add_table(c, t->name, &table);
 }
 
@@ -281,10 +276,10 @@ static tote_status plan(tote_checkpoint *c) {
   return status;
 }
 
-static tote_status find_part(tote_checkpoint *c, int64_t table, tote_tensor_kind kind) {
-  const tote_tensor_desc part = tote_tensor_desc_of(c->embedding, table, kind);
-  if (!part.rank) return TOTE_OK;
-  const tote_tensor wanted = tote_tensor_of(&part, c->contents.names[table]);
+static tote_status find_table_tensor(tote_checkpoint *c, int64_t table, tote_tensor_kind kind) {
+  const tote_tensor_desc desc = tote_tensor_desc_of(c->embedding, table, kind);
+  if (!desc.rank) return TOTE_OK;
+  const tote_tensor wanted = tote_tensor_of(&desc, c->contents.names[table]);
   tote_tensor *found = tote_find_tensor(c, wanted.name, wanted.suffix);
   char width[24] = "";
   if (wanted.rank == 2) (void)snprintf(width, sizeof width, ", %" PRId64, wanted.shape[1]);
@@ -340,10 +335,10 @@ static tote_status find_checksum(tote_checkpoint *c, const entries *found) {
   for (int64_t t = 0; t < c->options.table_count; t++)
     for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++)
       if (c->offsets[t][kind])
-        c->has_checksum &= c->offsets[t][kind] == c->data_start + layout.parts[t][kind];
+        c->has_checksum &= c->offsets[t][kind] == c->data_start + layout.table_offsets[t][kind];
   for (int64_t i = 0; i < c->other_count; i++)
-    c->has_checksum &= c->others[i].offset == c->data_start + layout.others[i];
-  free(layout.parts);
+    c->has_checksum &= c->others[i].offset == c->data_start + layout.other_offsets[i];
+  free(layout.table_offsets);
   return TOTE_OK;
 }
 
@@ -383,7 +378,7 @@ tote_status tote_read_header(tote_checkpoint *c, const char *const *names, int64
   if (!c->offsets) return tote_fail_to("read its header");
   for (int64_t t = 0; t < c->options.table_count; t++)
     for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++)
-      TOTE_TRY(find_part(c, t, kind));
+      TOTE_TRY(find_table_tensor(c, t, kind));
   TOTE_TRY(list_others(c));
   TOTE_TRY(find_checksum(c, &found));
   tote_place_in_file(c, c->embedding);

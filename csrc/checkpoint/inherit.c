@@ -30,7 +30,7 @@ static tote_status keep_others(const tote_checkpoint *source, const tote_convert
 
 static tote_status merge_metadata(const tote_checkpoint *source, const tote_convert_options *o,
                                   tote_contents *contents) {
-  TOTE_TRY(tote_check_metadata(o->metadata, o->metadata_count));
+  TOTE_TRY(tote_check_metadata("options", o->metadata, o->metadata_count));
   for (int64_t i = 0; i < o->metadata_count; i++)
     TOTE_TRY(tote_add_metadata(contents, o->metadata[i]));
   for (int64_t i = 0; i < source->contents.metadata_count; i++)

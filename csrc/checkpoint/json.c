@@ -40,25 +40,6 @@ bool tote_json_item(tote_json *json, bool first) {
   return !json->expected;
 }
 
-static bool is_surrogate(uint32_t code) { return code >= 0xd800 && code < 0xe000; }
-
-static int encoded_length(uint32_t code) {
-  return 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-}
-
-int tote_utf8_length(const char *text) {
-  const uint8_t *bytes = (const uint8_t *)text;
-  if (bytes[0] < 0x80) return 1;
-  if (bytes[0] < 0xc0 || bytes[0] >= 0xf8) return 0;
-  const int length = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
-  uint32_t code = bytes[0] & (0x7fu >> length);
-  for (int i = 1; i < length; i++) {
-    if (bytes[i] >> 6 != 2) return 0;
-    code = code << 6 | (bytes[i] & 0x3fu);
-  }
-  return encoded_length(code) == length && !is_surrogate(code) && code <= 0x10ffff ? length : 0;
-}
-
 /* The code of the \uXXXX that starts here, or 0. */
 static uint32_t escaped_unit(const char *at) {
   char digits[5] = "";
@@ -77,10 +58,11 @@ static int unescape(tote_json *json, char *to) {
     code = 0x10000 + (code % 1024 << 10) + escaped_unit(json->at + 6) % 1024;
     taken = 12;
   }
-  tote_json_expect(json, code && !is_surrogate(code), "the escape of a character other than NUL");
+  tote_json_expect(json, code && !tote_is_surrogate(code),
+                   "the escape of a character other than NUL");
   if (json->expected) return 0;
   json->at += taken;
-  const int length = encoded_length(code);
+  const int length = tote_utf8_encoded_length(code);
   for (int i = length - 1; i > 0; i--, code >>= 6) to[i] = (char)(0x80 | code % 64);
   to[0] = (char)(length == 1 ? code : 0xf00u >> length | code);
   return length;
@@ -204,18 +186,12 @@ void tote_print(tote_text *out, const char *format, ...) {
   }
 }
 
+static void append_bytes(void *out, const char *bytes, int count) {
+  tote_print(out, "%.*s", count, bytes);
+}
+
 void tote_json_escape(tote_text *out, const char *text) {
-  while (*text) {
-    int plain = 0;
-    while ((uint8_t)text[plain] >= ' ' && text[plain] != '"' && text[plain] != '\\') plain++;
-    if (plain)
-      tote_print(out, "%.*s", plain, text);
-    else if ((uint8_t)*text < ' ')
-      tote_print(out, "\\u%04x", *text);
-    else
-      tote_print(out, "\\%c", *text);
-    text += plain ? plain : 1;
-  }
+  tote_json_escape_to(append_bytes, out, text, TOTE_ESCAPE_SHORT);
 }
 
 void tote_json_write_float(tote_text *out, float value) {

@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "checkpoint/json_string.h"
+
 typedef struct tote_json {
   char *at;             /* in text that ends with a NUL, and that reading overwrites */
   const char *expected; /* NULL, or what the first fault should have been */
@@ -43,8 +45,5 @@ void tote_json_escape(tote_text *out, const char *text);
 
 /* Writes a finite number so that it reads back the same. */
 void tote_json_write_float(tote_text *out, float value);
-
-/* The bytes of the character that starts here; 0 if it is not UTF-8. */
-int tote_utf8_length(const char *text);
 
 #endif

@@ -13,48 +13,48 @@ tote_tensor_desc tote_tensor_desc_of(const tote_embedding *embedding, int64_t ta
   _Static_assert(sizeof suffixes / sizeof *suffixes == TOTE_TENSOR_KINDS,
                  "each state needs a suffix");
   const tote_table *t = &embedding->plan.tables[table];
-  tote_tensor_desc part = {
+  tote_tensor_desc desc = {
       .kind = kind, .suffix = suffixes[kind], .rank = 2, .rows = t->rows, .table = t};
   if (kind == TOTE_WEIGHTS) {
     /* Floats lose their padding, so as to be ordinary tensors. */
     const bool quantized = tote_is_quantized(t->type);
-    part.type = quantized ? TOTE_BYTE : t->type;
-    part.row_bytes = tote_row_bytes(t->type, t->width);
-    part.file_stride =
-        tote_round_up(part.row_bytes, quantized ? tote_max(embedding->row_alignment, 1) : 1);
-    part.offset = t->weight_offset;
-    part.stride = t->row_stride;
-    return part;
+    desc.type = quantized ? TOTE_BYTE : t->type;
+    desc.row_bytes = tote_row_bytes(t->type, t->width);
+    desc.file_stride =
+        tote_round_up(desc.row_bytes, quantized ? tote_max(embedding->row_alignment, 1) : 1);
+    desc.offset = t->weight_offset;
+    desc.stride = t->row_stride;
+    return desc;
   }
   if (kind == TOTE_REMAP) {
-    part.type = tote_remap_type(t);
-    part.rank = t->remap == TOTE_REMAP_HASH ? 2 : t->remap == TOTE_REMAP_ARRAY;
-    part.rows = t->remap == TOTE_REMAP_HASH ? tote_hash_slots(t) : t->id_count;
-    part.row_bytes = part.rank * tote_remap_element_size(t);
-    part.offset = t->remap_offset;
+    desc.type = tote_remap_type(t);
+    desc.rank = t->remap == TOTE_REMAP_HASH ? 2 : t->remap == TOTE_REMAP_ARRAY;
+    desc.rows = t->remap == TOTE_REMAP_HASH ? tote_hash_slots(t) : t->id_count;
+    desc.row_bytes = desc.rank * tote_remap_element_size(t);
+    desc.offset = t->remap_offset;
   } else {
     const int state = (int)kind - TOTE_STATE_0;
     const tote_state_shape shape = tote_traits_of(embedding->plan.optimizer).state[state];
-    part.type = TOTE_FP32;
-    part.rank = shape == TOTE_PER_WEIGHT ? 2 : shape == TOTE_PER_ROW;
-    part.row_bytes = 4 * tote_state_width(embedding->plan.optimizer, state, t->width);
-    part.offset = 4 * t->state_offset[state];
+    desc.type = TOTE_FP32;
+    desc.rank = shape == TOTE_PER_WEIGHT ? 2 : shape == TOTE_PER_ROW;
+    desc.row_bytes = 4 * tote_state_width(embedding->plan.optimizer, state, t->width);
+    desc.offset = 4 * t->state_offset[state];
   }
-  part.stride = part.file_stride = part.row_bytes;
-  return part;
+  desc.stride = desc.file_stride = desc.row_bytes;
+  return desc;
 }
 
-void tote_request_rows(const tote_tensor_desc *part, const char *first, int64_t rows) {
-  if (part->table->placement == TOTE_PLACE_FILE)
-    tote_request_pages((uintptr_t)first, rows * part->stride);
+void tote_request_rows(const tote_tensor_desc *desc, const char *first, int64_t rows) {
+  if (desc->table->placement == TOTE_PLACE_FILE)
+    tote_request_pages((uintptr_t)first, rows * desc->stride);
 }
 
-char *tote_tensor_data(const tote_storage *storage, const tote_tensor_desc *part) {
-  const tote_storage own = tote_storage_for(storage, part->table);
-  char *buffer = part->kind == TOTE_WEIGHTS ? own.weights
-                 : part->kind == TOTE_REMAP ? own.remap
-                                            : (char *)own.state[part->kind - TOTE_STATE_0];
-  return part->rows ? buffer + part->offset : NULL;
+char *tote_tensor_data(const tote_storage *storage, const tote_tensor_desc *desc) {
+  const tote_storage own = tote_storage_for(storage, desc->table);
+  char *buffer = desc->kind == TOTE_WEIGHTS ? own.weights
+                 : desc->kind == TOTE_REMAP ? own.remap
+                                            : (char *)own.state[desc->kind - TOTE_STATE_0];
+  return desc->rows ? buffer + desc->offset : NULL;
 }
 
 void tote_restride(char *buffer, int64_t rows, int64_t row_bytes, int64_t from, int64_t to) {
@@ -66,18 +66,24 @@ void tote_restride(char *buffer, int64_t rows, int64_t row_bytes, int64_t from, 
   }
 }
 
-const char *tote_dtype_of(tote_type type) {
-  static const char *const dtypes[] = {"F32", "F16", "BF16", "I32", "I64", "U8"};
-  return dtypes[type];
+/* The safetensors dtype of each type that has one. Quantized rows are stored as TOTE_BYTE. */
+static const char *const DTYPES[TOTE_TYPE_COUNT] = {
+    [TOTE_FP32] = "F32",  [TOTE_FP16] = "F16",  [TOTE_BF16] = "BF16",
+    [TOTE_INT32] = "I32", [TOTE_INT64] = "I64", [TOTE_BYTE] = "U8"};
+
+tote_type tote_tensor_type(const tote_tensor *tensor) {
+  for (int type = 0; type < TOTE_TYPE_COUNT; type++)
+    if (DTYPES[type] && !strcmp(tensor->dtype, DTYPES[type])) return (tote_type)type;
+  return (tote_type)TOTE_TYPE_COUNT;
 }
 
-tote_tensor tote_tensor_of(const tote_tensor_desc *part, const char *name) {
+tote_tensor tote_tensor_of(const tote_tensor_desc *desc, const char *name) {
   return (tote_tensor){.name = name,
-                       .suffix = part->suffix,
-                       .dtype = tote_dtype_of(part->type),
-                       .rank = part->rank,
-                       .shape = {part->rows, part->file_stride / tote_type_size(part->type)},
-                       .bytes = part->rows * part->file_stride};
+                       .suffix = desc->suffix,
+                       .dtype = DTYPES[desc->type],
+                       .rank = desc->rank,
+                       .shape = {desc->rows, desc->file_stride / tote_type_size(desc->type)},
+                       .bytes = desc->rows * desc->file_stride};
 }
 
 int tote_compare_names(const void *a, const void *b) {
@@ -110,13 +116,14 @@ static void append_all(const tote_embedding *embedding, const tote_tensor *other
                        int64_t other_count, int64_t ends[ALIGNMENTS], tote_file_layout *layout) {
   for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
     for (int64_t t = 0; t < embedding->plan.table_count; t++) {
-      const tote_tensor_desc part = tote_tensor_desc_of(embedding, t, kind);
-      if (part.rank)
-        layout->parts[t][kind] = append(ends, part.file_stride, part.rows * part.file_stride);
+      const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
+      if (desc.rank)
+        layout->table_offsets[t][kind] =
+            append(ends, desc.file_stride, desc.rows * desc.file_stride);
     }
   }
   for (int64_t i = 0; i < other_count; i++)
-    layout->others[i] = append(ends, others[i].bytes, others[i].bytes);
+    layout->other_offsets[i] = append(ends, others[i].bytes, others[i].bytes);
 }
 
 /* Safetensors allows no gaps. But in falling order of the power of two that divides their strides,
@@ -124,10 +131,10 @@ static void append_all(const tote_embedding *embedding, const tote_tensor *other
  * the format: a file in any other is taken for one that another program has saved again. */
 tote_status tote_lay_out_file(const tote_embedding *embedding, const tote_tensor *others,
                               int64_t other_count, tote_file_layout *layout) {
-  const int64_t parts = embedding->plan.table_count * TOTE_TENSOR_KINDS;
-  void *offsets = calloc((size_t)(parts + other_count) + 1, sizeof(int64_t));
+  const int64_t table_tensor_count = embedding->plan.table_count * TOTE_TENSOR_KINDS;
+  void *offsets = calloc((size_t)(table_tensor_count + other_count) + 1, sizeof(int64_t));
   if (!offsets) return tote_fail_to("lay it out");
-  *layout = (tote_file_layout){offsets, (int64_t *)offsets + parts, 0};
+  *layout = (tote_file_layout){offsets, (int64_t *)offsets + table_tensor_count, 0};
   int64_t sizes[ALIGNMENTS] = {0}, starts[ALIGNMENTS];
   append_all(embedding, others, other_count, sizes, layout);
   for (int i = ALIGNMENTS - 1; i >= 0; i--) {

@@ -43,21 +43,21 @@ tote_status tote_check_optimizer(const tote_checkpoint *c, tote_optimizer given)
 }
 
 tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int64_t table,
-                           const tote_tensor_desc *part, int64_t first, int64_t rows, char *to) {
-  const int64_t stride = tote_tensor_desc_of(c->embedding, table, part->kind).file_stride;
-  const int64_t offset = c->offsets[table][part->kind] + first * stride;
-  if (context->options.backend == TOTE_BACKEND_CPU && stride == part->stride &&
-      part->table->placement != TOTE_PLACE_FILE)
+                           const tote_tensor_desc *desc, int64_t first, int64_t rows, char *to) {
+  const int64_t stride = tote_tensor_desc_of(c->embedding, table, desc->kind).file_stride;
+  const int64_t offset = c->offsets[table][desc->kind] + first * stride;
+  if (context->options.backend == TOTE_BACKEND_CPU && stride == desc->stride &&
+      desc->table->placement != TOTE_PLACE_FILE)
     return tote_checkpoint_read(c, offset, to, rows * stride);
   TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_ROOM));
   char *buffer = context->host_scratch.data;
-  const int64_t most = tote_chunk_rows(tote_max(stride, part->stride));
+  const int64_t most = tote_chunk_rows(tote_max(stride, desc->stride));
   for (int64_t done = 0; done < rows; done += most) {
     const int64_t count = tote_min(most, rows - done);
-    tote_request_rows(part, to + done * part->stride, count);
+    tote_request_rows(desc, to + done * desc->stride, count);
     TOTE_TRY(tote_checkpoint_read(c, offset + done * stride, buffer, count * stride));
-    tote_restride(buffer, count, part->row_bytes, stride, part->stride);
-    TOTE_TRY(tote_transfer(context, to + done * part->stride, buffer, count * part->stride));
+    tote_restride(buffer, count, desc->row_bytes, stride, desc->stride);
+    TOTE_TRY(tote_transfer(context, to + done * desc->stride, buffer, count * desc->stride));
   }
   return TOTE_OK;
 }
@@ -73,13 +73,13 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
   TOTE_TRY(tote_wait_for_earlier_work(context));
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
     for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
-      const tote_tensor_desc part = tote_tensor_desc_of(embedding, t, kind);
-      if (!part.rank || !part.rows) continue;
-      char *to = tote_tensor_data(storage, &part);
+      const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
+      if (!desc.rank || !desc.rows) continue;
+      char *to = tote_tensor_data(storage, &desc);
       if (afresh && kind != TOTE_WEIGHTS)
-        TOTE_TRY(context->backend->zero(context, to, part.rows * part.stride));
+        TOTE_TRY(context->backend->zero(context, to, desc.rows * desc.stride));
       else
-        TOTE_TRY(tote_load_rows(context, c, t, &part, 0, part.rows, to));
+        TOTE_TRY(tote_load_rows(context, c, t, &desc, 0, desc.rows, to));
     }
   }
   TOTE_TRY(tote_empty_cache(context, embedding, storage));

@@ -82,6 +82,9 @@ static const field FEATURE_FIELDS[] = {{FEATURE(pooling), CHOICE, pooling_word},
                                        {FEATURE(padding_id), COUNT, NULL},
                                        {0}};
 
+/* Returns whether version 1 of the format can name an optimizer. */
+static bool is_in_version_1(tote_optimizer optimizer) { return optimizer <= TOTE_LARS; }
+
 int tote_format_for(const tote_contents *contents) {
   const tote_plan *plan = &contents->embedding->plan;
   const tote_step *s = &contents->step;
@@ -89,7 +92,7 @@ int tote_format_for(const tote_contents *contents) {
   const bool new_settings = s->initial_accumulator != 0 || s->learning_rate_decay != 0 ||
                             (s->weight_decay != 0 && !had_decay) ||
                             (s->decay && plan->optimizer != TOTE_ROWWISE_ADAGRAD);
-  return new_settings || plan->optimizer > TOTE_LARS || plan->has_feature_options ? 2 : 1;
+  return new_settings || !is_in_version_1(plan->optimizer) || plan->has_feature_options ? 2 : 1;
 }
 
 static void write_text(tote_text *out, const char *text) {

@@ -11,6 +11,7 @@ enum { NAME_SIZE = 16, LEAST_ENTRY = 160 /* bytes of header for a table */ };
 /* What only the making of a header needs. */
 typedef struct outline {
   tote_contents contents;
+  const char *options_name; /* what messages call the tote_save_options argument */
   const tote_inherited *inherited;
   tote_metadata *metadata; /* in the order of its keys */
   char (*default_names)[NAME_SIZE];
@@ -31,11 +32,11 @@ static bool is_utf8(const char *text) {
   return !*text;
 }
 
-static tote_status check_name(int64_t table, const char *name) {
-  TOTE_REQUIRE(name, "options.names[%" PRId64 "] is NULL; give each table a name", table);
+static tote_status check_name(const char *options_name, int64_t table, const char *name) {
+  TOTE_REQUIRE(name, "%s.names[%" PRId64 "] is NULL; give each table a name", options_name, table);
   TOTE_REQUIRE(is_utf8(name) && strcmp(name, "__metadata__"),
-               "options.names[%" PRId64 "] is \"%.100s\"; use UTF-8 other than \"__metadata__\"",
-               table, name);
+               "%s.names[%" PRId64 "] is \"%.100s\"; use UTF-8 other than \"__metadata__\"",
+               options_name, table, name);
   return TOTE_OK;
 }
 
@@ -51,27 +52,30 @@ static tote_status sort_metadata(const tote_metadata *entries, int64_t count, ou
   qsort(sorted, (size_t)count, sizeof *sorted, compare_keys);
   for (int64_t i = 1; i < count; i++)
     TOTE_REQUIRE(compare_keys(&sorted[i - 1], &sorted[i]),
-                 "options.metadata has the key \"%.100s\" twice; give each once", sorted[i].key);
+                 "%s.metadata has the key \"%.100s\" twice; give each once", o->options_name,
+                 sorted[i].key);
   o->contents.metadata = sorted;
   o->contents.metadata_count = count;
   return TOTE_OK;
 }
 
-tote_status tote_check_metadata(const tote_metadata *entries, int64_t count) {
-  TOTE_TRY(tote_check_range("options.metadata_count", count, 0, TOTE_MAX_HEADER));
+tote_status tote_check_metadata(const char *options_name, const tote_metadata *entries,
+                                int64_t count) {
+  char count_name[48];
+  (void)snprintf(count_name, sizeof count_name, "%s.metadata_count", options_name);
+  TOTE_TRY(tote_check_range(count_name, count, 0, TOTE_MAX_HEADER));
   TOTE_REQUIRE(entries || !count,
-               "options.metadata is NULL but options.metadata_count is %" PRId64
-               "; pass the entries, or leave both zero",
-               count);
+               "%s.metadata is NULL but %s is %" PRId64 "; pass the entries, or leave both zero",
+               options_name, count_name, count);
   for (int64_t i = 0; i < count; i++) {
     const char *key = entries[i].key, *value = entries[i].value;
     TOTE_REQUIRE(key && value && is_utf8(key) && is_utf8(value),
-                 "options.metadata[%" PRId64 "] has a key or a value that is NULL or not UTF-8; "
+                 "%s.metadata[%" PRId64 "] has a key or a value that is NULL or not UTF-8; "
                  "encode binary data as text",
-                 i);
+                 options_name, i);
     TOTE_REQUIRE(strcmp(key, "tote") && strcmp(key, "tote_format") && strcmp(key, "tote_checksum"),
-                 "options.metadata[%" PRId64 "].key is \"%s\", which is Tote's own; use another", i,
-                 key);
+                 "%s.metadata[%" PRId64 "].key is \"%s\", which is Tote's own; use another",
+                 options_name, i, key);
   }
   return TOTE_OK;
 }
@@ -80,14 +84,15 @@ static tote_status read_options(const tote_save_options *given, outline *o) {
   const tote_embedding *embedding = o->contents.embedding;
   const int64_t count = embedding->plan.table_count;
   tote_save_options options = {0};
-  if (given) TOTE_TRY(tote_read_struct("options", given, LEAST_OPTIONS, &options, sizeof options));
+  if (given)
+    TOTE_TRY(tote_read_struct(o->options_name, given, LEAST_OPTIONS, &options, sizeof options));
   if (options.step) TOTE_TRY(tote_validate_step(embedding, options.step, &o->contents.step));
-  TOTE_TRY(tote_check_metadata(options.metadata, options.metadata_count));
+  TOTE_TRY(tote_check_metadata(o->options_name, options.metadata, options.metadata_count));
   TOTE_TRY(sort_metadata(options.metadata, options.metadata_count, o));
   TOTE_REQUIRE(options.name_count == (options.names ? count : 0),
-               "options.name_count is %" PRId64 "; give a name to each of the %" PRId64
-               " tables, or leave options.names and its count zero",
-               options.name_count, count);
+               "%s.name_count is %" PRId64 "; give a name to each of the %" PRId64
+               " tables, or leave %s.names and its count zero",
+               o->options_name, options.name_count, count, o->options_name);
   size_t least = (size_t)count * LEAST_ENTRY;
   for (int64_t t = 0; t < options.name_count && least <= TOTE_MAX_HEADER; t++)
     if (options.names[t]) least += 2 * strnlen(options.names[t], TOTE_MAX_HEADER);
@@ -98,7 +103,7 @@ static tote_status read_options(const tote_save_options *given, outline *o) {
   for (int64_t t = 0; t < count; t++) {
     (void)snprintf(o->default_names[t], NAME_SIZE, "table%d", (int)t);
     o->contents.names[t] = options.names ? options.names[t] : o->default_names[t];
-    TOTE_TRY(check_name(t, o->contents.names[t]));
+    TOTE_TRY(check_name(o->options_name, t, o->contents.names[t]));
   }
   return TOTE_OK;
 }
@@ -109,15 +114,15 @@ static tote_status place_tensors(tote_writer *w, outline *o) {
   TOTE_TRY(tote_lay_out_file(embedding, inherited->others, inherited->other_count, &w->layout));
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
     for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
-      const tote_tensor_desc part = tote_tensor_desc_of(embedding, t, kind);
-      if (!part.rank) continue;
-      o->tensors[o->tensor_count] = tote_tensor_of(&part, o->contents.names[t]);
-      o->tensors[o->tensor_count++].offset = w->layout.parts[t][kind];
+      const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
+      if (!desc.rank) continue;
+      o->tensors[o->tensor_count] = tote_tensor_of(&desc, o->contents.names[t]);
+      o->tensors[o->tensor_count++].offset = w->layout.table_offsets[t][kind];
     }
   }
   for (int64_t i = 0; i < inherited->other_count; i++) {
     o->tensors[o->tensor_count] = inherited->others[i];
-    o->tensors[o->tensor_count++].offset = w->layout.others[i];
+    o->tensors[o->tensor_count++].offset = w->layout.other_offsets[i];
   }
   return TOTE_OK;
 }
@@ -182,11 +187,14 @@ static tote_status start(tote_writer *w, const char *path, const tote_save_optio
 
 tote_status tote_writer_start(tote_writer *writer, const char *path,
                               const tote_embedding *embedding, int64_t updates,
-                              const tote_save_options *options, const tote_inherited *inherited) {
+                              const char *options_name, const tote_save_options *options,
+                              const tote_inherited *inherited) {
   *writer = (tote_writer){.draft = TOTE_NO_DRAFT};
   writer->draft.access = inherited->access;
   TOTE_REQUIRE(updates >= 0, "tables.updates holds %" PRId64 "; it must be 0 or more", updates);
-  outline o = {.contents = {.embedding = embedding, .updates = updates}, .inherited = inherited};
+  outline o = {.contents = {.embedding = embedding, .updates = updates},
+               .options_name = options_name,
+               .inherited = inherited};
   const tote_status status = start(writer, path, options, &o);
   free(o.contents.names);
   free(o.metadata);
@@ -202,11 +210,11 @@ static void start_tensor(tote_writer *w, int64_t offset) {
 }
 
 void tote_writer_seek(tote_writer *w, int64_t table, tote_tensor_kind kind) {
-  start_tensor(w, w->layout.parts[table][kind]);
+  start_tensor(w, w->layout.table_offsets[table][kind]);
 }
 
 void tote_writer_seek_other(tote_writer *w, int64_t index) {
-  start_tensor(w, w->layout.others[index]);
+  start_tensor(w, w->layout.other_offsets[index]);
 }
 
 tote_status tote_writer_add_bytes(tote_writer *w, const char *from, int64_t bytes) {
@@ -215,17 +223,17 @@ tote_status tote_writer_add_bytes(tote_writer *w, const char *from, int64_t byte
   return tote_file_write(w->draft.file, w->at - bytes, from, bytes);
 }
 
-tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_tensor_desc *part,
+tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_tensor_desc *desc,
                             const char *from, int64_t rows) {
   TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_ROOM));
   char *buffer = context->host_scratch.data;
-  const int64_t most = tote_chunk_rows(tote_max(part->stride, part->file_stride));
+  const int64_t most = tote_chunk_rows(tote_max(desc->stride, desc->file_stride));
   for (int64_t done = 0; done < rows; done += most) {
-    const int64_t count = tote_min(most, rows - done), bytes = count * part->file_stride;
-    tote_request_rows(part, from + done * part->stride, count);
+    const int64_t count = tote_min(most, rows - done), bytes = count * desc->file_stride;
+    tote_request_rows(desc, from + done * desc->stride, count);
     /* Copied on the CPU too, so that the checksum is of the very bytes that are written. */
-    TOTE_TRY(tote_transfer(context, buffer, from + done * part->stride, count * part->stride));
-    tote_restride(buffer, count, part->row_bytes, part->stride, part->file_stride);
+    TOTE_TRY(tote_transfer(context, buffer, from + done * desc->stride, count * desc->stride));
+    tote_restride(buffer, count, desc->row_bytes, desc->stride, desc->file_stride);
     TOTE_TRY(tote_writer_add_bytes(w, buffer, bytes));
   }
   return TOTE_OK;
@@ -245,19 +253,20 @@ tote_status tote_writer_end(tote_writer *w, tote_status status) {
   if (status == TOTE_OK) status = finish(w);
   tote_draft_end(&w->draft);
   free(w->header);
-  free(w->layout.parts);
+  free(w->layout.table_offsets);
   return status;
 }
 
-static tote_status write_parts(tote_context *context, tote_writer *writer,
-                               const tote_embedding *embedding, const tote_storage *storage) {
+static tote_status write_table_tensors(tote_context *context, tote_writer *writer,
+                                       const tote_embedding *embedding,
+                                       const tote_storage *storage) {
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
     for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
-      const tote_tensor_desc part = tote_tensor_desc_of(embedding, t, kind);
-      if (!part.rank) continue;
+      const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
+      if (!desc.rank) continue;
       tote_writer_seek(writer, t, kind);
       TOTE_TRY(
-          tote_writer_add(context, writer, &part, tote_tensor_data(storage, &part), part.rows));
+          tote_writer_add(context, writer, &desc, tote_tensor_data(storage, &desc), desc.rows));
     }
   }
   return TOTE_OK;
@@ -288,8 +297,8 @@ tote_status tote_checkpoint_save(tote_context *context, const tote_embedding *em
   TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &storage, &updates));
   TOTE_REQUIRE_POINTER(path);
   tote_writer writer;
-  tote_status status =
-      tote_writer_start(&writer, path, embedding, updates, options, &(tote_inherited){0});
-  if (status == TOTE_OK) status = write_parts(context, &writer, embedding, &storage);
+  tote_status status = tote_writer_start(&writer, path, embedding, updates, "options", options,
+                                         &(tote_inherited){0});
+  if (status == TOTE_OK) status = write_table_tensors(context, &writer, embedding, &storage);
   return tote_end_call(context, tote_about(path, tote_writer_end(&writer, status)));
 }

@@ -36,10 +36,14 @@ typedef struct job {
 
 /* ---- Arrays. On the host an element is its bits, in an int64_t. */
 
+static bool is_float(tote_type type) {
+  return type == TOTE_FP32 || type == TOTE_FP16 || type == TOTE_BF16;
+}
+
 static int bias_of(struct format f) { return (1 << (f.exponent_bits - 1)) - 1; }
 
 static double decode(tote_type type, int64_t bits) {
-  if (type > TOTE_BF16) return (double)bits;
+  if (!is_float(type)) return (double)bits;
   const struct format f = formats[type];
   const int top = (1 << f.exponent_bits) - 1, exponent = (int)(bits >> f.fraction_bits) & top;
   const double fraction = ldexp((double)(bits & ((1 << f.fraction_bits) - 1)), -f.fraction_bits);
@@ -86,7 +90,7 @@ static trial_array download(job *j, const char *name, tote_buffer buffer) {
   char *bytes = allocate(buffer.count, (size_t)size);
   require(tote_copy(j->context, bytes, buffer.data, buffer.count * size));
   trial_array array = {name, allocate(buffer.count, sizeof(double)), buffer.count, 0};
-  if (buffer.type <= TOTE_BF16) array.spacing = ldexp(1, -formats[buffer.type].fraction_bits);
+  if (is_float(buffer.type)) array.spacing = ldexp(1, -formats[buffer.type].fraction_bits);
   for (int64_t i = 0; i < buffer.count; i++) {
     int64_t bits = 0;
     memcpy(&bits, bytes + i * size, (size_t)size);

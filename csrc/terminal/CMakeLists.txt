@@ -1,6 +1,6 @@
-# Flags, messages and JSON for the project's commands. It is not installed.
+# This library parses flags and prints messages and JSON for every command. It is not installed.
 add_library(tote_terminal STATIC console.c flags.c json.c)
-target_include_directories(tote_terminal PUBLIC .)
+target_include_directories(tote_terminal PUBLIC . PRIVATE ..)
 target_compile_definitions(tote_terminal PRIVATE _GNU_SOURCE)
 target_link_libraries(tote_terminal PUBLIC tote)
 tote_warnings(tote_terminal)

@@ -1,28 +1,18 @@
 #include "json.h"
 
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
-#include <wchar.h>
 
-/* A message can quote paths and variables, whose bytes need not be UTF-8. */
+#include "checkpoint/json_string.h"
+
+static void write_bytes(void *stream, const char *bytes, int count) {
+  fwrite(bytes, 1, (size_t)count, stream);
+}
+
 static void write_string(const char *text) {
-  setlocale(LC_CTYPE, "C.UTF-8");
   putchar('"');
-  for (size_t left = strlen(text), length; left; text += length, left -= length) {
-    wchar_t letter;
-    length = mbrtowc(&letter, text, left, &(mbstate_t){0});
-    if (length > left || letter > 0x10ffff) {
-      fputs("\\ufffd", stdout);
-      length = 1;
-    } else if (letter < ' ' || letter == '"' || letter == '\\') {
-      printf("\\u%04x", (unsigned)letter);
-    } else {
-      fwrite(text, 1, length, stdout);
-    }
-  }
+  tote_json_escape_to(write_bytes, stdout, text, TOTE_ESCAPE_UNICODE);
   putchar('"');
 }
 

@@ -46,7 +46,8 @@ declare -A may_include=(
   [codegen]='tote|common|core|cpu'
   [csrc/gpu]='tote|common|core/(backend|primitives)|gpu'
   [csrc/cli]='tote|core/plugin_path'
-  [csrc/terminal]='tote' [examples]='tote' [test/reference]='tote'
+  [csrc/terminal]='tote|checkpoint/json_string'
+  [examples]='tote' [test/reference]='tote'
   [bench]='tote|core/threads' # bench/scale stands between the library and its threads
 )
 
