@@ -1,3 +1,5 @@
+/* This file implements XXH64. Four accumulators consume the input in stripes of 32 bytes, and are
+ * merged with the leftover bytes when the value is asked for. */
 #include "checkpoint/checksum.h"
 
 #include <string.h>
@@ -11,6 +13,7 @@ static uint64_t rotate(uint64_t x, int bits) { return x << bits | x >> (64 - bit
 
 static uint64_t mix(uint64_t lane, uint64_t word) { return rotate(lane + word * P2, 31) * P1; }
 
+/* Reads a little-endian integer of `size` bytes from any address. */
 static uint64_t word_at(const char *bytes, size_t size) {
   uint64_t word = 0;
   memcpy(&word, bytes, size);

@@ -1,4 +1,10 @@
-/* The converter. Its rows come from tables or from a file, and go to tables or to a file. */
+/* This file implements the converter, which prunes and quantizes trained tables for serving. It
+ * reads rows from tables in memory or from a checkpoint, and writes them to new tables or to a
+ * file.
+ *
+ * It works a chunk of rows at a time, in up to three passes over a table: one to choose an FP8
+ * exponent bias, one to rank the rows by L2 norm for pruning, and one to quantize the rows that
+ * are kept and measure their error. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,17 +13,19 @@
 
 #define LEAST_REPORT TOTE_SIZE_THROUGH(tote_conversion_report, pruned_norm)
 
-/* A chunk has no more rows than if each took this many bytes. */
-enum { LEAST_STRIDE = 32, MOST_ROWS = TOTE_CHUNK / LEAST_STRIDE };
+/* Narrow rows count as MIN_STRIDE bytes each, which bounds the rows in a chunk. */
+enum { MIN_STRIDE = 32, MAX_CHUNK_ROWS = TOTE_CHUNK / MIN_STRIDE };
 
-/* Progress counts values. A tensor that is only copied counts one for this many bytes. */
+/* Progress is counted in table values. A tensor that is only copied counts as one value for this
+ * many bytes. */
 enum { BYTES_PER_VALUE = 4 };
 
-/* What one chunk needs on the device. */
+/* Holds the device memory for one chunk: its source values, its quantized bytes, the indices of
+ * its kept rows, and each row's measurements. */
 typedef struct workspace {
-  char values[TOTE_CHUNK_ROOM], bytes[TOTE_CHUNK_ROOM];
-  int64_t rows[MOST_ROWS];
-  tote_measure measures[MOST_ROWS];
+  char values[TOTE_CHUNK_CAPACITY], bytes[TOTE_CHUNK_CAPACITY];
+  int64_t rows[MAX_CHUNK_ROWS];
+  tote_measure measures[MAX_CHUNK_ROWS];
 } workspace;
 
 typedef struct converter {
@@ -29,10 +37,10 @@ typedef struct converter {
   tote_inherited inherited;
   tote_table_options *tables; /* of the result; TOTE_BIAS_FROM_DATA stays until it is known */
   tote_embedding *to;
-  tote_writer *writer; /* if NULL, they go to `target` */
+  tote_writer *writer; /* if NULL, the result goes to `target` */
   tote_storage source, target;
   int64_t updates;
-  int64_t done, total; /* values read */
+  int64_t done, total; /* progress, in values read */
   workspace *device;
   int64_t *rows; /* the host's copies of those on the device */
   tote_measure *measures;
@@ -42,14 +50,16 @@ static tote_status no_memory(void) {
   return tote_fail(TOTE_OUT_OF_MEMORY, "no host memory for a conversion; free some and try again");
 }
 
-static tote_status about_source(const converter *c, tote_status status) {
-  return c->file ? tote_about(c->file->path, status) : status;
+static tote_status with_source_path(const converter *c, tote_status status) {
+  return c->file ? tote_with_path(c->file->path, status) : status;
 }
 
+/* Returns the address of a table's report. The caller's struct_size is the array's stride. */
 static void *report_at(const converter *c, int64_t table) {
   return (char *)c->options.reports + (size_t)table * c->options.reports->struct_size;
 }
 
+/* Validates the conversion of table `t`, and fills in the options of the resulting table. */
 static tote_status read_conversion(const converter *c, int64_t t, tote_table_options *table) {
   char name[48];
   (void)snprintf(name, sizeof name, "options.tables[%" PRId64 "]", t);
@@ -58,10 +68,10 @@ static tote_status read_conversion(const converter *c, int64_t t, tote_table_opt
                              &given, sizeof given));
   const tote_table *from = &c->from->plan.tables[t];
   if (tote_is_quantized(from->type) || from->remap)
-    return about_source(c, tote_fail(TOTE_INVALID_ARGUMENT,
-                                     "table %" PRId64
-                                     " is %s already; convert the tables that were trained",
-                                     t, from->remap ? "pruned" : "quantized"));
+    return with_source_path(c, tote_fail(TOTE_INVALID_ARGUMENT,
+                                         "table %" PRId64
+                                         " is %s already; convert the tables that were trained",
+                                         t, from->remap ? "pruned" : "quantized"));
   TOTE_REQUIRE(given.remap || !given.rows,
                "%s.rows is %" PRId64 " but it has no remap; set one, or leave both zero", name,
                given.rows);
@@ -96,7 +106,8 @@ static bool lacks_bias(const converter *c, int64_t t) {
   return c->tables[t].type == TOTE_FP8 && c->tables[t].exponent_bias == TOTE_BIAS_FROM_DATA;
 }
 
-/* Creates c->to, with a stand-in for each exponent bias that is not yet known. */
+/* Creates the result's embedding, c->to, with a placeholder for each exponent bias that is not yet
+ * known. */
 static tote_status create_result(converter *c) {
   const tote_plan *from = &c->from->plan;
   tote_table_options *tables = calloc((size_t)from->table_count + 1, sizeof *tables);
@@ -128,7 +139,7 @@ static tote_status create_result(converter *c) {
 }
 
 /* Checks the options, and creates c->to. */
-static tote_status plan(converter *c, const tote_convert_options *options) {
+static tote_status validate_options(converter *c, const tote_convert_options *options) {
   const tote_plan *from = &c->from->plan;
   const tote_convert_options *o = &c->options;
   TOTE_TRY(tote_read_struct("options", options, TOTE_SIZE_THROUGH(tote_convert_options, user),
@@ -150,19 +161,20 @@ static tote_status plan(converter *c, const tote_convert_options *options) {
   return create_result(c);
 }
 
-static void advance(converter *c, int64_t values) {
+static void report_progress(converter *c, int64_t values) {
   c->done += values;
   if (c->options.progress) c->options.progress(c->options.user, c->done, c->total);
 }
 
 static int64_t chunk_rows(const converter *c, int64_t t) {
-  const int64_t stride = tote_max(c->from->plan.tables[t].row_stride, LEAST_STRIDE);
+  const int64_t stride = tote_max(c->from->plan.tables[t].row_stride, MIN_STRIDE);
   return tote_chunk_rows(tote_max(stride, c->to->plan.tables[t].row_stride));
 }
 
-/* Starts a job that measures source rows against zeros. */
-static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
-                         tote_quantize_job *job) {
+/* Loads a chunk of source rows of table `t` if they are in a file, and sets up a job for them. The
+ * job has no quantized bytes yet, so running it measures the rows themselves. */
+static tote_status load_chunk(converter *c, int64_t t, int64_t first, int64_t rows,
+                              tote_quantize_job *job) {
   const tote_tensor_desc desc = tote_tensor_desc_of(c->from, t, TOTE_WEIGHTS);
   *job = tote_table_quantize_job(&c->to->plan.tables[t], TOTE_MEASURE, NULL);
   job->rows = rows;
@@ -174,7 +186,7 @@ static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
   job->values =
       c->file ? c->device->values : tote_tensor_data(&c->source, &desc) + first * desc.stride;
   if (!c->file) {
-    tote_request_rows(&desc, job->values, rows);
+    tote_prefetch_file_rows(&desc, job->values, rows);
     return TOTE_OK;
   }
   const tote_status status =
@@ -183,46 +195,50 @@ static tote_status fetch(converter *c, int64_t t, int64_t first, int64_t rows,
   return status;
 }
 
-static tote_status run(converter *c, const tote_quantize_job *job) {
+static tote_status run_job(converter *c, const tote_quantize_job *job) {
   return tote_collect_fault(c->context, c->context->backend->quantize(c->context, job));
 }
 
-static tote_status measure(converter *c, const tote_quantize_job *job) {
-  TOTE_TRY(run(c, job));
+/* Runs a measuring job, and copies its results to c->measures. */
+static tote_status measure_rows(converter *c, const tote_quantize_job *job) {
+  TOTE_TRY(run_job(c, job));
   return tote_transfer(c->context, c->measures, job->measures,
                        job->rows * (int64_t)sizeof *c->measures);
 }
 
-/* A key is the bits of a row's sum of squares, as a double. They sort as the sums do, with NaN on
- * top. The sum has the precision of FP32, so the lowest three bytes are zero. */
+/* Holds a row's sum of squares, by which rows are ranked for pruning. The bits of these doubles
+ * sort as the sums do, with NaN on top. A sum has the precision of FP32, so its lowest three bytes
+ * are zero. */
 typedef union row_key {
   double squares;
   uint64_t bits;
 } row_key;
 enum { ZERO_KEY_BITS = 24 };
 
-/* Reads a source table for each row's key, if `keys` is not NULL, and for its largest finite
- * magnitude. */
-static tote_status survey(converter *c, int64_t t, row_key *keys, float *magnitude) {
+/* Reads a whole source table. It raises `*magnitude` to the largest finite magnitude, and stores
+ * each row's key unless `keys` is NULL. */
+static tote_status scan_table(converter *c, int64_t t, row_key *keys, float *magnitude) {
   const tote_table *table = &c->from->plan.tables[t];
   for (int64_t first = 0, most = chunk_rows(c, t); first < table->rows; first += most) {
     tote_quantize_job job;
-    TOTE_TRY(fetch(c, t, first, tote_min(most, table->rows - first), &job));
-    TOTE_TRY(measure(c, &job));
+    TOTE_TRY(load_chunk(c, t, first, tote_min(most, table->rows - first), &job));
+    TOTE_TRY(measure_rows(c, &job));
     for (int64_t i = 0; i < job.rows; i++) {
       const tote_measure *row = &c->measures[i];
       if (keys) keys[first + i].squares = tote_squares_of(row);
       if (row->magnitude > *magnitude && tote_is_finite(row->magnitude))
         *magnitude = row->magnitude;
     }
-    advance(c, job.rows * job.width);
+    report_progress(c, job.rows * job.width);
   }
   return TOTE_OK;
 }
 
-/* Lists, in order, the rows with the `kept` largest keys. Returns the others' share of the norm. */
-static double choose(const row_key *keys, int64_t count, int64_t kept, int64_t *ids) {
-  /* Finds the least key that stays, a byte at a time, and how many of its ties do. */
+/* Writes to `ids`, in ascending order, the `kept` rows with the largest keys. Among equal keys,
+ * earlier rows win. Returns the norm of the pruned rows over that of all rows. */
+static double select_largest_rows(const row_key *keys, int64_t count, int64_t kept, int64_t *ids) {
+  /* A radix select finds the smallest key that is kept, a byte at a time, and how many rows with
+   * exactly that key are kept. */
   uint64_t least = 0;
   int64_t ties = kept;
   for (int shift = 56; shift >= ZERO_KEY_BITS; shift -= 8) {
@@ -233,31 +249,35 @@ static double choose(const row_key *keys, int64_t count, int64_t kept, int64_t *
     for (; counts[byte] < ties; byte--) ties -= counts[byte];
     least = least << 8 | byte;
   }
-  double all = 0, gone = 0;
+  double all = 0, pruned = 0;
   for (int64_t r = 0; r < count; r++) {
     const uint64_t key = keys[r].bits >> ZERO_KEY_BITS;
     all += keys[r].squares;
     if (key > least || (key == least && ties-- > 0))
       *ids++ = r;
     else
-      gone += keys[r].squares;
+      pruned += keys[r].squares;
   }
-  return all == 0 ? 0 : sqrt(gone / all);
+  return all == 0 ? 0 : sqrt(pruned / all);
 }
 
-/* Stores rows of a part of the result. A part's rows come in order. */
-static tote_status put(converter *c, const tote_tensor_desc *desc, int64_t first, int64_t rows,
-                       const char *from) {
-  if (c->writer) return tote_writer_add(c->context, c->writer, desc, from, rows);
+/* Writes rows of one of the result's tensors, to the file or to the target tables. A tensor's rows
+ * must come in order. */
+static tote_status store_rows(converter *c, const tote_tensor_desc *desc, int64_t first,
+                              int64_t rows, const char *from) {
+  if (c->writer) return tote_writer_add_rows(c->context, c->writer, desc, from, rows);
   char *to = rows ? tote_tensor_data(&c->target, desc) + first * desc->stride : NULL;
   return tote_transfer(c->context, to, from, rows * desc->stride);
 }
 
-static tote_status prune(converter *c, int64_t t, int64_t *ids, tote_conversion_report *report) {
+/* Chooses the rows of table `t` to keep, lists them in `ids`, and stores the table's remap. */
+static tote_status prune_table(converter *c, int64_t t, int64_t *ids,
+                               tote_conversion_report *report) {
   const tote_table *table = &c->to->plan.tables[t];
   row_key *keys = calloc((size_t)table->id_count + 1, sizeof *keys);
-  tote_status status = keys ? survey(c, t, keys, &(float){0}) : no_memory();
-  if (status == TOTE_OK) report->pruned_norm = choose(keys, table->id_count, table->rows, ids);
+  tote_status status = keys ? scan_table(c, t, keys, &(float){0}) : no_memory();
+  if (status == TOTE_OK)
+    report->pruned_norm = select_largest_rows(keys, table->id_count, table->rows, ids);
   free(keys);
   TOTE_TRY(status);
 
@@ -266,13 +286,15 @@ static tote_status prune(converter *c, int64_t t, int64_t *ids, tote_conversion_
   if (c->writer) tote_writer_seek(c->writer, t, TOTE_REMAP);
   char *remap = malloc((size_t)(desc.rows * desc.stride) + 1);
   status = remap ? tote_build_remap(table, ids, remap) : no_memory();
-  if (status == TOTE_OK) status = put(c, &desc, 0, desc.rows, remap);
+  if (status == TOTE_OK) status = store_rows(c, &desc, 0, desc.rows, remap);
   free(remap);
   return status;
 }
 
-/* Narrows a job to the rows that stay, which are those at the start of `ids` that lie in it. */
-static tote_status gather(converter *c, const int64_t *ids, int64_t left, tote_quantize_job *job) {
+/* Narrows a job to the kept rows in its chunk. They are at the start of `ids`, which has `left`
+ * entries. */
+static tote_status keep_selected_rows(converter *c, const int64_t *ids, int64_t left,
+                                      tote_quantize_job *job) {
   int64_t count = 0;
   for (; count < left && ids[count] < job->first_row + job->rows; count++)
     c->rows[count] = ids[count] - job->first_row;
@@ -281,9 +303,10 @@ static tote_status gather(converter *c, const int64_t *ids, int64_t left, tote_q
   return tote_transfer(c->context, c->device->rows, c->rows, count * (int64_t)sizeof *c->rows);
 }
 
-/* `ids` is NULL if all rows stay. */
-static tote_status encode(converter *c, int64_t t, const int64_t *ids,
-                          tote_conversion_report *report) {
+/* Quantizes and stores the rows of table `t` that `ids` lists, or all rows if it is NULL, and
+ * reports their error. */
+static tote_status quantize_table(converter *c, int64_t t, const int64_t *ids,
+                                  tote_conversion_report *report) {
   const tote_tensor_desc desc = tote_tensor_desc_of(c->to, t, TOTE_WEIGHTS);
   const int64_t count = c->from->plan.tables[t].rows, most = chunk_rows(c, t);
   if (c->writer) tote_writer_seek(c->writer, t, TOTE_WEIGHTS);
@@ -294,19 +317,19 @@ static tote_status encode(converter *c, int64_t t, const int64_t *ids,
   for (int64_t first = 0, written = 0; first < count; first += most) {
     const int64_t rows = tote_min(most, count - first);
     tote_quantize_job job;
-    TOTE_TRY(fetch(c, t, first, rows, &job));
-    if (ids) TOTE_TRY(gather(c, ids + written, desc.rows - written, &job));
+    TOTE_TRY(load_chunk(c, t, first, rows, &job));
+    if (ids) TOTE_TRY(keep_selected_rows(c, ids + written, desc.rows - written, &job));
     if (job.rows) {
       job.bytes = (uint8_t *)c->device->bytes;
       job.action = TOTE_ENCODE;
-      TOTE_TRY(run(c, &job));
+      TOTE_TRY(run_job(c, &job));
       job.action = TOTE_MEASURE;
-      TOTE_TRY(measure(c, &job));
-      TOTE_TRY(put(c, &desc, written, job.rows, c->device->bytes));
+      TOTE_TRY(measure_rows(c, &job));
+      TOTE_TRY(store_rows(c, &desc, written, job.rows, c->device->bytes));
     }
     tote_add_row_errors(&error, table, c->measures, job.rows);
     written += job.rows;
-    advance(c, rows * job.width);
+    report_progress(c, rows * job.width);
   }
   report->relative_error = error.error_squares == 0 ? 0 : sqrt(error.error_squares / error.squares);
   report->largest_error = error.largest_error;
@@ -321,8 +344,8 @@ static tote_status convert_table(converter *c, int64_t t) {
                                    .exponent_bits = c->tables[t].exponent_bits,
                                    .exponent_bias = c->tables[t].exponent_bias};
   int64_t *ids = to->remap ? calloc((size_t)to->rows + 1, sizeof *ids) : NULL;
-  tote_status status = !to->remap ? TOTE_OK : ids ? prune(c, t, ids, &report) : no_memory();
-  if (status == TOTE_OK) status = encode(c, t, ids, &report);
+  tote_status status = !to->remap ? TOTE_OK : ids ? prune_table(c, t, ids, &report) : no_memory();
+  if (status == TOTE_OK) status = quantize_table(c, t, ids, &report);
   free(ids);
   if (status == TOTE_INVALID_DATA && c->file)
     return tote_fail(status, "in \"%.100s\", %s", c->file->contents.names[t], tote_last_error());
@@ -330,28 +353,30 @@ static tote_status convert_table(converter *c, int64_t t) {
   return tote_write_struct("report", &report, sizeof report, report_at(c, t), LEAST_REPORT);
 }
 
-/* A file's header and an embedding hold the biases, so all are found before any row is stored. */
+/* Chooses each FP8 exponent bias that was left to the data. A file's header and an embedding both
+ * hold the biases, so all must be known before any row is stored. */
 static tote_status find_biases(converter *c) {
   bool found = false;
   for (int64_t t = 0; t < c->from->plan.table_count; t++) {
     if (!lacks_bias(c, t)) continue;
     float magnitude = 0;
-    TOTE_TRY(survey(c, t, NULL, &magnitude));
+    TOTE_TRY(scan_table(c, t, NULL, &magnitude));
     c->tables[t].exponent_bias = tote_fp8_bias_for(c->to->plan.tables[t].fp8, magnitude);
     found = true;
   }
   return found ? create_result(c) : TOTE_OK;
 }
 
-/* Does what follows `plan` and precedes making the place for the result. */
+/* Allocates the workspace and completes c->to. It runs after validate_options, and before the
+ * result's tables or file are created. */
 static tote_status prepare(converter *c) {
   void *device = NULL;
   TOTE_TRY(tote_allocate(c->context, sizeof *c->device, &device));
   c->device = device;
-  c->rows = calloc(MOST_ROWS, sizeof *c->rows);
-  c->measures = calloc(MOST_ROWS, sizeof *c->measures);
+  c->rows = calloc(MAX_CHUNK_ROWS, sizeof *c->rows);
+  c->measures = calloc(MAX_CHUNK_ROWS, sizeof *c->measures);
   if (!c->rows || !c->measures) return no_memory();
-  if (c->total) advance(c, 0);
+  if (c->total) report_progress(c, 0);
   return find_biases(c);
 }
 
@@ -360,7 +385,7 @@ static tote_status convert(converter *c) {
   return TOTE_OK;
 }
 
-/* Frees what the converter holds, and passes a status on. */
+/* Frees what the converter holds, and returns `status`. */
 static tote_status finish(converter *c, tote_status status) {
   if (c->device) tote_release(c->context, c->device, sizeof *c->device);
   tote_embedding_destroy(c->to);
@@ -373,7 +398,7 @@ static tote_status finish(converter *c, tote_status status) {
 
 static tote_status convert_to_tables(converter *c, const tote_convert_options *options,
                                      tote_tables *tables) {
-  TOTE_TRY(plan(c, options));
+  TOTE_TRY(validate_options(c, options));
   TOTE_TRY(prepare(c));
   TOTE_TRY(tote_allocate_tables(c->context, c->to, "converted_tables", tables));
   tote_status status = tote_validate_all_tables(c->to, tables, &c->target);
@@ -391,7 +416,7 @@ tote_status tote_convert(tote_context *context, const tote_embedding *embedding,
   *converted = NULL;
   converter c = {.context = context, .from = embedding};
   TOTE_DECLARE_HOLD(hold);
-  TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &c.source, &c.updates));
+  TOTE_TRY(tote_begin_snapshot(context, embedding, tables, &hold, &c.source, &c.updates));
   TOTE_REQUIRE(converted_tables != tables, "converted_tables is tables; pass a struct of its own");
   const tote_status status = convert_to_tables(&c, options, converted_tables);
   if (status == TOTE_OK) {
@@ -401,6 +426,7 @@ tote_status tote_convert(tote_context *context, const tote_embedding *embedding,
   return finish(&c, status);
 }
 
+/* Copies the source's tensors that belong to no table into the new file. */
 static tote_status copy_others(converter *c) {
   if (c->inherited.other_count) TOTE_TRY(tote_reserve_host(c->context, TOTE_CHUNK));
   char *buffer = c->context->host_scratch.data;
@@ -413,16 +439,18 @@ static tote_status copy_others(converter *c) {
       c->read_failed = read != TOTE_OK;
       TOTE_TRY(read);
       TOTE_TRY(tote_writer_add_bytes(c->writer, buffer, bytes));
-      if (bytes >= BYTES_PER_VALUE) advance(c, bytes / BYTES_PER_VALUE);
+      if (bytes >= BYTES_PER_VALUE) report_progress(c, bytes / BYTES_PER_VALUE);
     }
   }
   return TOTE_OK;
 }
 
+/* Writes the result to `path`. A failure's message names the source if the fault lies there, and
+ * otherwise `path`. */
 static tote_status convert_to_file(converter *c, const char *path, const char *options_name,
                                    const tote_save_options *save_options) {
   TOTE_REQUIRE_POINTER(path);
-  TOTE_TRY(about_source(c, prepare(c)));
+  TOTE_TRY(with_source_path(c, prepare(c)));
   tote_writer writer;
   c->writer = &writer;
   tote_status status = tote_writer_start(&writer, path, c->to, c->updates, options_name,
@@ -432,7 +460,7 @@ static tote_status convert_to_file(converter *c, const char *path, const char *o
   c->writer = NULL;
   const bool in_source = c->read_failed || status == TOTE_INVALID_DATA;
   status = tote_writer_end(&writer, status);
-  return in_source ? about_source(c, status) : tote_about(path, status);
+  return in_source ? with_source_path(c, status) : tote_with_path(path, status);
 }
 
 tote_status tote_convert_and_save(tote_context *context, const tote_embedding *embedding,
@@ -440,20 +468,20 @@ tote_status tote_convert_and_save(tote_context *context, const tote_embedding *e
                                   const char *path, const tote_save_options *save_options) {
   converter c = {.context = context, .from = embedding};
   TOTE_DECLARE_HOLD(hold);
-  TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &c.source, &c.updates));
-  tote_status status = plan(&c, options);
+  TOTE_TRY(tote_begin_snapshot(context, embedding, tables, &hold, &c.source, &c.updates));
+  tote_status status = validate_options(&c, options);
   if (status == TOTE_OK) status = convert_to_file(&c, path, "save_options", save_options);
   return tote_end_call(context, finish(&c, status));
 }
 
-/* `contents` receives the result's metadata. */
+/* Converts a checkpoint. `contents` receives the result's metadata, for the caller to free. */
 static tote_status convert_file(converter *c, const tote_convert_options *options, const char *path,
                                 tote_contents *contents) {
-  TOTE_TRY(plan(c, options));
+  TOTE_TRY(validate_options(c, options));
   TOTE_TRY(tote_inherit(c->file, &c->options, &c->inherited, contents));
   for (int64_t i = 0; i < c->inherited.other_count; i++)
     c->total += c->inherited.others[i].bytes / BYTES_PER_VALUE;
-  TOTE_TRY(about_source(c, tote_verify(c->context, c->file)));
+  TOTE_TRY(with_source_path(c, tote_verify(c->context, c->file)));
   const tote_save_options kept = {.struct_size = sizeof kept,
                                   .names = c->file->contents.names,
                                   .name_count = c->from->plan.table_count,

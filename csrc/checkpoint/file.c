@@ -1,3 +1,5 @@
+/* This file wraps the POSIX calls that read, write and atomically replace files, and turns their
+ * errors into messages. */
 #include "checkpoint/file.h"
 
 #include <errno.h>
@@ -13,7 +15,7 @@
 
 #include "checkpoint/json.h"
 
-tote_status tote_about(const char *path, tote_status status) {
+tote_status tote_with_path(const char *path, tote_status status) {
   if (status == TOTE_OK) return TOTE_OK;
   char text[TOTE_MESSAGE_SIZE];
   (void)snprintf(text, sizeof text, "%.400s: %.600s", *path ? path : "\"\"", tote_last_error());
@@ -28,7 +30,7 @@ tote_status tote_about(const char *path, tote_status status) {
   return tote_fail(status, "%s", text);
 }
 
-const char *tote_fix_for(int error) {
+const char *tote_advice_for_errno(int error) {
   switch (error) {
   case ENOSPC:
   case EDQUOT: return "free some space, or save elsewhere";
@@ -40,18 +42,18 @@ const char *tote_fix_for(int error) {
   }
 }
 
-static tote_status check_regular(const struct stat *about) {
-  if (S_ISREG(about->st_mode)) return TOTE_OK;
+static tote_status check_regular(const struct stat *info) {
+  if (S_ISREG(info->st_mode)) return TOTE_OK;
   return tote_fail(TOTE_IO_ERROR, "it is a %s; give the path of a regular file",
-                   S_ISDIR(about->st_mode) ? "folder" : "pipe, socket or device");
+                   S_ISDIR(info->st_mode) ? "folder" : "pipe, socket or device");
 }
 
 tote_status tote_file_open(const char *path, int *file, int64_t *bytes) {
-  struct stat about;
+  struct stat info;
   *file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not make it wait */
-  if (*file < 0 || fstat(*file, &about)) return tote_fail_to("open it");
-  *bytes = about.st_size;
-  return check_regular(&about);
+  if (*file < 0 || fstat(*file, &info)) return tote_fail_to("open it");
+  *bytes = info.st_size;
+  return check_regular(&info);
 }
 
 tote_status tote_file_read(int file, int64_t offset, void *to, int64_t bytes) {
@@ -74,24 +76,25 @@ tote_status tote_file_write(int file, int64_t offset, const void *from, int64_t 
   return TOTE_OK;
 }
 
-/* Gives the draft a name that nothing else has, and a file if it has none yet. */
-static tote_status name_draft(tote_draft *d, mode_t mode) {
+/* Gives the new file a unique temporary name in its folder. It links an open, unnamed file there,
+ * and otherwise creates one with `mode`. */
+static tote_status link_temporary_name(tote_atomic_file *f, mode_t mode) {
   char link[32];
-  (void)snprintf(link, sizeof link, "/proc/self/fd/%d", d->file);
+  (void)snprintf(link, sizeof link, "/proc/self/fd/%d", f->file);
   for (int attempt = 0; attempt < 100; attempt++) {
     struct timespec now;
     (void)clock_gettime(CLOCK_REALTIME, &now);
-    (void)snprintf(d->temporary, sizeof d->temporary, ".tote-%d-%ld.tmp", getpid(),
+    (void)snprintf(f->temporary, sizeof f->temporary, ".tote-%d-%ld.tmp", getpid(),
                    now.tv_nsec + attempt);
-    if (d->file < 0) {
-      d->file = openat(d->folder, d->temporary, O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, mode);
-      if (d->file >= 0) return TOTE_OK;
-    } else if (!linkat(AT_FDCWD, link, d->folder, d->temporary, AT_SYMLINK_FOLLOW)) {
+    if (f->file < 0) {
+      f->file = openat(f->folder, f->temporary, O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, mode);
+      if (f->file >= 0) return TOTE_OK;
+    } else if (!linkat(AT_FDCWD, link, f->folder, f->temporary, AT_SYMLINK_FOLLOW)) {
       return TOTE_OK;
     }
     if (errno != EEXIST) break;
   }
-  *d->temporary = 0;
+  *f->temporary = 0;
   return tote_fail_to("create a file in its folder");
 }
 
@@ -114,27 +117,28 @@ static char *follow_dangling_links(const char *path) {
   return current;
 }
 
-static tote_status open_folder(tote_draft *d, const char *path) {
-  d->path = realpath(path, NULL); /* so that a symbolic link stays one */
-  if (!d->path && errno == ENOENT && *path) d->path = follow_dangling_links(path);
-  if (!d->path) return tote_fail_to("write it");
-  char *slash = strrchr(d->path, '/');
-  d->name = slash ? slash + 1 : d->path;
+/* Resolves the destination's path, and opens the folder that holds it. */
+static tote_status open_folder(tote_atomic_file *f, const char *path) {
+  f->path = realpath(path, NULL); /* so that a symbolic link stays one */
+  if (!f->path && errno == ENOENT && *path) f->path = follow_dangling_links(path);
+  if (!f->path) return tote_fail_to("write it");
+  char *slash = strrchr(f->path, '/');
+  f->name = slash ? slash + 1 : f->path;
   if (slash) *slash = 0;
-  d->folder = open(!slash ? "." : *d->path ? d->path : "/", O_RDONLY | O_CLOEXEC | O_DIRECTORY);
-  return d->folder < 0 ? tote_fail_to("open its folder") : TOTE_OK;
+  f->folder = open(!slash ? "." : *f->path ? f->path : "/", O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+  return f->folder < 0 ? tote_fail_to("open its folder") : TOTE_OK;
 }
 
-static tote_status sync_folder(const tote_draft *d, const char *what) {
-  /* EINVAL says that folders need none here. */
-  return fsync(d->folder) && errno != EINVAL ? tote_fail_to(what) : TOTE_OK;
+static tote_status sync_folder(const tote_atomic_file *f, const char *what) {
+  /* EINVAL means that this file system does not sync folders. */
+  return fsync(f->folder) && errno != EINVAL ? tote_fail_to(what) : TOTE_OK;
 }
 
 tote_status tote_sync_name(const char *path) {
-  tote_draft d = TOTE_NO_DRAFT;
-  tote_status status = open_folder(&d, path);
-  if (status == TOTE_OK) status = sync_folder(&d, "sync its folder");
-  tote_draft_end(&d);
+  tote_atomic_file f = TOTE_NO_ATOMIC_FILE;
+  tote_status status = open_folder(&f, path);
+  if (status == TOTE_OK) status = sync_folder(&f, "sync its folder");
+  tote_atomic_file_end(&f);
   return status;
 }
 
@@ -145,15 +149,16 @@ tote_status tote_check_file_limit(int64_t bytes) {
   return tote_fail_to("write it");
 }
 
+/* Returns the permission bits that a file owned by `group` must not have. */
 static mode_t denied_to(tote_file_access access, gid_t group) {
   return access.denied | (group == access.group ? 0 : (access.denied & S_IRWXO) << 3);
 }
 
 tote_status tote_restrict_access(tote_file_access *access, int file, bool is_first) {
-  struct stat about;
-  if (fstat(file, &about)) return tote_fail_to("read it");
-  if (is_first) access->group = about.st_gid;
-  const tote_file_access own = {~about.st_mode & (S_IRWXG | S_IRWXO), about.st_gid};
+  struct stat info;
+  if (fstat(file, &info)) return tote_fail_to("read it");
+  if (is_first) access->group = info.st_gid;
+  const tote_file_access own = {~info.st_mode & (S_IRWXG | S_IRWXO), info.st_gid};
   access->denied |= denied_to(own, access->group);
   return TOTE_OK;
 }
@@ -167,7 +172,8 @@ static bool is_table_file(const char *path) {
   return has_start && !strcmp(magic, TOTE_TABLE_FILE_MAGIC);
 }
 
-/* A rename asks only for the folder's permission, and root may write to any file. */
+/* Fails if the existing file at `path` must not be replaced. The mode is checked here because a
+ * rename needs only the folder's permission, and because root may write to any file. */
 static tote_status check_replaceable(const char *path, const struct stat *old) {
   TOTE_TRY(check_regular(old));
   if (!(old->st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) ||
@@ -181,8 +187,9 @@ static tote_status check_replaceable(const char *path, const struct stat *old) {
   return TOTE_OK;
 }
 
-/* Only root can give a file away, but any member can give it to a group. The group matters only if
- * its permissions are not those of others. */
+/* Gives the new file the owner, the group and the access control list of the old one, as far as it
+ * may. Only root can change the owner, but any member of a group can assign that group. Losing the
+ * group is an error only if its permissions differ from those of others. */
 static tote_status keep_owners(int file, const char *path, const struct stat *old) {
   struct stat now;
   if (fchown(file, old->st_uid, old->st_gid) && fchown(file, (uid_t)-1, old->st_gid) &&
@@ -200,48 +207,51 @@ static tote_status keep_owners(int file, const char *path, const struct stat *ol
   return TOTE_OK;
 }
 
-/* `old` is NULL if the draft replaces nothing. Some file systems have no permissions to set. */
-static tote_status set_permissions(const tote_draft *d, const char *path, const struct stat *old) {
+/* Sets the new file's owners and mode. `old` is NULL if it replaces nothing. A failure of fchmod
+ * is ignored, since some file systems have no permissions. */
+static tote_status set_permissions(const tote_atomic_file *f, const char *path,
+                                   const struct stat *old) {
   struct stat now;
-  if (old) TOTE_TRY(keep_owners(d->file, path, old));
-  if (fstat(d->file, &now)) return tote_fail_to("write it");
-  (void)fchmod(d->file, (old ? old : &now)->st_mode & 0777 & ~denied_to(d->access, now.st_gid));
+  if (old) TOTE_TRY(keep_owners(f->file, path, old));
+  if (fstat(f->file, &now)) return tote_fail_to("write it");
+  (void)fchmod(f->file, (old ? old : &now)->st_mode & 0777 & ~denied_to(f->access, now.st_gid));
   return TOTE_OK;
 }
 
-tote_status tote_draft_start(tote_draft *d, const char *path, int64_t bytes) {
+tote_status tote_atomic_file_start(tote_atomic_file *f, const char *path, int64_t bytes) {
   struct stat old;
   const bool replaces = !stat(path, &old);
   /* EACCES may mean a link that Linux refuses to follow, as in a shared /tmp. */
   if (!replaces && errno == EACCES) return tote_fail_to("write it");
   if (replaces) TOTE_TRY(check_replaceable(path, &old));
-  TOTE_TRY(open_folder(d, path));
+  TOTE_TRY(open_folder(f, path));
 
   TOTE_TRY(tote_check_file_limit(bytes));
-  const mode_t mode = replaces ? 0600 : 0666 & ~d->access.denied;
-  /* A file with no name leaves no litter after a kill. NFS and some others have no such files. */
+  const mode_t mode = replaces ? 0600 : 0666 & ~f->access.denied;
+  /* An unnamed file (O_TMPFILE) leaves nothing behind if the process is killed. NFS and some other
+   * file systems do not support them. */
   if (!access("/proc/self/fd", X_OK))
-    d->file = openat(d->folder, ".", O_WRONLY | O_CLOEXEC | O_TMPFILE, mode);
-  if (d->file < 0) TOTE_TRY(name_draft(d, mode));
-  TOTE_TRY(set_permissions(d, path, replaces ? &old : NULL));
-  /* Finds a full disk at once, on the file systems that can tell. */
-  if (fallocate(d->file, 0, 0, bytes) && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+    f->file = openat(f->folder, ".", O_WRONLY | O_CLOEXEC | O_TMPFILE, mode);
+  if (f->file < 0) TOTE_TRY(link_temporary_name(f, mode));
+  TOTE_TRY(set_permissions(f, path, replaces ? &old : NULL));
+  /* Reserving the space reports a full disk at once, on file systems that support it. */
+  if (fallocate(f->file, 0, 0, bytes) && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
     return tote_fail_to("write it");
   return TOTE_OK;
 }
 
-tote_status tote_draft_commit(tote_draft *d) {
-  if (fsync(d->file)) return tote_fail_to("write it");
-  if (!*d->temporary) TOTE_TRY(name_draft(d, 0));
-  if (renameat(d->folder, d->temporary, d->folder, d->name)) return tote_fail_to("replace it");
-  *d->temporary = 0;
-  return sync_folder(d, "sync its folder, so a power cut may bring the old file back");
+tote_status tote_atomic_file_commit(tote_atomic_file *f) {
+  if (fsync(f->file)) return tote_fail_to("write it");
+  if (!*f->temporary) TOTE_TRY(link_temporary_name(f, 0));
+  if (renameat(f->folder, f->temporary, f->folder, f->name)) return tote_fail_to("replace it");
+  *f->temporary = 0;
+  return sync_folder(f, "sync its folder, so a power cut may bring the old file back");
 }
 
-void tote_draft_end(tote_draft *d) {
-  if (d->file >= 0) (void)close(d->file);
-  if (*d->temporary) (void)unlinkat(d->folder, d->temporary, 0);
-  if (d->folder >= 0) (void)close(d->folder);
-  free(d->path);
-  *d = TOTE_NO_DRAFT;
+void tote_atomic_file_end(tote_atomic_file *f) {
+  if (f->file >= 0) (void)close(f->file);
+  if (*f->temporary) (void)unlinkat(f->folder, f->temporary, 0);
+  if (f->folder >= 0) (void)close(f->folder);
+  free(f->path);
+  *f = TOTE_NO_ATOMIC_FILE;
 }

@@ -1,4 +1,6 @@
-/* Reading files, and replacing them atomically. Messages lack the path until tote_about adds it. */
+/* This header declares the file I/O of checkpoints: reading, writing, and replacing a file
+ * atomically. Its error messages call the file "it", and the public call adds the path with
+ * tote_with_path. */
 #ifndef TOTE_CHECKPOINT_FILE_H
 #define TOTE_CHECKPOINT_FILE_H
 
@@ -10,63 +12,81 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "files are little-endian, and are read and mapped as they are");
 
+/* Returns TOTE_BAD_FILE from the calling function, with a formatted message, unless `condition`
+ * holds. */
 #define TOTE_REQUIRE_IN_FILE(condition, ...)                                                       \
   do {                                                                                             \
     if (!(condition)) return tote_fail(TOTE_BAD_FILE, __VA_ARGS__);                                \
   } while (0)
 
-/* The first 8 bytes of a table file. */
+/* A table file starts with these 8 bytes. */
 #define TOTE_TABLE_FILE_MAGIC "TOTEROWS"
 
-/* Passes a status on. If it is a failure, puts the path before the message, and a ? in place of
- * whatever in it is not printable UTF-8, since names come from files. */
-tote_status tote_about(const char *path, tote_status status);
+/* Returns `status`. If it is a failure, first puts the path before the error message. Names in a
+ * message can come from an untrusted file, so whatever is not printable UTF-8 is replaced by
+ * "?". */
+tote_status tote_with_path(const char *path, tote_status status);
 
-const char *tote_fix_for(int error);
+/* Returns what a user can do about an errno value, as the end of a message. */
+const char *tote_advice_for_errno(int error);
 
-/* `what` completes "cannot". The reason is errno's. */
+/* Reports the error in errno as "cannot WHAT: reason; advice", and returns the matching status. */
 static inline tote_status tote_fail_to(const char *what) {
   const int error = *(volatile int *)&errno; /* Clang assumes that allocating leaves errno alone */
   const tote_status status = error == ENOMEM ? TOTE_OUT_OF_MEMORY : TOTE_IO_ERROR;
-  return tote_fail(status, "cannot %s: %m; %s", what, tote_fix_for(error));
+  return tote_fail(status, "cannot %s: %m; %s", what, tote_advice_for_errno(error));
 }
 
+/* Opens a regular file for reading, and finds its size. The caller closes `*file` if it is 0 or
+ * more, even after a failure. */
 tote_status tote_file_open(const char *path, int *file, int64_t *bytes);
+
+/* Reads exactly `bytes` bytes at `offset`. Fails if the file ends first. */
 tote_status tote_file_read(int file, int64_t offset, void *to, int64_t bytes);
+
+/* Writes all of `bytes` bytes at `offset`. */
 tote_status tote_file_write(int file, int64_t offset, const void *from, int64_t bytes);
 
-/* Fails if a file this large would pass `ulimit -f`, whose signal ends the process. */
+/* Fails if a file this large would exceed `ulimit -f`. Writing it would raise SIGXFSZ, which ends
+ * the process. */
 tote_status tote_check_file_limit(int64_t bytes);
 
-/* Puts a new file's name on the disk, which syncing the file itself need not do. */
+/* Syncs the folder of a new file, so that its name survives a power cut. Syncing the file itself
+ * does not promise that. */
 tote_status tote_sync_name(const char *path);
 
-/* The most that a file made from other files may allow. */
+/* Limits the permissions of a file that is made from other files, so that it is no more widely
+ * readable than its sources. */
 typedef struct tote_file_access {
-  mode_t denied; /* permission bits of the group and of others */
-  gid_t group;   /* Any other group is denied what others are. */
+  mode_t denied; /* group and other permission bits that must be clear */
+  gid_t group;   /* A file of another group also denies its group what it denies others. */
 } tote_file_access;
 
 /* Narrows `access` to what an open file allows. The first file's group becomes its group. */
 tote_status tote_restrict_access(tote_file_access *access, int file, bool is_first);
 
-/* A new file that is to take the place of `path`, or of the file that a symbolic link there names.
- * It gets the owner, the group and the permissions of a file that it replaces. */
-typedef struct tote_draft {
+/* Holds a file that is written under no name, or a temporary one, and then renamed over its
+ * destination, so that readers see either the old file or the whole new one. If the destination is
+ * a symbolic link, the link's target is replaced. The new file gets the owner, the group and the
+ * permissions of the one that it replaces. */
+typedef struct tote_atomic_file {
   int file, folder;
-  tote_file_access access; /* may be set before it starts */
+  tote_file_access access; /* may be set before tote_atomic_file_start */
   char *path;
-  const char *name;   /* in the folder */
-  char temporary[48]; /* its own name there; "" while it has none */
-} tote_draft;
+  const char *name;   /* the destination's name in `folder` */
+  char temporary[48]; /* the file's name until the commit; "" while it has none */
+} tote_atomic_file;
 
-#define TOTE_NO_DRAFT ((tote_draft){.file = -1, .folder = -1})
+#define TOTE_NO_ATOMIC_FILE ((tote_atomic_file){.file = -1, .folder = -1})
 
-/* Refuses to replace a read-only file or a table file. */
-tote_status tote_draft_start(tote_draft *draft, const char *path, int64_t bytes);
-tote_status tote_draft_commit(tote_draft *draft);
+/* Creates the new file, and reserves `bytes` bytes for it. Refuses to replace a read-only file or
+ * a table file. */
+tote_status tote_atomic_file_start(tote_atomic_file *file, const char *path, int64_t bytes);
 
-/* Frees it, and removes the file unless it was committed. */
-void tote_draft_end(tote_draft *draft);
+/* Syncs the new file, renames it over the destination, and syncs the folder. */
+tote_status tote_atomic_file_commit(tote_atomic_file *file);
+
+/* Closes the new file, and removes it unless it was committed. */
+void tote_atomic_file_end(tote_atomic_file *file);
 
 #endif

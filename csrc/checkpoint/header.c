@@ -1,4 +1,5 @@
-/* From the bytes of a header to a checkpoint whose every size has been checked. */
+/* This file parses a safetensors header, finds the tables in it, and validates every size and
+ * offset, so that the code that reads the data can trust them. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,7 +25,7 @@ tote_status tote_add_table(tote_checkpoint *c, const char *name, const tote_tabl
   return TOTE_OK;
 }
 
-/* The first bytes of a file, with zeros after them. They are enough to tell what it is. */
+/* Holds the first bytes of a file, padded with zeros. They are enough to tell its format. */
 typedef struct file_start {
   char text[512];
 } file_start;
@@ -34,10 +35,11 @@ static tote_status read_start(const tote_checkpoint *c, file_start *start) {
   return tote_file_read(c->file, 0, start->text, tote_min(c->file_bytes, sizeof *start - 1));
 }
 
-static tote_status read_text(tote_checkpoint *c, const file_start *first) {
+/* Checks that the file starts like a safetensors file, and reads its header into c->header. */
+static tote_status read_header_text(tote_checkpoint *c, const file_start *first) {
   const char *start = first->text;
   TOTE_REQUIRE_IN_FILE(c->file_bytes >= TOTE_LENGTH_BYTES + 2,
-                       "it is truncated: it has only %" PRId64 " bytes" TOTE_RESTORE,
+                       "it is truncated: it has only %" PRId64 " bytes" TOTE_RESTORE_ADVICE,
                        c->file_bytes);
   uint64_t length = 0;
   memcpy(&length, start, sizeof length);
@@ -57,20 +59,21 @@ static tote_status read_text(tote_checkpoint *c, const file_start *first) {
   c->data_start = TOTE_LENGTH_BYTES + (int64_t)length;
   TOTE_REQUIRE_IN_FILE(c->data_start <= c->file_bytes,
                        "it is truncated: it has %" PRId64
-                       " bytes, and its header alone needs %" PRId64 TOTE_RESTORE,
+                       " bytes, and its header alone needs %" PRId64 TOTE_RESTORE_ADVICE,
                        c->file_bytes, c->data_start);
   c->header = calloc(length + 1, 1);
   if (!c->header) return tote_fail_to("read its header");
   return tote_file_read(c->file, TOTE_LENGTH_BYTES, c->header, (int64_t)length);
 }
 
-/* The entries of "__metadata__" that are Tote's; NULL where absent. */
-typedef struct entries {
+/* Holds Tote's own entries of "__metadata__". Each is NULL if it is absent. */
+typedef struct tote_entries {
   const char *format, *checksum, *contents;
   bool seen;
-} entries;
+} tote_entries;
 
-/* Keeps an entry that is not Tote's. The format allows only texts, so any other is passed over. */
+/* Keeps a metadata entry that is not Tote's. Safetensors allows only strings there, so any other
+ * value is skipped. */
 static tote_status keep_entry(tote_contents *contents, tote_json *json, const char *key) {
   if (json->at[strspn(json->at, " \t\r\n")] != '"') {
     tote_json_skip(json);
@@ -79,10 +82,10 @@ static tote_status keep_entry(tote_contents *contents, tote_json *json, const ch
   return tote_add_metadata(contents, (tote_metadata){key, tote_json_text(json)});
 }
 
-static tote_status read_metadata(tote_checkpoint *c, tote_json *json, entries *found) {
+static tote_status read_metadata(tote_checkpoint *c, tote_json *json, tote_entries *found) {
   tote_json_expect(json, !found->seen, "\"__metadata__\" once");
   found->seen = true;
-  if (tote_json_take(json, "null")) return TOTE_OK;
+  if (tote_json_accept(json, "null")) return TOTE_OK;
   for (const char *key = tote_json_key(json, true); key; key = tote_json_key(json, false)) {
     const char **entry = !strcmp(key, "tote_format")     ? &found->format
                          : !strcmp(key, "tote_checksum") ? &found->checksum
@@ -97,7 +100,8 @@ static tote_status read_metadata(tote_checkpoint *c, tote_json *json, entries *f
   return TOTE_OK;
 }
 
-/* Keeps the first two numbers, and returns how many there are. `product` is -1 if it overflows. */
+/* Reads a list of sizes, keeps the first two, and returns how many there are. `product` is -1 if
+ * it overflows. */
 static int64_t read_sizes(tote_json *json, int64_t sizes[2], int64_t *product) {
   int64_t count = 0;
   sizes[0] = sizes[1] = *product = 1;
@@ -138,12 +142,13 @@ static tote_tensor read_tensor(tote_json *json, const char *name) {
   return tensor;
 }
 
-static tote_status check_format(const entries *found) {
+static tote_status check_format(const tote_entries *found) {
   if (!found->format) return TOTE_OK;
   if (*found->format >= '1' && *found->format <= '0' + TOTE_FORMAT && !found->format[1])
     return TOTE_OK;
   const bool number = *found->format > '0' && !found->format[strspn(found->format, "0123456789")];
-  TOTE_REQUIRE_IN_FILE(number, "its tote_format is \"%.20s\", which is no version" TOTE_RESTORE,
+  TOTE_REQUIRE_IN_FILE(number,
+                       "its tote_format is \"%.20s\", which is no version" TOTE_RESTORE_ADVICE,
                        found->format);
   return tote_fail(TOTE_BAD_FILE,
                    "it has format version %.20s, and Tote " TOTE_VERSION
@@ -151,7 +156,7 @@ static tote_status check_format(const entries *found) {
                    found->format, TOTE_FORMAT);
 }
 
-static tote_status parse(tote_checkpoint *c, entries *found) {
+static tote_status parse_header(tote_checkpoint *c, tote_entries *found) {
   tote_json json = {c->header, NULL};
   TOTE_TRY(tote_grow(&c->tensors, 0, sizeof *c->tensors));
   for (const char *key = tote_json_key(&json, true); key; key = tote_json_key(&json, false)) {
@@ -166,39 +171,41 @@ static tote_status parse(tote_checkpoint *c, entries *found) {
   tote_json_end(&json, c->header + c->data_start - TOTE_LENGTH_BYTES);
   TOTE_TRY(check_format(found)); /* first, since a newer format may break any other rule */
   TOTE_REQUIRE_IN_FILE(!json.expected,
-                       "its header is damaged: at byte %td, expected %s" TOTE_RESTORE,
+                       "its header is damaged: at byte %td, expected %s" TOTE_RESTORE_ADVICE,
                        json.at - c->header + TOTE_LENGTH_BYTES, json.expected);
   return TOTE_OK;
 }
 
-static int compare_places(const void *a, const void *b) {
+static int compare_offsets(const void *a, const void *b) {
   const tote_tensor *x = a, *y = b;
   const int64_t order = x->offset != y->offset ? x->offset - y->offset : x->bytes - y->bytes;
   return (order > 0) - (order < 0);
 }
 
-/* They must fill the rest of the file, with no gap and no overlap. Leaves them sorted by name. */
+/* Checks that the tensors fill the rest of the file, with no gap and no overlap, and that their
+ * names differ. Leaves them sorted by name. */
 static tote_status check_tensors(tote_checkpoint *c) {
-  qsort(c->tensors, (size_t)c->tensor_count, sizeof *c->tensors, compare_places);
+  qsort(c->tensors, (size_t)c->tensor_count, sizeof *c->tensors, compare_offsets);
   int64_t end = c->data_start;
   for (const tote_tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++) {
     const int64_t size = tote_type_size(tote_tensor_type(t));
     TOTE_REQUIRE_IN_FILE(!size || t->elements * size == t->bytes,
                          "it is inconsistent: tensor \"%.100s\" has %" PRId64
-                         " bytes, which its dtype and shape do not make" TOTE_RESTORE,
+                         " bytes, which its dtype and shape do not make" TOTE_RESTORE_ADVICE,
                          t->name, t->bytes);
     TOTE_REQUIRE_IN_FILE(t->offset == end,
                          "it is inconsistent: tensor \"%.100s\" starts at byte %" PRId64
-                         ", but what precedes it ends at %" PRId64 TOTE_RESTORE,
+                         ", but what precedes it ends at %" PRId64 TOTE_RESTORE_ADVICE,
                          t->name, t->offset, end);
     end += t->bytes;
   }
   TOTE_REQUIRE_IN_FILE(end == c->file_bytes,
                        "it is %s: it has %" PRId64
-                       " bytes, but its tensors end at %" PRId64 TOTE_RESTORE,
+                       " bytes, but its tensors end at %" PRId64 TOTE_RESTORE_ADVICE,
                        end > c->file_bytes ? "truncated" : "inconsistent", c->file_bytes, end);
   const tote_tensor *twice = tote_sort_by_name(c->tensors, c->tensor_count);
-  TOTE_REQUIRE_IN_FILE(!twice, "it is inconsistent: two tensors are named \"%.100s\"" TOTE_RESTORE,
+  TOTE_REQUIRE_IN_FILE(!twice,
+                       "it is inconsistent: two tensors are named \"%.100s\"" TOTE_RESTORE_ADVICE,
                        twice->name);
   return TOTE_OK;
 }
@@ -221,6 +228,7 @@ static tote_status add_plain_table(tote_checkpoint *c, const tote_tensor *t) {
   return tote_add_table(c, t->name, &table);
 }
 
+/* Makes a table of every tensor that can be one, in a file that Tote did not write. */
 static tote_status find_plain_tables(tote_checkpoint *c) {
   for (const tote_tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++)
     if (can_be_table(t)) TOTE_TRY(add_plain_table(c, t));
@@ -260,8 +268,9 @@ static tote_status check_saved_names(const tote_checkpoint *c, const char *const
   return TOTE_OK;
 }
 
-/* The options and the step must pass the checks that a caller's would. */
-static tote_status plan(tote_checkpoint *c) {
+/* Creates the checkpoint's embedding. The saved options and step must pass the same checks as a
+ * caller's. */
+static tote_status create_embedding(tote_checkpoint *c) {
   c->options.struct_size = sizeof c->options;
   c->options.tables = c->tables;
   c->options.feature_tables = c->features;
@@ -270,12 +279,14 @@ static tote_status plan(tote_checkpoint *c) {
   c->contents.embedding = c->embedding;
   if (status == TOTE_OK && c->contents.step.struct_size)
     status = tote_validate_step(c->embedding, &c->contents.step, &(tote_step){0});
-  TOTE_REQUIRE_IN_FILE(status != TOTE_INVALID_ARGUMENT,
-                       "it is inconsistent: its saved settings are refused (%s)" TOTE_RESTORE,
-                       tote_last_error());
+  TOTE_REQUIRE_IN_FILE(
+      status != TOTE_INVALID_ARGUMENT,
+      "it is inconsistent: its saved settings are refused (%s)" TOTE_RESTORE_ADVICE,
+      tote_last_error());
   return status;
 }
 
+/* Finds and claims the tensor of one kind that a table needs, and records its offset. */
 static tote_status find_table_tensor(tote_checkpoint *c, int64_t table, tote_tensor_kind kind) {
   const tote_tensor_desc desc = tote_tensor_desc_of(c->embedding, table, kind);
   if (!desc.rank) return TOTE_OK;
@@ -288,13 +299,14 @@ static tote_status find_table_tensor(tote_checkpoint *c, int64_t table, tote_ten
                            found->shape[1] == wanted.shape[1],
                        "it is inconsistent: table %" PRId64
                        " needs a tensor \"%.100s%s\" of its own, of %s [%" PRId64
-                       "%s]" TOTE_RESTORE,
+                       "%s]" TOTE_RESTORE_ADVICE,
                        table, wanted.name, wanted.suffix, wanted.dtype, wanted.shape[0], width);
   found->claimed = true;
   c->offsets[table][kind] = found->offset;
   return TOTE_OK;
 }
 
+/* Lists the tensors that no table has claimed. */
 static tote_status list_others(tote_checkpoint *c) {
   int64_t count = 0;
   for (int64_t i = 0; i < c->tensor_count; i++) count += !c->tensors[i].claimed;
@@ -309,8 +321,9 @@ static tote_status list_others(tote_checkpoint *c) {
   return TOTE_OK;
 }
 
-/* Names and entries point into the header, so their addresses tell where they stand in it. */
-static bool has_totes_header(const tote_checkpoint *c, const entries *found) {
+/* Returns whether the header's entries are in the order and at the positions where Tote writes
+ * them. Parsed strings point into the header, so their addresses give their positions. */
+static bool has_totes_header(const tote_checkpoint *c, const tote_entries *found) {
   const char *format = c->header + TOTE_PREFIX_BYTES + strlen("\",\"tote_format\":\"");
   const tote_metadata *metadata = c->contents.metadata;
   if (c->data_start % TOTE_DATA_ALIGNMENT || found->format != format ||
@@ -324,10 +337,11 @@ static bool has_totes_header(const tote_checkpoint *c, const entries *found) {
   return true;
 }
 
-/* A program that saves a file again may keep the checksum in the metadata while it moves the bytes
- * that were summed. So a checksum counts only where everything stands as Tote would put it. Damage
- * to values leaves that so, and damage to sizes or offsets makes the file inconsistent. */
-static tote_status find_checksum(tote_checkpoint *c, const entries *found) {
+/* Decides whether the file's checksum can be verified. Another program that saves the file again
+ * may keep the checksum in the metadata while it moves the bytes that were hashed. So a checksum
+ * counts only if everything lies where Tote would put it. Damage is still caught: damaged values
+ * move nothing, and damaged sizes or offsets make the file inconsistent. */
+static tote_status find_checksum(tote_checkpoint *c, const tote_entries *found) {
   if (!c->format || !has_totes_header(c, found)) return TOTE_OK;
   tote_file_layout layout = {0};
   TOTE_TRY(tote_lay_out_file(c->embedding, c->others, c->other_count, &layout));
@@ -342,15 +356,15 @@ static tote_status find_checksum(tote_checkpoint *c, const entries *found) {
   return TOTE_OK;
 }
 
-static tote_status read_tensors(tote_checkpoint *c, const file_start *start, entries *found) {
-  TOTE_TRY(read_text(c, start));
-  TOTE_TRY(parse(c, found));
+static tote_status read_tensors(tote_checkpoint *c, const file_start *start, tote_entries *found) {
+  TOTE_TRY(read_header_text(c, start));
+  TOTE_TRY(parse_header(c, found));
   return check_tensors(c);
 }
 
 tote_status tote_read_shard(tote_checkpoint *shard) {
   file_start start;
-  entries found = {0};
+  tote_entries found = {0};
   TOTE_TRY(read_start(shard, &start));
   TOTE_TRY(read_tensors(shard, &start, &found));
   TOTE_REQUIRE_IN_FILE(!found.format && !found.checksum,
@@ -360,12 +374,12 @@ tote_status tote_read_shard(tote_checkpoint *shard) {
 
 tote_status tote_read_header(tote_checkpoint *c, const char *const *names, int64_t name_count) {
   file_start start;
-  entries found = {0};
+  tote_entries found = {0};
   TOTE_TRY(read_start(c, &start));
   TOTE_TRY(tote_is_index(start.text) ? tote_read_index(c) : read_tensors(c, &start, &found));
   if (found.format || found.checksum) {
     TOTE_REQUIRE_IN_FILE(found.format && found.contents,
-                         "it is inconsistent: its metadata lacks \"%s\"" TOTE_RESTORE,
+                         "it is inconsistent: its metadata lacks \"%s\"" TOTE_RESTORE_ADVICE,
                          found.format ? "tote" : "tote_format");
     c->format = *found.format - '0';
     TOTE_TRY(tote_read_contents(c, (char *)found.contents));
@@ -373,7 +387,7 @@ tote_status tote_read_header(tote_checkpoint *c, const char *const *names, int64
   } else {
     TOTE_TRY(names ? find_named_tables(c, names, name_count) : find_plain_tables(c));
   }
-  TOTE_TRY(plan(c));
+  TOTE_TRY(create_embedding(c));
   c->offsets = calloc((size_t)c->options.table_count + 1, sizeof *c->offsets);
   if (!c->offsets) return tote_fail_to("read its header");
   for (int64_t t = 0; t < c->options.table_count; t++)

@@ -1,9 +1,11 @@
-/* What a converted file keeps of its source besides the tables. */
+/* This file collects what a converted file keeps of its source besides the tables: other tensors,
+ * metadata and limits on access. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "checkpoint/format.h"
 
+/* Lists the source's other tensors, without those that the options omit. */
 static tote_status keep_others(const tote_checkpoint *source, const tote_convert_options *o,
                                tote_inherited *inherited) {
   TOTE_TRY(tote_check_range("options.omitted_count", o->omitted_count, 0, source->other_count));
@@ -28,6 +30,7 @@ static tote_status keep_others(const tote_checkpoint *source, const tote_convert
   return TOTE_OK;
 }
 
+/* Merges the caller's metadata with the source's. The caller's value wins if both have a key. */
 static tote_status merge_metadata(const tote_checkpoint *source, const tote_convert_options *o,
                                   tote_contents *contents) {
   TOTE_TRY(tote_check_metadata("options", o->metadata, o->metadata_count));
@@ -50,5 +53,5 @@ tote_status tote_inherit(const tote_checkpoint *source, const tote_convert_optio
   tote_status status = keep_others(source, options, inherited);
   if (status == TOTE_OK) status = merge_metadata(source, options, contents);
   if (status == TOTE_OK) status = find_access(source, &inherited->access);
-  return tote_about(source->path, status);
+  return tote_with_path(source->path, status);
 }

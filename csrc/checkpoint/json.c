@@ -1,3 +1,4 @@
+/* This file reads JSON in place, and writes JSON strings and numbers into a growing buffer. */
 #include "checkpoint/json.h"
 
 #include <locale.h>
@@ -12,35 +13,36 @@ void tote_json_expect(tote_json *json, bool met, const char *expected) {
   if (!met && !json->expected) json->expected = expected;
 }
 
+/* Skips white space and returns the next character, or NUL after an error. */
 static char peek(tote_json *json) {
   if (json->expected) return 0;
   json->at += strspn(json->at, " \t\r\n");
   return *json->at;
 }
 
-bool tote_json_take(tote_json *json, const char *word) {
+bool tote_json_accept(tote_json *json, const char *word) {
   if (peek(json) != *word || strncmp(json->at, word, strlen(word))) return false;
   json->at += strlen(word);
   return true;
 }
 
 const char *tote_json_key(tote_json *json, bool first) {
-  if (first) tote_json_expect(json, tote_json_take(json, "{"), "an object");
-  if (tote_json_take(json, "}")) return NULL;
-  if (!first) tote_json_expect(json, tote_json_take(json, ","), "a comma or a closing brace");
+  if (first) tote_json_expect(json, tote_json_accept(json, "{"), "an object");
+  if (tote_json_accept(json, "}")) return NULL;
+  if (!first) tote_json_expect(json, tote_json_accept(json, ","), "a comma or a closing brace");
   const char *key = tote_json_text(json);
-  tote_json_expect(json, tote_json_take(json, ":"), "a colon");
+  tote_json_expect(json, tote_json_accept(json, ":"), "a colon");
   return json->expected ? NULL : key;
 }
 
 bool tote_json_item(tote_json *json, bool first) {
-  if (first) tote_json_expect(json, tote_json_take(json, "["), "a list");
-  if (tote_json_take(json, "]")) return false;
-  if (!first) tote_json_expect(json, tote_json_take(json, ","), "a comma or a closing bracket");
+  if (first) tote_json_expect(json, tote_json_accept(json, "["), "a list");
+  if (tote_json_accept(json, "]")) return false;
+  if (!first) tote_json_expect(json, tote_json_accept(json, ","), "a comma or a closing bracket");
   return !json->expected;
 }
 
-/* The code of the \uXXXX that starts here, or 0. */
+/* Returns the UTF-16 code unit of the \uXXXX escape that starts at `at`, or 0 if there is none. */
 static uint32_t escaped_unit(const char *at) {
   char digits[5] = "";
   if (strncmp(at, "\\u", 2)) return 0;
@@ -68,9 +70,10 @@ static int unescape(tote_json *json, char *to) {
   return length;
 }
 
-/* A C string cannot hold a NUL, but one that nobody will read can lose it. */
+/* Reads a string and unescapes it in place. A C string cannot hold an escaped NUL, so that is an
+ * error unless `drops_nul` is set, as it is for strings that are only skipped. */
 static const char *read_string(tote_json *json, bool drops_nul) {
-  tote_json_expect(json, tote_json_take(json, "\""), "a string");
+  tote_json_expect(json, tote_json_accept(json, "\""), "a string");
   char *text = json->at, *to = text;
   while (!json->expected && *json->at != '"') {
     if (*json->at == '\\') {
@@ -92,7 +95,8 @@ static const char *read_string(tote_json *json, bool drops_nul) {
 
 const char *tote_json_text(tote_json *json) { return read_string(json, false); }
 
-/* The digits that start here, but only the first if it is a zero. */
+/* Returns the number of digits in the integer at `at`. JSON allows no digit after a leading
+ * zero. */
 static size_t whole_length(const char *at) { return *at == '0' ? 1 : strspn(at, DIGITS); }
 
 static uint64_t read_digits(tote_json *json, char *from, uint64_t most) {
@@ -113,13 +117,13 @@ uint64_t tote_json_unsigned(tote_json *json) {
   return read_digits(json, json->at, UINT64_MAX);
 }
 
-/* `low` is 0 or less, but above INT64_MIN. */
 int64_t tote_json_integer(tote_json *json, int64_t low, int64_t high) {
   if (peek(json) == '-') return -(int64_t)read_digits(json, json->at + 1, (uint64_t)-low);
   return (int64_t)read_digits(json, json->at, (uint64_t)high);
 }
 
-/* The program's locale may have a decimal comma. Making the C locale allocates nothing. */
+/* Switches this thread to the C locale and returns the previous one, which may have a decimal
+ * comma. Making the C locale allocates nothing. */
 static locale_t use_c_locale(void) { return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0)); }
 
 static void restore_locale(locale_t before) { freelocale(uselocale(before)); }
@@ -156,8 +160,8 @@ static void skip(tote_json *json, int depth) {
     for (bool first = true; tote_json_item(json, first); first = false) skip(json, depth + 1);
   else if (next == '"')
     (void)read_string(json, true);
-  else if (!tote_json_take(json, "true") && !tote_json_take(json, "false") &&
-           !tote_json_take(json, "null"))
+  else if (!tote_json_accept(json, "true") && !tote_json_accept(json, "false") &&
+           !tote_json_accept(json, "null"))
     (void)tote_json_float(json);
 }
 

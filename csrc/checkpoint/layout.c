@@ -1,4 +1,5 @@
-/* The tensors that an embedding's tables become. */
+/* This file describes the tensors that store an embedding's tables, and decides where each goes in
+ * a file. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,7 +17,7 @@ tote_tensor_desc tote_tensor_desc_of(const tote_embedding *embedding, int64_t ta
   tote_tensor_desc desc = {
       .kind = kind, .suffix = suffixes[kind], .rank = 2, .rows = t->rows, .table = t};
   if (kind == TOTE_WEIGHTS) {
-    /* Floats lose their padding, so as to be ordinary tensors. */
+    /* Float rows are stored without padding, so that other programs see ordinary tensors. */
     const bool quantized = tote_is_quantized(t->type);
     desc.type = quantized ? TOTE_BYTE : t->type;
     desc.row_bytes = tote_row_bytes(t->type, t->width);
@@ -44,7 +45,7 @@ tote_tensor_desc tote_tensor_desc_of(const tote_embedding *embedding, int64_t ta
   return desc;
 }
 
-void tote_request_rows(const tote_tensor_desc *desc, const char *first, int64_t rows) {
+void tote_prefetch_file_rows(const tote_tensor_desc *desc, const char *first, int64_t rows) {
   if (desc->table->placement == TOTE_PLACE_FILE)
     tote_request_pages((uintptr_t)first, rows * desc->stride);
 }
@@ -105,7 +106,7 @@ const tote_tensor *tote_sort_by_name(tote_tensor *tensors, int64_t count) {
 
 enum { ALIGNMENTS = 8 }; /* the powers of two up to TOTE_DATA_ALIGNMENT */
 
-/* Puts a tensor at the end of those whose rows have the same alignment, and returns its offset. */
+/* Appends a tensor to those whose rows have the same alignment, and returns its offset. */
 static int64_t append(int64_t ends[ALIGNMENTS], int64_t stride, int64_t bytes) {
   int64_t *end = &ends[__builtin_ctzll((uint64_t)stride | TOTE_DATA_ALIGNMENT)];
   *end += bytes;
@@ -126,9 +127,13 @@ static void append_all(const tote_embedding *embedding, const tote_tensor *other
     layout->other_offsets[i] = append(ends, others[i].bytes, others[i].bytes);
 }
 
-/* Safetensors allows no gaps. But in falling order of the power of two that divides their strides,
- * tensors need none for each row to be as aligned as its stride lets it be. This order is part of
- * the format: a file in any other is taken for one that another program has saved again. */
+/* Safetensors allows no gaps between tensors, so padding cannot align them. They are instead
+ * ordered by the largest power of two that divides their stride, largest first, which makes each
+ * row as aligned as its stride allows. A first pass sizes each class of alignment, and a second
+ * assigns offsets.
+ *
+ * This order is part of the format: a file in any other order is taken for one that another
+ * program has saved again. */
 tote_status tote_lay_out_file(const tote_embedding *embedding, const tote_tensor *others,
                               int64_t other_count, tote_file_layout *layout) {
   const int64_t table_tensor_count = embedding->plan.table_count * TOTE_TENSOR_KINDS;

@@ -1,10 +1,11 @@
-/* Copying a checkpoint's tables to a device. */
+/* This file copies a checkpoint's tables into a device's memory. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "checkpoint/format.h"
 #include "common/remap.h"
 
+/* Formats a table's shape, type and remap. Two tables match if their descriptions are equal. */
 static const char *describe(const tote_table *table, char text[160]) {
   const tote_table_options o = tote_table_options_of(table);
   int used = snprintf(text, 160, "%" PRId64 " rows of %" PRId64 " %s", o.rows, o.width,
@@ -49,12 +50,12 @@ tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int6
   if (context->options.backend == TOTE_BACKEND_CPU && stride == desc->stride &&
       desc->table->placement != TOTE_PLACE_FILE)
     return tote_checkpoint_read(c, offset, to, rows * stride);
-  TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_ROOM));
+  TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_CAPACITY));
   char *buffer = context->host_scratch.data;
   const int64_t most = tote_chunk_rows(tote_max(stride, desc->stride));
   for (int64_t done = 0; done < rows; done += most) {
     const int64_t count = tote_min(most, rows - done);
-    tote_request_rows(desc, to + done * desc->stride, count);
+    tote_prefetch_file_rows(desc, to + done * desc->stride, count);
     TOTE_TRY(tote_checkpoint_read(c, offset + done * stride, buffer, count * stride));
     tote_restride(buffer, count, desc->row_bytes, stride, desc->stride);
     TOTE_TRY(tote_transfer(context, to + done * desc->stride, buffer, count * desc->stride));
@@ -64,9 +65,10 @@ tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int6
 
 tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
                              const tote_embedding *embedding, const tote_storage *storage) {
-  const bool afresh = c->options.optimizer == TOTE_SGD && embedding->plan.optimizer != TOTE_SGD;
+  const bool resets_state =
+      c->options.optimizer == TOTE_SGD && embedding->plan.optimizer != TOTE_SGD;
   TOTE_TRY(tote_check_match(c, embedding));
-  if (!afresh) TOTE_TRY(tote_check_optimizer(c, embedding->plan.optimizer));
+  if (!resets_state) TOTE_TRY(tote_check_optimizer(c, embedding->plan.optimizer));
   TOTE_TRY(tote_verify(context, c));
   TOTE_HOLD(embedding, storage, TOTE_USE_FILL);
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
@@ -76,14 +78,14 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
       const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
       if (!desc.rank || !desc.rows) continue;
       char *to = tote_tensor_data(storage, &desc);
-      if (afresh && kind != TOTE_WEIGHTS)
+      if (resets_state && kind != TOTE_WEIGHTS)
         TOTE_TRY(context->backend->zero(context, to, desc.rows * desc.stride));
       else
         TOTE_TRY(tote_load_rows(context, c, t, &desc, 0, desc.rows, to));
     }
   }
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
-  const int64_t updates = afresh ? 0 : c->contents.updates;
+  const int64_t updates = resets_state ? 0 : c->contents.updates;
   return tote_transfer(context, storage->updates, &updates, storage->updates ? sizeof updates : 0);
 }
 
@@ -93,6 +95,6 @@ tote_status tote_checkpoint_load(tote_context *context, const tote_checkpoint *c
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_REQUIRE_POINTER(checkpoint);
   TOTE_TRY(tote_validate_all_tables(embedding, tables, &lookup.storage));
-  return tote_about(checkpoint->path,
-                    tote_load_tables(context, checkpoint, embedding, &lookup.storage));
+  return tote_with_path(checkpoint->path,
+                        tote_load_tables(context, checkpoint, embedding, &lookup.storage));
 }

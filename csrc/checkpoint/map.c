@@ -1,4 +1,5 @@
-/* Tables whose rows are read from a checkpoint as they are first used. */
+/* This file maps a checkpoint into memory, so that the CPU can use its tables in place and rows
+ * are read from disk on first use. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -14,13 +15,13 @@ struct tote_mapping {
   int64_t bytes;
   const tote_checkpoint *checkpoint;
   atomic_bool is_verified;
-  tote_mapping *earlier;     /* of the same checkpoint */
-  tote_mapping *next_listed; /* of any checkpoint */
+  tote_mapping *earlier;     /* the previous mapping of the same checkpoint */
+  tote_mapping *next_in_all; /* the next in all_mappings */
 };
 
-/* The mappings of files that have a checksum. Callers may bind tables to mapped memory themselves,
- * so only an address can tell that a table comes from a file. */
-static tote_mapping *listed;
+/* This list holds every mapping of a file that has a checksum. Callers may bind tables to mapped
+ * memory themselves, so only a table's address can tell that it comes from a file. */
+static tote_mapping *all_mappings;
 static pthread_mutex_t list_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static void lock_list(void) { (void)pthread_mutex_lock(&list_mutex); }
@@ -32,23 +33,24 @@ __attribute__((constructor)) static void guard_forks(void) {
 
 static void add_to_list(tote_mapping *m) {
   lock_list();
-  m->next_listed = listed;
-  listed = m;
+  m->next_in_all = all_mappings;
+  all_mappings = m;
   unlock_list();
 }
 
 static void remove_from_list(const tote_mapping *m) {
   lock_list();
-  tote_mapping **link = &listed;
-  while (*link && *link != m) link = &(*link)->next_listed;
-  if (*link) *link = m->next_listed;
+  tote_mapping **slot = &all_mappings;
+  while (*slot && *slot != m) slot = &(*slot)->next_in_all;
+  if (*slot) *slot = m->next_in_all;
   unlock_list();
 }
 
+/* Returns the listed mapping that contains `address`, or NULL. */
 static tote_mapping *mapping_at(const void *address) {
   lock_list();
-  tote_mapping *m = listed;
-  while (m && (uintptr_t)address - (uintptr_t)m->base >= (uintptr_t)m->bytes) m = m->next_listed;
+  tote_mapping *m = all_mappings;
+  while (m && (uintptr_t)address - (uintptr_t)m->base >= (uintptr_t)m->bytes) m = m->next_in_all;
   unlock_list();
   return m;
 }
@@ -59,7 +61,7 @@ tote_status tote_verify_mapped(const tote_context *context, const tote_embedding
     const tote_tensor_desc weights = tote_tensor_desc_of(embedding, t, TOTE_WEIGHTS);
     tote_mapping *m = mapping_at(tote_tensor_data(storage, &weights));
     if (!m || atomic_load(&m->is_verified)) continue;
-    TOTE_TRY(tote_about(m->checkpoint->path, tote_verify(context, m->checkpoint)));
+    TOTE_TRY(tote_with_path(m->checkpoint->path, tote_verify(context, m->checkpoint)));
     atomic_store(&m->is_verified, true);
   }
   return TOTE_OK;
@@ -83,6 +85,8 @@ void tote_place_in_file(const tote_checkpoint *c, tote_embedding *embedding) {
     if (info->state_count[s]) info->state_count[s] = c->file_bytes / 4;
 }
 
+/* Returns whether every tensor of a table is aligned to its element size, as use in place
+ * needs. */
 static bool is_aligned(const tote_checkpoint *c) {
   for (int64_t t = 0; t < c->options.table_count; t++)
     for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++)
@@ -91,7 +95,8 @@ static bool is_aligned(const tote_checkpoint *c) {
   return true;
 }
 
-/* Private pages: a write changes this process's copy, and only then takes memory. */
+/* Maps private, copy-on-write pages: a write changes only this process's copy, and only then takes
+ * memory. */
 static tote_status map_bytes(tote_mapping *m, int64_t bytes, int flags, int file) {
   void *base = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | flags, file, 0);
   if (base == MAP_FAILED) return tote_fail_to("map it");
@@ -100,7 +105,7 @@ static tote_status map_bytes(tote_mapping *m, int64_t bytes, int flags, int file
   return TOTE_OK;
 }
 
-/* Shards are mapped over one range of addresses, each at its start. */
+/* Maps the file. Shards go into one reserved range of addresses, each at its `start`. */
 static tote_status map_files(const tote_checkpoint *c, tote_mapping *m) {
   if (!c->shard_count) return map_bytes(m, c->file_bytes, MAP_NORESERVE, c->file);
   TOTE_TRY(map_bytes(m, c->file_bytes, MAP_NORESERVE | MAP_ANONYMOUS, -1));
@@ -111,7 +116,8 @@ static tote_status map_files(const tote_checkpoint *c, tote_mapping *m) {
   return TOTE_OK;
 }
 
-/* Lays the buffers out in one block. With a NULL base it only counts. */
+/* Lays out the tables' buffers in one block at m->base, and returns the block's size. With a NULL
+ * base it only computes the size. */
 static int64_t lay_out_tables(tote_mapping *m) {
   tote_arena arena = {m->base, 0};
   tote_buffer *buffers[] = {&m->tables.weights, &m->tables.state[0], &m->tables.state[1],
@@ -122,7 +128,8 @@ static int64_t lay_out_tables(tote_mapping *m) {
   return arena.used;
 }
 
-static tote_status read_instead(const tote_checkpoint *c, tote_mapping *m) {
+/* Copies the tables into anonymous memory, for a file that is not aligned well enough to map. */
+static tote_status load_unaligned(const tote_checkpoint *c, tote_mapping *m) {
   TOTE_TRY(map_bytes(m, lay_out_tables(m) + 1, MAP_ANONYMOUS, -1));
   (void)lay_out_tables(m);
   tote_context *context = NULL;
@@ -136,8 +143,8 @@ static tote_status read_instead(const tote_checkpoint *c, tote_mapping *m) {
   return status;
 }
 
-static tote_status map(const tote_checkpoint *c, const tote_embedding_options *options,
-                       tote_mapping *m) {
+static tote_status map_tables(const tote_checkpoint *c, const tote_embedding_options *options,
+                              tote_mapping *m) {
   TOTE_TRY(tote_embedding_plan(options, &m->embedding));
   tote_embedding *e = m->embedding;
   TOTE_TRY(tote_check_match(c, e));
@@ -167,7 +174,7 @@ static tote_status map(const tote_checkpoint *c, const tote_embedding_options *o
                             .remap = {m->base, e->info.remap_bytes, TOTE_BYTE},
                             .updates = {&m->updates, 1, TOTE_INT64},
                             .file = {m, 0, TOTE_BYTE}}; /* tells tote_tables_free whose they are */
-  return in_place ? TOTE_OK : read_instead(c, m);
+  return in_place ? TOTE_OK : load_unaligned(c, m);
 }
 
 static void unmap_latest(tote_checkpoint *c) {
@@ -190,14 +197,14 @@ tote_status tote_checkpoint_map(tote_checkpoint *checkpoint, const tote_embeddin
   TOTE_TRY(tote_write_tables(&(tote_tables){0}, tables));
   TOTE_REQUIRE_POINTER(checkpoint);
   tote_mapping *m = calloc(1, sizeof *m);
-  if (!m) return tote_about(checkpoint->path, tote_fail_to("map it"));
+  if (!m) return tote_with_path(checkpoint->path, tote_fail_to("map it"));
   m->checkpoint = checkpoint;
   m->earlier = checkpoint->mappings;
   checkpoint->mappings = m;
-  const tote_status status = map(checkpoint, options ? options : &checkpoint->options, m);
+  const tote_status status = map_tables(checkpoint, options ? options : &checkpoint->options, m);
   if (status != TOTE_OK) {
     unmap_latest(checkpoint);
-    return tote_about(checkpoint->path, status);
+    return tote_with_path(checkpoint->path, status);
   }
   *embedding = m->embedding;
   return tote_write_tables(&m->tables, tables);

@@ -1,4 +1,5 @@
-/* The JSON in a header's "tote" entry. One list of fields drives both writing and reading. */
+/* This file writes and reads the JSON in a header's "tote" entry, and keeps the list of a file's
+ * other metadata. The same tables of fields drive both writing and reading. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,11 +7,12 @@
 
 typedef enum field_kind { INT32, COUNT, SEED, FLOAT, TEXT, CHOICE } field_kind;
 
+/* Describes one member of a JSON object, and where its value lies in a C struct. */
 typedef struct field {
   const char *name; /* NULL after the last */
   size_t offset;
   field_kind kind;
-  const char *(*word)(unsigned value); /* of an enum; "unknown" after its last value */
+  const char *(*word)(unsigned value); /* names a CHOICE's values; "unknown" after the last */
 } field;
 
 #define WORDS(function, ...)                                                                       \
@@ -149,7 +151,8 @@ void tote_write_contents(tote_text *out, const tote_contents *contents) {
   tote_print(out, "]}");
 }
 
-/* After this fault, the reader points at the word. */
+/* After this error, the reader's position is the unknown word, so that the message can quote
+ * it. */
 static const char KNOWN_WORD[] = "a known word";
 
 static unsigned read_choice(tote_json *json, const field *f) {
@@ -160,7 +163,8 @@ static unsigned read_choice(tote_json *json, const field *f) {
   return 0;
 }
 
-/* `seen` has a bit for each field that the object has given. */
+/* Reads the value of `key` into `object`. `seen` has a bit for each field that has been read, to
+ * catch repeats. */
 static void read_field(tote_json *json, const char *key, const field *fields, void *object,
                        unsigned *seen) {
   const field *f = fields;
@@ -179,7 +183,7 @@ static void read_field(tote_json *json, const char *key, const field *fields, vo
   }
 }
 
-/* Returns the last key that it read. */
+/* Reads a JSON object into `object`. Returns the last key that it read, for error messages. */
 static const char *read_object(tote_json *json, const field *fields, void *object) {
   const char *last = "";
   unsigned seen = 0;
@@ -248,9 +252,10 @@ tote_status tote_read_contents(tote_checkpoint *c, char *text) {
                        "its %s is \"%.100s\", which Tote " TOTE_VERSION
                        " does not know; upgrade Tote if a later one wrote it, else copy it again",
                        last, json.at);
-  TOTE_REQUIRE_IN_FILE(!json.expected,
-                       "its \"tote\" metadata is damaged: at \"%.100s\", expected %s" TOTE_RESTORE,
-                       last, json.expected);
+  TOTE_REQUIRE_IN_FILE(
+      !json.expected,
+      "its \"tote\" metadata is damaged: at \"%.100s\", expected %s" TOTE_RESTORE_ADVICE, last,
+      json.expected);
   saved.options.table_count = c->options.table_count;
   saved.options.feature_count = c->options.feature_count;
   c->options = saved.options;

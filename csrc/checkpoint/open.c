@@ -1,4 +1,4 @@
-/* An open checkpoint, and what it says of itself. */
+/* This file implements the public calls that open, describe and close a checkpoint. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,7 +21,7 @@ static tote_status open_checkpoint(const char *path, const char *const *names, i
     *checkpoint = c;
   else
     tote_checkpoint_close(c);
-  return tote_about(path, status);
+  return tote_with_path(path, status);
 }
 
 tote_status tote_checkpoint_open(const char *path, tote_checkpoint **checkpoint) {
@@ -109,7 +109,7 @@ tote_status tote_checkpoint_step(const tote_checkpoint *checkpoint, tote_step *s
   TOTE_REQUIRE_POINTER(checkpoint);
   const tote_step *saved = &checkpoint->contents.step;
   if (!saved->struct_size)
-    return tote_about(checkpoint->path,
-                      tote_fail(TOTE_INVALID_ARGUMENT, "it holds no step; use tote_step_defaults"));
+    return tote_with_path(checkpoint->path, tote_fail(TOTE_INVALID_ARGUMENT,
+                                                      "it holds no step; use tote_step_defaults"));
   return tote_write_struct("step", saved, sizeof *saved, step, TOTE_LEAST_STEP);
 }

@@ -1,4 +1,5 @@
-/* Telling users what a file is, when it is not a safetensors file, and how to make one of it. */
+/* This file recognizes common formats that are not safetensors, so that the error can say what a
+ * file is and how to convert it. */
 #include <string.h>
 
 #include "checkpoint/format.h"

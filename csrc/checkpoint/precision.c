@@ -1,5 +1,9 @@
+/* This file chooses FP8 exponent biases, and detects tables whose values are too small for their
+ * new type. */
 #include "checkpoint/precision.h"
 
+/* Returns a sum of squares at its true size. Back ends scale each row before squaring it, so that
+ * the sum stays within the range of FP32. */
 static double unscaled(const tote_measure *row, float squares) {
   const double scale = tote_measure_scale(row->magnitude);
   return squares / (scale * scale);
@@ -40,6 +44,7 @@ void tote_add_row_errors(tote_table_error *sum, const tote_table *table, const t
   }
 }
 
+/* Returns the advice on which type can hold a table whose largest value is `magnitude`. */
 static const char *type_for_small_values(const tote_table *table, float magnitude) {
   if (magnitude < FLT_MIN) return "fp32";
   const tote_minifloat usual = {8, 3, 0};

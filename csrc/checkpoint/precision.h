@@ -1,4 +1,5 @@
-/* How well a type holds a table's values: the range that FP8 needs, and values that underflow. */
+/* This header declares the converter's checks of how well a type holds a table's values: the
+ * exponent bias that FP8 needs, and whether values underflow. */
 #ifndef TOTE_CHECKPOINT_PRECISION_H
 #define TOTE_CHECKPOINT_PRECISION_H
 
@@ -11,15 +12,16 @@ double tote_squares_of(const tote_measure *row);
 /* Returns the largest exponent bias with which an FP8 format reaches `magnitude`. */
 int32_t tote_fp8_bias_for(tote_minifloat fp8, float magnitude);
 
-/* The measures of the rows of one converted table, added up from zero. */
+/* Accumulates the quantization error over the rows of one table. It starts zeroed. */
 typedef struct tote_table_error {
   double squares, error_squares;
-  double underflow_squares; /* the part of `error_squares` that is in rows that underflow */
+  double underflow_squares; /* the share of `error_squares` from rows that underflow */
   int64_t nonzero_rows;
-  int64_t lost_rows; /* that underflow with an error above half of their magnitude */
+  int64_t lost_rows; /* rows that underflow with an error above half of their magnitude */
   float magnitude, largest_error;
 } tote_table_error;
 
+/* Adds the measurements of `count` quantized rows to `sum`. */
 void tote_add_row_errors(tote_table_error *sum, const tote_table *table, const tote_measure *rows,
                          int64_t count);
 

@@ -1,15 +1,16 @@
-/* Laying a file out and writing it. */
+/* This file writes checkpoints. It builds the header first, streams the tensors into a new file
+ * while hashing them, and writes the header last, once the checksum is known. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "checkpoint/format.h"
 
-enum { NAME_SIZE = 16, LEAST_ENTRY = 160 /* bytes of header for a table */ };
+enum { NAME_SIZE = 16, MIN_HEADER_PER_TABLE = 160 /* bytes of header for a table */ };
 
 #define LEAST_OPTIONS (offsetof(tote_save_options, step) + sizeof(void *))
 
-/* What only the making of a header needs. */
-typedef struct outline {
+/* Holds what is needed only while the header is built. */
+typedef struct header_builder {
   tote_contents contents;
   const char *options_name; /* what messages call the tote_save_options argument */
   const tote_inherited *inherited;
@@ -17,7 +18,7 @@ typedef struct outline {
   char (*default_names)[NAME_SIZE];
   tote_tensor *tensors;
   int64_t tensor_count;
-} outline;
+} header_builder;
 
 static tote_status check_header_size(size_t bytes) {
   TOTE_REQUIRE(bytes <= TOTE_MAX_HEADER,
@@ -44,18 +45,19 @@ static int compare_keys(const void *a, const void *b) {
   return strcmp(((const tote_metadata *)a)->key, ((const tote_metadata *)b)->key);
 }
 
-static tote_status sort_metadata(const tote_metadata *entries, int64_t count, outline *o) {
+static tote_status sort_metadata(const tote_metadata *entries, int64_t count,
+                                 header_builder *builder) {
   if (!count) return TOTE_OK;
-  tote_metadata *sorted = o->metadata = calloc((size_t)count, sizeof *sorted);
+  tote_metadata *sorted = builder->metadata = calloc((size_t)count, sizeof *sorted);
   if (!sorted) return tote_fail_to("write it");
   memcpy(sorted, entries, (size_t)count * sizeof *sorted);
   qsort(sorted, (size_t)count, sizeof *sorted, compare_keys);
   for (int64_t i = 1; i < count; i++)
     TOTE_REQUIRE(compare_keys(&sorted[i - 1], &sorted[i]),
-                 "%s.metadata has the key \"%.100s\" twice; give each once", o->options_name,
+                 "%s.metadata has the key \"%.100s\" twice; give each once", builder->options_name,
                  sorted[i].key);
-  o->contents.metadata = sorted;
-  o->contents.metadata_count = count;
+  builder->contents.metadata = sorted;
+  builder->contents.metadata_count = count;
   return TOTE_OK;
 }
 
@@ -80,49 +82,52 @@ tote_status tote_check_metadata(const char *options_name, const tote_metadata *e
   return TOTE_OK;
 }
 
-static tote_status read_options(const tote_save_options *given, outline *o) {
-  const tote_embedding *embedding = o->contents.embedding;
+/* Validates the caller's options, and fills in the step, the metadata and the tables' names. */
+static tote_status read_options(const tote_save_options *given, header_builder *builder) {
+  const tote_embedding *embedding = builder->contents.embedding;
   const int64_t count = embedding->plan.table_count;
   tote_save_options options = {0};
   if (given)
-    TOTE_TRY(tote_read_struct(o->options_name, given, LEAST_OPTIONS, &options, sizeof options));
-  if (options.step) TOTE_TRY(tote_validate_step(embedding, options.step, &o->contents.step));
-  TOTE_TRY(tote_check_metadata(o->options_name, options.metadata, options.metadata_count));
-  TOTE_TRY(sort_metadata(options.metadata, options.metadata_count, o));
+    TOTE_TRY(
+        tote_read_struct(builder->options_name, given, LEAST_OPTIONS, &options, sizeof options));
+  if (options.step) TOTE_TRY(tote_validate_step(embedding, options.step, &builder->contents.step));
+  TOTE_TRY(tote_check_metadata(builder->options_name, options.metadata, options.metadata_count));
+  TOTE_TRY(sort_metadata(options.metadata, options.metadata_count, builder));
   TOTE_REQUIRE(options.name_count == (options.names ? count : 0),
                "%s.name_count is %" PRId64 "; give a name to each of the %" PRId64
                " tables, or leave %s.names and its count zero",
-               o->options_name, options.name_count, count, o->options_name);
-  size_t least = (size_t)count * LEAST_ENTRY;
+               builder->options_name, options.name_count, count, builder->options_name);
+  size_t least = (size_t)count * MIN_HEADER_PER_TABLE;
   for (int64_t t = 0; t < options.name_count && least <= TOTE_MAX_HEADER; t++)
     if (options.names[t]) least += 2 * strnlen(options.names[t], TOTE_MAX_HEADER);
   TOTE_TRY(check_header_size(least));
-  o->contents.names = calloc((size_t)count + 1, sizeof *o->contents.names);
-  o->default_names = calloc((size_t)count + 1, NAME_SIZE);
-  if (!o->contents.names || !o->default_names) return tote_fail_to("write it");
+  builder->contents.names = calloc((size_t)count + 1, sizeof *builder->contents.names);
+  builder->default_names = calloc((size_t)count + 1, NAME_SIZE);
+  if (!builder->contents.names || !builder->default_names) return tote_fail_to("write it");
   for (int64_t t = 0; t < count; t++) {
-    (void)snprintf(o->default_names[t], NAME_SIZE, "table%d", (int)t);
-    o->contents.names[t] = options.names ? options.names[t] : o->default_names[t];
-    TOTE_TRY(check_name(o->options_name, t, o->contents.names[t]));
+    (void)snprintf(builder->default_names[t], NAME_SIZE, "table%d", (int)t);
+    builder->contents.names[t] = options.names ? options.names[t] : builder->default_names[t];
+    TOTE_TRY(check_name(builder->options_name, t, builder->contents.names[t]));
   }
   return TOTE_OK;
 }
 
-static tote_status place_tensors(tote_writer *w, outline *o) {
-  const tote_embedding *embedding = o->contents.embedding;
-  const tote_inherited *inherited = o->inherited;
+/* Lays out the file, and lists every tensor with its offset. */
+static tote_status place_tensors(tote_writer *w, header_builder *builder) {
+  const tote_embedding *embedding = builder->contents.embedding;
+  const tote_inherited *inherited = builder->inherited;
   TOTE_TRY(tote_lay_out_file(embedding, inherited->others, inherited->other_count, &w->layout));
   for (int64_t t = 0; t < embedding->plan.table_count; t++) {
     for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
       const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
       if (!desc.rank) continue;
-      o->tensors[o->tensor_count] = tote_tensor_of(&desc, o->contents.names[t]);
-      o->tensors[o->tensor_count++].offset = w->layout.table_offsets[t][kind];
+      builder->tensors[builder->tensor_count] = tote_tensor_of(&desc, builder->contents.names[t]);
+      builder->tensors[builder->tensor_count++].offset = w->layout.table_offsets[t][kind];
     }
   }
   for (int64_t i = 0; i < inherited->other_count; i++) {
-    o->tensors[o->tensor_count] = inherited->others[i];
-    o->tensors[o->tensor_count++].offset = w->layout.other_offsets[i];
+    builder->tensors[builder->tensor_count] = inherited->others[i];
+    builder->tensors[builder->tensor_count++].offset = w->layout.other_offsets[i];
   }
   return TOTE_OK;
 }
@@ -142,23 +147,24 @@ static void write_tensor(tote_text *out, const tote_tensor *t) {
   tote_print(out, ",\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", t->offset, t->offset + t->bytes);
 }
 
-/* All that precedes the data, with room for the length and the checksum. */
-static tote_status make_header(tote_writer *w, const outline *o) {
+/* Builds all that precedes the data, padded to TOTE_DATA_ALIGNMENT. It leaves blanks at the start
+ * for the length and the checksum. */
+static tote_status make_header(tote_writer *w, const header_builder *builder) {
   tote_text contents = {0}, header = {0};
-  tote_write_contents(&contents, &o->contents);
+  tote_write_contents(&contents, &builder->contents);
   header.failed = contents.failed;
-  tote_print(&header, "%*s\",\"tote_format\":\"%d\",\"tote\":\"", TOTE_SUMMED_FROM, "",
-             tote_format_for(&o->contents));
+  tote_print(&header, "%*s\",\"tote_format\":\"%d\",\"tote\":\"", TOTE_CHECKSUM_START, "",
+             tote_format_for(&builder->contents));
   if (!contents.failed) tote_json_escape(&header, contents.data);
   free(contents.data);
-  for (int64_t i = 0; i < o->contents.metadata_count; i++) {
+  for (int64_t i = 0; i < builder->contents.metadata_count; i++) {
     tote_print(&header, "\",\"");
-    tote_json_escape(&header, o->contents.metadata[i].key);
+    tote_json_escape(&header, builder->contents.metadata[i].key);
     tote_print(&header, "\":\"");
-    tote_json_escape(&header, o->contents.metadata[i].value);
+    tote_json_escape(&header, builder->contents.metadata[i].value);
   }
   tote_print(&header, "\"}");
-  for (int64_t i = 0; i < o->tensor_count; i++) write_tensor(&header, &o->tensors[i]);
+  for (int64_t i = 0; i < builder->tensor_count; i++) write_tensor(&header, &builder->tensors[i]);
   tote_print(&header, "}%*s", (int)(-(header.size + 1) & (TOTE_DATA_ALIGNMENT - 1)), "");
   w->header = header.data;
   w->header_bytes = header.size;
@@ -167,42 +173,44 @@ static tote_status make_header(tote_writer *w, const outline *o) {
   return check_header_size(w->header_bytes - TOTE_LENGTH_BYTES);
 }
 
-static tote_status start(tote_writer *w, const char *path, const tote_save_options *options,
-                         outline *o) {
-  TOTE_TRY(read_options(options, o));
-  const size_t tables = (size_t)o->contents.embedding->plan.table_count + 1;
-  o->tensors =
-      calloc(tables * TOTE_TENSOR_KINDS + (size_t)o->inherited->other_count, sizeof *o->tensors);
-  if (!o->tensors) return tote_fail_to("write it");
-  TOTE_TRY(place_tensors(w, o));
-  const tote_tensor *twice = tote_sort_by_name(o->tensors, o->tensor_count);
+static tote_status start_file(tote_writer *w, const char *path, const tote_save_options *options,
+                              header_builder *builder) {
+  TOTE_TRY(read_options(options, builder));
+  const size_t tables = (size_t)builder->contents.embedding->plan.table_count + 1;
+  builder->tensors = calloc(tables * TOTE_TENSOR_KINDS + (size_t)builder->inherited->other_count,
+                            sizeof *builder->tensors);
+  if (!builder->tensors) return tote_fail_to("write it");
+  TOTE_TRY(place_tensors(w, builder));
+  const tote_tensor *twice = tote_sort_by_name(builder->tensors, builder->tensor_count);
   TOTE_REQUIRE(!twice, "two tensors would be named \"%.100s%s\"; rename a table", twice->name,
                twice->suffix);
-  TOTE_TRY(make_header(w, o));
-  w->hash = tote_hash_start(TOTE_SUMMED_FROM);
-  tote_hash_add(&w->hash, w->header + TOTE_SUMMED_FROM,
-                (int64_t)w->header_bytes - TOTE_SUMMED_FROM);
-  return tote_draft_start(&w->draft, path, (int64_t)w->header_bytes + w->layout.bytes);
+  TOTE_TRY(make_header(w, builder));
+  w->hash = tote_hash_start(TOTE_CHECKSUM_START);
+  tote_hash_add(&w->hash, w->header + TOTE_CHECKSUM_START,
+                (int64_t)w->header_bytes - TOTE_CHECKSUM_START);
+  return tote_atomic_file_start(&w->output, path, (int64_t)w->header_bytes + w->layout.bytes);
 }
 
 tote_status tote_writer_start(tote_writer *writer, const char *path,
                               const tote_embedding *embedding, int64_t updates,
                               const char *options_name, const tote_save_options *options,
                               const tote_inherited *inherited) {
-  *writer = (tote_writer){.draft = TOTE_NO_DRAFT};
-  writer->draft.access = inherited->access;
+  *writer = (tote_writer){.output = TOTE_NO_ATOMIC_FILE};
+  writer->output.access = inherited->access;
   TOTE_REQUIRE(updates >= 0, "tables.updates holds %" PRId64 "; it must be 0 or more", updates);
-  outline o = {.contents = {.embedding = embedding, .updates = updates},
-               .options_name = options_name,
-               .inherited = inherited};
-  const tote_status status = start(writer, path, options, &o);
-  free(o.contents.names);
-  free(o.metadata);
-  free(o.default_names);
-  free(o.tensors);
+  header_builder builder = {.contents = {.embedding = embedding, .updates = updates},
+                            .options_name = options_name,
+                            .inherited = inherited};
+  const tote_status status = start_file(writer, path, options, &builder);
+  free(builder.contents.names);
+  free(builder.metadata);
+  free(builder.default_names);
+  free(builder.tensors);
   return status;
 }
 
+/* Adds the hash of the previous tensor, or of the header, to the checksum, and starts a hash that
+ * is seeded with the next tensor's offset in the file. Addition lets tensors come in any order. */
 static void start_tensor(tote_writer *w, int64_t offset) {
   w->checksum += tote_hash_value(&w->hash);
   w->at = (int64_t)w->header_bytes + offset;
@@ -220,18 +228,18 @@ void tote_writer_seek_other(tote_writer *w, int64_t index) {
 tote_status tote_writer_add_bytes(tote_writer *w, const char *from, int64_t bytes) {
   tote_hash_add(&w->hash, from, bytes);
   w->at += bytes;
-  return tote_file_write(w->draft.file, w->at - bytes, from, bytes);
+  return tote_file_write(w->output.file, w->at - bytes, from, bytes);
 }
 
-tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_tensor_desc *desc,
-                            const char *from, int64_t rows) {
-  TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_ROOM));
+tote_status tote_writer_add_rows(tote_context *context, tote_writer *w,
+                                 const tote_tensor_desc *desc, const char *from, int64_t rows) {
+  TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_CAPACITY));
   char *buffer = context->host_scratch.data;
   const int64_t most = tote_chunk_rows(tote_max(desc->stride, desc->file_stride));
   for (int64_t done = 0; done < rows; done += most) {
     const int64_t count = tote_min(most, rows - done), bytes = count * desc->file_stride;
-    tote_request_rows(desc, from + done * desc->stride, count);
-    /* Copied on the CPU too, so that the checksum is of the very bytes that are written. */
+    tote_prefetch_file_rows(desc, from + done * desc->stride, count);
+    /* The rows are copied even on the CPU, so that the bytes hashed are the very bytes written. */
     TOTE_TRY(tote_transfer(context, buffer, from + done * desc->stride, count * desc->stride));
     tote_restride(buffer, count, desc->row_bytes, desc->stride, desc->file_stride);
     TOTE_TRY(tote_writer_add_bytes(w, buffer, bytes));
@@ -239,19 +247,20 @@ tote_status tote_writer_add(tote_context *context, tote_writer *w, const tote_te
   return TOTE_OK;
 }
 
-static tote_status finish(tote_writer *w) {
+/* Fills in the header's length and checksum, writes the header, and commits the file. */
+static tote_status finish_file(tote_writer *w) {
   const uint64_t length = w->header_bytes - TOTE_LENGTH_BYTES;
   char prefix[TOTE_PREFIX_BYTES + 1];
   (void)snprintf(prefix, sizeof prefix, TOTE_PREFIX, w->checksum + tote_hash_value(&w->hash));
   memcpy(w->header, &length, sizeof length);
   memcpy(w->header + sizeof length, prefix, TOTE_PREFIX_BYTES);
-  TOTE_TRY(tote_file_write(w->draft.file, 0, w->header, (int64_t)w->header_bytes));
-  return tote_draft_commit(&w->draft);
+  TOTE_TRY(tote_file_write(w->output.file, 0, w->header, (int64_t)w->header_bytes));
+  return tote_atomic_file_commit(&w->output);
 }
 
 tote_status tote_writer_end(tote_writer *w, tote_status status) {
-  if (status == TOTE_OK) status = finish(w);
-  tote_draft_end(&w->draft);
+  if (status == TOTE_OK) status = finish_file(w);
+  tote_atomic_file_end(&w->output);
   free(w->header);
   free(w->layout.table_offsets);
   return status;
@@ -265,16 +274,16 @@ static tote_status write_table_tensors(tote_context *context, tote_writer *write
       const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
       if (!desc.rank) continue;
       tote_writer_seek(writer, t, kind);
-      TOTE_TRY(
-          tote_writer_add(context, writer, &desc, tote_tensor_data(storage, &desc), desc.rows));
+      TOTE_TRY(tote_writer_add_rows(context, writer, &desc, tote_tensor_data(storage, &desc),
+                                    desc.rows));
     }
   }
   return TOTE_OK;
 }
 
-tote_status tote_begin_copy(tote_context *context, const tote_embedding *embedding,
-                            const tote_tables *tables, tote_hold *hold, tote_storage *storage,
-                            int64_t *updates) {
+tote_status tote_begin_snapshot(tote_context *context, const tote_embedding *embedding,
+                                const tote_tables *tables, tote_hold *hold, tote_storage *storage,
+                                int64_t *updates) {
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_TRY(tote_validate_all_tables(embedding, tables, storage));
@@ -294,11 +303,11 @@ tote_status tote_checkpoint_save(tote_context *context, const tote_embedding *em
   tote_storage storage;
   int64_t updates = 0;
   TOTE_DECLARE_HOLD(hold);
-  TOTE_TRY(tote_begin_copy(context, embedding, tables, &hold, &storage, &updates));
+  TOTE_TRY(tote_begin_snapshot(context, embedding, tables, &hold, &storage, &updates));
   TOTE_REQUIRE_POINTER(path);
   tote_writer writer;
   tote_status status = tote_writer_start(&writer, path, embedding, updates, "options", options,
                                          &(tote_inherited){0});
   if (status == TOTE_OK) status = write_table_tensors(context, &writer, embedding, &storage);
-  return tote_end_call(context, tote_about(path, tote_writer_end(&writer, status)));
+  return tote_end_call(context, tote_with_path(path, tote_writer_end(&writer, status)));
 }

@@ -1,13 +1,15 @@
-/* A model that is sharded over several safetensors files, which an index.json lists.
+/* This file opens a model that is sharded over several safetensors files, which an index.json
+ * lists.
  *
- * The shards are treated as one file in which each starts on a page, so offsets work as usual. */
+ * The shards are treated as one long file in which each starts on a page boundary, so that offsets
+ * and mappings work as they do for a single file. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "checkpoint/format.h"
 
-/* An entry of the index's "weight_map". */
+/* Holds one entry of the index's "weight_map": a tensor and the shard that has it. */
 typedef struct index_entry {
   const char *tensor, *file;
 } index_entry;
@@ -22,7 +24,7 @@ static size_t byte_order_mark_length(const char *text) {
 }
 
 bool tote_is_index(const char *start) {
-  /* The length of a safetensors header has zero bytes, and text has none. */
+  /* A safetensors file has zero bytes in its leading length, and text has none. */
   if (strlen(start) < TOTE_LENGTH_BYTES) return false;
   start += byte_order_mark_length(start);
   start += strspn(start, " \t\r\n");
@@ -62,7 +64,8 @@ static tote_status read_weight_map(tote_checkpoint *c, weight_map *map) {
   return TOTE_OK;
 }
 
-/* An index may come from a stranger, and must not draw other files of the user's into a result. */
+/* Returns whether a shard's path stays inside the index's folder. An index may come from a
+ * stranger, and must not draw the user's other files into a result. */
 static bool stays_in_folder(const char *file) {
   return *file && *file != '/' && strncmp(file, "../", 3) && !strstr(file, "/../");
 }
@@ -82,7 +85,7 @@ static tote_status open_shard(tote_checkpoint *c, const char *file) {
   if (path.failed) return tote_fail_to("read it");
   tote_status status = tote_file_open(shard->path, &shard->file, &shard->file_bytes);
   if (status == TOTE_OK) status = tote_read_shard(shard);
-  TOTE_TRY(tote_about(file, status));
+  TOTE_TRY(tote_with_path(file, status));
   TOTE_REQUIRE_IN_FILE(shard->file_bytes < TOTE_MAX_BYTES - shard->start,
                        "its shards have too many bytes in all; list fewer");
   c->file_bytes = shard->start + shard->file_bytes;
@@ -106,6 +109,7 @@ static tote_status open_shards(tote_checkpoint *c, const weight_map *map) {
   return TOTE_OK;
 }
 
+/* Adds a shard's tensors and metadata to those of its index. */
 static tote_status add_shard(tote_checkpoint *c, const tote_checkpoint *shard) {
   for (int64_t i = 0; i < shard->tensor_count; i++) {
     TOTE_TRY(tote_grow(&c->tensors, c->tensor_count, sizeof *c->tensors));
@@ -136,5 +140,5 @@ tote_status tote_checkpoint_read(const tote_checkpoint *c, int64_t offset, void 
   if (!c->shard_count) return tote_file_read(c->file, offset, to, bytes);
   const tote_checkpoint *shard = &c->shards[c->shard_count - 1];
   while (shard->start > offset) shard--;
-  return tote_about(shard->path, tote_file_read(shard->file, offset - shard->start, to, bytes));
+  return tote_with_path(shard->path, tote_file_read(shard->file, offset - shard->start, to, bytes));
 }

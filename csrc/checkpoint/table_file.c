@@ -1,4 +1,6 @@
-/* Table files, which hold tables while they are trained. docs/placement.md has the format. */
+/* This file creates, opens and maps table files. Unlike a checkpoint, a table file is the live
+ * storage of its tables, and training changes it in place. docs/placement.md describes the
+ * format. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,10 +17,12 @@
 
 #define MOST_UPDATES (INT64_C(1) << 62)
 
-/* Version 2 adds the tables that have the default placement, and is written only if there are any.
- */
+/* Version 2 also stores the tables that have the default placement. It is written only if there
+ * are any. */
 enum { LATEST_VERSION = 2, BLOCK = 4096 };
 
+/* Returns a hash of the optimizer and of the shapes and offsets of what a file of this version
+ * stores. It tells whether an embedding matches a file. */
 static uint64_t hash_layout(const tote_plan *plan, int64_t version) {
   tote_hash hash = tote_hash_start(plan->optimizer);
   for (const tote_table *t = plan->tables; t < plan->tables + plan->table_count; t++) {
@@ -39,7 +43,8 @@ static uint64_t hash_layout(const tote_plan *plan, int64_t version) {
   return tote_hash_value(&hash);
 }
 
-/* Points the buffers that a version holds into a mapping, which may be NULL. Returns its size. */
+/* Points the buffers that a file of this version stores into a mapping at `base`, and returns the
+ * file's size. With a NULL base it only computes sizes. */
 static int64_t lay_out(const tote_embedding_info *info, int64_t version, char *base,
                        tote_tables *tables) {
   tables->far_weights = (tote_buffer){NULL, info->far_weight_bytes, TOTE_BYTE};
@@ -62,6 +67,7 @@ static int64_t lay_out(const tote_embedding_info *info, int64_t version, char *b
   return end;
 }
 
+/* Returns the header of a new file for this embedding. */
 static tote_file_header header_for(const tote_embedding *embedding, int64_t version) {
   tote_file_header header = {.version = version,
                              .file_bytes =
@@ -72,11 +78,11 @@ static tote_file_header header_for(const tote_embedding *embedding, int64_t vers
 }
 
 static tote_status read_header(int file, tote_file_header *found, int64_t *bytes) {
-  struct stat facts;
-  if (fstat(file, &facts)) return tote_fail_to("read it");
+  struct stat file_info;
+  if (fstat(file, &file_info)) return tote_fail_to("read it");
   *found = (tote_file_header){0};
-  *bytes = facts.st_size;
-  if (S_ISREG(facts.st_mode) && facts.st_size >= (off_t)sizeof *found)
+  *bytes = file_info.st_size;
+  if (S_ISREG(file_info.st_mode) && file_info.st_size >= (off_t)sizeof *found)
     TOTE_TRY(tote_file_read(file, 0, found, sizeof *found));
   TOTE_REQUIRE_IN_FILE(!memcmp(found->magic, TOTE_TABLE_FILE_MAGIC, sizeof found->magic),
                        "it is no table file; create one with TOTE_FILE_CREATE, or open a "
@@ -86,8 +92,8 @@ static tote_status read_header(int file, tote_file_header *found, int64_t *bytes
 
 #define RECOVER "open it with TOTE_FILE_RECOVER (in Python, file_mode=\"recover\")"
 
-/* Refuses a file whose marks say that its last writer did not leave it whole. */
-static tote_status check_marks(const tote_file_header *found) {
+/* Refuses a file whose header says that its last writer did not leave it consistent. */
+static tote_status check_clean_shutdown(const tote_file_header *found) {
   TOTE_REQUIRE_IN_FILE(!found->is_unfinished,
                        "the program that created it stopped while filling it; create it again, or "
                        "to use what is there, " RECOVER);
@@ -101,6 +107,7 @@ static tote_status check_marks(const tote_file_header *found) {
   return TOTE_OK;
 }
 
+/* Reads the header into `found`, and checks that the file is intact and matches the embedding. */
 static tote_status check_header(int file, const tote_embedding *embedding, tote_file_mode mode,
                                 tote_file_header *found) {
   int64_t bytes = 0;
@@ -109,8 +116,8 @@ static tote_status check_header(int file, const tote_embedding *embedding, tote_
                        "it has version %" PRId64
                        ", and this Tote reads versions up to %d; use a later Tote",
                        found->version, LATEST_VERSION);
-  if (mode != TOTE_FILE_RECOVER) TOTE_TRY(check_marks(found));
-  /* A migration that was cut short leaves a file longer than its header says. */
+  if (mode != TOTE_FILE_RECOVER) TOTE_TRY(check_clean_shutdown(found));
+  /* An interrupted upgrade from version 1 leaves a file longer than its header says. */
   const bool is_migrating = found->version == 1 && mode == TOTE_FILE_RECOVER &&
                             bytes == header_for(embedding, LATEST_VERSION).file_bytes;
   TOTE_REQUIRE_IN_FILE(found->file_bytes == bytes || is_migrating,
@@ -130,8 +137,9 @@ static tote_status check_header(int file, const tote_embedding *embedding, tote_
   return TOTE_OK;
 }
 
-/* A write to a mapped page that the disk has no room for would end the process with SIGBUS. An
- * existing file may have been copied with holes. */
+/* Allocates disk space for the whole file. A write to a mapped page that the disk has no room for
+ * would end the process with SIGBUS. An existing file needs this too, since it may have been
+ * copied with holes. */
 static tote_status reserve(int file, int64_t bytes) {
   TOTE_TRY(tote_check_file_limit(bytes));
   int error = EINTR;
@@ -143,6 +151,7 @@ static tote_status reserve(int file, int64_t bytes) {
   return tote_fail_to(what);
 }
 
+/* Takes a shared lock for reading or an exclusive one for writing, without waiting. */
 static tote_status lock(int file, bool reads) {
   /* Some network file systems have no locks, which is no reason to stop. */
   if (!flock(file, (reads ? LOCK_SH : LOCK_EX) | LOCK_NB) || errno != EWOULDBLOCK) return TOTE_OK;
@@ -151,7 +160,7 @@ static tote_status lock(int file, bool reads) {
 }
 
 /* Opens a new, empty file, or empties one that its creator left unfinished. */
-static tote_status create(const char *path, int *file) {
+static tote_status create_file(const char *path, int *file) {
   const int flags = O_RDWR | O_CLOEXEC | O_NONBLOCK;
   *file = open(path, flags | O_CREAT | O_EXCL, 0666);
   if (*file >= 0) return TOTE_OK;
@@ -177,17 +186,18 @@ static tote_status prepare(int file, const tote_embedding *embedding, tote_file_
   header->updates = updates;
   header->unflushed_boot = tote_boot_id();
   header->is_unfinished = mode == TOTE_FILE_CREATE;
-  /* A new file says at once that it is unfinished. An old one keeps its header until it has grown.
-   */
+  /* A new file is marked unfinished before it grows. An old one keeps its header until it has
+   * grown. */
   if (mode == TOTE_FILE_CREATE) TOTE_TRY(tote_file_write(file, 0, header, sizeof *header));
   TOTE_TRY(reserve(file, header->file_bytes));
   TOTE_TRY(tote_file_write(file, 0, header, sizeof *header));
   return fsync(file) ? tote_fail_to("write it") : TOTE_OK;
 }
 
-/* Maps the file over zeroed memory, which stands for the tables that version 1 lacks. */
-static tote_status map(int file, const tote_embedding *embedding, bool writes, int64_t file_bytes,
-                       tote_tables *tables) {
+/* Maps the file and points `tables` into it. The mapping lies over zeroed memory, which stands in
+ * for the tables that version 1 does not store. */
+static tote_status map_file(int file, const tote_embedding *embedding, bool writes,
+                            int64_t file_bytes, tote_tables *tables) {
   const int64_t bytes = lay_out(&embedding->info, LATEST_VERSION, NULL, &(tote_tables){0});
   const int access = PROT_READ | PROT_WRITE, private = MAP_PRIVATE | MAP_NORESERVE;
   char *base = mmap(NULL, (size_t)bytes, PROT_NONE, private | MAP_ANONYMOUS, -1, 0);
@@ -211,7 +221,8 @@ static tote_status map(int file, const tote_embedding *embedding, bool writes, i
   tote_add_open_file(record);
   (void)lay_out(&embedding->info, LATEST_VERSION, base, tables);
   tables->file = (tote_buffer){base, file_bytes, TOTE_BYTE};
-  /* Else each cold lookup would read the pages around its row too. */
+  /* Without this, each lookup that misses the page cache would also read the pages around its
+   * row. */
   (void)madvise(base, (size_t)file_bytes, MADV_RANDOM);
   tote_request_pages((uintptr_t)tables->weights.data, base + bytes - (char *)tables->weights.data);
   return TOTE_OK;
@@ -228,17 +239,18 @@ tote_status tote_tables_open(tote_context *context, const tote_embedding *embedd
   int file = -1;
   tote_status status = TOTE_OK;
   if (mode == TOTE_FILE_CREATE) {
-    status = create(path, &file);
+    status = create_file(path, &file);
   } else {
-    file = open(path, (writes ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK); /* for a pipe */
+    file = open(path,
+                (writes ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK); /* or a pipe would block */
     if (file < 0) status = tote_fail_to("open it");
   }
   const bool is_new = mode == TOTE_FILE_CREATE && status == TOTE_OK;
   if (is_new) status = tote_sync_name(path);
   tote_file_header header = {0};
   if (status == TOTE_OK) status = prepare(file, embedding, mode, &header);
-  if (status == TOTE_OK) status = map(file, embedding, writes, header.file_bytes, tables);
+  if (status == TOTE_OK) status = map_file(file, embedding, writes, header.file_bytes, tables);
   if (status != TOTE_OK && is_new) (void)unlink(path);
   if (status != TOTE_OK && file >= 0) (void)close(file);
-  return tote_about(path, status);
+  return tote_with_path(path, status);
 }

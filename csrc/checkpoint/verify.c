@@ -1,7 +1,8 @@
-/* Comparing a file with its checksum, on all threads.
+/* This file checks a checkpoint against its checksum, on all threads.
  *
  * Each tensor has a hash of its own, so threads start on different tensors. A hash must take its
- * bytes in order, so threads that share a tensor read its blocks at once and hash them in turn. */
+ * bytes in order, so threads that share a tensor read their blocks concurrently and then hash them
+ * one after another. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -11,10 +12,10 @@
 
 enum {
   BLOCK = 1 << 19, /* A block is still in the L2 cache when it is hashed. */
-  POLLS = 1 << 19  /* These take as long as hashing a few blocks. */
+  POLLS = 1 << 19  /* This many polls take as long as hashing a few blocks. */
 };
 
-/* Bytes of the file that have one hash: a tensor, or the header. */
+/* Tracks a range of the file that has one hash: a tensor, or the header. */
 typedef struct hashed_range {
   int64_t offset, bytes;
   atomic_int_fast64_t claimed; /* the bytes that threads have started to read */
@@ -28,30 +29,31 @@ typedef struct verifier {
   int64_t readers; /* the most threads that share a range */
   char *buffers;   /* a block for each thread */
   pthread_mutex_t mutex;
-  pthread_cond_t turn;
+  pthread_cond_t progress;
   tote_status status; /* of the first read that failed, whose message follows */
   char message[TOTE_MESSAGE_SIZE];
 } verifier;
 
 /* Waits until all of a range before `start` is hashed. Returns false once any read has failed. */
-static bool wait_for_turn(verifier *v, const hashed_range *range, int64_t start, tote_status read) {
+static bool wait_for_earlier_blocks(verifier *v, const hashed_range *range, int64_t start,
+                                    tote_status read) {
   /* Waking a thread takes longer than hashing a block, so it polls before it sleeps. */
   for (int i = 0; i < POLLS && atomic_load(&range->hashed) < start; i++) continue;
   (void)pthread_mutex_lock(&v->mutex);
   if (read != TOTE_OK && v->status == TOTE_OK) {
     v->status = read;
     (void)snprintf(v->message, sizeof v->message, "%s", tote_last_error());
-    (void)pthread_cond_broadcast(&v->turn);
+    (void)pthread_cond_broadcast(&v->progress);
   }
   while (v->status == TOTE_OK && atomic_load(&range->hashed) < start)
-    (void)pthread_cond_wait(&v->turn, &v->mutex);
-  const bool goes_on = v->status == TOTE_OK;
+    (void)pthread_cond_wait(&v->progress, &v->mutex);
+  const bool is_ok = v->status == TOTE_OK;
   (void)pthread_mutex_unlock(&v->mutex);
-  return goes_on;
+  return is_ok;
 }
 
-/* A thread waits only for blocks that running threads have claimed, so tasks may run in any order,
- * or one after another. */
+/* Claims, reads and hashes blocks of one range until none is left. A thread waits only for blocks
+ * that running threads have claimed, so tasks may run in any order, or one after another. */
 static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   verifier *v = argument;
   hashed_range *range = &v->ranges[task / v->readers];
@@ -59,20 +61,22 @@ static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   for (int64_t start = 0; (start = atomic_fetch_add(&range->claimed, BLOCK)) < range->bytes;) {
     const int64_t bytes = tote_min(BLOCK, range->bytes - start);
     const tote_status read = tote_file_read(v->file, range->offset + start, buffer, bytes);
-    if (!wait_for_turn(v, range, start, read)) return;
+    if (!wait_for_earlier_blocks(v, range, start, read)) return;
     tote_hash_add(&range->hash, buffer, bytes);
     (void)pthread_mutex_lock(&v->mutex);
     atomic_store(&range->hashed, start + bytes);
-    (void)pthread_cond_broadcast(&v->turn);
+    (void)pthread_cond_broadcast(&v->progress);
     (void)pthread_mutex_unlock(&v->mutex);
   }
 }
 
+/* Hashes every tensor and the header, and compares the sum of the hashes with the stored
+ * checksum. */
 static tote_status compare_sums(const tote_checkpoint *c, const tote_thread_pool *thread_pool,
                                 verifier *v) {
   const int64_t count = c->tensor_count + 1;
-  const tote_tensor header = {.offset = TOTE_SUMMED_FROM,
-                              .bytes = c->data_start - TOTE_SUMMED_FROM};
+  const tote_tensor header = {.offset = TOTE_CHECKSUM_START,
+                              .bytes = c->data_start - TOTE_CHECKSUM_START};
   for (int64_t i = 0; i < count; i++) {
     const tote_tensor *t = i < c->tensor_count ? &c->tensors[i] : &header;
     v->ranges[i] = (hashed_range){
@@ -90,7 +94,8 @@ static tote_status compare_sums(const tote_checkpoint *c, const tote_thread_pool
   TOTE_TRY(tote_file_read(c->file, TOTE_LENGTH_BYTES, found, sizeof found));
   TOTE_REQUIRE_IN_FILE(!memcmp(found, wanted, sizeof found),
                        "it does not match its checksum, so it was damaged or changed after it was "
-                       "saved" TOTE_RESTORE ", or if you changed it, save it without the metadata "
+                       "saved" TOTE_RESTORE_ADVICE
+                       ", or if you changed it, save it without the metadata "
                        "entry \"tote_checksum\"");
   return TOTE_OK;
 }
@@ -106,11 +111,11 @@ tote_status tote_verify(const tote_context *context, const tote_checkpoint *c) {
                 .ranges = calloc((size_t)c->tensor_count + 1, sizeof *v.ranges),
                 .buffers = malloc((size_t)thread_pool.threads * BLOCK),
                 .mutex = PTHREAD_MUTEX_INITIALIZER,
-                .turn = PTHREAD_COND_INITIALIZER};
+                .progress = PTHREAD_COND_INITIALIZER};
   errno = ENOMEM;
   const tote_status status =
       v.ranges && v.buffers ? compare_sums(c, &thread_pool, &v) : tote_fail_to("verify it");
-  (void)pthread_cond_destroy(&v.turn);
+  (void)pthread_cond_destroy(&v.progress);
   (void)pthread_mutex_destroy(&v.mutex);
   free(v.ranges);
   free(v.buffers);
@@ -125,5 +130,5 @@ tote_status tote_checkpoint_verify(const tote_checkpoint *checkpoint) {
           : tote_fail(TOTE_BAD_FILE, "it has no checksum to verify, since %s; leave this check out",
                       checkpoint->format ? "another program saved it again"
                                          : "Tote did not write it");
-  return tote_about(checkpoint->path, status);
+  return tote_with_path(checkpoint->path, status);
 }

@@ -1,4 +1,5 @@
-/* `tote info`: its flags, and watching. */
+/* This file implements `tote info`: it parses the flags, and prints a survey of the machine once
+ * or, with --watch, repeatedly. */
 #include <errno.h>
 #include <stdio.h>
 #include <time.h>

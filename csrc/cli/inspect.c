@@ -1,4 +1,5 @@
-/* `tote inspect`: what a checkpoint's header says. */
+/* This file implements `tote inspect`, which prints a checkpoint's tables and settings as text or
+ * as JSON. */
 #include <inttypes.h>
 #include <stddef.h>
 
@@ -35,13 +36,13 @@ static float setting(const tote_step *step, int index) {
   return *(const float *)((const char *)step + SETTINGS[index].offset);
 }
 
-static tote_step saved_step(const table_file *file) {
+static tote_step saved_step(const checkpoint_file *file) {
   tote_step step = {.struct_size = sizeof step};
   require(tote_checkpoint_step(file->checkpoint, &step));
   return step;
 }
 
-static int64_t feature_count(const table_file *file) {
+static int64_t feature_count(const checkpoint_file *file) {
   return file->options.feature_tables ? file->options.feature_count : file->info.table_count;
 }
 
@@ -54,7 +55,7 @@ static void print_step(tote_step step) {
   printf("rounding %s, seed %" PRIu64 "\n", ROUNDINGS[step.rounding], step.seed);
 }
 
-static void print_table(const table_file *file, int64_t index) {
+static void print_table(const checkpoint_file *file, int64_t index) {
   const tote_table_info t = table_in(file, index);
   printf("%12" PRId64 " %7" PRId64 "  %-4s", t.rows, t.width, tote_type_name(t.type));
   print_size(t.rows * t.row_stride + t.remap_bytes);
@@ -65,7 +66,7 @@ static void print_table(const table_file *file, int64_t index) {
   putchar('\n');
 }
 
-static void print_file(const table_file *file, bool verified) {
+static void print_file(const checkpoint_file *file, bool verified) {
   const tote_checkpoint_info *info = &file->info;
   const tote_embedding_options *o = &file->options;
   printf("size       %" PRId64 " bytes\n", info->file_bytes);
@@ -106,7 +107,7 @@ static void write_step(json_writer *json, tote_step step) {
   json_close(json);
 }
 
-static void write_table(json_writer *json, const table_file *file, int64_t index) {
+static void write_table(json_writer *json, const checkpoint_file *file, int64_t index) {
   const tote_table_info t = table_in(file, index);
   json_open(json, NULL);
   json_text(json, "name", file->info.names[index]);
@@ -123,7 +124,7 @@ static void write_table(json_writer *json, const table_file *file, int64_t index
   json_close(json);
 }
 
-static void write_file(const table_file *file, bool verified) {
+static void write_file(const checkpoint_file *file, bool verified) {
   const tote_embedding_options *o = &file->options;
   json_writer json = {0};
   json_open(&json, NULL);
@@ -166,7 +167,7 @@ void run_inspect(int count, char **arguments) {
   flags_parse((command_flags){list, COUNT_OF(list)},
               "usage: tote inspect FILE [FLAG...]\nShows a file's tables and settings.\n", count,
               arguments);
-  const table_file file = open_tables(path, NULL, 0);
+  const checkpoint_file file = open_tables(path, NULL, 0);
   if (verify) require(tote_checkpoint_verify(file.checkpoint));
   (json ? write_file : print_file)(&file, verify);
   tote_checkpoint_close(file.checkpoint);

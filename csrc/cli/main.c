@@ -1,4 +1,5 @@
-/* The `tote` command. It calls only the public API. docs/cli.md describes it. */
+/* This file starts the `tote` command and dispatches to a subcommand. The command calls only the
+ * public API. docs/cli.md describes it. */
 #include <stdio.h>
 #include <string.h>
 

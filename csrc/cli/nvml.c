@@ -1,3 +1,5 @@
+/* This file loads NVML with dlopen and reads each GPU's identity, memory, utilization and
+ * temperature. */
 #include "nvml.h"
 
 #include <dlfcn.h>
@@ -7,7 +9,8 @@
 
 #include "console.h"
 
-/* The part of NVML's interface that is used, declared here so that building needs no toolkit. */
+/* The declarations that Tote needs from NVML are repeated here, so that building needs no CUDA
+ * toolkit. */
 enum {
   NVML_SUCCESS = 0,
   NVML_NO_PERMISSION = 4,
@@ -42,7 +45,7 @@ static struct {
   int (*handle)(unsigned index, void **gpu);
   int (*pci)(void *gpu, nvml_pci *pci);
   const char *(*error_text)(int status);
-  /* These may be NULL, which costs only their field. */
+  /* The rest are optional: without one, only the field that it fills is unknown. */
   int (*driver)(char *text, unsigned size);
   int (*name)(void *gpu, char *text, unsigned size);
   int (*uuid)(void *gpu, char *text, unsigned size);
@@ -108,12 +111,14 @@ static bool load(nvml_state *nvml) {
   return true;
 }
 
-/* Most failures lose one field. Two say that the GPU itself is gone. */
-static bool answered(nvml_gpu *gpu, int status) {
+/* Returns whether a query succeeded. Most failures lose only one field, but two mean that the GPU
+ * itself is gone, and are recorded as its fault. */
+static bool query_succeeded(nvml_gpu *gpu, int status) {
   if (status == NVML_GPU_IS_LOST || status == NVML_RESET_REQUIRED) gpu->fault = explain(status);
   return status == NVML_SUCCESS;
 }
 
+/* Terminates a string that NVML wrote, or empties it if the query failed. */
 static void end_text(char *text, size_t size, bool is_valid) { text[is_valid ? size - 1 : 0] = 0; }
 
 static void identify(nvml_gpu *gpu, unsigned index) {
@@ -123,15 +128,15 @@ static void identify(nvml_gpu *gpu, unsigned index) {
     return;
   }
   nvml_pci pci = {0};
-  if (answered(gpu, api.pci(gpu->handle, &pci)))
+  if (query_succeeded(gpu, api.pci(gpu->handle, &pci)))
     memcpy(gpu->bus_id, pci.bus_id, sizeof gpu->bus_id - 1);
   end_text(gpu->name, sizeof gpu->name,
-           answered(gpu, CALL(name, gpu->handle, gpu->name, sizeof gpu->name)));
+           query_succeeded(gpu, CALL(name, gpu->handle, gpu->name, sizeof gpu->name)));
   end_text(gpu->uuid, sizeof gpu->uuid,
-           answered(gpu, CALL(uuid, gpu->handle, gpu->uuid, sizeof gpu->uuid)));
+           query_succeeded(gpu, CALL(uuid, gpu->handle, gpu->uuid, sizeof gpu->uuid)));
   unsigned mode = 0, pending = 0;
-  gpu->is_partitioned =
-      answered(gpu, CALL(mig_mode, gpu->handle, &mode, &pending)) && mode == NVML_MIG_ENABLED;
+  gpu->is_partitioned = query_succeeded(gpu, CALL(mig_mode, gpu->handle, &mode, &pending)) &&
+                        mode == NVML_MIG_ENABLED;
 }
 
 static void take_readings(nvml_gpu *gpu) {
@@ -139,16 +144,16 @@ static void take_readings(nvml_gpu *gpu) {
   if (!gpu->handle) return;
   gpu->fault = NULL;
   nvml_memory memory = {0};
-  if (answered(gpu, CALL(memory, gpu->handle, &memory)) && memory.free <= memory.total &&
+  if (query_succeeded(gpu, CALL(memory, gpu->handle, &memory)) && memory.free <= memory.total &&
       memory.total <= INT64_MAX) {
     gpu->readings.total_bytes = (int64_t)memory.total;
     gpu->readings.free_bytes = (int64_t)memory.free;
   }
   nvml_utilization utilization = {0};
-  if (answered(gpu, CALL(utilization, gpu->handle, &utilization)) && utilization.gpu <= 100)
+  if (query_succeeded(gpu, CALL(utilization, gpu->handle, &utilization)) && utilization.gpu <= 100)
     gpu->readings.utilization = utilization.gpu;
   unsigned celsius = 0;
-  if (answered(gpu, CALL(temperature, gpu->handle, NVML_CORE_SENSOR, &celsius)))
+  if (query_succeeded(gpu, CALL(temperature, gpu->handle, NVML_CORE_SENSOR, &celsius)))
     gpu->readings.temperature = celsius;
 }
 

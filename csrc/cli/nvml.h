@@ -1,4 +1,5 @@
-/* NVIDIA's management library, loaded at run time. Reading it starts nothing on a GPU. */
+/* This header declares the queries of NVML, NVIDIA's management library, which is loaded at run
+ * time. Unlike CUDA, it starts nothing on a GPU. */
 #ifndef CLI_NVML_H
 #define CLI_NVML_H
 
@@ -7,7 +8,7 @@
 
 enum { UNKNOWN = -1, REASON_SIZE = 1024 };
 
-/* Each is UNKNOWN if it could not be read. */
+/* Holds a GPU's current readings. Each is UNKNOWN if it could not be read. */
 typedef struct gpu_readings {
   int64_t total_bytes, free_bytes;
   int64_t utilization; /* percent */
@@ -16,7 +17,7 @@ typedef struct gpu_readings {
 
 #define NO_READINGS ((gpu_readings){UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN})
 
-/* A text that could not be read is empty. */
+/* Describes one GPU as NVML sees it. A string that could not be read is empty. */
 typedef struct nvml_gpu {
   void *handle;
   char name[96], uuid[96], bus_id[32];
@@ -32,12 +33,13 @@ typedef struct nvml_state {
   int count;
 } nvml_state;
 
-/* Lists the GPUs and takes their readings. */
+/* Loads NVML, lists the GPUs and takes their readings. If that fails, `nvml->failure` says why. */
 void nvml_open(nvml_state *nvml);
 
 /* Takes the readings again. */
 void nvml_read(nvml_state *nvml);
 
+/* Shuts NVML down and frees the list of GPUs. */
 void nvml_close(nvml_state *nvml);
 
 #endif

@@ -1,5 +1,6 @@
-/* Choosing GPUs. They are named by UUID, since what a number means to CUDA depends on
- * CUDA_DEVICE_ORDER and on the list that the answer is about to replace. */
+/* This file implements `tote info --pick`, which chooses the least busy GPUs. It names them by
+ * UUID, since what a number means to CUDA depends on CUDA_DEVICE_ORDER and on the
+ * CUDA_VISIBLE_DEVICES that the answer is about to replace. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,13 +9,14 @@
 #include "console.h"
 #include "survey.h"
 
-/* The answer goes into a shell and a comma-separated list, so nothing else may pass. */
+/* Returns whether a text is a GPU's UUID. The answer goes into a shell and a comma-separated list,
+ * so no other character may pass. */
 static bool is_uuid(const char *text) {
   return text && !strncmp(text, "GPU-", 4) && text[4] &&
          !text[4 + strspn(text + 4, "0123456789abcdefABCDEF-")];
 }
 
-/* Why the GPU cannot be picked, or NULL. */
+/* Returns why a GPU cannot be picked, or NULL if it can. */
 static const char *obstacle(const survey_gpu *gpu) {
   if (gpu->failure) return gpu->failure;
   if (gpu->backend != TOTE_BACKEND_CUDA) return "only NVIDIA's GPUs can be picked";
@@ -22,8 +24,9 @@ static const char *obstacle(const survey_gpu *gpu) {
   return is_uuid(gpu->uuid) ? NULL : "NVML gives no UUID for it";
 }
 
-/* In percent: the larger of the utilisation and the share of memory in use, because a job that
- * waits for data is idle for a moment but keeps its memory. With neither known it is above 100. */
+/* Returns how busy a GPU is, in percent, or 101 if nothing is known. It takes the larger of the
+ * utilization and the share of memory in use, because a job that waits for data is idle for a
+ * moment but keeps its memory. */
 static int64_t load(const gpu_readings *r) {
   int64_t result = r->utilization;
   if (r->total_bytes > 0) {

@@ -1,5 +1,6 @@
-/* A GPU runtime keeps memory on every card that it has touched until its process ends, and shuts
- * others out of a card in exclusive mode. So the GPUs are opened in a child that exits at once. */
+/* This file probes the back ends, and opens the GPUs in a child process that exits at once. A GPU
+ * runtime keeps memory on every card that it has touched until its process ends, and shuts others
+ * out of a card in exclusive mode. */
 #include "probe.h"
 
 #include <dlfcn.h>
@@ -13,7 +14,7 @@
 
 #include "console.h"
 
-/* Shared with the child. */
+/* Lies in memory that is shared with the child, which writes its findings there. */
 typedef struct shared {
   probe found;
   char stage[64]; /* what the child is doing; "" once it has finished */
@@ -55,7 +56,7 @@ static void probe_cpu(probe *found) {
 
 static void find_plugin(probed_backend *b) {
   char home[PATH_MAX];
-  tote_find_home(tote_version(), home); /* that text lies in the library */
+  tote_find_home(tote_version(), home); /* the version string's address locates libtote */
   b->is_built = tote_find_plugin(home, b->backend, b->plugin);
   b->is_loaded = dlopen(b->plugin, RTLD_LAZY | RTLD_NOLOAD) != NULL;
 }
@@ -77,7 +78,7 @@ static void probe_gpus(shared *s, probed_backend *b, tote_backend backend) {
   if (b->count && !any_usable) memcpy(b->failure, b->devices->failure, REASON_SIZE);
 }
 
-_Noreturn static void be_child(shared *s) {
+_Noreturn static void run_child(shared *s) {
   probe_gpus(s, &s->found.backends[PROBE_CUDA], TOTE_BACKEND_CUDA);
   probe_gpus(s, &s->found.backends[PROBE_HIP], TOTE_BACKEND_HIP);
   snprintf(s->stage, sizeof s->stage, "opening the default device");
@@ -93,7 +94,7 @@ probe *probe_run(void) {
   snprintf(s->stage, sizeof s->stage, "starting");
   const pid_t child = fork();
   if (child < 0) fail("cannot start a process to probe the GPUs: %s", strerror(errno));
-  if (child == 0) be_child(s);
+  if (child == 0) run_child(s);
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
   if (*s->stage)

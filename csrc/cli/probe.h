@@ -1,4 +1,5 @@
-/* What the library says of each back end and device, found by opening a context on each. */
+/* This header declares the probe, which finds out what libtote says of each back end and device by
+ * creating a context on each. */
 #ifndef CLI_PROBE_H
 #define CLI_PROBE_H
 
@@ -12,7 +13,7 @@ enum { PROBE_MAX_DEVICES = 256 };
 typedef struct probed_device {
   bool is_described;
   tote_device_info info;
-  char failure[REASON_SIZE]; /* why it takes no context, or "" */
+  char failure[REASON_SIZE]; /* why no context can be created on it, or "" */
 } probed_device;
 
 typedef struct probed_backend {
@@ -28,11 +29,13 @@ typedef struct probe {
   probed_backend backends[PROBE_BACKENDS];
   tote_isa isa; /* these two are the CPU's, if it is usable */
   int32_t threads;
-  const char *default_backend; /* where a context with no options lands; NULL if it fails */
+  const char *default_backend; /* what a default context uses; NULL if creating one fails */
 } probe;
 
-/* When it returns, this process holds nothing on any GPU. */
+/* Probes every back end and device. When it returns, this process holds nothing on any GPU. */
 probe *probe_run(void);
+
+/* Frees the result of probe_run. */
 void probe_free(probe *found);
 
 #endif

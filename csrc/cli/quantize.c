@@ -1,4 +1,5 @@
-/* `tote quantize`: from flags to a conversion for each table, and a report of what it cost. */
+/* This file implements `tote quantize`. It turns the flags into a conversion for each table, runs
+ * the library's converter, and reports the sizes and errors. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -86,7 +87,8 @@ static request parse(int count, char **arguments) {
   return r;
 }
 
-/* A file that another program has saved again may hold work that is not in any input. */
+/* Returns whether a file is an untouched result of this command, and so is safe to replace. One
+ * that another program has saved again may hold work that is in no input. */
 static bool is_earlier_result(const char *path) {
   tote_checkpoint *checkpoint = NULL;
   tote_checkpoint_info info = {.struct_size = sizeof info};
@@ -100,7 +102,8 @@ static bool is_earlier_result(const char *path) {
   return marked && info.has_checksum && !info.has_step;
 }
 
-static void check_output(const request *r, const table_file *file) {
+/* Exits if writing OUT would destroy the input, or another file without --force. */
+static void check_output(const request *r, const checkpoint_file *file) {
   if (is_same_file(r->in, r->out))
     refuse("IN and OUT are one file, whose trained tables would be lost; give another OUT");
   for (int64_t i = 0; i < file->info.path_count; i++)
@@ -114,7 +117,7 @@ static void check_output(const request *r, const table_file *file) {
            r->out);
 }
 
-/* How closely a value of --type or --keep is meant for a table. */
+/* Ranks how specifically a value of --type or --keep applies to a table, from least to most. */
 typedef enum match { NO_MATCH, FOR_ALL, BY_PATTERN, BY_NAME } match;
 
 static match match_of(const char *value, const char *name) {
@@ -130,7 +133,7 @@ static match match_of(const char *value, const char *name) {
 }
 
 /* Checks every value, so that a mistyped one cannot hide behind another. */
-static void check_values(const table_file *file, text_list given, const command_flag *flag) {
+static void check_values(const checkpoint_file *file, text_list given, const command_flag *flag) {
   for (int i = 0; i < given.count; i++) {
     const char *value = given.values[i], *sign = strrchr(value, '=');
     bool known = !sign;
@@ -155,8 +158,9 @@ static const char *value_for(text_list given, const char *name, match least, con
   return fallback;
 }
 
+/* Returns a conversion for each table, from --type, --keep and the related flags. */
 static tote_conversion *plan(const request *r, const selection *chosen) {
-  const table_file *file = &chosen->file;
+  const checkpoint_file *file = &chosen->file;
   int type = 0;
   double keep = 1;
   const command_flag type_flag = {"--type", .choice = &type, .choice_name = type_choice};
@@ -192,7 +196,7 @@ static tote_conversion *plan(const request *r, const selection *chosen) {
   return tables;
 }
 
-/* `user` is the percentage on the screen. */
+/* Updates the progress bar. `user` points to the percentage that was last shown. */
 static void show_progress(void *user, int64_t done, int64_t total) {
   int *shown = user;
   const int percent = (int)(100 * (double)done / (double)total);
@@ -203,11 +207,11 @@ static void show_progress(void *user, int64_t done, int64_t total) {
   progress(done < total ? stage : "syncing to disk", percent, 100);
 }
 
-static int64_t rows_after(const table_file *file, const tote_convert_options *o, int64_t t) {
+static int64_t rows_after(const checkpoint_file *file, const tote_convert_options *o, int64_t t) {
   return o->tables[t].remap ? o->tables[t].rows : table_in(file, t).rows;
 }
 
-static void print_report(const table_file *file, const tote_convert_options *o) {
+static void print_report(const checkpoint_file *file, const tote_convert_options *o) {
   int64_t before = 0, after = 0;
   puts("        rows  type     before      after    error    largest   pruned  name");
   for (int64_t t = 0; t < o->table_count; t++) {
@@ -235,7 +239,7 @@ static void print_report(const table_file *file, const tote_convert_options *o) 
   if (o->omitted_count) print_names("left out   optimizer state: ", o->omitted, o->omitted_count);
 }
 
-static void write_report(const table_file *file, const tote_convert_options *o) {
+static void write_report(const checkpoint_file *file, const tote_convert_options *o) {
   json_writer json = {0};
   json_open(&json, NULL);
   json_open_list(&json, "tables");
@@ -264,7 +268,7 @@ static void write_report(const table_file *file, const tote_convert_options *o) 
 void run_quantize(int count, char **arguments) {
   const request r = parse(count, arguments);
   selection chosen = select_tensors(r.in, r.tables, r.copies);
-  const table_file file = chosen.file;
+  const checkpoint_file file = chosen.file;
   tote_conversion *tables = plan(&r, &chosen);
   check_output(&r, &file);
   /* The converter checks a checksum. Without one, this call says why there is none. */

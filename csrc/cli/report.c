@@ -1,4 +1,4 @@
-/* A survey as text and as JSON. */
+/* This file prints the survey of `tote info`, as text or as JSON. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <time.h>
@@ -79,7 +79,7 @@ static void write_number(json_writer *json, const char *key, int64_t value) {
     json_integer(json, key, value);
 }
 
-static void write_verdict(json_writer *json, const char *failure) {
+static void write_usability(json_writer *json, const char *failure) {
   json_bool(json, "usable", !failure);
   json_text(json, "reason", failure);
 }
@@ -88,7 +88,7 @@ static void write_backend(json_writer *json, const probe *found, const probed_ba
   json_open(json, tote_backend_name(b->backend));
   json_bool(json, "built", b->is_built);
   json_bool(json, "loaded", b->is_loaded);
-  write_verdict(json, text_or_null(b->failure));
+  write_usability(json, text_or_null(b->failure));
   if (b->backend == TOTE_BACKEND_CPU) {
     json_text(json, "name", text_or_null(b->devices->info.name));
     json_text(json, "isa", *b->failure ? NULL : tote_isa_name(found->isa));
@@ -104,7 +104,7 @@ static void write_gpu(json_writer *json, const survey_gpu *gpu) {
   json_text(json, "backend", tote_backend_name(gpu->backend));
   write_number(json, "device", gpu->device);
   write_number(json, "nvml_index", gpu->nvml_index);
-  write_verdict(json, gpu->failure);
+  write_usability(json, gpu->failure);
   json_text(json, "name", gpu->name);
   json_text(json, "architecture", gpu->architecture);
   json_text(json, "bus_id", text_or_null(gpu->bus_id));
@@ -128,7 +128,7 @@ void survey_print_json(const survey *s, bool on_one_line) {
   for (int i = 0; i < PROBE_BACKENDS; i++) write_backend(&json, s->probe, &s->probe->backends[i]);
   json_close(&json);
   json_open(&json, "nvml");
-  write_verdict(&json, text_or_null(s->nvml.failure));
+  write_usability(&json, text_or_null(s->nvml.failure));
   json_close(&json);
   json_open_list(&json, "gpus");
   for (int i = 0; i < s->count; i++) write_gpu(&json, &s->gpus[i]);

@@ -1,34 +1,37 @@
+/* This file matches a file's tensors against --table and --copy, and recognizes optimizer state by
+ * its name. */
 #include "selection.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A part of a name that marks all below it as optimizer state. */
-static const char *const STATE_GROUPS[] = {
+/* Names are paths, with "." or "/" between components. A component in this list marks everything
+ * below it as optimizer state. */
+static const char *const STATE_PARENTS[] = {
     "optimizer",        "optimizers",           "optim",          "opt_state", "optimizer_state",
     "optimizer_states", "optimizer_state_dict", "fused_optimizer"};
 
-/* The last part of the name of a state in PyTorch, TorchRec and Tote. */
+/* PyTorch, TorchRec and Tote end the names of optimizer states with these components. */
 static const char *const STATE_NAMES[] = {
     "exp_avg",    "exp_avg_sq", "max_exp_avg_sq", "exp_inf",   "momentum_buffer",
     "square_avg", "acc_delta",  "grad_avg",       "momentum1", "momentum2",
     "state0",     "state1",     "state2"};
 
-static bool is_among(const char *part, size_t length, const char *const *words, int count) {
+static bool is_among(const char *component, size_t length, const char *const *words, int count) {
   for (int i = 0; i < count; i++)
-    if (strlen(words[i]) == length && !strncmp(part, words[i], length)) return true;
+    if (strlen(words[i]) == length && !strncmp(component, words[i], length)) return true;
   return false;
 }
 
 static bool is_optimizer_state(const char *name) {
   /* Adagrad's "sum" and each optimizer's "step" are common words, so they count only here. */
   if (!fnmatch("state.*.sum", name, 0) || !fnmatch("state.*.step", name, 0)) return true;
-  for (const char *part = name;; part += strcspn(part, "./") + 1) {
-    const size_t length = strcspn(part, "./");
-    if (!part[length])
-      return part != name && is_among(part, length, STATE_NAMES, COUNT_OF(STATE_NAMES));
-    if (is_among(part, length, STATE_GROUPS, COUNT_OF(STATE_GROUPS))) return true;
+  for (const char *component = name;; component += strcspn(component, "./") + 1) {
+    const size_t length = strcspn(component, "./");
+    if (!component[length])
+      return component != name && is_among(component, length, STATE_NAMES, COUNT_OF(STATE_NAMES));
+    if (is_among(component, length, STATE_PARENTS, COUNT_OF(STATE_PARENTS))) return true;
   }
 }
 
@@ -48,7 +51,8 @@ static bool matches_among(const char *pattern, const char *const *names, int64_t
   return false;
 }
 
-/* A table's exact name outranks --copy and the guess that it is optimizer state. */
+/* Returns whether a pattern of --table, or NULL for none, selects a table. A table's exact name
+ * outranks --copy and the guess that it is optimizer state. */
 static bool chooses(const char *pattern, text_list copies, const tote_checkpoint_info *info,
                     int64_t table) {
   const char *name = info->names[table];
@@ -95,7 +99,7 @@ selection select_tensors(const char *path, text_list tables, text_list copies) {
          "ones to convert with --table",
          path);
   if (!info->format) {
-    const table_file chosen = open_tables(path, names, count);
+    const checkpoint_file chosen = open_tables(path, names, count);
     tote_checkpoint_close(s.file.checkpoint);
     s.file = chosen;
     for (int64_t t = 0; t < count; t++) s.converts[t] = true;

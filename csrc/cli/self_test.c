@@ -1,4 +1,5 @@
-/* `tote self-test`: runs each trial on the selected device and on the CPU's portable path. */
+/* This file implements `tote self-test`. It runs each trial (see trial.h) on the selected device
+ * and on the CPU's portable kernels, and compares the results. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -10,7 +11,8 @@
 #include "text.h"
 #include "trial.h"
 
-/* Room for FP32 sums made in another order, relative to a value plus its array's mean size. */
+/* This tolerance allows for FP32 sums that are added in another order. It is relative to a value's
+ * magnitude plus the mean magnitude of its array. */
 #define TOLERANCE 1e-4
 
 static const trial trials[] = {
@@ -64,8 +66,8 @@ static bool results_agree(const trial_results *got, const trial_results *wanted)
            got->fault ? got->fault : wanted->fault);
     return false;
   }
-  /* An array whose length depends on the data follows that length, so it is not reached unless
-   * the lengths agree. */
+  /* An array whose length depends on the data comes after the array that holds that length, so it
+   * is compared only if the lengths agree. */
   for (int i = 0; i < wanted->count; i++)
     if (!arrays_agree(&got->arrays[i], &wanted->arrays[i])) return false;
   puts("ok");
@@ -90,6 +92,7 @@ static void check_optimizers(tester *test) {
   }
 }
 
+/* Prints which device is being checked. */
 static void print_subject(const tote_context *context) {
   tote_context_info info = {.struct_size = sizeof info};
   tote_device_info device = {.struct_size = sizeof device};
@@ -116,7 +119,7 @@ void run_self_test(int count, char **arguments) {
   const command_flags flags = {list, COUNT_OF(list)};
   flags_parse(flags, "usage: tote self-test [FLAG...]\nChecks a device against the CPU.\n", count,
               arguments);
-  /* Falling back would pass a GPU that was never tried. */
+  /* Falling back to the CPU would report success for a GPU that was never tried. */
   if (backend == TOTE_BACKEND_AUTO && flag_given(flags, "--device")) backend = TOTE_BACKEND_GPU;
 
   const tote_context_options selected = {sizeof selected, .backend = (tote_backend)backend,

@@ -1,3 +1,5 @@
+/* This file builds one list of GPUs from the probe's devices and NVML's, matching them by PCI bus
+ * address. */
 #include "survey.h"
 
 #include <stdio.h>
@@ -8,20 +10,20 @@
 #include "console.h"
 #include "text.h"
 
-/* CUDA writes 0000:3B:00.0 and NVML 00000000:3B:00.0. Both become 0000:3b:00.0, or "" if the text
- * is no address. */
+/* Rewrites a PCI address as Linux writes it. CUDA's 0000:3B:00.0 and NVML's 00000000:3B:00.0 both
+ * become 0000:3b:00.0. The result is "" if the text is no address. */
 static void normalize_bus_id(const char *text, char result[32]) {
   static const char after[] = "::."; /* and its terminator */
-  unsigned parts[4];
+  unsigned fields[4];
   result[0] = '\0';
   for (int i = 0; i < 4; i++) {
     char *end = NULL;
-    parts[i] = (unsigned)strtoul(text, &end, 16);
+    fields[i] = (unsigned)strtoul(text, &end, 16);
     if (end == text || *end != after[i]) return;
     text = end + 1;
   }
-  snprintf(result, 32, "%04x:%02x:%02x.%x", parts[0], parts[1] & 0xff, parts[2] & 0xff,
-           parts[3] & 0xf);
+  snprintf(result, 32, "%04x:%02x:%02x.%x", fields[0], fields[1] & 0xff, fields[2] & 0xff,
+           fields[3] & 0xf);
 }
 
 static int64_t find_in_nvml(const nvml_state *nvml, const char *bus_id) {
@@ -42,7 +44,7 @@ static void add_from_nvml(const nvml_state *nvml, survey_gpu *gpu) {
   gpu->is_partitioned = source->is_partitioned;
   gpu->readings.utilization = source->readings.utilization;
   gpu->readings.temperature = source->readings.temperature;
-  /* CUDA's device is then one instance, and NVML's memory is that of the whole card. */
+  /* Under MIG, CUDA's device is one instance, while NVML's memory is that of the whole card. */
   const bool is_instance = gpu->is_partitioned && gpu->device != UNKNOWN;
   if (is_instance || source->readings.total_bytes == UNKNOWN) return;
   gpu->readings.total_bytes = source->readings.total_bytes;
@@ -69,7 +71,8 @@ static void list_devices(survey *s, const probed_backend *backend) {
   }
 }
 
-/* Call it when only CUDA's devices are listed. */
+/* Appends the GPUs that NVML sees and CUDA does not. The list must hold only CUDA's devices so
+ * far. */
 static void list_rest_of_nvml(survey *s) {
   const probed_backend *cuda = &s->probe->backends[PROBE_CUDA];
   const char *reason = cuda->count ? "CUDA does not see it; check CUDA_VISIBLE_DEVICES"
@@ -101,8 +104,8 @@ static void list_gpus(survey *s) {
 }
 
 void survey_open(survey *s, bool needs_nvml) {
-  /* NVIDIA's stub of NVML, or a runtime's logging, writes to standard output, where the report
-   * goes. */
+  /* NVIDIA's stub of NVML, or a runtime's logging, may write to standard output and corrupt the
+   * report, so it points to standard error meanwhile. */
   const int output = dup(STDOUT_FILENO);
   if (output < 0) fail("could not write to standard output");
   dup2(STDERR_FILENO, STDOUT_FILENO);

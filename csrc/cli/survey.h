@@ -1,10 +1,11 @@
-/* The machine as `tote info` sees it: the library's devices, joined with NVML's. */
+/* This header declares the survey that `tote info` prints: the devices that libtote sees, joined
+ * with those that NVML sees. */
 #ifndef CLI_SURVEY_H
 #define CLI_SURVEY_H
 
 #include "probe.h"
 
-/* A number that is not known is UNKNOWN, and such a text is NULL. */
+/* Describes one GPU. An unknown number is UNKNOWN, and an unknown string is NULL. */
 typedef struct survey_gpu {
   tote_backend backend;
   int64_t device, nvml_index;
@@ -22,24 +23,34 @@ typedef struct survey {
   int count;
 } survey;
 
-/* NVML comes first, so that its readings show no trace of the probe. With `needs_nvml`, the lack
- * of it is a failure, and no GPU is disturbed. */
+/* Surveys the machine. It reads NVML first, so that the readings show no trace of the probe. With
+ * `needs_nvml`, it exits before touching any GPU if NVML is missing. */
 void survey_open(survey *s, bool needs_nvml);
 
 /* Takes fresh readings, without opening any GPU again. */
 void survey_refresh(survey *s);
 
+/* Frees a survey. */
 void survey_close(survey *s);
 
-/* report.c */
+/* ---- report.c */
+
 enum { LABEL_SIZE = 32 };
-/* "cuda:0", or "nvml:2" for a GPU that only NVML sees. */
+
+/* Writes and returns a GPU's label: "cuda:0", or "nvml:2" for a GPU that only NVML sees. */
 const char *survey_label(const survey_gpu *gpu, char text[LABEL_SIZE]);
+
+/* Prints the version, and a line for each back end and for NVML. */
 void survey_print_backends(const survey *s);
+
+/* Prints a table of the GPUs. */
 void survey_print_gpus(const survey *s);
+
+/* Prints the whole survey as one JSON object. */
 void survey_print_json(const survey *s, bool on_one_line);
 
-/* pick.c: prints the UUIDs of the least busy usable GPUs, or fails. It reorders s->gpus. */
+/* Prints the UUIDs of the `wanted` least busy usable GPUs, or exits if there are too few. It
+ * reorders s->gpus. It is in pick.c. */
 void survey_pick(survey *s, int64_t wanted);
 
 #endif

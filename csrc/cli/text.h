@@ -1,10 +1,12 @@
-/* Text from drivers, files and the library, which must not steer the terminal or forge a line. */
+/* This header prints untrusted text from drivers, files and the library, so that it cannot send
+ * escape codes to the terminal or forge a line of output. */
 #ifndef CLI_TEXT_H
 #define CLI_TEXT_H
 
 #include <stdbool.h>
 #include <stdio.h>
 
+/* Returns `text`, or NULL if it is empty. */
 static inline const char *text_or_null(const char *text) { return *text ? text : NULL; }
 
 /* Prints `start`, then the text with a ? for each control character. NULL is "unknown". */
@@ -17,6 +19,7 @@ static inline void print_text(const char *start, const char *text) {
   }
 }
 
+/* Does what print_text does, and ends the line. */
 static inline void print_line(const char *start, const char *text) {
   print_text(start, text);
   putchar('\n');

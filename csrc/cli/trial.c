@@ -1,3 +1,5 @@
+/* This file runs one trial of `tote self-test`: it builds tables and a batch from fixed seeds,
+ * makes the calls, and downloads the results as doubles. */
 #include "trial.h"
 
 #include <math.h>
@@ -9,7 +11,8 @@
 enum { TABLES = 4, FEATURES = 5, SAMPLES = 48, BAGS = FEATURES * SAMPLES };
 enum { SHORT_BAG = 12, LONG_BAG = 70, MAX_IDS = BAGS * SHORT_BAG + LONG_BAG, UNPOOLED_WIDTH = 36 };
 
-/* Widths that fill whole vectors, leave a tail, fill none, and take a warp several passes. */
+/* These widths fill whole vectors, leave a tail, fill no vector, and take a warp several
+ * passes. */
 static const int64_t table_widths[TABLES] = {128, 20, 3, 264};
 static const int64_t table_rows[TABLES] = {70, 300, 5, 12};
 static const int32_t feature_tables[FEATURES] = {0, 1, 2, 2, 3};
@@ -18,7 +21,7 @@ static const struct format {
   int exponent_bits, fraction_bits;
 } formats[] = {[TOTE_FP32] = {8, 23}, [TOTE_FP16] = {5, 10}, [TOTE_BF16] = {8, 7}};
 
-typedef struct job {
+typedef struct trial_state {
   tote_context *context;
   const trial *trial;
   unsigned short random[3];
@@ -32,7 +35,7 @@ typedef struct job {
   tote_buffer buffers[8]; /* to free */
   int buffer_count;
   trial_results results;
-} job;
+} trial_state;
 
 /* ---- Arrays. On the host an element is its bits, in an int64_t. */
 
@@ -53,42 +56,43 @@ static double decode(tote_type type, int64_t bits) {
   return bits >> (f.exponent_bits + f.fraction_bits) & 1 ? -size : size;
 }
 
-static int64_t draw(job *j, int64_t limit) { return (nrand48(j->random) >> 8) % limit; }
+static int64_t draw(trial_state *run, int64_t limit) { return (nrand48(run->random) >> 8) % limit; }
 
-static tote_buffer new_buffer(job *j, tote_type type, int64_t count) {
-  tote_buffer *buffer = &j->buffers[j->buffer_count++];
-  require(tote_alloc(j->context, type, count, buffer));
+static tote_buffer new_buffer(trial_state *run, tote_type type, int64_t count) {
+  tote_buffer *buffer = &run->buffers[run->buffer_count++];
+  require(tote_alloc(run->context, type, count, buffer));
   return *buffer;
 }
 
-static tote_view upload(job *j, tote_type type, const int64_t *bits, int64_t count) {
+static tote_view upload(trial_state *run, tote_type type, const int64_t *bits, int64_t count) {
   const int64_t size = tote_type_size(type);
   char *bytes = allocate(count, (size_t)size);
   for (int64_t i = 0; i < count; i++) memcpy(bytes + i * size, &bits[i], (size_t)size);
-  const tote_buffer buffer = new_buffer(j, type, count);
-  require(tote_copy(j->context, buffer.data, bytes, count * size));
+  const tote_buffer buffer = new_buffer(run, type, count);
+  require(tote_copy(run->context, buffer.data, bytes, count * size));
   free(bytes);
   return tote_view_of(buffer);
 }
 
-/* Numbers of three significant bits, from 1/8 to 7/8 in size. Their sums are exact in any order,
- * which Adam and its kin need: near zero they would magnify a rounding error without limit. */
-static tote_view upload_random(job *j, tote_type type, int64_t count) {
+/* Uploads random numbers of three significant bits, from 1/8 to 7/8 in magnitude. Their sums are
+ * exact in any order, which Adam and similar optimizers need: near zero they would magnify a
+ * rounding error without limit. */
+static tote_view upload_random(trial_state *run, tote_type type, int64_t count) {
   const struct format f = formats[type];
   int64_t *bits = allocate(count, sizeof *bits);
   for (int64_t i = 0; i < count; i++) {
-    const int64_t sign = draw(j, 2), exponent = bias_of(f) - 1 - draw(j, 3);
-    bits[i] = ((sign << f.exponent_bits | exponent) << 2 | draw(j, 4)) << (f.fraction_bits - 2);
+    const int64_t sign = draw(run, 2), exponent = bias_of(f) - 1 - draw(run, 3);
+    bits[i] = ((sign << f.exponent_bits | exponent) << 2 | draw(run, 4)) << (f.fraction_bits - 2);
   }
-  const tote_view view = upload(j, type, bits, count);
+  const tote_view view = upload(run, type, bits, count);
   free(bits);
   return view;
 }
 
-static trial_array download(job *j, const char *name, tote_buffer buffer) {
+static trial_array download(trial_state *run, const char *name, tote_buffer buffer) {
   const int64_t size = tote_type_size(buffer.type);
   char *bytes = allocate(buffer.count, (size_t)size);
-  require(tote_copy(j->context, bytes, buffer.data, buffer.count * size));
+  require(tote_copy(run->context, bytes, buffer.data, buffer.count * size));
   trial_array array = {name, allocate(buffer.count, sizeof(double)), buffer.count, 0};
   if (is_float(buffer.type)) array.spacing = ldexp(1, -formats[buffer.type].fraction_bits);
   for (int64_t i = 0; i < buffer.count; i++) {
@@ -100,22 +104,24 @@ static trial_array download(job *j, const char *name, tote_buffer buffer) {
   return array;
 }
 
-static trial_array *record(job *j, const char *name, tote_buffer buffer) {
-  require(tote_synchronize(j->context));
-  trial_array *array = &j->results.arrays[j->results.count++];
-  *array = download(j, name, buffer);
+/* Downloads a buffer and adds it to the trial's results. */
+static trial_array *record(trial_state *run, const char *name, tote_buffer buffer) {
+  require(tote_synchronize(run->context));
+  trial_array *array = &run->results.arrays[run->results.count++];
+  *array = download(run, name, buffer);
   return array;
 }
 
-static tote_buffer weights_of(const job *j) {
-  const tote_type type = j->trial->tables;
-  return (tote_buffer){j->tables.weights.data, j->info.weight_bytes / tote_type_size(type), type};
+static tote_buffer weights_of(const trial_state *run) {
+  const tote_type type = run->trial->tables;
+  return (tote_buffer){run->tables.weights.data, run->info.weight_bytes / tote_type_size(type),
+                       type};
 }
 
 /* ---- Inputs */
 
-static void make_tables(job *j) {
-  const trial *t = j->trial;
+static void make_tables(trial_state *run) {
+  const trial *t = run->trial;
   tote_table_options tables[TABLES];
   for (int i = 0; i < TABLES; i++) {
     const int64_t width = t->pooling == TOTE_POOL_NONE ? UNPOOLED_WIDTH : table_widths[i];
@@ -129,155 +135,160 @@ static void make_tables(job *j) {
                                           .pooling = t->pooling,
                                           .bad_ids = t->bad_ids,
                                           .optimizer = t->optimizer};
-  require(tote_embedding_create(j->context, &options, &j->embedding));
-  require(tote_embedding_describe(j->embedding, &j->info));
-  require(tote_tables_alloc(j->context, j->embedding, &j->tables));
-  require(tote_tables_randomize(j->context, j->embedding, &j->tables, TOTE_ALL_TABLES, 1, -1, 1));
+  require(tote_embedding_create(run->context, &options, &run->embedding));
+  require(tote_embedding_describe(run->embedding, &run->info));
+  require(tote_tables_alloc(run->context, run->embedding, &run->tables));
+  require(
+      tote_tables_randomize(run->context, run->embedding, &run->tables, TOTE_ALL_TABLES, 1, -1, 1));
 }
 
-/* It has empty bags, a long one, ids of -1, and a hot row in each table. */
-static void make_batch(job *j) {
+/* Builds a batch with empty bags, a long bag, ids of -1, and a hot row in each table. */
+static void make_batch(trial_state *run) {
   int64_t ids[MAX_IDS], offsets[BAGS + 1] = {0}, count = 0;
   for (int bag = 0; bag < BAGS; bag++) {
     const int64_t rows = table_rows[feature_tables[bag / SAMPLES]];
-    for (int64_t left = bag == 1 ? LONG_BAG : draw(j, SHORT_BAG + 1); left; left--)
-      ids[count++] = draw(j, 3) ? draw(j, rows + 1) - 1 : 1;
+    for (int64_t left = bag == 1 ? LONG_BAG : draw(run, SHORT_BAG + 1); left; left--)
+      ids[count++] = draw(run, 3) ? draw(run, rows + 1) - 1 : 1;
     offsets[bag + 1] = count;
   }
-  if (j->trial->action == TRIAL_BAD_ID) ids[offsets[2] - 1] = table_rows[0];
+  if (run->trial->action == TRIAL_BAD_ID) ids[offsets[2] - 1] = table_rows[0];
 
-  const tote_type type = j->trial->int32_ids ? TOTE_INT32 : TOTE_INT64;
-  j->batch.ids = upload(j, type, ids, count);
-  j->batch.offsets = upload(j, type, offsets, BAGS + 1);
-  if (j->trial->weighted) j->batch.weights = upload_random(j, TOTE_FP32, count);
-  require(tote_embedding_output_count(j->embedding, &j->batch, &j->output_count));
+  const tote_type type = run->trial->int32_ids ? TOTE_INT32 : TOTE_INT64;
+  run->batch.ids = upload(run, type, ids, count);
+  run->batch.offsets = upload(run, type, offsets, BAGS + 1);
+  if (run->trial->weighted) run->batch.weights = upload_random(run, TOTE_FP32, count);
+  require(tote_embedding_output_count(run->embedding, &run->batch, &run->output_count));
 }
 
-/* Large steps, so that a wrong update stands far outside the tolerance. */
-static void make_step(job *j) {
-  require(tote_step_defaults(j->embedding, &j->step));
-  j->step.learning_rate = 0.25f;
-  j->step.eta *= 500;
-  j->step.weight_decay = 0.125f;
-  j->step.rounding = j->trial->rounding;
+/* Chooses large steps, so that a wrong update stands far outside the tolerance. */
+static void make_step(trial_state *run) {
+  require(tote_step_defaults(run->embedding, &run->step));
+  run->step.learning_rate = 0.25f;
+  run->step.eta *= 500;
+  run->step.weight_decay = 0.125f;
+  run->step.rounding = run->trial->rounding;
 }
 
 /* ---- Actions */
 
-static tote_status backward(job *j) {
-  return tote_embedding_backward(j->context, j->embedding, &j->tables, &j->batch, &j->gradient,
-                                 &j->step);
+static tote_status backward(trial_state *run) {
+  return tote_embedding_backward(run->context, run->embedding, &run->tables, &run->batch,
+                                 &run->gradient, &run->step);
 }
 
-/* A second step puts the state to use. In 16 bits it would also compound a rounding. */
-static void fused(job *j) {
-  require(backward(j));
-  if (j->trial->tables != TOTE_FP32) return;
-  j->gradient = upload_random(j, j->trial->output, j->output_count);
-  require(backward(j));
+/* Takes two fused steps, so that the second uses the optimizer state of the first. Tables of 16
+ * bits take only one, since a second would compound a difference in rounding. */
+static void run_fused_steps(trial_state *run) {
+  require(backward(run));
+  if (run->trial->tables != TOTE_FP32) return;
+  run->gradient = upload_random(run, run->trial->output, run->output_count);
+  require(backward(run));
 }
 
-static void split(job *j) {
+/* Accumulates the batch's sparse gradient twice, records its coalesced form, and applies it. */
+static void run_split_step(trial_state *run) {
   tote_sparse twice = {.struct_size = sizeof twice}, once = twice;
-  require(tote_sparse_alloc(j->context, j->embedding, 2 * j->batch.ids.count, &twice));
-  require(tote_sparse_alloc(j->context, j->embedding, j->batch.ids.count, &once));
+  require(tote_sparse_alloc(run->context, run->embedding, 2 * run->batch.ids.count, &twice));
+  require(tote_sparse_alloc(run->context, run->embedding, run->batch.ids.count, &once));
   for (int i = 0; i < 2; i++)
-    require(tote_embedding_gradient(j->context, j->embedding, &j->batch, &j->gradient, &j->step,
-                                    &twice));
-  require(tote_embedding_coalesce(j->context, j->embedding, &twice, &once));
-  require(tote_embedding_apply(j->context, j->embedding, &j->tables, &twice, &j->step));
+    require(tote_embedding_gradient(run->context, run->embedding, &run->batch, &run->gradient,
+                                    &run->step, &twice));
+  require(tote_embedding_coalesce(run->context, run->embedding, &twice, &once));
+  require(tote_embedding_apply(run->context, run->embedding, &run->tables, &twice, &run->step));
 
-  const double used = record(j, "sparse count", once.count)->values[0];
+  const double used = record(run, "sparse count", once.count)->values[0];
   if (used >= 0 && used <= (double)once.rows.count) {
     const int64_t rows = (int64_t)used;
-    record(j, "sparse rows", (tote_buffer){once.rows.data, rows, TOTE_INT64});
-    record(j, "sparse values",
-           (tote_buffer){once.values.data, rows * j->info.max_width, TOTE_FP32});
+    record(run, "sparse rows", (tote_buffer){once.rows.data, rows, TOTE_INT64});
+    record(run, "sparse values",
+           (tote_buffer){once.values.data, rows * run->info.max_width, TOTE_FP32});
   }
-  tote_sparse_free(j->context, &twice);
-  tote_sparse_free(j->context, &once);
+  tote_sparse_free(run->context, &twice);
+  tote_sparse_free(run->context, &once);
 }
 
-static int64_t bad_ids_so_far(job *j) {
+static int64_t bad_ids_so_far(trial_state *run) {
   tote_context_info info = {.struct_size = sizeof info};
-  require(tote_synchronize(j->context));
-  require(tote_context_describe(j->context, &info));
+  require(tote_synchronize(run->context));
+  require(tote_context_describe(run->context, &info));
   return info.bad_ids;
 }
 
-/* Returns whether the tables should have changed. */
-static bool bad_id(job *j) {
-  const int64_t before = bad_ids_so_far(j);
-  tote_status status = backward(j);
-  if (status == TOTE_OK) status = tote_synchronize(j->context);
-  if (j->trial->bad_ids == TOTE_BAD_IDS_FAIL) {
+/* Takes a step with one bad id, and checks that the policy was followed. Returns whether the
+ * tables should have changed. */
+static bool run_bad_id_step(trial_state *run) {
+  const int64_t before = bad_ids_so_far(run);
+  tote_status status = backward(run);
+  if (status == TOTE_OK) status = tote_synchronize(run->context);
+  if (run->trial->bad_ids == TOTE_BAD_IDS_FAIL) {
     if (status != TOTE_INVALID_DATA) require(status);
-    if (status == TOTE_OK) j->results.fault = "the bad id was not reported";
+    if (status == TOTE_OK) run->results.fault = "the bad id was not reported";
     return false;
   }
   require(status);
-  if (bad_ids_so_far(j) != before + 1) j->results.fault = "the bad id was not counted once";
+  if (bad_ids_so_far(run) != before + 1) run->results.fault = "the bad id was not counted once";
   return true;
 }
 
-static void train(job *j) {
-  const trial_array before = download(j, NULL, weights_of(j));
+static void train(trial_state *run) {
+  const trial_array before = download(run, NULL, weights_of(run));
   bool should_change = true;
-  if (j->trial->action == TRIAL_BACKWARD) fused(j);
-  if (j->trial->action == TRIAL_SPLIT) split(j);
-  if (j->trial->action == TRIAL_BAD_ID) should_change = bad_id(j);
+  if (run->trial->action == TRIAL_BACKWARD) run_fused_steps(run);
+  if (run->trial->action == TRIAL_SPLIT) run_split_step(run);
+  if (run->trial->action == TRIAL_BAD_ID) should_change = run_bad_id_step(run);
 
-  const trial_array *after = record(j, "weights", weights_of(j));
+  const trial_array *after = record(run, "weights", weights_of(run));
   bool changed = false;
   for (int64_t i = 0; i < before.count; i++) changed |= before.values[i] != after->values[i];
-  if (changed != should_change && !j->results.fault)
-    j->results.fault = changed ? "the refused step changed a table" : "the step changed nothing";
+  if (changed != should_change && !run->results.fault)
+    run->results.fault = changed ? "the refused step changed a table" : "the step changed nothing";
   free(before.values);
-  if (j->info.state_count[0]) record(j, "state 0", j->tables.state[0]);
-  if (j->info.state_count[1]) record(j, "state 1", j->tables.state[1]);
-  record(j, "updates", j->tables.updates);
+  if (run->info.state_count[0]) record(run, "state 0", run->tables.state[0]);
+  if (run->info.state_count[1]) record(run, "state 1", run->tables.state[1]);
+  record(run, "updates", run->tables.updates);
 }
 
-static void act(job *j) {
-  const trial *t = j->trial;
+static void run_action(trial_state *run) {
+  const trial *t = run->trial;
   if (t->action == TRIAL_FORWARD) {
-    const tote_buffer output = new_buffer(j, t->output, j->output_count);
-    require(tote_embedding_forward(j->context, j->embedding, &j->tables, &j->batch, &output));
-    record(j, "output", output);
+    const tote_buffer output = new_buffer(run, t->output, run->output_count);
+    require(
+        tote_embedding_forward(run->context, run->embedding, &run->tables, &run->batch, &output));
+    record(run, "output", output);
     return;
   }
-  j->gradient = upload_random(j, t->output, j->output_count);
+  run->gradient = upload_random(run, t->output, run->output_count);
   if (t->action == TRIAL_DENSE_GRADIENT) {
-    const tote_buffer dense = new_buffer(j, TOTE_FP32, j->info.dense_count);
-    require(tote_embedding_dense_gradient(j->context, j->embedding, &j->batch, &j->gradient, NULL,
-                                          &dense));
-    record(j, "gradient", dense);
+    const tote_buffer dense = new_buffer(run, TOTE_FP32, run->info.dense_count);
+    require(tote_embedding_dense_gradient(run->context, run->embedding, &run->batch, &run->gradient,
+                                          NULL, &dense));
+    record(run, "gradient", dense);
   } else if (t->action == TRIAL_WEIGHT_GRADIENT) {
-    const tote_buffer result = new_buffer(j, TOTE_FP32, j->batch.ids.count);
-    require(tote_embedding_weight_gradient(j->context, j->embedding, &j->tables, &j->batch,
-                                           &j->gradient, NULL, NULL, &result));
-    record(j, "gradient", result);
+    const tote_buffer result = new_buffer(run, TOTE_FP32, run->batch.ids.count);
+    require(tote_embedding_weight_gradient(run->context, run->embedding, &run->tables, &run->batch,
+                                           &run->gradient, NULL, NULL, &result));
+    record(run, "gradient", result);
   } else {
-    train(j);
+    train(run);
   }
 }
 
 trial_results trial_run(tote_context *context, const trial *t) {
-  job j = {.context = context,
-           .trial = t,
-           .random = {1, 2, 3},
-           .info.struct_size = sizeof j.info,
-           .tables.struct_size = sizeof j.tables,
-           .batch.struct_size = sizeof j.batch,
-           .step.struct_size = sizeof j.step};
-  make_tables(&j);
-  make_batch(&j);
-  make_step(&j);
-  act(&j);
-  for (int i = 0; i < j.buffer_count; i++) tote_free(context, &j.buffers[i]);
-  tote_tables_free(context, &j.tables);
-  tote_embedding_destroy(j.embedding);
-  return j.results;
+  trial_state run = {.context = context,
+                     .trial = t,
+                     .random = {1, 2, 3},
+                     .info.struct_size = sizeof run.info,
+                     .tables.struct_size = sizeof run.tables,
+                     .batch.struct_size = sizeof run.batch,
+                     .step.struct_size = sizeof run.step};
+  make_tables(&run);
+  make_batch(&run);
+  make_step(&run);
+  run_action(&run);
+  for (int i = 0; i < run.buffer_count; i++) tote_free(context, &run.buffers[i]);
+  tote_tables_free(context, &run.tables);
+  tote_embedding_destroy(run.embedding);
+  return run.results;
 }
 
 void trial_results_free(trial_results *results) {

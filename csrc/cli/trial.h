@@ -1,4 +1,5 @@
-/* A trial is a small, fixed job that gives the same results on every healthy device. */
+/* This header declares the trials of `tote self-test`. A trial is a small, fixed workload that
+ * gives the same results on every healthy device. */
 #ifndef CLI_TRIAL_H
 #define CLI_TRIAL_H
 
@@ -30,18 +31,20 @@ typedef struct trial_array {
   const char *name;
   double *values;
   int64_t count;
-  double spacing; /* of the type's values, relative to their size; 0 for integers */
+  double spacing; /* the type's machine epsilon; 0 for integers */
 } trial_array;
 
 typedef struct trial_results {
   trial_array arrays[8];
   int count;
-  const char *fault; /* what is wrong whatever another device gives, or NULL */
+  const char *fault; /* a failure that needs no comparison to see, or NULL */
 } trial_results;
 
-/* Any call that fails unexpectedly ends the program. */
+/* Runs a trial on a context, and returns its results in host memory. Any call that fails
+ * unexpectedly ends the program. */
 trial_results trial_run(tote_context *context, const trial *t);
 
+/* Frees the arrays that trial_run returned. */
 void trial_results_free(trial_results *results);
 
 #endif

@@ -1,3 +1,4 @@
+/* This file prints messages and progress bars on standard error. */
 #include "console.h"
 
 #include <stdarg.h>
@@ -38,7 +39,8 @@ static void say(const char *format, va_list arguments) {
     va_end(arguments);                                                                             \
   } while (0)
 
-/* What is still allocated is no leak, so the sanitizers' exit handlers are passed over. */
+/* Exits without running exit handlers, so that a sanitizer does not report what is still allocated
+ * as a leak. */
 static _Noreturn void stop(int status) {
   fflush(stdout);
   _Exit(status);

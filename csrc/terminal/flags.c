@@ -1,3 +1,4 @@
+/* This file parses command lines and prints --help. */
 #include "flags.h"
 
 #include <errno.h>
@@ -83,6 +84,7 @@ void flag_store(const command_flag *flag, const char *value) {
     store_number(flag, value);
 }
 
+/* Returns the first positional argument that has no value yet, or NULL. */
 static command_flag *next_operand(command_flags flags) {
   for (int i = 0; i < flags.count; i++)
     if (flags.list[i].name[0] != '-' && !flags.list[i].given) return &flags.list[i];

@@ -1,3 +1,4 @@
+/* This file lays out JSON on standard output: brackets, commas and indentation. */
 #include "json.h"
 
 #include <inttypes.h>

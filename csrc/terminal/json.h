@@ -1,4 +1,7 @@
-/* Writes one JSON object to standard output. */
+/* This header declares a writer that prints one JSON object on standard output.
+ *
+ * Each function that takes a `key` adds a member to the innermost open object. The key is NULL for
+ * the outermost object and for the items of a list, and is printed without escaping. */
 #ifndef TOTE_TERMINAL_JSON_H
 #define TOTE_TERMINAL_JSON_H
 
@@ -11,15 +14,29 @@ typedef struct json_writer {
   bool has_members;
 } json_writer;
 
-/* The key is NULL for the outermost object, and for the members of a list. */
+/* Opens an object. */
 void json_open(json_writer *json, const char *key);
+
+/* Closes the innermost object. Closing the outermost one ends the line. */
 void json_close(json_writer *json);
+
+/* Opens a list. */
 void json_open_list(json_writer *json, const char *key);
+
+/* Closes the innermost list. */
 void json_close_list(json_writer *json);
 
-void json_text(json_writer *json, const char *key, const char *value); /* NULL is null */
-void json_real(json_writer *json, const char *key, double value);      /* null unless finite */
+/* Writes a string, or null if `value` is NULL. Messages can quote paths and environment variables,
+ * so the text need not be UTF-8: each invalid byte becomes U+FFFD. */
+void json_text(json_writer *json, const char *key, const char *value);
+
+/* Writes a number with 12 significant digits, or null if it is not finite. */
+void json_real(json_writer *json, const char *key, double value);
+
+/* Writes a whole number. */
 void json_integer(json_writer *json, const char *key, int64_t value);
+
+/* Writes true or false. */
 void json_bool(json_writer *json, const char *key, bool value);
 
 #endif
