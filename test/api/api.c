@@ -1,3 +1,5 @@
+/* This file builds the valid arguments that the API tests start from, and makes calls with
+ * them. */
 #include "api.h"
 
 #include <string.h>
@@ -16,9 +18,9 @@ static tote_buffer *new_buffer(int64_t count) {
   return COPY_OF(&buffer);
 }
 
-static tote_sparse *new_list(const model *m, int64_t capacity) {
-  tote_sparse list = new_sparse(m, capacity);
-  return COPY_OF(&list);
+static tote_sparse *new_sparse_grad(const model *m, int64_t capacity) {
+  tote_sparse sparse = new_sparse(m, capacity);
+  return COPY_OF(&sparse);
 }
 
 arguments arguments_for(const model_shape *shape, batch_shape bags) {
@@ -39,8 +41,8 @@ arguments arguments_for(const model_shape *shape, batch_shape bags) {
                  .tables = COPY_OF(&m->tables),
                  .batch = COPY_OF(&in.batch),
                  .step = COPY_OF(in.step),
-                 .sparse = new_list(m, 3 * rows),
-                 .to = new_list(m, 3 * rows),
+                 .sparse = new_sparse_grad(m, 3 * rows),
+                 .to = new_sparse_grad(m, 3 * rows),
                  .gradient = COPY_OF(&in.gradient),
                  .wanted = COPY_OF(&wanted),
                  .output = new_buffer(in.gradient.count),

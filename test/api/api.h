@@ -1,5 +1,6 @@
-/* A valid set of arguments for every call on an embedding, for a case to spoil one at a time.
- * These cases run on the CPU alone, where they can reach the device's memory. */
+/* This header declares a valid set of arguments for every call on an embedding, so that a case can
+ * make one of them invalid at a time. These cases run only on the CPU, where they can read the
+ * device's memory directly. */
 #ifndef TOTE_TEST_API_H
 #define TOTE_TEST_API_H
 
@@ -19,7 +20,7 @@ typedef enum call {
   CALL_COUNT
 } call;
 
-/* Sets of calls. */
+/* Returns the set that holds one call. Sets of calls are bit masks. */
 #define IN(call) (1U << (call))
 #define ALL_CALLS (IN(CALL_COUNT) - 1)
 #define UPDATES (IN(BACKWARD) | IN(APPLY))
@@ -41,18 +42,23 @@ typedef struct arguments {
   tote_buffer *output, *dense, *result;
 } arguments;
 
-/* With every optional array that the pooling takes, but batch_sizes only if `bags` asks. */
+/* Returns valid arguments with every optional array that the pooling takes, but with batch_sizes
+ * only if `bags` asks for ranks. */
 arguments arguments_for(const model_shape *shape, batch_shape bags);
 
-/* Adam, mean pooling, two tables, three features, and four samples of two ids. */
+/* Returns arguments for Adam, mean pooling, two tables, three features, and four samples of two
+ * ids. */
 arguments usual_arguments(void);
 
+/* Returns a copy of an object, which the harness frees. */
 void *copy_of(const void *object, size_t size);
 #define COPY_OF(pointer) copy_of(pointer, sizeof *(pointer))
 
+/* Makes one call with these arguments. */
 tote_status invoke(call which, const arguments *a);
 
-/* Each call in the set must refuse, with both pieces in its message, and change no table. */
+/* Checks that each call in the set refuses the arguments, with `name` and `detail` in its message,
+ * and changes no table. `detail` may be NULL. */
 void check_refused(unsigned calls, const arguments *a, const char *name, const char *detail);
 
 #endif

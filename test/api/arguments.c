@@ -1,4 +1,4 @@
-/* The pointers, arrays and settings that calls on an embedding refuse. */
+/* These tests check which pointers, arrays and settings the calls on an embedding refuse. */
 #include <math.h>
 #include <stdio.h>
 
@@ -24,9 +24,9 @@ CASE(arguments, the_usual_ones_are_accepted) {
 
 CASE(arguments, null_pointers_are_named) {
   arguments a = usual_arguments();
-  arguments spoiled;
+  arguments mutated;
 #define CHECK_NULL(field, calls)                                                                   \
-  spoiled = a, spoiled.field = NULL, check_refused(calls, &spoiled, #field " is NULL", NULL)
+  mutated = a, mutated.field = NULL, check_refused(calls, &mutated, #field " is NULL", NULL)
   CHECK_NULL(context, ALL_CALLS);
   CHECK_NULL(embedding, ALL_CALLS);
   CHECK_NULL(tables, TAKES_TABLES);

@@ -1,4 +1,5 @@
-/* Contexts, devices, names and messages. Each case is a process, so it may change variables. */
+/* These tests check contexts, devices, names and messages. Each case runs in its own process, so
+ * it may change environment variables. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>

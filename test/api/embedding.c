@@ -1,4 +1,4 @@
-/* The options of an embedding, and the calls that describe one. */
+/* These tests check the options of an embedding, and the calls that describe one. */
 #include "api.h"
 
 typedef struct plan {
@@ -24,7 +24,7 @@ static tote_status create(const tote_embedding_options *options) {
   return status;
 }
 
-/* `change` spoils p, a valid plan. */
+/* Applies `change` to the valid options in p, which must then be refused. */
 #define REFUSED_AFTER(change, ...)                                                                 \
   (p = new_options(), (change), REFUSED(create(&p->options), __VA_ARGS__))
 

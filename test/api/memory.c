@@ -1,4 +1,5 @@
-/* Running out of memory, a caller's allocator, and how much a step takes. */
+/* These tests check running out of memory, a caller's allocator, and how much memory a step
+ * takes. */
 #include <stdlib.h>
 #include <string.h>
 

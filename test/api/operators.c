@@ -1,4 +1,5 @@
-/* The pointers and structs that the layout, sparse-feature and jagged operators refuse. */
+/* These tests check which pointers and structs the layout, sparse-feature and jagged operators
+ * refuse. */
 #include "harness.h"
 
 enum { OPERATORS = 26 };

@@ -1,4 +1,4 @@
-/* Callers built against an older or a newer header. */
+/* These tests check callers that were built against an older or a newer header. */
 #include <string.h>
 
 #include "api.h"

@@ -1,4 +1,4 @@
-/* Saves that are killed or that fail, at each of their system calls in turn. This program defines
+/* These tests kill a save, or make it fail, at each of its system calls. This program defines
  * those calls, so the library uses these in place of libc's. */
 #undef _FORTIFY_SOURCE
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* Whatever reads all of a file checks its checksum. */
+/* These tests check that every call that reads all of a file verifies its checksum. */
 #include <stdio.h>
 #include <unistd.h>
 

@@ -1,4 +1,5 @@
-/* Files from other programs: choosing their tables, and models that are sharded. */
+/* These tests read files from other programs: they check how tables are chosen, and sharded
+ * models. */
 #include <stdio.h>
 #include <string.h>
 

@@ -1,5 +1,6 @@
-/* Takes any bytes as a file, and uses whatever opens. It aborts on a broken promise. libFuzzer
- * drives it in `test/run fuzz`, and seeded mutations do in reading.c and foreign.c. */
+/* This fuzz target takes any bytes as a file, uses whatever opens, and aborts if the library
+ * breaks a promise. libFuzzer drives it in `test/run fuzz`, and seeded mutations do in reading.c
+ * and foreign.c. */
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>

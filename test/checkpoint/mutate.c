@@ -1,5 +1,6 @@
-/* libFuzzer's own mutations of a header, with the length before it kept right. Otherwise nearly
- * every one that adds or drops a byte would be refused before it was parsed. */
+/* This custom mutator applies libFuzzer's mutations to a header, and keeps the length before it
+ * correct. Otherwise nearly every mutation that adds or drops a byte would be refused before it
+ * was parsed. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

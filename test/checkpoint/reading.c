@@ -1,4 +1,4 @@
-/* Headers, damage and mappings. */
+/* These tests check how checkpoints are read: their headers, damaged files, and mappings. */
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* What a save may replace, and what the new file keeps of the old one. */
+/* These tests check which files a save may replace, and what the new file keeps of the old one. */
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>

@@ -1,4 +1,4 @@
-/* Tables in a file. */
+/* These tests check table files, which hold tables while they are trained. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>

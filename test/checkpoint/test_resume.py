@@ -1,4 +1,4 @@
-"""Save, load in a new process, train on: test_resume.py TOTE_TRAIN [unittest's arguments]."""
+"""Tests resuming training in a new process: test_resume.py TOTE_TRAIN [unittest's arguments]."""
 
 import json
 import struct

@@ -1,5 +1,6 @@
-"""Files exchanged with the safetensors package: test_safetensors.py TOTE [unittest's arguments].
+"""Tests exchanging files with the safetensors package.
 
+Usage: test_safetensors.py TOTE [unittest's arguments].
 The rows, remaps and checksums are read here as docs/checkpoints.md describes them.
 """
 

@@ -1,5 +1,6 @@
-/* tote_train OPTIMIZER|FILE UPDATES OUT: starts a run or resumes one, and saves it once it has made
- * that many updates in all. A batch depends only on the count of updates before it. */
+/* This program, `tote_train OPTIMIZER|FILE UPDATES OUT`, starts a training run or resumes one, and
+ * saves it once it has made that many updates in all. A batch depends only on the count of updates
+ * before it. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,5 +1,6 @@
-/* A stand-in for libnvidia-ml.so.1, after NVIDIA's NVML API Reference. A setting of "!N" makes its
- * query fail with code N. AGE 1 lacks the MIG query, and AGE 2 also the current PCI query. */
+/* This library stands in for libnvidia-ml.so.1, following NVIDIA's NVML API Reference. A setting
+ * of "!N" makes its query fail with code N. With AGE 1 it lacks the MIG query, and with AGE 2 also
+ * the current PCI query. */
 #include <stdbool.h>
 #include <string.h>
 

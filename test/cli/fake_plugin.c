@@ -1,4 +1,5 @@
-/* A stand-in for a GPU plug-in. Its devices compute on the CPU, and each can be given a defect. */
+/* This library stands in for a GPU plug-in. Its devices compute on the CPU, and each can be given
+ * a defect. */
 #include <math.h>
 #include <signal.h>
 #include <string.h>

@@ -1,4 +1,5 @@
-/* The stand-ins are set up through variables such as FAKE_NVML_0_NAME, which machine.py writes. */
+/* This header reads the settings of the fake plug-in and the fake NVML. They are environment
+ * variables such as FAKE_NVML_0_NAME, which machine.py sets. */
 #ifndef TEST_CLI_SETTINGS_H
 #define TEST_CLI_SETTINGS_H
 
@@ -7,7 +8,7 @@
 
 enum { WHOLE_LIBRARY = -1 };
 
-/* "" if it is not set. */
+/* Returns a setting of one GPU or of the WHOLE_LIBRARY, or "" if it is not set. */
 static inline const char *setting(const char *library, int gpu, const char *key) {
   char name[64];
   if (gpu == WHOLE_LIBRARY)

@@ -1,4 +1,4 @@
-"""`tote inspect` and `tote quantize`."""
+"""Tests `tote inspect` and `tote quantize`."""
 
 import contextlib
 import gzip

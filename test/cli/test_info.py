@@ -1,3 +1,5 @@
+"""Tests `tote info` on made-up machines."""
+
 import ctypes
 import json
 import os

@@ -1,3 +1,5 @@
+"""Tests which GPUs `tote info --pick` chooses."""
+
 import unittest
 
 from machine import GIB, GPU_IS_LOST, NOT_SUPPORTED, Case, card, machine, uuid

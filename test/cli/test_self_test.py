@@ -1,3 +1,5 @@
+"""Tests that `tote self-test` checks the right device and catches its defects."""
+
 import re
 import unittest
 

@@ -1,3 +1,5 @@
+"""Tests the command's help, wrong command lines, and output that cannot be written."""
+
 import unittest
 
 from machine import Case

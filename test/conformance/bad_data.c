@@ -1,4 +1,4 @@
-/* Bad ids and offsets, through every call that reads a batch. */
+/* These tests pass bad ids and offsets through every call that reads a batch. */
 #include <stdio.h>
 
 #include "fixture.h"

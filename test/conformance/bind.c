@@ -1,4 +1,4 @@
-/* Tables that lie each at an address of its own. */
+/* These tests check bound embeddings, whose tables each lie at an address of their own. */
 #include "stored.h"
 
 static void destroy_bound(tote_context *owner, void *embedding) {

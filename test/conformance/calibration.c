@@ -1,4 +1,4 @@
-/* Histogram binning calibration. */
+/* These tests check calibration by histogram binning. */
 #include <math.h>
 
 #include "operators.h"

@@ -1,4 +1,5 @@
-/* Saving, loading and mapping. test/checkpoint has the cases that no back end can affect. */
+/* These tests save, load and map checkpoints on each back end. test/checkpoint has the cases that
+ * no back end can affect. */
 #include <string.h>
 
 #include "stored.h"

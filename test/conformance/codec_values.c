@@ -1,4 +1,5 @@
-/* The values at which codecs go wrong: ties, extremes, constant rows, infinities and NaNs. */
+/* These tests give the codecs the values at which they tend to go wrong: ties, extremes, constant
+ * rows, infinities and NaNs. */
 #include <float.h>
 #include <math.h>
 #include <string.h>

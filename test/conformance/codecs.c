@@ -1,4 +1,4 @@
-/* Every codec, both ways, against the reference's bytes. */
+/* These tests compare every codec, in both directions, with the reference's bytes. */
 #include <math.h>
 #include <string.h>
 

@@ -1,4 +1,5 @@
-/* The converter, against tote_tables_write and sums made here. */
+/* These tests compare the converter with tote_tables_write and with sums that are computed
+ * here. */
 #include <math.h>
 
 #include "stored.h"

@@ -1,4 +1,4 @@
-/* Operators on bags of ids. */
+/* These tests check the sparse-feature operators, which work on bags of ids. */
 #include "operators.h"
 
 typedef struct blocking {

@@ -1,4 +1,4 @@
-/* Lookups: every kernel, every type, and the layouts of the output. */
+/* These tests check lookups, with every kernel, every type and every layout of the output. */
 #include <math.h>
 
 #include "fixture.h"

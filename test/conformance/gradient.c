@@ -1,4 +1,5 @@
-/* Gradients as data: sparse lists, dense arrays, and the gradient of the ids' weights. */
+/* These tests check the calls that return a gradient: sparse, dense, and that of the ids'
+ * weights. */
 #include "fixture.h"
 
 static const model_shape MIXED = {{{11, 5, TOTE_FP32}, {0, 2, TOTE_FP32}, {30, 36, TOTE_FP16}},

@@ -1,4 +1,5 @@
-/* Rows that a batch names many times, whose sums are cut into pieces and joined again. */
+/* These tests check rows that a batch names many times, whose gradients are summed in chunks and
+ * then combined. */
 #include "fixture.h"
 
 /* Shuffled bags of one id, in which row r comes runs[r] times. */

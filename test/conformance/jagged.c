@@ -1,4 +1,5 @@
-/* Jagged tensors. Floats are small whole numbers, so sums and products are exact. */
+/* These tests check the operators on jagged tensors. Floats are small whole numbers, so sums and
+ * products are exact. */
 #include "operators.h"
 
 /* For each row of the dense form, the row of the values that it holds, or -1. */

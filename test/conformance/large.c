@@ -1,4 +1,5 @@
-/* Sizes and ids past 32 bits. On the CPU the tables are mappings that are barely touched. */
+/* These tests check sizes and ids past 32 bits. On the CPU the tables are mappings that are barely
+ * touched. */
 #include <math.h>
 
 #include "fixture.h"

@@ -1,4 +1,4 @@
-/* Quantized tables, remaps and codecs past 2^31 bytes. */
+/* These tests check quantized tables, remaps and codecs past 2^31 bytes. */
 #include "fixture.h"
 
 /* Fits every codec here exactly. */

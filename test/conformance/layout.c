@@ -1,4 +1,4 @@
-/* Moving blocks of columns. */
+/* These tests check the layout operators, which move blocks of columns. */
 #include "operators.h"
 
 CASE(layout, permute_columns) {

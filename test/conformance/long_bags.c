@@ -1,4 +1,5 @@
-/* Bags long enough for a GPU to cut them into chunks, of 128 ids or more, and join their sums. */
+/* These tests check bags long enough for a GPU to split them into chunks, of 128 ids or more, and
+ * combine their sums. */
 #include "fixture.h"
 
 /* One feature's bags, between these offsets. */

@@ -1,4 +1,4 @@
-/* Features with a pooling and a padding id of their own. */
+/* These tests check features that have a pooling and a padding id of their own. */
 #include "stored.h"
 
 #define FEATURE(...)                                                                               \

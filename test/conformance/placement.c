@@ -1,4 +1,4 @@
-/* Managed and cached tables. */
+/* These tests check tables that are in managed memory or behind a cache. */
 #include <math.h>
 
 #include "stored.h"

@@ -1,4 +1,4 @@
-/* Pruned tables, whose ids go through a remap. */
+/* These tests check pruned tables, whose ids go through a remap. */
 #define _DEFAULT_SOURCE
 #include <stdio.h>
 #include <unistd.h>

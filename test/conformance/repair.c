@@ -1,4 +1,4 @@
-/* Repairing a batch in place. */
+/* These tests check the repair of a batch's bad ids and offsets in place. */
 #include "operators.h"
 
 static tote_buffer writable(tote_type type, list values) {

@@ -1,4 +1,4 @@
-/* Writing and reading a table's rows in place. */
+/* These tests write and read a table's rows in place. */
 #include <math.h>
 #include <string.h>
 

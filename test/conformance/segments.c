@@ -1,4 +1,5 @@
-/* Sums, ranges and selections over segments. Floats are small whole numbers, so sums are exact. */
+/* These tests check sums, ranges and selections over segments. Floats are small whole numbers, so
+ * sums are exact. */
 #include "operators.h"
 
 CASE(segments, cumsum) {
@@ -117,7 +118,7 @@ CASE(segments, sums) {
         expected.at[s] += values.at[i];
     const tote_type type = one_in(2) ? any_int() : any_float();
     const tote_segments segments = {input(any_int(), offsets), TOTE_OFFSETS};
-    const tote_buffer sums = device_buffer(type > TOTE_BF16 ? any_int() : type, lengths.count);
+    const tote_buffer sums = device_buffer(!is_float_type(type) ? any_int() : type, lengths.count);
     OK(tote_segment_sums(context(), &segments, width, IN(input(type, values)), &sums));
     CHECK_LIST(sums, expected);
   }

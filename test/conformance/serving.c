@@ -1,4 +1,4 @@
-/* Lookups in quantized tables. */
+/* These tests check lookups in quantized tables. */
 #include <pthread.h>
 
 #include "fixture.h"

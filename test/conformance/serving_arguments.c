@@ -1,4 +1,4 @@
-/* What quantizing and serving refuse, and what they say. */
+/* These tests check which arguments quantizing and serving refuse, and their messages. */
 #include <math.h>
 
 #include "fixture.h"

@@ -1,4 +1,5 @@
-/* Every call on shapes of every kind: random, empty, wide, skewed and badly aligned. */
+/* These tests make every call on shapes of every kind: random, empty, wide, skewed and badly
+ * aligned. */
 #define _DEFAULT_SOURCE
 #include <sys/mman.h>
 #include <unistd.h>

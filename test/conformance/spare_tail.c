@@ -1,4 +1,4 @@
-/* Arrays that go on past their last segment. */
+/* These tests check arrays that have unused elements after their last segment. */
 #include "operators.h"
 
 CASE(spare_tail, is_not_selected) {

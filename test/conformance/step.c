@@ -1,4 +1,5 @@
-/* What steers a step, fused or split: loss scales, skipping, factors and frozen tables. */
+/* These tests check the settings that steer a fused or split step: loss scales, skipping, factors
+ * and frozen tables. */
 #include <math.h>
 
 #include "fixture.h"

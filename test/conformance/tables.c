@@ -1,4 +1,4 @@
-/* Where tables lie, the library's own memory, and seeded weights. */
+/* These tests check the layout of tables, the library's own memory, and seeded weights. */
 #include <math.h>
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* The same bits on every run, whatever the threads. */
+/* These tests check that every run gives the same bits, whatever the number of threads. */
 #define _DEFAULT_SOURCE
 #include <pthread.h>
 #include <sys/wait.h>

@@ -1,4 +1,4 @@
-/* The fused step: every optimizer's kernels, and rounding. */
+/* These tests check the fused backward step: every optimizer's kernels, and rounding. */
 #include <math.h>
 
 #include "fixture.h"

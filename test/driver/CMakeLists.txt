@@ -1,4 +1,4 @@
-# What test_choice.py runs.
+# These targets are what test_choice.py runs.
 add_library(tote_fake_driver MODULE fake_driver.c)
 set_target_properties(tote_fake_driver PROPERTIES PREFIX "" OUTPUT_NAME libcuda.so.1 SUFFIX ""
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

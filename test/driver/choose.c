@@ -1,5 +1,5 @@
-/* Prints the back end that Tote chooses and why, then what a caller who insists on a GPU is told.
- */
+/* This program prints the back end that Tote chooses and why, and then what a caller who insists
+ * on a GPU is told. */
 #include <stdio.h>
 
 #include "tote/tote.h"

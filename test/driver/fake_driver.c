@@ -1,5 +1,5 @@
-/* A libcuda.so.1 that cannot start, written from the CUDA Driver API's reference. FAKE_VERSION is
- * the CUDA version that it supports, and FAKE_ERROR what cuInit returns. */
+/* This library is a libcuda.so.1 that cannot start, written from the CUDA Driver API's reference.
+ * FAKE_VERSION is the CUDA version that it supports, and FAKE_ERROR is what cuInit returns. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

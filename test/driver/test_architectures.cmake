@@ -1,4 +1,4 @@
-# Which architectures a build takes, with scripts that stand in for the vendors' tools.
+# Tests which GPU architectures a build chooses, with scripts in place of the vendors' tools.
 cmake_minimum_required(VERSION 3.22)
 include("${CMAKE_CURRENT_LIST_DIR}/../../cmake/Cuda.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/../../cmake/Hip.cmake")

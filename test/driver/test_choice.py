@@ -1,4 +1,4 @@
-"""Falling back to the CPU, and saying why: test_choice.py BUILD PLUG-INS SUITE"""
+"""Tests falling back to the CPU, and saying why: test_choice.py BUILD PLUG-INS SUITE"""
 
 import contextlib
 import ctypes

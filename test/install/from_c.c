@@ -1,4 +1,4 @@
-/* Pools two rows of a table of its own. */
+/* This program uses an installed Tote from C: it pools two rows of a table in its own memory. */
 #include <stdio.h>
 #include <tote/tote.h>
 

@@ -1,4 +1,5 @@
-/* Lookups and gradients: each is a sum over the same walk through a batch's ids. */
+/* This file computes the reference's lookups and gradients. Each is a sum over the same walk
+ * through a batch's ids. */
 #include <math.h>
 
 #include "reference.h"

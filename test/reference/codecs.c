@@ -1,5 +1,6 @@
-/* Codecs and quantized rows. The formats prescribe FP32 arithmetic, so that is what `float` is for
- * here; the small floats are worked out from their definitions, with no bit tricks. */
+/* This file computes the reference's codecs and quantized rows. It uses `float` because the
+ * formats prescribe FP32 arithmetic. The small floats are worked out from their definitions, with
+ * no bit tricks. */
 #include <math.h>
 #include <string.h>
 
@@ -274,7 +275,9 @@ void reference_decode(const tote_format *f, const uint8_t *row, float *values) {
 
 /* The rows of tables */
 
-bool reference_is_quantized(tote_type type) { return type >= TOTE_FP8 && type <= TOTE_INT2; }
+bool reference_is_quantized(tote_type type) {
+  return type == TOTE_FP8 || type == TOTE_INT8 || type == TOTE_INT4 || type == TOTE_INT2;
+}
 
 static tote_format format_of(const tote_table_info *table) {
   tote_format f = {.width = table->width, .codec = TOTE_CODEC_HFP8};

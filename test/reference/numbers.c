@@ -1,4 +1,5 @@
-/* Conversions, worked out from each format's definition with no bit tricks. */
+/* This file converts between number formats, working from each format's definition with no bit
+ * tricks. */
 #include <math.h>
 
 #include "reference.h"

@@ -1,5 +1,9 @@
-/* What Tote must compute, in plain FP64 and with none of the library's code. It takes the public
- * structs, with every array in host memory, and trusts them to be well formed. */
+/* This header declares the reference: what Tote must compute, in plain FP64 and with none of the
+ * library's code. It takes the public structs, with every array in host memory, and trusts them to
+ * be well formed.
+ *
+ * The "mass" of a sum is the sum of its terms' magnitudes, which bounds its rounding error in
+ * FP32. */
 #ifndef TOTE_REFERENCE_H
 #define TOTE_REFERENCE_H
 
@@ -9,55 +13,69 @@
 
 /* Numbers */
 
-/* The distance between neighbouring values of a floating-point type, at `value`. */
+/* Returns the distance between neighbouring values of a floating-point type at `value` (one
+ * ulp). */
 double reference_spacing(tote_type type, double value);
 
-/* The nearest value of a floating-point type; ties go to even, and overflow to infinity. */
+/* Returns the nearest value of a floating-point type. Ties go to even, and overflow goes to
+ * infinity. */
 double reference_round(tote_type type, double value);
 
-/* Element `index` of an array of any type. Integers are exact up to 2^53. */
+/* Returns element `index` of an array of any type. Integers are exact up to 2^53. */
 double reference_load(tote_type type, const void *data, int64_t index);
+
+/* Stores `value` as element `index` of an array of any type. */
 void reference_store(tote_type type, void *data, int64_t index, double value);
 
 /* Codecs, a row at a time. Encoded rows may lie at any address, and their padding is zero. */
 
+/* Returns the size of one encoded row. */
 int64_t reference_encoded_bytes(const tote_format *format);
 
-/* Returns false for a row that must be refused unless the format is lenient; only HFP8 and BF16
- * then give defined bytes. TOTE_MX_STOCHASTIC acts as TOTE_MX_FLOOR. */
+/* Encodes one row. Returns false for a row that must be refused unless the format is lenient; only
+ * HFP8 and BF16 then give defined bytes. TOTE_MX_STOCHASTIC acts as TOTE_MX_FLOOR. */
 bool reference_encode(const tote_format *format, const float *values, uint8_t *row);
+
+/* Decodes one row. */
 void reference_decode(const tote_format *format, const uint8_t *row, float *values);
 
-/* The codes of one MX4 group that is scaled by 2^exponent. */
+/* Computes the codes of one MX4 group that is scaled by 2^exponent. */
 void reference_mx4_group(const float *values, int64_t count, int exponent, uint8_t *codes);
 
 /* Stored rows of any type. Of `table`, only the width, the type and the FP8 settings are read. */
 
+/* Returns whether a type is FP8, INT8, INT4 or INT2. */
 bool reference_is_quantized(tote_type type);
+
+/* Returns the size of one stored row, without padding. */
 int64_t reference_row_bytes(const tote_table_info *table);
+
+/* Converts values to one stored row. */
 void reference_store_row(const tote_table_info *table, const float *values, uint8_t *row);
 
-/* Returns the row's hidden mass: how much more than its own magnitude each value may bring to an
- * FP32 sum, since its bias and its scaled code can be added apart and cancel. */
+/* Converts one stored row to values. Returns the row's hidden mass: how much more than its own
+ * magnitude each value may bring to an FP32 sum, since its bias and its scaled code can be added
+ * separately and cancel. */
 double reference_load_row(const tote_table_info *table, const uint8_t *row, double *values);
 
 /* Rows */
 
-/* sum += factor * row. A pooled bag and a row's gradient are both sums of such terms. */
+/* Adds factor * row to `sum`. A pooled bag and a row's gradient are both sums of such terms. */
 void reference_add_row(double *sum, const double *row, int64_t width, double factor);
 
-/* What a bag's rows are multiplied by. `divisor` is the bag's length, unless the batch has one. */
+/* Returns what a bag's rows are multiplied by. `divisor` is the bag's length, unless the batch has
+ * divisors. */
 double reference_bag_factor(tote_pooling pooling, double divisor);
 
-/* An element of the output's gradient after the step's clamp. `step` may be NULL. */
+/* Returns an element of the output's gradient after the step's clamp. `step` may be NULL. */
 double reference_clip(const tote_step *step, double gradient);
 
-/* `step` may be NULL. */
+/* Returns whether the step freezes a table. `step` may be NULL. */
 bool reference_is_frozen(const tote_step *step, int64_t table);
 
 enum { REFERENCE_STATES = 3 };
 
-/* The values that one row keeps in a state: none, one or `width`. */
+/* Returns how many values one row keeps in an optimizer state: none, one or `width`. */
 int64_t reference_state_width(tote_optimizer optimizer, int state, int64_t width);
 
 typedef struct reference_row {
@@ -74,7 +92,7 @@ void reference_update_row(tote_optimizer optimizer, const tote_step *step, int64
 
 /* Batches */
 
-/* The caller owns the arrays, which are [row][column] with no padding. */
+/* Holds one table. The caller owns the arrays, which are [row][column] with no padding. */
 typedef struct reference_table {
   int64_t rows;
   int64_t width;
@@ -100,19 +118,21 @@ typedef struct reference_model {
   const tote_feature_options *features; /* optional */
 } reference_model;
 
-/* Sums, each with the sum of its terms' magnitudes. Both start as zeros. */
+/* Holds sums, each with its mass. Both arrays start as zeros. */
 typedef struct reference_sums {
   double *values;
   double *mass;
 } reference_sums;
 
+/* Returns the number of elements in a batch's output. */
 int64_t reference_output_count(const reference_model *model, const tote_batch *batch);
 
-/* Returns the number of bad ids. */
+/* Looks up and pools a batch into `output`. Returns the number of bad ids. */
 int64_t reference_forward(const reference_model *model, const tote_batch *batch,
                           reference_sums output);
 
-/* `step` may be NULL, and so may `wanted`, which has a byte for each feature. */
+/* Computes the gradient of the ids' weights. `step` may be NULL, and so may `wanted`, which has a
+ * byte for each feature. */
 void reference_weight_gradient(const reference_model *model, const tote_batch *batch,
                                const tote_view *gradient, const tote_step *step,
                                const uint8_t *wanted, reference_sums result);
@@ -124,6 +144,7 @@ void reference_accumulate(const reference_model *model, const tote_batch *batch,
 /* Updates each row that has hits, unless the step is skipped. Returns whether it was taken. */
 bool reference_apply(reference_model *model, const tote_step *step);
 
+/* Clears the gradient that reference_accumulate has added up. */
 void reference_clear_gradient(const reference_model *model);
 
 #endif

@@ -1,4 +1,5 @@
-/* The optimizers' formulas, and what a step does with its other settings. */
+/* This file holds the reference's formula for each optimizer, and applies a step's other
+ * settings. */
 #include <math.h>
 #include <string.h>
 

@@ -11,7 +11,8 @@ tote_add_robust_program(tote_robust_tests cgroup.c limits.c serving.c sharing.c 
 tote_add_cpu_test(robust tote_robust_tests /portable)
 
 file(GLOB fuzz_cases CONFIGURE_DEPENDS fuzz_cases/*.c)
-tote_add_robust_program(tote_fuzz_api allocations.c fuzz.c heap.c shapes.c mutate.c trial.c ${fuzz_cases})
+tote_add_robust_program(tote_fuzz_api allocations.c fuzz.c heap.c shapes.c mutate.c
+  fuzz_run.c ${fuzz_cases})
 set_source_files_properties(heap.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-fno-builtin")
 tote_add_cpu_test(fuzz tote_fuzz_api fuzz/)
 tote_add_cpu_test(allocations tote_fuzz_api allocations/ /portable)

@@ -1,5 +1,5 @@
-/* Limits from cgroups. This program defines fopen, and shows the library files of its own in place
- * of the system's. */
+/* These tests check that Tote respects the memory and CPU limits of cgroups. This program defines
+ * fopen, and shows the library made-up cgroup files in place of the system's. */
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
@@ -25,7 +25,8 @@ static void show_nothing(tote_context *owner, void *object) {
   shown = NULL;
 }
 
-/* The files allow one core and 1000 MiB, and hold 960, of which 30 are the pages of files. */
+/* Checks the limits that Tote reads from `files`. These allow one core and 1000 MiB, and report
+ * 960 MiB in use, of which 30 are page cache. */
 static void check_limits(const char *const files[][2]) {
   if (!on_cpu()) skip("these limits bind the CPU");
   tote_device_info info = {.struct_size = sizeof info};

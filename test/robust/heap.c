@@ -1,5 +1,6 @@
-/* This program defines the calls that allocate, so the library uses these in place of libc's. The
- * file is built without sanitizers, since it runs before they have started. */
+/* This file makes chosen allocations fail. It defines malloc, mmap and their relatives, so the
+ * library calls these in place of libc's. It is built without sanitizers, since it runs before
+ * they have started. */
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -9,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "trial.h"
+#include "fuzz_run.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): libc's allocator and a sanitizer's have such names */
 #define DECLARE(name, ...)                                                                         \
@@ -28,25 +29,25 @@ const char *__lsan_default_suppressions(void) { return "leak:ld-linux"; }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 static _Thread_local int64_t countdown;
-static _Thread_local bool struck;
+static _Thread_local bool allocation_failed;
 static int64_t held;
 
-void start_failing(int64_t nth) {
+void fail_nth_allocation(int64_t nth) {
   countdown = nth;
-  struck = false;
+  allocation_failed = false;
 }
 
 bool stop_failing(void) {
   countdown = 0;
-  return struck;
+  return allocation_failed;
 }
 
 int64_t held_outside_heap(void) { return held; }
 
-static bool strikes(void) {
+static bool should_fail(void) {
   if (!countdown) return false;
   if (--countdown) return false;
-  struck = true;
+  allocation_failed = true;
   errno = ENOMEM;
   return true;
 }
@@ -56,9 +57,10 @@ static bool is_in(const void *code, const char *library) {
   return dladdr(code, &info) && strstr(info.dli_fname, library);
 }
 
-/* What libc allocates for Tote counts too. OpenMP and the emulator's C++ would end the process. */
+/* Returns whether an allocation by `caller` should fail. What libc allocates for Tote counts too.
+ * OpenMP and the emulator's C++ are spared, since they would end the process. */
 static bool fails_for(const void *caller) {
-  return countdown && (is_in(caller, "/libtote") || is_in(caller, "/libc.so")) && strikes();
+  return countdown && (is_in(caller, "/libtote") || is_in(caller, "/libc.so")) && should_fail();
 }
 
 #define CALLER __builtin_return_address(0)
@@ -86,7 +88,7 @@ char *strdup(const char *text) {
 
 void *mmap(void *at, size_t bytes, int protection, int flags, int file, off_t offset) {
   const bool counts = is_in(CALLER, "/libtote.so");
-  if (counts && strikes()) return MAP_FAILED;
+  if (counts && should_fail()) return MAP_FAILED;
   /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
   void *map = (void *)syscall(SYS_mmap, at, bytes, protection, flags, file, offset);
   if (counts && map != MAP_FAILED && !(flags & MAP_FIXED)) held += (int64_t)bytes;
@@ -99,12 +101,13 @@ int munmap(void *map, size_t bytes) {
   return (int)syscall(SYS_munmap, map, bytes);
 }
 
-/* The emulator asks before it allocates, with 1, and tells when it frees, with -1. */
+/* Counts the emulated device's blocks. The emulator asks with 1 before it allocates, and reports
+ * with -1 when it frees. */
 bool simt_allows(int change) {
-  if (change > 0 && strikes()) return false;
+  if (change > 0 && should_fail()) return false;
   held += change;
   return true;
 }
 
-/* No case cuts the power, and many save a file. */
+/* Skips syncing, since many cases save a file and none cuts the power. */
 int fsync(int file) { return file < 0; }

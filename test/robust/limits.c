@@ -1,5 +1,6 @@
-/* The limits of docs/limits.md. What lies just past one is refused before any work: with little
- * memory and CPU time to spend, and with arrays that cannot be read. */
+/* These tests check the limits in docs/limits.md. A size just past a limit must be refused before
+ * any work is done, so the cases run with little memory and CPU time to spend, and with arrays
+ * that cannot be read. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +26,8 @@ static void lift_caps(tote_context *owner, void *earlier) {
   for (int i = 0; i < COUNT(RESOURCES); i++) setrlimit(RESOURCES[i], (struct rlimit *)earlier + i);
 }
 
-/* Until the case ends. A call that takes too long ends the process with SIGXCPU. */
+/* Limits memory and CPU time until the case ends. A call that takes too long ends the process with
+ * SIGXCPU. */
 static void set_caps(void) {
   char text[64] = "";
   FILE *file = fopen("/proc/self/statm", "r");
@@ -142,7 +144,7 @@ CASE(limits, of_operators) {
   REFUSED(tote_zero(on, &UNWRITABLE(TOTE_BYTE, POWER(56) + 1)), "count is");
 }
 
-/* Each has a huge count of nothing, over which no loop may run. */
+/* Each call has a huge count of empty items, over which no loop may run. */
 CASE(limits, empty_arrays_take_no_time) {
   const tote_view none = {0};
   const tote_buffer nothing = {0};
@@ -199,7 +201,7 @@ CASE(limits, memory_that_is_not_there_is_an_error) {
   CHECK_EQUAL(element(download(s.tables->updates), 0), 0);
 }
 
-/* One step on row 0 of each table, which then holds -1 throughout. */
+/* Takes one step on row 0 of each table, which must then hold -1 throughout. */
 static void check_trains(int64_t count, int64_t width) {
   tote_table_options *tables = host_array(count, sizeof *tables);
   for (int64_t t = 0; t < count; t++) tables[t] = TABLE(.rows = 1, .width = width);

@@ -1,12 +1,13 @@
-/* The ways in which an argument goes wrong. Each function here is one site or two; a variant spoils
- * up to three sites, by random numbers of its own, so that the scene's stay as they were. */
+/* This file mutates the arguments of fuzz cases. Each chance to mutate is a site, numbered in the
+ * order in which a run reaches them. A variant mutates up to three sites. It draws random numbers
+ * of its own, so that the fuzz case draws the same valid arguments in every variant. */
 #include <float.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "trial.h"
+#include "fuzz_run.h"
 
 #define POWER(n) (INT64_C(1) << (n))
 #define CHOOSE(array) ((array)[draw(COUNT(array))])
@@ -17,7 +18,7 @@ static const int64_t IMPOSSIBLE[] = {-1, -5, POWER(57), POWER(62), INT64_MAX, IN
 static struct {
   uint64_t random;
   int64_t site, chosen[3];
-  char told[160];
+  char log[160];
 } mutator;
 
 static int64_t draw(int64_t limit) {
@@ -34,21 +35,21 @@ void start_mutating(uint64_t seed, int variant, int64_t sites) {
 }
 
 int64_t count_sites(void) { return mutator.site; }
-const char *mutated(void) { return mutator.told; }
+const char *mutated(void) { return mutator.log; }
 
-static bool strikes(void) {
+static bool next_site_is_chosen(void) {
   const int64_t site = ++mutator.site;
   return site == mutator.chosen[0] || site == mutator.chosen[1] || site == mutator.chosen[2];
 }
 
-PRINTF_LIKE(1) static void tell(const char *format, ...) {
+PRINTF_LIKE(1) static void log_mutation(const char *format, ...) {
   char what[64];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(what, sizeof what, format, arguments);
   va_end(arguments);
-  const size_t used = strlen(mutator.told);
-  snprintf(mutator.told + used, sizeof mutator.told - used, ", site %lld: %s",
+  const size_t used = strlen(mutator.log);
+  snprintf(mutator.log + used, sizeof mutator.log - used, ", site %lld: %s",
            (long long)mutator.site, what);
 }
 
@@ -77,46 +78,46 @@ static double odd_real(double value) {
 }
 
 int64_t number(int64_t value) {
-  if (!strikes()) return value;
+  if (!next_site_is_chosen()) return value;
   const int64_t odd = odd_number(value);
-  tell("%lld to %lld", (long long)value, (long long)odd);
+  log_mutation("%lld to %lld", (long long)value, (long long)odd);
   return odd;
 }
 
 float real(float value) {
-  if (!strikes()) return value;
+  if (!next_site_is_chosen()) return value;
   const float odd = (float)odd_real(value);
-  tell("%g to %g", value, odd);
+  log_mutation("%g to %g", value, odd);
   return odd;
 }
 
 void *pointer(const void *valid) {
-  if (!strikes()) return (void *)valid;
-  tell("NULL");
+  if (!next_site_is_chosen()) return (void *)valid;
+  log_mutation("NULL");
   return NULL;
 }
 
 const char *path_to(const char *valid) {
-  if (!strikes()) return valid;
+  if (!next_site_is_chosen()) return valid;
   char long_name[1000] = "";
   memset(long_name, 'x', sizeof long_name - 1);
   const char *odd[] = {NULL, "", scratch_path(""), scratch_path("no/%s\n\xff"),
                        scratch_path(long_name)};
-  tell("a bad path");
+  log_mutation("a bad path");
   return CHOOSE(odd);
 }
 
-int64_t listed(int64_t count) {
-  if (!strikes()) return count;
+int64_t list_length(int64_t count) {
+  if (!next_site_is_chosen()) return count;
   const int64_t odd = draw(2) ? draw(count + 1) : CHOOSE(IMPOSSIBLE);
-  tell("a list of %lld to %lld", (long long)count, (long long)odd);
+  log_mutation("a list of %lld to %lld", (long long)count, (long long)odd);
   return odd;
 }
 
 void *given(const void *structs, int64_t count, size_t size) {
   enum { VALID, NONE, LONGER, NEWER, WRONG_SIZE, WAYS };
-  const int64_t way = strikes() && count ? 1 + draw(WAYS - 1) : VALID;
-  if (way) tell("a struct, in way %d", (int)way);
+  const int64_t way = next_site_is_chosen() && count ? 1 + draw(WAYS - 1) : VALID;
+  if (way) log_mutation("a struct, in way %d", (int)way);
   if (way == NONE) return NULL;
   const size_t stride = size + (way == LONGER || way == NEWER ? 16 : 0);
   char *copy = host_array(count, stride);
@@ -143,9 +144,9 @@ static void mutate_element(tote_buffer array, int64_t i) {
 
 tote_view content(tote_view host) {
   /* Indices get more sites, since they decide which memory is touched. */
-  int hits = strikes();
+  int hits = next_site_is_chosen();
   for (int i = 0; i < 2 && (host.type == TOTE_INT32 || host.type == TOTE_INT64); i++)
-    hits += strikes();
+    hits += next_site_is_chosen();
   if (!hits || !host.count) return host;
   const tote_buffer copy = host_buffer(host.type, host.count);
   memcpy(copy.data, host.data, (size_t)bytes_of(host));
@@ -153,16 +154,16 @@ tote_view content(tote_view host) {
   const int64_t first = CHOOSE(places), others = draw(3) ? 0 : draw(host.count);
   mutate_element(copy, first);
   for (int64_t i = 0; i < others; i++) mutate_element(copy, draw(host.count));
-  tell("[%lld] to %g, and %lld more", (long long)first, element(tote_view_of(copy), first),
-       (long long)others);
+  log_mutation("[%lld] to %g, and %lld more", (long long)first, element(tote_view_of(copy), first),
+               (long long)others);
   return tote_view_of(copy);
 }
 
-tote_buffer lent(tote_buffer whole) {
-  if (!strikes()) return whole;
+tote_buffer buffer_struct(tote_buffer whole) {
+  if (!next_site_is_chosen()) return whole;
   const tote_type no_types[] = {TOTE_FP8, TOTE_INT2, 10, 31, 32, 1000, (tote_type)-1};
   const int64_t way = draw(7);
-  tell("an array of %lld, in way %d", (long long)whole.count, (int)way);
+  log_mutation("an array of %lld, in way %d", (long long)whole.count, (int)way);
   switch (way) {
   case 0: whole.data = NULL; break;
   case 1: whole.count = CHOOSE(IMPOSSIBLE); break;
@@ -176,9 +177,10 @@ tote_buffer lent(tote_buffer whole) {
   return whole;
 }
 
-/* Another length or type, with the same values as far as they go. */
+/* Returns `host`, or as a mutation an array of another length or type, with the same values as far
+ * as they go. */
 static tote_view reshaped(tote_view host) {
-  if (!strikes()) return host;
+  if (!next_site_is_chosen()) return host;
   const int64_t counts[] = {host.count + 1, host.count * 2, host.count / 2, draw(9)};
   const tote_buffer other = draw(3) ? host_buffer(host.type, CHOOSE(counts))
                                     : host_buffer((tote_type)draw(TOTE_BYTE + 1), host.count);
@@ -187,19 +189,19 @@ static tote_view reshaped(tote_view host) {
     const bool fits = value > -1 && value < (other.type == TOTE_BYTE ? 256 : 1e9);
     reference_store(other.type, other.data, i, fits ? value : 0);
   }
-  tell("%lld %s to %lld %s", (long long)host.count, tote_type_name(host.type),
-       (long long)other.count, tote_type_name(other.type));
+  log_mutation("%lld %s to %lld %s", (long long)host.count, tote_type_name(host.type),
+               (long long)other.count, tote_type_name(other.type));
   return tote_view_of(other);
 }
 
 tote_view input(tote_view host) {
   const tote_view device = upload(content(reshaped(host)));
-  return tote_view_of(lent((tote_buffer){(void *)device.data, device.count, device.type}));
+  return tote_view_of(buffer_struct((tote_buffer){(void *)device.data, device.count, device.type}));
 }
 
 tote_buffer output(tote_type type, int64_t count) {
   const tote_view shape = reshaped((tote_view){NULL, count, type});
   const tote_buffer whole = device_buffer(shape.type, shape.count);
   add_result(whole);
-  return lent(whole);
+  return buffer_struct(whole);
 }

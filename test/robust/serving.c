@@ -1,5 +1,5 @@
-/* A server's day, for ThreadSanitizer: threads come and go, each with a context of its own, and
- * serve from one file, while another trains and replaces that file. */
+/* This test simulates a server, for ThreadSanitizer. Several threads create and destroy contexts
+ * of their own and serve from one file, while another trains and replaces that file. */
 #include <stdio.h>
 #include <string.h>
 
@@ -7,7 +7,7 @@
 
 enum { SERVERS = 4, ROUNDS = 6, ROWS = 3000, WIDTH = 32, SAMPLES = 400, LENGTH = 6 };
 
-typedef struct day {
+typedef struct scenario {
   tote_context_options options;
   const char *path;
   const tote_checkpoint *file;
@@ -17,12 +17,12 @@ typedef struct day {
   tote_view gradient, expected;
   tote_buffer outputs[SERVERS];
   const char *failures[SERVERS + 1];
-} day;
+} scenario;
 
 #define EXPECT(condition)                                                                          \
   if (!(condition)) return #condition
 
-static const char *serve(const day *d, tote_context *own, int32_t server) {
+static const char *serve(const scenario *d, tote_context *own, int32_t server) {
   const stored both[] = {d->mapped, d->loaded[server]};
   const tote_buffer *output = &d->outputs[server];
   char bad_id[32];
@@ -38,7 +38,7 @@ static const char *serve(const day *d, tote_context *own, int32_t server) {
   return NULL;
 }
 
-static const char *train(const day *d, tote_context *own) {
+static const char *train(const scenario *d, tote_context *own) {
   const stored s = d->trained;
   tote_step step = {.struct_size = sizeof step};
   EXPECT(!tote_step_defaults(s.embedding, &step));
@@ -48,7 +48,7 @@ static const char *train(const day *d, tote_context *own) {
 }
 
 static void work(void *argument, int32_t worker) {
-  day *d = argument;
+  scenario *d = argument;
   const char **failure = &d->failures[worker];
   for (int round = 0; round < ROUNDS && !*failure; round++) {
     tote_context *own = NULL;
@@ -72,13 +72,14 @@ CASE(serving, goes_on_beside_training) {
       {.struct_size = sizeof *each, .type = TOTE_FP16},
       {.struct_size = sizeof *each, .type = TOTE_INT8, .remap = TOTE_REMAP_ARRAY, .rows = 900},
       {.struct_size = sizeof *each, .type = TOTE_INT4, .remap = TOTE_REMAP_HASH, .rows = 900}};
-  day d = {.options = {.struct_size = sizeof d.options,
-                       .backend = TOTE_BACKEND_CPU,
-                       .isa = context_info().isa,
-                       .threads = 3,
-                       .run_parallel = run_on_threads},
-           .conversion = {.struct_size = sizeof d.conversion, .tables = each, .table_count = 3},
-           .path = scratch_path("served")};
+  scenario d = {
+      .options = {.struct_size = sizeof d.options,
+                  .backend = TOTE_BACKEND_CPU,
+                  .isa = context_info().isa,
+                  .threads = 3,
+                  .run_parallel = run_on_threads},
+      .conversion = {.struct_size = sizeof d.conversion, .tables = each, .table_count = 3},
+      .path = scratch_path("served")};
   d.trained = random_tables(
       (tote_embedding_options){TABLES(table, table, table), .optimizer = TOTE_ROWWISE_ADAGRAD});
   d.batch = draw_batch(3 * SAMPLES);

@@ -1,4 +1,4 @@
-/* Valid shapes and arrays for scenes to draw. */
+/* This file draws valid shapes and arrays for fuzz cases. */
 #include "fuzz_case.h"
 
 int64_t few(void) { return one_in(8) ? 0 : 1 + random_below(4); }
@@ -13,7 +13,7 @@ tote_type any_type(void) { return (tote_type)random_below(TOTE_BYTE + 1); }
 int64_t factor(int64_t value) { return number(value == 1 && one_in(2) ? 0 : value); }
 
 tote_view numbers(tote_type type, int64_t count) {
-  return type <= TOTE_BF16 ? random_array(type, count, -1, 1) : random_array(type, count, 0, 100);
+  return is_float_type(type) ? random_array(type, count, -1, 1) : random_array(type, count, 0, 100);
 }
 
 tote_view indices_of(const int64_t *values, int64_t count) {
@@ -28,14 +28,14 @@ int64_t *draw_below(int64_t limit, int64_t count) {
   return values;
 }
 
-cut random_cut(int64_t count) {
-  cut c = {count, 0, draw_below(one_in(10) ? 1 : 5, count)};
+segmentation random_segmentation(int64_t count) {
+  segmentation c = {count, 0, draw_below(one_in(10) ? 1 : 5, count)};
   if (count && one_in(4)) c.lengths[random_below(count)] = many();
   for (int64_t i = 0; i < count; i++) c.total += c.lengths[i];
   return c;
 }
 
-tote_segments segments_as(cut c, tote_form form) {
+tote_segments segments_as(segmentation c, tote_form form) {
   int64_t *offsets = host_array(c.count + 1, sizeof *offsets);
   for (int64_t i = 0; i < c.count; i++) offsets[i + 1] = offsets[i] + c.lengths[i];
   const int64_t *values = form == TOTE_LENGTHS ? c.lengths : offsets + (form == TOTE_ENDS);
@@ -43,4 +43,4 @@ tote_segments segments_as(cut c, tote_form form) {
   return (tote_segments){array, (tote_form)NUMBER(form)};
 }
 
-tote_segments segments_of(cut c) { return segments_as(c, (tote_form)random_below(4)); }
+tote_segments segments_of(segmentation c) { return segments_as(c, (tote_form)random_below(4)); }

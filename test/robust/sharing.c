@@ -1,4 +1,4 @@
-/* Threads that share one set of tables, each through a context of its own. */
+/* This test checks threads that share one set of tables, each through a context of its own. */
 #include <stdatomic.h>
 
 #include "stored.h"

@@ -1,4 +1,5 @@
-/* A long run takes no more memory at its end than after its first steps. */
+/* This test checks that a long training run takes no more memory at its end than after its first
+ * steps. */
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>

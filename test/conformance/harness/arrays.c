@@ -1,4 +1,4 @@
-/* Random numbers, and arrays in host memory. */
+/* This file implements the harness's random numbers and its arrays in host memory. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +14,7 @@ void reseed(uint64_t seed) {
 
 uint64_t current_seed(void) { return seed_in_use; }
 
-/* In [0, 1): the high bits of Knuth's MMIX generator. */
+/* Returns a number in [0, 1), from the high bits of Knuth's MMIX generator. */
 static double random_fraction(void) {
   random_state = random_state * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
   return (double)(random_state >> 16) * 0x1p-48;

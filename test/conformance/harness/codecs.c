@@ -1,4 +1,4 @@
-/* Quantizes on the device and in the reference, and compares the two exactly. */
+/* This file quantizes on the device and in the reference, and compares the two exactly. */
 #include <math.h>
 
 #include "fixture.h"

@@ -1,17 +1,18 @@
-/* Makes each call on the device and in the reference, and compares the two.
+/* This file makes each call on the device and in the reference, and compares the two.
  *
  * A sum may be off by SUM_ERROR times the sum of its terms' magnitudes, about 32 FP32 roundings.
- * An updated row may be off by a fraction of one plus its largest magnitudes before and after:
- * RULE_ERROR, plus COLUMN_ERROR for each column that its norms sum over, plus its gradient's
- * relative error. Storing in 16 bits adds half a spacing, or a whole one under stochastic rounding.
- * All that a step does not name, padding too, must keep its bits. */
+ * An updated row may be off by a fraction of one plus its largest magnitudes before and after.
+ * That fraction is UPDATE_ERROR, plus COLUMN_ERROR for each column that its norms sum over, plus
+ * its gradient's relative error. Storing in 16 bits adds half an ulp, or a whole one under
+ * stochastic rounding. Everything that a step should not update, padding too, must keep its
+ * bits. */
 #include <math.h>
 #include <string.h>
 
 #include "fixture.h"
 
 #define SUM_ERROR 2e-6
-#define RULE_ERROR 2e-6
+#define UPDATE_ERROR 2e-6
 #define COLUMN_ERROR 5e-11
 
 static bool is_near(double actual, double expected, double tolerance, tote_type type,
@@ -147,7 +148,7 @@ static void check_row(model *m, int64_t t, int64_t r, int index, const char *buf
   double gradient_error = SUM_ERROR * largest(table->mass + r * table->width, table->width) /
                           fmax(1, largest(table->gradient + r * table->width, table->width));
   if (isnan(gradient_error)) gradient_error = 0; /* the row holds an infinity */
-  double tolerance = (RULE_ERROR + COLUMN_ERROR * (double)table->width + gradient_error) *
+  double tolerance = (UPDATE_ERROR + COLUMN_ERROR * (double)table->width + gradient_error) *
                      (1 + largest_before + largest(expected, a.width));
 
   for (int64_t d = 0; d < a.width; d++) {
@@ -199,11 +200,11 @@ void check_backward(model *m, const tote_batch *batch, tote_view gradient, const
 
 void check_apply(model *m, const tote_sparse *sparse, const tote_step *step) {
   const tote_step *device = upload_step(step);
-  const tote_buffer parts[] = {sparse->rows, sparse->values, sparse->count};
-  tote_view before[COUNT(parts)];
-  for (int i = 0; i < COUNT(parts); i++) before[i] = download(parts[i]);
+  const tote_buffer buffers[] = {sparse->rows, sparse->values, sparse->count};
+  tote_view before[COUNT(buffers)];
+  for (int i = 0; i < COUNT(buffers); i++) before[i] = download(buffers[i]);
   OK(tote_embedding_apply(context(), m->embedding, &m->tables, sparse, device));
-  for (int i = 0; i < COUNT(parts); i++) CHECK(same_bits(download(parts[i]), before[i]));
+  for (int i = 0; i < COUNT(buffers); i++) CHECK(same_bits(download(buffers[i]), before[i]));
   check_step(m, step, device->skipped);
 }
 
@@ -223,7 +224,7 @@ void check_norms(model *m, const tote_batch *batch, tote_view gradient, const to
     }
     if (isfinite((float)mass))
       CHECK_NEAR(element(norms, t), sqrt(squares),
-                 (SUM_ERROR + RULE_ERROR + COLUMN_ERROR * (double)table->width) * sqrt(mass));
+                 (SUM_ERROR + UPDATE_ERROR + COLUMN_ERROR * (double)table->width) * sqrt(mass));
     if (!isfinite(squares)) CHECK(!isfinite(element(norms, t)));
   }
   reference_clear_gradient(&m->reference);

@@ -1,4 +1,4 @@
-/* Registers each case and target as a Criterion test, named topic/case/target. */
+/* This file registers each case on each target as a Criterion test, named topic/case/target. */
 #include <criterion/criterion.h>
 #include <criterion/options.h>
 #include <stdio.h>

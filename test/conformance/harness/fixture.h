@@ -1,5 +1,6 @@
-/* Embeddings paired with the FP64 reference, random batches, and the comparisons between the two.
- * Batches, gradients and steps are in host memory; each check uploads its own copy. */
+/* This header declares models, which pair an embedding with the FP64 reference, along with random
+ * batches and the checks that compare the two. Batches, gradients and steps are in host memory;
+ * each check uploads its own copy. */
 #ifndef TOTE_TEST_FIXTURE_H
 #define TOTE_TEST_FIXTURE_H
 
@@ -18,7 +19,8 @@ static const tote_pooling POOLINGS[] = {TOTE_POOL_SUM, TOTE_POOL_MEAN, TOTE_POOL
 
 #define PICK(array) ((array)[random_below(COUNT(array))])
 
-/* The next width after `width` that is at, under or over a kernel's; 0 after the last. */
+/* Returns the next width after `width` that is equal or next to a kernel's width, or 0 after the
+ * last. */
 int64_t next_edge_width(int64_t width);
 
 /* Models */
@@ -31,7 +33,8 @@ typedef struct table_shape {
   tote_type type;
 } table_shape;
 
-/* What only a table that serves has. A pruned one gets random ids, and a few rows with none. */
+/* Holds the settings that only a table for serving has. A pruned table gets random ids, and a few
+ * rows with none. */
 typedef struct serving_shape {
   int32_t exponent_bits, exponent_bias;
   tote_remap remap;
@@ -61,24 +64,27 @@ typedef struct model {
   reference_model reference;
 } model;
 
-/* Only the embedding, info and layout: for tables that the case provides. */
+/* Creates only a model's embedding, info and layout, for tables that the case provides. */
 model *new_plan(const model_shape *shape);
 
-/* With weights between -1 and 1. */
+/* Creates a model with random weights between -1 and 1. */
 model *new_model(const model_shape *shape);
 
 /* Rounds the reference's weights and state, and writes them and its count to the device. */
 void store_model(model *m);
+
+/* Sets every weight to `value`, on the device and in the reference. */
 void fill_weights(model *m, double value);
 
 /* Gives a pruned table these ids, one for each row, on the device and in the reference. */
 void store_ids(model *m, int64_t table, const int64_t *ids);
 
-/* Buffer 0 to 3 of a tote_tables: the weights, each state and the count. */
+/* table_buffer returns buffer 0 to 3 of a tote_tables: the weights, the two state buffers, and the
+ * count of updates. */
 #define TABLE_BUFFERS 4
 tote_buffer *table_buffer(tote_tables *tables, int index);
 
-/* An array of a table: its weights, or each state. */
+/* Describes one array of a table: its weights, or one optimizer state. */
 typedef struct table_array {
   const char *name;
   double *values; /* the reference's, [row][column] */
@@ -88,6 +94,7 @@ typedef struct table_array {
   int buffer;             /* for table_buffer */
 } table_array;
 
+/* table_array_of returns a table's weights for index 0, and its optimizer states after that. */
 #define TABLE_ARRAYS (1 + REFERENCE_STATES)
 table_array table_array_of(const model *m, int64_t table, int index);
 
@@ -103,83 +110,117 @@ typedef struct batch_shape {
   bool missing_ids, bad_ids; /* some of the ids are -1; some are outside their table */
 } batch_shape;
 
-/* Leaves out the ranks, weights and divisors that the model's pooling does not take. */
+/* Returns a random batch. It leaves out the ranks, weights and divisors that the model's pooling
+ * does not take. */
 tote_batch random_batch(const model *m, batch_shape shape);
+
+/* Returns a batch of these ids and offsets. */
 tote_batch batch_of(tote_view ids, tote_view offsets);
+
+/* Returns a batch with one bag for each id. */
 tote_batch single_id_bags(tote_view ids);
+
+/* Returns a random gradient for a batch's output. */
 tote_view random_gradient(const model *m, const tote_batch *batch, tote_type type);
 
+/* Returns the library's default step, but with rounding to nearest. */
 tote_step default_step(const model *m);
 
-/* Each of the optimizer's settings but decay, large enough to show if it is misused. */
+/* Returns a step with each of the optimizer's settings except decay, large enough to show if one
+ * is misused. */
 tote_step plain_step(const model *m);
 
-/* The same with decay, clipping, a max norm that about half of
- * table 0's rows exceed, and stochastic rounding. */
+/* Returns plain_step with decay, clipping, stochastic rounding, and a max norm that about half of
+ * table 0's rows exceed. */
 tote_step busy_step(const model *m);
 
-/* The inputs of a call, on the device. A step always gets a `skipped` flag. */
+/* Holds the inputs of a call, on the device. A step always gets a `skipped` flag. */
 typedef struct inputs {
   tote_batch batch;
   tote_view gradient;
   const tote_step *step;
 } inputs;
 
+/* Returns a batch whose arrays are copies on the device. */
 tote_batch upload_batch(const tote_batch *batch);
-const tote_step *upload_step(const tote_step *step); /* NULL stays NULL */
+
+/* Returns a step whose arrays are copies on the device, or NULL for NULL. */
+const tote_step *upload_step(const tote_step *step);
+
+/* Uploads a batch, a gradient and a step. */
 inputs upload_inputs(const tote_batch *batch, tote_view gradient, const tote_step *step);
 
-/* An empty list with guards. */
+/* Returns an empty sparse gradient with guards. */
 tote_sparse new_sparse(const model *m, int64_t capacity);
 
 /* Comparisons. Their tolerances are in compare.c. */
 
+/* Checks a lookup, and returns its output. */
 tote_view check_forward(model *m, const tote_batch *batch, tote_type output_type);
+
+/* Checks a fused backward step. */
 void check_backward(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step);
+
+/* Checks the gradient of the ids' weights, and returns it. */
 tote_view check_weight_gradient(model *m, const tote_batch *batch, tote_view gradient,
                                 const tote_step *step, tote_view wanted);
+
+/* Checks that a batch's gradient is added to a dense array. */
 void check_dense_gradient(model *m, const tote_batch *batch, tote_view gradient,
                           const tote_step *step);
 
+/* Checks the norm of each table's gradient. */
 void check_norms(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step);
 
 /* Makes a batch's sparse gradient, checks it, and applies it. */
 void check_split_step(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step);
 
-/* Every call that takes a batch, on a random gradient. The output has the gradient's type. */
+/* Checks every call that takes a batch, with a random gradient. The output and the gradient have
+ * type `type`. */
 void check_every_call(model *m, const tote_batch *batch, tote_type type, const tote_step *step);
 
-/* Adds a batch to a list on the device and to the reference's gradient. */
+/* Adds a batch's gradient to a sparse gradient on the device, and to the reference's gradient. */
 void accumulate(model *m, const tote_batch *batch, tote_view gradient, const tote_step *step,
                 const tote_sparse *sparse);
 
-/* From entry `first` on, a list must be the reference's gradient, in ascending order of rows. */
+/* Checks that a sparse gradient, from entry `first` on, is the reference's gradient in ascending
+ * order of rows. */
 void check_sparse(const model *m, const tote_sparse *sparse, int64_t first);
 
-/* Applies a list on the device, and the reference's gradient, which is then cleared. */
+/* Applies a sparse gradient on the device and the reference's gradient in the reference, and
+ * compares the tables. Then it clears the reference's gradient. */
 void check_apply(model *m, const tote_sparse *sparse, const tote_step *step);
 
-/* The weights, the state and the count must have the bits that they had when last seen. */
+/* Checks that the weights, the state and the count of updates have the bits that they had when
+ * last seen. */
 void check_unchanged(model *m);
 
 /* Quantizing. These comparisons are exact, and a format needs no struct_size. */
 
+/* Returns an array's elements as floats. */
 float *floats_of(tote_view array);
 
-/* Rows that differ in centre and spread. */
+/* Returns random rows that differ in centre and spread. */
 tote_view random_rows(tote_type type, int64_t rows, int64_t width);
 
+/* Checks that two arrays have the same bytes. `row_bytes` only places a difference in the
+ * message. */
 void check_bytes(const char *what, tote_view actual, tote_view expected, int64_t row_bytes);
 
-/* An element must be `expected`, rounded to FP32 and then to the array's type. */
+/* Checks that an element is `expected`, rounded to FP32 and then to the array's type. */
 void check_rounded(tote_view actual, int64_t index, double expected);
 
-/* Each returns the device's result. The first checks only its size and its guards. */
+/* Quantizes on the device and returns the result. It checks only the result's size and guards. */
 tote_view quantized(tote_format format, tote_view values);
+
+/* Quantizes on the device, compares the bytes with the reference's, and returns them. */
 tote_view check_quantize(tote_format format, tote_view values);
+
+/* Dequantizes on the device, compares the values with the reference's, and returns them. */
 tote_view check_dequantize(tote_format format, tote_view encoded, tote_type type);
 
-/* A BYTE output must be the reference's encoding of the FP32 output, which is checked too. */
+/* Checks that a lookup's BYTE output is the reference's encoding of its FP32 output, which is
+ * checked too. */
 void check_byte_forward(model *m, const tote_batch *batch);
 
 #endif

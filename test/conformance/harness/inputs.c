@@ -1,4 +1,4 @@
-/* Batches, gradients and steps, and their copies on the device. */
+/* This file builds batches, gradients and steps, and copies them to the device. */
 #include <math.h>
 
 #include "fixture.h"

@@ -1,4 +1,5 @@
-/* Buffers past 2^31 bytes. On the CPU most are mappings that are barely touched. */
+/* This file allocates buffers past 2^31 bytes. On the CPU most are mappings that are barely
+ * touched. */
 #define _DEFAULT_SOURCE
 #include <sys/mman.h>
 

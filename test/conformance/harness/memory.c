@@ -1,4 +1,5 @@
-/* What a case holds, and the guards round its arrays on the device. */
+/* This file tracks what a case has allocated, and puts guard bytes around its arrays on the
+ * device. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,4 +1,5 @@
-/* Embeddings, their tables on the device, and the reference's copy. */
+/* This file builds models: an embedding, its tables on the device, and the reference's copy of
+ * them. */
 #include <string.h>
 
 #include "fixture.h"

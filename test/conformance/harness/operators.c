@@ -1,3 +1,4 @@
+/* This file implements the lists and random inputs that operators.h declares. */
 #include "operators.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-/* Runs the conformance suite with no test framework, for machines that have none. */
+/* This file runs the conformance suite with no test framework, for machines that have none. */
 #include <stdio.h>
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* The simplest pool of threads that a caller could bring. */
+/* This file implements the simplest thread pool that a caller could supply. */
 #include <pthread.h>
 #include <stdlib.h>
 

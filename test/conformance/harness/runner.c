@@ -1,4 +1,5 @@
-/* The list of cases, their context, and the checks that end a case. */
+/* This file keeps the list of cases, runs one in its own context, and implements the checks that
+ * end a case. */
 #include "runner.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-/* What a front end needs to list and run the cases. */
+/* This header declares what a test program's main function needs to list and run the cases. */
 #ifndef TOTE_TEST_RUNNER_H
 #define TOTE_TEST_RUNNER_H
 
@@ -12,20 +12,25 @@ typedef struct target {
 
 #define MAX_TARGETS 8
 
-/* Each suite has its own. It returns their number; with none, it has printed why. */
+/* Lists the targets of a suite, each of which defines this function. Returns their number; if that
+ * is 0, it has printed why. */
 int list_targets(target targets[MAX_TARGETS]);
 
+/* Returns the head of the list of registered cases. */
 const test_case *first_case(void);
 
 typedef enum outcome { PASSED, FAILED, SKIPPED } outcome;
 
+/* Runs one case on one target, and checks that it leaked no device memory. */
 outcome run_case(const test_case *test, const target *on, bool small);
 
-/* Why the latest case failed or was skipped. */
+/* Returns why the latest case failed or was skipped. */
 const char *outcome_reason(void);
 
-/* For run_case: the seed in use, and release_all without its checks. */
+/* Returns the seed in use, for failure messages. */
 uint64_t current_seed(void);
+
+/* Does what release_all does, without its checks. */
 void free_all(void);
 
 #endif

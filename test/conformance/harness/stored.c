@@ -1,3 +1,5 @@
+/* This file implements the scratch files and the saved and loaded tables that stored.h
+ * declares. */
 #define _GNU_SOURCE
 #include "stored.h"
 

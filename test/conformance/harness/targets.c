@@ -1,4 +1,4 @@
-/* What the conformance suite runs on. */
+/* This file lists the back ends and instruction sets that the conformance suite runs on. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,3 +1,5 @@
+/* This file checks placed tables against twins, which are copies that lie wholly on the device,
+ * over random sequences of calls. */
 #include <stddef.h>
 
 #include "stored.h"

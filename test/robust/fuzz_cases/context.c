@@ -1,4 +1,4 @@
-/* The calls of tote/context.h, tote/device.h and tote/memory.h. */
+/* These fuzz cases cover the calls of tote/context.h, tote/device.h and tote/memory.h. */
 #include "fuzz_case.h"
 
 FUZZ_CASE(context_create, SAME_NOTHING) {
@@ -18,7 +18,9 @@ FUZZ_CASE(device_describe, SAME_NOTHING) {
   int32_t count = 0;
   switch (random_below(3)) {
   case 0: TRY(tote_device_count(NUMBER(backend), pointer(&count))); break;
-  case 1: TRY(tote_context_describe(pointer(subject()), GIVEN((tote_context_info){0}))); break;
+  case 1:
+    TRY(tote_context_describe(pointer(tested_context()), GIVEN((tote_context_info){0})));
+    break;
   default: TRY(tote_device_describe(NUMBER(backend), NUMBER(0), GIVEN((tote_device_info){0})));
   }
 }
@@ -27,20 +29,21 @@ FUZZ_CASE(alloc, SAME_INTEGERS) {
   const tote_type type = any_type();
   const int64_t count = one_in(2) ? many() : 1 << 18;
   tote_buffer buffer = {0};
-  TRY(tote_alloc(pointer(subject()), NUMBER(type), number(count), pointer(&buffer)));
+  TRY(tote_alloc(pointer(tested_context()), NUMBER(type), number(count), pointer(&buffer)));
   CHECK(succeeded() || !buffer.data);
-  tote_free(subject(), &buffer);
+  tote_free(tested_context(), &buffer);
 }
 
 FUZZ_CASE(copy, SAME_BITS) {
   const tote_view from = numbers(TOTE_BYTE, 1 + many());
   const tote_buffer to = device_buffer(TOTE_BYTE, from.count);
   watch(to, true);
-  TRY(tote_copy(pointer(subject()), pointer(to.data), pointer(from.data), listed(from.count)));
+  TRY(tote_copy(pointer(tested_context()), pointer(to.data), pointer(from.data),
+                list_length(from.count)));
 }
 
 FUZZ_CASE(zero, SAME_BITS) {
   const tote_type type = any_type();
   const tote_buffer buffer = output(type, many());
-  TRY(tote_zero(pointer(subject()), pointer(&buffer)));
+  TRY(tote_zero(pointer(tested_context()), pointer(&buffer)));
 }

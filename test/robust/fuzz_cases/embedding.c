@@ -1,4 +1,4 @@
-/* Creating embeddings and tables, and reaching their rows. */
+/* These fuzz cases cover creating embeddings and tables, and reading and writing their rows. */
 #include "embedding.h"
 
 static bool serves(const tote_embedding_options *o, purpose wanted) {
@@ -55,7 +55,7 @@ const tote_embedding_options *options_given(tote_embedding_options o) {
                       .id_count = number(valid->id_count), .placement = NUMBER(valid->placement));
   }
   o.tables = given(tables, o.table_count, sizeof *tables);
-  o.table_count = listed(o.table_count);
+  o.table_count = list_length(o.table_count);
   o.feature_tables =
       pointer(content((tote_view){o.feature_tables, o.feature_count, TOTE_INT32}).data);
   if (o.features) {
@@ -66,7 +66,7 @@ const tote_embedding_options *options_given(tote_embedding_options o) {
                                            number(o.features[f].padding_id)};
     o.features = given(features, o.feature_count, sizeof *features);
   }
-  o.feature_count = listed(o.feature_count);
+  o.feature_count = list_length(o.feature_count);
   o.pooling = NUMBER(o.pooling);
   o.bad_ids = NUMBER(o.bad_ids);
   o.optimizer = NUMBER(o.optimizer);
@@ -107,7 +107,7 @@ setup set_up(tote_embedding_options options, bool writes) {
                                   &t.remap,        &t.updates,      &t.far_weights,
                                   &t.far_state[0], &t.far_state[1], &t.cache};
   for (size_t i = 0; i < sizeof buffers / sizeof(void *); i++)
-    if (buffers[i]->count || one_in(4)) *buffers[i] = lent(*buffers[i]);
+    if (buffers[i]->count || one_in(4)) *buffers[i] = buffer_struct(*buffers[i]);
   s.embedding = pointer(s.valid.embedding);
   s.tables = GIVEN(t);
   return s;
@@ -148,7 +148,7 @@ const tote_step *step_given(const setup *s) {
 
 static void free_tables(tote_context *owner, void *tables) {
   (void)owner;
-  tote_tables_free(subject(), tables);
+  tote_tables_free(tested_context(), tables);
 }
 
 static void destroy_embedding(tote_context *owner, void *embedding) {
@@ -170,7 +170,7 @@ static void use(const tote_embedding *embedding) {
   for (int64_t t = 0; t < info.table_count; t++)
     if (table_of(s, t).placement == TOTE_PLACE_FILE) return;
   tables->struct_size = sizeof *tables;
-  OK(tote_tables_alloc(subject(), embedding, tables));
+  OK(tote_tables_alloc(tested_context(), embedding, tables));
   defer(free_tables, tables);
   fill_cache(s);
   look_up(s, ARRAY(TOTE_INT64, -1));
@@ -179,7 +179,7 @@ static void use(const tote_embedding *embedding) {
 FUZZ_CASE(embedding_create, SAME_NOTHING) {
   const tote_embedding_options *options = options_given(draw_options(FOR_ANYTHING));
   tote_embedding *embedding = NULL;
-  TRY(tote_embedding_create(pointer(subject()), options, pointer(&embedding)));
+  TRY(tote_embedding_create(pointer(tested_context()), options, pointer(&embedding)));
   CHECK(succeeded() == (embedding != NULL));
   defer(destroy_embedding, embedding);
   if (embedding) use(embedding);
@@ -193,10 +193,10 @@ FUZZ_CASE(tables_alloc, SAME_INTEGERS) {
   const char *path = scratch_path("new");
   watch_file(path);
   if (in_file)
-    TRY(tote_tables_open(pointer(subject()), pointer(s.embedding), path_to(path), TOTE_FILE_CREATE,
-                         tables));
+    TRY(tote_tables_open(pointer(tested_context()), pointer(s.embedding), path_to(path),
+                         TOTE_FILE_CREATE, tables));
   else
-    TRY(tote_tables_alloc(pointer(subject()), pointer(s.embedding), tables));
+    TRY(tote_tables_alloc(pointer(tested_context()), pointer(s.embedding), tables));
   if (succeeded()) defer(free_tables, tables);
 }
 
@@ -216,9 +216,9 @@ FUZZ_CASE(embedding_bind, SAME_NOTHING) {
         number(0), pointer(states)};
   }
   tote_embedding *bound = NULL;
-  TRY(tote_embedding_bind(pointer(subject()), pointer(s.embedding),
-                          given(arrays, info.table_count, sizeof *arrays), listed(info.table_count),
-                          pointer(&bound), GIVEN((tote_tables){0})));
+  TRY(tote_embedding_bind(pointer(tested_context()), pointer(s.embedding),
+                          given(arrays, info.table_count, sizeof *arrays),
+                          list_length(info.table_count), pointer(&bound), GIVEN((tote_tables){0})));
   CHECK(succeeded() == (bound != NULL));
   defer(destroy_embedding, bound);
 }
@@ -226,8 +226,8 @@ FUZZ_CASE(embedding_bind, SAME_NOTHING) {
 FUZZ_CASE(tables_get_ids, SAME_NOTHING) {
   const setup s = set_up(draw_options(FOR_PRUNING), false);
   const int64_t rows = s.options.tables->rows;
-  TRY(tote_tables_get_ids(pointer(subject()), s.embedding, s.tables, number(0),
-                          pointer(host_array(rows, sizeof(int64_t))), listed(rows)));
+  TRY(tote_tables_get_ids(pointer(tested_context()), s.embedding, s.tables, number(0),
+                          pointer(host_array(rows, sizeof(int64_t))), list_length(rows)));
 }
 
 FUZZ_CASE(describe, SAME_INTEGERS) {
@@ -239,20 +239,20 @@ FUZZ_CASE(describe, SAME_INTEGERS) {
     TRY(tote_embedding_describe_table(s.embedding, number(0), GIVEN((tote_table_info){0})));
     break;
   default:
-    TRY(tote_cache_describe(pointer(subject()), s.embedding, s.tables,
+    TRY(tote_cache_describe(pointer(tested_context()), s.embedding, s.tables,
                             GIVEN((tote_cache_info){0})));
   }
 }
 
 FUZZ_CASE(tables_flush, SAME_INTEGERS) {
   const setup s = set_up(draw_options(one_in(2) ? FOR_CACHING : FOR_ANYTHING), false);
-  TRY(tote_tables_flush(pointer(subject()), s.embedding, s.tables));
+  TRY(tote_tables_flush(pointer(tested_context()), s.embedding, s.tables));
 }
 
 FUZZ_CASE(tables_randomize, SAME_BITS) {
   const setup s = set_up(draw_options(FOR_TRAINING), true);
   const int64_t table = random_below(s.options.table_count + 1) - 1;
-  TRY(tote_tables_randomize(pointer(subject()), s.embedding, s.tables, number(table),
+  TRY(tote_tables_randomize(pointer(tested_context()), s.embedding, s.tables, number(table),
                             (uint64_t)number(7), real(-1), real(1)));
 }
 
@@ -271,12 +271,12 @@ static void move_rows(bool writes) {
   if (named) rows = input(indices_of(draw_below(table.rows, count), count));
   if (writes) {
     const tote_view values = input(numbers(type, elements));
-    TRY(tote_tables_write(pointer(subject()), s.embedding, s.tables, number(index), number(first),
-                          named ? pointer(&rows) : NULL, pointer(&values)));
+    TRY(tote_tables_write(pointer(tested_context()), s.embedding, s.tables, number(index),
+                          number(first), named ? pointer(&rows) : NULL, pointer(&values)));
   } else {
     const tote_buffer values = output(type, elements);
-    TRY(tote_tables_read(pointer(subject()), s.embedding, s.tables, number(index), number(first),
-                         named ? pointer(&rows) : NULL, pointer(&values)));
+    TRY(tote_tables_read(pointer(tested_context()), s.embedding, s.tables, number(index),
+                         number(first), named ? pointer(&rows) : NULL, pointer(&values)));
   }
 }
 
@@ -289,6 +289,6 @@ FUZZ_CASE(tables_set_ids, SAME_BITS) {
   int64_t *ids = host_array(rows, sizeof *ids);
   for (int64_t r = 0; r < rows; r++) ids[r] = one_in(5) ? -1 : r;
   const tote_view mutated = content((tote_view){ids, rows, TOTE_INT64});
-  TRY(tote_tables_set_ids(pointer(subject()), s.embedding, s.tables, number(0),
-                          pointer(mutated.data), listed(rows)));
+  TRY(tote_tables_set_ids(pointer(tested_context()), s.embedding, s.tables, number(0),
+                          pointer(mutated.data), list_length(rows)));
 }

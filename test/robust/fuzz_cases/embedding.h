@@ -1,4 +1,4 @@
-/* Tables and batches, for the scenes that take them. */
+/* This header declares helpers that draw embeddings, tables and steps for fuzz cases. */
 #ifndef TOTE_TEST_FUZZ_CASES_EMBEDDING_H
 #define TOTE_TEST_FUZZ_CASES_EMBEDDING_H
 
@@ -12,7 +12,7 @@ const tote_embedding_options *options_given(tote_embedding_options options);
 typedef struct setup {
   tote_embedding_options options;
   stored valid;
-  const tote_embedding *embedding; /* these two may be spoiled */
+  const tote_embedding *embedding; /* these two may be mutated */
   const tote_tables *tables;
 } setup;
 

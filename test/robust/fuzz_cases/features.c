@@ -1,4 +1,4 @@
-/* The calls of tote/features.h and tote/calibration.h. */
+/* These fuzz cases cover the calls of tote/features.h and tote/calibration.h. */
 #include "fuzz_case.h"
 
 static tote_view per_feature(int64_t features, int64_t unit) {
@@ -16,9 +16,10 @@ static tote_view draw_bounds(int64_t features, int64_t buckets) {
 
 FUZZ_CASE(bucketize, SAME_BITS) {
   const int64_t buckets = 1 + (one_in(6) ? random_below(70) : few()), features = few();
-  const cut batch = random_cut(features);
+  const segmentation batch = random_segmentation(features);
   const bool uneven = features && one_in(2);
-  const cut bags = random_cut(uneven ? batch.total : many() * (features ? features : 1));
+  const segmentation bags =
+      random_segmentation(uneven ? batch.total : many() * (features ? features : 1));
   const tote_type id_type = PICK(INDEX_TYPES), weight_type = any_type();
   const int64_t weights = one_in(2) ? 0 : bags.total * few();
   tote_bucketing in = {.buckets = number(buckets), .keep_ids = NUMBER(one_in(4))};
@@ -36,7 +37,7 @@ FUZZ_CASE(bucketize, SAME_BITS) {
   if (one_in(2)) out.positions = output(id_type, bags.total);
   if (one_in(2)) out.places = output(id_type, bags.total);
   if (one_in(2)) out.buckets = output(id_type, bags.total);
-  TRY(tote_bucketize(pointer(subject()), GIVEN(in), GIVEN(out)));
+  TRY(tote_bucketize(pointer(tested_context()), GIVEN(in), GIVEN(out)));
 }
 
 typedef struct keyed {
@@ -48,9 +49,9 @@ typedef struct keyed {
 static keyed draw_table_ids(void) {
   const bool shares = one_in(2);
   const int64_t table_count = few(), samples = many();
-  cut tables = {table_count, 0, draw_below(shares ? 3 : 1, table_count)};
+  segmentation tables = {table_count, 0, draw_below(shares ? 3 : 1, table_count)};
   for (int64_t t = 0; t < tables.count; t++) tables.total += ++tables.lengths[t];
-  const cut bags = random_cut(tables.total * samples);
+  const segmentation bags = random_segmentation(tables.total * samples);
   int64_t *first_rows = host_array(tables.total + 1, 8), *ids = host_array(bags.total, 8);
   keyed k = {.bags = bags.count};
   for (int64_t t = 0, feature = 0, bag = 0; t < tables.count; t++) {
@@ -77,7 +78,7 @@ FUZZ_CASE(unique_ids, SAME_BITS) {
   distinct.lengths = output(PICK(INDEX_TYPES), k.bags);
   distinct.offsets = output(PICK(INDEX_TYPES), k.bags + 1);
   if (one_in(2)) distinct.total = output(PICK(INDEX_TYPES), 1);
-  TRY(tote_unique_ids(pointer(subject()), GIVEN(k.batch), GIVEN(distinct)));
+  TRY(tote_unique_ids(pointer(tested_context()), GIVEN(k.batch), GIVEN(distinct)));
 }
 
 FUZZ_CASE(remap_ids, SAME_BITS) {
@@ -86,17 +87,18 @@ FUZZ_CASE(remap_ids, SAME_BITS) {
   const int64_t count = (kind == TOTE_REMAP_HASH ? 2 : 1) * k.rows;
   const tote_view remap = input(random_array(PICK(INDEX_TYPES), count, -1, 9));
   const tote_buffer rows = output(PICK(INDEX_TYPES), k.ids);
-  TRY(tote_remap_ids(pointer(subject()), GIVEN(k.batch), (tote_remap)NUMBER(kind), pointer(&remap),
-                     pointer(&rows)));
+  TRY(tote_remap_ids(pointer(tested_context()), GIVEN(k.batch), (tote_remap)NUMBER(kind),
+                     pointer(&remap), pointer(&rows)));
 }
 
 FUZZ_CASE(remap_insert, SAME_BITS) {
   const keyed k = draw_table_ids();
   const tote_view rows = input(random_array(PICK(INDEX_TYPES), k.ids, -1, 9));
   const tote_buffer whole = upload_writable(random_array(PICK(INDEX_TYPES), 2 * k.rows, -1, -1));
-  const tote_buffer remap = lent(whole);
+  const tote_buffer remap = buffer_struct(whole);
   add_result(whole);
-  TRY(tote_remap_insert(pointer(subject()), GIVEN(k.batch), pointer(&rows), pointer(&remap)));
+  TRY(tote_remap_insert(pointer(tested_context()), GIVEN(k.batch), pointer(&rows),
+                        pointer(&remap)));
 }
 
 FUZZ_CASE(repair_batch, SAME_BITS) {
@@ -110,12 +112,12 @@ FUZZ_CASE(repair_batch, SAME_BITS) {
   const tote_buffer ids = upload_writable(random_array(PICK(INDEX_TYPES), count, -2, 9));
   const tote_buffer ends =
       upload_writable(random_array(PICK(INDEX_TYPES), bags + 1, -1, (double)count + 1));
-  const tote_buffer indices = lent(ids), offsets = lent(ends),
+  const tote_buffer indices = buffer_struct(ids), offsets = buffer_struct(ends),
                     faults = output(PICK(INDEX_TYPES), 1);
   watch(ids, !bounds.check_only), watch(ends, !bounds.check_only);
   add_result(ids), add_result(ends);
-  TRY(tote_repair_batch(pointer(subject()), GIVEN(bounds), pointer(&indices), pointer(&offsets),
-                        &faults));
+  TRY(tote_repair_batch(pointer(tested_context()), GIVEN(bounds), pointer(&indices),
+                        pointer(&offsets), &faults));
 }
 
 FUZZ_CASE(unary_lookup, SAME_INTEGERS) {
@@ -124,7 +126,7 @@ FUZZ_CASE(unary_lookup, SAME_INTEGERS) {
   const tote_type type = PICK(FLOAT_TYPES);
   const tote_view weights = input(numbers(type, tasks * k.rows));
   const tote_buffer pooled = output(type, tasks * k.bags);
-  TRY(tote_unary_lookup(pointer(subject()), GIVEN(k.batch), number(tasks), pointer(&weights),
+  TRY(tote_unary_lookup(pointer(tested_context()), GIVEN(k.batch), number(tasks), pointer(&weights),
                         pointer(&pooled)));
 }
 
@@ -134,16 +136,17 @@ FUZZ_CASE(unary_lookup_gradient, SAME_INTEGERS) {
   const tote_type type = PICK(FLOAT_TYPES);
   const tote_view gradient = input(numbers(type, tasks * k.bags));
   const tote_buffer result = output(type, tasks * k.rows);
-  TRY(tote_unary_lookup_gradient(pointer(subject()), GIVEN(k.batch), number(tasks),
+  TRY(tote_unary_lookup_gradient(pointer(tested_context()), GIVEN(k.batch), number(tasks),
                                  pointer(&gradient), pointer(&result)));
 }
 
 FUZZ_CASE(reorder_requests, SAME_BITS) {
-  const cut requests = random_cut(many() / 4 + few());
+  const segmentation requests = random_segmentation(many() / 4 + few());
   const bool broadcast = one_in(3), has_bags = one_in(2), pads = !broadcast && !has_bags;
   const int64_t features = few(), width = one_in(2) ? 1 : 1 + few();
   const int64_t padded = pads && one_in(2) ? requests.total + few() : 0;
-  const cut bags = random_cut(features * (broadcast ? requests.count : requests.total));
+  const segmentation bags =
+      random_segmentation(features * (broadcast ? requests.count : requests.total));
   int64_t rows = 0;
   for (int64_t i = 0; i < bags.count; i++)
     rows += (has_bags ? bags.lengths[i] : 1) * (broadcast ? requests.lengths[i / features] : 1);
@@ -157,7 +160,8 @@ FUZZ_CASE(reorder_requests, SAME_BITS) {
   const tote_type type = any_type();
   const tote_view values = input(numbers(type, (has_bags ? bags.total : bags.count) * width));
   const tote_buffer result = output(type, rows * width);
-  TRY(tote_reorder_requests(pointer(subject()), GIVEN(r), pointer(&values), pointer(&result)));
+  TRY(tote_reorder_requests(pointer(tested_context()), GIVEN(r), pointer(&values),
+                            pointer(&result)));
 }
 
 FUZZ_CASE(combine_inputs, SAME_BITS) {
@@ -167,22 +171,22 @@ FUZZ_CASE(combine_inputs, SAME_BITS) {
   tote_segments *bags = host_array(count, sizeof *bags);
   int64_t id_count = 0, bag_count = 0;
   for (int64_t i = 0; i < count; i++) {
-    const cut c = random_cut(many());
+    const segmentation c = random_segmentation(many());
     ids[i] = input(numbers(PICK(INDEX_TYPES), c.total));
     bags[i] = segments_of(c);
     if (weighted && !one_in(3)) weights[i] = input(numbers(TOTE_FP32, c.total));
     id_count += c.total;
     bag_count += c.count;
   }
-  const tote_feature_inputs in = {.count = listed(count),
+  const tote_feature_inputs in = {.count = list_length(count),
                                   .ids = pointer(ids),
                                   .bags = pointer(bags),
                                   .weights = weighted ? pointer(weights) : NULL};
   const tote_buffer all_ids = output(PICK(INDEX_TYPES), id_count);
   const tote_buffer offsets = output(PICK(INDEX_TYPES), bag_count + 1);
   const tote_buffer all_weights = output(TOTE_FP32, weighted ? id_count : 0);
-  TRY(tote_combine_inputs(pointer(subject()), GIVEN(in), pointer(&all_ids), pointer(&offsets),
-                          weighted ? pointer(&all_weights) : NULL));
+  TRY(tote_combine_inputs(pointer(tested_context()), GIVEN(in), pointer(&all_ids),
+                          pointer(&offsets), weighted ? pointer(&all_weights) : NULL));
 }
 
 /* Rising from 0 towards `top`. */
@@ -195,8 +199,8 @@ static const double *draw_doubles(int64_t count, double top) {
 /* The back ends' exponentials differ in their last bit, which can change a bin. */
 FUZZ_CASE(calibrate, SAME_NOTHING) {
   const int64_t bins = 1 + few(), categories = few() / 2, count = bins * (categories + 1);
-  const cut bags = random_cut(many());
-  tote_calibration c = {.count = listed(count), .bins = number(bins)};
+  const segmentation bags = random_segmentation(many());
+  tote_calibration c = {.count = list_length(count), .bins = number(bins)};
   c.examples = draw_doubles(count, 9);
   c.positives = draw_doubles(count, 4);
   if (one_in(2)) c.boundaries = draw_doubles(c.bins == bins ? bins - 1 : count, 1);
@@ -211,6 +215,6 @@ FUZZ_CASE(calibrate, SAME_NOTHING) {
   const tote_view logits = input(numbers(type, bags.count));
   const tote_buffer values = output(type, bags.count);
   const tote_buffer chosen = output(PICK(INDEX_TYPES), bags.count);
-  TRY(tote_calibrate(pointer(subject()), GIVEN(c), pointer(&logits), pointer(&values),
+  TRY(tote_calibrate(pointer(tested_context()), GIVEN(c), pointer(&logits), pointer(&values),
                      pointer(&chosen)));
 }

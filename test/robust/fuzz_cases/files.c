@@ -1,4 +1,5 @@
-/* Checkpoints, table files and conversions. test/checkpoint damages the files themselves. */
+/* These fuzz cases cover checkpoints, table files and conversions. They mutate arguments;
+ * test/checkpoint damages the files themselves. */
 #include <stdio.h>
 
 #include "embedding.h"
@@ -14,7 +15,7 @@ static const tote_save_options *save_options_given(const setup *s, bool with_ste
     names[t] = choice ? odd[choice % COUNT(odd)] : name;
   }
   const tote_save_options options = {.names = pointer(names),
-                                     .name_count = listed(count),
+                                     .name_count = list_length(count),
                                      .step = with_step ? step_given(s) : NULL};
   return GIVEN(options);
 }
@@ -35,7 +36,8 @@ FUZZ_CASE(checkpoint_save, SAME_INTEGERS) {
   const setup s = set_up(draw_options(FOR_ANYTHING), false);
   const tote_save_options *options = one_in(4) ? NULL : save_options_given(&s, one_in(2));
   const char *path = target_path();
-  TRY(tote_checkpoint_save(pointer(subject()), s.embedding, s.tables, path_to(path), options));
+  TRY(tote_checkpoint_save(pointer(tested_context()), s.embedding, s.tables, path_to(path),
+                           options));
   check_saved(path);
 }
 
@@ -73,7 +75,7 @@ FUZZ_CASE(checkpoint_open_tables, SAME_NOTHING) {
   const char *odd[] = {"a", "b", "", NULL}, *path = sharded_model();
   const char *names[] = {odd[(uint64_t)number(0) % COUNT(odd)]};
   tote_checkpoint *file = NULL;
-  TRY(tote_checkpoint_open_tables(path_to(path), pointer(names), listed(1), pointer(&file)));
+  TRY(tote_checkpoint_open_tables(path_to(path), pointer(names), list_length(1), pointer(&file)));
   CHECK(succeeded() == (file != NULL));
   tote_checkpoint_close(file);
 }
@@ -93,7 +95,7 @@ FUZZ_CASE(checkpoint_load, SAME_BITS) {
   const tote_embedding_options other = draw_options(FOR_ANYTHING);
   const setup s = set_up(options, true);
   const tote_checkpoint *file = open_checkpoint(file_for(number(0) ? other : options));
-  TRY(tote_checkpoint_load(pointer(subject()), pointer(file), s.embedding, s.tables));
+  TRY(tote_checkpoint_load(pointer(tested_context()), pointer(file), s.embedding, s.tables));
 }
 
 /* Its one table starts at an odd byte, so it is read and not mapped. */
@@ -121,23 +123,23 @@ FUZZ_CASE(tables_open, SAME_INTEGERS) {
   if (mode != TOTE_FILE_CREATE) write_file(path, read_file(scratch_path("tables")));
   watch_file(path);
   tote_tables *tables = GIVEN((tote_tables){0});
-  TRY(tote_tables_open(pointer(subject()), pointer(s.embedding), path_to(path), NUMBER(mode),
+  TRY(tote_tables_open(pointer(tested_context()), pointer(s.embedding), path_to(path), NUMBER(mode),
                        tables));
-  if (succeeded()) tote_tables_free(subject(), tables);
+  if (succeeded()) tote_tables_free(tested_context(), tables);
 }
 
 FUZZ_CASE(tables_mark_changing, SAME_NOTHING) {
   if (!on_cpu()) skip("only the CPU has table files");
   const stored s = random_tables(placed_options(TOTE_PLACE_FILE));
   const int32_t is_changing = one_in(2);
-  TRY(tote_tables_mark_changing(pointer(subject()), pointer(s.embedding), pointer(s.tables),
+  TRY(tote_tables_mark_changing(pointer(tested_context()), pointer(s.embedding), pointer(s.tables),
                                 NUMBER(is_changing)));
 }
 
 FUZZ_CASE(tables_close, SAME_NOTHING) {
   if (!on_cpu()) skip("only the CPU has table files");
   const stored s = random_tables(placed_options(TOTE_PLACE_FILE));
-  TRY(tote_tables_close(pointer(subject()), pointer(s.embedding), pointer(s.tables)));
+  TRY(tote_tables_close(pointer(tested_context()), pointer(s.embedding), pointer(s.tables)));
 }
 
 static const tote_convert_options *conversion_given(const tote_embedding_options *from) {
@@ -153,7 +155,7 @@ static const tote_convert_options *conversion_given(const tote_embedding_options
   }
   tote_convert_options o = {.tables = given(each, count, sizeof *each)};
   if (one_in(2)) o.reports = given(host_array(count, sizeof *o.reports), count, sizeof *o.reports);
-  o.table_count = listed(count);
+  o.table_count = list_length(count);
   o.row_alignment = NUMBER(one_in(2) ? 0 : 16);
   return GIVEN(o);
 }
@@ -163,10 +165,10 @@ FUZZ_CASE(convert, SAME_INTEGERS) {
   const tote_convert_options *options = conversion_given(&s.options);
   tote_embedding *converted = NULL;
   tote_tables *tables = GIVEN((tote_tables){0});
-  TRY(tote_convert(pointer(subject()), s.embedding, s.tables, options, pointer(&converted),
+  TRY(tote_convert(pointer(tested_context()), s.embedding, s.tables, options, pointer(&converted),
                    tables));
   CHECK(succeeded() == (converted != NULL));
-  if (converted) tote_tables_free(subject(), tables);
+  if (converted) tote_tables_free(tested_context(), tables);
   tote_embedding_destroy(converted);
 }
 
@@ -175,8 +177,8 @@ FUZZ_CASE(convert_and_save, SAME_INTEGERS) {
   const tote_convert_options *options = conversion_given(&s.options);
   const tote_save_options *names = save_options_given(&s, false);
   const char *path = target_path();
-  TRY(tote_convert_and_save(pointer(subject()), s.embedding, s.tables, options, path_to(path),
-                            names));
+  TRY(tote_convert_and_save(pointer(tested_context()), s.embedding, s.tables, options,
+                            path_to(path), names));
   check_saved(path);
 }
 
@@ -185,7 +187,7 @@ FUZZ_CASE(convert_checkpoint, SAME_INTEGERS) {
   const tote_checkpoint *file = open_checkpoint(file_for(from));
   const tote_convert_options *options = conversion_given(&from);
   const char *path = target_path();
-  TRY(tote_convert_checkpoint(pointer(subject()), pointer(file), options, path_to(path)));
+  TRY(tote_convert_checkpoint(pointer(tested_context()), pointer(file), options, path_to(path)));
   check_saved(path);
 }
 
@@ -197,10 +199,10 @@ FUZZ_CASE(convert_shards, SAME_INTEGERS) {
   const tote_conversion table = {.type = TOTE_FP8};
   tote_convert_options o = {.tables = GIVEN(table), .table_count = 1};
   o.omitted = pointer(omitted);
-  o.omitted_count = listed(random_below(2));
+  o.omitted_count = list_length(random_below(2));
   o.metadata = pointer(&entry);
-  o.metadata_count = listed(1);
+  o.metadata_count = list_length(1);
   const tote_convert_options *options = GIVEN(o);
-  TRY(tote_convert_checkpoint(subject(), file, options, path));
+  TRY(tote_convert_checkpoint(tested_context(), file, options, path));
   check_saved(path);
 }

@@ -1,8 +1,8 @@
-/* The calls of tote/layout.h and tote/jagged.h. */
+/* These fuzz cases cover the calls of tote/layout.h and tote/jagged.h. */
 #include "fuzz_case.h"
 
 FUZZ_CASE(permute_columns, SAME_BITS) {
-  const cut blocks = random_cut(many() / 8 + few());
+  const segmentation blocks = random_segmentation(many() / 8 + few());
   const int64_t rows = many(), unit = 1 + few(), count = blocks.count && !one_in(4) ? few() : 0;
   const int64_t *order = draw_below(blocks.count, count);
   int64_t units = count ? 0 : blocks.total;
@@ -13,7 +13,7 @@ FUZZ_CASE(permute_columns, SAME_BITS) {
   const tote_type type = any_type();
   const tote_view from = input(numbers(type, rows * blocks.total * unit));
   const tote_buffer to = output(type, rows * units * unit);
-  TRY(tote_permute_columns(pointer(subject()), GIVEN(o), pointer(&from), pointer(&to)));
+  TRY(tote_permute_columns(pointer(tested_context()), GIVEN(o), pointer(&from), pointer(&to)));
 }
 
 /* Makes the widths of the matrices on both sides, which start at 0, as it adds blocks. */
@@ -61,13 +61,13 @@ FUZZ_CASE(regroup, SAME_INTEGERS) {
   if (merge)
     draw_merge(widths[backward], counts[backward], merge == TOTE_MERGE_JOIN, widths[!backward]);
   else
-    r.blocks = draw_blocks(widths, counts, stride, backward, type <= TOTE_BF16);
+    r.blocks = draw_blocks(widths, counts, stride, backward, is_float_type(type));
   tote_view *from = host_array(counts[0], sizeof *from);
   tote_buffer *to = host_array(counts[1], sizeof *to);
   for (int64_t i = 0; i < counts[0]; i++) from[i] = input(numbers(type, rows * widths[0][i]));
   for (int64_t i = 0; i < counts[1]; i++) to[i] = output(type, rows * widths[1][i]);
-  TRY(tote_regroup(pointer(subject()), GIVEN(r), pointer(from), listed(counts[0]), pointer(to),
-                   listed(counts[1])));
+  TRY(tote_regroup(pointer(tested_context()), GIVEN(r), pointer(from), list_length(counts[0]),
+                   pointer(to), list_length(counts[1])));
 }
 
 static void change_form(bool to_dense) {
@@ -76,7 +76,7 @@ static void change_form(bool to_dense) {
   int64_t *lengths = host_array(count, sizeof *lengths);
   int64_t rows = count == 1 ? many() : few(), dense = rows * width;
   for (int64_t level = 0; level < count; level++) {
-    const cut c = random_cut(rows);
+    const segmentation c = random_segmentation(rows);
     const int64_t length = few();
     levels[level] = segments_of(c);
     lengths[level] = number(length);
@@ -87,15 +87,15 @@ static void change_form(bool to_dense) {
   const int64_t read = to_dense ? rows * width : dense, written = to_dense ? dense : rows * width;
   tote_jagged j = {.levels = pointer(levels),
                    .max_lengths = pointer(lengths),
-                   .level_count = (int32_t)listed(count),
+                   .level_count = (int32_t)list_length(count),
                    .width = factor(width),
                    .padding = real((float)few()),
                    .operation = NUMBER(one_in(2))};
-  if (type <= TOTE_BF16 && one_in(2)) j.operand = input(numbers(type, written));
-  if (type <= TOTE_BF16 && one_in(3)) j.second = input(numbers(type, read));
+  if (is_float_type(type) && one_in(2)) j.operand = input(numbers(type, written));
+  if (is_float_type(type) && one_in(3)) j.second = input(numbers(type, read));
   const tote_view from = input(numbers(type, read));
   const tote_buffer to = output(type, written);
-  TRY((to_dense ? tote_jagged_to_dense : tote_dense_to_jagged)(pointer(subject()), GIVEN(j),
+  TRY((to_dense ? tote_jagged_to_dense : tote_dense_to_jagged)(pointer(tested_context()), GIVEN(j),
                                                                pointer(&from), pointer(&to)));
 }
 
@@ -109,7 +109,7 @@ typedef struct multiplying {
 } multiplying;
 
 static multiplying draw_product(void) {
-  const cut c = random_cut(many() / 8 + few());
+  const segmentation c = random_segmentation(many() / 8 + few());
   const int64_t heads = 1 + random_below(3), length = many() / 8 + few(), width = any_width();
   multiplying m = {.type = PICK(FLOAT_TYPES),
                    .vectors = c.count * heads * length,
@@ -127,13 +127,13 @@ static multiplying draw_product(void) {
 FUZZ_CASE(multiply_jagged, SAME_INTEGERS) {
   const multiplying m = draw_product();
   const tote_buffer result = output(m.type, m.outputs);
-  TRY(tote_multiply_jagged(pointer(subject()), GIVEN(m.product), pointer(&result)));
+  TRY(tote_multiply_jagged(pointer(tested_context()), GIVEN(m.product), pointer(&result)));
 }
 
 FUZZ_CASE(multiply_jagged_gradient, SAME_INTEGERS) {
   const multiplying m = draw_product();
   const tote_view gradient = input(numbers(m.type, m.outputs));
   const tote_buffer of_vectors = output(m.type, m.vectors), of_values = output(m.type, m.values);
-  TRY(tote_multiply_jagged_gradient(pointer(subject()), GIVEN(m.product), pointer(&gradient),
+  TRY(tote_multiply_jagged_gradient(pointer(tested_context()), GIVEN(m.product), pointer(&gradient),
                                     pointer(&of_vectors), pointer(&of_values)));
 }

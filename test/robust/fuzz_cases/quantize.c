@@ -1,4 +1,4 @@
-/* The calls of tote/quantize.h. */
+/* These fuzz cases cover the calls of tote/quantize.h. */
 #include "fuzz_case.h"
 
 static tote_format valid_format(void) {
@@ -34,11 +34,11 @@ static const tote_format *format_given(tote_format f) {
   f.largest = real(f.largest);
   f.seed = (uint64_t)number(0);
   f.parts = pointer(content((tote_view){f.parts, f.part_count, TOTE_INT64}).data);
-  f.part_count = listed(f.part_count);
+  f.part_count = list_length(f.part_count);
   return GIVEN(f);
 }
 
-/* A format that was spoiled but is still valid gets arrays that fit it. */
+/* A format that was mutated but is still valid gets arrays that fit it. */
 static int64_t row_bytes_of(tote_format *valid, const tote_format *mutated) {
   int64_t bytes = 0;
   if (tote_format_row_bytes(mutated, &bytes) == TOTE_OK && mutated->width < 1000 && bytes < 9999)
@@ -59,7 +59,7 @@ FUZZ_CASE(quantize, SAME_INTEGERS) {
   const tote_type type = encoded_type(valid.codec);
   const tote_view values = input(numbers(PICK(FLOAT_TYPES), rows * valid.width));
   const tote_buffer encoded = output(type, rows * bytes / tote_type_size(type));
-  TRY(tote_quantize(pointer(subject()), format, pointer(&values), pointer(&encoded)));
+  TRY(tote_quantize(pointer(tested_context()), format, pointer(&values), pointer(&encoded)));
 }
 
 FUZZ_CASE(dequantize, SAME_BITS) {
@@ -71,5 +71,5 @@ FUZZ_CASE(dequantize, SAME_BITS) {
   host.count /= tote_type_size(host.type);
   const tote_view encoded = input(host);
   const tote_buffer values = output(PICK(FLOAT_TYPES), rows * valid.width);
-  TRY(tote_dequantize(pointer(subject()), format, pointer(&encoded), pointer(&values)));
+  TRY(tote_dequantize(pointer(tested_context()), format, pointer(&encoded), pointer(&values)));
 }

@@ -1,4 +1,4 @@
-/* The calls of tote/segments.h. */
+/* These fuzz cases cover the calls of tote/segments.h. */
 #include "fuzz_case.h"
 
 FUZZ_CASE(cumsum, SAME_BITS) {
@@ -6,15 +6,15 @@ FUZZ_CASE(cumsum, SAME_BITS) {
   const int64_t rows = few(), count = rows * many() * (1 + few());
   const tote_view values = input(numbers(PICK(INDEX_TYPES), count));
   const tote_buffer sums = output(PICK(INDEX_TYPES), count + (form == TOTE_OFFSETS) * rows);
-  TRY(tote_cumsum(pointer(subject()), NUMBER(form), number(rows), pointer(&values),
+  TRY(tote_cumsum(pointer(tested_context()), NUMBER(form), number(rows), pointer(&values),
                   pointer(&sums)));
 }
 
 FUZZ_CASE(ranges, SAME_BITS) {
-  const cut c = random_cut(many());
+  const segmentation c = random_segmentation(many());
   const tote_segments segments = segments_of(c);
   const tote_buffer positions = output(PICK(INDEX_TYPES), c.total);
-  TRY(tote_ranges(pointer(subject()), pointer(&segments), pointer(&positions)));
+  TRY(tote_ranges(pointer(tested_context()), pointer(&segments), pointer(&positions)));
 }
 
 FUZZ_CASE(invert_permutation, SAME_BITS) {
@@ -27,18 +27,18 @@ FUZZ_CASE(invert_permutation, SAME_BITS) {
   }
   const tote_view permutation = input(indices_of(order, count));
   const tote_buffer inverse = output(PICK(INDEX_TYPES), count);
-  TRY(tote_invert_permutation(pointer(subject()), pointer(&permutation), pointer(&inverse)));
+  TRY(tote_invert_permutation(pointer(tested_context()), pointer(&permutation), pointer(&inverse)));
 }
 
 FUZZ_CASE(segment_sums, SAME_INTEGERS) {
-  const cut c = random_cut(many());
+  const segmentation c = random_segmentation(many());
   const tote_type type = (tote_type)random_below(TOTE_BYTE);
   const int64_t width = any_width(), given_width = factor(width);
   const tote_segments segments = segments_of(c);
   const tote_view values = input(numbers(type, (c.total + (c.count ? few() : 0)) * width));
   const tote_buffer sums = output(type, c.count);
-  TRY(tote_segment_sums(pointer(subject()), pointer(&segments), given_width, pointer(&values),
-                        pointer(&sums)));
+  TRY(tote_segment_sums(pointer(tested_context()), pointer(&segments), given_width,
+                        pointer(&values), pointer(&sums)));
 }
 
 typedef struct selecting {
@@ -51,7 +51,7 @@ typedef struct selecting {
 static selecting draw_selection(void) {
   const int64_t groups = 1 + random_below(3), span = 1 + random_below(3), choices = many();
   const int64_t count = choices ? many() : 0, *indices = draw_below(choices, count);
-  const cut c = random_cut(groups * choices * span);
+  const segmentation c = random_segmentation(groups * choices * span);
   selecting s = {.width = one_in(2) ? 1 : any_width(), .rows = c.total};
   s.form = (tote_form)random_below(4);
   s.picked_segments = groups * count * span;
@@ -81,7 +81,7 @@ FUZZ_CASE(select_segments, SAME_BITS) {
   if (one_in(2)) selected.rows = output(PICK(INDEX_TYPES), room);
   if (one_in(2)) selected.total = output(PICK(INDEX_TYPES), 1);
   if (s.form == TOTE_LENGTHS) selected.lengths = output(s.length_type, s.picked_segments);
-  TRY(tote_select_segments(pointer(subject()), GIVEN(s.selection),
+  TRY(tote_select_segments(pointer(tested_context()), GIVEN(s.selection),
                            has_values ? pointer(&values) : NULL,
                            weighted ? pointer(&weights) : NULL, GIVEN(selected)));
 }
@@ -91,8 +91,8 @@ FUZZ_CASE(select_segments_gradient, SAME_INTEGERS) {
   const tote_type type = PICK(FLOAT_TYPES);
   const tote_view gradient = input(numbers(type, s.picked_rows * s.width));
   const tote_buffer result = output(type, s.rows * s.width);
-  TRY(tote_select_segments_gradient(pointer(subject()), GIVEN(s.selection), pointer(&gradient),
-                                    pointer(&result)));
+  TRY(tote_select_segments_gradient(pointer(tested_context()), GIVEN(s.selection),
+                                    pointer(&gradient), pointer(&result)));
 }
 
 static const int64_t *host_list(const int64_t *values, int64_t count) {
@@ -116,7 +116,7 @@ static tote_row_selection draw_rows(int64_t *elements, int64_t *selected) {
   tote_row_selection s = {.indices = input(indices_of(indices, count))};
   s.width = listed_count ? number(0) : factor(*widths);
   s.side_by_side = NUMBER(side_by_side);
-  s.matrix_count = listed(listed_count);
+  s.matrix_count = list_length(listed_count);
   s.rows = host_list(rows, matrices);
   s.widths = host_list(widths, matrices);
   s.counts = host_list(counts, matrices);
@@ -129,7 +129,8 @@ FUZZ_CASE(select_rows, SAME_BITS) {
   const tote_type type = any_type();
   const tote_view values = input(numbers(type, elements));
   const tote_buffer result = output(type, selected);
-  TRY(tote_select_rows(pointer(subject()), GIVEN(selection), pointer(&values), pointer(&result)));
+  TRY(tote_select_rows(pointer(tested_context()), GIVEN(selection), pointer(&values),
+                       pointer(&result)));
 }
 
 FUZZ_CASE(select_rows_gradient, SAME_INTEGERS) {
@@ -138,7 +139,7 @@ FUZZ_CASE(select_rows_gradient, SAME_INTEGERS) {
   const tote_type type = PICK(FLOAT_TYPES);
   const tote_view gradient = input(numbers(type, selected));
   const tote_buffer result = output(type, elements);
-  TRY(tote_select_rows_gradient(pointer(subject()), GIVEN(selection), pointer(&gradient),
+  TRY(tote_select_rows_gradient(pointer(tested_context()), GIVEN(selection), pointer(&gradient),
                                 pointer(&result)));
 }
 
@@ -156,11 +157,11 @@ static void group_case(bool backward) {
     sources[m] = input(numbers(type, (backward ? picks : rows) * widths[m]));
     outputs[m] = output(type, (backward ? rows : picks) * widths[m]);
   }
-  tote_row_group group = {.count = listed(count)};
+  tote_row_group group = {.count = list_length(count)};
   group.indices = pointer(indices);
   group.widths = host_list(widths, count);
   TRY((backward ? tote_select_group_gradient : tote_select_group)(
-      pointer(subject()), GIVEN(group), pointer(sources), pointer(outputs)));
+      pointer(tested_context()), GIVEN(group), pointer(sources), pointer(outputs)));
 }
 
 FUZZ_CASE(select_group, SAME_BITS) { group_case(false); }

@@ -1,4 +1,4 @@
-/* The calls that take a batch or a sparse gradient. */
+/* These fuzz cases cover the calls that take a batch or a sparse gradient. */
 #include "embedding.h"
 
 typedef struct drawn {
@@ -18,7 +18,7 @@ static drawn draw_batch(const setup *s) {
   const int64_t samples = many() / (1 + o->tables->width / 64), unbagged = few() / 4;
   int64_t *sizes = host_array(slices, sizeof *sizes), count = 0;
   for (int64_t i = 0; i < slices; i++) count += sizes[i] = by_rank ? few() : samples;
-  const cut bags = random_cut(count);
+  const segmentation bags = random_segmentation(count);
   drawn d = {.ids = unbagged + bags.total};
   int64_t *ids = host_array(d.ids, sizeof *ids), *offsets = host_array(count + 1, sizeof *offsets);
   offsets[0] = unbagged;
@@ -40,7 +40,7 @@ static drawn draw_batch(const setup *s) {
   if (pools && one_in(2)) batch.weights = input(numbers(TOTE_FP32, d.ids));
   if (o->pooling == TOTE_POOL_MEAN && one_in(2)) batch.divisors = input(numbers(TOTE_FP32, count));
   if (by_rank) batch.batch_sizes = pointer(content((tote_view){sizes, slices, TOTE_INT64}).data);
-  batch.batch_size_count = listed(batch.batch_size_count);
+  batch.batch_size_count = list_length(batch.batch_size_count);
   d.batch = GIVEN(batch);
   return d;
 }
@@ -50,13 +50,14 @@ FUZZ_CASE(forward, SAME_INTEGERS) {
   const drawn d = draw_batch(&s);
   const tote_buffer result =
       one_in(5) ? output(TOTE_BYTE, d.outputs + 8 * d.rows) : output(PICK(FLOAT_TYPES), d.outputs);
-  TRY(tote_embedding_forward(pointer(subject()), s.embedding, s.tables, d.batch, pointer(&result)));
+  TRY(tote_embedding_forward(pointer(tested_context()), s.embedding, s.tables, d.batch,
+                             pointer(&result)));
 }
 
 FUZZ_CASE(prefetch, SAME_INTEGERS) {
   const setup s = set_up(draw_options(one_in(2) ? FOR_CACHING : FOR_ANYTHING), false);
   const drawn d = draw_batch(&s);
-  TRY(tote_embedding_prefetch(pointer(subject()), s.embedding, s.tables, d.batch));
+  TRY(tote_embedding_prefetch(pointer(tested_context()), s.embedding, s.tables, d.batch));
 }
 
 FUZZ_CASE(backward, SAME_INTEGERS) {
@@ -64,7 +65,7 @@ FUZZ_CASE(backward, SAME_INTEGERS) {
   const drawn d = draw_batch(&s);
   const tote_view gradient = input(numbers(PICK(FLOAT_TYPES), d.outputs));
   const tote_step *step = step_given(&s);
-  TRY(tote_embedding_backward(pointer(subject()), s.embedding, s.tables, d.batch,
+  TRY(tote_embedding_backward(pointer(tested_context()), s.embedding, s.tables, d.batch,
                               pointer(&gradient), step));
 }
 
@@ -75,7 +76,7 @@ FUZZ_CASE(weight_gradient, SAME_INTEGERS) {
   const tote_view wanted = input(random_array(TOTE_BYTE, s.options.feature_count, 0, 3));
   const tote_step *step = one_in(2) ? step_given(&s) : NULL;
   const tote_buffer result = output(TOTE_FP32, d.ids);
-  TRY(tote_embedding_weight_gradient(pointer(subject()), s.embedding, s.tables, d.batch,
+  TRY(tote_embedding_weight_gradient(pointer(tested_context()), s.embedding, s.tables, d.batch,
                                      pointer(&gradient), step, pointer(&wanted), pointer(&result)));
 }
 
@@ -90,7 +91,7 @@ static setup plan_only(void) {
 static tote_buffer watched_array(tote_view host, bool writes) {
   const tote_buffer whole = upload_writable(content(host));
   watch(whole, writes);
-  return lent(whole);
+  return buffer_struct(whole);
 }
 
 FUZZ_CASE(dense_gradient, SAME_INTEGERS) {
@@ -99,8 +100,8 @@ FUZZ_CASE(dense_gradient, SAME_INTEGERS) {
   const tote_view gradient = input(numbers(PICK(FLOAT_TYPES), d.outputs));
   const tote_step *step = one_in(2) ? step_given(&s) : NULL;
   const tote_buffer dense = watched_array(numbers(TOTE_FP32, info_of(s.valid).dense_count), true);
-  TRY(tote_embedding_dense_gradient(pointer(subject()), s.embedding, d.batch, pointer(&gradient),
-                                    step, pointer(&dense)));
+  TRY(tote_embedding_dense_gradient(pointer(tested_context()), s.embedding, d.batch,
+                                    pointer(&gradient), step, pointer(&dense)));
 }
 
 FUZZ_CASE(gradient_norms, SAME_INTEGERS) {
@@ -109,20 +110,21 @@ FUZZ_CASE(gradient_norms, SAME_INTEGERS) {
   const tote_view gradient = input(numbers(PICK(FLOAT_TYPES), d.outputs));
   const tote_step *step = one_in(2) ? step_given(&s) : NULL;
   const tote_buffer norms = output(TOTE_FP32, s.options.table_count);
-  TRY(tote_embedding_gradient_norms(pointer(subject()), s.embedding, d.batch, pointer(&gradient),
-                                    step, pointer(&norms)));
+  TRY(tote_embedding_gradient_norms(pointer(tested_context()), s.embedding, d.batch,
+                                    pointer(&gradient), step, pointer(&norms)));
 }
 
 /* With `used` entries, and room for the distinct rows of `more`. */
-static const tote_sparse *draw_list(const setup *s, int64_t used, int64_t more, bool writes) {
+static const tote_sparse *draw_sparse_grad(const setup *s, int64_t used, int64_t more,
+                                           bool writes) {
   const tote_embedding_info info = info_of(s->valid);
   const int64_t capacity = used + (more < info.total_rows ? more : info.total_rows);
   int64_t *rows = draw_below(info.total_rows + 1, capacity);
   for (int64_t i = 0; i < capacity; i++) rows[i]--;
-  tote_sparse list = {.rows = watched_array((tote_view){rows, capacity, TOTE_INT64}, writes)};
-  list.values = watched_array(numbers(TOTE_FP32, capacity * info.max_width), writes);
-  list.count = watched_array(ARRAY(TOTE_INT64, (double)used), writes);
-  return GIVEN(list);
+  tote_sparse sparse = {.rows = watched_array((tote_view){rows, capacity, TOTE_INT64}, writes)};
+  sparse.values = watched_array(numbers(TOTE_FP32, capacity * info.max_width), writes);
+  sparse.count = watched_array(ARRAY(TOTE_INT64, (double)used), writes);
+  return GIVEN(sparse);
 }
 
 FUZZ_CASE(gradient, SAME_INTEGERS) {
@@ -130,31 +132,31 @@ FUZZ_CASE(gradient, SAME_INTEGERS) {
   const drawn d = draw_batch(&s);
   const tote_view gradient = input(numbers(PICK(FLOAT_TYPES), d.outputs));
   const tote_step *step = one_in(2) ? step_given(&s) : NULL;
-  const tote_sparse *list = draw_list(&s, few(), d.ids, true);
-  TRY(tote_embedding_gradient(pointer(subject()), s.embedding, d.batch, pointer(&gradient), step,
-                              list));
+  const tote_sparse *sparse = draw_sparse_grad(&s, few(), d.ids, true);
+  TRY(tote_embedding_gradient(pointer(tested_context()), s.embedding, d.batch, pointer(&gradient),
+                              step, sparse));
 }
 
 FUZZ_CASE(coalesce, SAME_INTEGERS) {
   const setup s = plan_only();
   const int64_t used = many();
-  const tote_sparse *from = draw_list(&s, used, few(), false);
-  const tote_sparse *to = draw_list(&s, few(), used, true);
-  TRY(tote_embedding_coalesce(pointer(subject()), s.embedding, from, number(0) ? from : to));
+  const tote_sparse *from = draw_sparse_grad(&s, used, few(), false);
+  const tote_sparse *to = draw_sparse_grad(&s, few(), used, true);
+  TRY(tote_embedding_coalesce(pointer(tested_context()), s.embedding, from, number(0) ? from : to));
 }
 
 FUZZ_CASE(apply, SAME_INTEGERS) {
   const setup s = set_up(draw_options(FOR_TRAINING), true);
   const int64_t used = many();
-  const tote_sparse *list = draw_list(&s, used, few(), false);
+  const tote_sparse *sparse = draw_sparse_grad(&s, used, few(), false);
   const tote_step *step = step_given(&s);
-  TRY(tote_embedding_apply(pointer(subject()), s.embedding, s.tables, list, step));
+  TRY(tote_embedding_apply(pointer(tested_context()), s.embedding, s.tables, sparse, step));
 }
 
 FUZZ_CASE(sparse_alloc, SAME_INTEGERS) {
   const setup s = plan_only();
   const int64_t capacity = many();
-  tote_sparse *list = GIVEN((tote_sparse){0});
-  TRY(tote_sparse_alloc(pointer(subject()), s.embedding, number(capacity), list));
-  if (succeeded()) tote_sparse_free(subject(), list);
+  tote_sparse *sparse = GIVEN((tote_sparse){0});
+  TRY(tote_sparse_alloc(pointer(tested_context()), s.embedding, number(capacity), sparse));
+  if (succeeded()) tote_sparse_free(tested_context(), sparse);
 }

@@ -1,5 +1,7 @@
-/* What every call must do, whatever its arguments. */
-#include "trial.h"
+/* This file runs a fuzz case once, and checks what every call promises whatever its arguments. The
+ * call must not crash, hang or leak. If it is refused, it must set a message that names a fix,
+ * leave no fault pending, and change no watched buffer or file. */
+#include "fuzz_run.h"
 
 #include <math.h>
 #include <signal.h>
@@ -20,8 +22,8 @@ typedef struct watched {
 } watched;
 
 static struct {
-  trial trial;
-  verdict verdict;
+  fuzz_run run;
+  run_outcome outcome;
   int calls;
   watched watched[MOST_BUFFERS];
   tote_buffer results[MOST_BUFFERS];
@@ -33,8 +35,8 @@ static struct {
   char what[256];
 } now;
 
-tote_context *subject(void) { return now.trial.subject; }
-bool succeeded(void) { return now.verdict.status == TOTE_OK; }
+tote_context *tested_context(void) { return now.run.tested_context; }
+bool succeeded(void) { return now.outcome.status == TOTE_OK; }
 
 void add_result(tote_buffer buffer) {
   CHECK(now.result_count < MOST_BUFFERS);
@@ -72,7 +74,7 @@ void watch_file(const char *path) {
   now.file_count = scratch_file_count();
 }
 
-/* ---- Ending in a way that names the trial */
+/* ---- Reporting crashes and hangs */
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers look for these names */
 const char *__asan_default_options(void) {
@@ -81,7 +83,7 @@ const char *__asan_default_options(void) {
 const char *__ubsan_default_options(void) { return "abort_on_error=1:print_stacktrace=1"; }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-static void name_trial(int signal_number) {
+static void report_crash(int signal_number) {
   const char *how = signal_number == SIGPROF ? "\nthe call does not end: " : "\nthe call crashed: ";
   /* NOLINTNEXTLINE(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): it returns a pointer */
   const char *const pieces[] = {how, now.what, mutated(), "\n"};
@@ -90,29 +92,32 @@ static void name_trial(int signal_number) {
   _exit(1);
 }
 
-/* Of CPU time, so that a busy machine does not matter. */
+/* Arranges to report a crash, or a hang after `seconds`; 0 cancels that. It counts CPU time, so
+ * that a busy machine does not matter. */
 static void set_alarm(int seconds) {
-  signal(SIGABRT, seconds ? name_trial : SIG_DFL);
-  signal(SIGPROF, name_trial);
+  signal(SIGABRT, seconds ? report_crash : SIG_DFL);
+  signal(SIGPROF, report_crash);
   setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {seconds, 0}}, NULL);
 }
 
-static void describe_trial(void) {
-  const trial *t = &now.trial;
+static void describe_run(void) {
+  const fuzz_run *t = &now.run;
   snprintf(now.what, sizeof now.what, "TOTE_TEST_SEED=%llu, variant %d, allocation %lld%s",
            (unsigned long long)current_seed(), t->variant, (long long)t->failing_allocation,
-           t->stage ? ", on the twin" : "");
+           t->setup_context ? ", on the baseline" : "");
   note("%s%s", now.what, mutated());
 }
 
 /* ---- The call */
 
+/* Leaves a recognizable message behind, so that a refusal that sets none of its own can be caught,
+ * and arms the failing allocation. */
 void begin_call(void) {
   tote_context *none = NULL;
   const tote_context_options stale = {.struct_size = sizeof stale, .threads = STALE_THREADS};
   CHECK(tote_context_create(&stale, &none) != TOTE_OK);
-  describe_trial();
-  start_failing(now.calls++ ? 0 : now.trial.failing_allocation);
+  describe_run();
+  fail_nth_allocation(now.calls++ ? 0 : now.run.failing_allocation);
 }
 
 static void check_refusal(tote_status status, const char *message) {
@@ -128,11 +133,11 @@ static void check_refusal(tote_status status, const char *message) {
              "files changed, though: %s", message);
 }
 
-static void digest_results(verdict *v) {
+static void digest_results(run_outcome *v) {
   for (const tote_buffer *b = now.results; b < now.results + now.result_count; b++) {
     const tote_view result = download(*b);
     const int64_t size = tote_type_size(b->type);
-    const bool is_float = b->type <= TOTE_BF16, is_integer = !is_float && b->type != TOTE_BYTE;
+    const bool is_float = is_float_type(b->type), is_integer = !is_float && b->type != TOTE_BYTE;
     for (int64_t i = 0; i < result.count; i++) {
       uint64_t bits = 0;
       memcpy(&bits, (const char *)result.data + i * size, (size_t)size);
@@ -143,35 +148,37 @@ static void digest_results(verdict *v) {
   }
 }
 
+/* Checks the outcome of the call. Returns true if it failed because an allocation was made to, and
+ * must be repeated. */
 bool end_call(tote_status status) {
-  verdict *v = &now.verdict;
-  const bool struck = stop_failing();
-  describe_trial();
-  if (status == TOTE_OK) status = tote_synchronize(subject());
+  run_outcome *v = &now.outcome;
+  const bool allocation_failed = stop_failing();
+  describe_run();
+  if (status == TOTE_OK) status = tote_synchronize(tested_context());
   v->status = status;
-  v->struck |= struck;
+  v->allocation_failed |= allocation_failed;
   snprintf(v->message, sizeof v->message, "%s", status ? tote_last_error() : "accepted");
-  CHECK_THAT(tote_synchronize(subject()) == TOTE_OK, "after \"%s\", a fault was left behind: %s",
-             v->message, tote_last_error());
+  CHECK_THAT(tote_synchronize(tested_context()) == TOTE_OK,
+             "after \"%s\", a fault was left behind: %s", v->message, tote_last_error());
   if (status) check_refusal(status, v->message);
   write_cache_back();
   for (const watched *w = now.watched; w < now.watched + now.watched_count; w++)
     CHECK_THAT((w->writes && !status) || same_bits(w->before, download(w->buffer)),
                "buffer %td changed, though: %s", w - now.watched, v->message);
   if (!status) digest_results(v);
-  if (!struck || !status) return false;
+  if (!allocation_failed || !status) return false;
   CHECK_THAT(status == TOTE_OUT_OF_MEMORY, "for want of memory, status %d: %s", status, v->message);
   return true;
 }
 
-verdict play(trial t) {
+run_outcome execute_run(fuzz_run t) {
   const placement placements[] = {PLACE_ALONE, PLACE_ALONE, PLACE_ALIGNED, PLACE_SKEWED};
   memset(&now, 0, sizeof now);
-  now.trial = t;
+  now.run = t;
   reseed(t.seed);
   start_mutating(current_seed(), t.variant, t.sites);
-  describe_trial();
-  use_context(t.stage);
+  describe_run();
+  use_context(t.setup_context);
   place_arrays(PICK(placements));
   set_alarm(MOST_SECONDS);
   t.fuzz_case();
@@ -179,15 +186,15 @@ verdict play(trial t) {
   release_all();
   set_alarm(0);
   tote_context_info info = {.struct_size = sizeof info};
-  OK(tote_context_describe(t.subject, &info));
+  OK(tote_context_describe(t.tested_context, &info));
   CHECK_EQUAL(info.held_bytes, info.scratch_bytes);
-  now.verdict.sites = count_sites();
-  return now.verdict;
+  now.outcome.sites = count_sites();
+  return now.outcome;
 }
 
 static tote_context *contexts[SLOTS];
 
-tote_context *lasting_context(int slot, tote_context_options options) {
+tote_context *persistent_context(int slot, tote_context_options options) {
   tote_context_destroy(contexts[slot]);
   contexts[slot] = NULL;
   options.struct_size = sizeof options;
@@ -195,7 +202,7 @@ tote_context *lasting_context(int slot, tote_context_options options) {
   return contexts[slot];
 }
 
-void end_contexts(void) {
+void destroy_persistent_contexts(void) {
   for (int slot = SLOTS - 1; slot >= 0; slot--) {
     tote_context_destroy(contexts[slot]);
     contexts[slot] = NULL;
