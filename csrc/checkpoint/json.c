@@ -1,3 +1,4 @@
+/* This file reads JSON in place, and writes JSON strings and numbers into a growing buffer. */
 #include "checkpoint/json.h"
 
 #include <locale.h>
@@ -12,54 +13,36 @@ void tote_json_expect(tote_json *json, bool met, const char *expected) {
   if (!met && !json->expected) json->expected = expected;
 }
 
+/* Skips white space and returns the next character, or NUL after an error. */
 static char peek(tote_json *json) {
   if (json->expected) return 0;
   json->at += strspn(json->at, " \t\r\n");
   return *json->at;
 }
 
-bool tote_json_take(tote_json *json, const char *word) {
+bool tote_json_accept(tote_json *json, const char *word) {
   if (peek(json) != *word || strncmp(json->at, word, strlen(word))) return false;
   json->at += strlen(word);
   return true;
 }
 
 const char *tote_json_key(tote_json *json, bool first) {
-  if (first) tote_json_expect(json, tote_json_take(json, "{"), "an object");
-  if (tote_json_take(json, "}")) return NULL;
-  if (!first) tote_json_expect(json, tote_json_take(json, ","), "a comma or a closing brace");
+  if (first) tote_json_expect(json, tote_json_accept(json, "{"), "an object");
+  if (tote_json_accept(json, "}")) return NULL;
+  if (!first) tote_json_expect(json, tote_json_accept(json, ","), "a comma or a closing brace");
   const char *key = tote_json_text(json);
-  tote_json_expect(json, tote_json_take(json, ":"), "a colon");
+  tote_json_expect(json, tote_json_accept(json, ":"), "a colon");
   return json->expected ? NULL : key;
 }
 
 bool tote_json_item(tote_json *json, bool first) {
-  if (first) tote_json_expect(json, tote_json_take(json, "["), "a list");
-  if (tote_json_take(json, "]")) return false;
-  if (!first) tote_json_expect(json, tote_json_take(json, ","), "a comma or a closing bracket");
+  if (first) tote_json_expect(json, tote_json_accept(json, "["), "a list");
+  if (tote_json_accept(json, "]")) return false;
+  if (!first) tote_json_expect(json, tote_json_accept(json, ","), "a comma or a closing bracket");
   return !json->expected;
 }
 
-static bool is_surrogate(uint32_t code) { return code >= 0xd800 && code < 0xe000; }
-
-static int encoded_length(uint32_t code) {
-  return 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-}
-
-int tote_utf8_length(const char *text) {
-  const uint8_t *bytes = (const uint8_t *)text;
-  if (bytes[0] < 0x80) return 1;
-  if (bytes[0] < 0xc0 || bytes[0] >= 0xf8) return 0;
-  const int length = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
-  uint32_t code = bytes[0] & (0x7fu >> length);
-  for (int i = 1; i < length; i++) {
-    if (bytes[i] >> 6 != 2) return 0;
-    code = code << 6 | (bytes[i] & 0x3fu);
-  }
-  return encoded_length(code) == length && !is_surrogate(code) && code <= 0x10ffff ? length : 0;
-}
-
-/* The code of the \uXXXX that starts here, or 0. */
+/* Returns the UTF-16 code unit of the \uXXXX escape that starts at `at`, or 0 if there is none. */
 static uint32_t escaped_unit(const char *at) {
   char digits[5] = "";
   if (strncmp(at, "\\u", 2)) return 0;
@@ -77,18 +60,20 @@ static int unescape(tote_json *json, char *to) {
     code = 0x10000 + (code % 1024 << 10) + escaped_unit(json->at + 6) % 1024;
     taken = 12;
   }
-  tote_json_expect(json, code && !is_surrogate(code), "the escape of a character other than NUL");
+  tote_json_expect(json, code && !tote_is_surrogate(code),
+                   "the escape of a character other than NUL");
   if (json->expected) return 0;
   json->at += taken;
-  const int length = encoded_length(code);
+  const int length = tote_utf8_encoded_length(code);
   for (int i = length - 1; i > 0; i--, code >>= 6) to[i] = (char)(0x80 | code % 64);
   to[0] = (char)(length == 1 ? code : 0xf00u >> length | code);
   return length;
 }
 
-/* A C string cannot hold a NUL, but one that nobody will read can lose it. */
+/* Reads a string and unescapes it in place. A C string cannot hold an escaped NUL, so that is an
+ * error unless `drops_nul` is set, as it is for strings that are only skipped. */
 static const char *read_string(tote_json *json, bool drops_nul) {
-  tote_json_expect(json, tote_json_take(json, "\""), "a string");
+  tote_json_expect(json, tote_json_accept(json, "\""), "a string");
   char *text = json->at, *to = text;
   while (!json->expected && *json->at != '"') {
     if (*json->at == '\\') {
@@ -110,7 +95,8 @@ static const char *read_string(tote_json *json, bool drops_nul) {
 
 const char *tote_json_text(tote_json *json) { return read_string(json, false); }
 
-/* The digits that start here, but only the first if it is a zero. */
+/* Returns the number of digits in the integer at `at`. JSON allows no digit after a leading
+ * zero. */
 static size_t whole_length(const char *at) { return *at == '0' ? 1 : strspn(at, DIGITS); }
 
 static uint64_t read_digits(tote_json *json, char *from, uint64_t most) {
@@ -131,13 +117,13 @@ uint64_t tote_json_unsigned(tote_json *json) {
   return read_digits(json, json->at, UINT64_MAX);
 }
 
-/* `low` is 0 or less, but above INT64_MIN. */
 int64_t tote_json_integer(tote_json *json, int64_t low, int64_t high) {
   if (peek(json) == '-') return -(int64_t)read_digits(json, json->at + 1, (uint64_t)-low);
   return (int64_t)read_digits(json, json->at, (uint64_t)high);
 }
 
-/* The program's locale may have a decimal comma. Making the C locale allocates nothing. */
+/* Switches this thread to the C locale and returns the previous one, which may have a decimal
+ * comma. Making the C locale allocates nothing. */
 static locale_t use_c_locale(void) { return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0)); }
 
 static void restore_locale(locale_t before) { freelocale(uselocale(before)); }
@@ -174,8 +160,8 @@ static void skip(tote_json *json, int depth) {
     for (bool first = true; tote_json_item(json, first); first = false) skip(json, depth + 1);
   else if (next == '"')
     (void)read_string(json, true);
-  else if (!tote_json_take(json, "true") && !tote_json_take(json, "false") &&
-           !tote_json_take(json, "null"))
+  else if (!tote_json_accept(json, "true") && !tote_json_accept(json, "false") &&
+           !tote_json_accept(json, "null"))
     (void)tote_json_float(json);
 }
 
@@ -204,18 +190,12 @@ void tote_print(tote_text *out, const char *format, ...) {
   }
 }
 
+static void append_bytes(void *out, const char *bytes, int count) {
+  tote_print(out, "%.*s", count, bytes);
+}
+
 void tote_json_escape(tote_text *out, const char *text) {
-  while (*text) {
-    int plain = 0;
-    while ((uint8_t)text[plain] >= ' ' && text[plain] != '"' && text[plain] != '\\') plain++;
-    if (plain)
-      tote_print(out, "%.*s", plain, text);
-    else if ((uint8_t)*text < ' ')
-      tote_print(out, "\\u%04x", *text);
-    else
-      tote_print(out, "\\%c", *text);
-    text += plain ? plain : 1;
-  }
+  tote_json_escape_to(append_bytes, out, text, TOTE_ESCAPE_SHORT);
 }
 
 void tote_json_write_float(tote_text *out, float value) {
