@@ -3,8 +3,8 @@ set(tote_modules "${TOTE_GENERATED}/_prototypes.py" "${TOTE_GENERATED}/_version.
 file(GLOB tote_headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/tote/*.h")
 add_custom_command(
   OUTPUT ${tote_modules}
-  COMMAND "${Python_EXECUTABLE}" -B codegen/prototypes.py include "${TOTE_GENERATED}"
-  DEPENDS codegen/prototypes.py ${tote_headers}
+  COMMAND "${Python_EXECUTABLE}" -B scripts/prototypes.py include "${TOTE_GENERATED}"
+  DEPENDS scripts/prototypes.py scripts/headers.py ${tote_headers}
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
   VERBATIM)
 add_custom_target(tote_python ALL DEPENDS ${tote_modules})

@@ -11,9 +11,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from headers import Api, Header
+
 ROOT = Path(__file__).resolve().parents[1]
 MODULES = ["tote", "tote.torch", "tote.torch.optim", "tote.compat"]
-OVERRIDES = {"add_param_group", "extra_repr", "zero_grad"}  # PyTorch documents these
+OVERRIDES = {"add_param_group", "extra_repr", "zero_grad"}  # PyTorch documents these.
 undocumented: list[str] = []
 
 
@@ -23,37 +25,24 @@ def entry(level: int, name: str, language: str, code: str, text: str | None) -> 
     return f"{'#' * level} `{name}`\n\n```{language}\n{code}\n```\n\n{text}"
 
 
-def split_comment(source: str) -> tuple[str, str]:
-    """The leading comment as Markdown, in which indented lines keep their columns, and the rest."""
-    found = re.match(r"/\* (.*?)\s*\*/\n*", source, re.DOTALL)
-    if not found:
-        return "", source
-    text = re.sub(r"\n \* ?", "\n", found[1])
-    text = re.sub(r"(\n  .*)+", lambda lines: f"\n```text{lines[0]}\n```", text)
-    return text, source[found.end() :]
+def markdown(comment: str) -> str:
+    """Converts a C comment to Markdown, in which indented lines keep their columns."""
+    return re.sub(r"(\n  .*)+", lambda lines: f"\n```text{lines[0]}\n```", comment)
 
 
-def c_header(name: str) -> Iterator[str]:
-    text, source = split_comment((ROOT / "include" / name).read_text())
-    yield f"## {name}\n\n{text}"
-    # A declaration starts in the first column, and ends at the next empty line that one follows.
-    for part in re.split(r"\n\n(?=\S)", source):
-        text, code = split_comment(part)
-        names = re.findall(
-            r"^(?:#define (?!TOTE_API)(\w+) |typedef \w+ (\w+)|(?:TOTE_API|static) [^(]*?(\w+)\()",
-            code,
-            re.MULTILINE,
-        )
-        if names:
-            yield entry(3, "`, `".join(map("".join, names)), "c", code, text)
+def c_header(header: Header) -> Iterator[str]:
+    yield f"## {header.name}\n\n{markdown(header.comment)}"
+    for each in header.declarations():
+        yield entry(3, "`, `".join(each.names), "c", each.code, markdown(each.comment))
 
 
 def c_page() -> Iterator[str]:
-    headers = re.findall(r'#include "(.*)"', (ROOT / "include/tote/tote.h").read_text())
+    headers = Api(ROOT / "include").headers
+    names = headers["tote/tote.h"].includes
     yield "# C API\n\n`#include <tote/tote.h>` gives all of it."
-    yield " · ".join(f"[{Path(name).stem}](#{re.sub('[/.]', '', name)})" for name in headers)
-    for name in headers:
-        yield from c_header(name)
+    yield " · ".join(f"[{Path(name).stem}](#{re.sub('[/.]', '', name)})" for name in names)
+    for name in names:
+        yield from c_header(headers[name])
 
 
 def definitions(module: str) -> list[ast.stmt]:
@@ -63,7 +52,7 @@ def definitions(module: str) -> list[ast.stmt]:
 
 
 def find(module: str, name: str) -> Iterator[tuple[str, ast.ClassDef | ast.FunctionDef]]:
-    """The function or class of this name, if it is Tote's, and the module that defines it."""
+    """Yields the module and definition of a function or class, if it is Tote's."""
     for node in definitions(module):
         if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name:
             yield module, node
@@ -79,7 +68,7 @@ def members(module: str, node: ast.ClassDef) -> dict[str, ast.stmt]:
     for member in node.body:
         if isinstance(member, ast.FunctionDef) and ".setter" not in ast.unparse(member):
             found[member.name] = member
-        if isinstance(member, ast.AnnAssign) and node.decorator_list:  # a dataclass's field
+        if isinstance(member, ast.AnnAssign) and node.decorator_list:  # It is a field.
             found[ast.unparse(member.target)] = member
     return found
 

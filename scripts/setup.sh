@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Set-up shared by the test and benchmark commands. Source it from any directory.
+# Defines the set-up that the test and benchmark commands share. Source it from any directory.
 #
 #   tote_want PACKAGES CHECK...      note Debian packages as missing unless the command CHECK passes
 #   tote_install                     install what was noted, or print the command that would
@@ -7,6 +7,8 @@
 #   tote_build_folder NAME           print a build folder that can be written to
 #   tote_build DIR TARGET [ARG...]   configure with these CMake arguments, and build
 #   tote_venv NAME REQUIREMENT...    print the path of a private Python environment
+#   tote_peer_python VERSION         print a Python that has this release of fbgemm-gpu-cpu
+#   tote_python_tools                print an environment with the packages of requirements.txt
 #   tote_stage_package PYTHON LIBRARY DIR   make DIR/tote importable on a built libtote, without pip
 #
 # Only those paths go to standard output. A failure prints its cause; call these under `set -e`.
@@ -33,7 +35,7 @@ tote_has() { command -v "$1" >/dev/null; }
 
 # ---- System packages
 
-# tote_compiles COMPILER LANGUAGE HEADER [FLAG...]: does a program with that header link?
+# tote_compiles COMPILER LANGUAGE HEADER [FLAG...]: succeeds if a program with that header links.
 tote_compiles() {
   local compiler
   read -ra compiler <<<"$1" # as in CC="ccache gcc"
@@ -51,7 +53,8 @@ tote_python_with() {
   return 1
 }
 
-# The check tests for the thing itself, so a copy from conda or a cluster's module counts.
+# Notes packages as missing unless a check passes. The check tests for the thing itself, so a copy
+# from conda or a cluster's module counts.
 tote_want() {
   local package
   "${@:2}" >/dev/null 2>&1 </dev/null && return
@@ -123,7 +126,7 @@ tote_cache_folder() {
   tote_fail "neither ~/.cache nor $tote_root can be written to; set XDG_CACHE_HOME to a folder that can"
 }
 
-# build-NAME in the source tree, or a folder in the cache if the tree is read-only.
+# Prints build-NAME in the source tree, or a folder in the cache if the tree is read-only.
 tote_build_folder() {
   local folder=$tote_root/build-$1 cache
   if ! tote_is_writable "$folder"; then
@@ -142,7 +145,7 @@ tote_lock() {
 
 # ---- Building
 
-# A relative DIR starts at the source tree. TARGET may be `all`.
+# Configures DIR and builds TARGET. A relative DIR starts at the source tree. TARGET may be `all`.
 tote_build() (
   local folder=$1 target=$2 python recipe
   [[ $folder == /* ]] || folder=$tote_root/$folder
@@ -188,7 +191,8 @@ tote_run_benchmark() {
 
 # ---- Python environments
 
-# The requirements go to `pip install` as they are, so they may include its options.
+# Prints the path of a cached environment, which it makes if need be. The requirements go to
+# `pip install` as they are, so they may include its options.
 tote_venv() (
   local cache venv recipe python
   cache=$(tote_cache_folder) || exit
@@ -214,10 +218,34 @@ tote_venv() (
   printf '%s\n' "$venv"
 )
 
-# The package as a wheel would have it, but for its programs and headers. PYTHON has cffi.
+# Prints a Python that has a release of FBGEMM: one that TOTE_PEER_PYTHON lists, or a private one.
+tote_peer_python() {
+  local python pythons found venv
+  local probe='import importlib.metadata as m, cffi; print(m.version("fbgemm-gpu-cpu"))'
+  # Each FBGEMM release loads under one PyTorch release only.
+  local -A torch=([1.8.0]='2.13.*' [1.9.0]='2.14.*')
+  IFS=: read -ra pythons <<<"${TOTE_PEER_PYTHON-}"
+  for python in "${pythons[@]}"; do
+    [[ $python ]] || continue
+    found=$("$python" -c "$probe") ||
+      tote_fail "$python, in TOTE_PEER_PYTHON, is no Python with fbgemm-gpu-cpu and cffi"
+    [[ $found == "$1" ]] && printf '%s\n' "$python" && return
+  done
+  venv=$(tote_venv "fbgemm-$1" "fbgemm-gpu-cpu==$1" "torch==${torch[$1]}" numpy cffi) || exit
+  printf '%s\n' "$venv/bin/python"
+}
+
+# Prints an environment that has pytest, TorchRec and what they need, but no PyTorch.
+tote_python_tools() {
+  local packages
+  mapfile -t packages < <(sed 's/ *#.*//; /^$/d' "$tote_root/scripts/requirements.txt")
+  tote_venv python-tests --no-deps "${packages[@]}"
+}
+
+# Lays out the package as a wheel would, but for its programs and headers. PYTHON must have cffi.
 tote_stage_package() {
   mkdir -p -- "$3/tote/lib"
   (cd "$tote_root/python" && find tote -name '*.py' -exec cp --parents -t "$3" {} +)
   ln -sf -- "$2" "$3/tote/lib/libtote.so.0"
-  tote_quietly "$1" -B "$tote_root/codegen/prototypes.py" "$tote_root/include" "$3/tote"
+  tote_quietly "$1" -B "$tote_root/scripts/prototypes.py" "$tote_root/include" "$3/tote"
 }

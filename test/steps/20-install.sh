@@ -28,7 +28,7 @@ runs_installed() {
 }
 
 exports_the_api() {
-  diff <(grep -ohP '^TOTE_API [^(]*\K\btote_\w+(?=\()' "$prefix"/include/tote/*.h | sort) \
+  diff <(python3 -B "$tote_root/scripts/headers.py" "$prefix/include" | sort) \
     <(nm --dynamic --defined-only "$libraries/libtote.so" | awk '{ print $3 }' | sort)
 }
 

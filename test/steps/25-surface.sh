@@ -9,6 +9,7 @@ needs_surface() {
 }
 run_surface() {
   build_cpu release
+  export PYTHONPATH=$tote_root/scripts
   check "nothing recorded is broken" python3 -B test/surface/check.py "$folder"
   check "a break would be found" python3 -B test/surface/test_check.py
   check "the API reference is whole and current" python3 -B scripts/reference.py --check
@@ -18,5 +19,6 @@ step record record "not a test: adds what is new to test/surface's record"
 needs_record() { needs_surface; }
 run_record() {
   build_cpu release
+  export PYTHONPATH=$tote_root/scripts
   check "recorded" python3 -B test/surface/check.py "$folder" --record
 }

@@ -1,19 +1,11 @@
 # shellcheck shell=bash disable=SC2154 # test/run sets $folder and $scratch
-# The Python package. PyTorch is large, so the tests borrow it from bench/compare's environments.
+# The Python package. PyTorch is large, so the tests borrow it from the peers' environments.
 
 site_of() { "$1" -I -c 'import sysconfig; print(sysconfig.get_path("platlib"))'; }
 
-# python_with_fbgemm RELEASE
-python_with_fbgemm() {
-  PYTHONPATH=$tote_root/bench python3 -B -c \
-    'import sys, comparison.setup as s; print(s.interpreter(sys.argv[1]))' "$1"
-}
-
 # Sets $tools to an environment with pytest and the tests' other packages.
 use_python_tools() {
-  local packages
-  mapfile -t packages < <(sed 's/ *#.*//; /^$/d' test/python/requirements.txt)
-  tools=$(tote_venv python-tests --no-deps "${packages[@]}")
+  tools=$(tote_python_tools)
   export OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE=1 TORCHINDUCTOR_CACHE_DIR=$work/inductor
   unset PYTHONPATH
 }
@@ -35,7 +27,7 @@ borrow_packages() {
 # borrow_pytorch FOLDER RELEASE: gives it the PyTorch of that FBGEMM, and a peer that has FBGEMM.
 borrow_pytorch() {
   local peer
-  peer=$(python_with_fbgemm "$2")
+  peer=$(tote_peer_python "$2")
   borrow_packages "$1" "$peer"
   make_environment "$1/peer"
   site_of "$peer" >"$(site_of "$1/peer/bin/python")/borrowed.pth"

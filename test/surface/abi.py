@@ -1,13 +1,14 @@
-"""The C functions and types, as libabigail sees them.
+"""Compares the C functions and types with their record, through libabigail.
 
 The headers are compiled with an empty body for each function. That gives the library's types
 without its private ones, and without a second build for debugging information.
 """
 
-import re
 import subprocess
 import xml.etree.ElementTree as xml
 from pathlib import Path
+
+from headers import Api
 
 BASELINE = Path(__file__).with_name("libtote.abi")
 PORTABLE = [
@@ -16,22 +17,17 @@ PORTABLE = [
 ]
 
 
-def header_text(include):
-    text = "".join(path.read_text() for path in sorted(include.glob("tote/*.h")))
-    return re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
-
-
 def describe(include, scratch):
     """Writes the ABI of the headers under `include`, and returns its path."""
-    text = header_text(include)
-    functions = re.findall(r"^(TOTE_API [^;]*);", text, flags=re.MULTILINE)
+    api = Api(include)
+    functions = api.prototypes().values()
     (scratch / "tote.c").write_text('#include "tote/tote.h"\n' + " {}\n".join([*functions, ""]))
     compile_it = ["gcc", "-w", "-g", "-fPIC", "-shared", "-nostdlib", f"-I{include}", "tote.c"]
     subprocess.run([*compile_it, "-Wl,-soname,libtote.so.0"], cwd=scratch, check=True)
     path = scratch / "current.abi"
     subprocess.run(["abidw", *PORTABLE, "--out-file", path, scratch / "a.out"], check=True)
     named = {node.get("name") for node in xml.parse(path).iter()}
-    unseen = set(re.findall(r"(?:struct|enum) (\w+)", text)) - named
+    unseen = api.type_tags() - named
     assert not unseen, f"no function uses {sorted(unseen)}, so nothing would guard them"
     return path
 
@@ -41,7 +37,7 @@ def offset(member):
 
 
 def bits(tree, node):
-    """The size of a field, or of a type."""
+    """Returns the size of a field, or of a type."""
     while not node.get("size-in-bits"):
         kind = node.find("*[@type-id]").get("type-id") if len(node) else node.get("type-id")
         node = tree.find(f".//*[@id='{kind}']")
@@ -84,14 +80,14 @@ def take_back_growth(tree, baseline):
 
 
 def differences(path):
-    """Also those that are harmless to a binary, such as a renamed field: they break its source."""
+    """Returns abidiff's report, with changes that break only source, such as a renamed field."""
     options = ["--harmless", "--no-added-syms", "--no-architecture", "--no-default-suppression"]
     result = subprocess.run(["abidiff", *options, BASELINE, path], capture_output=True, text=True)
     return [result.stdout + result.stderr] if result.returncode else []
 
 
 def breaks(current):
-    """How the ABI that describe() wrote breaks the baseline."""
+    """Returns the ways in which the ABI that describe() wrote breaks the baseline."""
     tree = xml.parse(current)
     faults = take_back_growth(tree, xml.parse(BASELINE))
     trimmed = current.with_name("trimmed.abi")

@@ -1,13 +1,14 @@
-"""The public names that libabigail does not see, each as a line of text."""
+"""Lists the public names that libabigail does not see, each as a line of text."""
 
 import ctypes
+import fnmatch
 import json
 import os
 import re
 import subprocess
 from pathlib import Path
 
-import abi
+from headers import Api
 
 BASELINE = Path(__file__).with_name("names.txt")
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,7 +21,7 @@ def output(*command, **options):
 
 
 def macros(include, scratch):
-    names = set(re.findall(r"#define (\w+) ", abi.header_text(include)))
+    names = set(Api(include).macros())
     numbers = sorted(names - {"TOTE_API", "TOTE_VERSION"})
     prints = "".join(f'printf("{name} %lld\\n", (long long){name});' for name in numbers)
     source = '#include <stdio.h>\n#include "tote/tote.h"\nint main(void) {puts(TOTE_VERSION);'
@@ -34,7 +35,7 @@ def macros(include, scratch):
 
 def words(build):
     library = ctypes.CDLL(str(build / "lib/libtote.so"))
-    for name in re.findall(r"(tote_\w+_name)\(", abi.header_text(ROOT / "include")):
+    for name in fnmatch.filter(Api(ROOT / "include").prototypes(), "tote_*_name"):
         function = getattr(library, name)
         function.restype = ctypes.c_char_p
         for value in range(100):
