@@ -1,23 +1,23 @@
-"""The command line: picks rows, runs or loads them, and prints the report."""
+"""Runs bench/compare: it picks rows, times or loads them, and prints the report."""
 
 import argparse
 import fnmatch
-import io
 import json
+import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from comparison import chart, report, results, schedule, sweep
+from comparison import report, results, schedule, sweep
 from comparison.arguments import positive, whole
 from comparison.method import Json
 from comparison.row import Row
 from comparison.rows import ROWS
-from comparison.setup import PEERS, build_library
+from comparison.setup import PEERS, build_library, run_setup
 
 
 def _output(text: str) -> Path:
-    """It is tried now, and written only after the run: the same file may be loaded first."""
+    """Checks that a file can be written. It is left as it is, since it may be loaded first."""
     try:
         Path(text).open("a").close()
     except OSError as error:
@@ -91,8 +91,6 @@ def _run(rows: Sequence[Row], options: argparse.Namespace) -> dict[str, Json]:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # The marks must not cost a long run its report.
-        sys.stdout.reconfigure(encoding="utf-8")
     parser = _parser()
     options = parser.parse_intermixed_args()
     if options.sweep and options.chart:
@@ -113,7 +111,9 @@ def main() -> None:
     if options.save:
         options.save.write_text(f"{text}\n")
     if options.chart:
-        options.chart.write_text(chart.svg(summary), encoding="utf-8")
+        python = run_setup("tote_venv chart 'matplotlib==3.10.*'") / "bin/python"
+        chart = [python, "-m", "comparison.chart", options.chart]
+        subprocess.run(chart, input=text.encode(), check=True)
     print(text if options.json else (sweep if options.sweep else report).markdown(summary))
     if failed := [row["name"] for row in summary["rows"] if row["failed"]]:
         sys.exit(f"compare: these rows failed, for the reasons above: {', '.join(failed)}")

@@ -10,7 +10,7 @@ def require_close(
 ) -> None:
     if ours.dtype == theirs.dtype and torch.equal(ours, theirs):
         return
-    wrong = ~((ours - theirs).abs() <= allowed)  # Written so that a NaN is wrong.
+    wrong = ~((ours - theirs).abs() <= allowed)  # The negation makes a NaN count as wrong.
     if wrong.any():
         place = tuple(wrong.nonzero()[0].tolist())
         raise DisagreementError(

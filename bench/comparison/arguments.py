@@ -1,4 +1,4 @@
-"""What the command lines share."""
+"""Parses the kinds of argument that the command lines share."""
 
 import argparse
 

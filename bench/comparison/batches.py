@@ -1,4 +1,4 @@
-"""Seeded batches of ids."""
+"""Draws seeded batches of ids."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ ZIPF_EXPONENT = 1.15
 ID_TYPES = {"int64 ids": torch.int64, "int32 ids": torch.int32}
 
 
-# A call that is ready to run on a batch. It gives the output whole, or in a part for each table.
+# A prepared call runs on its batch, and returns the output whole or in a part for each table.
 Prepared = Callable[[], Sequence[torch.Tensor]]
 
 
@@ -23,12 +23,12 @@ class Batch:
     weights: torch.Tensor | None
 
     def to(self, id_type: torch.dtype) -> "Batch":
-        """A copy, so that neither side finds its input warmed by the other."""
+        """Returns a copy, so that neither side finds its input warmed by the other."""
         weights = None if self.weights is None else self.weights.clone()
         return Batch(self.ids.to(id_type, copy=True), self.offsets.to(id_type, copy=True), weights)
 
     def split(self, batch_size: int) -> list["Batch"]:
-        """One batch for each table."""
+        """Returns one batch for each table."""
         offsets = self.offsets.unfold(0, batch_size + 1, batch_size)
         offsets = offsets - offsets[:, :1]
         counts = offsets[:, -1].tolist()
@@ -36,7 +36,7 @@ class Batch:
         return list(map(Batch, self.ids.split(counts), offsets.contiguous(), weights))
 
     def numbered(self, first_rows: torch.Tensor) -> torch.Tensor:
-        """The ids, each with its table's element of `first_rows` added."""
+        """Returns the ids, each with its table's element of `first_rows` added."""
         counts = self.offsets[:: (len(self.offsets) - 1) // len(first_rows)].diff()
         return self.ids + first_rows.repeat_interleave(counts)
 
@@ -47,7 +47,7 @@ def _zipf_sums(rows: int) -> torch.Tensor:
 
 
 class _Zipf:
-    """A Zipf law over the shuffled rows of one table."""
+    """Draws from a Zipf law over the shuffled rows of one table."""
 
     def __init__(self, rows: int, random: torch.Generator) -> None:
         self._cumulative = _zipf_sums(rows)
@@ -59,7 +59,7 @@ class _Zipf:
 
 
 class Batches:
-    """An endless, seeded source of batches."""
+    """Draws an endless, seeded sequence of batches."""
 
     def __init__(self, shape: Shape, seed: int) -> None:
         self._shape, tables = shape, shape.tables

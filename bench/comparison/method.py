@@ -1,4 +1,4 @@
-"""The method, which is the same for every kind of row: check, tune the peer, alternate, time."""
+"""Measures every kind of row in one way: it checks results, tunes the peer, and alternates."""
 
 import gc
 import math
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 WARMUP_CALLS = 2
-_FEWEST_SAMPLES, _BUDGET_S = 5, 4  # for a peer so slow that more samples would tell nothing new
-_QUICK_MS = 25  # a peer that is quicker than this runs again after every other side's call
-_TRIALS = 3  # of each way to call a peer or the limit
+_FEWEST_SAMPLES, _BUDGET_S = 5, 4  # A slow peer gets only the samples that fit in the budget.
+_QUICK_MS = 25  # A peer that is quicker than this runs again after each other side's call.
+_TRIALS = 3  # Each way to call a peer or the limit is tried this often.
 
 PEER, LIMIT = "peer", "limit"  # The other sides are Tote's layers.
 
@@ -20,7 +20,7 @@ Call = Callable[[], object]
 Json = dict[str, Any]
 Tuning = Mapping[str, int]
 Choices = Mapping[str, Sequence[int]]
-Pairs = list[tuple[float, float]]  # a side's time, and that of the peer's next call
+Pairs = list[tuple[float, float]]  # A pair is a side's time and that of the peer's next call.
 
 
 class DisagreementError(Exception):
@@ -44,21 +44,30 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class After:
-    """A call that needs something done just before it, outside its time."""
+class SelfTimed:
+    """Wraps a call that runs in another process, and returns its own milliseconds."""
 
-    reset: Call
-    call: Call
+    call: Callable[[], float]
 
-    def __call__(self) -> object:
+    def __call__(self) -> float:
         return self.call()
 
 
-class Match:
-    """Tote, through one or more layers, and one peer, all holding the same tables."""
+@dataclass(frozen=True)
+class Config:
+    """Says who meets in a benchmark: Tote's layers, and a family of peers."""
 
-    settings: Sequence[str]  # the ways of calling the peer that are worth trying
-    limit_choices: Choices | None = None  # None if it has no limit
+    layers: Sequence[str]
+    peer: str
+    threads: int
+    seed: int
+
+
+class Benchmark:
+    """Holds the same tables in one peer and in Tote, through one or more layers."""
+
+    settings: Sequence[str]  # These are the ways to call the peer that are worth trying.
+    limit_choices: Choices | None = None  # It is None if the row has no limit.
 
     def check(self) -> str:
         """Compares results under every setting and says what it compared."""
@@ -69,24 +78,24 @@ class Match:
         raise NotImplementedError
 
     def limit(self, setting: str, tuning: Tuning) -> Call:
-        """Bare loops, ready to run on Tote's tables and a fresh batch of their own."""
+        """Readies bare loops to run on Tote's tables and a fresh batch of their own."""
         raise NotImplementedError
 
     def details(self, layer: str) -> Json:
-        """Further fields for the result."""
+        """Returns further fields for the result."""
         return {}
 
 
 def _milliseconds(call: Call) -> float:
-    if isinstance(call, After):
-        call.reset()
+    if isinstance(call, SelfTimed):
+        return call()
     start = time.perf_counter_ns()
     call()
     return (time.perf_counter_ns() - start) / 1e6
 
 
-def _run(calls: Sequence[Call]) -> list[float]:
-    """The calls are all made ready first, so that none finds the thread pool asleep."""
+def time_calls(calls: Sequence[Call]) -> list[float]:
+    """Times calls that are all ready, so that none finds the thread pool asleep."""
     gc.disable()
     try:
         return [_milliseconds(call) for call in calls]
@@ -95,15 +104,15 @@ def _run(calls: Sequence[Call]) -> list[float]:
 
 
 def _alternate(
-    match: Match, setting: str, turns: Sequence[Sequence[str]], tuning: Tuning | None = None
+    benchmark: Benchmark, setting: str, turns: Sequence[Sequence[str]], tuning: Tuning | None = None
 ) -> dict[str, Pairs]:
     """In each turn some sides run on a fresh batch, and then the peer does."""
     calls = []
     for sides in turns:
-        ready = match.draw(setting)
-        calls += [match.limit(setting, tuning or {}) if s == LIMIT else ready(s) for s in sides]
+        ready = benchmark.draw(setting)
+        calls += [benchmark.limit(setting, tuning or {}) if s == LIMIT else ready(s) for s in sides]
         calls.append(ready(PEER))
-    times, pairs = iter(_run(calls)), defaultdict(list)
+    times, pairs = iter(time_calls(calls)), defaultdict(list)
     for sides in turns:
         ours, theirs = [next(times) for _ in sides], next(times)
         for side, own in zip(sides, ours, strict=True):
@@ -116,39 +125,42 @@ def _peer_ms(pairs: Pairs) -> float:
 
 
 def _best_setting(
-    match: Match, layer: str, calls: int, hopeless: Callable[[Pairs], bool]
+    benchmark: Benchmark, layer: str, calls: int, too_slow: Callable[[Pairs], bool]
 ) -> tuple[str, Pairs]:
-    """Gives up on a setting that falls far behind the others, and on a hopeless peer."""
-    tried: dict[str, Pairs] = {setting: [] for setting in match.settings}
+    """Gives up on a setting that falls far behind the others, and on a peer that is too slow."""
+    tried: dict[str, Pairs] = {setting: [] for setting in benchmark.settings}
     for trial in range(1, _TRIALS + 2):
         for setting, pairs in tried.items():
-            pairs += _alternate(match, setting, [[layer]] * calls)[layer]
+            pairs += _alternate(benchmark, setting, [[layer]] * calls)[layer]
         if trial > 1:
             times = {s: min(_peer_ms(p[:calls]), _peer_ms(p[calls:])) for s, p in tried.items()}
             tried = {s: p for s, p in tried.items() if times[s] < 1.3 * min(times.values())}
         elif len(tried) == 1 and _peer_ms(pairs) > 1000 * _BUDGET_S / _FEWEST_SAMPLES:
             break
-        if trial > 1 and (len(tried) == 1 or all(map(hopeless, tried.values()))):
+        if trial > 1 and (len(tried) == 1 or all(map(too_slow, tried.values()))):
             break
     return min(tried.items(), key=lambda item: _peer_ms(item[1]))
 
 
-def _tune_limit(match: Match, setting: str, quick: bool, calls: int) -> Tuning:
+def _tune_limit(benchmark: Benchmark, setting: str, quick: bool, calls: int) -> Tuning:
     """Tries the values of one choice after another, keeping the fastest of each."""
-    choices = match.limit_choices or {}
+    choices = benchmark.limit_choices or {}
     tuning = {name: values[0] for name, values in choices.items()}
     for name, values in choices.items():
-        plan, other = [], match.draw(setting)
+        plan, other = [], benchmark.draw(setting)
         for value in [*values] * min(_TRIALS * calls, 30):
-            plan += [other(PEER) if quick else tuple, match.limit(setting, {**tuning, name: value})]
-        times = _run(plan)[1::2]
+            plan += [
+                other(PEER) if quick else tuple,
+                benchmark.limit(setting, {**tuning, name: value}),
+            ]
+        times = time_calls(plan)[1::2]
         medians = [statistics.median(times[i :: len(values)]) for i in range(len(values))]
         tuning[name] = values[medians.index(min(medians))]
     return tuning
 
 
 def summarize(values: Sequence[float]) -> Json:
-    """The median, and the quartiles as the spread."""
+    """Returns the median and the quartiles."""
     low, median, high = (
         statistics.quantiles(values, method="inclusive") if len(values) > 1 else [values[0]] * 3
     )
@@ -158,7 +170,7 @@ def summarize(values: Sequence[float]) -> Json:
 @dataclass(frozen=True)
 class Timing:
     fields: Json
-    pairs: Mapping[str, Pairs]  # for each side; empty if the peer was hopeless
+    pairs: Mapping[str, Pairs]  # It has each side's pairs, or none if the peer was dropped.
 
     def result(self, layer: str, sampling: Sampling) -> Json:
         samples = sampling.samples(self.pairs[layer])
@@ -177,31 +189,31 @@ class Timing:
 
 
 def measure(
-    match: Match,
+    benchmark: Benchmark,
     layers: Sequence[str],
     iterations: int,
     calls: int = 1,
-    hopeless: Callable[[Pairs], bool] = lambda _: False,
+    too_slow: Callable[[Pairs], bool] = lambda _: False,
     limit: Tuning | bool = True,
 ) -> Timing:
-    """A sample has `calls` calls. `limit` says whether to time it, or how if that is known."""
-    fields: Json = {"checked": match.check()}
+    """Takes samples of `calls` calls. `limit` is whether to time the limit, or else its tuning."""
+    fields: Json = {"checked": benchmark.check()}
     start = time.perf_counter()
-    setting, trials = _best_setting(match, layers[0], calls, hopeless)
-    seconds_per_pair = (time.perf_counter() - start) / len(trials) / len(match.settings)
+    setting, trials = _best_setting(benchmark, layers[0], calls, too_slow)
+    seconds_per_pair = (time.perf_counter() - start) / len(trials) / len(benchmark.settings)
     fields["setting"] = setting
-    if hopeless(trials):
+    if too_slow(trials):
         fields.update(dropped=True, peer_ms=summarize([theirs for _, theirs in trials]))
         return Timing(fields, {})
 
     quick, sides, tuning = _peer_ms(trials) < _QUICK_MS, list(layers), None
-    if limit and match.limit_choices:
-        tuning = _tune_limit(match, setting, quick, calls) if limit is True else limit
+    if limit and benchmark.limit_choices:
+        tuning = _tune_limit(benchmark, setting, quick, calls) if limit is True else limit
         fields["limit_tuning"] = tuning
         sides.insert(1, LIMIT)
     turns = [[side] for side in sides] if quick else [sides]
     affordable = int(_BUDGET_S / calls / seconds_per_pair)
     rounds = calls * min(iterations, max(affordable, _FEWEST_SAMPLES))
     warmup = WARMUP_CALLS if quick else int(affordable > 1)
-    pairs = _alternate(match, setting, turns * (warmup + rounds), tuning)
+    pairs = _alternate(benchmark, setting, turns * (warmup + rounds), tuning)
     return Timing(fields, {side: each[warmup:] for side, each in pairs.items()})

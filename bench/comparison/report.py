@@ -1,4 +1,4 @@
-"""Results as text. Tables are Markdown, padded so that they also read well in a terminal."""
+"""Formats results as Markdown tables, padded so that they also read well in a terminal."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,7 +20,7 @@ def spread(summary: Json, digits: int = 2) -> str:
 
 
 def progress(run: Json) -> str:
-    """One line for a row's run against one peer."""
+    """Returns one line for a row's run against one peer."""
     if "failed" in run:
         return f"FAILED: {run['failed']}"
     if "skipped" in run:
@@ -36,7 +36,7 @@ def progress(run: Json) -> str:
 
 
 def figure(value: float) -> str:
-    """To three digits."""
+    """Formats a number to three digits."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
@@ -53,9 +53,8 @@ def heading(machine: Json | None) -> str:
 def _ratio(row: Json, quartiles: bool = False) -> str:
     if row["fastest"] is None:
         return "FAILED" if row["failed"] else "not run"
-    ratio, *rest = spread(row["peers"][row["fastest"]]["ratio"]).split()
-    forms = {"nothing": "**{}**", "goal": "{} \N{CHECK MARK}", "limit": "{} \N{ALMOST EQUAL TO}"}
-    return " ".join([forms.get(row["reached"], "{}").format(ratio), *rest * quartiles])
+    ratio = row["peers"][row["fastest"]]["ratio"]
+    return spread(ratio) if quartiles else f"{ratio['median']:.2f}"
 
 
 def _times(row: Json) -> dict[str, str]:
@@ -74,60 +73,31 @@ def _times(row: Json) -> dict[str, str]:
 
 
 def _line(rows: Sequence[Json]) -> dict[str, str]:
-    """Of the rows of one title. The times and targets are those of the first."""
-    first = rows[0]
-    cells = {"Row": first["title"], **_times(first)}
-    cells |= {key.title(): f"{first[key]:g}" for key in ("floor", "goal") if first[key]}
-    return cells | {_LAYERS[row["layer"]]: _ratio(row, row is first) for row in rows}
-
-
-def _operator_line(rows: Sequence[Json]) -> dict[str, str]:
-    """Of one operator's rows."""
-    cells = {"Row": f"`{rows[0]['title'].partition(',')[0]}`"}
-    for row in rows:
-        if row["title"].endswith("tiny"):
-            cells["Tiny"] = _ratio(row)
-        else:
-            cells |= {**_times(row), "Ratio": _ratio(row, quartiles=True)}
-    return cells
+    """Returns the cells for the rows of one title. The times are those of the first."""
+    cells = {"Row": rows[0]["title"], **_times(rows[0])}
+    return cells | {_LAYERS[row["layer"]]: _ratio(row, row is rows[0]) for row in rows}
 
 
 _LAYERS = {
-    "c": "Ratio",
+    "c": "C API",
     "torch": "`tote.torch`",
     "compat": "`tote.compat`",
     "optim": "`step()`",
     "clipped": "Scaled, clipped",
 }
-_COLUMNS = (
-    *("Row", "Tote, ms", "Fastest peer", "Its ms", "Of limit", *_LAYERS.values()),
-    *("Tiny", "Floor", "Goal", "Scratch"),
-)
+_COLUMNS = ("Row", "Tote, ms", "Fastest peer", "Its ms", "Of limit", *_LAYERS.values(), "Scratch")
 _LEGEND = (
     "A ratio is the fastest peer's time over Tote's: the median, and the quartiles. "
-    "\N{CHECK MARK} marks a goal met,\n\N{ALMOST EQUAL TO} a row within a tenth of its limit, and "
-    "bold a ratio below its floor. Scratch is in bytes a lookup."
+    "Scratch is in bytes a lookup."
 )
 
 
 def _group(title: str, rows: Sequence[Json]) -> str:
-    together: dict[str, list[Json]] = {}
-    for row in rows:
-        key = row["title"].partition(",")[0] if row["series"] else row["title"]
-        together.setdefault(key, []).append(row)
-    lines = [(_operator_line if some[0]["series"] else _line)(some) for some in together.values()]
+    titles = dict.fromkeys(row["title"] for row in rows)
+    lines = [_line([row for row in rows if row["title"] == each]) for each in titles]
     columns = [name for name in _COLUMNS if any(line.get(name) for line in lines)]
     cells = [[line.get(name, "") for name in columns] for line in lines]
     return f"## {title}\n\n{table([columns, *cells])}"
-
-
-def _mean(mean: Json) -> str:
-    count, full = mean["row_count"], mean["full_row_count"]
-    line = f"- {mean['title']}: the geometric mean of {count} ratios is {mean['ratio']:.2f}"
-    if count < full:
-        return f"{line}; the goal is for all {full}."
-    verdict = "met" if mean["ratio"] >= mean["goal"] else "not met"
-    return f"{line}; the goal of {mean['goal']:g} is {verdict}."
 
 
 def _over_fused(rows: Sequence[Json]) -> list[str]:
@@ -142,14 +112,15 @@ def _over_fused(rows: Sequence[Json]) -> list[str]:
 
 
 def grouped(summary: Json) -> Mapping[str, Sequence[Json]]:
-    """The rows of each group that has any."""
+    """Returns the rows of each group that has any."""
     rows = {row["name"]: row for row in summary["rows"]}
     groups = {g: [rows[row.name] for row in own if row.name in rows] for g, own in GROUPS.items()}
     return {title: own for title, own in groups.items() if own}
 
 
 def markdown(summary: Json) -> str:
-    notes = [_mean(mean) for mean in summary["means"] if mean["ratio"]]
+    line = "- {title}: the geometric mean of {row_count} ratios is {ratio:.2f}."
+    notes = [line.format_map(mean) for mean in summary["means"] if mean["ratio"]]
     notes += _over_fused(summary["rows"])
     notes += dict.fromkeys(
         f"- {row['series'] or row['title']}: not run against {peer}: {run['skipped']}."

@@ -1,31 +1,18 @@
-"""The JSON of a comparison: each row's verdict, and the means."""
+"""Builds the JSON of a comparison: each row's fastest peer, and each series' geometric mean."""
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 
 from comparison.method import Json
-from comparison.row import Row, Series
-from comparison.rows import ROWS
-
-NEAR_LIMIT = 0.9  # A row with this share of its limit has no more to gain.
+from comparison.row import Row
 
 
 def rank(run: Json) -> float:
-    """Peers are ranked by ratio, not time: the machine's speed drifts between workers."""
+    """Ranks a peer by its ratio and not its time, since the machine's speed drifts."""
     if "failed" in run:
-        return 0  # First, so that no other variant hides it.
+        return 0  # A failure comes first, so that no other variant hides it.
     return float(run["ratio"]["median"]) if "ratio" in run else math.inf
-
-
-def _reached(row: Row, ratio: float, share: float | None) -> str | None:
-    if row.floor is not None and ratio < row.floor:
-        return "nothing"
-    if row.goal is not None and ratio >= row.goal:
-        return "goal"
-    if share is not None and share >= NEAR_LIMIT:
-        return "limit"
-    return None if row.floor is None else "floor"
 
 
 def of_row(row: Row, runs: Mapping[str, Json]) -> Json:
@@ -33,44 +20,33 @@ def of_row(row: Row, runs: Mapping[str, Json]) -> Json:
     timed = [name for name, run in runs.items() if "ratio" in run and not failed]
     fastest = min(timed, key=lambda name: rank(runs[name]), default=None)
     best = runs[fastest] if fastest else {}
-    ratio, share = (best.get(key, {}).get("median") for key in ("ratio", "limit_share"))
     return {
         "name": row.name,
         "title": row.title,
         "layer": row.layer,
         "environment": dict(row.environment),
-        "floor": row.floor,
-        "goal": row.goal,
-        "series": row.series and row.series.title,
+        "series": row.series,
         "failed": failed,
         "fastest": fastest,
-        "ratio": ratio,
-        "limit_share": share,
-        "reached": ratio and _reached(row, ratio, share),
+        **{key: best.get(key, {}).get("median") for key in ("ratio", "limit_share")},
         "peers": dict(runs),
     }
 
 
-def _mean(series: Series, rows: Sequence[Json]) -> Json:
-    """It has a ratio only if every row that was asked for has one."""
-    ratios = [row["ratio"] for row in rows if row["series"] == series.title]
-    return {
-        "title": series.title,
-        "goal": series.goal,
-        "row_count": len(ratios),
-        "full_row_count": sum(row.series == series for row in ROWS.values()),
-        "ratio": statistics.geometric_mean(ratios) if all(ratios) else None,
-    }
+def _mean(series: str, rows: Sequence[Json]) -> Json:
+    """Gives a series a ratio only if every row that was asked for has one."""
+    ratios = [row["ratio"] for row in rows if row["series"] == series]
+    mean = statistics.geometric_mean(ratios) if all(ratios) else None
+    return {"title": series, "row_count": len(ratios), "ratio": mean}
 
 
 def _machine(rows: Sequence[Json]) -> Json | None:
-    """The machine as a row sees it that holds nothing back, if there is one."""
+    """Describes the machine as the least restricted row saw it."""
     runs = [(row, run) for row in rows for run in row["peers"].values() if "machine" in run]
     runs.sort(key=lambda pair: (len(pair[0]["environment"]), -pair[1]["machine"]["threads"]))
     return runs[0][1]["machine"] if runs else None
 
 
 def summarize(rows: Sequence[Json]) -> Json:
-    known = (ROWS[row["name"]] for row in rows if row["name"] in ROWS)
-    series = dict.fromkeys(row.series for row in known if row.series)
+    series = dict.fromkeys(row["series"] for row in rows if row["series"])
     return {"machine": _machine(rows), "rows": rows, "means": [_mean(s, rows) for s in series]}

@@ -1,17 +1,145 @@
-"""Every row, by name. A new group of rows is one more entry here."""
+"""Lists every row of bench/compare, but for those of the sweep."""
 
-from comparison.distributed import rows as distributed
-from comparison.file import rows as file
-from comparison.framework import rows as framework
-from comparison.inference import rows as inference
-from comparison.operators import rows as operators
-from comparison.quantize import rows as quantize
-from comparison.training import rows as training
+from collections.abc import Sequence
+from dataclasses import replace
 
+from comparison.method import Sampling
+from comparison.row import Layer, Row
+from comparison.shapes import CRITEO, MIXED, MLPERF, Shape, Table
+from comparison.tasks import Inference, Operator, Quantize, TorchrecExample, Training
+from operator_cases.case import Size
+from operator_cases.table import OPERATORS
+
+_AVX2 = {
+    "TOTE_ISA": "avx2",
+    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+_HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
+# Small chunks in malloc's caches keep a freed output from being reused, and a new one costs the
+# peer as much again in page faults.
+_REUSE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
+
+_DEFAULT, _SKEWED = Shape(), Shape(skewed=True)
+_FORWARD, _STEP, _INT4 = Training(_DEFAULT, step=False), Training(_DEFAULT), Inference(_DEFAULT)
+
+_TRAINING = [
+    Row("default-forward", "default, forward", _FORWARD),
+    Row("default-step", "default, step", _STEP),
+    Row("huge-forward", "default, peer on huge pages, forward", _FORWARD, _HUGE_PAGES),
+    Row("huge-step", "default, peer on huge pages, step", _STEP, _HUGE_PAGES),
+    Row("avx2-forward", "default, both held to AVX2, forward", _FORWARD, _AVX2),
+    Row("avx2-step", "default, both held to AVX2, step", _STEP, _AVX2),
+    Row("skewed-forward", "skewed, forward", Training(_SKEWED, step=False)),
+    Row("skewed-step", "skewed, step", Training(_SKEWED)),
+    Row("avx2-skewed-step", "skewed, both held to AVX2, step", Training(_SKEWED), _AVX2),
+    Row("sgd-step", "SGD, step", replace(_STEP, optimizer="sgd")),
+    Row(
+        "fp16-step", "FP16 tables, stochastic rounding, step", replace(_STEP, table_type="float16")
+    ),
+    Row("adam-step", "Adam, step", replace(_STEP, optimizer="adam")),
+    Row(
+        "mixed-step",
+        "mixed widths, weighted, mean, ragged bags, step",
+        Training(Shape(MIXED, ragged=True, weighted=True), pooling="mean"),
+    ),
+    Row("unpooled-step", "no pooling, step", replace(_STEP, pooling="none")),
+    Row(
+        "one-table-step",
+        "one table of 10 million rows, batch 16,384, step",
+        Training(Shape([Table(10_000_000, 128, 20)], 16_384)),
+    ),
+    Row(
+        "mlperf-step",
+        "MLPerf DLRM-DCNv2 capped at 1M rows, Adagrad, batch 2,048, step",
+        Training(Shape(MLPERF, 2048), optimizer="adagrad"),
+    ),
+    Row(
+        "criteo-step",
+        "Criteo Kaggle, skewed, batch 2,048, step",
+        Training(Shape(CRITEO, 2048, skewed=True)),
+    ),
+]
+_STEPPED = [row for row in _TRAINING if row.name in ("default-step", "skewed-step", "criteo-step")]
+
+_COMPAT_ONLY = [
+    Row(
+        "compat-batch32-step",
+        "batch 32, 8 tables, step",
+        Training(Shape(_DEFAULT.tables[:8], 32)),
+        sampling=Sampling(20),
+        layer="compat",
+    ),
+    Row(
+        "torchrec-example",
+        "the TorchRec example in two processes, 10,240 samples",
+        TorchrecExample(),
+        threads=1,
+        layer="compat",
+    ),
+]
+
+_INFERENCE = [
+    Row("int4-uniform", "INT4, uniform", _INT4),
+    Row("int4-skewed", "INT4, skewed", Inference(_SKEWED)),
+    Row("int8-uniform", "INT8", Inference(_DEFAULT, "INT8")),
+    Row("int2-uniform", "INT2", Inference(_DEFAULT, "INT2")),
+    Row("fp8-uniform", "FP8", Inference(_DEFAULT, "FP8")),
+    Row("fp16-uniform", "FP16", Inference(_DEFAULT, "FP16")),
+    Row("avx2-int4", "INT4, both on one thread and held to AVX2", _INT4, _AVX2, threads=1),
+    Row("avx2-int8", "INT8, both held to AVX2", Inference(_DEFAULT, "INT8"), _AVX2),
+    Row("int4-array", "INT4, half pruned, array remap", replace(_INT4, remap="ARRAY")),
+    Row("int4-hash", "INT4, half pruned, hash remap", replace(_INT4, remap="HASH")),
+    *(
+        Row(
+            f"int4-batch{size}-{name}",
+            f"INT4, batch {size}, {title}",
+            Inference(Shape(batch_size=size)),
+            sampling=Sampling(200, percentile),
+            fbgemm_variants=({}, {"FBGEMM_TBE_MAX_NUM_THREADS": "1"}),
+        )
+        for size in (1, 16)
+        for name, title, percentile in (("median", "median", 50), ("p99", "99th percentile", 99))
+    ),
+]
+
+_QUANTIZE = [
+    Row("quantize-8", "FP32 to 8 bits, 1 million x 128", Quantize(8), _REUSE),
+    Row("dequantize-8", "8 bits to FP32, 1 million x 128", Quantize(8, decode=True), _REUSE),
+    Row("quantize-4", "FP32 to 4 bits, 1 million x 128", Quantize(4), _REUSE),
+    Row("dequantize-4", "4 bits to FP32, 1 million x 128", Quantize(4, decode=True), _REUSE),
+    Row("avx2-quantize-8", "FP32 to 8 bits, both held to AVX2", Quantize(8), _REUSE | _AVX2),
+    Row("avx2-quantize-4", "FP32 to 4 bits, both held to AVX2", Quantize(4), _REUSE | _AVX2),
+]
+
+
+def _operator_rows(label: str, series: str, size: Size) -> list[Row]:
+    """Leaves out the peers' variants, which only choose among kernels for embedding tables."""
+    first = Row("", "", _STEP, layer="compat", peer_variants=False, series=series)
+    return [
+        replace(first, name=f"op-{name}-{label}", title=name, task=Operator(name, size))
+        for name in OPERATORS
+    ]
+
+
+def _through(rows: Sequence[Row], *layers: Layer) -> list[Row]:
+    return [replace(row, name=f"{x}-{row.name}", layer=x) for x in layers for row in rows]
+
+
+_OPERATOR_SERIES = {
+    "Operators at training sizes": ("training", Size(32, batch=512, bag=20, width=128, ranks=8)),
+    "Tiny operator calls": ("tiny", Size(4, batch=8, bag=2, width=16, ranks=2)),
+}
 GROUPS = {
-    "Training": [*training.ROWS, *framework.TRAINING, *distributed.ROWS],
-    "Quantized lookup": [*inference.ROWS, *framework.INFERENCE],
-    "Quantizing, and tables in a file": [*quantize.ROWS, *file.ROWS],
-    "Operators": operators.ROWS,
+    "Training": [
+        *_TRAINING,
+        *_through(_TRAINING, "torch", "compat"),
+        *_through(_STEPPED, "optim", "clipped"),
+        *_COMPAT_ONLY,
+    ],
+    "Quantized lookup": [*_INFERENCE, *_through(_INFERENCE, "torch", "compat")],
+    "Quantizing": _QUANTIZE,
+    **{title: _operator_rows(x, title, size) for title, (x, size) in _OPERATOR_SERIES.items()},
 }
 ROWS = {row.name: row for group in GROUPS.values() for row in group}

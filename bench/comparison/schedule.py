@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,9 +15,9 @@ from pathlib import Path
 from comparison import report, results
 from comparison.method import Json
 from comparison.row import Row
-from comparison.setup import PEERS, interpreter
+from comparison.setup import PEERS, interpreter, python_path, stage_package
 
-Workload = Sequence[Row]  # rows that are timed together
+Workload = Sequence[Row]  # These rows are timed together.
 Variables = tuple[tuple[str, str], ...]
 
 
@@ -32,8 +33,8 @@ class Options:
 @dataclass(frozen=True)
 class _Worker:
     peer: str
-    variant: Variables  # of the peer
-    environment: Variables  # of its rows
+    variant: Variables  # The peer asks for these variables.
+    environment: Variables  # The rows ask for these.
     threads: int
 
 
@@ -46,15 +47,15 @@ def _variants(peer: str, row: Row) -> Iterator[Variables]:
 class _Run:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self.runs: dict[str, dict[str, Json]] = defaultdict(dict)  # by row, and then by peer
+        self.runs: dict[str, dict[str, Json]] = defaultdict(dict)  # The keys are row, then peer.
 
     def record(self, row: Row, peer: str, run: Json) -> None:
-        """Of a peer's variants, the fastest counts."""
+        """Keeps the run of a peer's fastest variant."""
         own = self.runs[row.name]
         own[peer] = min(own.get(peer, run), run, key=results.rank)
 
     def _known(self, workload: Workload) -> Json:
-        """What earlier peers gave, which saves a worker time."""
+        """Returns what earlier peers gave, which saves a worker time."""
         ratios, tuning = {}, None
         for row in workload:
             if timed := [run for run in self.runs[row.name].values() if "ratio" in run]:
@@ -74,11 +75,10 @@ class _Run:
                 run["setting"] += variant
             self.record(row, worker.peer, run)
 
-    def work(self, worker: _Worker, workloads: list[Workload]) -> None:
+    def work(self, worker: _Worker, workloads: list[Workload], package: str) -> None:
         """Takes workloads from the list until it is empty, or the worker has died in one."""
         options, peer = self._options, PEERS[worker.peer]
         request = {
-            "library": str(options.library),
             "family": peer.family,
             "iters": options.iters,
             "threads": worker.threads or options.threads,
@@ -87,7 +87,7 @@ class _Run:
         }
         with subprocess.Popen(
             [interpreter(peer.fbgemm_version), "-m", "comparison.worker"],
-            env={**os.environ, **dict(worker.variant), **dict(worker.environment)},
+            env=os.environ | dict(worker.variant + worker.environment) | python_path(package),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         ) as process:
@@ -106,27 +106,27 @@ class _Run:
 
 
 def run_rows(rows: Sequence[Row], options: Options) -> Mapping[str, Mapping[str, Json]]:
-    """Each row's run against each of its peers."""
+    """Returns each row's run against each of its peers."""
     workloads: dict[str, list[Row]] = defaultdict(list)
     # The largest go first, so that each reuses memory: a virtual machine is slow to get more.
-    for row in sorted(rows, key=lambda row: -row.job.bytes_needed(1)):
+    for row in sorted(rows, key=lambda row: -row.task.bytes_needed(1)):
         workloads[row.workload].append(row)
     run, plan = _Run(options), defaultdict[_Worker, list[Workload]](list)
     for peer in options.peers:
         for workload in workloads.values():
             first, family = workload[0], PEERS[peer].family
-            if family not in first.families:
-                continue
-            if reason := first.job.refusal(family):
+            if reason := first.task.unsupported_by(family):
                 for row in workload:
                     run.record(row, peer, {"skipped": reason})
                 continue
             for variant in _variants(peer, first):
                 environment = tuple(first.environment.items())
                 plan[_Worker(peer, variant, environment, first.threads)].append(workload)
-    for worker in plan:  # Install before any timing.
-        interpreter(PEERS[worker.peer].fbgemm_version)
-    for worker, left in plan.items():
-        while left:
-            run.work(worker, left)
+    pythons = [interpreter(PEERS[worker.peer].fbgemm_version) for worker in plan]
+    with tempfile.TemporaryDirectory() as package:
+        if pythons:  # All are installed by now, so no download disturbs a timing.
+            stage_package(options.library, package, pythons[0])
+        for worker, left in plan.items():
+            while left:
+                run.work(worker, left, package)
     return run.runs

@@ -1,4 +1,4 @@
-"""The shapes of tables and batches."""
+"""Defines the shapes of tables and batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,18 +16,18 @@ class Shape:
     tables: Sequence[Table] = (Table(100_000, 128, 20),) * 32
     batch_size: int = 512
     skewed: bool = False
-    ragged: bool = False  # bags from empty to twice the table's bag size
+    ragged: bool = False  # If true, bags range from empty to twice the table's bag size.
     weighted: bool = False
 
     @property
     def lookups(self) -> int:
-        """In a batch; the mean, if bags are ragged."""
+        """Counts the ids in a batch, or their mean if bags are ragged."""
         return self.batch_size * sum(table.bag_size for table in self.tables)
 
 
 MLPERF_ROW_CAP = 1_000_000
 
-# MLPerf's DLRM-DCNv2, from mlcommons/training.
+# These are the tables of MLPerf's DLRM-DCNv2, from mlcommons/training.
 _MLPERF_ROWS = (
     *(40000000, 39060, 17295, 7424, 20265, 3, 7122, 1543, 63, 40000000, 3067956, 405282, 10),
     *(2209, 11938, 155, 4, 976, 14, 40000000, 40000000, 40000000, 590152, 12973, 108, 36),
@@ -38,12 +38,12 @@ MLPERF = tuple(
     for rows, bag in zip(_MLPERF_ROWS, _MLPERF_BAGS, strict=True)
 )
 
-# The Criteo Kaggle data set, from facebookresearch/dlrm.
+# These are the tables of the Criteo Kaggle data set, from facebookresearch/dlrm.
 _CRITEO_ROWS = (
     *(1460, 583, 10131227, 2202608, 305, 24, 12517, 633, 3, 93145, 5683, 8351593, 3194, 27),
     *(14992, 5461306, 10, 5652, 2173, 4, 7046547, 18, 15, 286181, 105, 142572),
 )
 CRITEO = tuple(Table(rows, 16, 1) for rows in _CRITEO_ROWS)
 
-# Widths from 64 to 188 in steps of 4, which FBGEMM requires, in a scattered order.
+# The widths go from 64 to 188 in steps of 4, which FBGEMM requires, in a scattered order.
 MIXED = tuple(Table(100_000, 64 + 4 * (13 * i % 32), 20) for i in range(32))

@@ -1,18 +1,17 @@
-"""The sweep: small rows along four axes, to find cliffs and points where a peer is faster."""
+"""Lists and reports small rows along four axes, to find cliffs and points where a peer is faster."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from comparison import report
-from comparison.inference.task import Task as Inference
 from comparison.method import Json, Sampling
-from comparison.row import Job, Row
+from comparison.row import Row
 from comparison.shapes import Shape, Table
-from comparison.training.task import Task as Training
+from comparison.tasks import Inference, Task, Training
 
 _CLIFF = 1.3
-_TABLE_BYTES = 128 << 20  # of all tables together, in FP32: beyond most caches, and quick to fill
+_TABLE_BYTES = 128 << 20  # In FP32, all tables together exceed most caches and fill quickly.
 
 
 def _shape(tables: int = 8, width: int = 128, batch: int = 256, bag: int = 20) -> Shape:
@@ -43,7 +42,7 @@ _AXES = {
         "Tables", (1, 2, 3, 8, 32, 128, 500), lambda n: _shape(tables=n, width=32, batch=32, bag=10)
     ),
 }
-_KINDS: dict[str, Callable[[Shape], Job]] = {
+_KINDS: dict[str, Callable[[Shape], Task]] = {
     "forward": lambda shape: Training(shape, step=False),
     "step": Training,
     "int8": lambda shape: Inference(shape, "INT8"),
@@ -61,7 +60,7 @@ class Point:
 
 
 def _points() -> Iterator[Point]:
-    for (name, axis), (kind, job) in itertools.product(_AXES.items(), _KINDS.items()):
+    for (name, axis), (kind, task) in itertools.product(_AXES.items(), _KINDS.items()):
         for value in axis.values:
             shape = axis.shape(value)
             if kind == "int4" and shape.tables[0].width % 2:
@@ -69,7 +68,7 @@ def _points() -> Iterator[Point]:
             row = Row(
                 f"{name}-{value}-{kind}",
                 f"{axis.title.lower()} {value}, {kind}",
-                job(shape),
+                task(shape),
                 sampling=Sampling(5 if shape.lookups < 4000 else 1),
                 peer_variants=False,
                 has_limit=False,
@@ -81,14 +80,17 @@ POINTS = {point.row.name: point for point in _points()}
 
 
 def _nanoseconds(row: Json) -> float:
-    """For each lookup, in the run that was least disturbed."""
+    """Returns the time for each lookup, in the run that was least disturbed."""
     times = [run["tote_ms"]["median"] for run in row["peers"].values() if "tote_ms" in run]
     return float(1e6 * min(times) / POINTS[row["name"]].lookups)
 
 
 def mark_cliffs(rows: Sequence[Json]) -> None:
-    """A cliff is a point that is slow beside a neighbour: no faster than the next, which has more
-    to do, or slower than the one before by more than its added work."""
+    """Marks the points that are slow beside a neighbour.
+
+    Such a point is slower than the next, which has more to do, or slower than the one before by
+    more than its added work.
+    """
     timed = [row for row in rows if row["ratio"]]
     for row in timed:
         row.update(ns_per_lookup=_nanoseconds(row), cliff=False)

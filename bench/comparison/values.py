@@ -1,4 +1,4 @@
-"""Seeded random values, made at the speed of a copy."""
+"""Fills tensors with seeded random values, at the speed of a copy."""
 
 import functools
 import random
@@ -16,7 +16,7 @@ def _pool(seed: int, limit: float, dtype: torch.dtype) -> torch.Tensor:
 
 
 def fill(tensors: Iterable[torch.Tensor], seed: int, limit: float, variant: int = 0) -> None:
-    """With runs of uniform values within the limit, each from a random place in one pool."""
+    """Copies in runs of uniform values within the limit, each from a random place in one pool."""
     places = random.Random(variant)
     for tensor in tensors:
         pool = _pool(seed, limit, tensor.dtype)

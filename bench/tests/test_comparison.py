@@ -19,10 +19,10 @@ from unittest import mock
 from xml.etree import ElementTree
 
 import torch
+from comparison.library import Library
 
 from comparison.batches import Batch, Batches
 from comparison.gpu.cases import CASES as GPU_CASES
-from comparison.library import Library
 from comparison.limits import loops
 from comparison.method import DisagreementError, Sampling, measure, summarize
 from comparison.row import Sides

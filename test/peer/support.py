@@ -1,29 +1,18 @@
-"""What the comparisons with the FBGEMM wheel share. Every test_*.py file here is run."""
+"""Sets up what the comparisons with the FBGEMM wheel share. Every test_*.py file here is run."""
 
 import os
 import unittest
-from pathlib import Path
+from contextlib import ExitStack
 
 import fbgemm_gpu  # noqa: F401 - it registers the operators
 import torch
 
-from comparison.library import Library
+import c_api
 
 fbgemm = torch.ops.fbgemm
-tote = Library(Path(os.environ["TOTE_LIBRARY"]), threads=2)
-lib = tote.lib
-context = tote.create_context()
+context = c_api.open_context(ExitStack(), threads=2)
 
 FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
-
-
-def view(tensor):
-    """The caller keeps the tensor alive."""
-    return tote.ffi.new("tote_view *", tote.array(tensor))
-
-
-def buffer(tensor):
-    return tote.ffi.new("tote_buffer *", tote.array(tensor))
 
 
 class PeerTest(unittest.TestCase):

@@ -8,7 +8,10 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_common import EmbeddingLocati
 from fbgemm_gpu.split_table_batched_embeddings_ops_inference import (
     IntNBitTableBatchedEmbeddingBagsCodegen,
 )
-from support import FLOAT_TYPES, PeerTest, buffer, context, fbgemm, lib, tote, view
+from support import FLOAT_TYPES, PeerTest, context, fbgemm
+
+import c_api
+from c_api import buffer, lib, view
 
 TYPES = ("FP32", "FP16", "FP8", "INT8", "INT4", "INT2")
 ROWS, IDS, SAMPLES = 50, 200, 20
@@ -62,37 +65,41 @@ class Pair:
         self.module.initialize_weights()
         self._create_embedding(pooling, alignment, remap)
         test.addCleanup(lib.tote_embedding_destroy, self.embedding)
-        info = tote.describe("embedding_describe", "embedding_info", self.embedding)
+        info = c_api.describe("embedding_describe", "embedding_info", self.embedding)
         self._remap = torch.zeros(info.remap_bytes, dtype=torch.uint8)
-        weights, remap = tote.array(self.module.weights_host), tote.array(self._remap)
-        self.target = (context, self.embedding, tote.struct("tables", weights=weights, remap=remap))
+        weights, remap = c_api.array(self.module.weights_host), c_api.array(self._remap)
+        self.target = (
+            context,
+            self.embedding,
+            c_api.struct("tables", weights=weights, remap=remap),
+        )
         for table, kept in enumerate(ids):
-            tote.call("tables_set_ids", *self.target, table, kept.tolist(), ROWS)
+            c_api.call("tables_set_ids", *self.target, table, kept.tolist(), ROWS)
 
     def _create_embedding(self, pooling, alignment, remap):
-        tables = tote.ffi.new("tote_table_options[]", len(self.kinds))
+        tables = c_api.ffi.new("tote_table_options[]", len(self.kinds))
         for table, kind, width in zip(tables, self.kinds, self.widths, strict=True):
-            table.struct_size = tote.ffi.sizeof(table)
+            table.struct_size = c_api.ffi.sizeof(table)
             table.rows, table.width, table.type = ROWS, width, getattr(lib, f"TOTE_{kind}")
             if kind == "FP8":
                 table.exponent_bits, table.exponent_bias = self.fp8
             if remap != "NONE":
                 table.remap, table.id_count = getattr(lib, f"TOTE_REMAP_{remap}"), IDS
-        options = tote.struct(
+        options = c_api.struct(
             "embedding_options",
             tables=tables,
             table_count=len(tables),
             pooling=getattr(lib, f"TOTE_POOL_{pooling}"),
             row_alignment=alignment,
         )
-        embedding = tote.ffi.new("tote_embedding **")
-        tote.call("embedding_create", context, options, embedding)
+        embedding = c_api.ffi.new("tote_embedding **")
+        c_api.call("embedding_create", context, options, embedding)
         self.embedding = embedding[0]
 
     def fill_by_tote(self, tables):
         self.module.weights_host.zero_()
         for table, values in enumerate(tables):
-            tote.call("tables_write", *self.target, table, 0, tote.ffi.NULL, view(values))
+            c_api.call("tables_write", *self.target, table, 0, c_api.ffi.NULL, view(values))
 
     def fill_by_wheel(self, tables):
         self.module.weights_host.zero_()
@@ -110,8 +117,8 @@ class Pair:
             arrays["weights"] = torch.randn(offsets[-1])
         theirs = self.module(*arrays.values())
         ours = torch.empty_like(theirs)
-        batch = tote.struct("batch", **{name: tote.array(a) for name, a in arrays.items()})
-        tote.call("embedding_forward", *self.target, batch, buffer(ours))
+        batch = c_api.struct("batch", **{name: c_api.array(a) for name, a in arrays.items()})
+        c_api.call("embedding_forward", *self.target, batch, buffer(ours))
         return ours, theirs
 
 

@@ -5,7 +5,10 @@ import math
 import torch
 from fbgemm_gpu import quantize_utils
 from fbgemm_gpu.split_embedding_configs import SparseType
-from support import FLOAT_TYPES, PeerTest, buffer, context, fbgemm, lib, tote, view
+from support import FLOAT_TYPES, PeerTest, context, fbgemm
+
+import c_api
+from c_api import buffer, lib, view
 
 WIDTHS = (8, 24, 32, 64, 104, 1032)  # the wheel's 2-bit rows need a multiple of 8
 ODD_WIDTHS = (1, 2, 3, 7, 17, 33, 130)
@@ -15,19 +18,19 @@ class Format:
     def __init__(self, codec, width, **settings):
         codec = getattr(lib, f"TOTE_CODEC_{codec}")
         self.width = width
-        self.format = tote.struct("format", codec=codec, width=width, **settings)
-        size = tote.ffi.new("int64_t *")
-        tote.call("format_row_bytes", self.format, size)
+        self.format = c_api.struct("format", codec=codec, width=width, **settings)
+        size = c_api.ffi.new("int64_t *")
+        c_api.call("format_row_bytes", self.format, size)
         self.row_bytes = size[0]
 
     def encode(self, values):
         encoded = torch.empty(len(values), self.row_bytes, dtype=torch.uint8)
-        tote.call("quantize", context, self.format, view(values), buffer(encoded))
+        c_api.call("quantize", context, self.format, view(values), buffer(encoded))
         return encoded
 
     def decode(self, encoded, dtype=torch.float32):
         values = torch.empty(len(encoded), self.width, dtype=dtype)
-        tote.call("dequantize", context, self.format, view(encoded), buffer(values))
+        c_api.call("dequantize", context, self.format, view(encoded), buffer(values))
         return values
 
 

@@ -14,22 +14,22 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-sys.path.append(str(Path(__file__).parents[2] / "bench"))
+sys.path.append(str(Path(__file__).parents[2] / "scripts"))
 
 from fbgemm_gpu import quantize_comm, quantize_utils
 from fbgemm_gpu.permute_pooled_embedding_modules import PermutePooledEmbeddings
 from fbgemm_gpu.permute_pooled_embedding_modules_split import PermutePooledEmbeddingsSplit
 from fbgemm_gpu.split_embedding_configs import SparseType
 
-from comparison.operators.case import Case, Size
-from comparison.operators.draw import Draw
-from comparison.operators.table import TIMED
+from operator_cases.case import Case, Size
+from operator_cases.draw import Draw
+from operator_cases.table import OPERATORS as SHARED
 
 fbgemm = torch.ops.fbgemm
 
 
 class Inputs(Draw):
-    """Only the calls by FBGEMM's names are wanted from the benchmark's cases."""
+    """Draws a case at a random size, with random options."""
 
     def __init__(self, seed, size=None):
         pick = random.Random(-seed).choice
@@ -40,14 +40,11 @@ class Inputs(Draw):
             width=pick([1, 2, 7, 8, 33]),
             ranks=pick([1, 2, 3, 8]),
         )
-        super().__init__(None, None, size, ("int32", "int64")[seed % 2], seed, varied=True)
-
-    def tote(self, name, *arguments):
-        return None
+        super().__init__(size, ("int32", "int64")[seed % 2], seed, varied=True)
 
 
 def case(call, roundings=0):
-    return Case(call, None, [], roundings)
+    return Case(call, [], [], roundings)
 
 
 def rows(d, dtype="float32"):
@@ -131,7 +128,7 @@ def prune(d):
 
 
 SOURCES = ("Float", "float32"), ("Half", "float16"), ("FloatOrHalf", "float16")
-OPERATORS = {name: make for name, make in TIMED.items() if not name.endswith("_backward")} | {
+OPERATORS = SHARED | {
     make.__name__: make
     for make in (
         *(to_8bit, to_nbit, from_8bit, from_nbit, hfp8, bf16),

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # test/run sets $folder
+# shellcheck shell=bash disable=SC2154 # test/run sets $folder and $scratch
 # The Python environment is the one that bench/compare uses, so it is installed once for both.
 
 step peer all "bytes and lookups compared with the fbgemm-gpu-cpu wheel"
@@ -10,7 +10,8 @@ run_peer() {
   local python
   [[ $(uname -m) == x86_64 ]] || { skip peer "the wheel's results are known only on x86-64" && return; }
   build_cpu release
-  export PYTHONPATH=$PWD/bench PYTHONDONTWRITEBYTECODE=1 TOTE_LIBRARY=$folder/lib/libtote.so
-  python=$(python3 -c 'from comparison.setup import interpreter; print(interpreter("1.9.0"))')
+  python=$(tote_peer_python 1.9.0)
+  tote_stage_package "$python" "$folder/lib/libtote.so" "$scratch"
+  export PYTHONPATH=$scratch:$tote_root/scripts PYTHONDONTWRITEBYTECODE=1
   check "FBGEMM 1.9.0" "$python" -m unittest discover --verbose --start-directory test/peer
 }

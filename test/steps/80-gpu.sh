@@ -53,7 +53,7 @@ if not importlib.import_module("torch").cuda.is_available():
     sys.exit(f"{sys.executable} lacks a PyTorch that sees the GPU")
 END
   tote_stage_package "$python" "$folder/lib/libtote.so" "$scratch/package"
-  export PYTHONPATH=$scratch/package:$tote_root/bench${PYTHONPATH:+:$PYTHONPATH}
+  export PYTHONPATH=$scratch/package:$tote_root/bench:$tote_root/scripts${PYTHONPATH:+:$PYTHONPATH}
   export PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1 TOTE_TEST_DEVICE=cuda OMP_WAIT_POLICY=passive
 }
 

@@ -1,1 +1,1 @@
-"""The inference rows: lookups in quantized and pruned tables."""
+"""Times the inference rows: lookups in quantized and pruned tables."""

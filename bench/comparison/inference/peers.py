@@ -1,4 +1,4 @@
-"""The peers, each on a copy of Tote's bytes. A peer has one or more ways of being called."""
+"""Runs an inference task on each peer, in each way to call it, on a copy of Tote's bytes."""
 
 import functools
 import importlib
@@ -10,16 +10,21 @@ import torch
 from torch.nn import functional
 
 from comparison.batches import Batch, Prepared
-from comparison.inference.task import Task
+from comparison.tasks import Inference
 
 Tensors = Sequence[torch.Tensor]
 Ways = dict[str, Callable[[Batch], Prepared]]
 
 
 def create_module(
-    task: Task, tables: Tensors, remaps: Tensors | None, inference: Any, common: Any, configs: Any
+    task: Inference,
+    tables: Tensors,
+    remaps: Tensors | None,
+    inference: Any,
+    common: Any,
+    configs: Any,
 ) -> Any:
-    """From these three of FBGEMM's Python modules, or from those that stand in for them."""
+    """Builds the module from these three of FBGEMM's Python modules, or from Tote's stand-ins."""
     types = configs.SparseType
     module = inference.IntNBitTableBatchedEmbeddingBagsCodegen(
         [
@@ -38,11 +43,11 @@ def create_module(
     return module
 
 
-def fbgemm(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
+def fbgemm(task: Inference, tables: Tensors, remaps: Tensors | None) -> Ways:
     stem = "fbgemm_gpu.split_table_batched_embeddings_ops"
     names = f"{stem}_inference", f"{stem}_common", "fbgemm_gpu.split_embedding_configs"
     module = create_module(task, tables, remaps, *map(importlib.import_module, names))
-    with warnings.catch_warnings():  # Deprecated, but how servers shed the cost of Python.
+    with warnings.catch_warnings():  # It is deprecated, but servers use it to avoid Python.
         warnings.simplefilter("ignore")
         scripted = torch.jit.script(module)
 
@@ -54,7 +59,7 @@ def fbgemm(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
 
 
 def pytorch_table(kind: str, rows: torch.Tensor) -> torch.Tensor:
-    """PyTorch keeps the scale and bias after the codes, and at 8 bits as FP32."""
+    """Moves the scale and bias after the codes, as PyTorch has them: at 8 bits, as FP32."""
     if kind == "FP16":
         return rows.clone().view(torch.float16)
     scaling = rows[:, :4].contiguous()
@@ -63,8 +68,8 @@ def pytorch_table(kind: str, rows: torch.Tensor) -> torch.Tensor:
     return torch.cat([rows[:, 4:], scaling], 1)
 
 
-def pytorch(task: Task, tables: Tensors, remaps: Tensors | None) -> Ways:
-    """It is spared some work: ids come already split by table, and outputs are not joined."""
+def pytorch(task: Inference, tables: Tensors, remaps: Tensors | None) -> Ways:
+    """Spares PyTorch some work: ids come already split by table, and outputs are not joined."""
     kind = task.table_type
     weights = [pytorch_table(kind, rows) for rows in tables]
     name = {"INT8": "byte", "INT4": "4bit", "INT2": "2bit"}.get(kind)

@@ -1,4 +1,4 @@
-"""Tote, through its C API."""
+"""Runs an inference task on Tote through its C API."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -6,21 +6,23 @@ from typing import Any
 
 import torch
 
+import c_api
 from comparison.batches import Batch, Prepared
-from comparison.inference.task import Task
-from comparison.library import Library
 from comparison.shapes import Table
+from comparison.tasks import Inference
 from comparison.values import fill
 
 
 class ToteSide:
-    """It quantizes random tables, whose bytes the peer copies. `cleanup` frees them."""
+    """Quantizes random tables, whose bytes the peer copies. `cleanup` frees them."""
 
-    def __init__(self, task: Task, library: Library, seed: int, cleanup: ExitStack) -> None:
-        self._task, self._library = task, library
+    def __init__(self, task: Inference, threads: int, seed: int, cleanup: ExitStack) -> None:
+        self._task = task
         self._random = torch.Generator().manual_seed(seed)
         tables = task.shape.tables
-        self._target = library.create_tables(cleanup, [self._options(table) for table in tables])
+        self._target = c_api.create_tables(
+            cleanup, threads, [self._options(table) for table in tables]
+        )
         self.rows = [self._fill(index, seed) for index in range(len(tables))]
         self.remaps = None
         if task.remap != "NONE":
@@ -41,12 +43,11 @@ class ToteSide:
 
     def _fill(self, index: int, seed: int) -> torch.Tensor:
         """Returns the table's bytes, as [row][byte]."""
-        library, tables, info = self._library, self._target[2], self._describe(index)
+        tables, info = self._target[2], self._describe(index)
         values = torch.empty(info.rows, info.width)
         fill([values], seed, 1, index)
-        view = library.ffi.new("tote_view *", library.array(values))
-        library.call("tables_write", *self._target, index, 0, library.ffi.NULL, view)
-        return library.tensor(tables.weights, torch.uint8).as_strided(
+        c_api.call("tables_write", *self._target, index, 0, c_api.ffi.NULL, c_api.view(values))
+        return c_api.as_tensor(tables.weights, torch.uint8).as_strided(
             (info.rows, info.row_bytes), (info.row_stride, 1), info.weight_offset
         )
 
@@ -58,7 +59,7 @@ class ToteSide:
         return torch.full((table.rows,), -1).scatter_(0, kept, torch.arange(len(kept))).int()
 
     def remap_places(self) -> list[torch.Tensor]:
-        """For each pruned table, a byte of its remap for each id, spread evenly over it."""
+        """Returns a byte of each pruned table's remap for each id, spread evenly over it."""
         infos = map(self._describe, range(len(self.remaps or [])))
         return [
             self._library.tensor(self._target[2].remap, torch.uint8).as_strided(
@@ -68,13 +69,12 @@ class ToteSide:
         ]
 
     def prepare(self, batch: Batch) -> Prepared:
-        library = self._library
-        arrays = {"ids": library.array(batch.ids), "offsets": library.array(batch.offsets)}
-        output = library.ffi.new("tote_buffer *", library.array(self._output))
-        arguments = (*self._target, library.struct("batch", **arrays), output)
+        arrays = {"ids": c_api.array(batch.ids), "offsets": c_api.array(batch.offsets)}
+        output = c_api.buffer(self._output)
+        arguments = (*self._target, c_api.struct("batch", **arrays), output)
 
         def run(_keep_alive: object = batch) -> Sequence[torch.Tensor]:
-            library.call("embedding_forward", *arguments)
+            c_api.call("embedding_forward", *arguments)
             return [self._output]
 
         return run

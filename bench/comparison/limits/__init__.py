@@ -1,1 +1,1 @@
-"""A row's limit: bare loops that move its bytes and compute nothing."""
+"""Measures a row's memory-bound limit, with bare loops that move its bytes and compute nothing."""

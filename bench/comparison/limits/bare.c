@@ -263,22 +263,3 @@ void bare_move(const bare_tuning *t, const bare_span *spans, int64_t count) {
 #pragma omp parallel for num_threads(t->threads)
   for (int thread = 0; thread < t->threads; thread++) move_shares(t, spans, count, thread);
 }
-
-int64_t bare_read(const bare_tuning *t, int file, const int64_t *pages, int64_t count) {
-  enum { READERS = 32, PAGES_PER_TASK = 256, MOST_BYTES = 512 << 10 }; /* to keep a disk busy */
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  int64_t failed = 0;
-#pragma omp parallel for schedule(dynamic) num_threads(READERS) reduction(+ : failed)
-  for (int64_t task = 0; task < count; task += PAGES_PER_TASK) {
-    char buffer[MOST_BYTES];
-    const int64_t end = least(task + PAGES_PER_TASK, count);
-    for (int64_t i = task; i < end; i++) {
-      const int64_t first = pages[i];
-      while (i + 1 < end && pages[i + 1] - pages[i] <= t->gap_pages + 1 &&
-             (pages[i + 1] - first) * page < MOST_BYTES)
-        i++;
-      failed += pread(file, buffer, (size_t)((pages[i] - first + 1) * page), first * page) <= 0;
-    }
-  }
-  return failed;
-}

@@ -1,7 +1,11 @@
-"""bare.c through cffi."""
+"""Compiles bare.c, and binds its loops to tensors."""
 
 import functools
+import hashlib
 import itertools
+import os
+import shlex
+import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,25 +15,37 @@ import torch
 
 from comparison.batches import Batch
 from comparison.method import Call, Choices, Tuning
-from comparison.setup import compile_limits
+from comparison.setup import run_setup
 
 _LINE = 64
 
-# What is tried, in this order. Each setting starts at its first value. 0 threads is all.
+# The settings are tuned in this order, each from its first value. 0 threads means all.
 _STORES = {"threads": (0, 1), "streaming_stores": (0, 1)}
 GATHER: Choices = {**_STORES, "row_cache": (1, 2), "rows_ahead": (32, 0, 8, 16, 64, 128)}
 STEP: Choices = {**GATHER, "update_cache": (1, 2), "updates_ahead": (16, 4, 8, 32, 64)}
 MOVE: Choices = {**_STORES, "streams": (1, 2, 4), "bytes_ahead": (0, 1024, 4096)}
-READ: Choices = {"gap_pages": (128, 0)}
 
 Loop = Callable[[Any], object]  # It is ready to run on a bare_tuning.
+
+
+def _compile() -> Path:
+    """Builds bare.c for this very CPU, and caches it under a hash of its source and macros."""
+    command = shlex.split(f"{os.environ.get('CC', 'cc')} -O2 -march=native -fopenmp -fPIC")
+    folder = Path(__file__).parent
+    source = subprocess.check_output([*command, "-E", "-dD", "-P", "bare.c"], cwd=folder)
+    path = run_setup("tote_cache_folder") / f"limits-{hashlib.sha256(source).hexdigest()[:16]}.so"
+    if not path.exists():
+        unfinished = path.with_suffix(f".{os.getpid()}")
+        subprocess.run([*command, "-shared", "bare.c", "-o", unfinished], cwd=folder, check=True)
+        unfinished.rename(path)
+    return path
 
 
 @functools.cache
 def _load() -> tuple[Any, Any]:
     ffi, header = cffi.FFI(), Path(__file__).with_name("bare.h").read_text()
     ffi.cdef("\n".join(line for line in header.splitlines() if not line.startswith("#")))
-    return ffi, ffi.dlopen(str(compile_limits()))
+    return ffi, ffi.dlopen(str(_compile()))
 
 
 def _address(tensor: torch.Tensor, offset: int = 0) -> Any:
@@ -43,7 +59,7 @@ def _bind(function: Callable[..., object], *arguments: object, keep: object) -> 
     return loop
 
 
-def fenced(tuning: Tuning, threads: int, *loops: Loop) -> Call:
+def in_sequence(tuning: Tuning, threads: int, *loops: Loop) -> Call:
     fields = {"streams": 1, **tuning, "threads": tuning.get("threads") or threads}
     struct = _load()[0].new("bare_tuning *", fields)
     if len(loops) == 1:
@@ -57,7 +73,7 @@ def _rows(matrix: torch.Tensor) -> dict[str, object]:
 
 
 class Tables:
-    """`arrays` has each table's weights and then its states. Without `output` none is written."""
+    """Describes each table's weights and then its states, and any output, to the loops."""
 
     def __init__(
         self,
@@ -83,10 +99,10 @@ class Tables:
         return self._loop("bare_gather", batch)
 
     def update(self, batch: Batch) -> Loop:
-        """Of the batch's distinct rows, which are found now."""
+        """Returns the update of the batch's distinct rows, which are found now."""
         firsts = self._first_rows
         keys = batch.numbered(firsts[:-1])
-        keys.numpy().sort()  # Several times faster than PyTorch's.
+        keys.numpy().sort()  # NumPy sorts several times faster than PyTorch.
         keys = keys.unique_consecutive()
         offsets = torch.searchsorted(keys, firsts)
         rows = Batch(keys, offsets, None).numbered(-firsts[:-1])
@@ -99,8 +115,10 @@ def move(inputs: Sequence[torch.Tensor], output: torch.Tensor | None = None) -> 
     lead = 0 if output is None else -output.data_ptr() % _LINE
     written = 0 if output is None else max(0, output.nbytes - lead) // _LINE
     reads = [-(-each.nbytes // _LINE) for each in inputs]
-    cuts = [written * done // max(1, sum(reads)) for done in itertools.accumulate(reads, initial=0)]
-    cuts[-1] = written
+    offsets = [
+        written * done // max(1, sum(reads)) for done in itertools.accumulate(reads, initial=0)
+    ]
+    offsets[-1] = written
     spans = [
         {
             "from": _address(each),
@@ -108,14 +126,8 @@ def move(inputs: Sequence[torch.Tensor], output: torch.Tensor | None = None) -> 
             "read_lines": lines,
             "written_lines": end - first,
         }
-        for each, lines, (first, end) in zip(inputs, reads, itertools.pairwise(cuts), strict=True)
+        for each, lines, (first, end) in zip(
+            inputs, reads, itertools.pairwise(offsets), strict=True
+        )
     ]
     return _bind(lib.bare_move, ffi.new("bare_span[]", spans), len(spans), keep=(inputs, output))
-
-
-def read(file: int, pages: torch.Tensor) -> Loop:
-    def run(tuning: Any) -> None:
-        if failed := _load()[1].bare_read(tuning, file, _address(pages), len(pages)):
-            raise OSError(f"{failed} reads of the tables' file failed")
-
-    return run

@@ -1,1 +1,1 @@
-"""The training rows: forward alone, and whole steps."""
+"""Times the training rows: the forward pass alone, and whole steps."""

@@ -1,4 +1,4 @@
-"""The fbgemm-gpu-cpu wheel, through its training module."""
+"""Runs a training task on the fbgemm-gpu-cpu wheel, through its training module."""
 
 import importlib.metadata
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from comparison.batches import Batch, Prepared
+from comparison.tasks import Training
 from comparison.training.side import EPSILON, LEARNING_RATE
-from comparison.training.task import Task
 
 _OPTIMIZERS = {
     "sgd": "EXACT_SGD",
@@ -18,8 +18,8 @@ _OPTIMIZERS = {
 }
 
 
-def create_module(task: Task, training: Any, common: Any, configs: Any) -> Any:
-    """From these three of FBGEMM's Python modules, or from those that stand in for them."""
+def create_module(task: Training, training: Any, common: Any, configs: Any) -> Any:
+    """Builds the module from these three of FBGEMM's Python modules, or from Tote's stand-ins."""
     place = (common.EmbeddingLocation.HOST, training.ComputeDevice.CPU)
     return training.SplitTableBatchedEmbeddingBagsCodegen(
         [(table.rows, table.width, *place) for table in task.shape.tables],
@@ -34,7 +34,7 @@ def create_module(task: Task, training: Any, common: Any, configs: Any) -> Any:
     )
 
 
-def _misplaced_rows(task: Task, table: torch.Tensor) -> int:
+def _misplaced_rows(task: Training, table: torch.Tensor) -> int:
     """1.8's row-wise Adagrad gives the update of a row beyond 4 GiB to the row 4 GiB before it."""
     old = importlib.metadata.version("fbgemm-gpu-cpu").startswith("1.8.")
     beyond = len(table) - 2**32 // (table.shape[1] * table.element_size())
@@ -42,7 +42,7 @@ def _misplaced_rows(task: Task, table: torch.Tensor) -> int:
 
 
 class ModuleSide:
-    """A module whose backward pass updates its tables."""
+    """Wraps a module whose backward pass updates its tables."""
 
     def __init__(
         self, module: Any, tables: list[torch.Tensor], states: Sequence[Sequence[torch.Tensor]] = ()
@@ -61,10 +61,10 @@ class ModuleSide:
 
 
 class FbgemmSide(ModuleSide):
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Training) -> None:
         # The wheel has no types, and importing it takes a second that other peers need not wait.
         stem = "fbgemm_gpu.split_table_batched_embeddings_ops"
         names = f"{stem}_training", f"{stem}_common", "fbgemm_gpu.split_embedding_configs"
         module = create_module(task, *map(importlib.import_module, names))
         super().__init__(module, module.split_embedding_weights())
-        self.unsound_rows = [_misplaced_rows(task, table) for table in self.tables]
+        self.misplaced_rows = [_misplaced_rows(task, table) for table in self.tables]

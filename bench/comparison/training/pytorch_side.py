@@ -1,4 +1,4 @@
-"""PyTorch: embedding_bag with sparse gradients, a table at a time.
+"""Runs a training task on PyTorch's embedding_bag with sparse gradients, a table at a time.
 
 It is spared some work: ids and gradients come already split by table, and outputs are not joined.
 """
@@ -9,12 +9,12 @@ import torch
 from torch.nn import functional
 
 from comparison.batches import Batch, Prepared
+from comparison.tasks import Training
 from comparison.training.side import EPSILON, LEARNING_RATE
-from comparison.training.task import Task
 
 
 def rowwise_adagrad(table: torch.Tensor) -> Callable[[], object]:
-    """torch.optim has no row-wise Adagrad."""
+    """Returns the update of row-wise Adagrad, which torch.optim lacks."""
     squares = torch.zeros(len(table), device=table.device)
 
     def update() -> None:
@@ -39,11 +39,11 @@ def updater(optimizer: str, table: torch.Tensor) -> Callable[[], object]:
 
 
 class PytorchSide:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Training) -> None:
         torch.sparse.check_sparse_tensor_invariants.disable()
         self._task, element = task, getattr(torch, task.table_type)
         self.tables = [torch.empty(t.rows, t.width, dtype=element) for t in task.shape.tables]
-        self.unsound_rows = [0] * len(self.tables)
+        self.misplaced_rows = [0] * len(self.tables)
         self._parameters = [table.detach().requires_grad_() for table in self.tables]
         self._updaters = [updater(task.optimizer, table) for table in self._parameters]
         self._gradient: torch.Tensor | None = None

@@ -1,4 +1,4 @@
-"""What each side of a training row provides, and the settings that all sides share."""
+"""Defines what each side of a training row provides, and the settings that all sides share."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -15,7 +15,7 @@ WEIGHT_RANGE = 0.1
 class Side(Protocol):
     @property
     def tables(self) -> Sequence[torch.Tensor]:
-        """The live weights."""
+        """Returns the live weights."""
 
     def prepare(self, batch: Batch, gradient: torch.Tensor | None) -> Prepared:
         """Does all that is not timed. With a gradient the call is a step, else forward alone."""
@@ -23,11 +23,11 @@ class Side(Protocol):
 
 class Peer(Side, Protocol):
     @property
-    def unsound_rows(self) -> Sequence[int]:
-        """For each table, the rows at either end that this side is known to update wrongly."""
+    def misplaced_rows(self) -> Sequence[int]:
+        """Counts the rows at each table's ends that this side is known to update wrongly."""
 
 
 class Tote(Side, Protocol):
     @property
     def states(self) -> Sequence[Sequence[torch.Tensor]]:
-        """Each table's live optimizer states."""
+        """Returns each table's live optimizer states."""

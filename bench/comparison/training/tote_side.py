@@ -1,4 +1,4 @@
-"""Tote, through its C API."""
+"""Runs a training task on Tote through its C API."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -6,31 +6,31 @@ from typing import Any
 
 import torch
 
+import c_api
 from comparison.batches import Batch, Prepared
-from comparison.library import Library
+from comparison.tasks import Training
 from comparison.training.side import EPSILON, LEARNING_RATE
-from comparison.training.task import Task
 
 
 class ToteSide:
-    """Everything it allocates is freed when `cleanup` closes."""
+    """Owns the tables and the output. They are freed when `cleanup` closes."""
 
-    def __init__(self, task: Task, library: Library, cleanup: ExitStack) -> None:
-        self._task, self._library = task, library
+    def __init__(self, task: Training, threads: int, cleanup: ExitStack) -> None:
+        self._task = task
         self._element: torch.dtype = getattr(torch, task.table_type)
-        element = library.type_of(self._element)
-        self._context, self._embedding, self._tables = library.create_tables(
+        element = c_api.TYPES[self._element]
+        self._context, self._embedding, self._tables = c_api.create_tables(
             cleanup,
+            threads,
             [{"rows": t.rows, "width": t.width, "type": element} for t in task.shape.tables],
-            pooling=getattr(library.lib, f"TOTE_POOL_{task.pooling.upper()}"),
-            optimizer=getattr(library.lib, f"TOTE_{task.optimizer.upper()}"),
+            pooling=getattr(c_api.lib, f"TOTE_POOL_{task.pooling.upper()}"),
+            optimizer=getattr(c_api.lib, f"TOTE_{task.optimizer.upper()}"),
         )
         infos = [self._describe(index) for index in range(len(task.shape.tables))]
         self.tables = [self._weights(info) for info in infos]
         self.states = [self._states(info) for info in infos]
         self._create_step()
-
-        # From PyTorch's allocator, as the peers' outputs are.
+        # The output comes from PyTorch's allocator, as the peers' do.
         self._output = torch.zeros(task.output_shape)
 
     def _describe(self, table: int) -> Any:
@@ -61,18 +61,17 @@ class ToteSide:
             self._step.rounding = self._library.lib.TOTE_ROUND_STOCHASTIC
 
     def prepare(self, batch: Batch, gradient: torch.Tensor | None) -> Prepared:
-        library = self._library
         arrays = {
-            name: library.array(array) for name, array in vars(batch).items() if array is not None
+            name: c_api.array(array) for name, array in vars(batch).items() if array is not None
         }
-        target = (self._context, self._embedding, self._tables, library.struct("batch", **arrays))
-        output = library.ffi.new("tote_buffer *", library.array(self._output))
-        view = None if gradient is None else library.ffi.new("tote_view *", library.array(gradient))
+        target = (self._context, self._embedding, self._tables, c_api.struct("batch", **arrays))
+        output = c_api.buffer(self._output)
+        view = None if gradient is None else c_api.view(gradient)
 
         def run(_keep_alive: object = (batch, gradient)) -> Sequence[torch.Tensor]:
-            library.call("embedding_forward", *target, output)
+            c_api.call("embedding_forward", *target, output)
             if view is not None:
-                library.call("embedding_backward", *target, view, self._step)
+                c_api.call("embedding_backward", *target, view, self._step)
             return [self._output]
 
         return run

@@ -1,15 +1,14 @@
-"""The cases for tote/segments.h."""
+"""Makes the cases for tote/segments.h."""
 
 from __future__ import annotations
 
 from operator import mul
 from typing import TYPE_CHECKING
 
-from comparison.method import Call
-from comparison.operators.case import Case, Tensor, cut
+from operator_cases.case import Call, Case, Tensor, csr
 
 if TYPE_CHECKING:
-    from comparison.operators.draw import Draw
+    from operator_cases.draw import Draw
 
 
 def cumsum(d: Draw, kind: str) -> Case:
@@ -26,7 +25,7 @@ def offsets_range(d: Draw) -> Case:
     offsets = d.offsets(d.lengths(d.size.features, d.size.batch))
     starts, total = offsets[:-1], int(offsets[-1])
     positions = d.result(starts, total)
-    ours = d.tote("ranges", cut(starts, "STARTS"), positions)
+    ours = d.tote("ranges", csr(starts, "STARTS"), positions)
     return Case(d.wheel("offsets_range", starts, total), ours, [positions])
 
 
@@ -35,7 +34,7 @@ def lengths_range(d: Draw) -> Case:
     total = int(lengths.sum())
     positions = d.result(lengths, total)
     theirs = d.wheel("lengths_range", lengths, d.pick("shape", [total], None))
-    return Case(theirs, d.tote("ranges", cut(lengths, "LENGTHS"), positions), [positions])
+    return Case(theirs, d.tote("ranges", csr(lengths, "LENGTHS"), positions), [positions])
 
 
 def segment_sum(d: Draw) -> Case:
@@ -43,7 +42,7 @@ def segment_sum(d: Draw) -> Case:
     width, dtype = d.pick("batch_size", 1, 3), d.pick("type", "float32", "int32", "int64")
     values = d.values(dtype, int(offsets[-1]) * width)
     sums = d.result(values, len(offsets) - 1)
-    ours = d.tote("segment_sums", cut(offsets, "OFFSETS"), width, values, sums)
+    ours = d.tote("segment_sums", csr(offsets, "OFFSETS"), width, values, sums)
     return Case(d.wheel("segment_sum_csr", width, offsets, values), ours, [sums], roundings=8)
 
 
@@ -59,7 +58,7 @@ def expand(d: Draw) -> Case:
     order, offsets, total = d.permutation(len(lengths)), d.offsets(lengths), int(lengths.sum())
     rows = d.result(offsets, total)
     theirs = d.wheel("expand_into_jagged_permute", order, offsets, d.offsets(lengths[order]), total)
-    selection = {"segments": cut(offsets, "OFFSETS"), "indices": order}
+    selection = {"segments": csr(offsets, "OFFSETS"), "indices": order}
     return Case(theirs, d.tote("select_segments", selection, None, None, {"rows": rows}), [rows])
 
 
@@ -86,13 +85,13 @@ def permute(d: Draw, dimensions: int) -> Case:
         "values": d.result(values, total),
         "weights": None if weights is None else d.result(weights, total),
     }
-    selection = {"segments": cut(lengths, "LENGTHS"), "indices": order, "span": span}
+    selection = {"segments": csr(lengths, "LENGTHS"), "indices": order, "span": span}
     ours = d.tote("select_segments", selection, values, weights, selected)
     return Case(theirs, ours, [*selected.values()])
 
 
 def _jagged_selection(d: Draw) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Lengths, indices, and the ends of the segments before and after."""
+    """Draws lengths, indices, and the ends of the segments before and after."""
     lengths, indices = d.lengths(d.size.batch), d.below(d.size.batch, d.size.batch)
     return lengths, indices, lengths.cumsum(0), lengths[indices].cumsum(0)
 
@@ -105,9 +104,9 @@ def jagged_select(d: Draw) -> Case:
     selected = {"values": d.result(values, total, width)}
     if d.flag("lengths"):
         theirs = d.wheel("jagged_index_select", values, lengths, indices, total)
-        segments, selected["lengths"] = cut(lengths, "LENGTHS"), d.result(lengths)
+        segments, selected["lengths"] = csr(lengths, "LENGTHS"), d.result(lengths)
     else:
-        name, segments = "jagged_index_select_2d_forward_v2", cut(ends, "ENDS")
+        name, segments = "jagged_index_select_2d_forward_v2", csr(ends, "ENDS")
         theirs = d.wheel(name, values, indices, ends, new_ends, total)
     selection = {"segments": segments, "indices": indices, "width": width}
     ours = d.tote("select_segments", selection, values, None, selected)
@@ -121,7 +120,7 @@ def jagged_select_gradient(d: Draw) -> Case:
     result = d.result(gradient, rows, width)
     name = "jagged_index_add_2d_forward_v2"
     theirs = d.wheel(name, gradient, indices, new_ends, ends, rows, total)
-    selection = {"segments": cut(ends, "ENDS"), "indices": indices, "width": width}
+    selection = {"segments": csr(ends, "ENDS"), "indices": indices, "width": width}
     ours = d.tote("select_segments_gradient", selection, gradient, result)
     return Case(theirs, ours, [result], roundings=4)
 

@@ -1,4 +1,4 @@
-"""The cases for tote/jagged.h."""
+"""Makes the cases for tote/jagged.h."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from comparison.method import Call
-from comparison.operators.case import Case, Tensor, cut
+from operator_cases.case import Case, CCalls, Tensor, csr
 
 if TYPE_CHECKING:
-    from comparison.operators.draw import Draw
+    from operator_cases.draw import Draw
 
 
 class _Jagged:
-    """A random jagged tensor, and the shape of its dense form."""
+    """Holds a random jagged tensor, and the shape of its dense form."""
 
     def __init__(self, d: Draw, dtype: str, levels: int, *row: int) -> None:
         self._d, self._dtype, self.offsets, self.limits = d, dtype, [], []
@@ -31,11 +30,11 @@ class _Jagged:
     def dense(self) -> Tensor:
         return self._d.values(self._dtype, *self.shape)
 
-    def call(self, name: str, source: Tensor, **fields: object) -> tuple[Call, list[Tensor]]:
-        """Tote's call to the dense form or from it, and its result."""
+    def call(self, name: str, source: Tensor, **fields: object) -> tuple[CCalls, list[Tensor]]:
+        """Returns Tote's call to the dense form or from it, and its result."""
         result = self._d.result(self.values, *(self.shape if name == "jagged_to_dense" else ()))
         jagged = {
-            "levels": [cut(each, "OFFSETS") for each in self.offsets],
+            "levels": [csr(each, "OFFSETS") for each in self.offsets],
             "max_lengths": self.limits,
             "level_count": len(self.limits),
             "width": self._width,
@@ -68,7 +67,7 @@ def matrix_to_dense(d: Draw) -> Case:
 
 
 def vector_to_dense(d: Draw) -> Case:
-    d.size = replace(d.size, batch=d.size.features * d.size.batch)  # bags of ids
+    d.size = replace(d.size, batch=d.size.features * d.size.batch)  # These are bags of ids.
     x, padding = _Jagged(d, d.pick("type", d.integers, "float32"), 1), d.pick("padding", 0, -1)
     theirs = d.wheel("jagged_1d_to_dense", x.values, *x.offsets, *x.limits, padding)
     return Case(theirs, *x.call("jagged_to_dense", x.values, padding=padding))
@@ -78,7 +77,7 @@ def pack(d: Draw) -> Case:
     x = _Jagged(d, d.pick("type", "float32", "float16", "bfloat16", "int32"), 1, d.size.width)
     lengths = x.offsets[0].diff()
     theirs = d.wheel("pack_segments", x.values, lengths, *x.limits)
-    return Case(theirs, *x.call("jagged_to_dense", x.values, levels=[cut(lengths, "LENGTHS")]))
+    return Case(theirs, *x.call("jagged_to_dense", x.values, levels=[csr(lengths, "LENGTHS")]))
 
 
 def from_dense(d: Draw) -> Case:
@@ -109,7 +108,7 @@ def product_gradient(d: Draw) -> Case:
     first, of_x = x.call("dense_to_jagged", y, operand=given, operation="MULTIPLY")
     second, of_y = x.call("jagged_to_dense", given, second=x.values, operation="MULTIPLY")
     theirs = d.gradient(forward, [x.values, y], [given])
-    return Case(theirs, lambda: (first(), second()), of_x + of_y)
+    return Case(theirs, first + second, of_x + of_y)
 
 
 def add_two(d: Draw) -> Case:
@@ -120,11 +119,11 @@ def add_two(d: Draw) -> Case:
 
 
 def _product(d: Draw) -> tuple[list[Tensor], dict[str, object], Tensor]:
-    """The wheel's arguments, Tote's struct, and a tensor shaped as the output."""
+    """Returns the wheel's arguments, Tote's struct, and a tensor shaped as the output."""
     heads, width, dtype = d.pick("heads", 1, 3), d.size.width, d.float_type()
     x = _Jagged(d, dtype, 1, heads * width)
     vectors = d.values(dtype, d.size.batch * heads, *x.limits)
-    product = {"segments": cut(x.offsets[0], "OFFSETS"), "heads": heads, "width": width}
+    product = {"segments": csr(x.offsets[0], "OFFSETS"), "heads": heads, "width": width}
     product |= {"max_length": x.limits[0], "vectors": vectors, "values": x.values}
     return [vectors, x.values, *x.offsets], product, d.values(dtype, len(vectors), width)
 

@@ -7,11 +7,11 @@ from functools import partial
 
 import torch
 
+import c_api
 from comparison.agreement import require_close
 from comparison.limits import loops
-from comparison.method import PEER, Call, Match, Tuning
-from comparison.quantize.task import Task
-from comparison.row import Sides
+from comparison.method import PEER, Benchmark, Call, Config, Tuning
+from comparison.tasks import Quantize
 from comparison.values import fill
 
 Operator = Callable[[torch.Tensor], torch.Tensor]
@@ -19,7 +19,7 @@ Result = Callable[[], torch.Tensor]
 
 
 def _operators(peer: str, bits: int) -> tuple[Operator, Operator]:
-    """The peer's encoder and decoder."""
+    """Returns the peer's encoder and decoder."""
     if peer == "pytorch":
         ops, name = torch.ops.quantized, "byte" if bits == 8 else f"{bits}bit"
         return getattr(ops, f"embedding_bag_{name}_prepack"), getattr(
@@ -35,37 +35,39 @@ def _operators(peer: str, bits: int) -> tuple[Operator, Operator]:
     )
 
 
-class QuantizeMatch(Match):
-    """The input is far larger than any cache, so every call can use the same one."""
+class QuantizeBenchmark(Benchmark):
+    """Gives every call the same input, which is far larger than any cache."""
 
     settings = ("its defaults",)
     limit_choices = loops.MOVE
 
-    def __init__(self, task: Task, sides: Sides, cleanup: ExitStack) -> None:
-        self._task, self._library = task, sides.library
-        self._context = sides.library.open_context(cleanup)
-        encode, decode = _operators(sides.peer, task.bits)
+    def __init__(self, task: Quantize, config: Config, cleanup: ExitStack) -> None:
+        self._task, self._threads = task, config.threads
+        self._context = c_api.open_context(cleanup, config.threads)
+        encode, decode = _operators(config.peer, task.bits)
         values = torch.empty(task.rows, task.width)
-        fill([values], sides.seed, 2)
-        # So that no two rows are alike, and they differ in their ranges.
-        values *= torch.randn(task.rows, 1, generator=torch.Generator().manual_seed(sides.seed)) / 4
+        fill([values], config.seed, 2)
+        # Each row gets its own scale, so that no two are alike.
+        values *= (
+            torch.randn(task.rows, 1, generator=torch.Generator().manual_seed(config.seed)) / 4
+        )
         encoded = encode(values)
         self.operator = decode if task.decode else encode
         self._input, like = (encoded, values) if task.decode else (values, encoded)
-        self._output = torch.zeros_like(like)  # From PyTorch's allocator, as the peer's is.
+        self._output = torch.zeros_like(like)  # PyTorch allocates it, as it does the peer's.
 
     def _tote(self) -> Result:
-        task, library, lib = self._task, self._library, self._library.lib
+        task, lib = self._task, c_api.lib
         codec = {"codec": lib.TOTE_CODEC_NBIT, "bits": task.bits} if task.bits < 8 else {}
         arguments = (
             self._context,
-            library.struct("format", width=task.width, **codec),
-            library.ffi.new("tote_view *", library.array(self._input)),
-            library.ffi.new("tote_buffer *", library.array(self._output)),
+            c_api.struct("format", width=task.width, **codec),
+            c_api.view(self._input),
+            c_api.buffer(self._output),
         )
 
         def ours() -> torch.Tensor:
-            library.call("dequantize" if task.decode else "quantize", *arguments)
+            c_api.call("dequantize" if task.decode else "quantize", *arguments)
             return self._output
 
         return ours
@@ -80,4 +82,4 @@ class QuantizeMatch(Match):
         return "outputs" if self._task.decode else "every byte"
 
     def limit(self, setting: str, tuning: Tuning) -> Call:
-        return loops.fenced(tuning, self._library.threads, loops.move([self._input], self._output))
+        return loops.in_sequence(tuning, self._threads, loops.move([self._input], self._output))

@@ -1,14 +1,17 @@
-"""Every operator that the wheel has on the CPU, by its name there.
+"""Lists every operator that the wheel has on the CPU, by its name there.
 
 A second spelling of the same kernel, such as `_split`, is an option of the first's case.
 """
 
+from collections.abc import Callable
 from functools import partial
 
-from comparison.operators import features, jagged, layout, segments
-from comparison.operators.case import Maker
+from operator_cases import features, jagged, layout, segments
+from operator_cases.case import Case
 
-TIMED: dict[str, Maker] = {
+Maker = Callable[..., Case]  # It takes a Draw.
+
+OPERATORS: dict[str, Maker] = {
     "asynchronous_complete_cumsum": partial(segments.cumsum, kind="complete"),
     "asynchronous_exclusive_cumsum": partial(segments.cumsum, kind="exclusive"),
     "asynchronous_inclusive_cumsum": partial(segments.cumsum, kind="inclusive"),
@@ -60,14 +63,14 @@ TIMED: dict[str, Maker] = {
     "jagged_dense_elementwise_mul": partial(jagged.combine, operation="MULTIPLY"),
     "jagged_dense_dense_elementwise_add_jagged_output": jagged.add_two,
     "batched_dense_vec_jagged_2d_mul": jagged.multiply,
-    "batched_dense_vec_jagged_2d_mul_backward": jagged.multiply_gradient,
 }
 
-# The wheel gives these through autograd, whose own cost would flatter Tote, so they are not timed.
+# These check Tote's C calls for gradients. They are not timed, as tote.compat has no such names.
 GRADIENTS: dict[str, Maker] = {
     "index_select_dim0": partial(segments.select_rows, gradient=True),
     "batch_index_select_dim0": partial(segments.select_batch, gradient=True),
     "permute_multi_embedding": partial(layout.regroup, gradient=True),
     "jagged_to_padded_dense": jagged.to_dense_gradient,
     "jagged_dense_elementwise_mul": jagged.product_gradient,
+    "batched_dense_vec_jagged_2d_mul": jagged.multiply_gradient,
 }

@@ -8,35 +8,33 @@ import torch
 
 from comparison.agreement import require_close
 from comparison.batches import ID_TYPES, Batch, Batches, Prepared
-from comparison.framework.inference import tote_way
 from comparison.inference import peers
-from comparison.inference.task import Task
+from comparison.inference.modules import python_caller
 from comparison.inference.tote_side import ToteSide
 from comparison.limits import loops
-from comparison.method import PEER, Call, Json, Match, Tuning
-from comparison.row import Sides
+from comparison.method import PEER, Benchmark, Call, Config, Json, Tuning
+from comparison.tasks import Inference
 
 
-class InferenceMatch(Match):
+class InferenceBenchmark(Benchmark):
     limit_choices = loops.GATHER
 
-    def __init__(self, task: Task, sides: Sides, cleanup: ExitStack) -> None:
+    def __init__(self, task: Inference, config: Config, cleanup: ExitStack) -> None:
         cleanup.enter_context(torch.no_grad())
-        library = sides.library
-        self._shape, self._threads = task.shape, library.threads
-        self._batches = Batches(task.shape, sides.seed)
-        self.tote = tote = ToteSide(task, library, sides.seed, cleanup)
+        self._shape, self._threads = task.shape, config.threads
+        self._batches = Batches(task.shape, config.seed)
+        self.tote = tote = ToteSide(task, config.threads, config.seed, cleanup)
         self._layers: peers.Ways = {
-            layer: tote.prepare if layer == "c" else tote_way(task, layer, library, tote)
-            for layer in sides.layers
+            layer: tote.prepare if layer == "c" else python_caller(task, layer, tote)
+            for layer in config.layers
         }
-        peer = peers.fbgemm if sides.peer == "fbgemm" else peers.pytorch
+        peer = peers.fbgemm if config.peer == "fbgemm" else peers.pytorch
         ways = peer(task, tote.rows, tote.remaps)
         self._choices = {
             f"{ids}, {name}": (id_type, way)
             for ids, id_type in ID_TYPES.items()
             for name, way in ways.items()
-            if id_type == torch.int32 or task.remap != "HASH"  # as FBGEMM's hash table requires
+            if id_type == torch.int32 or task.remap != "HASH"  # FBGEMM's hash needs int32.
         }
         self.settings = list(self._choices)
 
@@ -57,7 +55,7 @@ class InferenceMatch(Match):
 
     @functools.cached_property
     def _bare(self) -> tuple[loops.Tables, loops.Tables]:
-        """The tables, and their remaps."""
+        """Describes the tables and their remaps to the bare loops."""
         widths = [table.width for table in self._shape.tables]
         output = torch.zeros(self._shape.batch_size, sum(widths)).split(widths, 1)
         remaps = loops.Tables([[places] for places in self.tote.remap_places()])
@@ -76,7 +74,7 @@ class InferenceMatch(Match):
         if self.tote.remaps:
             parts.append(remaps.gather(batch.to(id_type)))
             batch = self._remapped(batch)
-        return loops.fenced(tuning, self._threads, *parts, tables.gather(batch.to(id_type)))
+        return loops.in_sequence(tuning, self._threads, *parts, tables.gather(batch.to(id_type)))
 
     def details(self, layer: str) -> Json:
         return {"lookups": self._shape.lookups}

@@ -1,4 +1,4 @@
-"""One process of a job. For each line that it reads, it trains the example for an epoch."""
+"""Runs one process of the TorchRec example, which trains an epoch for each line that it reads."""
 
 import sys
 from pathlib import Path
@@ -8,11 +8,11 @@ import torch.distributed as dist
 import train
 from ratings import DENSE_FEATURES, Ratings
 
-USERS, MOVIES, GENRES, BATCH = 610, 9742, 20, 512  # those of ml-latest-small and the example
+USERS, MOVIES, GENRES, BATCH = 610, 9742, 20, 512  # The first three are ml-latest-small's.
 
 
-def made_up(count: int) -> Ratings:
-    """Popular users and movies, and 2.7 genres for each movie."""
+def synthetic_ratings(count: int) -> Ratings:
+    """Draws ratings with some popular users and movies, and 2.7 genres for each movie."""
     users, movies = ((torch.rand(count) ** 3 * size).long() for size in (USERS, MOVIES))
     users[0] = USERS - 1
     stars = 2 + users % 3 + movies % 2
@@ -23,7 +23,7 @@ def made_up(count: int) -> Ratings:
 def main(store: Path, rank: int, ranks: int, count: int, seed: int) -> None:
     dist.init_process_group("gloo", store.as_uri(), rank=rank, world_size=ranks)
     torch.manual_seed(seed)
-    ratings, device = made_up(count), torch.device("cpu")
+    ratings, device = synthetic_ratings(count), torch.device("cpu")
     batches = [ratings.batch(part) for part in torch.arange(rank, count, ranks).split(BATCH)]
     model = train.shard(ratings, device)
     optimizer = train.dense_optimizer(model)

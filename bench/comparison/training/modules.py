@@ -1,22 +1,24 @@
-"""Tote's side of a training row, as a PyTorch module."""
+"""Runs a training task on Tote through each of its Python layers."""
 
 import functools
 from collections.abc import Callable, Sequence
 
 import torch
 
+import tote.torch
 from comparison.batches import Batch, Prepared
-from comparison.framework.package import load
-from comparison.library import Library
+from comparison.tasks import Training
 from comparison.training.fbgemm_side import ModuleSide, create_module
 from comparison.training.side import EPSILON, LEARNING_RATE, Tote
-from comparison.training.task import Task
+from tote.compat import enums, training
 
 
-def _native(task: Task, library: Library) -> ModuleSide:
-    api = load(library, "torch")
-    module = api.EmbeddingTables(
-        [api.Table(t.rows, t.width, getattr(torch, task.table_type)) for t in task.shape.tables],
+def _native(task: Training) -> ModuleSide:
+    module = tote.torch.EmbeddingTables(
+        [
+            tote.torch.Table(t.rows, t.width, getattr(torch, task.table_type))
+            for t in task.shape.tables
+        ],
         optimizer=task.optimizer,
         pooling=task.pooling,
         lr=LEARNING_RATE,
@@ -27,21 +29,19 @@ def _native(task: Task, library: Library) -> ModuleSide:
     return ModuleSide(module, [*map(module.weight, indices)], [*map(module.state, indices)])
 
 
-def _compatible(task: Task, library: Library) -> ModuleSide:
-    enums = load(library, "compat.enums")
-    module = create_module(task, load(library, "compat.training"), enums, enums)
+def _compatible(task: Training) -> ModuleSide:
+    module = create_module(task, training, enums, enums)
     tables = module.split_embedding_weights()
     return ModuleSide(module, tables, module.split_optimizer_states() or [[]] * len(tables))
 
 
 class _Stepped:
-    """Ordinary parameters under tote.torch.optim. If `clips`, also GradScaler and a global norm."""
+    """Trains ordinary parameters with tote.torch.optim. `clips` adds GradScaler and clipping."""
 
-    def __init__(self, task: Task, library: Library, clips: bool = False) -> None:
-        api = load(library, "torch")
-        shapes = [api.Table(t.rows, t.width) for t in task.shape.tables]
-        self._module = api.EmbeddingTables(shapes, pooling=task.pooling)
-        self._optimizer = api.optim.RowwiseAdagrad(
+    def __init__(self, task: Training, clips: bool = False) -> None:
+        shapes = [tote.torch.Table(t.rows, t.width) for t in task.shape.tables]
+        self._module = tote.torch.EmbeddingTables(shapes, pooling=task.pooling)
+        self._optimizer = tote.torch.optim.RowwiseAdagrad(
             self._module.parameters(), LEARNING_RATE, eps=EPSILON
         )
         self._scaler = torch.amp.GradScaler("cpu", enabled=clips)
@@ -71,7 +71,7 @@ class _Stepped:
         return run
 
 
-LAYERS: dict[str, Callable[[Task, Library], Tote]] = {
+LAYERS: dict[str, Callable[[Training], Tote]] = {
     "torch": _native,
     "compat": _compatible,
     "optim": _Stepped,

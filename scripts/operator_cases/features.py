@@ -1,17 +1,16 @@
-"""The cases for tote/features.h and tote/calibration.h."""
+"""Makes the cases for tote/features.h and tote/calibration.h."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from comparison.method import Call
-from comparison.operators.case import Case, Tensor, cut
+from operator_cases.case import Call, Case, Tensor, csr
 
 if TYPE_CHECKING:
-    from comparison.operators.draw import Draw
+    from operator_cases.draw import Draw
 
 
-_ROWS = 100_000  # of a table
+_ROWS = 100_000  # Each table has this many.
 
 
 def _bucketed(
@@ -26,7 +25,7 @@ def _bucketed(
 
 
 def _blocks(d: Draw) -> tuple[Tensor, Tensor | None, list[Tensor] | None]:
-    """Each feature's block size, and perhaps its total blocks and its bounds."""
+    """Draws each feature's block size, and perhaps its total blocks and its bounds."""
     features, ranks = d.size.features, d.size.ranks
     totals = ranks * (1 + d.below(3, features)) if d.flag("total_num_blocks") else None
     sizes = d.tensor([_ROWS] * features) // (ranks if totals is None else totals) + 1
@@ -70,7 +69,7 @@ def block_bucketize(d: Draw, suffix: str) -> Case:
     )
     bucketing = {
         "buckets": ranks,
-        "bags": cut(lengths, "LENGTHS"),
+        "bags": csr(lengths, "LENGTHS"),
         "ids": ids,
         "weights": weights,
         "keep_ids": keep,
@@ -92,13 +91,13 @@ def cyclic_bucketize(d: Draw) -> Case:
         ids[::3] *= -1
     weights = d.values("float32", len(ids)) if d.flag("weights") else None
     theirs = d.wheel("bucketize_sparse_features", lengths, ids, positions, ranks, weights)
-    bucketing = {"buckets": ranks, "bags": cut(lengths, "LENGTHS"), "ids": ids, "weights": weights}
+    bucketing = {"buckets": ranks, "bags": csr(lengths, "LENGTHS"), "ids": ids, "weights": weights}
     bucketed = _bucketed(d, lengths, ids, weights, positions=positions)
     return Case(theirs, d.tote("bucketize", bucketing, bucketed), [*bucketed.values()])
 
 
 def _requests(d: Draw) -> tuple[Tensor, int, bool, Tensor]:
-    """The requests' offsets, their items, whether to broadcast, and the lengths."""
+    """Draws the requests' offsets, their items, whether to broadcast, and the lengths."""
     count, broadcast = d.size.ranks, d.flag("broadcast")
     offsets = d.offsets(d.tensor(d.counts(count, d.size.batch // count + 1), "int32"))
     items = int(offsets[-1])
@@ -110,7 +109,7 @@ def reorder_lengths(d: Draw) -> Case:
     padded = 0 if broadcast else d.pick("max_batch_size", 0, items, items + 5)
     output = d.result(lengths, d.size.features, padded or items)
     theirs = d.wheel("reorder_batched_ad_lengths", lengths, offsets, items, broadcast, padded)
-    requests = {"requests": cut(offsets, "OFFSETS"), "items": items, "broadcast": broadcast}
+    requests = {"requests": csr(offsets, "OFFSETS"), "items": items, "broadcast": broadcast}
     ours = d.tote("reorder_requests", requests | {"padded": padded}, lengths, output)
     return Case(theirs, ours, [output])
 
@@ -125,8 +124,8 @@ def reorder_ids(d: Draw) -> Case:
     output = d.result(ids, int(new_bags[-1]))
     name = "reorder_batched_ad_indices"
     theirs = d.wheel(name, bags, ids, new_bags, offsets, items, broadcast, len(output))
-    requests = {"requests": cut(offsets, "OFFSETS"), "items": items, "broadcast": broadcast}
-    ours = d.tote("reorder_requests", requests | {"bags": cut(bags, "OFFSETS")}, ids, output)
+    requests = {"requests": csr(offsets, "OFFSETS"), "items": items, "broadcast": broadcast}
+    ours = d.tote("reorder_requests", requests | {"bags": csr(bags, "OFFSETS")}, ids, output)
     return Case(theirs, ours, [output])
 
 
@@ -142,8 +141,13 @@ def combine(d: Draw) -> Case:
     theirs = d.wheel("tbe_input_combine", ids, offsets, weights, d.tensor(complete, "bool"))
 
     weighted, total, int32 = any(map(len, weights)), sum(map(len, ids)), d.tensor([], "int32")
-    cuts = [cut(each, "OFFSETS" if complete[i] else "STARTS") for i, each in enumerate(offsets)]
-    inputs = {"count": len(ids), "ids": ids, "bags": cuts, "weights": weights if weighted else None}
+    bounds = [csr(each, "OFFSETS" if complete[i] else "STARTS") for i, each in enumerate(offsets)]
+    inputs = {
+        "count": len(ids),
+        "ids": ids,
+        "bags": bounds,
+        "weights": weights if weighted else None,
+    }
     results = [d.result(int32, total), d.result(int32, len(ids) * d.size.batch + 1)]
     joined = d.result(weights[0], total * weighted)
     ours = d.tote("combine_inputs", inputs, *results, joined if weighted else None)
@@ -158,15 +162,15 @@ def unary(d: Draw) -> Case:
     weights = d.values("float32", tasks, sum(rows), 1)
     output = d.result(weights, tasks, lengths.numel())
     theirs = d.wheel("batched_unary_embeddings", weights, firsts, offsets, ids)
-    batch = {"bags": cut(offsets, "OFFSETS"), "ids": ids, "first_rows": firsts}
+    batch = {"bags": csr(offsets, "OFFSETS"), "ids": ids, "first_rows": firsts}
     return Case(theirs, d.tote("unary_lookup", batch, tasks, weights, output), [output], 8)
 
 
 def _pruned_ids(d: Draw, slots: Tensor, limit: int) -> tuple[Tensor, Tensor, dict[str, object]]:
-    """Ids and their offsets, and the same as a batch for tables of so many slots."""
+    """Draws ids and their offsets, and the same as a batch for tables of so many slots."""
     offsets = d.offsets(d.lengths(d.size.features, d.size.batch))
     ids = d.below(limit, int(offsets[-1]))
-    return ids, offsets, {"bags": cut(offsets, "OFFSETS"), "ids": ids, "first_rows": slots}
+    return ids, offsets, {"bags": csr(offsets, "OFFSETS"), "ids": ids, "first_rows": slots}
 
 
 def _first_slots(d: Draw, each: int) -> Tensor:
@@ -184,13 +188,13 @@ def remap_array(d: Draw) -> Case:
 
 
 def _hash(d: Draw, limit: int) -> tuple[tuple[Tensor, ...], dict[str, object]]:
-    """The wheel's arguments for filling a hash half full with half the ids, and Tote's batch."""
+    """Returns the wheel's arguments that put half the ids in a hash, and Tote's batch."""
     features, slots = d.size.features, _first_slots(d, limit)
     ids = d.join([d.tensor(range(limit))] * features)
     rows = d.join([d.permutation(limit) - limit // 2 for _ in range(features)]).clamp(min=-1)
     offsets = d.offsets(d.tensor([limit] * features))
     table = ids.new_full((int(slots[-1]), 2), -1)
-    batch = {"bags": cut(offsets, "OFFSETS"), "ids": ids, "first_rows": slots}
+    batch = {"bags": csr(offsets, "OFFSETS"), "ids": ids, "first_rows": slots}
     return (ids, rows, offsets, table, slots), batch
 
 
@@ -215,7 +219,7 @@ def remap_insert(d: Draw) -> Case:
 
 
 def _calibration(d: Draw, bins: int, histograms: int) -> tuple[Tensor, dict[str, Any]]:
-    """Logits, and the fields that every calibration has."""
+    """Draws logits, and the fields that every calibration has."""
     examples = 1 + d.below(1000, bins * histograms, dtype="float64")
     return d.values("float32", d.size.features * d.size.batch), {
         "examples": examples,
@@ -256,5 +260,5 @@ def calibrate_by_feature(d: Draw, even: bool) -> Case:
     else:
         c["boundaries"] = d.values("float64", bins - 1).sigmoid().sort().values
         theirs = d.wheel(f"generic_{name}", *first, c["boundaries"], c["positive_weight"], *last)
-    c |= {"bags": cut(lengths, "LENGTHS"), "categories": categories, "category_count": count}
+    c |= {"bags": csr(lengths, "LENGTHS"), "categories": categories, "category_count": count}
     return _calibrated(d, theirs, logits, c)

@@ -1,25 +1,26 @@
-"""Tote's side of an inference row, as a PyTorch module with a copy of the C side's bytes."""
+"""Runs an inference task through Tote's Python layers, on a copy of the C side's bytes."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+import tote.torch
 from comparison.batches import Batch, Prepared
-from comparison.framework.package import load
 from comparison.inference import peers
-from comparison.inference.task import Task
 from comparison.inference.tote_side import ToteSide
-from comparison.library import Library
+from comparison.tasks import Inference
+from tote.compat import enums, inference
 
 
-def _native(task: Task, library: Library, source: ToteSide) -> Any:
-    api = load(library, "torch")
+def _native(task: Inference, source: ToteSide) -> Any:
     dtype = torch.float16 if task.table_type == "FP16" else task.table_type.lower()
     remap, pruned = task.remap.lower(), source.remaps is not None
-    module = api.QuantizedTables(
+    module = tote.torch.QuantizedTables(
         [
-            api.Table(len(rows), table.width, dtype, remap=remap, id_count=table.rows * pruned)
+            tote.torch.Table(
+                len(rows), table.width, dtype, remap=remap, id_count=table.rows * pruned
+            )
             for rows, table in zip(source.rows, task.shape.tables, strict=True)
         ]
     )
@@ -30,13 +31,10 @@ def _native(task: Task, library: Library, source: ToteSide) -> Any:
     return module
 
 
-def _compatible(task: Task, library: Library, source: ToteSide) -> Any:
-    inference, enums = load(library, "compat.inference"), load(library, "compat.enums")
+def _compatible(task: Inference, source: ToteSide) -> Any:
     return peers.create_module(task, source.rows, source.remaps, inference, enums, enums)
 
 
-def tote_way(
-    task: Task, layer: str, library: Library, source: ToteSide
-) -> Callable[[Batch], Prepared]:
-    forward = (_native if layer == "torch" else _compatible)(task, library, source).forward
+def python_caller(task: Inference, layer: str, source: ToteSide) -> Callable[[Batch], Prepared]:
+    forward = (_native if layer == "torch" else _compatible)(task, source).forward
     return lambda batch: lambda: [forward(batch.ids, batch.offsets)]

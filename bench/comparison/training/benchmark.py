@@ -9,35 +9,33 @@ import torch
 
 from comparison.agreement import require_close
 from comparison.batches import ID_TYPES, Batch, Batches, Prepared
-from comparison.framework.training import LAYERS
 from comparison.limits import loops
-from comparison.method import PEER, Call, Json, Match, Tuning
-from comparison.row import Sides
+from comparison.method import PEER, Benchmark, Call, Config, Json, Tuning
+from comparison.tasks import Training
 from comparison.training.fbgemm_side import FbgemmSide
+from comparison.training.modules import LAYERS
 from comparison.training.pytorch_side import PytorchSide
 from comparison.training.side import WEIGHT_RANGE, Peer, Side, Tote
-from comparison.training.task import Task
 from comparison.training.tote_side import ToteSide
 from comparison.values import fill
 
 _SAMPLED_ROWS = 1024
-_SCRATCH_BYTES_PER_LOOKUP = 48  # the most that a step may use, beside one copy of the gradient
 
 
-class TrainingMatch(Match):
+class TrainingBenchmark(Benchmark):
     settings = tuple(ID_TYPES)
 
-    def __init__(self, task: Task, sides: Sides, cleanup: ExitStack) -> None:
-        library, seed = sides.library, sides.seed
-        self._task, self._threads, self._seed = task, library.threads, seed
+    def __init__(self, task: Training, config: Config, cleanup: ExitStack) -> None:
+        threads, seed = config.threads, config.seed
+        self._task, self._threads, self._seed = task, threads, seed
         self._layers: dict[str, Tote] = {}
-        for name in sides.layers:
-            layer = ToteSide(task, library, cleanup) if name == "c" else LAYERS[name](task, library)
+        for name in config.layers:
+            layer = ToteSide(task, threads, cleanup) if name == "c" else LAYERS[name](task)
             fill(layer.tables, seed, WEIGHT_RANGE)
             for state in itertools.chain(*layer.states):  # Touch its pages now, as the peers do.
                 state.zero_()
             self._layers[name] = layer
-        self.peer: Peer = FbgemmSide(task) if sides.peer == "fbgemm" else PytorchSide(task)
+        self.peer: Peer = FbgemmSide(task) if config.peer == "fbgemm" else PytorchSide(task)
         fill(self.peer.tables, seed, WEIGHT_RANGE)
         self.sides: dict[str, Side] = {**self._layers, PEER: self.peer}
 
@@ -67,11 +65,11 @@ class TrainingMatch(Match):
             require_close(f"{name}: with {setting}, the output", output(layer), theirs, allowed)
 
     def _sample_rows(self, batch: Batch) -> list[torch.Tensor]:
-        """For each table, rows that the batch names and others, which must stay as they are."""
+        """Picks rows of each table that the batch names, and others that must not change."""
         parts = batch.split(self._task.shape.batch_size)
         samples = []
         for table, part, margin in zip(
-            self.peer.tables, parts, self.peer.unsound_rows, strict=True
+            self.peer.tables, parts, self.peer.misplaced_rows, strict=True
         ):
             named = part.ids[:: max(1, len(part.ids) // _SAMPLED_ROWS)]
             others = torch.randint(len(table), (_SAMPLED_ROWS // 4,), generator=self._random)
@@ -108,7 +106,7 @@ class TrainingMatch(Match):
         # The same rows get a second gradient, so that the optimizer's state counts too.
         for setting in self.settings:
             self._check_updates(batch, setting)
-        if any(self.peer.unsound_rows):
+        if any(self.peer.misplaced_rows):
             return "outputs, and updates away from the rows that it mixes up beyond 4 GiB"
         return "outputs and updates"
 
@@ -129,14 +127,10 @@ class TrainingMatch(Match):
         parts = [self._bare.gather(batch)]
         if self._gradient is not None:
             parts += [loops.move([self._gradient]), self._bare.update(batch)]
-        return loops.fenced(tuning, self._threads, *parts)
+        return loops.in_sequence(tuning, self._threads, *parts)
 
     def details(self, layer: str) -> Json:
         tote, lookups = self._layers[layer], self._task.shape.lookups
         if self._gradient is None or not isinstance(tote, ToteSide):
             return {"lookups": lookups}
-        return {
-            "lookups": lookups,
-            "scratch_bytes": tote.scratch_bytes(),
-            "scratch_allowed_bytes": _SCRATCH_BYTES_PER_LOOKUP * lookups + self._gradient.nbytes,
-        }
+        return {"lookups": lookups, "scratch_bytes": tote.scratch_bytes()}

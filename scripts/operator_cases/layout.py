@@ -1,13 +1,13 @@
-"""The cases for tote/layout.h."""
+"""Makes the cases for tote/layout.h."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from comparison.operators.case import Case, cut
+from operator_cases.case import Case, csr
 
 if TYPE_CHECKING:
-    from comparison.operators.draw import Draw
+    from operator_cases.draw import Draw
 
 
 def permute(d: Draw, repeats: bool) -> Case:
@@ -20,7 +20,7 @@ def permute(d: Draw, repeats: bool) -> Case:
     name = "permute_duplicate_pooled_embs" if repeats else "permute_pooled_embs"
     name += d.pick("spelling", "", "_auto_grad", "_split", "_auto_grad_split")
     theirs = d.wheel(name, matrix, offsets, order, new_offsets, order.argsort())
-    columns = {"rows": batch, "blocks": cut(offsets, "OFFSETS"), "order": order}
+    columns = {"rows": batch, "blocks": csr(offsets, "OFFSETS"), "order": order}
     return Case(theirs, d.tote("permute_columns", columns, matrix, output), [output])
 
 
@@ -33,7 +33,7 @@ def recat(d: Draw) -> Case:
     matrix = d.values(d.pick("type", "float32", "float16"), d.size.batch, sum(widths))
     output = d.result(matrix)
     theirs = d.wheel("recat_embedding_grad_output_mixed_D", matrix, widths)
-    columns = {"rows": d.size.batch, "blocks": cut(d.tensor(widths), "LENGTHS"), "stacked": 1}
+    columns = {"rows": d.size.batch, "blocks": csr(d.tensor(widths), "LENGTHS"), "stacked": 1}
     return Case(theirs, d.tote("permute_columns", columns, matrix, output), [output])
 
 

@@ -1,4 +1,7 @@
-"""Keeps a job of two processes on each library. The idle job waits on a pipe."""
+"""Times the TorchRec example as a job of two processes on each library.
+
+The jobs take turns, and the idle one waits on a pipe.
+"""
 
 import os
 import subprocess
@@ -8,9 +11,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from comparison.method import PEER, Call, DisagreementError, Json, Match
-from comparison.row import Sides
-from comparison.setup import ROOT, stage_package, torchrec_site
+from comparison.method import PEER, Benchmark, Call, Config, DisagreementError, Json
+from comparison.setup import ROOT, python_path, run_setup
+from comparison.tasks import TorchrecExample
 
 _RANKS = 2
 
@@ -22,13 +25,16 @@ class _Job:
         folder.mkdir()
         self._log = folder / "log"
         log = stack.enter_context(self._log.open("w"))
-        variables = {"OMP_NUM_THREADS": "1", "LOCAL_WORLD_SIZE": str(_RANKS)}  # as under torchrun
-        variables |= {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": os.pathsep.join(map(str, paths))}
+        variables = {
+            "OMP_NUM_THREADS": "1",
+            "LOCAL_WORLD_SIZE": str(_RANKS),
+        }  # torchrun sets these.
+        variables |= {"GLOO_SOCKET_IFNAME": "lo", **python_path(*paths)}
         self._ranks = []
         for rank in range(_RANKS):
             arguments = map(str, [folder / "store", rank, _RANKS, *task])
             process = subprocess.Popen(
-                [*python, "-m", "comparison.distributed.rank", *arguments],
+                [*python, "-m", "comparison.torchrec_rank", *arguments],
                 env={**os.environ, **variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -39,7 +45,7 @@ class _Job:
             stack.callback(process.kill)
 
     def epoch(self) -> tuple[str, float]:
-        """The library that ran it, and the loss."""
+        """Trains for an epoch, and returns the library that ran it and the loss."""
         for process in self._ranks:
             assert process.stdin
             process.stdin.write(b"\n")
@@ -52,16 +58,16 @@ class _Job:
         return library, float(loss)
 
 
-class ExampleMatch(Match):
+class TorchrecBenchmark(Benchmark):
     settings = ("a thread in each process",)
 
-    def __init__(self, ratings: int, sides: Sides, stack: ExitStack) -> None:
+    def __init__(self, example: TorchrecExample, config: Config, stack: ExitStack) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stage_package(sides.library.path.resolve(), str(folder))
-        paths = [folder, ROOT / "bench", ROOT / "examples/torchrec", torchrec_site()]
-        self._ratings, task = ratings, [ratings, sides.seed]
+        tools = next(run_setup("tote_python_tools").glob("lib/python*/site-packages"))
+        paths = [ROOT / "examples/torchrec", tools]
+        self._ratings, task = example.rows, [example.rows, config.seed]
         self._ours = _Job([sys.executable, "-m", "tote.compat"], paths, folder / "a", task, stack)
-        self._theirs = _Job([sys.executable], paths[1:], folder / "b", task, stack)
+        self._theirs = _Job([sys.executable], paths, folder / "b", task, stack)
 
     def draw(self, setting: str) -> Callable[[str], Call]:
         return lambda side: (self._theirs if side == PEER else self._ours).epoch

@@ -1,1 +1,0 @@
-"""The TorchRec example in two processes, on Tote and on FBGEMM."""

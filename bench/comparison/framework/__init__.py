@@ -1,1 +1,0 @@
-"""The framework rows: the training and inference rows, with Tote called through PyTorch."""

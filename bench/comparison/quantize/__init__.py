@@ -1,1 +1,0 @@
-"""The quantize rows: a whole table to bytes, and back."""
