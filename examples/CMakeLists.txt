@@ -1,7 +1,16 @@
-add_executable(movielens movielens/csv.c movielens/dataset.c movielens/files.c movielens/main.c
+# Builds the MovieLens example, if libcsv is installed.
+find_path(LIBCSV_INCLUDE csv.h)
+find_library(LIBCSV_LIBRARY csv)
+if(NOT LIBCSV_INCLUDE OR NOT LIBCSV_LIBRARY)
+  message(STATUS "Tote: libcsv not found, so the MovieLens example is left out")
+  return()
+endif()
+
+add_executable(movielens movielens/columns.c movielens/dataset.c movielens/files.c movielens/main.c
   movielens/model.c)
 target_compile_definitions(movielens PRIVATE _POSIX_C_SOURCE=200809L)
-target_link_libraries(movielens PRIVATE Tote::tote m)
+target_include_directories(movielens SYSTEM PRIVATE "${LIBCSV_INCLUDE}")
+target_link_libraries(movielens PRIVATE Tote::tote "${LIBCSV_LIBRARY}" m)
 tote_warnings(movielens)
 
 if(TOTE_BUILD_TESTS)

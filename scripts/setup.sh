@@ -43,6 +43,8 @@ tote_compiles() {
     "${compiler[@]}" -x "$2" - -o /dev/null "${@:4}"
 }
 
+tote_has_header() { tote_compiles "${CC:-cc}" c "$1" 2>/dev/null; }
+
 # Prints the first Python that can import the modules. The one on PATH may be pyenv's or conda's,
 # which does not see Debian's packages, so the system's is tried too.
 tote_python_with() {
@@ -161,6 +163,8 @@ tote_build() (
   recipe=$(
     printf '%s\n' "${configure[@]}" "${CC-}" "${CXX-}" "${CFLAGS-}" "${CUDNN_ROOT-}"
     command -v cmake ninja make cc c++ nvcc hipcc
+    tote_has_header zip.h && echo libzip
+    tote_has_header csv.h && echo libcsv
     cmake --version
     cc --version 2>&1
   ) || true
@@ -177,6 +181,8 @@ tote_build() (
 # tote_run_benchmark NAME [ARG...]: builds that program and becomes it.
 tote_run_benchmark() {
   local build
+  # Only the replay of a recorded batch needs libzip, so other runs do not stop for want of it.
+  if [[ $* == *--requests_data_file* ]]; then tote_want libzip-dev tote_has_header zip.h; fi
   tote_need_build_tools
   build=$(tote_build_folder bench)
   # The GPU plug-ins take minutes to compile, so they are built only where a driver could use them.

@@ -52,6 +52,7 @@ else()
   tote_add_cpu_test(conformance tote_conformance)
 endif()
 
+add_subdirectory(bench)
 add_subdirectory(cli)
 add_subdirectory(checkpoint)
 add_subdirectory(driver)

@@ -112,7 +112,7 @@ def main() -> None:
         options.save.write_text(f"{text}\n")
     if options.chart:
         python = run_setup("tote_venv chart 'matplotlib==3.10.*'") / "bin/python"
-        chart = [python, "-m", "comparison.chart", options.chart]
+        chart = [str(python), "-m", "comparison.chart", options.chart]
         subprocess.run(chart, input=text.encode(), check=True)
     print(text if options.json else (sweep if options.sweep else report).markdown(summary))
     if failed := [row["name"] for row in summary["rows"] if row["failed"]]:

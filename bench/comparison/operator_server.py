@@ -5,6 +5,7 @@ It reads pickled calls of Server's methods from its input, and writes their pick
 
 import ctypes
 import gc
+import io
 import itertools
 import os
 import pickle
@@ -64,8 +65,9 @@ def main(threads: int) -> None:
     torch.set_num_threads(threads)
     gc.freeze()
     server = Server()
-    while sys.stdin.buffer.peek():
-        method, *arguments = pickle.load(sys.stdin.buffer)
+    requests = io.BufferedReader(io.FileIO(0))
+    while requests.peek():
+        method, *arguments = pickle.load(requests)
         pickle.dump(getattr(server, method)(*arguments), replies)
         replies.flush()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from comparison.method import Sampling
 from comparison.row import Layer, Row
@@ -116,11 +117,8 @@ _QUANTIZE = [
 
 def _operator_rows(label: str, series: str, size: Size) -> list[Row]:
     """Leaves out the peers' variants, which only choose among kernels for embedding tables."""
-    first = Row("", "", _STEP, layer="compat", peer_variants=False, series=series)
-    return [
-        replace(first, name=f"op-{name}-{label}", title=name, task=Operator(name, size))
-        for name in OPERATORS
-    ]
+    settings: dict[str, Any] = {"layer": "compat", "peer_variants": False, "series": series}
+    return [Row(f"op-{name}-{label}", name, Operator(name, size), **settings) for name in OPERATORS]
 
 
 def _through(rows: Sequence[Row], *layers: Layer) -> list[Row]:

@@ -1,4 +1,4 @@
-"""Lists and reports small rows along four axes, to find cliffs and points where a peer is faster."""
+"""Sweeps small rows along four axes, to find cliffs and points where a peer is faster."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-# Built only on request, so that a broken cuDNN cannot break an install.
+# Builds bench/operators, but only on request, so that a broken cuDNN cannot break an install.
 add_executable(operators main.c cases.c trial.c ../tbe/machine.c ../tbe/timing.c)
 target_include_directories(operators PRIVATE ../tbe)
 target_compile_definitions(operators PRIVATE _GNU_SOURCE)
@@ -20,10 +20,6 @@ if(CUDNN_INCLUDE AND CUDNN_LIBRARY AND CUDNN_CUDA_INCLUDE AND NOT TOTE_BUILD_TES
   target_link_libraries(operators PRIVATE "${CUDNN_LIBRARY}")
 endif()
 
-if(TOTE_BUILD_TESTS)
-  add_test(NAME benchmark_operators COMMAND "${TOTE_PYTHON}" -B
-           "${PROJECT_SOURCE_DIR}/bench/tests/test_operators.py" $<TARGET_FILE:operators>)
-  set_tests_properties(benchmark_operators PROPERTIES LABELS cpu ENVIRONMENT OMP_WAIT_POLICY=passive)
-else()
+if(NOT TOTE_BUILD_TESTS)
   set_target_properties(operators PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

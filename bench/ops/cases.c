@@ -1,3 +1,4 @@
+/* Makes each operator's arrays, and times its call. */
 #include "cases.h"
 
 #include <stdlib.h>

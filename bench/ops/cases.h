@@ -1,4 +1,4 @@
-/* The operators that are timed. Each case makes its arrays and times its call. */
+/* Lists the operators that are timed. Each case makes its arrays and times its call. */
 #ifndef BENCH_CASES_H
 #define BENCH_CASES_H
 

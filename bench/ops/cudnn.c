@@ -1,3 +1,4 @@
+/* Times cuDNN's tensor transform as a peer for the uniform recat. */
 #include <cudnn.h>
 #include <limits.h>
 #include <stdlib.h>

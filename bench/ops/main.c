@@ -47,7 +47,8 @@ static void parse(int count, char **arguments, bench_options *o, bench_trial *t,
   refuse("--only: '%s' matches none of the operators above", *only);
 }
 
-/* A bound for the largest case, with its scratch memory and the host's copy of an array. */
+/* Bounds the memory of the largest case, with its scratch memory and the host's copy of an array.
+ */
 static void require_memory(const bench_trial *t) {
   const double features = (double)(t->features + t->ranks), batch = (double)(t->batch + t->ranks);
   const double ids = 64 * features * batch * (double)(t->bag + t->ranks);

@@ -1,3 +1,4 @@
+/* Allocates and fills an operator's arrays, and runs its timing loop. */
 #include "trial.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Compares sampled outputs, gradients, rows and optimizer state with the FP64 reference. */
 #include "check.h"
 
 #include <float.h>
@@ -11,10 +12,11 @@
 
 enum { STEPS = 2, SAMPLES = 32 };
 
-/* Of an update or a gradient. No sum of gradients cancels, so FP32 stays well within it. */
+/* This is the tolerance of an update or a gradient. No sum of gradients cancels, so FP32 stays well
+ * within it. */
 #define RELATIVE_ERROR 1e-3
 
-/* One place in the batch, and one row, of a table. */
+/* A sample is one place in the batch, and one row, of a table. */
 /* Part 0 of a row is its weights, and the others are its states. */
 enum { PARTS = 1 + REFERENCE_STATES };
 
@@ -24,7 +26,7 @@ typedef struct sample {
   tote_table_info layout;
   int64_t position;
   int64_t row;
-  double *before[PARTS]; /* the row's weights and its states */
+  double *before[PARTS]; /* These are the row's weights and its states */
 } sample;
 
 typedef struct checker {
@@ -50,7 +52,7 @@ static uint8_t *fetch_bytes(const checker *check, const tote_buffer *buffer, int
   return bytes;
 }
 
-/* The same for elements, as doubles. */
+/* Copies elements from the device, as doubles. */
 static double *fetch(const checker *check, const tote_buffer *buffer, tote_type type, int64_t first,
                      int64_t count) {
   const int64_t size = tote_type_size(type);
@@ -66,7 +68,7 @@ static int64_t part_width(const checker *check, const sample *at, int part) {
   return part ? reference_state_width(check->model->info.optimizer, part - 1, width) : width;
 }
 
-/* `hidden` gets the result of reference_load_row. */
+/* Loads a row as doubles. `hidden` gets the result of reference_load_row. */
 static double *fetch_row(const checker *check, const sample *at, int64_t row, double *hidden) {
   const tote_table_info *layout = &at->layout;
   const tote_tables *tables = &check->model->tables;
@@ -88,7 +90,7 @@ static double *fetch_part(const checker *check, const sample *at, int64_t row, i
                state.offset + row * state.width, state.width);
 }
 
-/* The positions of the ids that are pooled together. */
+/* Finds the positions of the ids that are pooled together. */
 typedef struct pool {
   int64_t first, count;
 } pool;
@@ -117,12 +119,12 @@ static void load_gradient(const checker *check, const sample *at, int64_t positi
     row[column] = reference_load(model->gradient.type, model->host_gradient, first + column);
 }
 
-/* The bound on the error of an FP32 sum, from its terms' count and magnitudes. */
+/* Bounds the error of an FP32 sum, from its terms' count and magnitudes. */
 static double sum_error(int64_t terms, double mass) {
   return (double)(terms + 2) * (double)FLT_EPSILON * mass;
 }
 
-/* A row of the output. `step` is how far apart the values of an INT8 row lie, and else stays 0. */
+/* Loads a row of the output. `step` gets the spacing of an INT8 row's values, and else stays 0. */
 static double *fetch_output(const checker *check, int64_t first, const bench_table *table,
                             double *step) {
   const tote_buffer *output = &check->model->output;
@@ -167,7 +169,7 @@ static void check_output(checker *check, const sample *at) {
   free(sum);
 }
 
-/* The sample's row must be the one at its position. */
+/* Checks a per-sample weight's gradient. The sample's row must be the one at its position. */
 static void check_weight_gradient(checker *check, const sample *at) {
   const int64_t width = at->table->width;
   double *gradient = allocate(width, sizeof *gradient), dot = 0, mass = 0;
@@ -210,7 +212,7 @@ static void check_dense_gradient(checker *check, const sample *at, const double 
   free(actual);
 }
 
-/* `gradient` is NULL for a row that must not have changed. */
+/* Checks a row's update. `gradient` is NULL for a row that must not have changed. */
 static void check_update(checker *check, const sample *at, const double *gradient, int step) {
   static const char *const names[] = {"row", "state 0 of row", "state 1 of row", "state 2 of row"};
   double *expected[PARTS];
@@ -249,7 +251,7 @@ static void check_backward(checker *check, const sample *at, int step) {
   free(gradient);
 }
 
-/* Samples spread from the first table to the last. One in four takes a row at random, which the
+/* Spreads samples from the first table to the last. One in four takes a row at random, which the
  * batch seldom names. */
 static sample pick(const bench_model *model, int number, bench_random *random) {
   const bench_workload *workload = model->workload;

@@ -1,4 +1,4 @@
-/* Spot checks against the FP64 reference, so that no time is reported for a wrong result. */
+/* Checks samples against the FP64 reference, so that no time is reported for a wrong result. */
 #ifndef BENCH_CHECK_H
 #define BENCH_CHECK_H
 

@@ -1,3 +1,4 @@
+/* Fills float and quantized tables, and their remaps, from the seed. */
 #include "fill.h"
 
 #include <stdlib.h>

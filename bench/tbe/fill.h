@@ -1,4 +1,4 @@
-/* Seeded content for a model's tables. */
+/* Fills a model's tables with seeded values. */
 #ifndef BENCH_FILL_H
 #define BENCH_FILL_H
 

@@ -1,3 +1,4 @@
+/* Counts a cache policy's hits on narrow stand-ins for the tables. */
 #include "hits.h"
 
 #include "console.h"

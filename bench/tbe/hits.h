@@ -1,4 +1,4 @@
-/* The cache's hit rates, which are the same on every back end. */
+/* Measures the cache's hit rates, which are the same on every back end. */
 #ifndef BENCH_HITS_H
 #define BENCH_HITS_H
 

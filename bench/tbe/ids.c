@@ -1,3 +1,4 @@
+/* Draws uniform or Zipf-distributed ids, with a random stream for each table. */
 #include "ids.h"
 
 #include <math.h>
@@ -6,14 +7,15 @@
 
 #include "console.h"
 
-/* A Zipf law over the whole numbers from `first` to `last`, drawn by Hörmann and Derflinger's
- * rejection-inversion, which needs no table. Weights are relative to that of `first`. */
+/* Describes a Zipf law over the whole numbers from `first` to `last`, drawn by Hörmann and
+ * Derflinger's rejection-inversion, which needs no table. Weights are relative to that of `first`.
+ */
 typedef struct zipf {
   double alpha, first, last;
-  double low, middle, high; /* of the area: `first` has low to middle, the rest middle to high */
+  double low, middle, high; /* `first` has the area from low to middle, the rest that up to high. */
 } zipf;
 
-/* The area under (x / first)^-alpha from `first` to x, and its inverse. */
+/* These give the area under (x / first)^-alpha from `first` to x, and its inverse. */
 static double zipf_area(const zipf *law, double x) {
   return law->first * expm1((1 - law->alpha) * log(x / law->first)) / (1 - law->alpha);
 }
@@ -60,7 +62,7 @@ static void fill_skewed(const bench_table *table, zipf law, int64_t *bag, int64_
   }
 }
 
-/* A permutation of the rows. Each round permutes the numbers up to `mask`; walking on until a row
+/* Permutes the rows. Each round permutes the numbers up to `mask`; walking on until a row
  * comes up narrows that to the rows. */
 static int64_t shuffle(int64_t rank, int64_t rows, uint64_t key) {
   const int bits = 64 - __builtin_clzll((uint64_t)rows);

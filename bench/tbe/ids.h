@@ -1,4 +1,4 @@
-/* A seeded source of batches of ids, in host memory. They do not depend on the thread count. */
+/* Draws seeded batches of ids into host memory. They do not depend on the thread count. */
 #ifndef BENCH_IDS_H
 #define BENCH_IDS_H
 
@@ -8,20 +8,20 @@
 typedef struct table_ids {
   bench_random random;
   uint64_t shuffle_key;
-  uint8_t *seen;    /* a bit for each row, all zero between batches */
-  int64_t distinct; /* rows that the latest batch names */
+  uint8_t *seen;    /* It has a bit for each row, and is all zero between batches. */
+  int64_t distinct; /* The latest batch names this many rows. */
 } table_ids;
 
 typedef struct id_source {
   const bench_workload *workload;
   int threads;
   table_ids *tables;
-  int64_t *ids;   /* the latest batch */
-  int64_t *ranks; /* the same, before rows are shuffled: 0 is the likeliest */
+  int64_t *ids;   /* These are the latest batch's. */
+  int64_t *ranks; /* These are the ids before rows are shuffled: 0 is the likeliest. */
   bool has_drawn;
 } id_source;
 
-/* The host memory that a source takes. */
+/* Returns the host memory that a source takes. */
 double ids_bytes(const bench_workload *workload);
 
 id_source ids_create(const bench_workload *workload, int threads);

@@ -1,3 +1,4 @@
+/* Opens the device, describes it, and measures its memory bandwidth. */
 #include "machine.h"
 
 #include <string.h>

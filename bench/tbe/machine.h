@@ -1,4 +1,4 @@
-/* The device that the benchmark runs on, and its memory bandwidth. */
+/* Describes the device that the benchmark runs on, and its memory bandwidth. */
 #ifndef BENCH_MACHINE_H
 #define BENCH_MACHINE_H
 
@@ -12,30 +12,30 @@ typedef struct bench_machine {
   bool is_cpu;
   int host_threads;
   int64_t host_free_bytes;
-  double bandwidth;             /* bytes a second; 0 if it was not measured */
-  const char *bandwidth_method; /* "read" or "copy" */
+  double bandwidth;             /* It is in bytes a second, or 0 if it was not measured. */
+  const char *bandwidth_method; /* It is "read" or "copy". */
 } bench_machine;
 
 bench_machine machine_open(const bench_options *options);
 void machine_close(bench_machine *machine);
 
-/* The back end, device and kernels: as lines of text, or as members of the open object. */
+/* Print the back end, device and kernels, as text or as members of the open JSON object. */
 void machine_print(const bench_machine *machine);
 void machine_write(json_writer *json, const bench_machine *machine);
 
 /* Fails, saying how much is needed, unless both amounts are free. On the CPU they add up. */
 void machine_require_memory(const bench_machine *machine, double device_bytes, double host_bytes);
 
-/* The least memory that counts as far beyond the last-level cache. */
+/* Returns the least memory that counts as far beyond the last-level cache. */
 int64_t machine_beyond_cache(const bench_machine *machine);
 
-/* It measures nothing for tables that fit in the cache, whose speed is not the memory's. */
+/* Measures the bandwidth, unless the tables fit in the cache, whose speed is not the memory's. */
 void machine_measure_bandwidth(bench_machine *machine, int64_t table_bytes);
 
 /* Pushes other data out of the caches by going over a buffer, and waits for that. */
 void machine_flush_cache(const bench_machine *machine, const tote_buffer *buffer);
 
-/* A steady clock, in seconds. */
+/* Reads a steady clock, in seconds. */
 double now(void);
 
 #endif

@@ -1,5 +1,5 @@
-/* The table-batched embedding benchmark. It uses only Tote's public API, so the same program runs
- * on every back end. docs/benchmarks.md describes it. */
+/* Runs the table-batched embedding benchmark. It uses only Tote's public API, so the same program
+ * runs on every back end. docs/benchmarks.md describes it. */
 #include <string.h>
 
 #include "console.h"

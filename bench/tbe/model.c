@@ -1,3 +1,4 @@
+/* Allocates a workload's tables and batches on the device, and queues Tote's calls on them. */
 #include "model.h"
 
 #include <stdlib.h>
@@ -8,7 +9,7 @@
 #include "reference.h"
 #include "table_file.h"
 
-#define SCRATCH_BYTES_PER_LOOKUP 48 /* and one copy of the gradient */
+#define SCRATCH_BYTES_PER_LOOKUP 48 /* A step also takes one copy of the gradient. */
 
 static int slot_count(const bench_options *options) {
   return options->iters < TIMING_SLOTS ? (int)options->iters : TIMING_SLOTS;
@@ -144,7 +145,7 @@ static void make_weights(bench_model *model, bench_random *random) {
   free(wanted);
 }
 
-/* For --enforce-hbm. */
+/* This puts the far tables in the device's own memory, for --enforce-hbm. */
 static void allocate_all_on_device(bench_model *model) {
   tote_tables *t = &model->tables;
   const tote_embedding_info *info = &model->info;
@@ -251,13 +252,13 @@ void model_backward(const bench_model *model, int slot) {
   }
 }
 
-/* Ids, offsets, per-sample weights, and the output or its gradient. */
+/* Counts the bytes of the ids, offsets, per-sample weights, and the output or its gradient. */
 static double batch_bytes(const bench_model *model) {
   return bytes_of(&model->ids[0]) + bytes_of(&model->offsets) + bytes_of(&model->weights) +
          bytes_of(&model->output);
 }
 
-/* The distinct rows that the batch names in the first `tables` tables. */
+/* Counts the distinct rows that the batch names in the first `tables` tables. */
 static double row_bytes(const bench_model *model, int64_t tables, bool with_state) {
   double bytes = 0;
   for (int64_t i = 0; i < tables; i++) {

@@ -1,4 +1,4 @@
-/* A workload's tables on the device, with all that a step reads and writes. */
+/* Holds a workload's tables on the device, with all that a step reads and writes. */
 #ifndef BENCH_MODEL_H
 #define BENCH_MODEL_H
 
@@ -11,16 +11,16 @@ typedef struct bench_model {
   tote_embedding *embedding;
   tote_embedding_info info;
   tote_tables tables;
-  int file; /* the descriptor of tables.file, if there is one */
+  int file; /* It is the descriptor of tables.file, if there is one. */
   tote_step step;
   id_source source;
 
-  /* On the device. Those that the options do not call for are zeroed structs. */
+  /* These are on the device. Those that the options do not call for are zeroed structs. */
   tote_buffer ids[TIMING_SLOTS];
   tote_buffer offsets, weights, output, gradient;
   tote_buffer wanted, weight_gradient, dense_gradient;
 
-  /* Host copies, for the check. */
+  /* The check reads these host copies. */
   void *host_gradient;
   float *host_weights;
 } bench_model;
@@ -41,7 +41,7 @@ void model_prefetch(const bench_model *model, int slot);
 void model_forward(const bench_model *model, int slot);
 void model_backward(const bench_model *model, int slot);
 
-/* The least bytes that each must move for the batch drawn last. */
+/* These return the least bytes that each must move for the batch drawn last. */
 double model_forward_bytes(const bench_model *model);
 double model_backward_bytes(const bench_model *model);
 

@@ -1,3 +1,4 @@
+/* Defines the benchmark's flags, and refuses combinations that make no sense. */
 #include "options.h"
 
 #include <stdlib.h>
@@ -17,7 +18,7 @@ static const char usage[] =
     "  nbit-cpu     nbit-device, always on the CPU\n\n"
     "Values shown are the defaults.\n";
 
-/* The whole numbers that a double holds exactly. */
+/* A double holds every whole number up to this exactly. */
 #define MOST 9007199254740991.0
 
 #define NAME_AT(index, ...)                                                                        \

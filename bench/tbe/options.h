@@ -1,4 +1,4 @@
-/* The command line. Its flags and defaults are those of FBGEMM's benchmark, plus a few. */
+/* Parses the command line, whose flags and defaults are FBGEMM's benchmark's, plus a few. */
 #ifndef BENCH_OPTIONS_H
 #define BENCH_OPTIONS_H
 
@@ -8,8 +8,8 @@
 
 typedef enum bench_shape { SHAPE_FLAGS, SHAPE_MLPERF, SHAPE_CRITEO } bench_shape;
 
-/* Where a subcommand puts its tables: as --managed says, on the CPU, some in managed memory, or all
- * behind the cache. */
+/* Says where a subcommand puts its tables: as --managed says, on the CPU, some in managed memory,
+ * or all behind the cache. */
 typedef enum bench_place { AS_FLAGGED, ON_CPU, SOME_MANAGED, ALL_CACHED } bench_place;
 
 typedef struct bench_subcommand {
@@ -25,7 +25,7 @@ typedef struct bench_options {
   bench_place place;
 
   int64_t num_tables;
-  int64_t num_embeddings; /* with a published shape, the most rows that a table gets */
+  int64_t num_embeddings; /* With a published shape, it caps each table's rows. */
   int64_t embedding_dim;
   bool mixed;
   int shape;             /* bench_shape */
@@ -38,7 +38,7 @@ typedef struct bench_options {
   int64_t bag_size;
   double alpha;
   double reuse;
-  const char *requests_data_file, *tables; /* NULL unless given */
+  const char *requests_data_file, *tables; /* Each is NULL unless given. */
   int pooling;                             /* tote_pooling */
   bool weighted;
   int64_t weighted_num_requires_grad;
@@ -50,7 +50,7 @@ typedef struct bench_options {
   double cache_load_factor;
   double hit_rate_alpha;
   bool enforce_hbm;
-  const char *folder; /* for a table file */
+  const char *folder; /* A table file goes here. */
 
   int optimizer; /* tote_optimizer */
   bool stoc;

@@ -1,4 +1,4 @@
-/* Seeded random numbers: SplitMix64. */
+/* Generates seeded random numbers with SplitMix64. */
 #ifndef BENCH_RANDOM_H
 #define BENCH_RANDOM_H
 
@@ -25,7 +25,7 @@ static inline bench_random random_stream(int64_t seed, int64_t stream) {
   return random;
 }
 
-/* From 0 up to, but not including, 1. */
+/* Returns a number from 0 up to, but not including, 1. */
 static inline double random_unit(bench_random *random) {
   return (double)(random_bits(random) >> 11) * 0x1p-53;
 }

@@ -1,3 +1,4 @@
+/* Checks a recorded batch against the flags, and copies out the chosen tables' bags. */
 #include "recording.h"
 
 #include <ctype.h>
@@ -35,7 +36,7 @@ static void check_offsets(const char *path, const saved_tensor *saved) {
   }
 }
 
-/* The numbers of the tables to run, for free(). */
+/* Returns the numbers of the tables to run. The caller frees them. */
 static int64_t *choose_tables(const bench_options *options, int64_t available, int64_t *count) {
   const char *text = options->tables;
   int64_t *chosen = allocate(text ? (int64_t)strlen(text) : available, sizeof *chosen);
@@ -93,9 +94,8 @@ static void copy_ids(const bench_options *options, const saved_tensor *saved, co
 
 bench_recording recording_read(const bench_options *options) {
   const char *path = options->requests_data_file;
-  const file_span archive = archive_open(path);
   saved_tensor saved[TENSORS] = {0};
-  tensors_read(archive, saved, TENSORS);
+  tensors_read(path, saved, TENSORS);
   if (!saved[IDS].element_size || !saved[OFFSETS].element_size)
     fail("%s must start with the indices and the offsets, as two tensors of one dimension, "
          "contiguous and int32 or int64",
@@ -107,7 +107,7 @@ bench_recording recording_read(const bench_options *options) {
   copy_offsets(options, &saved[OFFSETS], chosen, &recording);
   copy_ids(options, saved, chosen, &recording);
   free(chosen);
-  archive_close(archive);
+  for (int i = 0; i < TENSORS; i++) free(saved[i].storage);
   return recording;
 }
 

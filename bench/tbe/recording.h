@@ -1,4 +1,4 @@
-/* The batch in a --requests_data_file, cut down to the tables that --tables names. */
+/* Reads the batch in a --requests_data_file, cut down to the tables that --tables names. */
 #ifndef BENCH_RECORDING_H
 #define BENCH_RECORDING_H
 
@@ -6,7 +6,7 @@
 
 typedef struct bench_recording {
   int64_t table_count;
-  int64_t *offsets; /* from 0; one more than there are bags */
+  int64_t *offsets; /* They start at 0, and there is one more than there are bags. */
   int64_t *ids;
 } bench_recording;
 

@@ -1,3 +1,4 @@
+/* Formats the machine, the workload and the timings as text or JSON. */
 #include "report.h"
 
 #include <inttypes.h>

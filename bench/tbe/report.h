@@ -1,4 +1,4 @@
-/* The results, on standard output: for people, or with --json for scripts. */
+/* Prints the results on standard output: for people, or with --json for scripts. */
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
 
@@ -12,7 +12,7 @@ typedef struct bench_report {
   int64_t checked_values;
   const bench_timing *timings;
   int timing_count;
-  const tote_cache_info *hits; /* NULL, or for each tote_cache_policy */
+  const tote_cache_info *hits; /* It is NULL, or has an entry for each tote_cache_policy. */
 } bench_report;
 
 void report_print(const bench_report *report);

@@ -1,3 +1,4 @@
+/* Checks a workload, and times each kind of call that its subcommand has. */
 #include "run.h"
 
 #include "check.h"
@@ -46,7 +47,7 @@ static int list_jobs(const bench_model *model, timed_job *jobs) {
   return count;
 }
 
-/* Last, since they leave the file cold. */
+/* Lists the cold jobs, which run last because they leave the file cold. */
 static int list_cold_jobs(const bench_model *model, timed_job *jobs) {
   if (!table_file_evict(model)) {
     note("files in %s stay in memory, so nothing cold is timed; use --folder to name one on a disk",

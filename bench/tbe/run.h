@@ -1,4 +1,4 @@
-/* One run, from planning the tables to the report. */
+/* Runs the benchmark once, from planning the tables to the report. */
 #ifndef BENCH_RUN_H
 #define BENCH_RUN_H
 

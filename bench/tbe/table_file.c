@@ -1,3 +1,4 @@
+/* Creates the table file, and evicts its pages from the page cache. */
 #include "table_file.h"
 
 #include <fcntl.h>

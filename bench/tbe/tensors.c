@@ -1,16 +1,19 @@
-/* The pickle is flattened into tokens, among which a tensor always has this form:
+/* Flattens torch.save's pickle into tokens, among which a tensor always has this form:
  *   storage type, member name, device, storage length, MARK, STORAGE,
  *   first element, sizes..., MARK, strides..., MARK */
 #include "tensors.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#include "console.h"
+#include "archive.h"
+
+#define MOST_ELEMENTS (UINT64_C(1) << 56) /* Their bytes can be counted without overflow. */
 
 enum { MOST_TOKENS = 256, MOST_RANK = 2 };
 
 typedef struct token {
-  enum { MARK, TEXT, NUMBER, STORAGE } kind; /* MARK is any structure, such as a tuple's end */
+  enum { MARK, TEXT, NUMBER, STORAGE } kind; /* MARK is any structure, such as a tuple's end. */
   file_span text;
   uint64_t number;
 } token;
@@ -21,12 +24,12 @@ typedef struct pickle {
   int count, memo_count;
 } pickle;
 
-static _Noreturn void unexpected(file_span file) {
-  fail("%s must hold a tuple (indices, offsets, lengths) of tensors", file.path);
+static _Noreturn void unexpected(const char *path) {
+  fail("%s must hold a tuple (indices, offsets, lengths) of tensors", path);
 }
 
 static void push(pickle *p, token next) {
-  if (p->count == MOST_TOKENS) unexpected(p->rest);
+  if (p->count == MOST_TOKENS) unexpected(p->rest.path);
   p->tokens[p->count++] = next;
 }
 
@@ -48,12 +51,13 @@ static token line(pickle *p) {
 
 /* Python numbers what it remembers in order. */
 static void remember(pickle *p, uint64_t index) {
-  if (!p->count || index != (uint64_t)p->memo_count || index == MOST_TOKENS) unexpected(p->rest);
+  if (!p->count || index != (uint64_t)p->memo_count || index == MOST_TOKENS)
+    unexpected(p->rest.path);
   p->memo[p->memo_count++] = p->tokens[p->count - 1];
 }
 
 static token recall(const pickle *p, uint64_t index) {
-  if (index >= (uint64_t)p->memo_count) unexpected(p->rest);
+  if (index >= (uint64_t)p->memo_count) unexpected(p->rest.path);
   return p->memo[index];
 }
 
@@ -77,8 +81,8 @@ static bool advance(pickle *p) {
   case 'h': push(p, recall(p, take(p, 1))); break;        /* BINGET */
   case 'Q': push(p, (token){.kind = STORAGE}); break;     /* BINPERSID */
   default:
-    /* Tuples, lists, calls, None and False. */
-    if (!code || !strchr("()t\x85\x86\x87]aeRN\x89", (int)code)) unexpected(p->rest);
+    /* The rest build tuples, lists, calls, None and False. */
+    if (!code || !strchr("()t\x85\x86\x87]aeRN\x89", (int)code)) unexpected(p->rest.path);
     push(p, (token){.kind = MARK});
   }
   return true;
@@ -89,15 +93,15 @@ static bool is_text(token t, const char *expected) {
          !memcmp(t.text.data, expected, t.text.size);
 }
 
-static saved_tensor tensor_from(file_span archive, const pickle *p, int storage) {
-  if (storage < 5 || storage + 2 * MOST_RANK + 3 >= p->count) unexpected(archive);
+static saved_tensor tensor_from(const char *path, const pickle *p, int storage) {
+  if (storage < 5 || storage + 2 * MOST_RANK + 3 >= p->count) unexpected(path);
   const token type = p->tokens[storage - 5], member = p->tokens[storage - 4];
   const token *first = &p->tokens[storage + 1], *sizes = first + 1;
   saved_tensor tensor = {0};
   while (tensor.rank < MOST_RANK && sizes[tensor.rank].kind == NUMBER) tensor.rank++;
-  if (!tensor.rank || member.kind != TEXT || member.text.size > 20) unexpected(archive);
+  if (!tensor.rank || member.kind != TEXT || member.text.size > 20) unexpected(path);
   const uint64_t count = sizes[tensor.rank - 1].number;
-  if (count > archive.size || first->number > archive.size) unexpected(archive);
+  if (count > MOST_ELEMENTS || first->number > MOST_ELEMENTS) unexpected(path);
   tensor.count = (int64_t)count;
   const uint64_t size = is_text(type, "LongStorage") ? 8 : is_text(type, "IntStorage") ? 4 : 0;
   if (!size || tensor.rank > 1 || (count > 1 && sizes[2].number != 1)) return tensor;
@@ -105,16 +109,20 @@ static saved_tensor tensor_from(file_span archive, const pickle *p, int storage)
   tensor.element_size = (int64_t)size;
   char name[32];
   snprintf(name, sizeof name, "data/%.*s", (int)member.text.size, member.text.data);
-  tensor.elements = span_part(archive_member(archive, name), first->number * size, count * size);
+  const file_span bytes = archive_read(path, name);
+  tensor.storage = (void *)bytes.data;
+  tensor.elements = span_part(bytes, first->number * size, count * size);
   return tensor;
 }
 
-void tensors_read(file_span archive, saved_tensor *tensors, int most) {
-  pickle p = {.rest = archive_member(archive, "data.pkl")};
+void tensors_read(const char *path, saved_tensor *tensors, int most) {
+  const file_span bytes = archive_read(path, "data.pkl");
+  pickle p = {.rest = bytes};
   while (advance(&p)) continue;
   int count = 0;
   for (int i = 0; i < p.count && count < most; i++)
-    if (p.tokens[i].kind == STORAGE) tensors[count++] = tensor_from(archive, &p, i);
+    if (p.tokens[i].kind == STORAGE) tensors[count++] = tensor_from(path, &p, i);
+  free((void *)bytes.data);
 }
 
 int64_t tensor_at(const saved_tensor *tensor, int64_t index) {

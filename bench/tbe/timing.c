@@ -1,3 +1,4 @@
+/* Times calls in rounds of prepared batches, and summarizes the samples. */
 #include "timing.h"
 
 #include <stdio.h>
@@ -32,7 +33,7 @@ bench_timing timing_summarize(double *samples, int64_t count) {
                         .p75 = quantile(samples, count, 0.75)};
 }
 
-/* The mean seconds of the calls on some slots. */
+/* Returns the mean seconds of the calls on some slots. */
 static double sample(const bench_machine *machine, const bench_call *call, int first, int count) {
   const double start = now();
   for (int slot = first; slot < first + count; slot++) call->run(call->job, slot);

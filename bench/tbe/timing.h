@@ -12,20 +12,20 @@ typedef struct bench_call {
   void *job;
   /* Puts a fresh batch in a slot, and returns the least bytes that a call on it must move. */
   double (*prepare)(void *job, int slot);
-  void (*run)(void *job, int slot); /* need not wait */
-  void (*reset)(void *job);         /* before each sample, outside its time */
+  void (*run)(void *job, int slot); /* It need not wait. */
+  void (*reset)(void *job);         /* It runs before each sample, outside its time. */
 } bench_call;
 
 typedef struct bench_timing {
   const char *name;
-  double median, p25, p75; /* seconds for one call */
-  double bytes;            /* the mean for one call */
+  double median, p25, p75; /* These are the seconds of one call. */
+  double bytes;            /* This is the mean for one call. */
 } bench_timing;
 
 /* Sorts the samples, and fills in the median and the quartiles. */
 bench_timing timing_summarize(double *samples, int64_t count);
 
-/* The calls between two readings of the clock. */
+/* Counts the calls between two readings of the clock. */
 int timing_calls_per_sample(const bench_machine *machine, const bench_options *options);
 
 bench_timing timing_measure(const bench_machine *machine, const bench_options *options,

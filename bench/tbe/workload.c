@@ -1,3 +1,4 @@
+/* Lays out the tables, bags and output columns of the chosen shape. */
 #include "workload.h"
 
 #include <inttypes.h>
@@ -8,7 +9,7 @@
 
 enum { PUBLISHED_TABLES = 26 };
 
-/* MLPerf's DLRM-DCNv2, from mlcommons/training. */
+/* These are the tables of MLPerf's DLRM-DCNv2, from mlcommons/training. */
 static const int64_t mlperf_rows[PUBLISHED_TABLES] = {
     40000000, 39060,    17295,    7424,     20265,  3,     7122, 1543, 63,
     40000000, 3067956,  405282,   10,       2209,   11938, 155,  4,    976,
@@ -16,7 +17,7 @@ static const int64_t mlperf_rows[PUBLISHED_TABLES] = {
 static const int64_t mlperf_bags[PUBLISHED_TABLES] = {3, 2, 1, 2, 6, 1, 1,  1,   1,  7,  3, 8, 1,
                                                       6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
 
-/* The Criteo Kaggle data set, from facebookresearch/dlrm. */
+/* These are the tables of the Criteo Kaggle data set, from facebookresearch/dlrm. */
 static const int64_t criteo_rows[PUBLISHED_TABLES] = {
     1460, 583,   10131227, 2202608, 305,  24,   12517, 633,     3,  93145, 5683,   8351593, 3194,
     27,   14992, 5461306,  10,      5652, 2173, 4,     7046547, 18, 15,    286181, 105,     142572};

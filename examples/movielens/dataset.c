@@ -1,10 +1,11 @@
+/* Reads and checks MovieLens's movies.csv and ratings.csv. */
 #include "dataset.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
 
-#include "csv.h"
+#include "columns.h"
 #include "support.h"
 
 #define DIGITS "0123456789"
@@ -23,29 +24,25 @@ static int compare_ratings(const void *left, const void *right) {
   return a->user_id != b->user_id ? compare(a->user_id, b->user_id) : compare(a->movie, b->movie);
 }
 
-/* A data frame may write 7 as 7.0. But 7.000 may mean 7000, so that is refused. */
-static int64_t read_id(const csv *file, int column) {
-  const char *text = csv_field(file, column);
+/* Reads an id. A data frame may write 7 as 7.0. But 7.000 may mean 7000, so that is refused. */
+static int64_t read_id(const column_row *row, int column) {
+  const char *text = row->fields[column];
   size_t digits = strspn(text, DIGITS);
   if (digits < 1 || digits > 18 || (text[digits] && strcmp(text + digits, ".0") != 0))
-    csv_reject(file, column, "write an id as a whole number of up to 18 digits, such as 1234");
+    column_reject(row, column, "write an id as a whole number of up to 18 digits, such as 1234");
   return strtoll(text, NULL, 10);
 }
 
-/* No rating reaches a thousand, so a comma in one can only be a decimal comma. */
-static float read_stars(const csv *file, int column) {
-  char text[32], *end = NULL;
-  size_t length = (size_t)snprintf(text, sizeof text, "%s", csv_field(file, column));
-  char *comma = strchr(text, ',');
-  if (comma) *comma = '.';
-  float stars = strtof(text, &end);
-  if (end != text + strlen(text) || length >= sizeof text || !(stars >= 0.5f && stars <= 5))
-    csv_reject(file, column, "write a rating as a number from 0.5 to 5");
+static float read_stars(const column_row *row, int column) {
+  char *end = NULL;
+  float stars = strtof(row->fields[column], &end);
+  if (*end || !(stars >= 0.5f && stars <= 5))
+    column_reject(row, column, "write a rating as a number from 0.5 to 5, such as 3.5");
   return stars;
 }
 
-/* Any other name may be one of these in another spelling, which would split a genre in two. */
-static void warn_if_unusual(const csv *file, const char *path, const char *name) {
+/* Warns of a name that may be a usual one misspelled, which would split a genre in two. */
+static void warn_if_unusual(const column_row *row, const char *name) {
   static const char *const usual[] = {"Action",   "Adventure",   "Animation",
                                       "Children", "Children's",  "Comedy",
                                       "Crime",    "Documentary", "Drama",
@@ -58,40 +55,57 @@ static void warn_if_unusual(const csv *file, const char *path, const char *name)
   fprintf(stderr,
           "movielens: %s:%" PRId64 ": \"%.80s\" is none of MovieLens's genres, so it counts as a "
           "new one; check its spelling\n",
-          path, csv_line(file), name);
+          row->path, row->line, name);
 }
 
-/* Splits a field such as "Comedy|Drama", and adds to `names` the genres that are new. */
-static void read_genres(const csv *file, int column, dataset *data, const char **names,
-                        movie *entry) {
-  for (char *name = strtok(csv_field(file, column), "|"); name; name = strtok(NULL, "|")) {
+/* Makes room for one more element. The array doubles whenever its count is a power of two. */
+static void *grow(void *array, int64_t count, size_t size) {
+  if (count & (count - 1)) return array;
+  void *larger = realloc(array, (size_t)(count ? 2 * count : 1) * size);
+  if (!larger) fail("out of memory after %" PRId64 " rows", count);
+  return larger;
+}
+
+typedef struct movie_reader {
+  dataset *data;
+  char *genre_names[MAX_GENRES];
+} movie_reader;
+
+/* Splits a field such as "Comedy|Drama", and numbers the genres that are new. */
+static void read_genres(const column_row *row, int column, movie_reader *reader, movie *entry) {
+  dataset *data = reader->data;
+  for (char *name = strtok(row->fields[column], "|"); name; name = strtok(NULL, "|")) {
     name += strspn(name, " ");
     for (size_t end = strlen(name); end > 0 && name[end - 1] == ' ';) name[--end] = '\0';
     if (!*name) continue;
     int32_t genre = 0;
-    while (genre < data->genre_count && strcasecmp(names[genre], name) != 0) genre++;
+    while (genre < data->genre_count && strcasecmp(reader->genre_names[genre], name) != 0) genre++;
     if (genre == MAX_GENRES || entry->genre_count == MAX_MOVIE_GENRES)
-      csv_reject(file, column, "keep to 32 genres for a movie and 1000 in all, with | between");
-    if (genre == data->genre_count) names[data->genre_count++] = name;
+      column_reject(row, column, "keep to 32 genres for a movie and 1000 in all, with | between");
+    if (genre == data->genre_count) {
+      warn_if_unusual(row, name);
+      reader->genre_names[data->genre_count] = strdup(name);
+      if (!reader->genre_names[data->genre_count++]) fail("out of memory for a genre's name");
+    }
     entry->genres[entry->genre_count++] = genre;
   }
 }
 
-static void read_movies(const char *path, dataset *data) {
+static void add_movie(const column_row *row, void *argument) {
   enum { ID, GENRES };
-  static const char *const columns[] = {"movieId", "genres", NULL};
-  const char *names[MAX_GENRES];
-  csv *file = csv_open(path, columns);
-  data->movies = allocate(csv_max_rows(file), sizeof(movie));
-  while (csv_next(file)) {
-    movie *entry = &data->movies[data->movie_count++];
-    entry->id = read_id(file, ID);
-    entry->line = csv_line(file);
-    int64_t genre = data->genre_count;
-    read_genres(file, GENRES, data, names, entry);
-    for (; genre < data->genre_count; genre++) warn_if_unusual(file, path, names[genre]);
-  }
-  csv_close(file);
+  movie_reader *reader = argument;
+  dataset *data = reader->data;
+  movie entry = {.id = read_id(row, ID), .line = row->line};
+  read_genres(row, GENRES, reader, &entry);
+  data->movies = grow(data->movies, data->movie_count, sizeof entry);
+  data->movies[data->movie_count++] = entry;
+}
+
+static void read_movies(const char *path, dataset *data) {
+  movie_reader reader = {.data = data};
+  columns_read(path, (const char *[]){"movieId", "genres", NULL}, add_movie, &reader);
+  for (int64_t i = 0; i < data->genre_count; i++) free(reader.genre_names[i]);
+  if (!data->movies) fail("%s has no movies; give the folder of a MovieLens release", path);
 
   qsort(data->movies, (size_t)data->movie_count, sizeof(movie), compare_movies);
   for (int64_t i = 1; i < data->movie_count; i++) {
@@ -102,23 +116,23 @@ static void read_movies(const char *path, dataset *data) {
   }
 }
 
-static void read_ratings(const char *path, dataset *data) {
+static void add_rating(const column_row *row, void *argument) {
   enum { USER, MOVIE, STARS };
-  static const char *const columns[] = {"userId", "movieId", "rating", NULL};
-  csv *file = csv_open(path, columns);
-  data->ratings = allocate(csv_max_rows(file), sizeof(rating));
-  while (csv_next(file)) {
-    rating *entry = &data->ratings[data->rating_count++];
-    entry->user_id = read_id(file, USER);
-    entry->line = csv_line(file);
-    movie key = {.id = read_id(file, MOVIE)};
-    const movie *found =
-        bsearch(&key, data->movies, (size_t)data->movie_count, sizeof key, compare_movies);
-    if (!found) csv_reject(file, MOVIE, "add that movie to movies.csv, or remove this rating");
-    entry->movie = found - data->movies;
-    entry->stars = read_stars(file, STARS);
-  }
-  csv_close(file);
+  dataset *data = argument;
+  rating entry = {.user_id = read_id(row, USER), .line = row->line};
+  movie key = {.id = read_id(row, MOVIE)};
+  const movie *found =
+      bsearch(&key, data->movies, (size_t)data->movie_count, sizeof key, compare_movies);
+  if (!found) column_reject(row, MOVIE, "add that movie to movies.csv, or remove this rating");
+  entry.movie = found - data->movies;
+  entry.stars = read_stars(row, STARS);
+  data->ratings = grow(data->ratings, data->rating_count, sizeof entry);
+  data->ratings[data->rating_count++] = entry;
+}
+
+static void read_ratings(const char *path, dataset *data) {
+  columns_read(path, (const char *[]){"userId", "movieId", "rating", NULL}, add_rating, data);
+  if (!data->ratings) return;
 
   qsort(data->ratings, (size_t)data->rating_count, sizeof(rating), compare_ratings);
   for (int64_t i = 1; i < data->rating_count; i++) {
@@ -130,7 +144,7 @@ static void read_ratings(const char *path, dataset *data) {
            path, b->line, b->user_id, data->movies[b->movie].id, a->line);
     b->user = a->user + (a->user_id != b->user_id);
   }
-  if (data->rating_count) data->user_count = data->ratings[data->rating_count - 1].user + 1;
+  data->user_count = data->ratings[data->rating_count - 1].user + 1;
 }
 
 dataset dataset_read(const char *folder) {

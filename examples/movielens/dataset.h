@@ -1,4 +1,4 @@
-/* A MovieLens folder in memory. Users, movies and genres are numbered from 0, as table rows are. */
+/* Holds a MovieLens folder in memory, with users, movies and genres numbered from 0 as rows are. */
 #ifndef MOVIELENS_DATASET_H
 #define MOVIELENS_DATASET_H
 
@@ -7,20 +7,20 @@
 enum { MAX_MOVIE_GENRES = 32 };
 
 typedef struct movie {
-  int64_t id, line; /* in movies.csv */
+  int64_t id, line; /* Both are those in movies.csv. */
   int32_t genres[MAX_MOVIE_GENRES];
   int32_t genre_count;
 } movie;
 
 typedef struct rating {
-  int64_t user_id, line; /* in ratings.csv */
+  int64_t user_id, line; /* Both are those in ratings.csv. */
   int64_t user, movie;
   float stars;
 } rating;
 
 typedef struct dataset {
-  movie *movies;   /* in order of id */
-  rating *ratings; /* in order of user, then movie */
+  movie *movies;   /* They are sorted by id. */
+  rating *ratings; /* They are sorted by user, then movie. */
   int64_t movie_count, rating_count, user_count, genre_count;
 } dataset;
 

@@ -1,3 +1,4 @@
+/* Creates the output folder, and removes a temporary one at exit. */
 #include "files.h"
 
 #include <errno.h>
@@ -22,7 +23,7 @@ void files_start(const char *folder) {
   const char *temporary = getenv("TMPDIR");
   if (folder) {
     snprintf(place, sizeof place, "%s/", folder);
-    /* Fails now, and not after the training. */
+    /* A bad folder fails now, and not after the training. */
     if (*folder && (!mkdir(folder, 0777) || errno == EEXIST) && !access(place, W_OK | X_OK)) return;
   } else {
     folder = temporary && *temporary ? temporary : "/tmp";

@@ -57,7 +57,7 @@ static settings parse_arguments(int argc, char **argv) {
   return chosen;
 }
 
-/* Fisher-Yates on Knuth's 64-bit congruential generator, so a seed means the same everywhere. */
+/* Shuffles by Fisher-Yates on Knuth's 64-bit generator, so a seed means the same everywhere. */
 static void shuffle(rating *ratings, int64_t count, uint64_t *state) {
   for (int64_t i = count - 1; i > 0; i--) {
     *state = *state * 6364136223846793005u + 1442695040888963407u;
@@ -74,7 +74,7 @@ static int compare_floats(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-/* The chance that a liked rating outscores one that is not, with a tie as a half. */
+/* Returns the chance that a liked rating outscores one that is not, with a tie as a half. */
 static double area_under_curve(const rating *ratings, const float *scores, int64_t count) {
   float *sorted = allocate(count, sizeof *sorted);
   int64_t others = 0, first_liked = count;
@@ -105,7 +105,7 @@ static double evaluate(model *m, const rating *ratings, int64_t count) {
   return area;
 }
 
-/* What a server does, whichever device did the training. */
+/* Quantizes the model and serves it on the CPU, whichever device did the training. */
 static void serve(const char *trained, const dataset *data, const rating *ratings, int64_t count) {
   static const tote_type types[] = {TOTE_FP32, TOTE_FP16, TOTE_FP8,
                                     TOTE_INT8, TOTE_INT4, TOTE_INT2};

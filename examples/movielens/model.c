@@ -1,5 +1,5 @@
-/* Tote holds, pools and updates the vectors, on whichever device the context has. The little
- * arithmetic between the pooled vectors is done here, on the host. */
+/* Implements the model. Tote holds, pools and updates the vectors, on whichever device the context
+ * has. The little arithmetic between the pooled vectors is done here, on the host. */
 #include "model.h"
 
 #include <math.h>
@@ -13,16 +13,16 @@ static const float LEARNING_RATE = 0.2f, PENALTY = 0.02f, FIRST_WEIGHTS = 0.05f;
 /* So large an epsilon keeps the first steps small, and most movies get only a few. */
 static const float EPSILON = 1;
 
-typedef float sample[FEATURES][WIDTH]; /* Tote's layout of one rating's pooled vectors */
+typedef float sample[FEATURES][WIDTH]; /* Tote lays out a rating's pooled vectors so. */
 
 struct model {
   const dataset *data;
   tote_context *context;
-  tote_checkpoint *file; /* if set, it owns the embedding and the tables */
+  tote_checkpoint *file; /* If set, it owns the embedding and the tables. */
   const tote_embedding *embedding;
   tote_tables tables;
   tote_step step;
-  tote_buffer ids, offsets, vectors; /* on the device */
+  tote_buffer ids, offsets, vectors; /* These are on the device. */
   sample pooled[BATCH], gradient[BATCH];
 };
 
@@ -118,7 +118,8 @@ static tote_view upload(const model *m, tote_buffer to, const void *from, int64_
   return (tote_view){to.data, count, to.type};
 }
 
-/* A bag for each rating's user, then one for each movie, then one for each movie's genres. */
+/* Lays out a bag for each rating's user, then one for each movie, then one for each movie's genres.
+ */
 static tote_batch make_batch(const model *m, const rating *ratings, int64_t count) {
   int64_t ids[MAX_IDS], offsets[FEATURES * BATCH + 1] = {0}, id_count = 0, bags = 0;
   for (int feature = 0; feature < FEATURES; feature++) {
@@ -181,7 +182,7 @@ double model_train(model *m, const rating *ratings, int64_t count) {
     check(
         tote_embedding_backward(m->context, m->embedding, &m->tables, &batch, &gradient, &m->step));
   }
-  check(tote_synchronize(m->context)); /* a GPU reports a fault in the last step here */
+  check(tote_synchronize(m->context)); /* A GPU reports a fault in the last step here. */
   return loss / (double)count;
 }
 

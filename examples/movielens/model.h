@@ -1,4 +1,4 @@
-/* A factorisation machine over a rating's user, movie and genres. */
+/* Trains and serves a factorisation machine over a rating's user, movie and genres. */
 #ifndef MOVIELENS_MODEL_H
 #define MOVIELENS_MODEL_H
 
@@ -20,7 +20,7 @@ void model_save(const model *m, const char *path);
 /* Writes a checkpoint's tables to another file, in another type. */
 void model_quantize(tote_context *context, const char *from, const char *to, tote_type type);
 
-/* A model for a CPU context, which predicts straight from the file. */
+/* Returns a model for a CPU context, which predicts straight from the file. */
 model *model_map(tote_context *context, const dataset *data, const char *path);
 
 int64_t model_file_bytes(const model *mapped);

@@ -1,4 +1,4 @@
-/* The example stops at its first error, so nothing in it returns a status. */
+/* Reports errors and allocates memory. The example stops at its first error. */
 #ifndef MOVIELENS_SUPPORT_H
 #define MOVIELENS_SUPPORT_H
 

@@ -1,4 +1,4 @@
-"""Reads MovieLens, and cuts it into TorchRec's batches."""
+"""Reads MovieLens, and splits it into TorchRec's batches."""
 
 import csv
 import math
@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import torch
@@ -16,18 +15,18 @@ from torchrec import KeyedJaggedTensor
 FEATURES = ["user", "movie", "genre"]
 DENSE_FEATURES = 2
 
-Batch = tuple[Tensor, KeyedJaggedTensor, Tensor]  # dense features, sparse features, stars
+# A batch has dense features, sparse features and stars.
+Batch = tuple[Tensor, KeyedJaggedTensor, Tensor]
 
 
 def _records(path: Path, *columns: str) -> Iterator[tuple[str, list[str]]]:
-    """Each row's place, for messages, and its fields in these columns."""
+    """Yields each row's place, for messages, and its fields in these columns."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            first = file.readline()
-            reader = csv.reader(chain([first], file), delimiter=max(",;\t", key=first.count))
-            header = [name.strip().lower() for name in next(reader)]
+            reader = csv.reader(file, strict=True)
+            header = [name.strip().lower() for name in next(reader, [])]
             if missing := [name for name in columns if header.count(name.lower()) != 1]:
-                sys.exit(f"{path}:1: the header needs one column {missing[0]}; it has {header}")
+                sys.exit(f"{path}:1: the header needs one column {missing[0]}, between commas")
             positions = [header.index(name.lower()) for name in columns]
             for row in reader:
                 place, fields = f"{path}:{reader.line_num}", [field.strip() for field in row]
@@ -41,7 +40,7 @@ def _records(path: Path, *columns: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def _id(place: str, text: str) -> int:
-    """A data frame may write 7 as 7.0."""
+    """Parses an id. A data frame may write 7 as 7.0."""
     if not (digits := re.fullmatch(r"([0-9]{1,18})(\.0)?", text)):
         sys.exit(f"{place}: an id is {text!r}; write it as a whole number, such as 1234")
     return int(digits[1])
@@ -59,11 +58,11 @@ def _stars(place: str, text: str) -> float:
 
 @dataclass(frozen=True)
 class Ratings:
-    users: Tensor  # these three and `dense` have an entry for each rating
+    users: Tensor  # These three and `dense` have an entry for each rating.
     movies: Tensor
     stars: Tensor
-    dense: Tensor  # how often its user and its movie occur, on a log scale
-    genres: Tensor  # [movie][genre]: whether the movie has it
+    dense: Tensor  # It says how often the user and the movie occur, on a log scale.
+    genres: Tensor  # genres[movie][genre] says whether the movie has the genre.
 
     @property
     def table_rows(self) -> list[int]:

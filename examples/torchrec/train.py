@@ -96,7 +96,7 @@ def run_epoch(
         logits = predict(model, batch, device)
         loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, liked)
         optimizer.zero_grad()
-        loss.backward()  # updates the tables
+        loss.backward()  # This also updates the tables.
         optimizer.step()
         total += loss.detach()
     dist.all_reduce(total)
@@ -111,7 +111,7 @@ def report(line: str) -> None:
 def train(options: argparse.Namespace, device: torch.device) -> None:
     rank, ranks = dist.get_rank(), dist.get_world_size()
     ratings = read(options.folder)
-    order = torch.Generator().manual_seed(options.seed)  # the same in every process
+    order = torch.Generator().manual_seed(options.seed)  # Every process gets the same order.
     everything = torch.randperm(len(ratings.stars), generator=order)
     held_out, training = everything.tensor_split([len(everything) // 10])
     steps = len(training) // (ranks * options.batch)

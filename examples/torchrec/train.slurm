@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# From the repository's root, with the Python environment active and visible on every node:
+# Trains the TorchRec example under Slurm. Submit it from the repository's root, with the Python
+# environment active and visible on every node:
 #   sbatch examples/torchrec/train.slurm path/to/ml-latest-small [--epochs N ...]
 # Without GPUs, drop --gpus-per-node and set WORKERS to the processes wanted on each node.
 #SBATCH --job-name=tote-dlrm

@@ -73,7 +73,7 @@ class Draw:
         return partial(getattr(torch.ops.fbgemm, name).default, *arguments, **named)
 
     def gradient(self, forward: Call, inputs: Sequence[Tensor], given: Sequence[Tensor]) -> Call:
-        """Returns a call for the gradients that autograd gives the inputs of a call of the wheel."""
+        """Returns a call for the gradients that autograd gives the inputs of `forward`."""
 
         def backward() -> object:
             for each in inputs:

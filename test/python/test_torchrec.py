@@ -96,7 +96,7 @@ def test_the_example_learns_under_torchrun(tmp_path):
 
 
 def read_ratings(folder, ratings):
-    (folder / "movies.csv").write_text("MovieID; Genres\n1;Drama|War\n  \n2.0;war | DRAMA\n;\n")
+    (folder / "movies.csv").write_text("MovieID, Genres\n1,Drama|War\n  \n2.0,war | DRAMA\n,\n")
     (folder / "ratings.csv").write_text(f"userId,movieId,rating\n{ratings}")
     code = "import ratings, pathlib; print(ratings.read(pathlib.Path()).table_rows)"
     path = os.pathsep.join(filter(None, [str(EXAMPLE), os.environ.get("PYTHONPATH")]))

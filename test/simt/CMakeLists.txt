@@ -84,7 +84,7 @@ function(tote_add_simt_test name backend)
       "CUDA_VISIBLE_DEVICES=unset:;HIP_VISIBLE_DEVICES=unset:;ROCR_VISIBLE_DEVICES=unset:")
 endfunction()
 
-add_dependencies(tote_simt tote_conformance tote_fuzz_api tote_cli tote_choose movielens
+add_dependencies(tote_simt tote_conformance tote_scenes tote_cli tote_choose
                  split_table_batched_embeddings operators)
 set(python "${TOTE_PYTHON}" -B)
 set(root "${PROJECT_SOURCE_DIR}")
@@ -95,11 +95,14 @@ foreach(backend cuda hip)
   tote_add_simt_test(planted ${backend} ${python} "${root}/test/simt/test_planted.py"
                      $<TARGET_FILE:simt_planted_${backend}> ${TOTE_SANITIZE})
   tote_add_simt_test(self_test ${backend} tote_cli self-test --backend ${backend})
-  tote_add_simt_test(example ${backend} ${python} "${root}/examples/movielens/test_movielens.py"
-                     $<TARGET_FILE:movielens> Training.test_learns_how_users_and_genres_interact)
-  tote_add_simt_test(benchmark ${backend} ${python} "${root}/bench/tests/test_benchmark.py"
+  if(TARGET movielens)
+    add_dependencies(tote_simt movielens)
+    tote_add_simt_test(example ${backend} ${python} "${root}/examples/movielens/test_movielens.py"
+                       $<TARGET_FILE:movielens> Training.test_learns_how_users_and_genres_interact)
+  endif()
+  tote_add_simt_test(benchmark ${backend} ${python} "${root}/test/bench/test_benchmark.py"
                      $<TARGET_FILE:split_table_batched_embeddings> Running)
-  tote_add_simt_test(benchmark_operators ${backend} ${python} "${root}/bench/tests/test_operators.py"
+  tote_add_simt_test(benchmark_operators ${backend} ${python} "${root}/test/bench/test_operators.py"
                      $<TARGET_FILE:operators> Operators.test_bytes_and_shares)
 endforeach()
 tote_add_simt_test(choice cuda ${python} "${root}/test/driver/test_choice.py"

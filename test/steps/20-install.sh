@@ -41,7 +41,7 @@ needs_only_libc_and_openmp() {
 
 step install plain "an installed copy, used from outside the tree"
 needs_install() {
-  want_criterion
+  want_test_libraries
   tote_want g++ tote_compiles "${CXX:-c++}" c++ cstdio
 }
 run_install() {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # test/run sets $scratch
-# The benchmark's own tests are among the CPU suites. These are the parts that build or download.
+# Runs the benchmarks' tests that build or download. The others are among the CPU suites.
 
 launcher_runs_from_elsewhere() {
   ln -s "$tote_root/bench/split_table_batched_embeddings" "$scratch/link"
@@ -11,10 +11,12 @@ launcher_runs_from_elsewhere() {
 }
 
 comparison_tests() {
-  local python
-  export PYTHONPATH=$tote_root/bench
-  python=$(python3 -c 'from comparison.setup import interpreter; print(interpreter("1.9.0"))')
-  "$python" bench/tests/test_comparison.py "$(tote_build_folder bench)"
+  local python library
+  python=$(tote_peer_python 1.9.0)
+  library=$(tote_build_folder bench)/lib/libtote.so
+  tote_stage_package "$python" "$library" "$scratch/package"
+  PYTHONPATH=$scratch/package:$tote_root/bench:$tote_root/scripts \
+    "$python" -B test/bench/test_comparison.py "$library"
 }
 
 step bench all "the benchmarks' launchers, and the comparison with FBGEMM and PyTorch"

@@ -3,7 +3,7 @@
 
 step simt plain "the GPU kernels on the emulator, at both warp widths, under ASan and UBSan"
 needs_simt() {
-  want_criterion
+  want_test_libraries
   tote_want g++ tote_compiles "${CXX:-c++}" c++ cstdio
 }
 run_simt() {

@@ -1,1 +1,1 @@
-"""The GPU rows, which bench/gpu_rows starts. They need PyTorch and cffi."""
+"""Times the GPU rows, which bench/gpu_rows starts. They need PyTorch and cffi."""

@@ -1,4 +1,4 @@
-"""The command line: runs the chosen cases, saves each as it ends, and prints a table."""
+"""Runs bench/gpu_rows: it times the chosen cases, saves each as it ends, and prints a table."""
 
 import argparse
 import fnmatch

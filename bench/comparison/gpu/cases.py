@@ -1,4 +1,4 @@
-"""The workloads that are timed on a GPU."""
+"""Lists the workloads that are timed on a GPU."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from comparison.shapes import CRITEO, MLPERF, Table
 
 @dataclass(frozen=True)
 class Lookup:
-    """Tables, the law of their ids, and the calls to time on them."""
+    """Describes tables, the law of their ids, and the calls to time on them."""
 
     name: str
     tables: Sequence[Table]
@@ -17,8 +17,8 @@ class Lookup:
     precision: str = "fp32"
     pooling: str = "sum"
     optimizer: str = "rowwise_adagrad"
-    exponent: float = 0.0  # of a power law over shuffled rows; 0 is uniform, and inf is one id
-    ragged: bool = False  # bags from empty to twice the table's bag size
+    exponent: float = 0.0  # Ids follow this power law over shuffled rows: 0 is uniform, inf one id.
+    ragged: bool = False  # If true, bags range from empty to twice the table's bag size.
     weighted: bool = False
     placement: str = "device"
 
@@ -27,14 +27,14 @@ class Lookup:
         return self.precision.startswith("int")
 
     def shrunk(self, factor: int) -> "Lookup":
-        """The same tables with fewer rows and bags."""
+        """Returns the same tables with fewer rows and bags."""
         tables = [replace(table, rows=-(-table.rows // factor)) for table in self.tables]
         return replace(self, tables=tables, batch_size=-(-self.batch_size // factor))
 
 
 @dataclass(frozen=True)
 class Transform:
-    """A quantizer or a layout transform of a pooled FP32 output."""
+    """Describes a quantizer or a layout transform of a pooled FP32 output."""
 
     name: str
     batch_size: int = 8192
@@ -54,7 +54,7 @@ def _tables(count: int = 32, width: int = 128, bag_size: int = 20) -> list[Table
 
 
 def _nvidia(optimizer: str, *calls: str) -> Lookup:
-    """The case in which NVIDIA's recsys-examples times FBGEMM on an H100."""
+    """Returns the case in which NVIDIA's recsys-examples times FBGEMM on an H100."""
     tables = [Table(1_600_000, 128, 1)] * 10
     return Lookup(
         f"nvidia-{optimizer}",

@@ -1,4 +1,4 @@
-"""Timing calls on a device, each after a sweep that empties its cache."""
+"""Times calls on a device, each after a sweep that empties its cache."""
 
 import time
 from collections.abc import Callable
@@ -38,14 +38,14 @@ class Clock:
         return summarize([read() for read in readings[warmups:]])
 
     def copy_bandwidth(self) -> float:
-        """The GB/s of a copy within the device, counting both what it reads and what it writes."""
+        """Measures the GB/s of a copy within the device, counting its reads and its writes."""
         source = self._swept.repeat(5)
         target = torch.empty_like(source)
         copy = self.time(lambda _: lambda: target.copy_(source), warmups=2)
         return float(2 * source.nbytes / copy["median"] / 1e6)
 
     def stream_operations(self, call: Call) -> list[Json]:
-        """The name and the microseconds of each kernel, copy and fill that a call queues."""
+        """Lists the name and microseconds of each kernel, copy and fill that a call queues."""
         self._swept.sum()
         torch.cuda.synchronize()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:

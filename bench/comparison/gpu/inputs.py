@@ -1,4 +1,4 @@
-"""The tables, batches and gradients that every side of a lookup case starts from."""
+"""Makes the tables, batches and gradients that every side of a lookup case starts from."""
 
 import functools
 import math
@@ -10,7 +10,8 @@ from torch import Tensor
 from comparison.batches import Batch
 from comparison.gpu.cases import Lookup
 
-_STATE_FLOATS = {"sgd": (0, 0), "rowwise_adagrad": (0, 1), "adam": (2, 0)}  # a column; a row
+# Each optimizer has so many floats of state for a column, and for a row.
+_STATE_FLOATS = {"sgd": (0, 0), "rowwise_adagrad": (0, 1), "adam": (2, 0)}
 _BITS = {"fp32": 32, "fp16": 16, "int8": 8, "int4": 4}
 _CHECKED_IDS = 256
 
@@ -25,7 +26,7 @@ class Inputs:
         return torch.Generator(self.device).manual_seed(seed)
 
     def weights(self, index: int) -> Tensor:
-        """A table's first values, as FP32."""
+        """Returns a table's first values, as FP32."""
         table = self.case.tables[index]
         values = torch.empty(table.rows, table.width, device=self.device)
         return values.uniform_(-0.1, 0.1, generator=self._generator(index + 1))
@@ -43,7 +44,7 @@ class Inputs:
 
     @functools.cached_property
     def batches(self) -> list[Batch]:
-        """One batch for each call, so that no call finds its ids or its rows in a cache."""
+        """Draws a batch for each call, so that none finds its ids or its rows in a cache."""
         case, random = self.case, self._generator(0)
         sizes = torch.tensor([[table.bag_size] for table in case.tables], device=self.device)
         lengths = sizes.expand(self.batch_count, -1, case.batch_size)
@@ -64,7 +65,7 @@ class Inputs:
 
     @functools.cached_property
     def gradient(self) -> Tensor:
-        """The gradient of the output. Without pooling, all batches have as many ids."""
+        """Draws the gradient of the output. Without pooling, all batches have as many ids."""
         case = self.case
         shape = case.batch_size, sum(table.width for table in case.tables)
         if case.pooling == "none":
@@ -76,11 +77,11 @@ class Inputs:
         return [part.ids for part in self.batches[0].split(self.case.batch_size)]
 
     def checked_rows(self, index: int) -> Tensor:
-        """Some rows of a table that the first batch names."""
+        """Picks some rows of a table that the first batch names."""
         return self._first_ids[index][:_CHECKED_IDS]
 
     def least_bytes(self, call: str) -> int:
-        """What a call must move: the batch, the output or its gradient, and each distinct row."""
+        """Counts the bytes of the batch, the output or its gradient, and each distinct row."""
         if call == "step":
             return self.least_bytes("forward") + self.least_bytes("backward")
         case, batch = self.case, self.batches[0]

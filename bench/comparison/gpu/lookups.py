@@ -1,4 +1,4 @@
-"""The sides of a lookup case: Tote through C and through PyTorch, and its peers."""
+"""Runs a lookup case on Tote, through C and through PyTorch, and on its peers."""
 
 import importlib
 import itertools
@@ -20,7 +20,7 @@ _FLOATS = {"fp32": torch.float32, "fp16": torch.float16}
 
 
 class _LookupSide:
-    """A side whose forward pass returns a tensor that autograd can take back."""
+    """Runs a side whose forward pass returns a tensor that autograd can take back."""
 
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.case = inputs, inputs.case
@@ -35,7 +35,7 @@ class _LookupSide:
         raise NotImplementedError
 
     def joined(self, output: Any) -> Tensor:
-        """The output in Tote's layout."""
+        """Returns the output in Tote's layout."""
         return output
 
     def prepare(self, call: str, number: int) -> Call:
@@ -58,7 +58,7 @@ class _LookupSide:
 
 
 class ToteModule(_LookupSide):
-    """Tote through the modules of tote.torch."""
+    """Calls Tote through the modules of tote.torch."""
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
@@ -87,7 +87,7 @@ class ToteModule(_LookupSide):
 
 
 class ToteC(ToteModule):
-    """Tote through its C functions, with the output and every struct made beforehand."""
+    """Calls Tote through its C functions, with the output and every struct made beforehand."""
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
@@ -118,7 +118,7 @@ class ToteC(ToteModule):
 
 
 class PyTorch(_LookupSide):
-    """PyTorch's own operators, with sparse gradients.
+    """Calls PyTorch's own operators, with sparse gradients.
 
     Neighbouring tables of one width are stacked into one, so that they take a single launch. Ids
     and gradients are rearranged for that outside the time, and outputs are not joined.
@@ -195,7 +195,7 @@ class PyTorch(_LookupSide):
 
 
 class Fbgemm(_LookupSide):
-    """The fbgemm-gpu wheel through its modules, which check ids by default, as Tote does."""
+    """Calls the fbgemm-gpu wheel through its modules, which check ids by default, as Tote does."""
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)

@@ -27,7 +27,7 @@ class Settings:
 
 
 def _tolerance(case: Case) -> float:
-    """The difference allowed between two sides, as a share of the largest value."""
+    """Returns the difference allowed between two sides, as a share of the largest value."""
     if isinstance(case, Lookup):
         return 1e-2 if case.precision == "fp16" else 1e-3
     # A value midway between two codes may get either.

@@ -1,4 +1,4 @@
-"""What each way to run a case provides."""
+"""Defines what each way to run a case provides."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""The sides of a quantizer or a layout transform. Each call takes the same input."""
+"""Runs a quantizer or a layout transform on each side. Each call takes the same input."""
 
 import functools
 import importlib
@@ -12,7 +12,7 @@ from torch import Tensor
 from comparison.gpu.cases import Transform
 from comparison.gpu.side import Call, UnsupportedError
 
-_RANKS = 8  # the blocks of columns that are stacked
+_RANKS = 8  # So many blocks of columns are stacked.
 _CODECS: dict[str, dict[str, Any]] = {
     "8bit": {"codec": "8bit"},
     "4bit": {"codec": "nbit", "bits": 4},
@@ -32,7 +32,7 @@ class _Side:
 
 
 class Inputs:
-    """A case's input, and a method for each side that returns its call."""
+    """Holds a case's input, and a method for each side that returns its call."""
 
     def __init__(self, case: Transform, device: torch.device) -> None:
         self._case, self._tote = case, importlib.import_module("tote.torch")

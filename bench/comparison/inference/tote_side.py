@@ -30,7 +30,7 @@ class ToteSide:
         self._output = torch.zeros(task.shape.batch_size, sum(table.width for table in tables))
 
     def _options(self, table: Table) -> dict[str, int]:
-        task, lib = self._task, self._library.lib
+        task, lib = self._task, c_api.lib
         options = {"width": table.width, "type": getattr(lib, f"TOTE_{task.table_type}")}
         if task.remap == "NONE":
             return {**options, "rows": table.rows}
@@ -39,7 +39,7 @@ class ToteSide:
 
     def _describe(self, table: int) -> Any:
         call = "embedding_describe_table"
-        return self._library.describe(call, "table_info", self._target[1], table)
+        return c_api.describe(call, "table_info", self._target[1], table)
 
     def _fill(self, index: int, seed: int) -> torch.Tensor:
         """Returns the table's bytes, as [row][byte]."""
@@ -54,15 +54,15 @@ class ToteSide:
     def _prune(self, index: int, table: Table) -> torch.Tensor:
         """Returns the row of each id, or -1."""
         kept = torch.randperm(table.rows, generator=self._random)[: table.rows // 2].sort().values
-        ids = self._library.ffi.cast("int64_t *", kept.data_ptr())
-        self._library.call("tables_set_ids", *self._target, index, ids, len(kept))
+        ids = c_api.ffi.cast("int64_t *", kept.data_ptr())
+        c_api.call("tables_set_ids", *self._target, index, ids, len(kept))
         return torch.full((table.rows,), -1).scatter_(0, kept, torch.arange(len(kept))).int()
 
     def remap_places(self) -> list[torch.Tensor]:
         """Returns a byte of each pruned table's remap for each id, spread evenly over it."""
         infos = map(self._describe, range(len(self.remaps or [])))
         return [
-            self._library.tensor(self._target[2].remap, torch.uint8).as_strided(
+            c_api.as_tensor(self._target[2].remap, torch.uint8).as_strided(
                 (info.id_count, 1), (info.remap_bytes // info.id_count, 1), info.remap_offset
             )
             for info in infos

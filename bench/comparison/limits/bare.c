@@ -1,9 +1,8 @@
-#define _GNU_SOURCE
+/* Moves the bytes of a lookup, an update or a copy, and computes nothing. */
 #include "bare.h"
 
 #include <stdbool.h>
 #include <string.h>
-#include <unistd.h>
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
@@ -60,7 +59,7 @@ INLINE void act(char *at, action what) {
     prefetch(at, (int)what);
 }
 
-/* Whether a row can reach into one more line than its size calls for. */
+/* Says whether a row can reach into one more line than its size calls for. */
 static bool straddles(bare_rows rows) {
   const uintptr_t steps = (uintptr_t)rows.base | (uintptr_t)rows.stride | LINE;
   return rows.bytes && LINE - (int64_t)(steps & -steps) + (rows.bytes - 1) % LINE >= LINE;
@@ -86,7 +85,7 @@ INLINE int64_t offset(const bare_batch *b, int64_t bag) {
   return int_at(b->offsets, b->id_bytes, bag);
 }
 
-/* The first bag that starts at or after this id. */
+/* Returns the first bag that starts at or after this id. */
 static int64_t bag_from(const bare_batch *b, int64_t position) {
   int64_t low = 0, high = b->table_count * b->batch_size;
   while (low < high) {
@@ -110,7 +109,7 @@ INLINE void prefetch_ids(const bare_batch *b, int64_t table, int64_t first, int6
   }
 }
 
-/* Some bags of one table. Prefetching runs on across bags and tables, up to the id `last`. */
+/* Gathers some bags of a table. Prefetching runs across bags and tables, up to the id `last`. */
 INLINE void gather_bags(bare_tuning t, bare_batch b, int64_t table, int64_t bag, int64_t end_bag,
                         int64_t last, int lines, action fetch) {
   const bare_rows rows = b.tables[table].arrays[0], out = b.tables[table].output;
@@ -189,7 +188,7 @@ INLINE void visit_all(const bare_table *table, int lines, const bool *straddling
       visit(table->arrays[k], 1, straddling[k], row, what);
 }
 
-/* Some ids of one table. */
+/* Updates the rows of some ids of one table. */
 INLINE void update_ids(bare_batch b, bare_table table, int64_t first, int64_t end, int64_t ahead,
                        int lines, action fetch) {
   const bool straddling[3] = {straddles(table.arrays[0]), straddles(table.arrays[1]),
@@ -226,14 +225,14 @@ void bare_update(const bare_tuning *t, const bare_batch *b) {
   }
 }
 
-/* ---- Arrays and files */
+/* ---- Arrays */
 
-/* A thread's share of a span. It takes a step in each of its streams in turn. */
+/* Moves a thread's share of a span, with a step in each of its streams in turn. */
 static void move_share(bare_tuning t, bare_span span, int64_t thread) {
   const int64_t lines = span.read_lines > span.written_lines ? span.read_lines : span.written_lines;
   const int64_t steps = lines / LINES_PER_STEP / t.streams / t.threads + 1;
   const int64_t all_steps = steps * t.streams * t.threads;
-  /* Lines in a step, with 24 bits after the point. */
+  /* These count the lines in a step, with 24 bits after the point. */
   const int64_t reads = (span.read_lines << 24) / all_steps + 1;
   const int64_t writes = (span.written_lines << 24) / all_steps + 1;
   for (int64_t step = 0; step < steps; step++)

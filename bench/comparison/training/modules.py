@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -14,6 +15,7 @@ from tote.compat import enums, training
 
 
 def _native(task: Training) -> ModuleSide:
+    epsilon: dict[str, Any] = {} if task.optimizer == "sgd" else {"eps": EPSILON}
     module = tote.torch.EmbeddingTables(
         [
             tote.torch.Table(t.rows, t.width, getattr(torch, task.table_type))
@@ -23,7 +25,7 @@ def _native(task: Training) -> ModuleSide:
         pooling=task.pooling,
         lr=LEARNING_RATE,
         stochastic_rounding=task.table_type != "float32",
-        **({} if task.optimizer == "sgd" else {"eps": EPSILON}),
+        **epsilon,
     )
     indices = range(len(task.shape.tables))
     return ModuleSide(module, [*map(module.weight, indices)], [*map(module.state, indices)])

@@ -35,17 +35,17 @@ class ToteSide:
 
     def _describe(self, table: int) -> Any:
         call = "embedding_describe_table"
-        return self._library.describe(call, "table_info", self._embedding, table)
+        return c_api.describe(call, "table_info", self._embedding, table)
 
     def _weights(self, info: Any) -> torch.Tensor:
         size = self._element.itemsize
-        return self._library.tensor(self._tables.weights, self._element).as_strided(
+        return c_api.as_tensor(self._tables.weights, self._element).as_strided(
             (info.rows, info.width), (info.row_stride // size, 1), info.weight_offset // size
         )
 
     def _states(self, info: Any) -> list[torch.Tensor]:
         return [
-            self._library.tensor(state, torch.float32).as_strided((info.rows, n), (n, 1), offset)
+            c_api.as_tensor(state, torch.float32).as_strided((info.rows, n), (n, 1), offset)
             for state, n, offset in zip(
                 self._tables.state, info.state_width, info.state_offset, strict=True
             )
@@ -53,12 +53,12 @@ class ToteSide:
         ]
 
     def _create_step(self) -> None:
-        self._step = self._library.describe("step_defaults", "step", self._embedding)
+        self._step = c_api.describe("step_defaults", "step", self._embedding)
         self._step.learning_rate = LEARNING_RATE
         if self._task.optimizer != "sgd":
             self._step.epsilon = EPSILON
         if self._element != torch.float32:
-            self._step.rounding = self._library.lib.TOTE_ROUND_STOCHASTIC
+            self._step.rounding = c_api.lib.TOTE_ROUND_STOCHASTIC
 
     def prepare(self, batch: Batch, gradient: torch.Tensor | None) -> Prepared:
         arrays = {
@@ -77,5 +77,5 @@ class ToteSide:
         return run
 
     def scratch_bytes(self) -> int:
-        info = self._library.describe("context_describe", "context_info", self._context)
+        info = c_api.describe("context_describe", "context_info", self._context)
         return int(info.scratch_bytes)

@@ -1,4 +1,4 @@
-"""Tests of the operators' benchmark. Usage: test_operators.py PROGRAM
+"""Tests the operators' benchmark. Usage: test_operators.py PROGRAM
 
 It runs on the back end that TOTE_TEST_BACKEND names, or else on the CPU.
 """

@@ -1,4 +1,4 @@
-"""Tests of the benchmark. Usage: test_benchmark.py PROGRAM [SUITE...]
+"""Tests the benchmark. Usage: test_benchmark.py PROGRAM [SUITE...]
 
 TOTE_TEST_BACKEND names the back end that the program should pick by itself. It is `cpu` if unset.
 """
@@ -198,6 +198,7 @@ class Replaying(Case):
         for name, content in {
             "plain": save(BATCH),
             "ZIP64": save(BATCH, zip64=True),
+            "deflated": save(BATCH, compression=zipfile.ZIP_DEFLATED),
             "protocol 4": save(BATCH, protocol=4),
             "a list with no lengths": save(list(BATCH[:2])),
             "int32": save((Tensor(IDS, "Int"), Tensor(OFFSETS, "Int"), None)),
@@ -232,12 +233,8 @@ class Replaying(Case):
 
     def test_bad_files(self):
         for content, message in (
-            (b"", "is empty"),
-            (b"7,7,3\n", "not in the format"),
-            (b"PK\3\4", "cut short"),
-            (save(BATCH)[:-9], "cut short"),
-            (gzip.compress(save(BATCH)), "gunzip"),
-            (save(BATCH, compression=zipfile.ZIP_DEFLATED), "compressed members"),
+            *((content, "as torch.save writes it") for content in (b"7,7,3\n", save(BATCH)[:-9])),
+            (gzip.compress(save(BATCH)), "not packed with gzip"),
             (save({"offsets": BATCH[1], "indices": BATCH[0]}), "must hold a tuple"),
             (save(BATCH[0]), "two tensors"),
             (save((Tensor(IDS, "Float"), BATCH[1])), "int32 or int64"),
@@ -254,7 +251,7 @@ class Replaying(Case):
 
 class Checking(Case):
     def test_a_wrong_result_gets_no_time(self):
-        spoiled = PROGRAM.with_name("tote_bench_spoiled")
+        wrong = PROGRAM.with_name("tote_bench_wrong_results")
         for part, flags, message in (
             ("output", "", "the output for the ids"),
             ("output", "nbit-cpu", "the output for the ids"),
@@ -264,8 +261,10 @@ class Checking(Case):
             ("dense", "--dense", "the gradient of row"),
         ):
             with self.subTest(part):
-                self.assertEqual(run(f"{flags} {SMALL}", program=spoiled).returncode, 0)
-                self.assert_stops(run(f"{flags} {SMALL}", program=spoiled, SPOIL=part), 1, message)
+                self.assertEqual(run(f"{flags} {SMALL}", program=wrong).returncode, 0)
+                self.assert_stops(
+                    run(f"{flags} {SMALL}", program=wrong, WRONG_RESULT=part), 1, message
+                )
 
 
 class Measuring(Case):

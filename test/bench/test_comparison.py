@@ -1,6 +1,6 @@
-"""Tests of bench/compare and bench/gpu_rows. Usage: test_comparison.py BUILD_FOLDER
+"""Tests bench/compare and bench/gpu_rows. Usage: test_comparison.py LIBRARY
 
-It runs in a peer's Python environment, with bench/ on the module path.
+It runs in a peer's Python, with bench/, scripts/ and a staged package on the module path.
 """
 
 import ctypes
@@ -19,20 +19,17 @@ from unittest import mock
 from xml.etree import ElementTree
 
 import torch
-from comparison.library import Library
 
 from comparison.batches import Batch, Batches
 from comparison.gpu.cases import CASES as GPU_CASES
 from comparison.limits import loops
-from comparison.method import DisagreementError, Sampling, measure, summarize
-from comparison.row import Sides
+from comparison.method import Config, DisagreementError, Sampling, measure, summarize
 from comparison.rows import ROWS
 from comparison.shapes import Shape, Table
+from comparison.worker import BENCHMARKS
 
-BUILD = Path(sys.argv.pop(1))
-LIBRARY = BUILD / "lib/libtote.so"
+LIBRARY = Path(sys.argv.pop(1))
 LAYERS = ("c", "torch", "compat")
-library = Library(LIBRARY, threads=1)
 
 
 def shrunk(task):
@@ -46,9 +43,10 @@ def shrunk(task):
 
 
 @contextmanager
-def matched(name, peer="fbgemm", layers=("c",)):
+def benchmark_of(name, peer="fbgemm", layers=("c",)):
     with ExitStack() as cleanup:
-        yield shrunk(ROWS[name].job).match(Sides(library, layers, peer, 1), cleanup)
+        task = shrunk(ROWS[name].task)
+        yield BENCHMARKS[type(task)](task, Config(layers, peer, threads=1, seed=1), cleanup)
 
 
 def command(module, *arguments):
@@ -56,64 +54,58 @@ def command(module, *arguments):
     return subprocess.run(full, capture_output=True, text=True)
 
 
-def first_tuning(match):
-    return {name: values[0] for name, values in (match.limit_choices or {}).items()}
+def first_tuning(benchmark):
+    return {name: values[0] for name, values in (benchmark.limit_choices or {}).items()}
 
 
 class Agreement(unittest.TestCase):
     def test_every_row_agrees_with_every_peer(self):
         workloads = {}
         for row in ROWS.values():  # Their variables act only when a process starts.
-            workloads.setdefault(repr(row.job), []).append(row)
+            workloads.setdefault(repr(row.task), []).append(row)
         for rows in workloads.values():
             row, layers = rows[0], list(dict.fromkeys(row.layer for row in rows))
-            for peer in {"fbgemm", "pytorch"}.intersection(row.families):
-                if row.job.refusal(peer):
+            for peer in "fbgemm", "pytorch":
+                if row.task.unsupported_by(peer):
                     continue
-                with self.subTest(row.name, peer=peer), matched(row.name, peer, layers) as match:
-                    timing = measure(match, layers, 1, limit=first_tuning(match))
+                with (
+                    self.subTest(row.name, peer=peer),
+                    benchmark_of(row.name, peer, layers) as benchmark,
+                ):
+                    timing = measure(benchmark, layers, 1, limit=first_tuning(benchmark))
                     for layer in layers:
                         run = timing.result(layer, Sampling())
                         ours = run["tote_ms"]["median"]
                         self.assertEqual(run["ratio"]["median"], run["peer_ms"]["median"] / ours)
-                        if row.name != "torchrec-example":
+                        if benchmark.limit_choices:
                             share = run["limit_ms"]["median"] / ours
                             self.assertEqual(run["limit_share"]["median"], share)
 
-    def test_the_file_row_runs_cold(self):
-        with matched("file-cold", "tote") as match:
-            try:
-                run = measure(match, ["c"], 1).result("c", Sampling())
-            except DisagreementError as error:
-                self.assertIn("stay in memory", str(error))
-                self.skipTest(str(error))
-        self.assertEqual(run["checked"], "outputs")
-        self.assertIn("gap_pages", run["limit_tuning"])
-
     def test_a_different_table_is_noticed_in_each_layer(self):
         for layer in LAYERS:
-            with matched("default-forward", layers=LAYERS) as match:
-                match.sides[layer].tables[-1][:, -1] *= 1.01
-                self.assertRaisesRegex(DisagreementError, f"{layer}: .*output differs", match.check)
+            with benchmark_of("default-forward", layers=LAYERS) as benchmark:
+                benchmark.sides[layer].tables[-1][:, -1] *= 1.01
+                self.assertRaisesRegex(
+                    DisagreementError, f"{layer}: .*output differs", benchmark.check
+                )
 
     def test_a_different_quantized_table_is_noticed(self):
-        with matched("int4-uniform") as match:
-            match.tote.rows[-1][:, -1] ^= 1
-            self.assertRaisesRegex(DisagreementError, "the output differs", match.check)
+        with benchmark_of("int4-uniform") as benchmark:
+            benchmark.tote.rows[-1][:, -1] ^= 1
+            self.assertRaisesRegex(DisagreementError, "the output differs", benchmark.check)
 
     def test_a_different_byte_is_noticed(self):
-        with matched("quantize-4") as match:
-            encode = match.operator
-            match.operator = lambda values: encode(values) ^ 1
-            self.assertRaisesRegex(DisagreementError, "the output differs", match.check)
+        with benchmark_of("quantize-4") as benchmark:
+            encode = benchmark.operator
+            benchmark.operator = lambda values: encode(values) ^ 1
+            self.assertRaisesRegex(DisagreementError, "the output differs", benchmark.check)
 
-    def test_a_different_or_unwritten_result_is_noticed(self):
+    def test_a_different_result_of_an_operator_is_noticed(self):
         for name in "invert_permute", "segment_sum_csr":
-            with matched(f"op-{name}-tiny") as match:
-                first, second = match.cases["int64"][:2]
-                for ours in second.ours, lambda: None:
-                    match.cases["int64"][0] = dataclasses.replace(first, ours=ours)
-                    self.assertRaisesRegex(DisagreementError, "result 0 differs", match.check)
+            with benchmark_of(f"op-{name}-tiny") as benchmark:
+                (ours, _), _ = benchmark.results["int64"]
+                ours[0][-1] += 1
+                self.assertRaisesRegex(DisagreementError, "result 0 differs", benchmark.check)
 
     def test_percentiles(self):
         times = range(200, 0, -1)
@@ -122,13 +114,13 @@ class Agreement(unittest.TestCase):
     def test_a_different_update_is_noticed(self):
         with (
             mock.patch("comparison.training.tote_side.LEARNING_RATE", 0.0101),
-            matched("default-step") as match,
+            benchmark_of("default-step") as benchmark,
         ):
-            self.assertRaisesRegex(DisagreementError, "update differs", match.check)
+            self.assertRaisesRegex(DisagreementError, "update differs", benchmark.check)
 
-    def test_a_hopeless_peer_is_checked_and_dropped(self):
-        with matched("default-step") as match:
-            timing = measure(match, ["c"], 20, hopeless=lambda pairs: True)
+    def test_a_slow_peer_is_checked_and_dropped(self):
+        with benchmark_of("default-step") as benchmark:
+            timing = measure(benchmark, ["c"], 20, too_slow=lambda pairs: True)
         self.assertEqual((timing.pairs, timing.fields["checked"]), ({}, "outputs and updates"))
 
 
@@ -139,13 +131,15 @@ class Limits(unittest.TestCase):
 
     def test_a_step_leaves_tables_and_states_as_they_were(self):
         for name in "default-step", "adam-step", "mixed-step", "unpooled-step", "criteo-step":
-            with self.subTest(name), matched(name, "pytorch") as match:
-                match.check()
-                tote = match.sides["c"]
+            with self.subTest(name), benchmark_of(name, "pytorch") as benchmark:
+                benchmark.check()
+                tote = benchmark.sides["c"]
                 arrays = [*tote.tables, *itertools.chain(*tote.states)]
                 before = [array.clone() for array in arrays]
-                for setting, tuning in itertools.product(match.settings, self.tunings(loops.STEP)):
-                    match.limit(setting, tuning)()
+                for setting, tuning in itertools.product(
+                    benchmark.settings, self.tunings(loops.STEP)
+                ):
+                    benchmark.limit(setting, tuning)()
                 self.assertTrue(all(map(torch.equal, before, arrays)))
 
     def test_the_pages_of_the_named_rows_are_touched_and_no_others(self):
@@ -159,7 +153,7 @@ class Limits(unittest.TestCase):
             memory.madvise(mmap.MADV_NOHUGEPAGE)
             array = torch.frombuffer(memory, dtype=torch.uint8)
             tables = loops.Tables([[table] for table in array.view(2, rows, size)])
-            loops.fenced(tuning, 2, getattr(tables, loop)(batch))()
+            loops.in_sequence(tuning, 2, getattr(tables, loop)(batch))()
             present = torch.zeros(len(array) // page, dtype=torch.uint8)
             arguments = array.data_ptr(), len(array), present.data_ptr()
             ctypes.CDLL(None).mincore(*map(ctypes.c_void_p, arguments))
@@ -170,16 +164,16 @@ class Limits(unittest.TestCase):
         for tuning in self.tunings(loops.GATHER):
             output = torch.zeros(700, 48)
             tables = loops.Tables([[torch.zeros(50, 9)]] * 2, [output[:, :32], output[:, 32:37]])
-            loops.fenced(tuning, 2, tables.gather(batch))()
+            loops.in_sequence(tuning, 2, tables.gather(batch))()
             self.assertTrue(output[:, :37].all() and not output[:, 37:].any())
         for tuning in self.tunings(loops.MOVE):
             output = torch.zeros(100_000)
             move = loops.move([torch.ones(7), torch.ones(30_001)], output[:99_984])
-            loops.fenced(tuning, 2, move)()
+            loops.in_sequence(tuning, 2, move)()
             self.assertTrue(output[:99_984].all() and not output[99_984:].any())
 
 
-def made_up(name, ratio, share=0.5, ms=1):
+def saved_row(name, ratio, share=0.5, ms=1):
     figures = {"tote_ms": ms, "peer_ms": ms * ratio, "ratio": ratio, "limit_share": share}
     run = {key: summarize([value]) for key, value in figures.items()}
     run["machine"] = {"tote": "1", "device": "<a&b>", "isa": "avx2", "threads": 2, "cache_bytes": 0}
@@ -194,33 +188,33 @@ class Reports(unittest.TestCase):
                 path.write_text(json.dumps({"rows": rows}))
             return command("comparison", *(f"--load={path}" for path in paths), *flags)
 
-    def test_later_rows_replace_earlier_ones_and_each_gets_its_verdict(self):
-        first = [made_up("default-step", 1), made_up("torch-default-step", 2, share=0.9)]
-        second = [made_up("default-step", 2.5), made_up("compat-default-step", 1.2, share=1)]
-        rows = json.loads(self.load(first, second, flags=["--json"]).stdout)["rows"]
-        self.assertEqual([row["reached"] for row in rows], ["goal", "limit", "nothing"])
-        line = r"default, step .* 50% +\| 2.50 ✓ .*\| 2.00 ≈ +\| \*\*1.20\*\* +\| 1.4 +\| 2.5"
+    def test_later_rows_replace_earlier_ones(self):
+        first = [saved_row("default-step", 1), saved_row("torch-default-step", 2, share=0.9)]
+        second = [saved_row("default-step", 2.5), saved_row("compat-default-step", 1.2, share=1)]
+        line = r"default, step .* 50% +\| 2.50 .*\| 2.00 +\| 1.20 "
         self.assertRegex(self.load(first, second).stdout, line)
 
+    def test_tiny_and_training_sized_operators_have_a_mean_each(self):
+        ratios = {"offsets_range-tiny": 0.125, "lengths_range-tiny": 2, "offsets_range-training": 3}
+        text = self.load([saved_row(f"op-{name}", x) for name, x in ratios.items()]).stdout
+        self.assertIn("training sizes: the geometric mean of 1 ratios is 3.00", text)
+        self.assertIn("Tiny operator calls: the geometric mean of 2 ratios is 0.50", text)
+
     def test_the_chart_is_xml_with_its_text_escaped(self):
-        rows = [made_up("default-step", 3), made_up("op-invert_permute-tiny", 0.5)]
+        rows = [saved_row("default-step", 3), saved_row("op-invert_permute-tiny", 0.5)]
         with tempfile.NamedTemporaryFile() as file:
             self.load(rows, flags=["--chart", file.name])
             texts = [element.text or "" for element in ElementTree.parse(file.name).iter()]
-        self.assertLessEqual({"default, step", "3.00", "worst: invert_permute, tiny"}, set(texts))
-        self.assertIn("<a&b>", texts[-1])
-
-    def test_an_ascii_locale_gets_the_report(self):
-        with mock.patch.dict(os.environ, LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0"):
-            self.assertIn("3.00 \N{CHECK MARK}", self.load([made_up("default-step", 3)]).stdout)
+        self.assertLessEqual({"Training: default, step", "3.00", "0.500"}, set(texts))
+        self.assertIn("<a&b>", "".join(texts))
 
     def test_a_wrong_file_is_refused(self):
         self.assertIn("is not what --save writes", self.load([{"name": "sgd-step"}]).stderr)
-        self.assertIn("add or drop --sweep", self.load([made_up("bag-1-step", 2)]).stderr)
+        self.assertIn("add or drop --sweep", self.load([saved_row("bag-1-step", 2)]).stderr)
 
     def test_cliffs_and_losses_are_marked(self):
         times = {1: 1, 2: 2, 3: 6, 5: 7, 20: 20, 50: 14}
-        rows = [made_up(f"bag-{bag}-step", bag / 2, ms=ms) for bag, ms in times.items()]
+        rows = [saved_row(f"bag-{bag}-step", bag / 2, ms=ms) for bag, ms in times.items()]
         lines = self.load(rows, flags=["--sweep"]).stdout.splitlines()
         for mark, bags in ("CLIFF", ["3", "20"]), ("SLOWER", ["1"]):
             self.assertEqual([line.split()[1] for line in lines if mark in line], bags)

@@ -1,0 +1,31 @@
+# Tests the benchmark programs. The step `bench` runs test_comparison.py, which needs the peers.
+add_executable(tote_bench_wrong_results wrong_results.c)
+target_link_libraries(tote_bench_wrong_results PRIVATE tote_bench)
+foreach(call forward backward weight_gradient dense_gradient)
+  target_link_options(tote_bench_wrong_results PRIVATE LINKER:--wrap=tote_embedding_${call})
+endforeach()
+tote_warnings(tote_bench_wrong_results)
+
+# bench/compare compiles this for itself. It is here for the warnings and the linter.
+find_package(OpenMP REQUIRED COMPONENTS C)
+add_library(tote_bench_bare OBJECT "${PROJECT_SOURCE_DIR}/bench/comparison/limits/bare.c")
+target_link_libraries(tote_bench_bare PRIVATE OpenMP::OpenMP_C)
+tote_warnings(tote_bench_bare)
+
+function(tote_add_bench_test name script program)
+  string(TOLOWER "benchmark_${name}" name)
+  tote_add_cpu_test(${name} "${TOTE_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${script}"
+                    $<TARGET_FILE:${program}> ${ARGN})
+endfunction()
+
+set(suites Running Refusing Checking Measuring)
+if(LIBZIP_INCLUDE AND LIBZIP_LIBRARY)
+  list(APPEND suites Replaying)
+endif()
+foreach(suite ${suites})
+  tote_add_bench_test(${suite} test_benchmark.py split_table_batched_embeddings ${suite})
+endforeach()
+tote_add_bench_test(operators test_operators.py operators)
+if(NOT TOTE_SANITIZE) # Its millions of lookups would be slow there.
+  tote_add_bench_test(scratch test_scratch.py split_table_batched_embeddings)
+endif()
