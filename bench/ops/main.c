@@ -47,8 +47,7 @@ static void parse(int count, char **arguments, bench_options *o, bench_trial *t,
   refuse("--only: '%s' matches none of the operators above", *only);
 }
 
-/* Bounds the memory of the largest case, with its scratch memory and the host's copy of an array.
- */
+/* Requires memory for the largest case, its scratch memory and the host's copy of an array. */
 static void require_memory(const bench_trial *t) {
   const double features = (double)(t->features + t->ranks), batch = (double)(t->batch + t->ranks);
   const double ids = 64 * features * batch * (double)(t->bag + t->ranks);

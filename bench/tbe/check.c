@@ -90,7 +90,7 @@ static double *fetch_part(const checker *check, const sample *at, int64_t row, i
                state.offset + row * state.width, state.width);
 }
 
-/* Finds the positions of the ids that are pooled together. */
+/* Holds the positions of the ids that are pooled together. */
 typedef struct pool {
   int64_t first, count;
 } pool;

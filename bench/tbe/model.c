@@ -145,7 +145,7 @@ static void make_weights(bench_model *model, bench_random *random) {
   free(wanted);
 }
 
-/* This puts the far tables in the device's own memory, for --enforce-hbm. */
+/* Puts the far tables in the device's own memory, for --enforce-hbm. */
 static void allocate_all_on_device(bench_model *model) {
   tote_tables *t = &model->tables;
   const tote_embedding_info *info = &model->info;
@@ -258,7 +258,7 @@ static double batch_bytes(const bench_model *model) {
          bytes_of(&model->output);
 }
 
-/* Counts the distinct rows that the batch names in the first `tables` tables. */
+/* Counts the bytes of the distinct rows that the batch names in the first `tables` tables. */
 static double row_bytes(const bench_model *model, int64_t tables, bool with_state) {
   double bytes = 0;
   for (int64_t i = 0; i < tables; i++) {

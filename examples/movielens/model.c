@@ -118,8 +118,7 @@ static tote_view upload(const model *m, tote_buffer to, const void *from, int64_
   return (tote_view){to.data, count, to.type};
 }
 
-/* Lays out a bag for each rating's user, then one for each movie, then one for each movie's genres.
- */
+/* Makes a bag for each rating's user, then for each movie, then for each movie's genres. */
 static tote_batch make_batch(const model *m, const rating *ratings, int64_t count) {
   int64_t ids[MAX_IDS], offsets[FEATURES * BATCH + 1] = {0}, id_count = 0, bags = 0;
   for (int feature = 0; feature < FEATURES; feature++) {

@@ -26,6 +26,3 @@ foreach(suite ${suites})
   tote_add_bench_test(${suite} test_benchmark.py split_table_batched_embeddings ${suite})
 endforeach()
 tote_add_bench_test(operators test_operators.py operators)
-if(NOT TOTE_SANITIZE) # Its millions of lookups would be slow there.
-  tote_add_bench_test(scratch test_scratch.py split_table_batched_embeddings)
-endif()

@@ -1,0 +1,103 @@
+/* Checks that the scratch memory of a step on the CPU stays within 48 bytes a lookup and one copy
+ * of the gradient, and that it grows only with the batch. Narrow tables leave the least room. */
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tote/tote.h"
+
+#define REQUIRE(condition) require(condition, #condition, __LINE__)
+
+enum { WIDTH = 16, MAX_TABLES = 512, BYTES_PER_LOOKUP = 48 };
+
+typedef struct shape {
+  int64_t tables, rows, batch_size, bag_size;
+  int64_t distinct_ids; /* Ids are drawn from below this. */
+} shape;
+
+static void require(bool holds, const char *text, int line) {
+  if (holds) return;
+  fprintf(stderr, "bounds.c:%d: failed: %s; %s\n", line, text, tote_last_error());
+  exit(1);
+}
+
+static tote_buffer zeros(tote_context *context, tote_type type, int64_t count) {
+  tote_buffer buffer;
+  REQUIRE(!tote_alloc(context, type, count, &buffer) && !tote_zero(context, &buffer));
+  return buffer;
+}
+
+static tote_embedding *create_embedding(tote_context *context, shape s) {
+  static tote_table_options tables[MAX_TABLES];
+  for (int64_t i = 0; i < s.tables; i++)
+    tables[i] = (tote_table_options){sizeof *tables, .rows = s.rows, .width = WIDTH};
+  const tote_embedding_options options = {sizeof options, .tables = tables, .table_count = s.tables,
+                                          .optimizer = TOTE_ROWWISE_ADAGRAD};
+  tote_embedding *embedding = NULL;
+  REQUIRE(!tote_embedding_create(context, &options, &embedding));
+  return embedding;
+}
+
+/* Takes a step on a new context, checks the allowance, and returns the scratch memory's size. */
+static int64_t scratch_of_step(shape s, int32_t threads) {
+  const tote_context_options options = {sizeof options, .backend = TOTE_BACKEND_CPU,
+                                        .threads = threads};
+  tote_context *context = NULL;
+  REQUIRE(!tote_context_create(&options, &context));
+  tote_embedding *embedding = create_embedding(context, s);
+  tote_tables tables = {.struct_size = sizeof tables};
+  tote_step step = {.struct_size = sizeof step};
+  REQUIRE(!tote_tables_alloc(context, embedding, &tables) && !tote_step_defaults(embedding, &step));
+
+  const int64_t bags = s.tables * s.batch_size, lookups = bags * s.bag_size;
+  tote_buffer ids = zeros(context, TOTE_INT64, lookups);
+  tote_buffer offsets = zeros(context, TOTE_INT64, bags + 1);
+  tote_buffer output = zeros(context, TOTE_FP32, bags * WIDTH);
+  uint64_t random = 1;
+  for (int64_t i = 0; i < lookups; i++) {
+    random = random * 6364136223846793005u + 1442695040888963407u;
+    ((int64_t *)ids.data)[i] = (int64_t)(random >> 32) % s.distinct_ids;
+  }
+  for (int64_t i = 0; i <= bags; i++) ((int64_t *)offsets.data)[i] = i * s.bag_size;
+  const tote_batch batch = {sizeof batch, .ids = tote_view_of(ids),
+                            .offsets = tote_view_of(offsets)};
+  const tote_view gradient = tote_view_of(output);
+  REQUIRE(!tote_embedding_forward(context, embedding, &tables, &batch, &output));
+  REQUIRE(!tote_embedding_backward(context, embedding, &tables, &batch, &gradient, &step));
+
+  tote_context_info info = {.struct_size = sizeof info};
+  REQUIRE(!tote_context_describe(context, &info));
+  printf("%lld tables of %lld rows, %lld lookups, %d threads: %lld bytes\n", (long long)s.tables,
+         (long long)s.rows, (long long)lookups, threads, (long long)info.scratch_bytes);
+  REQUIRE(info.scratch_bytes > 0);
+  REQUIRE(info.scratch_bytes <= BYTES_PER_LOOKUP * lookups + 4 * output.count);
+  tote_free(context, &ids);
+  tote_free(context, &offsets);
+  tote_free(context, &output);
+  tote_tables_free(context, &tables);
+  tote_embedding_destroy(embedding);
+  tote_context_destroy(context);
+  return info.scratch_bytes;
+}
+
+int main(void) {
+  /* All but the last have the same count of lookups. */
+  enum { DEFAULT, ONE_TABLE, ONE_ID, MANY_TABLES, ONE_ID_A_BAG, SHAPES };
+  static const shape shapes[SHAPES] = {{32, 100000, 512, 20, 100000},
+                                       {1, 100000, 16384, 20, 100000},
+                                       {1, 100000, 16384, 20, 1},
+                                       {MAX_TABLES, 6250, 32, 20, 6250},
+                                       {26, 100000, 2048, 1, 1000}};
+  int64_t scratch[SHAPES];
+  for (int i = 0; i < SHAPES; i++) {
+    scratch[i] = scratch_of_step(shapes[i], 4);
+    (void)scratch_of_step(shapes[i], 64);
+    shape larger_batch = shapes[i], fewer_rows = shapes[i];
+    larger_batch.batch_size *= 10;
+    fewer_rows.rows = fewer_rows.distinct_ids = 1000;
+    if (i != MANY_TABLES) REQUIRE(scratch_of_step(larger_batch, 4) <= 10 * scratch[i]);
+    if (i <= ONE_TABLE) REQUIRE(scratch[i] <= scratch_of_step(fewer_rows, 4));
+  }
+  REQUIRE(scratch[DEFAULT] <= scratch[ONE_TABLE] && scratch[MANY_TABLES] <= scratch[ONE_TABLE]);
+  return 0;
+}
