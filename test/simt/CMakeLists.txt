@@ -84,7 +84,7 @@ function(tote_add_simt_test name backend)
       "CUDA_VISIBLE_DEVICES=unset:;HIP_VISIBLE_DEVICES=unset:;ROCR_VISIBLE_DEVICES=unset:")
 endfunction()
 
-add_dependencies(tote_simt tote_conformance tote_scenes tote_cli tote_choose
+add_dependencies(tote_simt tote_conformance tote_fuzz_api tote_cli tote_choose
                  split_table_batched_embeddings operators)
 set(python "${TOTE_PYTHON}" -B)
 set(root "${PROJECT_SOURCE_DIR}")

@@ -47,7 +47,7 @@ declare -A may_include=(
   [csrc/gpu]='tote|common|core/(backend|primitives)|gpu'
   [csrc/cli]='tote|core/plugin_path'
   [csrc/terminal]='tote|checkpoint/json_string'
-  [examples]='tote' [test/reference]='tote' [bench]='tote'
+  [examples]='tote' [reference]='tote' [bench]='tote'
 )
 
 includes_follow_the_arrows() {
