@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 _ROWS = 100_000  # Each table has this many.
 
 
+def _negate_some(ids: Tensor) -> None:
+    """Makes a third of the ids negative, but never -1, which Tote keeps and the wheel does not."""
+    ids[::3] = (-ids[::3]).clamp(max=-2)
+
+
 def _bucketed(
     d: Draw, lengths: Tensor, ids: Tensor, weights: Tensor | None, **wanted: bool
 ) -> dict[str, Tensor | None]:
@@ -43,7 +48,7 @@ def block_bucketize(d: Draw, suffix: str) -> Case:
     lengths = d.lengths(features * d.size.batch if batches is None else int(batches.sum()))
     ids = d.below(d.pick("ids below", _ROWS, 2 * _ROWS, 2**31), int(lengths.sum()))
     if d.flag("negative ids"):
-        ids[::3] *= -1
+        _negate_some(ids)
     sizes, totals, bounds = _blocks(d)
     keep, positions = d.flag("keep_orig_idx"), d.flag("bucketize_pos")
     keeps = d.below(2, features, dtype="bool") if d.flag("keep_orig_idx_per_feature") else None
@@ -88,7 +93,7 @@ def cyclic_bucketize(d: Draw) -> Case:
     lengths, ranks = d.lengths(d.size.features * d.size.batch), d.size.ranks
     ids, positions = d.below(_ROWS, int(lengths.sum())), d.flag("bucketize_pos")
     if d.flag("negative ids"):
-        ids[::3] *= -1
+        _negate_some(ids)
     weights = d.values("float32", len(ids)) if d.flag("weights") else None
     theirs = d.wheel("bucketize_sparse_features", lengths, ids, positions, ranks, weights)
     bucketing = {"buckets": ranks, "bags": csr(lengths, "LENGTHS"), "ids": ids, "weights": weights}
