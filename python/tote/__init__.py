@@ -1,4 +1,7 @@
-"""Table-batched embedding operators. `tote.torch` has the PyTorch modules."""
+"""Tote provides table-batched embedding operators. `tote.torch` has the PyTorch modules.
+
+The examples assume `import tote`.
+"""
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -19,7 +22,16 @@ _PREFIX = Path(__file__).parent
 
 
 class ToteError(RuntimeError):
-    """A call that Tote refused. `status` is the C name of why, such as "TOTE_INVALID_DATA"."""
+    """Tote raises this error when it refuses a call.
+
+    - `message`: what is wrong, and how to fix it.
+    - `status`: the name of the C API's `tote_status`, which is kept as the attribute `status`.
+
+    Example:
+
+        >>> tote.ToteError("an id is out of range", "TOTE_INVALID_DATA").status
+        'TOTE_INVALID_DATA'
+    """
 
     def __init__(self, message: str, status: str = "TOTE_INVALID_ARGUMENT") -> None:
         super().__init__(message)
@@ -28,7 +40,19 @@ class ToteError(RuntimeError):
 
 @dataclass(frozen=True)
 class Device:
-    """What devices() tells. `backend` is "cpu", "cuda" or "hip"; `index` counts within it."""
+    """Describes one device that Tote can use, as devices() returns it.
+
+    - `backend`: "cpu", "cuda" or "hip".
+    - `index`: the device's number within its back end.
+    - `name`, `architecture`: the model, and its instruction set or GPU architecture.
+    - `total_bytes`: the size of its memory.
+
+    Example:
+
+        >>> cpu = tote.devices()[0]
+        >>> cpu.backend, cpu.index
+        ('cpu', 0)
+    """
 
     _: KW_ONLY
     backend: str
@@ -39,7 +63,12 @@ class Device:
 
 
 def devices() -> list[Device]:
-    """The CPU, then each GPU that Tote can use. `tote info` tells why one is missing."""
+    """Returns the CPU, then each GPU that Tote can use. `tote info` tells why one is missing.
+
+    Example:
+
+        >>> gpus = [device for device in tote.devices() if device.backend != "cpu"]
+    """
     # Loaded late, so that a PyTorch that is imported after tote brings the OpenMP runtime.
     from tote._native import check, ffi, lib, struct, text
 
@@ -63,15 +92,30 @@ def devices() -> list[Device]:
 
 
 def include_dir() -> Path:
-    """The folder that holds tote/tote.h."""
+    """Returns the folder that holds tote/tote.h, for a C compiler's include path.
+
+    Example:
+
+        >>> compile_flag = f"-I{tote.include_dir()}"
+    """
     return _PREFIX / "include"
 
 
 def library_dir() -> Path:
-    """The folder that holds libtote.so and the GPU plug-ins."""
+    """Returns the folder that holds libtote.so and the GPU plug-ins.
+
+    Example:
+
+        >>> link_flags = [f"-L{tote.library_dir()}", "-ltote"]
+    """
     return _PREFIX / "lib"
 
 
 def cmake_dir() -> Path:
-    """The value of Tote_DIR for CMake's find_package(Tote)."""
+    """Returns the value of Tote_DIR with which CMake's find_package(Tote) finds this package.
+
+    Example:
+
+        >>> cmake_flag = f"-DTote_DIR={tote.cmake_dir()}"
+    """
     return library_dir() / "cmake" / "Tote"

@@ -1,4 +1,4 @@
-"""libtote through cffi, which releases the GIL in every call. Nothing here is public."""
+"""Loads libtote through cffi, which releases the GIL in every call. Nothing here is public."""
 
 import os
 from typing import Any
@@ -11,11 +11,12 @@ lib: Any = ffi.dlopen(str(library_dir() / "libtote.so.0"))
 
 
 def text(pointer: Any) -> str:
+    """Returns a C string as a Python one."""
     return str(ffi.string(pointer).decode(errors="replace"))
 
 
 def c_path(argument: str, path: str | os.PathLike[str]) -> bytes:
-    """Encodes a path for the library, which would take a NUL for its end."""
+    """Encodes a path for the library. It refuses a NUL, which C would take for the path's end."""
     encoded = os.fsencode(path)
     if b"\0" in encoded:
         raise ToteError(f"{argument} is {os.fspath(path)!r}; pass a path with no NUL in it")
@@ -29,7 +30,10 @@ def check(status: int) -> None:
 
 
 def words(enum: str) -> dict[str, int]:
-    """The values of tote_<enum>, by their names in lower case less the words that all share."""
+    """Returns the values of the C enum tote_<enum> by their short names.
+
+    A short name is in lower case, without the prefix that all share: TOTE_POOL_SUM is "sum".
+    """
     names = {x: name.lower().split("_") for x, name in ffi.typeof(f"tote_{enum}").elements.items()}
     shared = [len(set(column)) > 1 for column in zip(*names.values(), strict=False)].index(True)
     return {"_".join(names[value][shared:]): value for value in sorted(names)}
@@ -39,7 +43,7 @@ _STRUCTS: dict[str, tuple[Any, int]] = {}
 
 
 def struct(name: str, **fields: Any) -> Any:
-    """A new tote_<name>, with its struct_size set if it has one.
+    """Returns a new tote_<name> with these fields, and with its struct_size set if it has one.
 
     The caller keeps alive whatever its fields point to.
     """

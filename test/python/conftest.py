@@ -1,4 +1,4 @@
-"""test/run sets TOTE_TEST_DEVICE, and selects the slow tests in --all."""
+"""Sets up the tests. test/run sets TOTE_TEST_DEVICE, and selects the slow tests in --all."""
 
 import os
 

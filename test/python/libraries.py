@@ -38,7 +38,7 @@ def on_fbgemm(folder, program, *arguments):
 
 
 def assert_agree(ours, theirs, where, tolerance=2e-5):
-    """Floats agree within rounding, and all else exactly."""
+    """Asserts that floats agree within rounding, and all else exactly."""
     if isinstance(theirs, dict):
         assert set(ours) == set(theirs), where
         for key in theirs:

@@ -1,4 +1,4 @@
-"""One small model in every form that Tote offers, each starting from the same weights."""
+"""Builds one small model in every form that Tote offers, each starting from the same weights."""
 
 import copy
 
@@ -14,7 +14,7 @@ FORMS = ["converted", "by name"]
 
 
 class Plain(nn.Module):
-    """A user, an item, and a padded history that shares the items' table."""
+    """Embeds a user, an item, and a padded history that shares the items' table."""
 
     def __init__(self, sparse=False):
         super().__init__()

@@ -1,4 +1,4 @@
-"""Seeded calls of torch.ops.fbgemm, for whichever library `import fbgemm_gpu` gives.
+"""Makes seeded calls of torch.ops.fbgemm, on whichever library `import fbgemm_gpu` gives.
 
 As a program, it saves their results and the schemas: operator_calls.py FILE DRAWS.
 """
@@ -200,7 +200,7 @@ def tensors(tree):
 
 
 def outcome(call, gradients=False):
-    """A call's results, the arguments that it changes, and perhaps those of its gradients."""
+    """Returns a call's results, the arguments that it changes, and perhaps those of its gradients."""
     arguments = tensors((call.args, call.keywords)) if isinstance(call, partial) else []
     floats = [each for each in arguments if each.dtype == torch.float32 and gradients]
     for each in floats:
@@ -218,7 +218,7 @@ def outcome(call, gradients=False):
 
 
 def run(name, draws):
-    """For each draw: what was drawn, the outcome, and the roundings allowed."""
+    """Returns, for each draw, what was drawn, the outcome, and the roundings allowed."""
     first = draws * int(os.environ.get("TOTE_TEST_SEED", "0"))
     for seed in range(first, first + draws):
         inputs = Inputs(seed)

@@ -1,4 +1,4 @@
-"""Small tables, batches for them, and the same lookup in plain PyTorch."""
+"""Provides small tables, batches for them, and the same lookup in plain PyTorch."""
 
 import pytest
 import torch
@@ -16,7 +16,7 @@ def make(device, shapes=SHAPES, optimizer="sgd", **options):
 
 
 def draw(device, seed=0, size=5, shapes=SHAPES):
-    """Ids, offsets and a gradient of the output."""
+    """Returns ids, offsets and a gradient of the output."""
     random = torch.Generator().manual_seed(seed)
     lengths = torch.randint(4, (len(shapes), size), generator=random)
     ids = [

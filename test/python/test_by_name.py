@@ -1,4 +1,4 @@
-"""Tables and features by name, and checkpoints as modules."""
+"""Tests tables and features by name, and opening checkpoints as modules."""
 
 import gc
 import json

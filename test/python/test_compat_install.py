@@ -1,4 +1,4 @@
-"""install(), python -m tote.compat, and the modules that they offer."""
+"""Tests install(), python -m tote.compat, and the modules that they offer."""
 
 import os
 import subprocess
@@ -23,7 +23,7 @@ if __name__ == "__main__":
 
 @pytest.fixture
 def other_fbgemm(tmp_path):
-    """A path on which a package of that name is installed."""
+    """Returns a path on which a package of that name is installed."""
     (tmp_path / "site/fbgemm_gpu").mkdir(parents=True)
     (tmp_path / "site/fbgemm_gpu/__init__.py").write_text("__variant__ = 'other'")
     (tmp_path / "site/fbgemm_gpu/sll.py").touch()

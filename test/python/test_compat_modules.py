@@ -1,4 +1,4 @@
-"""tote.compat's modules where the FBGEMM wheel is no oracle: it is wrong there, or needs a GPU."""
+"""Tests tote.compat's modules where the FBGEMM wheel is wrong or needs a GPU."""
 
 import copy
 import gc
@@ -79,7 +79,7 @@ def test_a_hash_remap_from_a_gpus_state_dict_loads(device):
 
 
 def first_update(optimizer, w, g):
-    """One row's first step, with the default betas and eta."""
+    """Returns one row's first step, with the default betas and eta."""
     name, square = optimizer.name, g.square()
     if "ROWWISE" in name:
         square = square.mean()

@@ -1,4 +1,4 @@
-"""tote.compat's modules against the FBGEMM wheel."""
+"""Compares tote.compat's modules with those of the FBGEMM wheel."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""torch.compile and opcheck on the table modules and their operators."""
+"""Tests torch.compile and opcheck on the table modules and their operators."""
 
 import copy
 
@@ -12,9 +12,9 @@ from tote import ToteError
 from tote._native import lib
 from tote.torch import EmbeddingTables, Optimizer, Table, optim
 from tote.torch._memory import allocate
-from tote.torch._ops import make_settings
 from tote.torch._plan import make_plan
 from tote.torch._sparse_grad import is_sparse_grad
+from tote.torch._step_tensor import make_settings
 
 BACKENDS = ["inductor", pytest.param("aot_eager", marks=pytest.mark.slow)]
 
@@ -27,7 +27,7 @@ def fresh_compiler():
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("fused", [True, False])
 def test_compiled_training_is_eager_training(device, backend, fused):
-    """With a frozen table, two forwards in one graph, two graphs alive, and a changing rate."""
+    """Covers a frozen table, two forwards in one graph, two live graphs and a changing rate."""
 
     def both(module, ids, offsets, weights, other_ids, other_offsets):
         return module(ids, offsets, weights), module(other_ids, other_offsets)
@@ -85,7 +85,7 @@ def test_inductor_changes_the_tables_and_copies_none(device, forwards):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("form", [*FORMS, "fused"])
 def test_a_compiled_model_trains_as_plain_pytorch_does(device, backend, form):
-    """With accumulation, a batch size that changes, and clipping."""
+    """Covers accumulation, a batch size that changes, and clipping."""
     settings = {"lr": 0.1, "eps": 0.01}
     plain, ours = twins(
         form, device, **({"optimizer": "adagrad", **settings} if form == "fused" else {})

@@ -1,4 +1,4 @@
-"""Tote's Embedding and EmbeddingBag, convert() and quantize_model()."""
+"""Tests Tote's Embedding and EmbeddingBag, convert() and quantize_model()."""
 
 import copy
 import pickle

@@ -1,4 +1,4 @@
-"""Checkpoints and conversions that must not lose data or give wrong numbers."""
+"""Tests that checkpoints and conversions neither lose data nor give wrong numbers."""
 
 import copy
 import json
@@ -79,11 +79,11 @@ def test_a_table_file_is_not_saved_over(tmp_path):
 
 
 def test_a_nul_in_a_path_or_a_name_is_refused(tmp_path):
-    module, cut = holding(torch.ones(1, 1)), f"{tmp_path}/a\0b"
+    module, with_nul = holding(torch.ones(1, 1)), f"{tmp_path}/a\0b"
     module.save(tmp_path / "a")
     for call in (
-        lambda: module.save(cut),
-        lambda: tote.torch.load(cut),
+        lambda: module.save(with_nul),
+        lambda: tote.torch.load(with_nul),
         lambda: tote.torch.load(tmp_path / "a", tables=["t\0u"]),
         lambda: EmbeddingTables({"t\0u": Table(1, 1)}),
         lambda: QuantizedTables([Table(1, 1, placement="file")], file=f"{tmp_path}/c\0d"),

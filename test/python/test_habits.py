@@ -1,4 +1,4 @@
-"""What PyTorch's users do with a model, done to Tote's tables beside plain PyTorch's."""
+"""Does what PyTorch's users do with a model to Tote's tables and to PyTorch's, and compares."""
 
 import copy
 

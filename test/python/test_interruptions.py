@@ -1,4 +1,4 @@
-"""Other threads, signal handlers and Ctrl-C in the middle of Tote's calls."""
+"""Tests other threads, signal handlers and Ctrl-C in the middle of Tote's calls."""
 
 import itertools
 import sys

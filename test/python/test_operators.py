@@ -1,4 +1,4 @@
-"""tote.torch's operators other than the lookups: values, gradients, compilers and bad input."""
+"""Tests tote.torch's operators other than lookups: values, gradients, compilers and bad input."""
 
 import inspect
 from functools import partial
@@ -21,7 +21,7 @@ def floats(*shape):
 
 
 def padded(values, offsets=(0, 2, 2, 5), limit=2, padding=0.0):
-    """The dense form, by PyTorch's indexing."""
+    """Returns the dense form, by PyTorch's indexing."""
     rows = torch.tensor(offsets[:-1])[:, None] + torch.arange(limit)
     rows[rows >= torch.tensor(offsets[1:])[:, None]] = len(values)
     return torch.cat([values, torch.full_like(values[:1], padding)])[rows]

@@ -1,4 +1,4 @@
-"""torch.ops.fbgemm on its own: under PyTorch's tools, and where the wheel cannot be the judge."""
+"""Tests torch.ops.fbgemm under PyTorch's tools, and where FBGEMM's wheel cannot be the judge."""
 
 import copy
 import gc
@@ -197,7 +197,7 @@ def test_the_draws_reach_every_operator():
 
 
 class Model(torch.nn.Module):
-    """What a sharded TorchRec model does around its lookups."""
+    """Does what a sharded TorchRec model does around its lookups."""
 
     def __init__(self):
         super().__init__()

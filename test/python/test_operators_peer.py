@@ -1,4 +1,4 @@
-"""The same calls of torch.ops.fbgemm on tote.compat, and in another process on FBGEMM's wheel."""
+"""Compares calls of torch.ops.fbgemm on tote.compat with the same calls on FBGEMM's wheel."""
 
 import os
 import subprocess

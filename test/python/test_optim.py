@@ -1,4 +1,4 @@
-"""tote.torch.optim, beside torch.optim and beside fused tables."""
+"""Compares tote.torch.optim with torch.optim and with fused tables."""
 
 import copy
 import io
@@ -34,7 +34,7 @@ TOTES = {
 
 
 def name_every_row(model, optimizer, seed):
-    """A step whose batch names all rows, so that a lazy update is a dense one."""
+    """Takes a step whose batch names all rows, so that a lazy update is a dense one."""
     torch.manual_seed(seed)
     table = next(model.parameters())
     ids = torch.cat([torch.randperm(7), torch.randint(7, (5,))]).to(table.device)
@@ -98,10 +98,12 @@ def test_totes_own_rules_are_the_fused_ones_and_train_other_parameters(device, n
     fused = twins("by name", device, optimizer=TOTES[name], **settings)[1]
     rows = EmbeddingTables({"a": Table(1, 24)}, optimizer=TOTES[name], device=device, **settings)
     rows.write(0, ours.head.weight.detach())
-    optimizer, rest = (getattr(optim, name)(x.parameters(), **settings) for x in (ours, fused.head))
+    optimizer, for_head = (
+        getattr(optim, name)(x.parameters(), **settings) for x in (ours, fused.head)
+    )
     for seed in range(3):
         fit(ours, optimizer, 1, seed)
-        fit(fused, rest, 1, seed)
+        fit(fused, for_head, 1, seed)
         rows({"a": torch.tensor([0], device=device)})["a"].backward(ours.head.weight.grad)
     assert_twins(fused, ours)
     assert_near(ours.head.weight, rows.weight(0))

@@ -1,4 +1,4 @@
-"""The installed package. Nothing here needs PyTorch, so it also runs where there is none."""
+"""Tests the installed package. Nothing here needs PyTorch, so it also runs without it."""
 
 import importlib.metadata
 import re

@@ -1,4 +1,4 @@
-"""What a release promises: names, signatures, operator schemas and stored files.
+"""Checks what a release promises: names, signatures, operator schemas and stored files.
 
 An addition passes. To record it, run this file as a program, which leaves the stored files alone.
 """
@@ -27,7 +27,7 @@ PRIVATE_OPERATORS = ("tote::note_gradient",)  # No stored file can name these.
 
 
 def signature(function):
-    """Without annotations, and with defaults as strings."""
+    """Returns a function's signature without annotations, and with defaults as strings."""
     found = inspect.signature(function)
     plain = [
         each.replace(annotation=each.empty, default=describe_default(each))
@@ -59,7 +59,7 @@ def members(name, kind):
 
 
 def surface():
-    """Each public name, with its signature, its value or nothing."""
+    """Returns each public name, with its signature, its value or nothing."""
     found, first = {}, {}
     for path in "tote", "tote.torch", "tote.torch.optim", "tote.compat":
         module = importlib.import_module(path)
@@ -82,7 +82,7 @@ def surface():
 
 
 def parameters(text):
-    """The positional names, each name's default, and the catch-alls."""
+    """Returns a signature's positional names, each name's default, and its catch-alls."""
     a = ast.parse(f"def f{text}: ...").body[0].args
     defaults = [*[None] * (len(a.args) - len(a.defaults)), *a.defaults, *a.kw_defaults]
     named = zip([*a.args, *a.kwonlyargs], defaults, strict=True)
@@ -91,7 +91,7 @@ def parameters(text):
 
 
 def accepts(name, old, new):
-    """Whether every use of the old entry still works, and means the same."""
+    """Tells whether every use of the old entry still works, and means the same."""
     if new is None or not old or old == new:
         return new is not None
     if "::" in name:

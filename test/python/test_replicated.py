@@ -1,4 +1,4 @@
-"""Tables in several processes, and under Lightning."""
+"""Tests tables in several processes, and under Lightning."""
 
 import os
 import subprocess

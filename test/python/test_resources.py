@@ -1,4 +1,4 @@
-"""Memory and work that must follow what a program has now, and not all that it has ever had."""
+"""Tests that memory and work follow what a program has now, and not all that it has ever had."""
 
 import gc
 import mmap
@@ -9,7 +9,10 @@ from pathlib import Path
 import torch
 from table_support import draw, make
 
-from tote.torch import EmbeddingTables, Table, _call, _plan, convert, synchronize
+from tote._native import lib, struct
+from tote.torch import EmbeddingTables, Table, _plan, convert, synchronize
+from tote.torch._context import context
+from tote.torch._tensors import CPU
 
 MIB = 1 << 20
 
@@ -20,8 +23,8 @@ def resident_bytes():
 
 
 def scratch_bytes():
-    info = _call.struct("context_info")
-    _call.lib.tote_context_describe(_call.context(_call.CPU), info)
+    info = struct("context_info")
+    lib.tote_context_describe(context(CPU), info)
     return info.scratch_bytes
 
 
@@ -66,7 +69,7 @@ def test_a_new_thread_takes_over_the_context_of_one_that_has_ended(device):
 
     def serve():
         module(ids, offsets)
-        found.append((_call.context(ids.device), synchronize(device)))
+        found.append((context(ids.device), synchronize(device)))
 
     for _ in range(2):
         thread = threading.Thread(target=serve)

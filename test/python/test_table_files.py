@@ -1,4 +1,4 @@
-"""Modules whose tables are in a file: what the file holds however the program ends."""
+"""Tests what the file of a module's tables holds, however the program ends."""
 
 import multiprocessing
 import os
@@ -10,7 +10,9 @@ import torch
 from table_support import assert_same, draw, make, snapshot, train
 
 from tote import ToteError
-from tote.torch import QuantizedTables, Table, _ops
+from tote._native import lib
+from tote.torch import QuantizedTables, Table
+from tote.torch._call import Call
 
 MIXED = [Table(11, 4, placement="file"), Table(7, 3), Table(50, 17, placement="file")]
 
@@ -33,14 +35,14 @@ def in_a_child(work):
 
 
 def stop_at_second_table(patch, stop):
-    run_on = _ops.Call.run_on
+    run_on = Call.run_on
 
     def stopping(call, tables, function, *arguments):
-        if function is _ops.lib.tote_tables_randomize and arguments[0] == 1:
+        if function is lib.tote_tables_randomize and arguments[0] == 1:
             stop()
         run_on(call, tables, function, *arguments)
 
-    patch.setattr(_ops.Call, "run_on", stopping)
+    patch.setattr(Call, "run_on", stopping)
 
 
 def kill(*_):

@@ -1,4 +1,4 @@
-"""Moving, copying, saving and quantizing the table modules."""
+"""Tests moving, copying, saving and quantizing the table modules."""
 
 import copy
 import dataclasses
@@ -29,7 +29,8 @@ from table_support import (
 from torch.distributed import checkpoint
 
 from tote import ToteError
-from tote.torch import EmbeddingTables, Optimizer, QuantizedTables, Table, _call, _memory
+from tote.torch import EmbeddingTables, Optimizer, QuantizedTables, Table, _context, _memory
+from tote.torch._tensors import CPU
 
 MIXED = [
     dataclasses.replace(SHAPES[0], name="users", dtype=torch.float16),
@@ -137,9 +138,9 @@ def test_what_a_subclass_adds_is_moved_saved_and_loaded(device):
 
 
 def test_a_gpus_way_to_own_memory_on_the_cpu(monkeypatch):
-    """PyTorch's allocator behind the library's, and storage made from an address."""
-    allocator, blocks = _call._Allocator(_call.CPU), []
-    empty, struct = torch.empty, _call.struct
+    """Covers PyTorch's allocator behind the library's, and storage made from an address."""
+    allocator, blocks = _context._Allocator(CPU), []
+    empty, struct = torch.empty, _context.struct
     hooks = {"allocate": allocator.allocate, "release": allocator.release}
 
     def noted(*sizes, **options):
@@ -149,11 +150,11 @@ def test_a_gpus_way_to_own_memory_on_the_cpu(monkeypatch):
 
     plan = make("meta", MIXED, **OPTIONS)._plan
     with monkeypatch.context() as patch:
-        patch.setattr(_call, "struct", lambda name, **fields: struct(name, **fields, **hooks))
+        patch.setattr(_context, "struct", lambda name, **fields: struct(name, **fields, **hooks))
         patch.setattr(_memory, "CPU", None)
         patch.setattr(torch, "empty", noted)
-        memory = _memory.allocate(plan, _call.CPU)
-    assert [x.shape for x in memory] == [x.shape for x in _memory.allocate(plan, _call.CPU)]
+        memory = _memory.allocate(plan, CPU)
+    assert [x.shape for x in memory] == [x.shape for x in _memory.allocate(plan, CPU)]
     view = memory[0][1:].fill_(7)
     del memory
     gc.collect()
@@ -395,7 +396,7 @@ def test_what_was_frozen_or_scaled_stays_so_after_a_resume(device):
     assert resumed.lr_factors.tolist() == [1, 0.5, 1]
 
 
-def test_a_distributed_checkpoint_may_lack_the_notes(tmp_path):
+def test_a_distributed_checkpoint_may_lack_the_extra_entries(tmp_path):
     saved, resumed = make("cpu", optimizer="adam"), make("cpu", optimizer="adam")
     train(saved, "cpu")
     released = {k: x for k, x in saved.state_dict().items() if not k.startswith("tote_")}

@@ -1,4 +1,4 @@
-"""The released TorchRec on Tote, with no FBGEMM installed, and the example."""
+"""Tests the released TorchRec on Tote with no FBGEMM installed, and the example."""
 
 import importlib.metadata
 import itertools

@@ -1,4 +1,4 @@
-"""What programs do to a sharded model besides training it. The cases run in sharded_habits.py."""
+"""Checks the results of programs/sharded_habits.py, which does more to a model than train it."""
 
 import pytest
 import torch
@@ -19,7 +19,7 @@ def seen(tmp_path_factory):
 
 
 def assert_trained(weights, steps_of_a, steps_of_b, start=1.0):
-    """Rows 1 and 9 have moved by so many steps of SGD, and no other row has moved."""
+    """Asserts that rows 1 and 9 have moved by so many steps of SGD, and that no others have."""
     expected = {"a": torch.full((16, 8), start), "b": torch.full((16, 8), start)}
     expected["a"][[1, 9]] -= 2 * RATE * steps_of_a  # It has two features.
     expected["b"][[1, 9]] -= RATE * steps_of_b

@@ -1,4 +1,4 @@
-"""EmbeddingTables and its optimizer."""
+"""Tests EmbeddingTables and its optimizer."""
 
 import copy
 import threading

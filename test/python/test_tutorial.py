@@ -1,4 +1,4 @@
-"""docs/tutorial.md, on made-up ratings, or on the MovieLens folder that TOTE_MOVIELENS names."""
+"""Runs docs/tutorial.md on made-up ratings, or on the MovieLens folder in TOTE_MOVIELENS."""
 
 import os
 import re

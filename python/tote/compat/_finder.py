@@ -56,24 +56,24 @@ class _Finder(MetaPathFinder, Loader):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        root, _, rest = fullname.partition(".")
+        root, _, submodule = fullname.partition(".")
         if root != ROOT:
             return None
-        if rest not in MODULES:
+        if submodule not in MODULES:
             message = f"No module named {fullname!r}: tote.compat lacks it; see docs/fbgemm.md"
             raise ModuleNotFoundError(message, name=fullname)
         return ModuleSpec(fullname, self, origin="tote.compat", is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        rest = module.__name__.partition(".")[2]
-        if not rest:
+        submodule = module.__name__.partition(".")[2]
+        if not submodule:
             importlib.import_module("tote.compat.ops").register()
             importlib.import_module("tote.compat._torchrec").wrap_torchrec()
             # The release whose interface this is; programs compare it.
             vars(module).update(__version__="1.9.0", __variant__="tote", open_source=True)
             return
         names = {}
-        for part in MODULES[rest]:
+        for part in MODULES[submodule]:
             source = importlib.import_module(f"tote.compat.{part}")
             names.update({name: getattr(source, name) for name in source.__all__})
         vars(module).update(names, __all__=list(names))

@@ -19,7 +19,7 @@ from tote.compat.enums import (
     SparseType,
 )
 from tote.compat.ops import register
-from tote.compat.settings import DEFAULT_ASSOC, lacking, round_up
+from tote.compat.settings import DEFAULT_ASSOC, round_up, unsupported
 from tote.torch import _ops, _plan
 
 FLOATS = {kind: kind.as_dtype() for kind in (SparseType.FP32, SparseType.FP16, SparseType.BF16)}
@@ -41,7 +41,7 @@ Sizes = list[list[int]] | None  # a batch size for each feature and rank
 
 def float_type(name: str, kind: SparseType) -> torch.dtype:
     if kind not in FLOATS:
-        lacking(f"{name}={kind!r} in this module", "use SparseType.FP32, FP16 or BF16")
+        unsupported(f"{name}={kind!r} in this module", "use SparseType.FP32, FP16 or BF16")
     return FLOATS[kind]
 
 
@@ -62,7 +62,7 @@ def device_from(device: torch.device | str | int | None, use_cpu: bool) -> torch
 def near_suffix(locations: Sequence[EmbeddingLocation], device: torch.device) -> str:
     """Tote has one buffer for tables on the call's device. FBGEMM calls it `host` or `dev`."""
     if any(location not in PLACEMENTS for location in locations):
-        lacking("MTIA", "place tables on DEVICE, MANAGED, MANAGED_CACHING or HOST")
+        unsupported("MTIA", "place tables on DEVICE, MANAGED, MANAGED_CACHING or HOST")
     if EmbeddingLocation.HOST not in locations:
         return "dev"
     if device.type == "cuda" or EmbeddingLocation.DEVICE in locations:
@@ -120,11 +120,11 @@ def plans(tables: list[dict[str, int]], mode: BoundsCheckMode, **options: Any) -
     return strict, _plan.make_plan(tables, bad_ids=lib.TOTE_BAD_IDS_ROW_ZERO, **options)
 
 
-def refused(name: str, instead: str = "see docs/fbgemm.md") -> Callable[..., NoReturn]:
+def unsupported_method(name: str, instead: str = "see docs/fbgemm.md") -> Callable[..., NoReturn]:
     """A method that Tote lacks."""
 
     def method(*args: object, **kwargs: object) -> NoReturn:
-        lacking(f"{name}()", instead)
+        unsupported(f"{name}()", instead)
 
     return method
 
@@ -173,14 +173,14 @@ class TableModule(torch.nn.Module):  # type: ignore[misc]
     def _adapt(self, saved: dict[str, Tensor]) -> None:
         """Changes a state dict of the same tables, with no prefix, into what this module holds."""
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         keys = [key for key in state_dict if key.startswith(prefix)]
         saved = {key.removeprefix(prefix): state_dict[key] for key in keys}
         for name in ("D_offsets", "hash_size_cumsum", "rows_per_table", "weights_tys"):
             if name in saved and name in self._described and not saved[name].is_meta:
                 theirs, ours = saved[name].tolist(), self._described[name]
                 if theirs != ours:
-                    errors = rest[-1]
+                    errors = args[-1]  # PyTorch's error_msgs
                     errors.append(f"{prefix}{name} is {theirs}, not {ours}: the tables differ")
                     return
         for name in [name for name in saved if name.startswith(_CACHE_KEYS)]:
@@ -188,7 +188,7 @@ class TableModule(torch.nn.Module):  # type: ignore[misc]
         saved |= {name: own for name, own in self._buffers.items() if name.startswith(_CACHE_KEYS)}
         self._adapt(saved)
         adapted = {prefix + name: value for name, value in saved.items()}
-        super()._load_from_state_dict(adapted, prefix, *rest)
+        super()._load_from_state_dict(adapted, prefix, *args)
 
 
 class CachingModule(TableModule):
@@ -251,7 +251,7 @@ class CachingModule(TableModule):
     def print_uvm_cache_stats(self, use_local_cache: bool = False) -> None:
         logging.info("cache counts: %s", self.get_uvm_cache_stats().tolist())
 
-    get_table_wise_cache_miss = refused(
+    get_table_wise_cache_miss = unsupported_method(
         "get_table_wise_cache_miss", "get_uvm_cache_stats() has the counts of all tables together"
     )
 

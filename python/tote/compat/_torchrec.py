@@ -25,11 +25,11 @@ def wrap_torchrec() -> None:
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replaces a function or a method by a call of wrapper(original, its arguments)."""
-    plain = getattr(owner, name)
+    original = getattr(owner, name)
 
-    @functools.wraps(plain)
+    @functools.wraps(original)
     def wrapped(*arguments: Any, **named: Any) -> Any:
-        return wrapper(plain, *arguments, **named)
+        return wrapper(original, *arguments, **named)
 
     setattr(owner, name, wrapped)
 
@@ -65,13 +65,13 @@ def _counts_of(optimizer: Any) -> dict[str, Tensor]:
     }
 
 
-def _save_counts(plain: Any, optimizer: Any) -> Any:
-    saved, counts = plain(optimizer), _counts_of(optimizer)
+def _save_counts(original: Any, optimizer: Any) -> Any:
+    saved, counts = original(optimizer), _counts_of(optimizer)
     return saved | {_COUNTS: counts} if counts else saved
 
 
-def _load_counts(plain: Any, optimizer: Any, state_dict: Mapping[str, Any]) -> None:
-    plain(optimizer, state_dict)
+def _load_counts(original: Any, optimizer: Any, state_dict: Mapping[str, Any]) -> None:
+    original(optimizer, state_dict)
     saved = state_dict.get(_COUNTS, {})
     for key, counter in _counts_of(optimizer).items():
         if key in saved:
@@ -87,9 +87,9 @@ def _wrap_kernels(kernels: Any) -> None:
 
 
 def _attach_parameters(
-    plain: Any, emb_module: Any, table_name_to_count: Any, config: Any, *rest: Any, **named: Any
+    original: Any, emb_module: Any, table_name_to_count: Any, config: Any, *args: Any, **named: Any
 ) -> Iterator[tuple[str, Tensor]]:
-    for name, parameter in plain(emb_module, table_name_to_count, config, *rest, **named):
+    for name, parameter in original(emb_module, table_name_to_count, config, *args, **named):
         shards = (i for i, table in enumerate(config.embedding_tables) if table.name == name)
         attach(parameter, emb_module, frozenset(shards))
         yield name, parameter
@@ -119,29 +119,29 @@ def _freeze(module: Any, names: set[str]) -> None:
             parameter.requires_grad_(False)
 
 
-def _shard(plain: Any, sharded: Any, module: Any, *rest: Any, **named: Any) -> None:
+def _shard(original: Any, sharded: Any, module: Any, *args: Any, **named: Any) -> None:
     """A table that was frozen before it was sharded stays frozen."""
-    plain(sharded, module, *rest, **named)
+    original(sharded, module, *args, **named)
     _freeze(sharded, _frozen_names(module))
 
 
-def _add_parameters(plain: Any, sharded: Any, *rest: Any, **named: Any) -> None:
-    plain(sharded, *rest, **named)
+def _add_parameters(original: Any, sharded: Any, *args: Any, **named: Any) -> None:
+    original(sharded, *args, **named)
     for holder in sharded.modules():
         if holder is not sharded and "weight" in holder._parameters:
             holder._register_load_state_dict_pre_hook(_load_in_place, with_module=True)
 
 
-def _load_in_place(holder: Any, _: Any, __: str, metadata: dict[str, Any], *rest: Any) -> None:
+def _load_in_place(holder: Any, _: Any, __: str, metadata: dict[str, Any], *args: Any) -> None:
     """Under assign=True, PyTorch would replace the parameter and leave the table as it was."""
     if not holder.weight.is_meta:
         metadata.pop("assign_to_params_buffers", None)
 
 
-def _move_shards(plain: Any, sharded: Any, *arguments: Any, **named: Any) -> None:
+def _move_shards(original: Any, sharded: Any, *arguments: Any, **named: Any) -> None:
     """Resharding makes new parameters."""
     frozen = _frozen_names(sharded)
-    plain(sharded, *arguments, **named)
+    original(sharded, *arguments, **named)
     _freeze(sharded, frozen)
 
 
@@ -152,7 +152,7 @@ def _wrap_collisions(module: Any) -> None:
     _wrap(module.BaseShardedManagedCollisionEmbeddingCollection, "_evict", _evict)
 
 
-def _evict(plain: Any, sharded: Any, *arguments: Any, **named: Any) -> None:
+def _evict(original: Any, sharded: Any, *arguments: Any, **named: Any) -> None:
     """reset_embedding_weight_momentum takes a feature's number, but is given a table's here."""
     by_table = sharded._table_to_tbe_and_index
     if "_table_to_tbe_and_feature" not in vars(sharded):
@@ -162,6 +162,6 @@ def _evict(plain: Any, sharded: Any, *arguments: Any, **named: Any) -> None:
         }
     sharded._table_to_tbe_and_index = sharded._table_to_tbe_and_feature
     try:
-        plain(sharded, *arguments, **named)
+        original(sharded, *arguments, **named)
     finally:
         sharded._table_to_tbe_and_index = by_table

@@ -11,7 +11,7 @@ from tote.compat.inference import IntNBitTableBatchedEmbeddingBagsCodegen as Ser
 from tote.compat.ops import register
 from tote.compat.settings import FP8QuantizationConfig, QuantizationConfig
 from tote.compat.training import SplitTableBatchedEmbeddingBagsCodegen as Training
-from tote.torch._ops import call_on
+from tote.torch._call import call_on
 
 __all__ = ["SplitEmbInferenceConverter"]
 

@@ -6,9 +6,10 @@ from torch import Tensor
 from tote import ToteError
 from tote.compat import _module
 from tote.compat.enums import PoolingMode, SparseType
-from tote.compat.settings import lacking
-from tote.torch import _autograd, _ops, _plan
-from tote.torch._call import TYPES
+from tote.compat.settings import unsupported
+from tote.torch import _autograd, _plan
+from tote.torch._tensors import TYPES
+from tote.torch._tracing import can_skip_dispatcher
 
 __all__ = ["DenseTableBatchedEmbeddingBagsCodegen"]
 
@@ -27,7 +28,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         use_mtia: bool = False,
     ) -> None:
         if use_mtia:
-            lacking("MTIA", "leave use_mtia out")
+            unsupported("MTIA", "leave use_mtia out")
         features = _module.feature_map(feature_table_map, len(embedding_specs))
         super().__init__(_module.device_from(None, use_cpu), embedding_specs)
         self.embedding_specs = [(int(rows), int(width)) for rows, width in embedding_specs]
@@ -76,11 +77,11 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         if table.dtype not in self._plans:
             raise ToteError(f"the tables are {table.dtype}; convert them to float32 or float16")
         plan = self._plans[table.dtype]
-        batch = plan, table, indices, offsets, weights, sizes, None, self._output, wanted
+        batch = indices, offsets, weights, sizes, None  # TorchScript's stand-in for a Batch
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a plain test
-            if _ops.is_plain(indices):
-                return _autograd.dense(*batch)
-        return torch.ops.tote.dense(*batch)
+            if can_skip_dispatcher(indices):
+                return _autograd.dense(plan, table, *batch, self._output, wanted)
+        return torch.ops.tote.dense(plan, table, *batch, self._output, wanted)
 
     def _split(self, flat: Tensor) -> list[Tensor]:
         parts = flat.detach().split([rows * width for rows, width in self.embedding_specs])

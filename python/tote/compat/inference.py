@@ -10,7 +10,7 @@ from torch import Tensor
 from tote import ToteError
 from tote._native import ffi, lib
 from tote.compat import _module
-from tote.compat._module import refused
+from tote.compat._module import unsupported_method
 from tote.compat.enums import (
     BoundsCheckMode,
     CacheAlgorithm,
@@ -18,8 +18,10 @@ from tote.compat.enums import (
     PoolingMode,
     SparseType,
 )
-from tote.compat.settings import DEFAULT_SCALE_BIAS_SIZE_IN_BYTES, lacking, round_up
+from tote.compat.settings import DEFAULT_SCALE_BIAS_SIZE_IN_BYTES, round_up, unsupported
 from tote.torch import _bad_ids, _memory, _ops, _plan
+from tote.torch._call import Batch, call_on
+from tote.torch._tracing import can_skip_dispatcher, is_eager
 
 __all__ = [
     "IntNBitTableBatchedEmbeddingBagsCodegen",
@@ -90,9 +92,11 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         features = _module.feature_map(feature_table_map, len(embedding_specs))
         _, rows, widths, kinds, locations = map(list, zip(*embedding_specs, strict=True))
         if scale_bias_size_in_bytes != _HEADER or reverse_qparam:
-            lacking("scale_bias_size_in_bytes and reverse_qparam", "leave them out")
+            unsupported("scale_bias_size_in_bytes and reverse_qparam", "leave them out")
         if others := {SparseType.MX4, SparseType.NFP8} & set(kinds):
-            lacking(f"tables of {others.pop().name}", "use FP32, FP16, BF16, FP8 or an INT type")
+            unsupported(
+                f"tables of {others.pop().name}", "use FP32, FP16, BF16, FP8 or an INT type"
+            )
         super().__init__(_module.device_from(device, use_cpu=False), zip(rows, widths, strict=True))
         self.embedding_specs = embedding_specs
         self.feature_table_map = features
@@ -211,7 +215,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         kept = rows_of_ids.ge(0).nonzero().flatten()
         ids = kept.new_full([info.rows], -1).index_copy_(0, rows_of_ids[kept], kept)
         self.initialize_weights()  # The call checks every buffer.
-        call = _ops.call_on(self._plan, self._remap)
+        call = call_on(self._plan, self._remap)
         tables, address = call.bind(self._tables()), ffi.cast("int64_t *", ids.data_ptr())
         call.run_on(tables, lib.tote_tables_set_ids, table, address, len(ids))
 
@@ -271,23 +275,45 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             self._prefetched -= 1
         if not torch.jit.is_scripting():
             return self._look_up(tables, indices, offsets, weights)
-        batch = self._plan, tables, indices, offsets, weights, None, None, self._output
+        batch = indices, offsets, weights, None, None  # TorchScript's stand-in for a Batch
         if self._scripted_warns:
-            return torch.ops.tote.counted_lookup(*batch, self.bounds_check_warning)
-        return torch.ops.tote.lookup(*batch)
+            return torch.ops.tote.counted_lookup(
+                self._plan, tables, *batch, self._output, self.bounds_check_warning
+            )
+        return torch.ops.tote.lookup(self._plan, tables, *batch, self._output)
 
     def _look_up(
         self, tables: list[Tensor], ids: Tensor, offsets: Tensor, weights: Tensor | None
     ) -> Tensor:
-        rest = weights, None, None, self._output
-        if not (self.use_cpu and _ops.is_eager(ids)):
-            return _bad_ids.look_up(self._plan, tables, ids, offsets, *rest, self._bad_id_count())
+        dtype = self._output
+        if not (self.use_cpu and is_eager(ids)):
+            return _bad_ids.look_up(
+                self._plan, tables, Batch(ids, offsets, weights), dtype, self._bad_id_count()
+            )
         lookup = _ops.operators(ids).lookup
         try:
-            output = lookup(self._strict, tables, ids, offsets, *rest)
+            output = lookup(
+                self._strict,
+                tables,
+                ids,
+                offsets,
+                weights,
+                batch_sizes=None,
+                divisors=None,
+                dtype=dtype,
+            )
         except ToteError as error:
             ids, offsets = self._repaired(error, ids, offsets, self._id_counts)
-            return lookup(self._plan, tables, ids, offsets, *rest)
+            return lookup(
+                self._plan,
+                tables,
+                ids,
+                offsets,
+                weights,
+                batch_sizes=None,
+                divisors=None,
+                dtype=dtype,
+            )
         _bad_ids.clear(self._buffers["bounds_check_warning"])
         return output
 
@@ -297,7 +323,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             torch.ops.tote.prefetch(self._plan, self._tables(), indices, offsets, None)
             self._prefetched += 1
             if not torch.jit.is_scripting():  # noqa: SIM102
-                if self._counts_misses and _ops.is_plain(indices):
+                if self._counts_misses and can_skip_dispatcher(indices):
                     self._count_misses()
 
     def get_cache_miss_counter(self) -> Tensor:
@@ -408,10 +434,12 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             target.index_copy_(0, places, values.to(target.device))
 
     _MOVE = "build the module again where it should be"
-    move_to_device_with_cache = refused("move_to_device_with_cache", _MOVE)
-    recompute_module_buffers = refused("recompute_module_buffers", _MOVE)
-    reset_weights_placements_and_offsets = refused("reset_weights_placements_and_offsets", _MOVE)
-    update_cache_load_factor = refused("update_cache_load_factor", _MOVE)
+    move_to_device_with_cache = unsupported_method("move_to_device_with_cache", _MOVE)
+    recompute_module_buffers = unsupported_method("recompute_module_buffers", _MOVE)
+    reset_weights_placements_and_offsets = unsupported_method(
+        "reset_weights_placements_and_offsets", _MOVE
+    )
+    update_cache_load_factor = unsupported_method("update_cache_load_factor", _MOVE)
 
 
 def _describe(tensor: Any) -> str:

@@ -94,8 +94,8 @@ class QuantizedCommCodec:
             rows = encoded.reshape(_rows(encoded.numel(), size), size)
             if self._name == "int8":
                 return torch.ops.fbgemm.Fused8BitRowwiseQuantizedToFloat(rows).flatten()
-            how = self._is_fwd, self._output_dtype.as_int()
-            padded = torch.ops.fbgemm.FP8RowwiseQuantizedToFloat(rows, *how)
+            args = self._is_fwd, self._output_dtype.as_int()
+            padded = torch.ops.fbgemm.FP8RowwiseQuantizedToFloat(rows, *args)
             return padded[:, : rowwise.row_dim].flatten()
         if self._name == "mx4":
             group = (ctx or QuantizationContext()).mx_group_size

@@ -5,7 +5,7 @@ from enum import IntEnum
 import torch
 
 from tote.compat.inference import IntNBitTableBatchedEmbeddingBagsCodegen
-from tote.compat.settings import DEFAULT_ASSOC, Unread, lacking
+from tote.compat.settings import DEFAULT_ASSOC, IgnoredSettings, unsupported
 
 __all__ = [
     "ASSOC",
@@ -29,19 +29,19 @@ class BackendType(IntEnum):
     DRAM_SSD = 3
 
 
-class EvictionPolicy(Unread): ...
+class EvictionPolicy(IgnoredSettings): ...
 
 
-class KVZCHParams(Unread): ...
+class KVZCHParams(IgnoredSettings): ...
 
 
-class KVZCHTBEConfig(Unread): ...
+class KVZCHTBEConfig(IgnoredSettings): ...
 
 
 class _Refused:
     def __init__(self, *args: object, **kwargs: object) -> None:
         what = f"SSD and key-value tables, and so {type(self).__name__}"
-        lacking(what, "keep the tables in memory, or in a file through tote.torch")
+        unsupported(what, "keep the tables in memory, or in a file through tote.torch")
 
 
 class PartiallyMaterializedTensor(_Refused): ...

@@ -23,11 +23,16 @@ from tote.compat.enums import (
     SparseType,
     WeightDecayMode,
 )
-from tote.compat.settings import INT8_EMB_ROW_DIM_OFFSET, lacking
+from tote.compat.settings import INT8_EMB_ROW_DIM_OFFSET, unsupported
 from tote.torch import _autograd, _bad_ids, _memory, _ops, _plan
-from tote.torch._batch_gradient import Batch, BatchGradient, RowGradients
-from tote.torch._call import TYPES
+from tote.torch._anchored import save_batch, saved_batch
+from tote.torch._autograd import TrainArguments
+from tote.torch._batch_gradient import BatchGradient, RowGradients
+from tote.torch._call import Batch
 from tote.torch._loss_scale import watch_grad_scalers
+from tote.torch._step_tensor import make_settings
+from tote.torch._tensors import TYPES
+from tote.torch._tracing import can_skip_dispatcher, is_eager
 
 __all__ = ["SplitTableBatchedEmbeddingBagsCodegen"]
 
@@ -55,35 +60,35 @@ _CHANGEABLE = {"lr": "learning_rate", "eps": "epsilon"} | {
 
 
 class _Sparse(torch.autograd.Function):  # type: ignore[misc]
+    """Looks up bags under EmbOptimType.NONE, where the tables get a sparse COO gradient."""
+
     @staticmethod
-    def forward(ctx: Any, table: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
-        ctx.plan, ids, offsets, ctx.sizes, _, dtype, *_, ctx.wanted, _, bad_id_count = rest
-        ctx.save_for_backward(table, ids, offsets, weights)
-        return _bad_ids.look_up(
-            ctx.plan, [table], ids, offsets, weights, ctx.sizes, None, dtype, bad_id_count
-        )
+    def forward(ctx: Any, table: Tensor, weights: Tensor | None, args: TrainArguments) -> Tensor:
+        ctx.plan, ctx.wanted = args.plan, args.wanted
+        save_batch(ctx, args.batch, table)
+        return _bad_ids.look_up(args.plan, [table], args.batch, args.dtype, args.bad_id_count)
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        table, ids, offsets, weights = ctx.saved_tensors
-        batch = ids, offsets, weights, ctx.sizes, None, gradient
+        batch, [table] = saved_batch(ctx)
         entries = RowGradients(ctx.plan, table.device)
-        entries.add(BatchGradient(ctx.plan, Batch(*batch[:-1]), gradient))
+        entries.add(BatchGradient(ctx.plan, batch, gradient))
         rows, values = entries.in_use()
-        of_table = torch.sparse_coo_tensor(
+        grad_table = torch.sparse_coo_tensor(
             rows[None], values.to(table.dtype), table.shape, check_invariants=False
         )
         if not ctx.needs_input_grad[1]:
-            return of_table, None, None
-        return of_table, _ops.weight_gradient(ctx.plan, [table], *batch, None, ctx.wanted), None
+            return grad_table, None, None
+        grad_weights = _ops.weight_gradient(
+            ctx.plan, [table], *batch, gradient, settings=None, wanted=ctx.wanted
+        )
+        return grad_table, grad_weights, None
 
 
-def _with_sparse_gradient(
-    plan: str, tables: list[Tensor], ids: Tensor, offsets: Tensor, weights: Any, *rest: Any
-) -> Tensor:
-    """Takes the arguments of _autograd.train."""
-    return _Sparse.apply(tables[0], weights, (plan, ids, offsets, *rest))
+def _with_sparse_gradient(args: TrainArguments) -> Tensor:
+    """Stands in for _autograd.train() where the tables get a gradient and no update."""
+    return _Sparse.apply(args.tables[0], args.batch.weights, args)
 
 
 def _check_range(name: str, values: Tensor, limit: int) -> None:
@@ -159,10 +164,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         rows, widths, locations, computes = map(list, zip(*embedding_specs, strict=True))
         if optimizer not in _OPTIMIZERS:
             known = ", ".join(each.name for each in _OPTIMIZERS)
-            lacking(f"optimizer={optimizer!r}", f"use one of {known}")
+            unsupported(f"optimizer={optimizer!r}", f"use one of {known}")
         decay = WeightDecayMode(weight_decay_mode)
         if decay > WeightDecayMode.DECOUPLE:
-            lacking(f"weight_decay_mode={decay.name}", "use NONE, L2 or DECOUPLE")
+            unsupported(f"weight_decay_mode={decay.name}", "use NONE, L2 or DECOUPLE")
         state_types = set((optimizer_state_dtypes or {}).values())
         for name, wanted in {
             "optimizer_state_dtypes other than FP32": state_types - {SparseType.FP32},
@@ -173,7 +178,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             "ComputeDevice.MTIA": ComputeDevice.MTIA in computes,
         }.items():
             if wanted:
-                lacking(name, "leave it out")
+                unsupported(name, "leave it out")
         if len(set(computes)) > 1:
             raise ValueError(f"embedding_specs has the compute devices {computes}; use only one")
         if gradient_clipping and not max_gradient > 0:
@@ -272,7 +277,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             used.add("max_gradient")
         if "decay" in used and self.weight_decay_mode == WeightDecayMode.NONE:
             used.remove("weight_decay")
-        self._settings = _ops.make_settings(self._plan, **{key: self._hyper[key] for key in used})
+        self._settings = make_settings(self._plan, **{key: self._hyper[key] for key in used})
         # Scripted copies share this tensor, and so follow a change.
         shared = self.__dict__.setdefault("_scripted_settings", self._settings.clone())
         shared.data.copy_(self._settings)
@@ -384,7 +389,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
 
     def __prepare_scriptable__(self) -> "SplitTableBatchedEmbeddingBagsCodegen":
         if not self._fused:
-            lacking("TorchScript under EmbOptimType.NONE", "use another optimizer")
+            unsupported("TorchScript under EmbOptimType.NONE", "use another optimizer")
         self._scripted_tables, self._frozen = self._tables(), self._frozen
         self._make_settings()
         self._scripted_warns = self._bad_id_count() is not None
@@ -407,22 +412,35 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             self.timesteps_prefetched.pop()
         if len(self._frozen_tables) == len(self.embedding_specs):
             anchor = anchor.detach()  # so that no update is counted
-        step = anchor, self._settings, None, self._frozen, wanted
-        rest: tuple[Any, ...] = weights, sizes, None, self._output, *step, []
-        plain = _ops.is_eager(indices)
-        train: Any = _autograd.train if plain else torch.ops.tote.train
+        eager = is_eager(indices)
+        train = _autograd.train if eager else _autograd.train_traced
         if not self._fused:
             train = _with_sparse_gradient
-        if plain and indices.is_cpu:
-            try:
-                output = train(self._strict, tables, indices, offsets, *rest, None)
-            except ToteError as error:
-                rows = self._described["rows_per_table"]
-                indices, offsets = self._repaired(error, indices, offsets, rows, nested)
-                return train(self._plan, tables, indices, offsets, *rest, None)
-            _bad_ids.clear(self._buffers["bounds_check_warning"])
-            return output
-        return train(self._plan, tables, indices, offsets, *rest, self._bad_id_count())
+        # The CPU reports a bad batch at once, so it first tries the plan that refuses one.
+        tries_strict = eager and indices.is_cpu
+        args = TrainArguments(
+            plan=self._strict if tries_strict else self._plan,
+            tables=tables,
+            batch=Batch(indices, offsets, weights, sizes),
+            dtype=self._output,
+            anchor=anchor,
+            settings=self._settings,
+            factors=None,
+            frozen=self._frozen,
+            wanted=wanted,
+            bad_id_count=None if tries_strict else self._bad_id_count(),
+        )
+        if not tries_strict:
+            return train(args)
+        try:
+            output = train(args)
+        except ToteError as error:
+            rows = self._described["rows_per_table"]
+            indices, offsets = self._repaired(error, indices, offsets, rows, nested)
+            repaired = Batch(indices, offsets, weights, sizes)
+            return train(args._replace(plan=self._plan, batch=repaired))
+        _bad_ids.clear(self._buffers["bounds_check_warning"])
+        return output
 
     def prefetch(
         self,
@@ -438,7 +456,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             tables = self._tables()
             _ops.operators(indices).prefetch(self._plan, tables, indices, offsets, sizes)
             self.timesteps_prefetched.append(0)
-            if self._counts_misses and _ops.is_plain(indices):
+            if self._counts_misses and can_skip_dispatcher(indices):
                 self._count_misses()
 
     def _freeze(self, tables: frozenset[int], frozen: bool) -> None:
@@ -526,7 +544,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
 
     def update_hyper_parameters(self, params_dict: Mapping[str, float]) -> None:
         if unknown := params_dict.keys() - _CHANGEABLE.keys():
-            lacking(f"a way to change {sorted(unknown)}", f"change only {', '.join(_CHANGEABLE)}")
+            unsupported(
+                f"a way to change {sorted(unknown)}", f"change only {', '.join(_CHANGEABLE)}"
+            )
         self._hyper |= {_CHANGEABLE[name]: float(value) for name, value in params_dict.items()}
         self._make_settings()
 

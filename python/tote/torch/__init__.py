@@ -1,13 +1,23 @@
-"""Tote for PyTorch. docs/pytorch.md is the manual, and `tote.torch.optim` has the optimizers.
+"""Provides Tote's modules and operators for PyTorch.
 
-A function's `form` says how its segments or bags are given: as "offsets", which have one more entry
-than there are segments, or as "lengths", "starts" or "ends".
+docs/pytorch.md is the manual, and `tote.torch.optim` has the optimizers.
+
+A segment is a run of consecutive rows of a tensor, and a bag is a segment of ids. A function's
+`form` says how its segments are given. Two segments of 2 and 3 rows are `[0, 2, 5]` as "offsets"
+(CSR), `[2, 3]` as "lengths", `[0, 2]` as "starts" and `[2, 5]` as "ends".
+
+The examples assume these imports:
+
+    >>> import torch
+    >>> import tote.torch
+    >>> from torch import nn, tensor
+    >>> from tote.torch import EmbeddingTables, Feature, QuantizedTables, Table
 """
 
 # Importing the first two registers operators that scripted files name, and the hook for DDP.
 from tote.torch import _autograd, _ddp, optim  # noqa: F401
-from tote.torch._call import synchronize
 from tote.torch._codecs import dequantize, quantize
+from tote.torch._context import synchronize
 from tote.torch._features import (
     bucketize,
     calibrate,

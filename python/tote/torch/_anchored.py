@@ -1,45 +1,61 @@
-"""A lookup whose backward pass leaves the tables' gradient with the running BackwardPass.
+"""Implements the lookup that hands its tables' gradient to the running BackwardPass.
 
-Compiled code can return only dense tensors, and fused tables return no gradient at all. So these
-lookups differentiate a one-element tensor, the anchor, in place of the tables. Whoever owns the
-anchor hears of its gradient, after that of every such lookup, and takes the batches from the pass.
+Compiled code can return only dense gradients, and fused tables return none at all. So this lookup
+is differentiated with respect to a one-element tensor, the anchor, in place of the tables. Its
+backward pass queues the batch and the output's gradient under the anchor's address. Autograd
+computes the anchor's gradient after those of all its lookups, and the anchor's owner then calls
+take_gradients().
 """
 
 import itertools
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tote import ToteError
 from tote.torch._backward_pass import current_pass
-from tote.torch._batch_gradient import Batch, BatchGradient
-from tote.torch._call import TAGS
-from tote.torch._ops import BATCH, Sizes, is_eager, library, operators
+from tote.torch._batch_gradient import BatchGradient
+from tote.torch._call import Batch, Sizes
+from tote.torch._context import TAGS
+from tote.torch._ops import BATCH, library, operators
+from tote.torch._tracing import is_eager
 
 _serial_numbers = itertools.count()
 
 
+def save_batch(ctx: Any, batch: Batch, *tables: Tensor) -> None:
+    """Saves a batch, and any tables, for the backward pass of an autograd function."""
+    ids, offsets, weights, batch_sizes, divisors = batch
+    ctx.batch_sizes = None if batch_sizes is None else list(batch_sizes)
+    ctx.save_for_backward(ids, offsets, weights, divisors, *tables)
+
+
+def saved_batch(ctx: Any) -> tuple[Batch, list[Tensor]]:
+    """Returns the batch and the tables that save_batch() saved."""
+    ids, offsets, weights, divisors, *tables = ctx.saved_tensors
+    return Batch(ids, offsets, weights, ctx.batch_sizes, divisors), tables
+
+
 def save_lookup(ctx: Any, plan: str, tables: Sequence[Tensor], batch: Batch) -> None:
-    """Keeps what the backward pass of a lookup needs. Only the ids' weights need the tables."""
-    ids, offsets, weights, sizes, divisors = batch
-    ctx.plan, ctx.batch_sizes = plan, None if sizes is None else list(sizes)
-    read_again = tables if weights is not None and weights.requires_grad else ()
-    ctx.save_for_backward(ids, offsets, weights, divisors, *read_again)
+    """Saves what a lookup's backward pass needs. Only the per-id weights' gradient reads tables."""
+    ctx.plan, weights = plan, batch.weights
+    save_batch(ctx, batch, *(tables if weights is not None and weights.requires_grad else ()))
 
 
 def restore_lookup(
     ctx: Any, gradient: Tensor, settings: Tensor | None = None
 ) -> tuple[Batch, Tensor | None]:
-    """Returns the batch that save_lookup kept, and any gradient of its weights."""
-    ids, offsets, weights, divisors, *tables = ctx.saved_tensors
-    batch = Batch(ids, offsets, weights, ctx.batch_sizes, divisors)
-    if not tables:
+    """Returns the batch that save_lookup() saved, and any gradient of its per-id weights."""
+    batch, tables = saved_batch(ctx)
+    if not tables or batch.weights is None:
         return batch, None
-    flat = operators(gradient).weight_gradient(ctx.plan, tables, *batch, gradient, settings, None)
-    return batch, flat.view(weights.shape)
+    flat = operators(gradient).weight_gradient(
+        ctx.plan, tables, *batch, gradient, settings=settings, wanted=None
+    )
+    return batch, flat.view(batch.weights.shape)
 
 
 def _note_gradient(
@@ -55,35 +71,50 @@ def _note_gradient(
     training: bool,
     serial_number: int,
 ) -> Tensor:
-    """The operator for compiled code, which reuses its buffers. Its result keeps it in the graph.
+    """Implements the operator with which compiled code queues a lookup's gradient.
 
-    The serial number keeps a compiler from merging two calls that have the same tensors.
+    It copies the tensors, since compiled code reuses its buffers. It returns a zero, so that the
+    compiler does not remove the call. The serial number keeps a compiler from merging two calls
+    that have the same tensors.
     """
     batch = Batch(ids, offsets, weights, batch_sizes, divisors)
-    return _note(anchor, BatchGradient.copied(plan, batch, gradient), refusal, training)
+    return _queue_gradient(anchor, BatchGradient.copied(plan, batch, gradient), refusal, training)
 
 
-def _note(anchor: Tensor, gradient: BatchGradient, refusal: str, training: bool) -> Tensor:
+def _queue_gradient(
+    anchor: Tensor, gradient: BatchGradient, refusal: str, training: bool
+) -> Tensor:
+    """Queues a gradient for take_gradients(), and returns a zero as the anchor's own."""
     if refusal:
         raise ToteError(refusal)
     gradient.from_training = training
-    current_pass().noted[anchor.data_ptr()].append(gradient)
+    current_pass().pending[anchor.data_ptr()].append(gradient)
     return torch.zeros_like(anchor)
 
 
 def take_gradients(anchor: Tensor) -> list[BatchGradient]:
     """Returns the gradients that wait for an anchor in the running pass."""
-    return current_pass().noted.pop(anchor.data_ptr(), [])
+    return current_pass().pending.pop(anchor.data_ptr(), [])
+
+
+class _Arguments(NamedTuple):
+    plan: str
+    tables: Sequence[Tensor]
+    batch: Batch
+    dtype: torch.dtype
+    settings: Tensor | None
+    refusal: str
+    training: bool
 
 
 class _AnchoredLookup(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, weights: Tensor | None, arguments: Any) -> Tensor:
-        plan, tables, batch, dtype, ctx.settings, *ctx.marks = arguments
+    def forward(ctx: Any, anchor: Tensor, weights: Tensor | None, args: _Arguments) -> Tensor:
+        ctx.settings, ctx.refusal, ctx.training = args.settings, args.refusal, args.training
         ctx.looked_up_at = time.monotonic_ns()
         ctx.anchor = anchor  # Only its address matters, so its version must not be checked.
-        save_lookup(ctx, plan, tables, batch)
-        return operators(batch.ids).lookup(plan, tables, *batch, dtype)
+        save_lookup(ctx, args.plan, args.tables, args.batch)
+        return operators(args.batch.ids).lookup(args.plan, args.tables, *args.batch, args.dtype)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
@@ -93,12 +124,19 @@ class _AnchoredLookup(torch.autograd.Function):  # type: ignore[misc]
         if not ctx.needs_input_grad[0]:
             return None, grad_weights, None
         if not is_eager(gradient):
-            marks = *ctx.marks, next(_serial_numbers)
-            zero = torch.ops.tote.note_gradient(ctx.plan, ctx.anchor, *batch, gradient, *marks)
+            zero = torch.ops.tote.note_gradient(
+                ctx.plan,
+                ctx.anchor,
+                *batch,
+                gradient,
+                refusal=ctx.refusal,
+                training=ctx.training,
+                serial_number=next(_serial_numbers),
+            )
         else:
             source = BatchGradient(ctx.plan, batch, gradient)
             source.looked_up_at = ctx.looked_up_at
-            zero = _note(ctx.anchor, source, *ctx.marks)
+            zero = _queue_gradient(ctx.anchor, source, ctx.refusal, ctx.training)
         return zero, grad_weights, None
 
 
@@ -116,10 +154,14 @@ def anchored_lookup(
     refusal: str,
     training: bool,
 ) -> Tensor:
-    """Looks up bags. A `refusal` that is not empty is raised if the anchor gets a gradient."""
+    """Looks up bags, so that the backward pass queues the tables' gradient for the anchor.
+
+    If `refusal` is not empty, the backward pass raises it as an error instead. `training` tells
+    whether the module is in training mode.
+    """
     batch = Batch(ids, offsets, weights, batch_sizes, divisors)
     return _AnchoredLookup.apply(
-        anchor, weights, (plan, tables, batch, dtype, settings, refusal, training)
+        anchor, weights, _Arguments(plan, tables, batch, dtype, settings, refusal, training)
     )
 
 
@@ -136,5 +178,5 @@ library.define(
 library.impl("note_gradient", _note_gradient, "CompositeExplicitAutograd")
 library.impl("note_gradient", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake(
-    "tote::note_gradient", lambda _, anchor, *rest: torch.empty_like(anchor), lib=library
+    "tote::note_gradient", lambda _, anchor, *args: torch.empty_like(anchor), lib=library
 )

@@ -1,4 +1,6 @@
-"""The arrays of a module whose memory Tote lays out, each as a tensor with a storage of its own."""
+"""Allocates a module's weights, optimizer state and cache, each as a tensor with its own
+storage.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,27 +8,30 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tote.torch._call import CPU
 from tote.torch._memory import alias, allocate
 from tote.torch._plan import CACHE, FLOATS, REMAP, UPDATES, Plan, plan_of
+from tote.torch._tensors import CPU
 
 
 class Arrays(NamedTuple):
+    """Holds all the tensors of a module whose memory Tote lays out."""
+
     weights: list[Tensor]
     states: list[list[Tensor]]  # for each table
     remap: Tensor
     cache: Tensor
-    updates: Tensor
+    updates: Tensor  # the number of optimizer steps so far
 
     def contents(self) -> list[Tensor]:
         """Returns all that a copy needs, once the cache has been written back."""
         return [*self.weights, self.remap, self.updates, *(x for own in self.states for x in own)]
 
 
-def carve(plan: Plan, buffers: Sequence[Tensor]) -> Arrays:
+def split_buffers(plan: Plan, buffers: Sequence[Tensor]) -> Arrays:
     """Returns the arrays that lie in a plan's flat buffers.
 
-    They are no views: torch.save writes a view's whole storage, and refuses views of two types.
+    They share that memory but are not views, because torch.save writes a view's whole storage, and
+    refuses views of two types.
     """
     device, tables = buffers[UPDATES].device, range(len(plan.tables))
     with torch.inference_mode(False):
@@ -38,11 +43,15 @@ def carve(plan: Plan, buffers: Sequence[Tensor]) -> Arrays:
 
 
 def allocate_arrays(text: str, device: torch.device) -> Arrays:
-    """Returns zeroed arrays: on huge pages on the CPU, and the far ones managed on a GPU."""
+    """Returns zeroed arrays for a plan.
+
+    On the CPU they are on huge pages. On a GPU, tables that are placed in host memory use managed
+    memory.
+    """
     device = torch.empty(0, device=device).device  # with its index
     plan = plan_of(text, CPU if device.type == "meta" else device)
     if device == CPU or (plan.far and device.type != "meta"):
-        return carve(plan, allocate(text, device))
+        return split_buffers(plan, allocate(text, device))
 
     def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=device)

@@ -1,17 +1,20 @@
-"""The lookups of tote.compat that have a backward pass. Scripted files name their operators."""
+"""Gives the lookups of tote.compat their backward passes. Scripted files name these operators."""
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tote._native import lib
+from tote.torch._anchored import save_batch, saved_batch
 from tote.torch._bad_ids import look_up
-from tote.torch._loss_scale import announced_scale, report_overflow, watch_grad_scalers
-from tote.torch._ops import BATCH, STEP, Sizes, call_on, define, is_eager, library, operators
+from tote.torch._call import Batch, Sizes, call_on
+from tote.torch._loss_scale import report_overflow, running_loss_scale, watch_grad_scalers
+from tote.torch._ops import BATCH, STEP, define, library, operators
+from tote.torch._tracing import is_eager
 
 
 def update(
@@ -28,11 +31,14 @@ def update(
     frozen: Tensor | None,
     looked_up_at: int = 0,
 ) -> None:
-    """The fused backward pass. It divides out a GradScaler's scale, and skips an overflow."""
-    announced, call = announced_scale(looked_up_at), call_on(plan, ids)
+    """Runs the fused backward pass, which updates the tables.
+
+    It divides out a GradScaler's scale, and skips a step that has overflowed.
+    """
+    loss_scale, call = running_loss_scale(looked_up_at), call_on(plan, ids)
     step = call.step(settings, factors, frozen)
-    if announced:
-        scale, skipped = announced.scale.to(ids.device), ids.new_zeros(1, dtype=torch.int32)
+    if loss_scale:
+        scale, skipped = loss_scale.scale.to(ids.device), ids.new_zeros(1, dtype=torch.int32)
         step.device_loss_scale = call.input("loss_scale", scale)
         step.skipped = call.output("skipped", skipped)
     call.run_on(
@@ -42,40 +48,83 @@ def update(
         [call.input("gradient", gradient)],
         step,
     )
-    if announced:
-        report_overflow(announced.scaler, skipped)
+    if loss_scale:
+        report_overflow(loss_scale.scaler, skipped)
+
+
+class TrainArguments(NamedTuple):
+    """Holds the arguments of a lookup whose backward pass updates the tables."""
+
+    plan: str
+    tables: Sequence[Tensor]
+    batch: Batch
+    dtype: torch.dtype  # of the output
+    anchor: Tensor  # The tables are updated only if this requires a gradient.
+    settings: Tensor  # the optimizer's numbers; see _step_tensor.py
+    factors: Tensor | None  # a multiplier of the learning rate for each table
+    frozen: Tensor | None  # a flag for each table that must not be updated
+    wanted: Tensor | None  # a flag for each feature whose per-id weights need a gradient
+    bad_id_count: Tensor | None  # receives the number of ids that lie outside their tables
 
 
 class _Train(torch.autograd.Function):  # type: ignore[misc]
+    """Looks up bags, and updates the tables in its backward pass."""
+
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
-        plan, tables, ids, offsets, sizes, divisors, dtype, ctx.step, bad_id_count = rest
+    def forward(ctx: Any, anchor: Tensor, weights: Tensor | None, args: TrainArguments) -> Tensor:
+        batch = args.batch
         ctx.looked_up_at = time.monotonic_ns()
-        ctx.save_for_backward(ids, offsets, weights, divisors)
-        # The tables are not saved: another batch's update may rightly change them first.
-        ctx.rest = plan, tables, None if sizes is None else list(sizes)
-        return look_up(plan, tables, ids, offsets, weights, sizes, divisors, dtype, bad_id_count)
+        save_batch(ctx, batch)
+        # The tables bypass save_for_backward: another batch's update may rightly change them first.
+        ctx.plan, ctx.tables, ctx.wanted = args.plan, args.tables, args.wanted
+        ctx.settings, ctx.factors, ctx.frozen = args.settings, args.factors, args.frozen
+        return look_up(args.plan, args.tables, batch, args.dtype, args.bad_id_count)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         if torch.is_grad_enabled():
             raise RuntimeError("Tote's tables have no second derivative; leave out create_graph")
-        plan, tables, sizes = ctx.rest
-        settings, factors, frozen, wanted = ctx.step
-        ids, offsets, weights, divisors = ctx.saved_tensors
-        batch, ops = (ids, offsets, weights, sizes, divisors, gradient), operators(gradient)
-        of_weights = None
-        if weights is not None and ctx.needs_input_grad[1]:
-            of_weights = ops.weight_gradient(plan, tables, *batch, settings, wanted)
-            of_weights = of_weights.view(weights.shape)
+        plan, tables, settings = ctx.plan, ctx.tables, ctx.settings
+        batch, _ = saved_batch(ctx)
+        grad_weights = None
+        if batch.weights is not None and ctx.needs_input_grad[1]:
+            grad_weights = operators(gradient).weight_gradient(
+                plan, tables, *batch, gradient, settings=settings, wanted=ctx.wanted
+            )
+            grad_weights = grad_weights.view(batch.weights.shape)
         if ctx.needs_input_grad[0] and is_eager(gradient):
-            update(plan, tables, *batch, settings, factors, frozen, ctx.looked_up_at)
+            update(
+                plan, tables, *batch, gradient, settings, ctx.factors, ctx.frozen, ctx.looked_up_at
+            )
         elif ctx.needs_input_grad[0]:
-            torch.ops.tote.update(plan, tables, *batch, settings, factors, frozen)
-        return None, of_weights, None
+            torch.ops.tote.update(plan, tables, *batch, gradient, settings, ctx.factors, ctx.frozen)
+        return None, grad_weights, None
 
 
-def train(
+def train(args: TrainArguments) -> Tensor:
+    """Looks up bags. If the anchor requires a gradient, the backward pass updates the tables."""
+    watch_grad_scalers()  # A scripted file runs no constructor that would do this.
+    return _Train.apply(args.anchor, args.batch.weights, args)
+
+
+def train_traced(args: TrainArguments) -> Tensor:
+    """Does what train() does through torch.ops.tote.train, which a tracer can record."""
+    return torch.ops.tote.train(
+        args.plan,
+        args.tables,
+        *args.batch,
+        dtype=args.dtype,
+        anchor=args.anchor,
+        settings=args.settings,
+        factors=args.factors,
+        frozen=args.frozen,
+        wanted=args.wanted,
+        entries=[],
+        bad_id_count=args.bad_id_count,
+    )
+
+
+def _train_operator(
     plan: str,
     tables: Sequence[Tensor],
     ids: Tensor,
@@ -92,39 +141,54 @@ def train(
     unused: Sequence[Tensor],
     bad_id_count: Tensor | None = None,
 ) -> Tensor:
-    """Looks up bags. If `anchor` requires a gradient, the backward pass updates the tables.
+    """Implements torch.ops.tote.train. Scripted files pass an empty list for `unused`."""
+    return train(
+        TrainArguments(
+            plan=plan,
+            tables=tables,
+            batch=Batch(ids, offsets, weights, batch_sizes, divisors),
+            dtype=dtype,
+            anchor=anchor,
+            settings=settings,
+            factors=factors,
+            frozen=frozen,
+            wanted=wanted,
+            bad_id_count=bad_id_count,
+        )
+    )
 
-    Scripted files pass an empty list for `unused`.
-    """
-    watch_grad_scalers()  # A scripted file runs no constructor.
-    step = settings, factors, frozen, wanted
-    rest = plan, tables, ids, offsets, batch_sizes, divisors, dtype, step, bad_id_count
-    return _Train.apply(anchor, weights, rest)
+
+class _DenseArguments(NamedTuple):
+    plan: str
+    batch: Batch
+    dtype: torch.dtype
+    wanted: Tensor | None
 
 
 class _Dense(torch.autograd.Function):  # type: ignore[misc]
+    """Looks up bags, and returns the tables' dense gradient from its backward pass."""
+
     @staticmethod
-    def forward(ctx: Any, table: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
-        ctx.plan, ids, offsets, ctx.batch_sizes, divisors, dtype, ctx.wanted = rest
-        ctx.save_for_backward(table, ids, offsets, weights, divisors)
-        batch = ids, offsets, weights, ctx.batch_sizes, divisors
-        return operators(ids).lookup(ctx.plan, [table], *batch, dtype)
+    def forward(ctx: Any, table: Tensor, weights: Tensor | None, args: _DenseArguments) -> Tensor:
+        ctx.plan, ctx.wanted = args.plan, args.wanted
+        save_batch(ctx, args.batch, table)
+        return operators(args.batch.ids).lookup(args.plan, [table], *args.batch, args.dtype)
 
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        table, ids, offsets, weights, divisors = ctx.saved_tensors
-        batch, ops = (
-            (ids, offsets, weights, ctx.batch_sizes, divisors, gradient),
-            operators(gradient),
-        )
-        of_table = of_weights = None
+        batch, [table] = saved_batch(ctx)
+        ops = operators(gradient)
+        grad_table = grad_weights = None
         if ctx.needs_input_grad[0]:
-            of_table = ops.dense_gradient(ctx.plan, *batch).view(table.shape).to(table.dtype)
-        if weights is not None and ctx.needs_input_grad[1]:
-            of_weights = ops.weight_gradient(ctx.plan, [table], *batch, None, ctx.wanted)
-            of_weights = of_weights.view(weights.shape)
-        return of_table, of_weights, None
+            grad_table = ops.dense_gradient(ctx.plan, *batch, gradient)
+            grad_table = grad_table.view(table.shape).to(table.dtype)
+        if batch.weights is not None and ctx.needs_input_grad[1]:
+            grad_weights = ops.weight_gradient(
+                ctx.plan, [table], *batch, gradient, settings=None, wanted=ctx.wanted
+            )
+            grad_weights = grad_weights.view(batch.weights.shape)
+        return grad_table, grad_weights, None
 
 
 def dense(
@@ -138,8 +202,9 @@ def dense(
     dtype: torch.dtype,
     wanted: Tensor | None,
 ) -> Tensor:
-    """A lookup in tables that lie in one tensor with no gaps, which gets a dense gradient."""
-    return _Dense.apply(table, weights, (plan, ids, offsets, batch_sizes, divisors, dtype, wanted))
+    """Looks up bags in tables that lie end to end in one tensor, which gets a dense gradient."""
+    batch = Batch(ids, offsets, weights, batch_sizes, divisors)
+    return _Dense.apply(table, weights, _DenseArguments(plan, batch, dtype, wanted))
 
 
 define(update, f"Tensor(a!)[] tables, {BATCH}, Tensor gradient, {STEP}")
@@ -147,7 +212,7 @@ library.define(
     f"train(str plan, Tensor[] tables, {BATCH}, ScalarType dtype, Tensor anchor, {STEP}, "
     "Tensor? wanted, Tensor[] entries, Tensor(a!)? bad_id_count=None) -> Tensor"
 )
-library.impl("train", train, "CompositeImplicitAutograd")
+library.impl("train", _train_operator, "CompositeImplicitAutograd")
 library.define(
     f"dense(str plan, Tensor table, {BATCH}, ScalarType dtype, Tensor? wanted) -> Tensor"
 )

@@ -1,4 +1,4 @@
-"""What Tote keeps for the length of one backward pass, and what it does when that ends."""
+"""Keeps state for the length of one backward pass, and runs callbacks when the pass ends."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,12 +13,15 @@ Finisher = Callable[["BackwardPass", list[BatchGradient]], None]
 
 
 class BackwardPass:
-    """One call of backward() or autograd.grad(). A pass that raises is dropped unfinished."""
+    """Stands for one call of backward() or autograd.grad().
+
+    If the pass raises, its callbacks never run.
+    """
 
     def __init__(self, task: int) -> None:
         self._task = task
         # The gradients of lookups, by the address of the anchor that they wait for.
-        self.noted: defaultdict[int, list[BatchGradient]] = defaultdict(list)
+        self.pending: defaultdict[int, list[BatchGradient]] = defaultdict(list)
         self.loss_scale: Tensor | None = None
         self._finishers: defaultdict[Finisher, list[BatchGradient]] = defaultdict(list)
 
@@ -27,7 +30,8 @@ class BackwardPass:
         self._finishers[finisher] += gradients
 
     def _finish(self) -> None:
-        # Reentrant checkpointing runs a pass of its own within a node of the real one.
+        # Reentrant checkpointing runs a pass of its own within a node of the real one. The
+        # callbacks of such an inner pass are handed over to the outer one.
         outer_node = torch._C._current_autograd_node()
         later_nodes = [x for x, _ in outer_node.next_functions if x] if outer_node else []
         if not later_nodes:

@@ -1,4 +1,4 @@
-"""A lookup that counts the bad ids which its plan lets through, and warns of them.
+"""Implements a lookup that counts the out-of-range ids that its plan lets through, and warns.
 
 It is an operator, so it does that in compiled and scripted code too.
 """
@@ -7,19 +7,19 @@ import functools
 import json
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from tote import ToteError
 from tote._native import lib
-from tote.torch._ops import BATCH, Sizes, define, fake_lookup, lookup, operators
+from tote.torch._call import Batch, Sizes
+from tote.torch._ops import BATCH, define, fake_lookup, lookup, operators
 from tote.torch._plan import make_plan
 
 
 class _LateCount:
-    """The bad ids on one GPU so far. The host reads it without waiting, so it lags a little."""
+    """Counts the bad ids on one GPU. The host reads the count without waiting, so it lags."""
 
     def __init__(self, device: torch.device) -> None:
         with torch.inference_mode(False):
@@ -39,6 +39,7 @@ _late_count = functools.cache(_LateCount)
 
 @functools.lru_cache(maxsize=1024)
 def _strict(plan: str) -> str:
+    """Returns the same plan, except that a bad id fails the call."""
     return make_plan(**json.loads(plan) | {"bad_ids": lib.TOTE_BAD_IDS_FAIL})
 
 
@@ -53,10 +54,12 @@ def counted_lookup(
     dtype: torch.dtype,
     bad_id_count: Tensor,
 ) -> Tensor:
+    """Looks up bags, writes the number of bad ids to `bad_id_count`, and warns of any."""
     arguments = tables, ids, offsets, weights, batch_sizes, divisors, dtype
     if ids.is_cpu:
         try:
-            output = lookup(_strict(plan), *arguments)  # It is as fast, and names a bad id.
+            # The strict plan is as fast, and its error names a bad id for the warning.
+            output = lookup(_strict(plan), *arguments)
         except ToteError as error:
             output = lookup(plan, *arguments, bad_id_count)
             warnings.warn(str(error), RuntimeWarning, stacklevel=2)
@@ -80,18 +83,23 @@ def clear(bad_id_count: Tensor) -> None:
         bad_id_count.data.zero_()
 
 
-def look_up(plan: str, tables: Sequence[Tensor], ids: Tensor, *rest: Any) -> Tensor:
-    """Takes the arguments of counted_lookup, whose count may be None, and may be traced."""
-    *arguments, bad_id_count = rest
-    ops = operators(ids)
+def look_up(
+    plan: str,
+    tables: Sequence[Tensor],
+    batch: Batch,
+    dtype: torch.dtype,
+    bad_id_count: Tensor | None,
+) -> Tensor:
+    """Looks up bags, and counts bad ids unless `bad_id_count` is None. It may be traced."""
+    ops = operators(batch.ids)
     if bad_id_count is None:
-        return ops.lookup(plan, tables, ids, *arguments)
+        return ops.lookup(plan, tables, *batch, dtype)
     counted = ops.counted_lookup if ops is torch.ops.tote else counted_lookup
-    return counted(plan, tables, ids, *rest)
+    return counted(plan, tables, *batch, dtype, bad_id_count)
 
 
 define(
     counted_lookup,
     f"Tensor[] tables, {BATCH}, ScalarType dtype, Tensor(a!) bad_id_count",
-    lambda *arguments: fake_lookup(*arguments[:-1]),
+    lambda *arguments: fake_lookup(*arguments[:-1]),  # all but bad_id_count
 )

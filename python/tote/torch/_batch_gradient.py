@@ -1,8 +1,12 @@
-"""The gradient of tables in its two sparse forms: a batch with its output's gradient, and rows."""
+"""Holds the gradient of tables in its two sparse forms.
+
+A BatchGradient is a batch with the gradient of its output, from which the fused kernel can update
+the tables directly. RowGradients lists rows with their gradients, and can accumulate batches.
+"""
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,28 +14,21 @@ from torch import Tensor
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
 from tote.torch._binding import Bound
-from tote.torch._call import is_capturing, view
-from tote.torch._ops import Call, call_on
+from tote.torch._call import Batch, Call, call_on
 from tote.torch._plan import make_plan, plan_of
-from tote.torch._results import fresh
-
-
-class Batch(NamedTuple):
-    """The arguments of a lookup, in the order in which the operators take them."""
-
-    ids: Tensor
-    offsets: Tensor
-    weights: Tensor | None = None
-    batch_sizes: Sequence[int] | None = None
-    divisors: Tensor | None = None
-
+from tote.torch._results import on_reused_memory
+from tote.torch._tensors import is_capturing, view
 
 _LARGE_COPY = 1 << 20  # bytes
 
 
 def _new_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """Allocates a copy's memory. Copies die together, when malloc would unmap even small ones."""
-    return fresh(tensor.new_empty(tensor.shape, dtype=dtype), least=_LARGE_COPY)
+    """Allocates the memory of a copy.
+
+    A step's copies are freed together, and malloc would then unmap even fairly small ones, so
+    memory is reused from a lower size than for results.
+    """
+    return on_reused_memory(tensor.new_empty(tensor.shape, dtype=dtype), least=_LARGE_COPY)
 
 
 def _own_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -58,7 +55,7 @@ def plan_for_rows(rows: int, width: int) -> str:
 
 
 class BatchGradient:
-    """A batch and its output's gradient, which together stand for the gradient of all its tables.
+    """Stands for the gradient of a plan's tables, as a batch and its output's gradient.
 
     It never changes, so it remembers what has been worked out from it.
     """
@@ -71,11 +68,13 @@ class BatchGradient:
 
     @classmethod
     def copied(cls, plan: str, batch: Batch, gradient: Tensor) -> "BatchGradient":
-        """Makes one that stays right if the caller later reuses the tensors that it was given."""
-        # On the CPU the lookup has refused bad ids by now, so half their bytes are enough.
-        layout, (ids, *others) = plan_of(plan), batch
+        """Makes one from copies, so that the caller may later reuse the tensors that it passed."""
+        # On the CPU the lookup has refused bad ids by now, so narrowing them to int32 is safe.
+        layout, ids = plan_of(plan), batch.ids
         own_ids = _own_copy(ids, torch.int32 if ids.is_cpu and layout.ids_fit_int32 else None)
-        own = Batch(own_ids, *(_own_copy(x) if isinstance(x, Tensor) else x for x in others))
+        weights = None if batch.weights is None else _own_copy(batch.weights)
+        divisors = None if batch.divisors is None else _own_copy(batch.divisors)
+        own = Batch(own_ids, _own_copy(batch.offsets), weights, batch.batch_sizes, divisors)
         is_by_sample = layout.pooled and batch.batch_sizes is None
         is_plain = gradient.is_cpu and gradient.is_contiguous() and not gradient.is_neg()
         if is_by_sample and is_plain and gradient.nbytes >= _LARGE_COPY:
@@ -95,13 +94,13 @@ class BatchGradient:
 
     @functools.cached_property
     def overflow_probe(self) -> Tensor:
-        """Is zero, or NaN if the gradient or a weight is not finite."""
+        """Returns zero, or NaN if the gradient or a per-id weight is not finite."""
         total = self.gradient.sum(dtype=torch.float32)
         return (total if self.batch.weights is None else total + self.batch.weights.sum()) * 0
 
     @functools.cached_property
     def norms(self) -> Sequence[Tensor]:
-        """The L2 norm of each table's gradient."""
+        """Returns the L2 norm of each table's gradient."""
         call = call_on(self.plan, self.gradient)
         norms = self.gradient.new_empty(len(call.plan.tables), dtype=torch.float32)
         result = [call.output("norms", norms)]
@@ -110,7 +109,7 @@ class BatchGradient:
 
     @functools.cached_property
     def rows(self) -> Sequence[tuple[Tensor, Tensor]]:
-        """Each table's distinct rows and their FP32 gradients. It waits for the device."""
+        """Returns each table's distinct rows and their FP32 gradients. It waits for the device."""
         found = RowGradients(self.plan, self.gradient.device)
         found.add(self)
         rows, values = found.in_use()
@@ -130,13 +129,14 @@ class BatchGradient:
 
 
 class RowGradients:
-    """A tote_sparse: rows, numbered through all the tables of a plan, and their gradients.
+    """Holds a tote_sparse: rows, numbered through all of a plan's tables, and their gradients.
 
     It grows without waiting for the device.
     """
 
     def __init__(self, plan: str, device: torch.device, capacity: int = 0) -> None:
-        self._plan, self._max_entries = plan, 0  # The device's count is at most this.
+        self._plan = plan
+        self._max_entries = 0  # an upper bound on the device's count, so growing needs no sync
         self._is_captured = False
         with torch.inference_mode(False):
             self._count = torch.zeros(1, dtype=torch.int64, device=device)
@@ -146,7 +146,7 @@ class RowGradients:
         width = plan_of(self._plan).info.max_width
         with torch.inference_mode(False):
             values = self._count.new_empty(capacity, width, dtype=torch.float32)
-            return self._count.new_empty(capacity), fresh(values)
+            return self._count.new_empty(capacity), on_reused_memory(values)
 
     def _struct(self, call: Call) -> Any:
         self._is_captured |= is_capturing(self._count)
@@ -154,9 +154,11 @@ class RowGradients:
         return struct("sparse", **{name: call.output(name, x) for name, x in arrays.items()})
 
     def may_have_entries(self) -> bool:
+        """Tells, without waiting for the device, whether anything was added since clear()."""
         return self._max_entries > 0
 
     def is_empty(self) -> Tensor:
+        """Returns a flag on the device that is set if there are no entries."""
         return self._count == 0
 
     def in_use(self) -> tuple[Tensor, Tensor]:
@@ -165,14 +167,17 @@ class RowGradients:
         return self._rows[:count], self._values[:count]
 
     def clear(self) -> None:
+        """Drops the entries, and keeps their memory."""
         self._count.zero_()
         self._max_entries = 0
 
     def move(self, device: torch.device) -> None:
+        """Moves the entries to a device."""
         self._rows, self._values = self._rows.to(device), self._values.to(device)
         self._count = self._count.to(device)
 
     def reserve(self, capacity: int) -> None:
+        """Grows the memory, if need be, to hold this many entries."""
         held = len(self._rows)
         if capacity > held and self._is_captured:
             raise ToteError(
@@ -201,9 +206,10 @@ class RowGradients:
             own.copy_(result)
 
     def apply(self, call: Call, tables: Bound, step: Any) -> None:
-        """Updates each distinct row once, with the sum of its entries, and empties the list.
+        """Updates each distinct row once, with the sum of its entries, and drops the entries.
 
-        No Python runs between the two, so an interrupt cannot leave an applied gradient behind.
+        No Python bytecode runs between the two calls, so an interrupt cannot leave behind a
+        gradient that has already been applied.
         """
         sparse = self._struct(call)
         calls = (

@@ -14,22 +14,23 @@ from torch import Tensor
 
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
-from tote.torch._call import TYPES, context, view
+from tote.torch._context import context
 from tote.torch._plan import BUFFERS, FLOATS, Plan, plan_of, with_types
+from tote.torch._tensors import TYPES, view
 
 _address = Tensor.data_ptr
-_MOST_TABLES = 4096  # in all the bindings that one plan keeps
+_MAX_TABLES = 4096  # in all the bindings that one plan keeps
 
 
 class Bound(NamedTuple):
-    """The arguments that follow the context in a call that takes tables."""
+    """Holds the two arguments that follow the context in a call that takes tables."""
 
     embedding: Any
     tables: Any
 
 
 class Bindings:
-    """The latest bindings of one plan on one device, by the addresses of their tensors.
+    """Caches the latest bindings of a "separate" plan, by the addresses of their tensors.
 
     Tensors are checked when they are first seen. An address means the same tensor for as long as
     its storage lives, so a binding is forgotten when any of its storages dies.
@@ -38,7 +39,8 @@ class Bindings:
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self._plan, self._device = plan, device
         self._known: dict[tuple[Any, ...], tuple[Bound, list[Any]]] = {}
-        self._dead: list[Bound] = []  # A storage may die where a GPU's memory cannot be freed.
+        # A storage may die when GPU memory must not be freed, so its bindings wait here.
+        self._dead: list[Bound] = []
         self._captured: dict[Any, Bound] = {}  # A CUDA graph may run these for ever.
         self._is_gpu = device.type == "cuda"
 
@@ -58,11 +60,11 @@ class Bindings:
                 dead.append(entry[0])
 
         dead.clear()
-        if len(known) > 8 + _MOST_TABLES // (len(self._plan.tables) + 1):
+        if len(known) > 8 + _MAX_TABLES // (len(self._plan.tables) + 1):
             known.pop(next(iter(known.copy())), None)
         bound = self._make(tensors)
-        watches = [weakref.ref(x.untyped_storage(), forget) for x in tensors if x.numel()]
-        return known.setdefault(key, (bound, watches))
+        watchers = [weakref.ref(x.untyped_storage(), forget) for x in tensors if x.numel()]
+        return known.setdefault(key, (bound, watchers))
 
     def _buffer(self, name: str, tensor: Tensor) -> tuple[int, int, int]:
         if not tensor.numel():
@@ -117,7 +119,10 @@ class Bindings:
 
 
 class FlatBindings:
-    """The latest binding of a plan whose tensors are its BUFFERS, for each number of them."""
+    """Caches the bindings of a plan whose tensors are the flat BUFFERS of _plan.py.
+
+    It keeps the latest one for each length of the list.
+    """
 
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self._plan, self._device = plan, device
@@ -132,18 +137,18 @@ class FlatBindings:
 
     def bind(self, tensors: Sequence[Tensor]) -> Bound:
         """Returns the binding for these tensors, which the caller keeps alive while it uses it."""
-        spans: list[int] = []
+        extents: list[int] = []
         for tensor in tensors:
-            spans += tensor.data_ptr(), tensor.nbytes
+            extents += tensor.data_ptr(), tensor.nbytes
         known = self._known.get(len(tensors))
-        if known is None or spans != known[0]:
+        if known is None or extents != known[0]:
             b: list[tuple[int, ...]] = [()] * len(BUFFERS)
             for index, tensor in enumerate(tensors):
                 if tensor.numel():
                     b[index] = self._buffer(BUFFERS[index], tensor)
             near = {"weights": b[0], "remap": b[1], "updates": b[2], "state": b[3:5]}
             made = struct("tables", **near, far_weights=b[5], cache=b[6], far_state=b[7:9])
-            known = self._known[len(tensors)] = spans, Bound(self._plan.embedding, made)
+            known = self._known[len(tensors)] = extents, Bound(self._plan.embedding, made)
         return known[1]
 
 

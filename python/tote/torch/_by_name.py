@@ -12,23 +12,24 @@ import torch
 from torch import Tensor
 
 from tote import ToteError
-from tote.torch._batch_gradient import Batch
-from tote.torch._ops import is_eager
+from tote.torch._call import Batch
 from tote.torch._schema import ResolvedFeature, Schema
+from tote.torch._tracing import is_eager
 
 
 class Input(NamedTuple):
-    """One feature's ids, and the shape of its output less the table's width."""
+    """Holds one feature's ids, and the shape of its output without the table's width."""
 
     feature: ResolvedFeature
     ids: Tensor
     shape: Sequence[int]
-    bag_length: int  # if all its bags have one
-    offsets: Tensor | None = None  # if they do not
+    bag_length: int  # if all its bags are equally long
+    offsets: Tensor | None = None  # if they are not
     nested_offsets: Tensor | None = None  # if its output is to be a nested tensor
 
 
 def _read_input(feature: ResolvedFeature, given: Any) -> Input:
+    """Checks what was given for one feature, and returns it as an Input."""
     pools = feature.pooling != "none"
     if isinstance(given, Tensor) and not given.is_nested:
         if pools and given.dim() > 1:
@@ -62,10 +63,13 @@ def read_inputs(schema: Schema, given: Mapping[str, Any]) -> list[Input]:
 
 
 def _jagged_starts(each: Input, first: int) -> Tensor:
-    """A feature's offsets must cover just its ids, or its bags would take in a neighbour's."""
+    """Returns where a jagged feature's bags start in the joined ids, of which its first is `first`.
+
+    Its offsets must cover exactly its own ids, or its bags would take in a neighbour's.
+    """
     offsets, count = each.offsets, each.ids.shape[0]
     assert offsets is not None
-    if not (is_eager(offsets) and offsets.is_cpu):  # The library then reports the -1.
+    if not (is_eager(offsets) and offsets.is_cpu):  # The library will refuse an offset of -1.
         covers = (offsets[0] == 0) & (offsets[-1] == count) & (offsets.diff() >= 0).all()
         return torch.where(covers, offsets[:-1] + first, -1)
     if (ends := [int(offsets[0]), int(offsets[-1])]) != [0, count]:
@@ -96,7 +100,7 @@ def _remembered_offsets(shapes: tuple[tuple[int, int], ...]) -> Tensor:
 
 
 def even_offsets(shapes: Sequence[tuple[int, int]], ids: Tensor) -> Tensor:
-    """Returns the offsets of stretches of equal bags, each given as a count and a length."""
+    """Returns the CSR offsets of runs of equal bags, each run given as (count, length)."""
     if is_eager(ids) and ids.is_cpu:
         return _remembered_offsets(tuple(shapes))
     return _even_offsets(shapes, ids.device)

@@ -1,216 +1,160 @@
-"""What every call from PyTorch needs: a context, and tensors as the C API's arrays."""
+"""Builds the arguments of a call into the library on tables: the batch, the step and the tables."""
 
-import atexit
-import threading
-import weakref
-from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tote import ToteError
-from tote._native import check, ffi, lib, struct
+from tote._native import check, ffi
+from tote.torch._binding import Bindings, Bound, FlatBindings
+from tote.torch._context import context
+from tote.torch._fast_lookup import FastLookup
+from tote.torch._plan import FLOATS, caches_by_plan, plan_of
+from tote.torch._results import on_reused_memory
+from tote.torch._step_tensor import step_of
+from tote.torch._tensors import CPU, TYPES, view
 
-# A tote_view or tote_buffer, as cffi takes it for a field. `[array]` is a pointer to one.
-Array = tuple[int, int, int]
-
-Value = TypeVar("Value")
-CPU = torch.device("cpu")
-TYPES: dict[torch.dtype, int] = {
-    torch.float32: lib.TOTE_FP32,
-    torch.float16: lib.TOTE_FP16,
-    torch.bfloat16: lib.TOTE_BF16,
-    torch.int32: lib.TOTE_INT32,
-    torch.int64: lib.TOTE_INT64,
-    torch.uint8: lib.TOTE_BYTE,
-    torch.bool: lib.TOTE_BYTE,
-}
-
-# A context keeps its scratch memory between calls, which Inductor's CUDA graphs do not allow.
-TAGS = [
-    getattr(torch.Tag, x) for x in ("pt2_compliant_tag", "cudagraph_unsafe") if x in dir(torch.Tag)
-]
+Sizes = Sequence[int] | None  # the number of bags for each feature and rank, if those differ
 
 
-def choose(argument: str, value: object, choices: Mapping[Any, Value]) -> Value:
-    if value not in choices:
-        raise ToteError(f"{argument} is {value!r}; use one of {', '.join(map(repr, choices))}")
-    return choices[value]
+class Batch(NamedTuple):
+    """Holds the inputs of a lookup, in the order in which the operators take them."""
+
+    ids: Tensor
+    offsets: Tensor  # CSR offsets of the bags, which go feature by feature
+    weights: Tensor | None = None  # a factor for each id
+    batch_sizes: Sizes = None
+    divisors: Tensor | None = None  # for each bag, in place of its length under mean pooling
 
 
-def view(tensor: Tensor | None, name: str = "a tensor") -> Array:
-    """A contiguous tensor, which the caller keeps alive. None is an array that is left out."""
-    if tensor is None:
-        return 0, 0, 0
-    if not tensor.is_contiguous():
-        raise ToteError(f"{name} has strides {tensor.stride()}; pass it contiguous")
-    try:
-        return tensor.data_ptr(), tensor.numel(), TYPES[tensor.dtype]
-    except KeyError:
-        names = "float32, float16 or bfloat16" if tensor.is_floating_point() else "int32 or int64"
-        raise ToteError(f"{name} is {tensor.dtype}; convert it to {names}") from None
+class Prepared:
+    """Caches what all calls on one plan and device share.
 
-
-def device_of(first: Tensor, *others: Tensor | None) -> torch.device:
-    """The one device of a call's tensors. The library cannot tell where a pointer leads."""
-    device = first.device
-    for tensor in others:
-        if tensor is not None and tensor.device != device:
-            raise ToteError(f"tensors are on {device} and {tensor.device}; move them to one device")
-    return device
-
-
-def is_capturing(tensor: Tensor) -> bool:
-    """Tells whether work on a tensor is now being captured into a CUDA graph."""
-    return bool(tensor.is_cuda and torch.cuda.is_current_stream_capturing())
-
-
-class _Allocator:
-    """Gives a GPU context its memory from PyTorch's pool, on the stream that is current."""
-
-    def __init__(self, device: torch.device) -> None:
-        blocks: dict[int, Tensor] = {}
-
-        def allocate(_: Any, size: int) -> Any:
-            try:
-                block = torch.empty(size, dtype=torch.uint8, device=device)
-            except RuntimeError:
-                return ffi.NULL
-            blocks[block.data_ptr()] = block
-            return ffi.cast("void *", block.data_ptr())
-
-        def release(_: Any, data: Any, size: int, cast: Any = ffi.cast) -> None:
-            del blocks[int(cast("uintptr_t", data))]
-
-        self.allocate = ffi.callback("void *(void *, int64_t)", allocate)
-        self.release = ffi.callback("void(void *, void *, int64_t)", release)
-
-
-def _create(device: torch.device, setting: int) -> Any:
-    allocator = None
-    if device.type == "cpu":
-        options = struct("context_options", backend=lib.TOTE_BACKEND_CPU, threads=setting)
-    elif device.type == "cuda":
-        allocator = _Allocator(device)
-        options = struct(
-            "context_options",
-            backend=lib.TOTE_BACKEND_HIP if torch.version.hip else lib.TOTE_BACKEND_CUDA,
-            device=device.index,
-            stream=setting,
-            allocate=allocator.allocate,
-            release=allocator.release,
-        )
-    else:
-        raise ToteError(f"a tensor is on {device}; move it to the CPU or a GPU")
-    made = ffi.new("tote_context **")
-    check(lib.tote_context_create(options, made))
-    destroy = lib.tote_context_destroy
-    own = ffi.gc(made[0], lambda handle, keep=allocator: destroy(handle))
-    if allocator is not None:
-        _on_gpus.add(own)
-    return own
-
-
-_on_gpus: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-@atexit.register
-def _report_last_faults() -> None:
-    """Raises the fault of a program's last calls on a GPU, which no later call has returned."""
-    for own in list(_on_gpus):
-        check(lib.tote_synchronize(own))
-
-
-def _place(device: torch.device) -> tuple[torch.device, int]:
-    """A tensor's device, and PyTorch's count of threads or current stream there."""
-    if device.type != "cuda":
-        return device, torch.get_num_threads()
-    return device, torch._C._cuda_getCurrentRawStream(device.index)
-
-
-def create_context(device: torch.device) -> Any:
-    """A context that is no thread's."""
-    return _create(*_place(device))
-
-
-# The contexts of threads that have ended. Destroying a GPU's would stall the whole device.
-_idle: defaultdict[Any, list[Any]] = defaultdict(list)
-
-
-class _ThreadContexts(dict[Any, Any]):
-    """One thread's contexts, by the count of threads, or by the GPU and its stream."""
-
-    def __init__(self) -> None:
-        self.bad_ids_before: dict[Any, int] = {}  # what each had counted for earlier threads
-
-    def __missing__(self, key: Any) -> Any:
-        try:
-            own = _idle[key].pop()
-            self.bad_ids_before[own] = _bad_ids(own)
-        except IndexError:
-            own = _create(CPU, key) if type(key) is int else _create(*key)
-        return self.setdefault(key, own)
-
-    def __del__(self, idle: Any = _idle, trim: Any = lib.tote_context_trim) -> None:
-        for key, own in self.items():
-            trim(own)
-            idle[key].append(own)
-
-
-class _Contexts(threading.local):
-    def __init__(self) -> None:
-        self.made = _ThreadContexts()
-
-
-_contexts = _Contexts()
-
-
-def _bad_ids(own: Any) -> int:
-    info = struct("context_info")
-    check(lib.tote_context_describe(own, info))
-    return int(info.bad_ids)
-
-
-def context(device: torch.device) -> Any:
-    """Returns this thread's context for a device."""
-    return _contexts.made[torch.get_num_threads() if device == CPU else _place(device)]
-
-
-def trim_scratch() -> None:
-    """Frees the scratch memory of this thread's calls on the CPU."""
-    for key, own in list(_contexts.made.items()):
-        if type(key) is int:
-            lib.tote_context_trim(own)
-
-
-def synchronize(device: torch.device | str | int) -> int:
-    """Waits for the calls on a device, and raises a fault that they found.
-
-    That covers this thread's calls and those of backward passes, on every stream. Returns the count
-    of bad ids that a lenient policy has let through in them so far. The CPU never needs it to
-    report a fault.
+    Working it out again would take longer than a small lookup.
     """
-    place, faults, counts = torch.empty(0, device=device).device, [], {}
 
-    def drain(*_: Tensor) -> None:
-        # A graph runs on the current stream, but reports to the context that it was captured in.
-        made = _contexts.made.items()
-        others = [own for key, own in made if (CPU if type(key) is int else key[0]) == place]
-        for own in dict.fromkeys([context(place), *others]):
-            try:
-                check(lib.tote_synchronize(own))
-            except ToteError as fault:
-                faults.append(fault)
-            counts[own] = _bad_ids(own) - _contexts.made.bad_ids_before.get(own, 0)
+    def __init__(self, text: str, device: torch.device) -> None:
+        self.device, self.plan = device, plan_of(text, device)
+        is_simple = device == CPU and self.plan.pooled and self.plan.widths
+        self.fast_lookup = FastLookup(self.plan) if is_simple else None
+        self.bind = (Bindings if self.plan.separate else FlatBindings)(self.plan, device).bind
+        self.last_step: tuple[list[float], Any] = [], None  # its settings, and its tote_step
 
-    drain()
-    # A GPU's backward passes run on a thread of PyTorch's, whose context only another can reach.
-    with torch.inference_mode(False), torch.enable_grad():
-        probe = torch.zeros((), device=place, requires_grad=True).neg()
-        probe.register_hook(drain)
-        probe.backward()
-    if faults:
-        raise faults[0]
-    return int(sum(counts.values()))
+
+_prepared: dict[tuple[str, torch.device], Prepared] = {}
+caches_by_plan.append(_prepared)
+
+
+def prepare(plan: str, device: torch.device) -> Prepared:
+    """Returns the cached Prepared of a plan on a device."""
+    key = plan, device
+    return _prepared.get(key) or _prepared.setdefault(key, Prepared(plan, device))
+
+
+class Call:
+    """Turns tensors into the arguments of calls on one plan, and keeps what they point to alive.
+
+    Each operation makes its own Call, so a signal handler can safely start another operation in
+    the middle of it.
+    """
+
+    __slots__ = ("_kept", "_shared", "bind", "context", "device", "plan")
+
+    def __init__(self, plan: str, device: torch.device) -> None:
+        prepared = self._shared = prepare(plan, device)
+        self.device, self.plan, self.bind = device, prepared.plan, prepared.bind
+        self.context = context(device)
+        self._kept: list[Any] = []
+
+    def keep(self, tensor: Tensor) -> Tensor:
+        """Keeps a temporary alive for as long as this object."""
+        self._kept.append(tensor)
+        return tensor
+
+    def _elsewhere(self, name: str, tensor: Tensor) -> ToteError:
+        return ToteError(f"{name} is on {tensor.device}, but the call on {self.device}; move it")
+
+    def input(self, name: str, tensor: Tensor | None) -> tuple[int, int, int]:
+        """Returns a tensor that the call reads as a tote_view.
+
+        If the library cannot read its memory as it is, the view is of a contiguous copy. `name` is
+        for error messages.
+        """
+        if tensor is None:
+            return 0, 0, 0
+        if tensor.device != self.device:
+            raise self._elsewhere(name, tensor)
+        address, kind = tensor.data_ptr(), TYPES.get(tensor.dtype)
+        if (
+            address
+            and kind is not None
+            and tensor.is_contiguous()
+            and not (address % tensor.itemsize or (kind in FLOATS and tensor.is_neg()))
+        ):
+            return address, tensor.numel(), kind
+        self._kept.append(on_reused_memory(tensor.new_empty(tensor.shape)).copy_(tensor))
+        return view(self._kept[-1], name)
+
+    def output(self, name: str, tensor: Tensor) -> tuple[int, int, int]:
+        """Returns a tensor that the call writes as a tote_buffer. It must be contiguous."""
+        if tensor.device != self.device:
+            raise self._elsewhere(name, tensor)
+        return view(tensor, name)
+
+    def batch(
+        self,
+        ids: Tensor,
+        offsets: Tensor,
+        weights: Tensor | None,
+        batch_sizes: Sizes,
+        divisors: Tensor | None,
+    ) -> Any:
+        """Returns a tote_batch, given the fields of a Batch."""
+        batch = _new(_BATCH, (_BATCH_SIZE, self.input("ids", ids), self.input("offsets", offsets)))
+        if weights is not None:
+            batch.weights = self.input("weights", weights)
+        if divisors is not None:
+            batch.divisors = self.input("divisors", divisors)
+        if batch_sizes is not None:
+            self._kept.append(_new("int64_t[]", list(batch_sizes)))
+            batch.batch_sizes, batch.batch_size_count = self._kept[-1], len(batch_sizes)
+        return batch
+
+    def step(
+        self, settings: Tensor | None, factors: Tensor | None = None, frozen: Tensor | None = None
+    ) -> Any:
+        """Returns a tote_step from a settings tensor, or NULL if there is none.
+
+        `factors` multiplies each table's learning rate, and `frozen` flags the tables to leave
+        alone.
+        """
+        if settings is None:
+            return ffi.NULL
+        values, last = settings.tolist(), self._shared.last_step
+        if values != last[0]:
+            last = self._shared.last_step = values, step_of(values)
+        step = _new(_STEP, last[1][0])
+        if factors is not None:
+            step.table_factors = self.input("factors", factors)
+        if frozen is not None:
+            step.frozen = self.input("frozen", frozen)
+        return step
+
+    def run(self, function: Callable[..., int], *arguments: Any) -> None:
+        """Calls a function that takes a context and an embedding, but no tables."""
+        check(function(self.context, self.plan.embedding, *arguments))
+
+    def run_on(self, tables: Bound, function: Callable[..., int], *arguments: Any) -> None:
+        """Calls a function that takes a context, an embedding and its tables."""
+        check(function(self.context, *tables, *arguments))
+
+
+_new, _STEP = ffi.new, ffi.typeof("tote_step *")
+_BATCH, _BATCH_SIZE = ffi.typeof("tote_batch *"), ffi.sizeof("tote_batch")
+
+
+def call_on(plan: str, tensor: Tensor) -> Call:
+    """Starts a call on the tensor's device."""
+    return Call(plan, CPU if tensor.is_cpu else tensor.device)

@@ -1,4 +1,4 @@
-"""The operators of tote/quantize.h."""
+"""Wraps the operators of tote/quantize.h, which encode and decode rows."""
 
 from __future__ import annotations
 
@@ -11,16 +11,17 @@ from torch import Tensor
 
 from tote import ToteError
 from tote._native import check, ffi, lib, struct, words
-from tote.torch._call import choose, context, view
-from tote.torch._operator import SymInt, is_real, moved, operator
-from tote.torch._results import fresh
+from tote.torch._context import context
+from tote.torch._operator import SymInt, has_data, operator, raw_view
+from tote.torch._results import on_reused_memory
+from tote.torch._tensors import choose, view
 
 _CODECS, _ROUNDINGS = words("codec"), words("mx_rounding")
 
 
 @functools.lru_cache(maxsize=256)
 def _format(codec: str, parts: tuple[int, ...], **fields: Any) -> tuple[Any, int, Any]:
-    """A tote_format, the bytes of its rows, and what it points to."""
+    """Returns a tote_format, its bytes for each row, and the array that it points to."""
     widths, size = ffi.new("int64_t[]", parts) if parts else ffi.NULL, ffi.new("int64_t *")
     code = choose("codec", codec, _CODECS)
     made = struct("format", codec=code, parts=widths, part_count=len(parts), **fields)
@@ -44,15 +45,31 @@ def quantize(
     seed: int = 0,
     lenient: bool = False,
 ) -> Tensor:
-    """Encodes each row, which is the last dimension, as bytes.
+    """Quantizes each row of a tensor, and returns the rows as bytes.
 
-    `codec` is "8bit", "nbit", "hfp8", "fp8_rowwise", "bf16", "msfp" or "mx4". The options are the
-    fields of tote_format, and one that the codec lacks is refused. MX4's `rounding` is "even",
-    "floor", "ceil", "nearest" or "stochastic". Unless `lenient`, a row that holds an infinity or a
-    NaN is an error.
+    - `values`: floats, whose last dimension is a row.
+    - `codec`: "8bit", "nbit", "hfp8", "fp8_rowwise", "bf16", "msfp" or "mx4".
+    - `lenient`: whether to accept a row that holds an infinity or a NaN, which is otherwise an
+      error.
+
+    The other options are the fields of tote_format. One that the codec lacks is refused.
+
+    - `bits`: for "nbit", 8, 4 or 2; for "msfp", the bits of the fraction.
+    - `scale_first`: for "nbit", puts the scale and bias before the codes, as tables have them.
+    - `exponent_bits`, `exponent_bias`, `largest`: the exponent's format and the largest magnitude,
+      for "hfp8" and "fp8_rowwise". "msfp" takes the last two.
+    - `group`: for "msfp" and "mx4", the number of values that share an exponent; 0 means 32.
+    - `parts`: for "8bit", the widths of parts of a row that each get their own scale and bias.
+    - `rounding`, `seed`: for "mx4", one of "even", "floor", "ceil", "nearest" and "stochastic", and
+      the seed of the last.
+
+    Example:
+
+        >>> tote.torch.quantize(torch.rand(3, 16), "8bit").shape  # 16 codes, a scale and a bias
+        torch.Size([3, 24])
     """
     *outer, width = values.shape or (1,)
-    how, size, _keep = _format(
+    options, size, _keep = _format(
         codec,
         tuple(parts or ()),
         width=int(width),
@@ -67,9 +84,11 @@ def quantize(
         lenient=lenient,
     )
     encoded = values.new_empty(*outer, size, dtype=torch.uint8)
-    if is_real(encoded):
+    if has_data(encoded):
         check(
-            lib.tote_quantize(context(values.device), how, [view(values)], [view(fresh(encoded))])
+            lib.tote_quantize(
+                context(values.device), options, [view(values)], [view(on_reused_memory(encoded))]
+            )
         )
     return encoded
 
@@ -88,13 +107,23 @@ def dequantize(
     parts: Sequence[int] | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """Decodes what quantize() made from rows of `width` values, with the same codec and options.
+    """Decodes the bytes that quantize() made, and returns rows of floats.
 
-    The result is FP32 unless `dtype` says otherwise.
+    - `encoded`: the result of quantize().
+    - `width`: the number of values that each row had.
+    - `codec`, `bits`, `scale_first`, `exponent_bits`, `exponent_bias`, `group`, `parts`: the same
+      as were passed to quantize().
+    - `dtype`: the type of the result; by default torch.float32.
+
+    Example:
+
+        >>> encoded = tote.torch.quantize(tensor([[0.0, 1.0, 7.0, 15.0]]), "nbit", bits=4)
+        >>> tote.torch.dequantize(encoded, 4, "nbit", bits=4).tolist()
+        [[0.0, 1.0, 7.0, 15.0]]
     """
     values = encoded.new_empty(*encoded.shape[:-1], width, dtype=dtype or torch.float32)
-    if is_real(values):
-        how, size, _keep = _format(
+    if has_data(values):
+        options, size, _keep = _format(
             codec,
             tuple(parts or ()),
             width=width,
@@ -110,7 +139,10 @@ def dequantize(
             encoded = encoded.clone()
         check(
             lib.tote_dequantize(
-                context(values.device), how, [moved(encoded)], [view(fresh(values))]
+                context(values.device),
+                options,
+                [raw_view(encoded)],
+                [view(on_reused_memory(values))],
             )
         )
     return values

@@ -1,4 +1,4 @@
-"""Tables under DistributedDataParallel, which exchange only the rows that have a gradient.
+"""Makes DistributedDataParallel exchange only those rows of a table that have a gradient.
 
 DDP would copy each table's gradient into a dense bucket. So when a DDP wraps a model, its tables
 are taken out of the reducer's hands, and are exchanged here when each backward pass ends.
@@ -22,7 +22,7 @@ from tote.torch._fused import replicated
 from tote.torch._modules import Embedding, EmbeddingBag
 from tote.torch._parameters import gradient_for
 from tote.torch._sparse_grad import Term, is_sparse_grad, term_of
-from tote.torch._storage import TableStorage
+from tote.torch._state_dict import StateDictTables
 
 _NO_GRADIENT, _DENSE = -1, -2  # in place of a count of rows
 _exchanges: weakref.WeakKeyDictionary[Any, "_Exchange"] = weakref.WeakKeyDictionary()
@@ -37,6 +37,7 @@ def _gather(local: Tensor, lengths: Sequence[int], group: Any) -> list[Tensor]:
 
 
 def _local_rows(table: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Returns the rows and values of this rank's gradient, or None unless that is sparse."""
     grad = table.grad
     has_rows = grad is not None and (is_sparse_grad(grad) or grad.is_sparse)
     return term_of(grad).rows() if has_rows else None
@@ -56,6 +57,7 @@ class _Exchange:
                 parameter.register_post_accumulate_grad_hook(hook)
 
     def finish(self, _: BackwardPass, __: list[BatchGradient]) -> None:
+        """Averages the gradients at the end of a backward pass, unless no_sync() is in force."""
         # Lightning's manual optimization calls backward() from within the wrapper's forward.
         wrapper = self._wrapper()
         if self.is_due or (self.is_in_forward and wrapper and wrapper.require_backward_grad_sync):
@@ -110,7 +112,7 @@ def _on_gradient(reference: "weakref.ref[_Exchange]", _: Tensor) -> None:
 
 
 def _before_forward(wrapper: Any, _: Any) -> None:
-    if wrapper not in _exchanges:  # It is a copy.
+    if wrapper not in _exchanges:  # This is its first forward, or it was copied.
         _exchanges[wrapper] = _Exchange(wrapper, wrapper._tote_tables)
     if wrapper._join_config.enable:
         raise ToteError("join() cannot stand in for Tote's tables; give each rank as many batches")
@@ -125,7 +127,10 @@ def _after_forward(wrapper: Any, *_: Any) -> None:
 
 
 def _give_reducer_a_parameter(wrapper: Any, device: torch.device) -> None:
-    """The reducer refuses to have no parameters, as in a model that is nothing but tables."""
+    """Gives DDP's reducer a dummy parameter.
+
+    The reducer refuses to have none, as it would in a model that is nothing but tables.
+    """
 
     def build() -> tuple[list[Tensor], list[bool]]:
         del wrapper._build_params_for_reducer
@@ -153,7 +158,7 @@ def _on_wrap(wrapper: Any, name: str, model: nn.Module | None) -> None:
     """Runs whenever a module gets a submodule, and so as a DDP takes its model."""
     if not isinstance(wrapper, DistributedDataParallel) or name != "module" or model is None:
         return
-    if not any(isinstance(x, Embedding | EmbeddingBag | TableStorage) for x in model.modules()):
+    if not any(isinstance(x, Embedding | EmbeddingBag | StateDictTables) for x in model.modules()):
         return
     ignored, parameters = wrapper.parameters_to_ignore, _by_every_path(model, "_parameters")
     left_out = {id(parameter) for path, parameter in parameters if path in ignored}
@@ -162,9 +167,9 @@ def _on_wrap(wrapper: Any, name: str, model: nn.Module | None) -> None:
     for module in model.modules():
         if isinstance(module, Embedding | EmbeddingBag):
             tables[module.weight] = module.sparse
-        elif isinstance(module, TableStorage) and not module._are_buffers:
+        elif isinstance(module, StateDictTables) and not module._are_buffers:
             tables |= dict.fromkeys(module._weights(), False)
-        elif isinstance(module, TableStorage):
+        elif isinstance(module, StateDictTables):
             own = itertools.chain(module._arrays().contents(), module._contents().values())
             buffers |= {id(tensor) for tensor in (*own, module.cache)}
             trains = hasattr(module, "anchor") and id(module.anchor) not in left_out

@@ -1,4 +1,4 @@
-"""The operators of tote/features.h and tote/calibration.h."""
+"""Wraps the operators of tote/features.h and tote/calibration.h, which work on bags of ids."""
 
 from __future__ import annotations
 
@@ -11,20 +11,21 @@ from torch import Tensor
 
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
-from tote.torch._call import context, view
+from tote.torch._context import context
 from tote.torch._operator import (
     Gradients,
     SymInt,
-    cut,
+    as_segments,
     gradient,
-    is_real,
-    last_gradient,
-    moved,
+    gradient_operator,
+    has_data,
     operator,
+    raw_view,
     segment_count,
     unknown_size,
 )
 from tote.torch._segments import select_rows
+from tote.torch._tensors import view
 
 
 @operator
@@ -47,24 +48,40 @@ def bucketize(
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None]:
     """Sends each id to a bucket and renumbers it, as before an all-to-all to row-wise shards.
 
-    Returns the lengths as [bucket][bag], the ids and the weights. Then come three results that are
-    None unless asked for: each new id's position in its old bag (`positions`), each old id's index
-    among the new (`places`), and each old id's bucket (`mapping`).
+    It returns six values: the bags' lengths, bucket by bucket; the new ids; the weights; and then
+    the positions, the places and the mapping. One that was not given or asked for is None.
 
-    `block_sizes` has the rows that a bucket holds of each feature; without it ids are dealt out in
-    turn. The other options are the fields of tote_bucketing.
+    - `ids`, `bags`, `form`: the ids, their bags feature by feature, and how those are given.
+    - `buckets`: the number of buckets.
+    - `weights`: a row for each id, which moves with it.
+    - `block_sizes`: for each feature, the number of consecutive ids that a bucket holds. Without
+      it, an id goes to bucket `id % buckets`.
+    - `batch_sizes`: each feature's number of bags, if they differ.
+    - `total_blocks`: each feature's number of blocks; by default `buckets`.
+    - `bounds`: for buckets of uneven size, `buckets + 1` ascending ids from 0 for each feature.
+    - `keep_ids`, `keep_ids_by_feature`: whether to leave ids as they are, for all features or for
+      each.
+    - `positions`: asks for each new id's position in its old bag.
+    - `places`: asks for each old id's index among the new ones.
+    - `mapping`: asks for each old id's bucket.
+
+    Example:
+
+        >>> ids, bags = tensor([7, 2, 9]), tensor([0, 3])
+        >>> tote.torch.bucketize(ids, bags, 2, block_sizes=tensor([5]))[:2]
+        (tensor([1, 2]), tensor([2, 2, 4]))
     """
     count = ids.numel()
     lengths, new_ids = bags.new_empty(buckets * segment_count(bags, form)), ids.new_empty(count)
     new_weights = None if weights is None else weights.new_empty(weights.shape)
-    more = [ids.new_empty(count) if wanted else None for wanted in (positions, places, mapping)]
-    if is_real(new_ids):
+    optional = [ids.new_empty(count) if wanted else None for wanted in (positions, places, mapping)]
+    if has_data(new_ids):
         bucketing = struct(
             "bucketing",
             buckets=buckets,
-            bags=cut(bags, form),
+            bags=as_segments(bags, form),
             ids=view(ids),
-            weights=moved(weights),
+            weights=raw_view(weights),
             keep_ids=keep_ids,
             block_sizes=view(block_sizes),
             batch_sizes=view(batch_sizes),
@@ -76,27 +93,27 @@ def bucketize(
             "bucketed",
             lengths=view(lengths),
             ids=view(new_ids),
-            weights=moved(new_weights),
-            positions=view(more[0]),
-            places=view(more[1]),
-            buckets=view(more[2]),
+            weights=raw_view(new_weights),
+            positions=view(optional[0]),
+            places=view(optional[1]),
+            buckets=view(optional[2]),
         )
         check(lib.tote_bucketize(context(ids.device), bucketing, bucketed))
-    return lengths, new_ids, new_weights, more[0], more[1], more[2]
+    return lengths, new_ids, new_weights, optional[0], optional[1], optional[2]
 
 
 @gradient(bucketize, "weights")
-def _(call: Any, *given: Tensor) -> Gradients:
+def _(call: Any, *grad_outputs: Tensor) -> Gradients:
     blocks = {x: getattr(call, x) for x in ("block_sizes", "batch_sizes", "total_blocks", "bounds")}
     results = bucketize(call.ids, call.bags, call.buckets, form=call.form, places=True, **blocks)
-    return {"weights": select_rows(given[2], results[4])}
+    return {"weights": select_rows(grad_outputs[2], results[4])}
 
 
 def _table_ids(
     ids: Tensor, bags: Tensor, first_rows: Tensor, form: str, tables: Tensor | None = None
 ) -> Any:
-    cuts = {"bags": cut(bags, form), "tables": cut(tables, "offsets")}
-    return struct("table_ids", ids=view(ids), first_rows=view(first_rows), **cuts)
+    fields = {"bags": as_segments(bags, form), "tables": as_segments(tables, "offsets")}
+    return struct("table_ids", ids=view(ids), first_rows=view(first_rows), **fields)
 
 
 @operator
@@ -108,25 +125,37 @@ def unique_ids(
     form: str = "offsets",
     tables: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Returns each table's distinct ids, and each old id's index among them.
+    """Removes the repeated ids of each table, so that a lookup reads each row once.
 
-    Then come the lengths and the offsets of bags that share them evenly. `first_rows` has the first
-    row of each feature's table, and then all rows. `tables`, as offsets, groups the features that
-    share one. On a GPU it waits.
+    It returns the distinct ids, each old id's index among them, and the lengths and the offsets of
+    new bags that share the distinct ids evenly. On a GPU it waits for the device.
+
+    - `ids`, `bags`, `form`: the ids, their bags feature by feature, and how those are given.
+    - `first_rows`: the first row of each feature's table when rows are numbered through all tables,
+      and then the number of all rows.
+    - `tables`: offsets that divide the features into runs that share a table. By default each
+      feature has its own.
+
+    Example:
+
+        >>> tote.torch.unique_ids(tensor([7, 2, 7]), tensor([0, 3]), tensor([0, 10]))[:2]
+        (tensor([2, 7]), tensor([1, 0, 1]))
     """
     count, inverse = segment_count(bags, form), ids.new_empty(ids.numel(), dtype=torch.int64)
     lengths, offsets = bags.new_empty(count), bags.new_empty(count + 1)
-    if not is_real(inverse):
+    if not has_data(inverse):
         return ids.new_empty(unknown_size()), inverse, lengths, offsets
-    room, where = ids.new_empty(ids.numel()), context(ids.device)
-    cuts = {"lengths": view(lengths), "offsets": view(offsets)}
-    distinct = struct("distinct", ids=view(room), inverse=view(inverse), **cuts)
-    check(lib.tote_unique_ids(where, _table_ids(ids, bags, first_rows, form, tables), distinct))
-    check(lib.tote_synchronize(where))
-    return room.resize_(int(offsets[-1])), inverse, lengths, offsets
+    distinct_ids, call_context = ids.new_empty(ids.numel()), context(ids.device)
+    fields = {"lengths": view(lengths), "offsets": view(offsets)}
+    distinct = struct("distinct", ids=view(distinct_ids), inverse=view(inverse), **fields)
+    check(
+        lib.tote_unique_ids(call_context, _table_ids(ids, bags, first_rows, form, tables), distinct)
+    )
+    check(lib.tote_synchronize(call_context))
+    return distinct_ids.resize_(int(offsets[-1])), inverse, lengths, offsets
 
 
-def _kind_of(remap: Tensor, may_be_array: bool) -> Any:
+def _remap_kind(remap: Tensor, may_be_array: bool) -> Any:
     if remap.dim() == 1 and may_be_array:
         return lib.TOTE_REMAP_ARRAY
     if remap.dim() != 2 or remap.shape[1] != 2:
@@ -144,17 +173,30 @@ def remap_ids(
     form: str = "offsets",
     tables: Tensor | None = None,
 ) -> Tensor:
-    """Each id's row in a pruned table, or -1, by a remap that is kept apart from any module.
+    """Returns each id's row in a pruned table, or -1 if the id was pruned.
 
-    `remap` is an array of rows, or a hash as [slot][2] that `remap_insert` filled. `first_slots`
-    has the first slot of each feature's table, and then all slots. A table of none keeps its ids.
-    Each feature has its own table, unless `tables`, as offsets, groups those that share one.
+    QuantizedTables does this by itself. This function is for a remap that is kept apart from any
+    module.
+
+    - `remap`: an array with the row of each id, or a hash table of the shape `[slots, 2]` that
+      remap_insert() filled.
+    - `ids`, `bags`, `form`: the ids, their bags feature by feature, and how those are given.
+    - `first_slots`: where the part of each feature's table starts in `remap`, and then the number
+      of all slots. A table with no slots keeps its ids.
+    - `tables`: offsets that divide the features into runs that share a table. By default each
+      feature has its own.
+
+    Example:
+
+        >>> remap = tensor([0, -1, 1])
+        >>> tote.torch.remap_ids(remap, tensor([2, 1]), tensor([0, 2]), tensor([0, 3]))
+        tensor([ 1, -1])
     """
     rows = ids.new_empty(ids.shape)
-    kind = _kind_of(remap, may_be_array=True)
-    if is_real(rows):
-        where, batch = context(rows.device), _table_ids(ids, bags, first_slots, form, tables)
-        check(lib.tote_remap_ids(where, batch, kind, [view(remap)], [view(rows)]))
+    kind = _remap_kind(remap, may_be_array=True)
+    if has_data(rows):
+        call_context, batch = context(rows.device), _table_ids(ids, bags, first_slots, form, tables)
+        check(lib.tote_remap_ids(call_context, batch, kind, [view(remap)], [view(rows)]))
     return rows
 
 
@@ -169,15 +211,28 @@ def remap_insert(
     form: str = "offsets",
     tables: Tensor | None = None,
 ) -> Tensor:
-    """A copy of a hash for `remap_ids`, with each id added whose row is not -1.
+    """Returns a copy of a hash table for remap_ids(), with more ids in it.
 
-    An empty hash is [slot][2], filled with -1. The other arguments are those of `remap_ids`.
+    - `remap`: the hash table, of the shape `[slots, 2]`. An empty one is filled with -1.
+    - `rows`: the row of each id. An id whose row is -1 is left out.
+    - `ids`, `bags`, `first_slots`, `form`, `tables`: as in remap_ids().
+
+    Example:
+
+        >>> ids, bags, slots = tensor([70, 90]), tensor([0, 2]), tensor([0, 8])
+        >>> empty = torch.full((8, 2), -1)
+        >>> remap = tote.torch.remap_insert(empty, ids, bags, slots, tensor([1, 0]))
+        >>> tote.torch.remap_ids(remap, ids, bags, slots)
+        tensor([1, 0])
     """
-    _kind_of(remap, may_be_array=False)
+    _remap_kind(remap, may_be_array=False)
     filled = remap.clone()
-    if is_real(filled):
-        where, batch = context(filled.device), _table_ids(ids, bags, first_slots, form, tables)
-        check(lib.tote_remap_insert(where, batch, [view(rows)], [view(filled)]))
+    if has_data(filled):
+        call_context, batch = (
+            context(filled.device),
+            _table_ids(ids, bags, first_slots, form, tables),
+        )
+        check(lib.tote_remap_insert(call_context, batch, [view(rows)], [view(filled)]))
     return filled
 
 
@@ -185,34 +240,49 @@ def remap_insert(
 def unary_lookup(
     weights: Tensor, ids: Tensor, bags: Tensor, first_rows: Tensor, *, form: str = "offsets"
 ) -> Tensor:
-    """Pools tables of width 1, from `weights` as [task][row] to [task][sample][feature].
+    """Sums bags from tables of width 1, for several tasks at once.
 
-    `first_rows` has the first row of each feature's table, and then all rows.
+    The result has the shape `[tasks, samples, features]`.
+
+    - `weights`: the tables laid end to end, with the shape `[tasks, rows]`.
+    - `ids`, `bags`, `form`: the ids, their bags feature by feature, and how those are given.
+    - `first_rows`: the first row of each feature's table, and then the number of all rows.
+
+    Example:
+
+        >>> weights = tensor([[1.0, 2.0, 4.0]])
+        >>> tote.torch.unary_lookup(weights, tensor([0, 2]), tensor([0, 2]), tensor([0, 3]))
+        tensor([[[5.]]])
     """
     tasks, features = weights.shape[0], segment_count(first_rows, "offsets")
     batch = segment_count(bags, form) // torch.sym_max(features, 1)
     output = weights.new_empty(tasks, batch, features)
-    if is_real(output):
-        where, batch = context(output.device), _table_ids(ids, bags, first_rows, form)
-        check(lib.tote_unary_lookup(where, batch, tasks, [view(weights)], [view(output)]))
+    if has_data(output):
+        call_context, batch = context(output.device), _table_ids(ids, bags, first_rows, form)
+        check(lib.tote_unary_lookup(call_context, batch, tasks, [view(weights)], [view(output)]))
     return output
 
 
-@last_gradient
+@gradient_operator
 def unary_lookup_gradient(
     given: Tensor, ids: Tensor, bags: Tensor, first_rows: Tensor, form: str, shape: Sequence[SymInt]
 ) -> Tensor:
+    """Returns the gradient of unary_lookup()'s weights, given that of its output."""
     result = given.new_empty(shape)
-    if is_real(result):
-        where, batch = context(result.device), _table_ids(ids, bags, first_rows, form)
-        check(lib.tote_unary_lookup_gradient(where, batch, shape[0], [view(given)], [view(result)]))
+    if has_data(result):
+        call_context, batch = context(result.device), _table_ids(ids, bags, first_rows, form)
+        check(
+            lib.tote_unary_lookup_gradient(
+                call_context, batch, shape[0], [view(given)], [view(result)]
+            )
+        )
     return result
 
 
 @gradient(unary_lookup, "weights")
-def _(call: Any, given: Tensor) -> Gradients:
-    how = call.ids, call.bags, call.first_rows, call.form
-    return {"weights": unary_lookup_gradient(given, *how, list(call.weights))}
+def _(call: Any, grad_output: Tensor) -> Gradients:
+    options = call.ids, call.bags, call.first_rows, call.form
+    return {"weights": unary_lookup_gradient(grad_output, *options, list(call.weights))}
 
 
 @operator
@@ -227,20 +297,38 @@ def reorder_requests(
     broadcast: bool = False,
     padded: SymInt = 0,
 ) -> Tensor:
-    """Turns [request][feature][item] into [feature][request][item], which has `total` rows.
+    """Reorders a serving batch from request by request to feature by feature.
 
-    `requests` cuts the `items`. With `bags`, what moves is bags of rows. With `broadcast` the input
-    is [request][feature], and is copied for each item. Zeros fill a feature up to `padded` items.
+    Each request has some items to rank. The input goes by request, then feature, then item, and the
+    result by feature, then request, then item.
+
+    - `values`: the rows to reorder, in the first dimension.
+    - `requests`, `form`: the segments that divide the items among the requests, and how they and
+      `bags` are given.
+    - `items`: the number of items in all requests.
+    - `total`: the number of rows in the result.
+    - `bags`: if given, each entry is a bag of rows in place of one row.
+    - `broadcast`: whether the input has one entry for each request and feature, which is copied for
+      each of the request's items.
+    - `padded`: a number of items up to which each feature is filled with zeros.
+
+    Example:
+
+        >>> values = tensor([10, 20, 11, 12, 21, 22])  # two features; requests of 1 and 2 items
+        >>> tote.torch.reorder_requests(values, tensor([0, 1, 3]), items=3, total=6)
+        tensor([10, 11, 12, 20, 21, 22])
     """
     row = values.shape[1:]
     output = values.new_empty(total, *row)
-    if is_real(output):
-        cuts = {"requests": cut(requests, form), "bags": cut(bags, form)}
-        how = struct(
-            "requests", items=items, width=prod(row), broadcast=broadcast, padded=padded, **cuts
+    if has_data(output):
+        fields = {"requests": as_segments(requests, form), "bags": as_segments(bags, form)}
+        options = struct(
+            "requests", items=items, width=prod(row), broadcast=broadcast, padded=padded, **fields
         )
-        where = context(output.device)
-        check(lib.tote_reorder_requests(where, how, [moved(values)], [moved(output)]))
+        call_context = context(output.device)
+        check(
+            lib.tote_reorder_requests(call_context, options, [raw_view(values)], [raw_view(output)])
+        )
     return output
 
 
@@ -253,10 +341,18 @@ def combine_inputs(
     weights: Sequence[Tensor] | None = None,
     dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Joins the batches of several features, and returns the ids, the offsets and the weights.
+    """Joins the batches of several features, and returns the ids, the offsets and any weights.
 
-    `forms` has the form of each entry of `bags`. An empty entry of `weights` stands for ones.
-    `dtype` is that of the ids and offsets.
+    - `ids`, `bags`: each feature's ids, and its bags.
+    - `forms`: how each entry of `bags` is given; by default as "offsets".
+    - `weights`: each feature's weights. An empty tensor stands for ones.
+    - `dtype`: the type of the joined ids and offsets; by default that of the first ids.
+
+    Example:
+
+        >>> ids, bags = [tensor([1, 2]), tensor([3])], [tensor([0, 2]), tensor([0, 1])]
+        >>> tote.torch.combine_inputs(ids, bags)
+        (tensor([1, 2, 3]), tensor([0, 2, 3]), None)
     """
     forms = forms or ["offsets"] * len(bags)
     sizes = [len(each) for each in (ids, bags, forms, weights or ids)]
@@ -266,10 +362,10 @@ def combine_inputs(
     joined = ids[0].new_empty(total, dtype=dtype)
     offsets = joined.new_empty(sum(map(segment_count, bags, forms)) + 1)
     new_weights = joined.new_empty(total, dtype=torch.float32) if weights else None
-    if is_real(joined):
+    if has_data(joined):
         lists = {
             "ids": ffi.new("tote_view[]", [*map(view, ids)]),
-            "bags": ffi.new("tote_segments[]", [*map(cut, bags, forms)]),
+            "bags": ffi.new("tote_segments[]", [*map(as_segments, bags, forms)]),
             "weights": ffi.new("tote_view[]", [*map(view, weights)]) if weights else ffi.NULL,
         }
         inputs = struct("feature_inputs", count=len(ids), **lists)
@@ -301,14 +397,32 @@ def calibrate(
     category_count: SymInt = 0,
     form: str = "offsets",
 ) -> tuple[Tensor, Tensor]:
-    """Histogram binning calibration. Returns the calibrated probabilities, and each one's bin.
+    """Calibrates predictions by histogram binning, and returns the probabilities and their bins.
 
-    `examples` and `positives` are float64 counts for each bin, and `weight` is the share that their
-    ratio has in the result. The options are the fields of tote_calibration.
+    A logit's probability p selects a bin, and becomes `weight * positives / examples + (1 - weight)
+    * p` with that bin's counts.
+
+    - `logits`: the predictions, before the sigmoid.
+    - `examples`, `positives`: the float64 counts of each bin, histogram by histogram.
+    - `weight`: the share that the bin's ratio has in the result.
+    - `trusted_after`: a bin with no more examples than this leaves p as it is.
+    - `positive_weight`: its logarithm is added to each logit.
+    - `bins`: the number of bins in a histogram; 0 means that there is one histogram.
+    - `range`: the upper end of bins of even size; 0 means 1.
+    - `boundaries`: for uneven bins, the `bins - 1` ascending float64 values between them.
+    - `categories`, `bags`, `form`, `category_count`: a bag of categories for each logit. If its
+      first category c is from 0 to `category_count - 1`, it selects histogram c + 1, and otherwise
+      histogram 0.
+
+    Example:
+
+        >>> examples, positives = tensor([8.0, 8.0]).double(), tensor([2.0, 6.0]).double()
+        >>> tote.torch.calibrate(tensor([-1.0, 1.0]), examples, positives, 1.0)
+        (tensor([0.2500, 0.7500]), tensor([0, 1]))
     """
     values = logits.new_empty(logits.shape)
     found = logits.new_empty(logits.numel(), dtype=torch.int64)
-    if is_real(values):
+    if has_data(values):
         count = examples.numel()
         calibration = struct(
             "calibration",
@@ -320,12 +434,16 @@ def calibrate(
             positive_weight=positive_weight,
             weight=weight,
             trusted_after=trusted_after,
-            bags=cut(bags, form),
+            bags=as_segments(bags, form),
             categories=view(categories),
             category_count=category_count,
         )
         if boundaries is not None:
             calibration.boundaries = _doubles("boundaries", boundaries, (bins or count) - 1)
-        where = context(values.device)
-        check(lib.tote_calibrate(where, calibration, [view(logits)], [view(values)], [view(found)]))
+        call_context = context(values.device)
+        check(
+            lib.tote_calibrate(
+                call_context, calibration, [view(logits)], [view(values)], [view(found)]
+            )
+        )
     return values, found

@@ -1,4 +1,4 @@
-"""A module's own optimizer, and what it does with the gradients of a backward pass."""
+"""Implements a module's own optimizer, which takes the gradients of each backward pass."""
 
 import functools
 import threading
@@ -10,25 +10,26 @@ from torch import Tensor
 
 from tote import ToteError
 from tote._native import check, lib, struct
-from tote.torch import _ops
 from tote.torch._anchored import take_gradients
 from tote.torch._backward_pass import BackwardPass, current_pass
 from tote.torch._batch_gradient import BatchGradient, RowGradients
-from tote.torch._call import CPU, is_capturing
+from tote.torch._call import Call
 from tote.torch._loss_scale import loss_scale_of, watch_grad_scalers
 from tote.torch._plan import plan_of
 from tote.torch._settings import checked, settings_in
+from tote.torch._tensors import CPU, is_capturing
+from tote.torch._tracing import is_exporting
 
 if TYPE_CHECKING:
     from tote.torch._training import EmbeddingTables
 
-WAY_OUT = "make the tables with no optimizer setting and train them with tote.torch.optim"
-# The DistributedDataParallel over several ranks that each such module lies in.
+ADVICE = "make the tables with no optimizer setting and train them with tote.torch.optim"
+# Maps a module with its own optimizer to the DDP that wraps it, if that has several ranks.
 replicated: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
 class OwnOptimizer:
-    """The settings and the bookkeeping of a module's own optimizer.
+    """Holds the settings and the bookkeeping of a module's own optimizer.
 
     If it is fused, it updates the tables when a backward pass ends. If not, it collects the pass's
     gradients until Optimizer.step() applies them.
@@ -53,11 +54,12 @@ class OwnOptimizer:
         watch_grad_scalers()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy, like a parameter's, has no gradient."""
+        """Leaves the gradient out of a copy, as a parameter does."""
         arguments = self._plan, self.fused, self.settings, int(self.skipped)
         return OwnOptimizer, arguments, {"has_stepper": self.has_stepper}
 
     def configure(self, settings: dict[str, Any]) -> None:
+        """Checks and changes some settings."""
         new, tensor = checked(self._plan, self.settings | settings)
         for name, value in new.items() if self._is_captured else ():
             if name != "lr" and value != self.settings.get(name, 0):
@@ -66,11 +68,11 @@ class OwnOptimizer:
                     "in; change only lr, or set it before the capture"
                 )
         self.settings = new
-        self.tensor.data.copy_(tensor)  # as data, since a compiled forward may have saved it
+        self.tensor.data.copy_(tensor)  # .data, as a compiled forward may have saved it
         self._rate.fill_(new["lr"])
 
-    def serve(self, tables: "EmbeddingTables") -> None:
-        """Listens to the module's anchor, and keeps its own tensors beside that."""
+    def attach(self, tables: "EmbeddingTables") -> None:
+        """Hooks the gradient of the module's anchor, and moves its own tensors to that device."""
         anchor = tables.anchor
         if not anchor.is_meta:
             self.skipped = self.skipped.to(anchor.device)
@@ -84,14 +86,14 @@ class OwnOptimizer:
             anchor.requires_grad_(was_trained)
 
     def refusal(self, tables: "EmbeddingTables") -> str:
-        """Returns why the gradient of a lookup that is made now may not train, or nothing."""
-        if torch.compiler.is_compiling() and _ops.is_exporting():
-            return f"an exported program cannot update fused tables; freeze them, or {WAY_OUT}"
+        """Returns why a lookup that is made now could not train the tables, or else ""."""
+        if torch.compiler.is_compiling() and is_exporting():
+            return f"an exported program cannot update fused tables; freeze them, or {ADVICE}"
         if tables._parameters["anchor"] is not self.hooked_anchor[0]:
-            return f"the tables' anchor was replaced, as FSDP does; freeze them, or {WAY_OUT}"
+            return f"the tables' anchor was replaced, as FSDP does; freeze them, or {ADVICE}"
         return ""
 
-    def _step(self, tables: "EmbeddingTables", call: _ops.Call, loss_scale: Tensor | None) -> Any:
+    def _step(self, tables: "EmbeddingTables", call: Call, loss_scale: Tensor | None) -> Any:
         step = call.step(self.tensor, tables.lr_factors, tables.frozen)
         if is_capturing(self._rate):
             step.device_learning_rate, self._is_captured = call.input("lr", self._rate), True
@@ -149,7 +151,7 @@ class OwnOptimizer:
         if self.collected.may_have_entries() and stepped_by_another and not self.has_stepper:
             raise ToteError(
                 "the tables have fused=False, and an optimizer has stepped, but nothing applies "
-                f"their gradient; also step a tote.torch.Optimizer(model), or {WAY_OUT}"
+                f"their gradient; also step a tote.torch.Optimizer(model), or {ADVICE}"
             )
         self._anchor_version = anchor._version
         probe = sum(gradient.overflow_probe for gradient in gradients)
@@ -157,7 +159,7 @@ class OwnOptimizer:
             call, is_bad = tables._call(), torch.as_tensor(probe).isnan()
             frozen = tables.frozen | is_bad
             for gradient in gradients:
-                self.collected.add(gradient, call.step(self.tensor, None, frozen))
+                self.collected.add(gradient, call.step(self.tensor, frozen=frozen))
             self.skipped += is_bad
             anchor.grad += probe
 
@@ -176,6 +178,7 @@ class OwnOptimizer:
             self.drop_gradient(tables)
 
     def drop_gradient(self, tables: "EmbeddingTables") -> None:
+        """Drops the collected gradients, and that of the anchor."""
         tables.anchor.grad, self.was_edited = None, False
         if not self.fused:
             self.collected.clear()
@@ -190,7 +193,7 @@ def _on_anchor_gradient(reference: "weakref.ref[EmbeddingTables]", anchor: Tenso
     if wrapper and wrapper() and not tables.frozen.all():
         raise ToteError(
             "DistributedDataParallel cannot exchange the gradient of tables that have their own "
-            f"optimizer, so each rank would train its own; {WAY_OUT}, or shard them with TorchRec"
+            f"optimizer, so each rank would train its own; {ADVICE}, or shard them with TorchRec"
         )
     gradients = take_gradients(anchor)
     if tables.fused and not all(gradient.from_training for gradient in gradients):
@@ -204,6 +207,7 @@ def _on_anchor_gradient(reference: "weakref.ref[EmbeddingTables]", anchor: Tenso
 def finish_backward(
     tables: "EmbeddingTables", backward: BackwardPass, gradients: list[BatchGradient]
 ) -> None:
+    """Applies or collects a module's gradients at the end of a backward pass."""
     own = tables._own_optimizer()
     if gradients and own.fused:
         own.update(tables, gradients, loss_scale_of(backward, gradients))

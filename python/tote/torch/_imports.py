@@ -1,4 +1,4 @@
-"""Acts on a module once the program imports it, for those that are optional or slow to import."""
+"""Runs a callback when the program imports a module that is optional or slow to import."""
 
 import sys
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Opening a checkpoint as a module."""
+"""Opens a checkpoint as a module."""
 
 import dataclasses
 import json
@@ -11,7 +11,6 @@ import torch
 from tote import ToteError
 from tote._native import c_path, check, ffi, lib, struct, text, words
 from tote.torch._arrays import Arrays, allocate_arrays
-from tote.torch._call import CPU
 from tote.torch._memory import tensor_at
 from tote.torch._plan import FLOATS, plan_of
 from tote.torch._quantized import QuantizedTables
@@ -26,12 +25,14 @@ from tote.torch._schema import (
     resolve,
 )
 from tote.torch._settings import settings_in
-from tote.torch._storage import FROZEN_KEY, LR_FACTORS_KEY
+from tote.torch._state_dict import FROZEN_KEY, LR_FACTORS_KEY
 from tote.torch._tables import FEATURE_NAMES, UNORDERED, Tables, device_from
+from tote.torch._tensors import CPU
 from tote.torch._training import EmbeddingTables
 
 
 def _word(choices: dict[Any, int], value: int) -> Any:
+    """Returns the key under which a value is in a dict."""
     return next(word for word, each in choices.items() if each == value)
 
 
@@ -43,7 +44,7 @@ def _c_names(tables: Sequence[str]) -> list[Any]:
 
 
 class _Checkpoint:
-    """An open tote_checkpoint, which is closed when the last reference to its handle goes."""
+    """Holds an open tote_checkpoint, which is closed when the last reference to its handle goes."""
 
     def __init__(self, path: str | os.PathLike[str], tables: Sequence[str] | None) -> None:
         opened, encoded = ffi.new("tote_checkpoint **"), c_path("path", path)
@@ -89,6 +90,7 @@ class _Checkpoint:
         return names if len(set(names)) == len(names) == len(defaults) else defaults
 
     def schema(self, bad_ids: str | None) -> Schema:
+        """Returns the file's tables and features. `bad_ids` overrides the saved policy."""
         o, tables = self.options, self._tables() if self.info.table_count else []
         listed = o.feature_tables != ffi.NULL
         readers = list(o.feature_tables[0 : o.feature_count] if listed else range(len(tables)))
@@ -105,24 +107,25 @@ class _Checkpoint:
         return schema.with_feature_options(bool(o.features))
 
     def settings(self) -> dict[str, Any]:
+        """Returns the saved settings of the optimizer, if there are any."""
         if not self.info.has_step:
             return {}
         step = struct("step")
         check(lib.tote_checkpoint_step(self.handle, step))
         return settings_in(step)
 
-    def notes(self) -> dict[str, torch.Tensor]:
+    def extras(self) -> dict[str, torch.Tensor]:
         """Returns which tables were frozen, and the factors of their rates, if save() wrote any."""
-        notes = {}
+        extras = {}
         for key in self.metadata.keys() & {FROZEN_KEY, LR_FACTORS_KEY}:
             try:
                 values = torch.tensor(json.loads(self.metadata[key]), device=CPU)
-                notes[key] = values.view(self.info.table_count)
+                extras[key] = values.view(self.info.table_count)
             except (ValueError, TypeError, RuntimeError):
                 found = f"the file's metadata has {self.metadata[key][:100]!r} for {key!r}"
                 fix = "it must be a JSON list with a value for each table"
                 raise ToteError(f"{found}; {fix}", "TOTE_BAD_FILE") from None
-        return notes
+        return extras
 
     def map(self, plan: str) -> Arrays:
         """Returns arrays over a private mapping of the file, which each of them keeps alive."""
@@ -178,21 +181,28 @@ def load(
 ) -> EmbeddingTables | QuantizedTables:
     """Opens what save(), `tote quantize` or the C API wrote, or any safetensors file of tables.
 
-        served = tote.torch.load("model.safetensors", mmap=True)
-
     A file with a quantized or pruned table gives QuantizedTables, and any other EmbeddingTables. If
     the file has the settings of an optimizer, that is fused and resumes from its saved state. If
     not, the tables are ordinary parameters. A file that does not match its checksum is refused.
 
-    - `path`: may also be the index.json of a model that is sharded over several files.
-    - `mmap`: map the file on the CPU, so that rows are read as they are first used. Changes stay in
-      this process. The checksum is verified only when the tables are saved or quantized.
+    - `path`: the file, or the index.json of a model that is sharded over several files.
+    - `mmap`: maps the file on the CPU, so that rows are read as they are first used. Changes stay
+      in this process. The checksum is verified only when the tables are saved or quantized.
     - `tables`: for a file from another program, the tensors that become tables, in the order of
       their features. By default each 2-D float tensor does; if there are several, they have no
       order, and the module takes its ids only as a dict by name.
-    - `bad_ids`: by default the saved policy.
-    - `optimizer`, `fused`, `settings`: as in EmbeddingTables, over what the file has. Any of them
-      gives the tables an optimizer of their own, which is by default the one whose state is saved.
+    - `device`, `output_dtype`: as in EmbeddingTables.
+    - `bad_ids`: as in EmbeddingTables; by default the saved policy.
+    - `optimizer`, `fused`, `settings`: as in EmbeddingTables, overriding what the file has. Any of
+      them gives the tables an optimizer of their own, which is by default the one whose state is
+      saved.
+
+    Example:
+
+        >>> EmbeddingTables({"user": Table(99, 8)}).quantize("int8").save("model.safetensors")
+        >>> served = tote.torch.load("model.safetensors", mmap=True)
+        >>> served({"user": tensor([1, 2])})["user"].shape
+        torch.Size([2, 8])
     """
     file, place = _Checkpoint(path, tables), device_from(CPU if mmap and device is None else device)
     if mmap and place != CPU:
@@ -219,7 +229,7 @@ def load(
     if isinstance(module, QuantizedTables):
         module._read_ids()
     elif module._optimizer is not None:
-        module._load_notes(file.notes())
+        module._load_extras(file.extras())
     return module
 
 

@@ -21,23 +21,23 @@ from tote.torch._backward_pass import BackwardPass, current_pass
 from tote.torch._batch_gradient import BatchGradient
 
 
-class Announcement(NamedTuple):
-    """What a scaled loss tells the backward pass that starts from it."""
+class LossScale(NamedTuple):
+    """Records the scale of the loss that a backward pass started from, and who scaled it."""
 
     scaler: Any
     scale: Tensor
     thread: int
 
 
-# When each scaler last scaled a loss, until its update().
+# This has the time at which each scaler last scaled a loss, until the scaler's update().
 _scaled_at: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-# Those of the passes that are running.
-_announcements: weakref.WeakKeyDictionary[BackwardPass, Announcement] = weakref.WeakKeyDictionary()
+# This has the scale of each running pass that started from a scaled loss.
+_scales_by_pass: weakref.WeakKeyDictionary[BackwardPass, LossScale] = weakref.WeakKeyDictionary()
 
 
 @functools.cache
 def watch_grad_scalers() -> None:
-    """Has each loss that a GradScaler scales announce its scale to the backward pass.
+    """Makes each loss that a GradScaler scales record its scale in the backward pass.
 
     Subclasses such as ShardedGradScaler have methods of their own, so those are wrapped too.
     """
@@ -63,7 +63,7 @@ def _watch(kind: Any) -> None:
         if scaled.requires_grad:
             _scaled_at[scaler] = time.monotonic_ns()
             if (factor := scaler._get_scale_async()) is not None:
-                scaled.register_hook(functools.partial(_announce, scaler, factor))
+                scaled.register_hook(functools.partial(_record_scale, scaler, factor))
         return scaled
 
     def update(scaler: Any, *arguments: Any, **named: Any) -> Any:
@@ -78,9 +78,9 @@ def _watch(kind: Any) -> None:
         _watch(subclass)
 
 
-def _announce(scaler: Any, scale: Tensor, _: Tensor) -> None:
+def _record_scale(scaler: Any, scale: Tensor, _: Tensor) -> None:
     current_pass().loss_scale = scale
-    _announcements[current_pass()] = Announcement(scaler, scale, threading.get_ident())
+    _scales_by_pass[current_pass()] = LossScale(scaler, scale, threading.get_ident())
 
 
 def _refuse_unknown_scale(looked_up_at: int) -> None:
@@ -100,16 +100,16 @@ def loss_scale_of(backward: BackwardPass, gradients: Sequence[BatchGradient]) ->
     return backward.loss_scale
 
 
-def announced_scale(looked_up_at: int) -> Announcement | None:
-    """The same for an update that is made at once, within the running pass."""
-    if not (_scaled_at or _announcements) or torch._C._current_graph_task_id() < 0:
+def running_loss_scale(looked_up_at: int) -> LossScale | None:
+    """Does what loss_scale_of() does, for an update that is made within the running pass."""
+    if not (_scaled_at or _scales_by_pass) or torch._C._current_graph_task_id() < 0:
         return None
-    # Reentrant checkpointing runs a pass of its own on the thread of the one that was told.
-    outer = (x for x in list(_announcements.values()) if x.thread == threading.get_ident())
-    announced = _announcements.get(current_pass()) or next(outer, None)
-    if announced is None:
+    # Reentrant checkpointing runs a pass of its own on the thread of the outer, scaled one.
+    outer = (x for x in list(_scales_by_pass.values()) if x.thread == threading.get_ident())
+    loss_scale = _scales_by_pass.get(current_pass()) or next(outer, None)
+    if loss_scale is None:
         _refuse_unknown_scale(looked_up_at)
-    return announced
+    return loss_scale
 
 
 def report_overflow(scaler: Any, skipped: Tensor) -> None:

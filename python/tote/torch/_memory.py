@@ -1,4 +1,4 @@
-"""Memory that the library owns, as tensors."""
+"""Exposes memory that the library owns as tensors."""
 
 import ctypes
 import mmap
@@ -10,20 +10,24 @@ import torch
 from torch import Tensor
 
 from tote._native import c_path, check, ffi, lib, struct
-from tote.torch._call import CPU, create_context
+from tote.torch._context import create_context
 from tote.torch._plan import BUFFERS, plan_of
+from tote.torch._tensors import CPU
 
 _DTYPES = [
     {"updates": torch.int64}.get(name, torch.float32 if "state" in name else torch.uint8)
     for name in BUFFERS
 ]
-# The tote_tables that owns each living buffer, by the buffer's address; and the far ones alone.
+# These map a living buffer's address to the tote_tables that owns it. far_memory has only the
+# buffers of tables that are placed in host memory or in a file.
 _owners: WeakValueDictionary[int, Any] = WeakValueDictionary()
 far_memory: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def _storage(address: int, size: int, device: torch.device, owner: Any) -> Any:
-    """Storage over an address. It takes the caller's word for the device, as managed memory needs.
+    """Returns a storage over an address, which keeps `owner` alive.
+
+    It takes the caller's word for the device, as managed memory needs.
 
     PyTorch refuses DLPack's managed device type.
     """
@@ -33,15 +37,18 @@ def _storage(address: int, size: int, device: torch.device, owner: Any) -> Any:
 
 
 def alias(tensor: Tensor, device: torch.device, *, alone: bool = False) -> Tensor:
-    """The same memory under a device that can address it. If `alone`, its storage has no more."""
+    """Returns a tensor over the same memory, labelled with any device that can address it.
+
+    If `alone`, its storage covers only this tensor's bytes.
+    """
     if not tensor.numel() or tensor.is_meta:
         return torch.empty_like(tensor, device=device)
     whole, first = tensor.untyped_storage(), tensor.storage_offset()
-    span = whole.data_ptr(), whole.nbytes()
+    extent = whole.data_ptr(), whole.nbytes()
     if alone and tensor.is_contiguous():
-        span, first = (tensor.data_ptr(), tensor.nbytes), 0
+        extent, first = (tensor.data_ptr(), tensor.nbytes), 0
     # share_memory_() would move `whole` and let go of its owner.
-    storage = _storage(*span, device, (whole, _owners.get(whole.data_ptr())))
+    storage = _storage(*extent, device, (whole, _owners.get(whole.data_ptr())))
     made = torch.empty(0, dtype=tensor.dtype, device=device)
     return made.set_(storage, first, tensor.shape, tensor.stride())
 
@@ -70,29 +77,38 @@ def tensors_of(t: Any, device: torch.device, owner: Any) -> list[Tensor]:
         return [_tensor(*each, device, owner) for each in zip(buffers, _DTYPES, strict=True)]
 
 
-def take_over(t: Any, own: Any, device: torch.device) -> tuple[list[Tensor], Any]:
-    """Returns the BUFFERS of tables that the context `own` allocated, and their tote_tables.
+def take_ownership(t: Any, context: Any, device: torch.device) -> tuple[list[Tensor], Any]:
+    """Returns the BUFFERS of the tote_tables `t`, which `context` allocated, and their owner.
 
     The tables are freed when the last of these goes.
     """
     free = lib.tote_tables_free
-    owner = ffi.gc(t, lambda tables: free(own, tables))
+    owner = ffi.gc(t, lambda tables: free(context, tables))
     far_memory.update({far.data: owner for far in (t.far_weights, *t.far_state) if far.count})
     return tensors_of(t, device, owner), owner
 
 
-def _own(text: str, device: torch.device, fill: Any, *arguments: Any) -> tuple[list[Tensor], Any]:
+def _create_buffers(
+    text: str, device: torch.device, fill: Any, *arguments: Any
+) -> tuple[list[Tensor], Any]:
     """Returns the BUFFERS that `fill` provides, and their tote_tables."""
-    own, t = create_context(device), struct("tables")  # Any thread may be the one that frees them.
-    check(fill(own, plan_of(text, device).embedding, *arguments, t))
-    return take_over(t, own, device)
+    context, t = (
+        create_context(device),
+        struct("tables"),
+    )  # Any thread may be the one that frees them.
+    check(fill(context, plan_of(text, device).embedding, *arguments, t))
+    return take_ownership(t, context, device)
 
 
 def allocate(text: str, device: torch.device) -> list[Tensor]:
-    """All BUFFERS, zeroed: on huge pages on the CPU, and the far ones managed on a GPU."""
+    """Returns all of a plan's BUFFERS, zeroed.
+
+    On the CPU they are on huge pages. On a GPU the far ones, which are in host memory, use managed
+    memory.
+    """
     device = torch.empty(0, device=device).device  # with its index
     if device == CPU or (device.type != "meta" and plan_of(text).far):
-        return _own(text, device, lib.tote_tables_alloc)[0]
+        return _create_buffers(text, device, lib.tote_tables_alloc)[0]
     # Only what PyTorch owns can be sent to another process, or resized as TorchRec does.
     counts = zip(
         plan_of(text, CPU if device.type == "meta" else device).counts(), _DTYPES, strict=True
@@ -102,8 +118,8 @@ def allocate(text: str, device: torch.device) -> list[Tensor]:
 
 
 def open_file(text: str, path: str | os.PathLike[str], mode: int) -> tuple[list[Tensor], Any]:
-    """All BUFFERS of tables in a file, and the tote_tables that a flush needs."""
-    return _own(text, CPU, lib.tote_tables_open, c_path("file", path), mode)
+    """Returns all BUFFERS of the tables in a file, and the tote_tables that a flush needs."""
+    return _create_buffers(text, CPU, lib.tote_tables_open, c_path("file", path), mode)
 
 
 _madvise = ctypes.CDLL(None).madvise

@@ -1,4 +1,4 @@
-"""Tote's nn.Embedding and nn.EmbeddingBag, and the conversion of a model that uses PyTorch's."""
+"""Provides Tote's nn.Embedding and nn.EmbeddingBag, and converts models that use PyTorch's."""
 
 import copy
 import functools
@@ -12,18 +12,18 @@ from torch.compiler import is_compiling
 
 from tote import ToteError
 from tote._native import lib
-from tote.torch._batch_gradient import Batch
 from tote.torch._by_name import even_offsets
+from tote.torch._call import Batch
 from tote.torch._memory import prefer_huge_pages
-from tote.torch._ops import is_eager, is_exporting
 from tote.torch._parameters import CompiledGradients, look_up
-from tote.torch._plan import constant_when_compiled, lease_plans
+from tote.torch._plan import lease_plans
 from tote.torch._quantized import DType, QuantizedTables, for_each_table, quantize_tables
 from tote.torch._schema import FLOAT_TYPES, Schema, Table, resolve
+from tote.torch._tracing import constant_when_compiled, is_eager, is_exporting
 from tote.torch._training import EmbeddingTables
 
 Model = TypeVar("Model", bound=nn.Module)
-_TABLE = "table"  # the name of a lone table
+_TABLE = "table"  # the name of the one table in such a module
 _MAX_WIDTH = 1 << 20
 
 
@@ -42,7 +42,7 @@ def _plan(rows: int, width: int, pooling: str, padding_idx: int | None) -> str:
     return _remembered_plan(rows, width, pooling, padding_idx)
 
 
-def _obstacle(module: Any) -> str:
+def _unsupported_reason(module: Any) -> str:
     """Returns why Tote's kernels would not give a module's results, or nothing."""
     weight = module.weight
     if module.max_norm is not None or module.scale_grad_by_freq:
@@ -57,6 +57,7 @@ def _obstacle(module: Any) -> str:
 
 
 def _row_batch(ids: Tensor) -> Batch:
+    """Returns the batch for an unpooled lookup, which is one bag of all the ids."""
     return Batch(ids.reshape(-1), even_offsets([(1, ids.numel())], ids))
 
 
@@ -78,43 +79,63 @@ def _bag_batch(
 
 
 class _OnTote(nn.Module):  # type: ignore[misc]
-    """What the two modules add to PyTorch's. Whatever Tote cannot run goes to PyTorch's kernel."""
+    """Adds Tote's lookup to one of PyTorch's modules. What Tote cannot run goes to PyTorch."""
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
-        self._settle()
+        self._refresh()
 
-    def _settle(self) -> None:
-        self._route, self._lease = CompiledGradients(), lease_plans([tuple(self.weight.shape)])
+    def _refresh(self) -> None:
+        """Rebuilds what depends on the weight, after that was made, moved or copied."""
+        self._compiled_gradients, self._lease = (
+            CompiledGradients(),
+            lease_plans([tuple(self.weight.shape)]),
+        )
         prefer_huge_pages(self.weight)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._settle()
+        self._refresh()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "_OnTote":
         super()._apply(fn, recurse)
-        self._settle()
+        self._refresh()
         return self
 
-    def _takes(self, ids: Any) -> bool:
-        """Exported and traced graphs keep PyTorch's operator, so that they run without Tote."""
+    def _runs_on_tote(self, ids: Any) -> bool:
+        """Tells whether Tote's kernel takes this call.
+
+        Exported and traced graphs keep PyTorch's operator, so that they run without Tote.
+        """
         usable = not (is_exporting() or ids.is_nested) if is_compiling() else is_eager(ids)
-        return usable and (ids.is_cpu or ids.is_cuda) and not _obstacle(self)
+        return usable and (ids.is_cpu or ids.is_cuda) and not _unsupported_reason(self)
 
     def _look_up(self, pooling: str, batch: Batch) -> Tensor:
         weight = self.weight
         plan = _plan(weight.shape[0], weight.shape[1], pooling, self.padding_idx)
-        return look_up(plan, [weight], batch, weight.dtype, self._route, self.sparse)
+        return look_up(plan, [weight], batch, weight.dtype, self._compiled_gradients, self.sparse)
 
 
 class Embedding(_OnTote, nn.Embedding):  # type: ignore[misc]
-    """An nn.Embedding on Tote's kernels, with the same arguments, state and results."""
+    """Does what nn.Embedding does on Tote's kernels, with the same arguments, state and results.
+
+    Example:
+
+        >>> embedding = tote.torch.Embedding(num_embeddings=1000, embedding_dim=16, padding_idx=0)
+    """
 
     def forward(self, input: Tensor) -> Tensor:
-        """Returns the row of each id, in a new last dimension."""
+        """Returns the row of each id, in a new last dimension.
+
+        - `input`: the ids, in any shape.
+
+        Example:
+
+            >>> tote.torch.Embedding(1000, 16)(tensor([[1, 2, 3]])).shape
+            torch.Size([1, 3, 16])
+        """
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a plain test
-            if self._takes(input):
+            if self._runs_on_tote(input):
                 rows = self._look_up("none", _row_batch(input))
                 return rows if input.dim() == 1 else rows.view(*input.shape, rows.shape[1])
         return nn.functional.embedding(
@@ -124,7 +145,12 @@ class Embedding(_OnTote, nn.Embedding):  # type: ignore[misc]
 
 
 class EmbeddingBag(_OnTote, nn.EmbeddingBag):  # type: ignore[misc]
-    """An nn.EmbeddingBag on Tote's kernels, with the same arguments, state and results."""
+    """Does what nn.EmbeddingBag does on Tote's kernels, with the same arguments, state and results.
+
+    Example:
+
+        >>> bag = tote.torch.EmbeddingBag(num_embeddings=1000, embedding_dim=16, mode="sum")
+    """
 
     def forward(
         self,
@@ -132,9 +158,19 @@ class EmbeddingBag(_OnTote, nn.EmbeddingBag):  # type: ignore[misc]
         offsets: Tensor | None = None,
         per_sample_weights: Tensor | None = None,
     ) -> Tensor:
-        """Pools each row of a 2-D input, or each bag of a 1-D one that `offsets` starts."""
+        """Looks up each bag's rows and pools them into one vector.
+
+        - `input`: 2-D ids with a bag in each row, or 1-D ids.
+        - `offsets`: for 1-D ids, where each bag starts.
+        - `per_sample_weights`: a factor for each id, if the mode is "sum".
+
+        Example:
+
+            >>> tote.torch.EmbeddingBag(1000, 16)(tensor([1, 2, 3]), tensor([0, 2])).shape
+            torch.Size([2, 16])
+        """
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a plain test
-            if self._takes(input) and (per_sample_weights is None or self.mode == "sum"):
+            if self._runs_on_tote(input) and (per_sample_weights is None or self.mode == "sum"):
                 batch = _bag_batch(input, offsets, per_sample_weights, self.include_last_offset)
                 if batch is not None:
                     return self._look_up(self.mode, batch)
@@ -145,7 +181,7 @@ class EmbeddingBag(_OnTote, nn.EmbeddingBag):  # type: ignore[misc]
 
 
 class QuantizedEmbedding(QuantizedTables):
-    """What quantize_model makes of an nn.Embedding. Its one table is named "table"."""
+    """Replaces an nn.Embedding in quantize_model(). Its one table is named "table"."""
 
     def forward(self, input: Tensor) -> Tensor:  # type: ignore[override]
         """Returns the row of each id, in a new last dimension."""
@@ -154,7 +190,7 @@ class QuantizedEmbedding(QuantizedTables):
 
 
 class QuantizedEmbeddingBag(QuantizedTables):
-    """What quantize_model makes of an nn.EmbeddingBag. Its one table is named "table"."""
+    """Replaces an nn.EmbeddingBag in quantize_model(). Its one table is named "table"."""
 
     include_last_offset = False
 
@@ -187,7 +223,7 @@ def _matching_modules(model: nn.Module, verb: str) -> dict[str, Any]:
             module
         ):
             left.append(f"{name or 'the model'} is a {type(module).__name__} with code of its own")
-        elif reason := _obstacle(module):
+        elif reason := _unsupported_reason(module):
             left.append(f"{name or 'the model'} has {reason}")
         else:
             matching[name] = module
@@ -199,16 +235,20 @@ def _matching_modules(model: nn.Module, verb: str) -> dict[str, Any]:
 def convert(model: Model) -> Model:
     """Puts a model's nn.Embedding and nn.EmbeddingBag modules on Tote's kernels, and returns it.
 
-        model = tote.torch.convert(model)
-        optimizer = tote.torch.optim.Adagrad(model.parameters(), lr=0.05)
+    Each module keeps its parameter, so shared weights, hooks and state-dict keys stay as they are.
+    A warning names any module that Tote cannot match, such as one with `max_norm`; it is left
+    alone.
 
-    The model is changed in place. Each module keeps its parameter, so shared weights, hooks and
-    state-dict keys stay as they are. A warning names any module that Tote cannot match, such as one
-    with `max_norm`; it is left alone.
+    - `model`: any nn.Module, which is changed in place.
+
+    Example:
+
+        >>> model = tote.torch.convert(nn.Sequential(nn.EmbeddingBag(1000, 16), nn.Linear(16, 1)))
+        >>> optimizer = tote.torch.optim.Adagrad(model.parameters(), lr=0.05)
     """
     for module in _matching_modules(model, "convert").values():
         module.__class__ = _REPLACEMENTS.get(type(module), type(module))
-        module._settle()
+        module._refresh()
     return model
 
 
@@ -236,20 +276,27 @@ def quantize_model(
 ) -> Model:
     """Returns a copy of a model for serving, in eval() mode and with all its tables quantized.
 
-        served = tote.torch.quantize_model(model, {"users": "int4", "movies": "int8"})
-
     That covers nn.Embedding, nn.EmbeddingBag, Tote's modules of those names and EmbeddingTables.
-    Each becomes a QuantizedTables that is called as before, and has a `report`. The other arguments
-    are those of EmbeddingTables.quantize. Their dicts go by a module's path in the model, to which
-    EmbeddingTables adds a dot and the table's name.
+    Each becomes a QuantizedTables that is called as before, and has a `report`.
+
+    - `model`: any nn.Module, which is left as it is.
+    - `dtype`, `keep`, `remap`: as in EmbeddingTables.quantize. The keys of a dict are modules'
+      paths in the model, to which an EmbeddingTables adds a dot and the table's name.
+
+    Example:
+
+        >>> model = nn.ModuleDict({"users": nn.Embedding(99, 16), "movies": nn.Embedding(50, 16)})
+        >>> served = tote.torch.quantize_model(model, {"users": "int4", "movies": "int8"})
+        >>> served["users"](tensor([1, 2])).shape
+        torch.Size([2, 16])
     """
-    lone = _matching_modules(model, "quantize")
+    single = _matching_modules(model, "quantize")
     batched = {name: x for name, x in model.named_modules() if isinstance(x, EmbeddingTables)}
     paths = {
         name: {table: f"{name}.{table}".removeprefix(".") for table in tables._schema.names}
         for name, tables in batched.items()
     }
-    own_types = {name: module.weight.dtype for name, module in lone.items()}
+    own_types = {name: module.weight.dtype for name, module in single.items()}
     for name, tables in batched.items():
         own_types |= {path: tables.weight(table).dtype for table, path in paths[name].items()}
     if not own_types:
@@ -258,7 +305,9 @@ def quantize_model(
     shares = for_each_table("keep", keep, dict.fromkeys(own_types, 1.0))
     kept = dict(zip(own_types, shares, strict=True))
 
-    memo = {id(x): _quantize_module(x, dtypes[name], kept[name], remap) for name, x in lone.items()}
+    memo = {
+        id(x): _quantize_module(x, dtypes[name], kept[name], remap) for name, x in single.items()
+    }
     for name, tables in batched.items():
         memo[id(tables)] = tables.quantize(
             {table: dtypes[path] for table, path in paths[name].items()},

@@ -1,7 +1,7 @@
 """Turns an annotated function into a custom operator, with its fake kernel and its gradient.
 
-The function gets contiguous tensors on one device. It makes its results, and fills them if they
-are real, so it serves as its own fake kernel.
+The function gets contiguous tensors on one device. It allocates its results, and fills them only
+if has_data() is true of them, so it also serves as its own fake kernel.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from torch.compiler import is_compiling
 
 from tote import ToteError
 from tote._native import lib, words
-from tote.torch._call import TAGS, TYPES, Array, choose, device_of, view
+from tote.torch._context import TAGS
+from tote.torch._tensors import TYPES, Array, choose, device_of, view
 
 F = TypeVar("F", bound=Callable[..., Any])
 SymInt = int  # a size that may vary between the calls of a compiled graph
@@ -31,21 +32,26 @@ _SAME_SIZE = {1: lib.TOTE_BYTE, 2: lib.TOTE_FP16, 4: lib.TOTE_INT32, 8: lib.TOTE
 
 
 def form_of(form: str) -> int:
+    """Returns the tote_form with this name."""
     return choose("form", form, _FORMS)
 
 
-def cut(segments: Tensor | None, form: str) -> tuple[Array, int]:
-    """A tote_segments."""
+def as_segments(segments: Tensor | None, form: str) -> tuple[Array, int]:
+    """Returns the fields of a tote_segments, as cffi takes them."""
     return view(segments), form_of(form)
 
 
 def segment_count(segments: Tensor, form: str) -> int:
+    """Returns the number of segments that a tensor of this form describes."""
     count: int = segments.numel()
     return cast(int, torch.sym_max(count - 1, 0)) if form == "offsets" else count
 
 
-def moved(tensor: Tensor | None) -> Array:
-    """An array that is only copied, so that any type of the same size stands for its own."""
+def raw_view(tensor: Tensor | None) -> Array:
+    """Returns a tote_view of a tensor that is only copied, and so may have any dtype.
+
+    A dtype that the library lacks is passed as one of the same size.
+    """
     if tensor is None or tensor.dtype in TYPES or tensor.element_size() not in _SAME_SIZE:
         return view(tensor)
     if tensor.is_conj():
@@ -53,12 +59,13 @@ def moved(tensor: Tensor | None) -> Array:
     return tensor.data_ptr(), tensor.numel(), _SAME_SIZE[tensor.element_size()]
 
 
-def is_real(tensor: Tensor) -> bool:
+def has_data(tensor: Tensor) -> bool:
+    """Tells whether a tensor has memory, unlike a meta tensor or a tracer's fake one."""
     return type(tensor) in _PLAIN and not tensor.is_meta
 
 
 def unknown_size() -> int:
-    """In a fake kernel, a size that depends on the data."""
+    """Returns a symbolic size that depends on the data, for use in a fake kernel."""
     context = torch.library.get_ctx()
     if context is None:
         raise ToteError("a result's size depends on data that meta tensors lack; pass the total")
@@ -66,10 +73,10 @@ def unknown_size() -> int:
 
 
 def total_of(segments: Tensor, form: str) -> int:
-    """The rows that segments cover. On a GPU this waits."""
+    """Returns the number of rows that segments cover. On a GPU it waits for the device."""
     if form == "starts":
         raise ToteError("form is 'starts', which gives the last segment no end; pass the total")
-    if not is_real(segments):
+    if not has_data(segments):
         return unknown_size()
     return max(int((segments if form == "lengths" else segments.view(-1)[-1:]).sum()), 0)
 
@@ -86,7 +93,11 @@ def _schema_type(annotation: str) -> str:
 
 
 def schema_of(function: Callable[..., Any], mutates: Sequence[str] = ()) -> str:
-    """The part after the name. The function's module must keep its annotations as text."""
+    """Returns a function's operator schema, without the name.
+
+    The function's module must keep its annotations as text. `mutates` names the arguments that it
+    changes.
+    """
     signature, arguments = inspect.signature(function), []
     for name, parameter in signature.parameters.items():
         kind = _schema_type(parameter.annotation)
@@ -111,7 +122,10 @@ _OBSERVERS = (
 
 
 def _direct_tensors(arguments: list[Any]) -> list[Tensor] | None:
-    """The tensors, if the dispatcher, which costs more than a small kernel, has nothing to do."""
+    """Returns the arguments' tensors if the call may skip the dispatcher, and otherwise None.
+
+    The dispatcher costs more than a small kernel.
+    """
     found: list[Tensor] = []
     for each in arguments:
         kind = type(each)
@@ -137,7 +151,7 @@ def _wants_gradient(tensors: Iterable[Tensor]) -> bool:
 
 
 def _tensors(arguments: Iterable[Any]) -> dict[tuple[int, int | None], Tensor]:
-    """By their place among the arguments, and their place in it if it is a list."""
+    """Returns the arguments' tensors, by (index of the argument, index within a list or None)."""
     found: dict[tuple[int, int | None], Tensor] = {}
     for i, argument in enumerate(arguments):
         if type(argument) in _SCALARS:
@@ -150,7 +164,7 @@ def _tensors(arguments: Iterable[Any]) -> dict[tuple[int, int | None], Tensor]:
 
 
 def _replace(arguments: Iterable[Any], changes: Iterable[tuple[Any, Any]]) -> list[Any]:
-    """A copy, with new values at some of those places."""
+    """Returns a copy of the arguments with new values at some places, keyed as in _tensors()."""
     result = [list(each) if type(each) in (list, tuple) else each for each in arguments]
     for (i, j), value in changes:
         if j is None:
@@ -179,8 +193,8 @@ def operator(kernel: F) -> F:
         tensors = None if is_compiling() else _direct_tensors([*arguments, *named.values()])
         if tensors is None:
             return overload(*arguments, **named)
-        if name in _rules and _wants_gradient(tensors):
-            return _rules[name].record(kernel, arguments, named)
+        if name in _gradients and _wants_gradient(tensors):
+            return _gradients[name].record(kernel, arguments, named)
         return kernel(*arguments, **named)
 
     def below_autograd(*arguments: Any, **named: Any) -> Any:
@@ -188,8 +202,8 @@ def operator(kernel: F) -> F:
             return overload(*arguments, **named)
 
     def with_autograd(*arguments: Any) -> Any:
-        if name in _rules and _wants_gradient(_tensors(arguments).values()):
-            return _rules[name].record(below_autograd, arguments, {})
+        if name in _gradients and _wants_gradient(_tensors(arguments).values()):
+            return _gradients[name].record(below_autograd, arguments, {})
         return below_autograd(*arguments)
 
     _library.impl(name, run, "CompositeExplicitAutograd")
@@ -201,7 +215,9 @@ def operator(kernel: F) -> F:
 # ---- Gradients
 
 
-class _Rule:
+class _Gradient:
+    """Holds the gradient function of an operator, and what that needs to have saved."""
+
     def __init__(
         self, function: Any, backward: Callable[..., Gradients], shapes: Sequence[str], unless: str
     ) -> None:
@@ -211,27 +227,28 @@ class _Rule:
         self.gives_list = function.__annotations__["return"].startswith("list")
 
     def record(self, run: Callable[..., Any], arguments: Sequence[Any], named: Any) -> Any:
+        """Runs the operator so that autograd records it."""
         whole = self.defaults | dict(zip(self.defaults, arguments, strict=False)) | named
         tensors = _tensors(whole.values())
-        results = _Recorded.apply((self, run, whole, tensors), *tensors.values())
+        results = _WithGradient.apply((self, run, whole, tensors), *tensors.values())
         return list(results) if self.gives_list else results
 
 
-class _Recorded(torch.autograd.Function):  # type: ignore[misc]
+class _WithGradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: Any, *_: Tensor) -> Any:
-        rule, run, named, tensors = call
-        names, shapes = list(named), () if named.get(rule.unless) else rule.shapes
+        formula, run, named, tensors = call
+        names, shapes = list(named), () if named.get(formula.unless) else formula.shapes
         kept = {place: each for place, each in tensors.items() if names[place[0]] not in shapes}
         ctx.save_for_backward(*kept.values())
-        ctx.rule, ctx.places, ctx.kept = rule, list(tensors), list(kept)
+        ctx.formula, ctx.places, ctx.kept = formula, list(tensors), list(kept)
         ctx.arguments = _replace(named.values(), [(at, x.shape) for at, x in tensors.items()])
         results = run(**named)
-        return tuple(results) if rule.gives_list else results
+        return tuple(results) if formula.gives_list else results
 
     @staticmethod
-    def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
-        names = list(ctx.rule.defaults)
+    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        names = list(ctx.formula.defaults)
         arguments = _replace(ctx.arguments, zip(ctx.kept, ctx.saved_tensors, strict=True))
         needs = zip(ctx.places, ctx.needs_input_grad[1:], strict=True)
         call = SimpleNamespace(**dict(zip(names, arguments, strict=True)))
@@ -239,31 +256,33 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
         for (i, j), wanted in needs:
             if wanted:
                 call.needed.setdefault(names[i], []).append(j)
-        found = ctx.rule.backward(call, *given)
+        found = ctx.formula.backward(call, *grad_outputs)
         gradients = [(found.get(names[i]), j) for i, j in ctx.places]
         return None, *(each[j] if type(each) is list else each for each, j in gradients)
 
 
-_rules: dict[str, _Rule] = {}
+_gradients: dict[str, _Gradient] = {}
 
 
 def gradient(function: Callable[..., Any], *shapes: str, unless: str = "") -> Callable[[F], F]:
-    """Gives an operator its gradient: a function of the call, then of the results' gradients.
+    """Returns a decorator that registers the gradient function of an operator.
 
-    The call has the arguments by name, but only the shapes of those in `shapes`, unless the flag
-    that `unless` names is set. Its `needed` has the names of those that want a gradient, and for
-    a list, which entries do.
+    That function takes the forward call and then the gradient of each result, and returns the
+    arguments' gradients by name. The call has each argument as an attribute. For the tensors named
+    in `shapes` it has only the shape, so that they are not kept alive, unless the flag that
+    `unless` names is set. `call.needed` maps each argument that wants a gradient to the entries
+    that do, if it is a list.
     """
 
     def attach(backward: F) -> F:
-        _rules[function.__name__] = _Rule(function, backward, shapes, unless)
+        _gradients[function.__name__] = _Gradient(function, backward, shapes, unless)
         return backward
 
     return attach
 
 
-def last_gradient(kernel: F) -> F:
-    """An operator that computes a gradient, and refuses to be differentiated in turn."""
+def gradient_operator(kernel: F) -> F:
+    """Defines an operator that computes a gradient, and refuses to be differentiated in turn."""
 
     def refuse(*_: Any) -> Gradients:
         raise ToteError(f"{kernel.__name__} has no gradient; differentiate only once")

@@ -1,4 +1,4 @@
-"""The torch.optim.Optimizer that stands for the tables that have an optimizer of their own."""
+"""Provides the torch.optim.Optimizer for tables that have an optimizer of their own."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,11 +31,19 @@ class _Group(dict[str, Any]):
 
 
 class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
-    """A torch.optim.Optimizer with a parameter group for each EmbeddingTables that has settings.
+    """Lets schedulers and training loops drive the tables that have an optimizer of their own.
 
-    Ordinary tables and all other parameters need one from tote.torch.optim or torch.optim.
-    A change to a group, as by a scheduler, reaches the very next update.
-    The tables' state is in the model's state dict, and their settings in this one's.
+    It is a torch.optim.Optimizer with a parameter group for each such EmbeddingTables. A change to
+    a group, as by a scheduler, reaches the very next update. The tables' state is in the model's
+    state dict, and their settings in this one's. Ordinary tables and all other parameters need an
+    optimizer from tote.torch.optim or torch.optim.
+
+    - `model`: an EmbeddingTables that was given an optimizer, or a module that contains some.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)], optimizer="adagrad", lr=0.1)
+        >>> scheduler = torch.optim.lr_scheduler.StepLR(tote.torch.Optimizer(tables), step_size=10)
     """
 
     _step_supports_amp_scaling = True  # GradScaler then sets grad_scale and found_inf
@@ -62,7 +70,13 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
-        """One for each module, with the settings that it has now."""
+        """Returns a parameter group for each module, with the settings that the module has now.
+
+        Example:
+
+            >>> optimizer = tote.torch.Optimizer(EmbeddingTables([Table(99, 8)], lr=0.1))
+            >>> optimizer.param_groups[0]["lr"] = 0.05
+        """
         groups: list[dict[str, Any]] = self.__dict__["param_groups"]
         for group, tables in zip(groups, self._tables, strict=False):
             dict.update(group, tables._own_optimizer().settings)
@@ -79,7 +93,17 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             tables._own_optimizer().has_stepper = True
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Refused: other parameters need an optimizer of their own."""
+        """Raises ToteError, since other parameters need an optimizer of their own.
+
+        - `param_group`: the group that is refused.
+
+        Example:
+
+            >>> optimizer = tote.torch.Optimizer(EmbeddingTables([Table(99, 8)], lr=0.1))
+            >>> optimizer.add_param_group({"params": nn.Linear(8, 1).parameters()})
+            Traceback (most recent call last):
+            tote.ToteError: this optimizer is for tables alone; use another for other parameters
+        """
         if len(self.param_groups) == len(self._tables):
             raise ToteError("this optimizer is for tables alone; use another for other parameters")
         super().add_param_group(param_group)
@@ -92,7 +116,14 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         self._bind()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drops the gradient that tables which are not fused have collected."""
+        """Drops the gradient that tables with fused=False have collected.
+
+        - `set_to_none`: has no effect, and is accepted because PyTorch's optimizers take it.
+
+        Example:
+
+            >>> tote.torch.Optimizer(EmbeddingTables([Table(99, 8)], fused=False)).zero_grad()
+        """
         for tables in self._tables:
             tables._own_optimizer().drop_gradient(tables)
 
@@ -106,7 +137,18 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Applies the gradient of the tables that are not fused, and empties it."""
+        """Applies the gradient that tables with fused=False have collected, and empties it.
+
+        - `closure`: a function that computes the loss. It is called first, and its result is
+          returned.
+
+        Example:
+
+            >>> tables = EmbeddingTables({"user": Table(99, 8)}, fused=False, lr=0.1)
+            >>> optimizer = tote.torch.Optimizer(tables)
+            >>> tables({"user": tensor([1, 2])})["user"].sum().backward()
+            >>> optimizer.step()
+        """
         with torch.enable_grad():
             loss = closure() if closure else None
         overflowed = getattr(self, "found_inf", None)

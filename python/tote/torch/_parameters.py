@@ -1,8 +1,8 @@
-"""Lookups in tables that are ordinary parameters, and so get a gradient of their own."""
+"""Looks up bags in tables that are ordinary parameters, and gives those their gradients."""
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import torch
@@ -12,10 +12,12 @@ from torch.compiler import is_compiling
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tote.torch._anchored import restore_lookup, save_lookup, take_gradients
-from tote.torch._batch_gradient import Batch, BatchGradient
-from tote.torch._ops import BATCH, Sizes, is_eager, is_exporting, library, operators
-from tote.torch._plan import constant_when_compiled, plan_of
+from tote.torch._batch_gradient import BatchGradient
+from tote.torch._call import Batch, Sizes
+from tote.torch._ops import BATCH, library, operators
+from tote.torch._plan import plan_of
 from tote.torch._sparse_grad import SparseGrad, Term
+from tote.torch._tracing import constant_when_compiled, is_eager, is_exporting
 
 # The parameters of Tote's optimizers, each with the lock that its optimizer holds during a step.
 stepped_by_tote = WeakIdKeyDictionary()
@@ -27,15 +29,22 @@ def gradient_for(table: Tensor, terms: list[Term], sparse: bool) -> Tensor:
     return grad.coo() if sparse and table not in stepped_by_tote else grad
 
 
+class _Arguments(NamedTuple):
+    plan: str
+    batch: Batch
+    dtype: torch.dtype
+    sparse: bool  # as in nn.Embedding
+
+
 class _Lookup(torch.autograd.Function):  # type: ignore[misc]
-    """The eager lookup."""
+    """Looks up bags in eager mode, and gives each table a SparseGrad."""
 
     @staticmethod
-    def forward(ctx: Any, arguments: Any, weights: Tensor | None, *tables: Tensor) -> Tensor:
-        plan, batch, dtype, ctx.sparse = arguments
+    def forward(ctx: Any, args: _Arguments, weights: Tensor | None, *tables: Tensor) -> Tensor:
+        ctx.sparse = args.sparse
         ctx.tables = tables  # Only their shapes are read, so their versions must not be checked.
-        save_lookup(ctx, plan, tables, batch)
-        return operators(batch.ids).lookup(plan, tables, *batch, dtype)
+        save_lookup(ctx, args.plan, tables, args.batch)
+        return operators(args.batch.ids).lookup(args.plan, tables, *args.batch, args.dtype)
 
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator]
@@ -50,14 +59,13 @@ class _Lookup(torch.autograd.Function):  # type: ignore[misc]
 
 
 class _DenseLookup(torch.autograd.Function):  # type: ignore[misc]
-    """The lookup for exported programs and other traces, whose gradients must be dense."""
+    """Looks up bags in exported programs and other traces, whose gradients must be dense."""
 
     @staticmethod
-    def forward(ctx: Any, arguments: Any, weights: Tensor | None, *tables: Tensor) -> Tensor:
-        plan, batch, dtype = arguments
+    def forward(ctx: Any, args: _Arguments, weights: Tensor | None, *tables: Tensor) -> Tensor:
         ctx.dtypes = [table.dtype for table in tables]
-        save_lookup(ctx, plan, tables, batch)
-        return operators(batch.ids).lookup(plan, tables, *batch, dtype)
+        save_lookup(ctx, args.plan, tables, args.batch)
+        return operators(args.batch.ids).lookup(args.plan, tables, *args.batch, args.dtype)
 
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator]
@@ -82,7 +90,7 @@ def _dense_lookup(
     dtype: torch.dtype,
 ) -> Tensor:
     batch = Batch(ids, offsets, weights, batch_sizes, divisors)
-    return _DenseLookup.apply((plan, batch, dtype), weights, *tables)
+    return _DenseLookup.apply(_Arguments(plan, batch, dtype, sparse=False), weights, *tables)
 
 
 library.define(f"dense_lookup(str plan, Tensor[] tables, {BATCH}, ScalarType dtype) -> Tensor")
@@ -90,7 +98,7 @@ library.impl("dense_lookup", _dense_lookup, "CompositeImplicitAutograd")
 
 
 class _Anchor(torch.autograd.Function):  # type: ignore[misc]
-    """Makes an anchor from tables. Its backward pass gives them what the anchor's lookups noted."""
+    """Makes an anchor from tables, and passes them the gradients that its lookups queued."""
 
     @staticmethod
     def forward(ctx: Any, sparse: bool, *tables: Tensor) -> Tensor:
@@ -116,40 +124,41 @@ class CompiledGradients:
     """
 
     def __init__(self) -> None:
-        self.name = str(
-            next(_serial_numbers)
-        )  # A function that runs while tracing takes no objects.
-        _routes[self.name] = self
+        # _make_anchor() finds this object by name, since while tracing it can be passed no objects.
+        self.name = str(next(_serial_numbers))
+        _by_name[self.name] = self
         self.forget()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledGradients, ()
 
     def forget(self) -> None:
+        """Drops the anchor, so that the next compiled lookup makes a new one."""
         self.anchor: Tensor | None = None
         self.tables: tuple[Tensor, ...] = ()
-        self.kinds: tuple[Any, ...] = ()
+        self.properties: tuple[Any, ...] = ()
 
-    def serves(self, tables: Sequence[Tensor]) -> bool:
-        same = len(tables) == len(self.tables) and self.kinds == _kinds(tables)
+    def is_for(self, tables: Sequence[Tensor]) -> bool:
+        """Tells whether the anchor was made from these very tables, as they are now."""
+        same = len(tables) == len(self.tables) and self.properties == _properties(tables)
         return same and all(a is b for a, b in zip(tables, self.tables, strict=True))
 
 
-_routes: WeakValueDictionary[str, CompiledGradients] = WeakValueDictionary()
+_by_name: WeakValueDictionary[str, CompiledGradients] = WeakValueDictionary()
 _serial_numbers = itertools.count()
 
 
-def _kinds(tables: Sequence[Tensor]) -> tuple[Any, ...]:
+def _properties(tables: Sequence[Tensor]) -> tuple[Any, ...]:
     return tuple((table.requires_grad, table.dtype, table.device) for table in tables)
 
 
 @constant_when_compiled
 def _make_anchor(name: str, sparse: bool, *tables: Tensor) -> bool:
-    route = _routes[name]
-    if not route.serves(tables):
+    compiled = _by_name[name]
+    if not compiled.is_for(tables):
         with torch.enable_grad():
-            route.anchor = _Anchor.apply(sparse, *tables)
-        route.tables, route.kinds = tables, _kinds(tables)
+            compiled.anchor = _Anchor.apply(sparse, *tables)
+        compiled.tables, compiled.properties = tables, _properties(tables)
     return True
 
 
@@ -158,19 +167,26 @@ def look_up(
     tables: Sequence[Tensor],
     batch: Batch,
     dtype: torch.dtype,
-    route: CompiledGradients,
+    compiled: CompiledGradients,
     sparse: bool = False,
 ) -> Tensor:
     """Looks up bags in parameters, in the way that suits whatever is running or tracing it."""
     if not torch.is_grad_enabled():
         return operators(batch.ids).lookup(plan, tables, *batch, dtype)
     if is_eager(batch.ids):
-        return _Lookup.apply((plan, batch, dtype, sparse), batch.weights, *tables)
+        return _Lookup.apply(_Arguments(plan, batch, dtype, sparse), batch.weights, *tables)
     are_parameters = all(isinstance(table, torch.nn.Parameter) for table in tables)
     if is_compiling() and not is_exporting() and are_parameters and tables:
-        _make_anchor(route.name, sparse, *tables)
-        if route.serves(tables):
+        _make_anchor(compiled.name, sparse, *tables)
+        if compiled.is_for(tables):
             return torch.ops.tote.anchored_lookup(
-                plan, tables, *batch, dtype, route.anchor, None, "", True
+                plan,
+                tables,
+                *batch,
+                dtype,
+                compiled.anchor,
+                settings=None,
+                refusal="",
+                training=True,
             )
     return torch.ops.tote.dense_lookup(plan, tables, *batch, dtype)

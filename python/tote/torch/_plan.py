@@ -1,20 +1,26 @@
-"""An embedding's options as text, which an operator can take, and the layout that they give."""
+"""Describes a set of tables as a plan, and finds their layout in memory.
+
+A plan is the options of a tote_embedding as JSON text, since an operator can take a string but not
+a handle. plan_of() turns the text into a cached Plan, which holds the handle. A table or buffer is
+"far" if it is placed in host memory or in a file, and not in the device's own memory.
+"""
 
 import functools
 import json
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
-from tote.torch._call import CPU, context, trim_scratch
+from tote.torch._context import context, trim_scratch
 from tote.torch._results import drop_spare_memory
+from tote.torch._tensors import CPU
 
-# The order of an operator's `tables`. The list may stop early, and an unused tensor is empty.
+# An operator's `tables` are in this order. The list may stop early; an unused tensor is empty.
 # A plan that is "separate" takes a tensor for each table instead; see _binding.py.
 BUFFERS = (
     *("weights", "remap", "updates", "state0", "state1"),
@@ -22,8 +28,6 @@ BUFFERS = (
 )
 WEIGHTS, REMAP, UPDATES, STATE, FAR_WEIGHTS, CACHE, FAR_STATE = 0, 1, 2, 3, 5, 6, 7
 FLOATS = {lib.TOTE_FP32: torch.float32, lib.TOTE_FP16: torch.float16, lib.TOTE_BF16: torch.bfloat16}
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def make_plan(tables: Sequence[Mapping[str, int]], **options: Any) -> str:
@@ -50,17 +54,8 @@ def with_types(plan: str, types: Sequence[int]) -> str:
     return make_plan([table | {"type": kind} for table, kind in tables], **options)
 
 
-def constant_when_compiled(function: Function) -> Function:
-    """Has torch.compile call a function while it traces, and keep the result.
-
-    This is what torch.compiler.assume_constant_result does, without importing the compiler.
-    """
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
-
-
 class Plan:
-    """A tote_embedding on one device, and what it says of itself."""
+    """Holds a tote_embedding on one device, and the layout that the library reports for it."""
 
     def __init__(self, text: str, device: torch.device) -> None:
         options = json.loads(text)
@@ -96,6 +91,7 @@ class Plan:
     def output_shape(
         self, ids: Tensor, offsets: Tensor, batch_sizes: Sequence[int] | None, dtype: torch.dtype
     ) -> tuple[int, ...]:
+        """Returns the shape of a lookup's output. The sizes may be symbolic."""
         extra = 8 if dtype is torch.uint8 else 0  # a scale and a bias
         features = len(self.widths)
         if not self.pooled:
@@ -111,13 +107,13 @@ class Plan:
         return (max(count, 0) if type(count) is int else count,)  # The library names a bad size.
 
     def counts(self) -> list[int]:
-        """The length of each buffer."""
+        """Returns the number of elements in each of the BUFFERS."""
         i = self.info
         near = [i.weight_bytes, i.remap_bytes, 1, *i.state_count]
         return [*near, i.far_weight_bytes, i.cache_bytes, *i.far_state_count]
 
     def weights(self, tables: Sequence[Tensor], index: int) -> Tensor:
-        """A view of one table: [row][column] if it holds floats, else [row][byte]."""
+        """Returns a view of one table: [row][column] if it holds floats, else [row][byte]."""
         t = self.tables[index]
         flat = tables[FAR_WEIGHTS if t.placement else WEIGHTS].view(torch.uint8)
         rows = flat[t.weight_offset : t.weight_offset + t.rows * t.row_stride]
@@ -125,7 +121,7 @@ class Plan:
         return rows.view(FLOATS[t.type]) if t.type in FLOATS else rows
 
     def states(self, tables: Sequence[Tensor], index: int) -> list[Tensor]:
-        """Views of one table's optimizer state: [row][column], or [row][1] if it is row-wise."""
+        """Returns views of one table's optimizer state: [row][column], or [row][1] if row-wise."""
         rows, views = self.tables[index].rows, []
         for at in self.state_layout(index):
             flat = tables[(FAR_STATE if at.is_far else STATE) + at.buffer]
@@ -141,11 +137,12 @@ class Plan:
 
 
 _plans: dict[tuple[str, torch.device], Plan] = {}
-# Other caches with the same keys, whose entries go when their plan does.
+# Other modules add their caches with the same keys here, so that entries go when their plan does.
 caches_by_plan: list[dict[tuple[str, torch.device], Any]] = [_plans]
 
 
 def plan_of(text: str, device: torch.device = CPU) -> Plan:
+    """Returns the cached Plan for a plan's text on a device."""
     key = text, device
     return _plans.get(key) or _plans.setdefault(key, Plan(text, device))
 

@@ -1,4 +1,4 @@
-"""Tables for serving, and the conversion that makes them."""
+"""Provides the module of tables for serving, and the conversion that makes one."""
 
 import dataclasses
 import os
@@ -11,16 +11,18 @@ from torch import Tensor
 
 from tote import ToteError
 from tote._native import check, ffi, lib, struct
-from tote.torch._arrays import Arrays, carve
-from tote.torch._batch_gradient import Batch
-from tote.torch._call import choose, create_context
-from tote.torch._memory import take_over
-from tote.torch._ops import is_plain, lookup, operators
+from tote.torch._arrays import Arrays, split_buffers
+from tote.torch._call import Batch
+from tote.torch._context import create_context
+from tote.torch._memory import take_ownership
+from tote.torch._ops import lookup, operators
 from tote.torch._optional_keys import allow_missing
 from tote.torch._plan import CACHE, plan_of
 from tote.torch._schema import REMAPS, TABLE_TYPES, FeatureSpecs, Schema, TableSpecs, resolve
-from tote.torch._storage import TYPES_KEY
+from tote.torch._state_dict import TYPES_KEY
 from tote.torch._tables import Ids, Tables, Tensors, device_from
+from tote.torch._tensors import choose
+from tote.torch._tracing import can_skip_dispatcher
 
 Self = TypeVar("Self", bound="QuantizedTables")
 Value = TypeVar("Value")
@@ -32,12 +34,19 @@ allow_missing(FP8_FORMAT)
 
 @dataclass(frozen=True)
 class QuantizationReport:
-    """What converting one table saved, and what it cost, as `tote quantize` prints it.
+    """Tells what quantizing one table saved and what it cost, as `tote quantize` prints it.
 
-    - `bytes_before`, `bytes_after`: of the weights, and afterwards of a remap too.
-    - `relative_error`: over the rows that stay, the norm of the error over that of the values.
-    - `largest_error`: of any one value.
-    - `pruned_norm`: the norm of the rows that went, over that of all rows.
+    - `bytes_before`, `bytes_after`: the size of the weights, which afterwards includes any remap.
+    - `relative_error`: the norm of the error divided by that of the values, over the rows that
+      stay.
+    - `largest_error`: the largest error of any one value.
+    - `pruned_norm`: the norm of the pruned rows divided by that of all rows.
+
+    Example:
+
+        >>> report = EmbeddingTables({"user": Table(100, 64)}).quantize("int8").report["user"]
+        >>> report.bytes_before, report.relative_error < 0.01
+        (25600, True)
     """
 
     _: KW_ONLY
@@ -49,11 +58,20 @@ class QuantizationReport:
 
 
 class QuantizedTables(Tables):
-    """Tables for serving: of any type, pruned or not, and with no gradients.
+    """Holds tables for serving, which may be quantized or pruned and get no gradients.
 
     Get them from EmbeddingTables.quantize() or tote.torch.load(), or make them and write() their
-    rows, which start at zero. The arguments and the call are those of EmbeddingTables. After
-    quantize(), `report` has a QuantizationReport for each table, by name.
+    rows, which start at zero. After quantize(), `report` has a QuantizationReport for each table,
+    by name.
+
+    - `tables`: a dict of Table by name, or a list. They may have any dtype and remap.
+    - `features`, `feature_tables`, `pooling`, `bad_ids`, `output_dtype`, `cache`, `file`,
+      `file_mode`, `device`: as in EmbeddingTables.
+
+    Example:
+
+        >>> served = QuantizedTables({"user": Table(99, 8, "int4")})
+        >>> served.write("user", torch.rand(99, 8))
     """
 
     _biases_are_from_data = False
@@ -102,7 +120,10 @@ class QuantizedTables(Tables):
     def _load_from_state_dict(
         self, state_dict: Mapping[str, Tensor], prefix: str, *arguments: Any
     ) -> None:
-        """A state dict with no format has the constructor's, or the default if it is converted."""
+        """Fills in the FP8 format of each table for which the state dict has none.
+
+        That is the constructor's format, or the default one if the module was converted or loaded.
+        """
         assumed = {}
         for name, holder in zip(self._schema.names, self._holders, strict=True):
             key, own = f"{prefix}{name}.{FP8_FORMAT}", holder._buffers.get(FP8_FORMAT)
@@ -148,7 +169,16 @@ class QuantizedTables(Tables):
             self.set_ids(index, self._holders[index].ids)
 
     def set_ids(self, table: int | str, ids: Tensor) -> None:
-        """Gives the id of each row of a pruned table, or -1. At first row i has id i."""
+        """Sets which id each row of a pruned table belongs to. At first row i has id i.
+
+        - `table`: the table's name or position.
+        - `ids`: the id of each row, or -1 for a row that is not used.
+
+        Example:
+
+            >>> served = QuantizedTables([Table(2, 8, "int8", remap="hash", id_count=1000)])
+            >>> served.set_ids(0, tensor([17, 940]))
+        """
         index = self._index(table)
         if ids.is_floating_point() or ids.dim() != 1:
             raise ToteError(
@@ -165,15 +195,15 @@ class QuantizedTables(Tables):
                 self.set_ids(key.removesuffix(".ids"), source)
         super()._load([pair for pair in pairs if not pair[0].endswith(".ids")])
 
-    def _notes(self) -> dict[str, Tensor]:
-        """Rows of two types may have as many bytes, so a state dict names each table's type."""
+    def _extras(self) -> dict[str, Tensor]:
+        """Returns each table's type, since rows of two types may have as many bytes."""
         types = [TABLE_TYPES[table.dtype] for table in self.tables]
         is_needed = any(isinstance(table.dtype, str) for table in self.tables)
         return {TYPES_KEY: torch.tensor(types, device="cpu")} if is_needed else {}
 
-    def _check_notes(self, notes: Mapping[str, Tensor], has_states: bool) -> str:
+    def _check_extras(self, extras: Mapping[str, Tensor], has_states: bool) -> str:
         names = {kind: name for name, kind in TABLE_TYPES.items()}
-        saved = notes[TYPES_KEY].tolist() if TYPES_KEY in notes else []
+        saved = extras[TYPES_KEY].tolist() if TYPES_KEY in extras else []
         for name, table, kind in zip(self._schema.names, self.tables, saved, strict=False):
             if isinstance(table.dtype, str) and kind != TABLE_TYPES[table.dtype]:
                 found = names.get(kind, kind)
@@ -184,7 +214,9 @@ class QuantizedTables(Tables):
 
     def _look_up(self, tensors: list[Tensor], batch: Batch) -> Tensor:
         if batch.weights is not None:
-            batch = Batch(batch.ids, batch.offsets, batch.weights.detach(), *batch[3:])
+            batch = Batch(
+                batch.ids, batch.offsets, batch.weights.detach(), batch.batch_sizes, batch.divisors
+            )
         return operators(batch.ids).lookup(self._plan, tensors, *batch, self.output_dtype)
 
     def __prepare_scriptable__(self: Self) -> Self:
@@ -201,12 +233,21 @@ class QuantizedTables(Tables):
         batch_sizes: list[int] | None = None,
         divisors: Tensor | None = None,
     ) -> Tensors:
-        """Looks up features as EmbeddingTables does."""
+        """Looks up features by name, or a flat batch of bags.
+
+        - `ids`, `offsets`, `weights`, `batch_sizes`, `divisors`: as in EmbeddingTables.forward.
+          TorchScript takes only a flat batch.
+
+        Example:
+
+            >>> served = QuantizedTables([Table(99, 8, "int4")])
+            >>> served(tensor([1, 2, 3]), tensor([0, 2, 3])).shape
+            torch.Size([2, 8])
+        """
         if not torch.jit.is_scripting():
             is_simple = offsets is not None and weights is None and divisors is None
-            if (
-                is_simple and is_plain(ids) and not self._needs_names
-            ):  # A request takes microseconds.
+            # A small request takes microseconds, so it skips the general path's layers.
+            if is_simple and can_skip_dispatcher(ids) and not self._needs_names:
                 tables, dtype = self._lookup_tensors(), self.output_dtype
                 return lookup(self._plan, tables, ids, offsets, None, batch_sizes, None, dtype)
             return self._forward(ids, offsets, weights, batch_sizes, divisors)
@@ -303,10 +344,10 @@ def quantize_tables(
         ]
     )
 
-    plan, buffers = plan_of(schema.plan(), device), take_over(tables, own, device)[0]
+    plan, buffers = plan_of(schema.plan(), device), take_ownership(tables, own, device)[0]
     buffers[CACHE] = torch.zeros(plan.info.cache_bytes, dtype=torch.uint8, device=device)
     served = kind._without_arrays(schema, source.output_dtype)
-    served._adopt(carve(plan, buffers))
+    served._adopt(split_buffers(plan, buffers))
     served._read_ids()
     fields = [field.name for field in dataclasses.fields(QuantizationReport)]
     for name, report in zip(schema.names, reports, strict=True):

@@ -1,7 +1,7 @@
-"""Memory for large results on the CPU.
+"""Reuses the memory of large results on the CPU.
 
-The C library maps a large block anew for each call, and its page faults can take several times as
-long as the call. So the memory of a result that has died serves the next one.
+malloc maps a large block anew for each call, and its page faults can take several times as long as
+the call. So results of 16 MiB or more come from a pool of up to four freed blocks.
 """
 
 import mmap
@@ -19,6 +19,7 @@ _spare: deque[mmap.mmap] = deque(maxlen=4)
 
 
 def _take(size: int) -> mmap.mmap:
+    """Returns a block of at least this size, from the pool if one fits."""
     with suppress(IndexError):  # Another thread was faster.
         for _ in range(len(_spare)):
             block = _spare.pop()
@@ -33,18 +34,22 @@ def _take(size: int) -> mmap.mmap:
 
 
 def _give_back(block: mmap.mmap) -> None:
-    with suppress(OSError):  # Unless the system may take the pages when it runs short, let go.
+    """Returns a freed result's block to the pool."""
+    with suppress(OSError):  # Keep it only if the system can reclaim its pages when it runs short.
         if len(block) > LARGE:  # For a smaller block that costs more time than it is worth.
             block.madvise(_MADV_FREE)
         _spare.append(block)
 
 
 def drop_spare_memory() -> None:
+    """Frees the blocks in the pool."""
     _spare.clear()
 
 
-def fresh(result: Tensor, least: int = LARGE) -> Tensor:
-    """Moves a large result, which is real and not yet written, onto such memory.
+def on_reused_memory(result: Tensor, least: int = LARGE) -> Tensor:
+    """Moves a CPU tensor of at least `least` bytes onto a block from the pool, and returns it.
+
+    The tensor must have data, and not be written yet.
 
     Its storage can then not be resized, as TorchRec does to the values of a jagged tensor.
     """

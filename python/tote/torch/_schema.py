@@ -1,4 +1,4 @@
-"""What a table module holds, as the user describes it: tables, and the features that read them."""
+"""Describes what a table module holds: its tables, and the features that read them."""
 
 import dataclasses
 from collections import Counter
@@ -10,8 +10,8 @@ import torch
 
 from tote import ToteError
 from tote._native import lib, words
-from tote.torch._call import choose
 from tote.torch._plan import FLOATS, make_plan
+from tote.torch._tensors import choose
 
 FLOAT_TYPES = {dtype: kind for kind, dtype in FLOATS.items()}
 TABLE_TYPES = FLOAT_TYPES | {k: x for k, x in words("type").items() if not lib.tote_type_size(x)}
@@ -20,16 +20,23 @@ PLACEMENTS, REMAPS, POOLINGS = words("placement"), words("remap"), words("poolin
 
 @dataclass(frozen=True)
 class Table:
-    """The shape of one table: `rows` vectors of `width` numbers.
+    """Describes one embedding table.
 
+    - `rows`, `width`: the number of rows, and the number of values in each.
     - `dtype`: torch.float32, float16 or bfloat16. QuantizedTables also takes "fp8", "int8", "int4"
       and "int2".
     - `name`: for a state dict and a checkpoint; by default its key in a dict, or its position.
     - `pooling`: "sum", "mean" or "none", for the features that read it; by default the module's.
     - `padding_idx`: an id that is left out of bags and gets no gradient, as in nn.EmbeddingBag.
-    - `placement`: "device"; "managed" or "cached" for the host's memory under a GPU; or "file".
-    - `remap`: in QuantizedTables, "array" or "hash" for a pruned table, which had `id_count` rows.
-    - `exponent_bits`, `exponent_bias`: for "fp8"; both 0 means 4 and 7.
+    - `placement`: "device"; "managed" for host memory that a GPU reads; "cached" for the same with
+      a cache on the GPU; or "file".
+    - `remap`, `id_count`: for a pruned table in QuantizedTables, how an id finds its row ("array"
+      or "hash"), and the number of rows before pruning.
+    - `exponent_bits`, `exponent_bias`: the format of an "fp8" table; both 0 means 4 and 7.
+
+    Example:
+
+        >>> tables = EmbeddingTables({"movie": Table(1000, 16, torch.float16, pooling="mean")})
     """
 
     rows: int
@@ -48,10 +55,15 @@ class Table:
 
 @dataclass(frozen=True)
 class Feature:
-    """One input of a model, which reads a table that other features may share.
+    """Describes one input of a model, which reads a table that other features may share.
 
     - `table`: that table's name or position.
     - `pooling`, `padding_idx`: as in Table, whose values they override.
+
+    Example:
+
+        >>> features = {"candidate": Feature("movie"), "history": Feature("movie", pooling="mean")}
+        >>> tables = EmbeddingTables({"movie": Table(1000, 16)}, features=features)
     """
 
     table: str | int
@@ -66,6 +78,8 @@ FeatureSpecs = Mapping[str, Feature | str | int]
 
 @dataclass(frozen=True)
 class ResolvedFeature:
+    """Describes a feature with every default filled in."""
+
     name: str
     table: int
     width: int
@@ -75,7 +89,7 @@ class ResolvedFeature:
 
 @dataclass(frozen=True)
 class Schema:
-    """Tables and features with every default filled in."""
+    """Describes a module's tables and features with every default filled in."""
 
     tables: tuple[Table, ...]
     names: tuple[str, ...]  # of the tables
@@ -87,9 +101,11 @@ class Schema:
     lacks_order: bool = False  # The features are a foreign file's, and can be passed only by name.
 
     def with_tables(self, tables: Sequence[Table]) -> "Schema":
+        """Returns a copy with these tables."""
         return dataclasses.replace(self, tables=tuple(tables))
 
     def with_feature_options(self, wanted: bool) -> "Schema":
+        """Returns a copy whose plan does or does not list pooling and padding by feature."""
         return dataclasses.replace(self, has_feature_options=wanted)
 
     def plan(self, optimizer: int = lib.TOTE_SGD) -> str:
@@ -131,7 +147,10 @@ def _table_fields(index: int, table: Table) -> dict[str, int]:
 
 
 def default_feature_names(names: Sequence[str], readers: Sequence[int]) -> list[str]:
-    """Features take their tables' names if each table has one, and else their own positions."""
+    """Returns the names of features that were given none.
+
+    They take their tables' names if each table has one feature, and otherwise their own positions.
+    """
     one_each = list(readers) == list(range(len(names)))
     return list(names) if one_each else [str(index) for index in range(len(readers))]
 
@@ -148,8 +167,8 @@ def _named_tables(tables: TableSpecs) -> tuple[tuple[Table, ...], tuple[str, ...
                 raise ToteError(f"tables has {found}; use a text as the key, and no other name")
         given = tuple(dataclasses.replace(table, name=key) for key, table in tables.items())
     names = tuple(table.name or str(index) for index, table in enumerate(given))
-    if cut := [name for name in names if "\0" in name]:
-        raise ToteError(f"a table is named {cut[0]!r}; use a name with no NUL in it")
+    if with_nul := [name for name in names if "\0" in name]:
+        raise ToteError(f"a table is named {with_nul[0]!r}; use a name with no NUL in it")
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise ToteError(f"two tables are named {twice[0]!r}; give each its own name")
     return given, names

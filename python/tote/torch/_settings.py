@@ -1,4 +1,4 @@
-"""The settings of a fused optimizer, under the names that PyTorch's optimizers give them."""
+"""Checks a fused optimizer's settings, which have the names that PyTorch's optimizers use."""
 
 from collections.abc import Mapping
 from numbers import Integral
@@ -9,11 +9,12 @@ from torch import Tensor
 
 from tote import ToteError
 from tote._native import ffi, lib, words
-from tote.torch import _ops
-from tote.torch._batch_gradient import Batch, BatchGradient, RowGradients
-from tote.torch._call import CPU, choose
+from tote.torch._batch_gradient import BatchGradient, RowGradients
+from tote.torch._call import Batch
+from tote.torch._step_tensor import make_settings, step_of
+from tote.torch._tensors import CPU, choose
 
-# Each setting's fields of tote_step.
+# This maps each setting to its fields in tote_step.
 FIELDS = {
     "lr": ("learning_rate",),
     "eps": ("epsilon",),
@@ -73,13 +74,13 @@ def checked(plan: str, settings: Mapping[str, Any]) -> tuple[dict[str, Any], Ten
             wanted = "two numbers" if len(fields) > 1 else "a number"
             raise ToteError(f"{name} is {value!r}; pass {wanted}") from None
         plain[name] = numbers if len(fields) > 1 else numbers[0]
-    tensor = _ops.make_settings(plan, **values)
-    check_step(plan, _ops.step_of(tensor.tolist()))
+    tensor = make_settings(plan, **values)
+    check_step(plan, step_of(tensor.tolist()))
     return plain, tensor
 
 
 def check_step(plan: str, step: Any) -> None:
-    """Has the library check a tote_step, as it does before it takes this gradient of no bags."""
+    """Has the library validate a tote_step, by asking for the gradient of an empty batch."""
     offsets = torch.zeros(1, dtype=torch.int64, device=CPU)
     nothing = BatchGradient(plan, Batch(offsets[:0], offsets), offsets[:0].float())
     RowGradients(plan, CPU).add(nothing, step)

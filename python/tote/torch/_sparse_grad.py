@@ -1,8 +1,9 @@
-"""The `.grad` of a table: a tensor that only notes the batches that it comes from.
+"""Implements the `.grad` of a table, as a tensor that only records the batches that it comes from.
 
-Adding two joins their notes, scaling one records a factor, and its norm and its check for overflow
-need no table-sized memory. Tote's optimizers hand the notes to the fused kernel. Any other
-operator gets the dense gradient, which is made when it is first needed.
+The gradient is a sum of terms, one for each batch. Adding two gradients joins their terms, scaling
+one records a factor, and its norm and its check for overflow need no table-sized memory. Tote's
+optimizers hand the terms to the fused kernel. Any other operator gets the dense gradient, which is
+made when it is first needed.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,22 +14,23 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from tote.torch._batch_gradient import BatchGradient
-from tote.torch._results import fresh
+from tote.torch._results import on_reused_memory
 
 aten = torch.ops.aten
 _DETACH = aten.detach.default
 Factor: TypeAlias = float | Tensor
-_MOST_TERMS = 16  # More are summed, so that a gradient that is never cleared stays bounded.
+_MAX_TERMS = 16  # More are summed, so that a gradient that is never cleared stays bounded.
 
 
 class Term(NamedTuple):
-    """One table's share of a batch's gradient, times a factor."""
+    """Stands for one table's share of a batch's gradient, times a factor."""
 
     source: BatchGradient
     table: int
     factor: Factor = 1.0
 
     def rows(self) -> tuple[Tensor, Tensor]:
+        """Returns the distinct rows and their scaled gradients. It waits for the device."""
         rows, values = self.source.rows[self.table]
         return rows, values if _is_one(self.factor) else values * self.factor
 
@@ -44,7 +46,7 @@ def _scaled(terms: Sequence[Term], factor: Factor) -> list[Term]:
 
 
 class _Value:
-    """What a gradient and its detached aliases share."""
+    """Holds what a gradient and its detached aliases share."""
 
     __slots__ = ("dense", "terms")
 
@@ -54,7 +56,7 @@ class _Value:
 
 
 class SparseGrad(Tensor):  # type: ignore[misc]
-    """The gradient of one table. It acts as the dense tensor that it stands for."""
+    """Holds the gradient of one table, and acts as the dense tensor that it stands for."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
     _value: _Value
@@ -73,7 +75,7 @@ class SparseGrad(Tensor):  # type: ignore[misc]
     def _add_terms(self, terms: Sequence[Term]) -> None:
         value = self._value
         value.terms = [*value.terms, *terms]
-        if len(value.terms) > _MOST_TERMS:
+        if len(value.terms) > _MAX_TERMS:
             rows, values = self._joined(value.terms).rows[0]
             value.terms = [Term(BatchGradient.of_rows(self.shape[0], rows, values), 0)]
 
@@ -99,7 +101,9 @@ class SparseGrad(Tensor):  # type: ignore[misc]
         value = self._value
         if value.dense is None:
             with torch.inference_mode(False), torch.no_grad():
-                dense = fresh(torch.empty(self.shape, dtype=torch.float32, device=self.device))
+                dense = on_reused_memory(
+                    torch.empty(self.shape, dtype=torch.float32, device=self.device)
+                )
                 dense.zero_()
                 for term in value.terms:
                     if _is_one(term.factor):
@@ -122,8 +126,8 @@ class SparseGrad(Tensor):  # type: ignore[misc]
         kwargs = kwargs or {}
         if func is _DETACH:  # Autograd asks this of every gradient.
             return _wrap(args[0], args[0]._value)
-        if rule := _RULES.get(func):
-            result = rule(*args, **kwargs)
+        if handler := _HANDLERS.get(func):
+            result = handler(*args, **kwargs)
             if result is not NotImplemented:
                 return result
         dense_args, dense_kwargs = tree_map_only(SparseGrad, SparseGrad.dense, (args, kwargs))
@@ -163,14 +167,15 @@ def _wrap(like: Tensor, value: _Value) -> SparseGrad:
     return made
 
 
-# The operators that need no dense gradient. A rule returns NotImplemented to get one after all.
-_RULES: dict[Any, Callable[..., Any]] = {}
+# These handle the operators that need no dense gradient. A handler returns NotImplemented to run
+# the operator on the dense gradient after all.
+_HANDLERS: dict[Any, Callable[..., Any]] = {}
 
 
-def _rule(*operators: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(rule: Callable[..., Any]) -> Callable[..., Any]:
-        _RULES.update(dict.fromkeys(operators, rule))
-        return rule
+def _handles(*operators: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(handler: Callable[..., Any]) -> Callable[..., Any]:
+        _HANDLERS.update(dict.fromkeys(operators, handler))
+        return handler
 
     return register
 
@@ -191,12 +196,12 @@ def _are_alike(a: Any, b: Any) -> bool:
     return both and (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
 
 
-@_rule(aten.alias.default)
+@_handles(aten.alias.default)
 def _alias(grad: SparseGrad) -> Any:
     return _wrap(grad, grad._value)
 
 
-@_rule(aten.clone.default)
+@_handles(aten.clone.default)
 def _clone(grad: SparseGrad, memory_format: Any = None) -> Any:
     copy = _Value(grad._value.terms)
     if grad._value.dense is not None:
@@ -204,9 +209,9 @@ def _clone(grad: SparseGrad, memory_format: Any = None) -> Any:
     return _wrap(grad, copy)
 
 
-@_rule(aten.new_empty_strided.default)
+@_handles(aten.new_empty_strided.default)
 def _new_empty(grad: SparseGrad, size: Any, stride: Any, **options: Any) -> Any:
-    """Autograd copies a gradient with this and copy_, if something else refers to it."""
+    """Makes an empty gradient, which autograd fills with copy_ when it must copy one."""
     same = (*size, *stride) == (*grad.shape, *grad.stride())
     same &= options.get("dtype") in (None, grad.dtype) and options.get("device") in (
         None,
@@ -215,7 +220,7 @@ def _new_empty(grad: SparseGrad, size: Any, stride: Any, **options: Any) -> Any:
     return _wrap(grad, _Value([])) if same else NotImplemented
 
 
-@_rule(aten.copy_.default)
+@_handles(aten.copy_.default)
 def _copy(grad: Any, source: Any, non_blocking: bool = False) -> Any:
     if not _are_alike(grad, source):
         return NotImplemented
@@ -223,13 +228,13 @@ def _copy(grad: Any, source: Any, non_blocking: bool = False) -> Any:
     return grad
 
 
-@_rule(aten.zero_.default)
+@_handles(aten.zero_.default)
 def _zero(grad: SparseGrad) -> Any:
     grad._value.terms, grad._value.dense = [], None
     return grad
 
 
-@_rule(aten.add_.Tensor)
+@_handles(aten.add_.Tensor)
 def _add_in_place(grad: Any, other: Any, alpha: float = 1) -> Any:
     if _are_alike(grad, other):
         grad._add_terms(_scaled(other._value.terms, alpha))
@@ -241,12 +246,12 @@ def _add_in_place(grad: Any, other: Any, alpha: float = 1) -> Any:
     return grad
 
 
-@_rule(aten.add.Tensor)
+@_handles(aten.add.Tensor)
 def _add(grad: Any, other: Any, alpha: float = 1) -> Any:
     return _add_in_place(_clone(grad), other, alpha) if _are_alike(grad, other) else NotImplemented
 
 
-@_rule(aten.mul_.Tensor, aten.mul_.Scalar)
+@_handles(aten.mul_.Tensor, aten.mul_.Scalar)
 def _multiply_in_place(grad: Any, factor: Any) -> Any:
     if not (is_sparse_grad(grad) and _is_scalar(factor)):
         return NotImplemented
@@ -254,7 +259,7 @@ def _multiply_in_place(grad: Any, factor: Any) -> Any:
     return grad
 
 
-@_rule(aten.div_.Tensor, aten.div_.Scalar)
+@_handles(aten.div_.Tensor, aten.div_.Scalar)
 def _divide_in_place(grad: Any, divisor: Any) -> Any:
     if not _is_scalar(divisor):
         return NotImplemented
@@ -262,7 +267,7 @@ def _divide_in_place(grad: Any, divisor: Any) -> Any:
 
 
 def _out_of_place(in_place: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def rule(grad: Any, scalar: Any) -> Any:
+    def handler(grad: Any, scalar: Any) -> Any:
         keeps_type = _is_scalar(scalar) and not (isinstance(scalar, Tensor) and scalar.dim())
         return (
             in_place(_clone(grad), scalar)
@@ -270,14 +275,14 @@ def _out_of_place(in_place: Callable[[Any, Any], Any]) -> Callable[[Any, Any], A
             else NotImplemented
         )
 
-    return rule
+    return handler
 
 
-_rule(aten.mul.Tensor, aten.mul.Scalar)(_out_of_place(_multiply_in_place))
-_rule(aten.div.Tensor, aten.div.Scalar)(_out_of_place(_divide_in_place))
+_handles(aten.mul.Tensor, aten.mul.Scalar)(_out_of_place(_multiply_in_place))
+_handles(aten.div.Tensor, aten.div.Scalar)(_out_of_place(_divide_in_place))
 
 
-@_rule(aten.linalg_vector_norm.default)
+@_handles(aten.linalg_vector_norm.default)
 def _norm(
     grad: Any, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Any:
@@ -292,27 +297,27 @@ def _norm(
     return norm.to(dtype or grad.dtype)
 
 
-@_rule(aten._foreach_norm.Scalar)
+@_handles(aten._foreach_norm.Scalar)
 def _each_norm(grads: Sequence[Tensor], order: float = 2, dtype: Any = None) -> Any:
     return [torch.linalg.vector_norm(grad, order, dtype=dtype) for grad in grads]
 
 
 def _for_each(method: str) -> Callable[..., None]:
-    def rule(grads: Sequence[Tensor], *arguments: Any) -> None:
+    def handler(grads: Sequence[Tensor], *arguments: Any) -> None:
         for grad in grads:
             getattr(grad, method)(*arguments)
 
-    return rule
+    return handler
 
 
-_rule(aten._foreach_zero_.default)(_for_each("zero_"))
-_rule(aten._foreach_mul_.Tensor, aten._foreach_mul_.Scalar)(_for_each("mul_"))
-_rule(aten._foreach_div_.Tensor, aten._foreach_div_.Scalar)(_for_each("div_"))
+_handles(aten._foreach_zero_.default)(_for_each("zero_"))
+_handles(aten._foreach_mul_.Tensor, aten._foreach_mul_.Scalar)(_for_each("mul_"))
+_handles(aten._foreach_div_.Tensor, aten._foreach_div_.Scalar)(_for_each("div_"))
 
 
-@_rule(aten._amp_foreach_non_finite_check_and_unscale_.default)
+@_handles(aten._amp_foreach_non_finite_check_and_unscale_.default)
 def _unscale(grads: Sequence[Any], found_inf: Tensor, inverse_scale: Tensor) -> None:
-    """GradScaler's check. A probe of each batch stands in for the gradients that come from it."""
+    """Runs GradScaler's check for overflow on each batch's probe, and records the factor."""
     sparse = [grad for grad in grads if is_sparse_grad(grad)]
     others = [x.dense() if type(x) is SparseGrad else x for x in grads if not is_sparse_grad(x)]
     terms = [term for grad in sparse for term in grad._value.terms]

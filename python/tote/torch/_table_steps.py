@@ -1,4 +1,4 @@
-"""The step of Tote's optimizers: tables that share a batch are updated in one call."""
+"""Implements the step of tote.torch.optim, which updates tables that share a batch in one call."""
 
 import functools
 import itertools
@@ -14,20 +14,20 @@ from tote import ToteError
 from tote._native import lib, struct
 from tote.torch._batch_gradient import BatchGradient, plan_for_rows
 from tote.torch._binding import with_updates
-from tote.torch._call import CPU
+from tote.torch._call import Call, call_on
 from tote.torch._memory import prefer_huge_pages
-from tote.torch._ops import Call, call_on
 from tote.torch._parameters import stepped_by_tote
 from tote.torch._plan import FLOATS, plan_of, with_optimizer
 from tote.torch._settings import check_step
 from tote.torch._sparse_grad import SparseGrad, Term, term_of
+from tote.torch._tensors import CPU
 
 Group = dict[str, Any]
 _16_BITS = torch.float16, torch.bfloat16
 
 
 class Rule(NamedTuple):
-    """How the kernel updates the parameters of one group."""
+    """Says how the kernel updates the parameters of one group."""
 
     optimizer: int
     states: tuple[str, ...]  # their keys in a parameter's state
@@ -37,7 +37,7 @@ class Rule(NamedTuple):
 
 
 class _Member(NamedTuple):
-    """A parameter that is to be updated, as the matrix that the kernel sees."""
+    """Holds a parameter that is to be updated, and the matrix that the kernel sees in its place."""
 
     parameter: Tensor
     matrix: Tensor
@@ -67,7 +67,10 @@ def _is_plain(parameter: Tensor) -> bool:
 
 
 class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
-    """Goes before one of PyTorch's optimizers, and leaves it the parameters that are no tables."""
+    """Takes over the tables from one of PyTorch's optimizers, which it precedes as a base class.
+
+    PyTorch's step updates the other parameters.
+    """
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
@@ -82,6 +85,7 @@ class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
         return threading.RLock()
 
     def _rule(self, group: Group, is_first: bool) -> Rule:
+        """Returns the update rule for a group. `is_first` is set for a parameter's first step."""
         raise NotImplementedError
 
     def _always_takes(self, parameter: Tensor) -> bool:
@@ -104,12 +108,30 @@ class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
                 state.update({key: state[key].float() for key in rule.states if key in state})
 
     def add_param_group(self, param_group: Group) -> None:
-        """Adds a group of parameters, with settings of its own."""
+        """Adds a group of parameters, with settings of its own.
+
+        - `param_group`: a dict with "params", and any settings that differ from the defaults.
+
+        Example:
+
+            >>> optimizer = tote.torch.optim.SGD(nn.Linear(8, 1).parameters(), lr=0.01)
+            >>> tables = EmbeddingTables([Table(99, 8)])
+            >>> optimizer.add_param_group({"params": tables.parameters(), "lr": 0.5})
+        """
         super().add_param_group(param_group)
         stepped_by_tote.update(dict.fromkeys(param_group["params"], self._lock))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Loads the state. Unlike PyTorch, it keeps that of 16-bit tables in FP32."""
+        """Loads the optimizer's state. Unlike PyTorch, it keeps that of 16-bit tables in FP32.
+
+        - `state_dict`: what state_dict() returned.
+
+        Example:
+
+            >>> tables = EmbeddingTables([Table(99, 8, torch.float16)])
+            >>> saved = tote.torch.optim.Adagrad(tables.parameters()).state_dict()
+            >>> tote.torch.optim.Adagrad(tables.parameters()).load_state_dict(saved)
+        """
         super().load_state_dict(state_dict)
         for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
             for parameter, key in zip(group["params"], saved["params"], strict=True):
@@ -122,7 +144,18 @@ class TableSteps(torch.optim.Optimizer):  # type: ignore[misc]
 
     @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates every parameter that has a gradient, and returns what `closure` returns."""
+        """Updates every parameter that has a gradient.
+
+        - `closure`: a function that computes the loss. It is called first, and its result is
+          returned.
+
+        Example:
+
+            >>> embedding = tote.torch.Embedding(99, 8)
+            >>> optimizer = tote.torch.optim.Adam(embedding.parameters())
+            >>> embedding(tensor([1, 2])).sum().backward()
+            >>> optimizer.step()
+        """
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -265,13 +298,22 @@ def _join_factors(factors: Sequence[Any], device: torch.device) -> Tensor:
 
 
 class ToteSteps(TableSteps):
-    """The base of the rules that PyTorch lacks, whose every parameter goes through the kernel."""
+    """Gives every parameter to the kernel, as the base of the optimizers that PyTorch lacks."""
 
     def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
         super().__init__(params, defaults)
 
     def add_param_group(self, param_group: Group) -> None:
-        """Adds a group of parameters, with settings of its own."""
+        """Checks the settings of a group of parameters, and adds the group.
+
+        - `param_group`: a dict with "params", and any settings that differ from the defaults.
+
+        Example:
+
+            >>> optimizer = tote.torch.optim.RowwiseAdagrad(nn.Linear(8, 1).parameters())
+            >>> tables = EmbeddingTables([Table(99, 8)])
+            >>> optimizer.add_param_group({"params": tables.parameters(), "lr": 0.5})
+        """
         settings = self.defaults | param_group
         rule = self._rule(settings, False)
         step = struct("step", **rule.fields, weight_decay=settings["weight_decay"])

@@ -1,4 +1,4 @@
-"""What both table modules offer: reading, writing, prefetching and saving their tables."""
+"""Implements what both table modules offer: reading, writing, prefetching and saving tables."""
 
 import json
 import os
@@ -12,16 +12,16 @@ from torch import Tensor
 from tote import ToteError
 from tote._native import c_path, ffi, lib, struct, words
 from tote.torch import _by_name
-from tote.torch._arrays import allocate_arrays, carve
-from tote.torch._batch_gradient import Batch
-from tote.torch._call import CPU, choose, view
+from tote.torch._arrays import allocate_arrays, split_buffers
+from tote.torch._call import Batch, Call
 from tote.torch._memory import open_file
-from tote.torch._ops import Call
 from tote.torch._parameters import stepped_by_tote
 from tote.torch._plan import plan_of
-from tote.torch._results import fresh
+from tote.torch._results import on_reused_memory
 from tote.torch._schema import Schema, default_feature_names
-from tote.torch._storage import Self, TableStorage, _addresses
+from tote.torch._state_dict import StateDictTables
+from tote.torch._storage import Self, addresses_of
+from tote.torch._tensors import CPU, choose, view
 
 FEATURE_NAMES = "feature_names"  # the key of a checkpoint's metadata that holds them, as JSON
 UNORDERED = "feature_order", "not given"  # the entry that keeps Schema.lacks_order
@@ -34,11 +34,12 @@ else:
 
 
 def device_from(device: torch.device | str | None) -> torch.device:
+    """Returns the device that an argument names, or PyTorch's default one for None."""
     return torch.device(torch.get_default_device() if device is None else device)
 
 
-class Tables(TableStorage):
-    """The base of EmbeddingTables and QuantizedTables."""
+class Tables(StateDictTables):
+    """Provides the methods that EmbeddingTables and QuantizedTables share."""
 
     def __init__(self, schema: Schema, plan: str, output_dtype: torch.dtype) -> None:
         super().__init__(schema, plan, output_dtype)
@@ -70,8 +71,8 @@ class Tables(TableStorage):
                 'the file; open it once with file_mode="recover", and fill those',
                 "TOTE_BAD_FILE",
             )
-        arrays = carve(plan_of(self._plan), buffers)
-        self._file_addresses = _addresses(arrays)
+        arrays = split_buffers(plan_of(self._plan), buffers)
+        self._file_addresses = addresses_of(arrays)
         self._adopt(arrays)
 
     def _index(self, table: int | str) -> int:
@@ -115,17 +116,34 @@ class Tables(TableStorage):
         return _by_name.split(inputs, output)
 
     def weight(self, table: int | str) -> Tensor:
-        """Returns a table, by name or position: [row][column], or [row][byte] if it is quantized.
+        """Returns a table as `[rows, width]`, or as `[rows, bytes]` if it is quantized.
 
         That is the parameter itself, or else a view that has no gradient. The view of a cached
         table is current until the next prefetch.
+
+        - `table`: the table's name or position.
+
+        Example:
+
+            >>> EmbeddingTables({"user": Table(99, 8)}).weight("user").shape
+            torch.Size([99, 8])
         """
         weight = self._holders[self._index(table)].weight
         self._flush()
         return self._view(weight) if self._are_buffers else weight
 
     def write(self, table: int | str, values: Tensor, *, rows: Tensor | None = None) -> None:
-        """Converts `values` to the table's type, and stores them in these rows or from row 0 on."""
+        """Converts rows of floats to a table's type, and stores them in it.
+
+        - `table`: the table's name or position.
+        - `values`: floats of the shape `[count, width]`.
+        - `rows`: the row that each goes to; by default from row 0 on.
+
+        Example:
+
+            >>> served = QuantizedTables([Table(99, 8, "int8")])
+            >>> served.write(0, torch.rand(2, 8), rows=tensor([5, 70]))
+        """
         index, call = self._index(table), self._call()
         width, own = self.tables[index].width, self._holders[index].weight
         if values.dim() != 2 or values.shape[1] != width or not values.is_floating_point():
@@ -138,11 +156,20 @@ class Tables(TableStorage):
         torch.autograd.graph.increment_version(own)
 
     def read(self, table: int | str, *, rows: Tensor | None = None) -> Tensor:
-        """Returns an FP32 copy of these rows of a table, or of all."""
+        """Returns an FP32 copy of a table's rows, dequantized if need be.
+
+        - `table`: the table's name or position.
+        - `rows`: the rows to read; by default all.
+
+        Example:
+
+            >>> QuantizedTables([Table(99, 2, "int8")]).read(0, rows=tensor([5]))
+            tensor([[0., 0.]])
+        """
         index, call = self._index(table), self._call()
         count = self.tables[index].rows if rows is None else rows.numel()
         shape = count, self.tables[index].width
-        values = fresh(torch.empty(shape, dtype=torch.float32, device=call.device))
+        values = on_reused_memory(torch.empty(shape, dtype=torch.float32, device=call.device))
         named = ffi.NULL if rows is None else [call.input("rows", rows)]
         self._run(lib.tote_tables_read, index, 0, named, [view(values)])
         return values
@@ -150,7 +177,18 @@ class Tables(TableStorage):
     def prefetch(
         self, ids: Ids, offsets: Tensor | None = None, *, batch_sizes: Sequence[int] | None = None
     ) -> None:
-        """Brings a coming batch's rows into the cache, or starts to read them from the file."""
+        """Brings a coming batch's rows into the cache, or starts to read them from the file.
+
+        - `ids`, `offsets`, `batch_sizes`: the batch, as forward() will get it.
+
+        Example:
+
+            >>> table = Table(9999, 8, placement="cached")
+            >>> tables = EmbeddingTables({"user": table}, optimizer="sgd")
+            >>> batch = {"user": tensor([1, 2])}
+            >>> tables.prefetch(batch)
+            >>> output = tables(batch)
+        """
         if isinstance(ids, Mapping):
             batch = _by_name.join(self._schema, _by_name.read_inputs(self._schema, ids), None)
         else:
@@ -160,7 +198,14 @@ class Tables(TableStorage):
             self._run(lib.tote_embedding_prefetch, call.batch(*batch))
 
     def flush(self) -> None:
-        """Writes the cache back and empties it, or waits for a file's changes to reach the disk."""
+        """Writes the cache back and empties it, or waits for a file's changes to reach the disk.
+
+        Example:
+
+            >>> with QuantizedTables([Table(9, 8, placement="file")], file="a.tables") as served:
+            ...     served.write(0, torch.rand(9, 8))
+            ...     served.flush()
+        """
         if self._file is not None:
             self._run(lib.tote_tables_flush)
         self._flush()
@@ -169,6 +214,11 @@ class Tables(TableStorage):
         """Flushes and unlocks the tables' file, if they have one, after which they cannot be used.
 
         Leaving a `with` block on the module does the same.
+
+        Example:
+
+            >>> served = QuantizedTables([Table(9, 8, placement="file")], file="b.tables")
+            >>> served.close()
         """
         if self._file is not None:
             self._call().run(lib.tote_tables_close, self._file)
@@ -183,6 +233,14 @@ class Tables(TableStorage):
         """Returns the cache's `capacity` in rows, and its counts over all prefetches so far.
 
         The keys are the fields of tote_cache_info, such as `hits`, `misses` and `evictions`.
+
+        Example:
+
+            >>> table = Table(9999, 8, placement="cached")
+            >>> tables = EmbeddingTables({"user": table}, optimizer="sgd")
+            >>> tables.prefetch({"user": tensor([1, 2])})
+            >>> tables.cache_info()["misses"]
+            2
         """
         info = struct("cache_info")
         self._run(lib.tote_cache_describe, info)
@@ -200,7 +258,16 @@ class Tables(TableStorage):
         return entries | dict([UNORDERED] if schema.lacks_order else [])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a checkpoint for tote.torch.load, the C API and the `tote` command."""
+        """Writes a checkpoint for tote.torch.load, the C API and the `tote` command.
+
+        It includes the state and the settings of the module's own optimizer, if there is one.
+
+        - `path`: the safetensors file to write.
+
+        Example:
+
+            >>> EmbeddingTables({"user": Table(99, 8)}).save("tables.safetensors")
+        """
         if self._device().type == "meta":
             raise ToteError("the tables are on the meta device; call to_empty() and fill them")
         schema, step = self._schema, self._saved_step()
@@ -219,6 +286,12 @@ class Tables(TableStorage):
             self._run(lib.tote_checkpoint_save, c_path("path", path), options)
 
     def extra_repr(self) -> str:
-        """Returns what printing the module shows."""
+        """Returns the summary that printing the module shows.
+
+        Example:
+
+            >>> EmbeddingTables([Table(99, 8), Table(1, 8)]).extra_repr()
+            '2 tables, 100 rows, 2 features'
+        """
         rows = sum(table.rows for table in self.tables)
         return f"{len(self.tables)} tables, {rows} rows, {len(self._schema.features)} features"

@@ -1,4 +1,4 @@
-"""Tables that train."""
+"""Provides EmbeddingTables, the module of trainable tables."""
 
 import itertools
 import json
@@ -17,8 +17,8 @@ from tote.torch import _ops
 from tote.torch._anchored import anchored_lookup
 from tote.torch._arrays import Arrays, allocate_arrays
 from tote.torch._backward_pass import BackwardPass
-from tote.torch._batch_gradient import Batch, BatchGradient
-from tote.torch._call import CPU, choose
+from tote.torch._batch_gradient import BatchGradient
+from tote.torch._call import Batch
 from tote.torch._fused import OwnOptimizer, finish_backward
 from tote.torch._parameters import CompiledGradients, look_up
 from tote.torch._plan import plan_of
@@ -33,24 +33,26 @@ from tote.torch._schema import (
     resolve,
 )
 from tote.torch._settings import choose_optimizer
-from tote.torch._storage import FROZEN_KEY, LR_FACTORS_KEY, OPTIMIZER_KEY
+from tote.torch._state_dict import FROZEN_KEY, LR_FACTORS_KEY, OPTIMIZER_KEY
+from tote.torch._step_tensor import step_of
 from tote.torch._tables import Ids, Tables, Tensors, device_from
+from tote.torch._tensors import CPU, choose
+from tote.torch._tracing import can_skip_dispatcher
 
 
 class EmbeddingTables(Tables):
-    """Several embedding tables that are looked up in one call.
-
-        tables = EmbeddingTables({"user": Table(99, 8), "history": Table(50, 4, pooling="mean")})
-        optimizer = tote.torch.optim.Adagrad(tables.parameters(), lr=0.05)
-        out = tables({"user": users, "history": history})
+    """Holds several trainable embedding tables, and looks them all up in one call.
 
     Each table is an ordinary parameter, at `NAME.weight`, unless the module is given an optimizer.
 
     - `tables`: a dict of Table by name, or a list.
     - `features`: a dict of Feature, or of a table's name, by the name of the input. By default each
-      table has one feature of its own name. `feature_tables` gives each one's table by position.
-    - `pooling`: for features that have none of their own: "sum", "mean", or "none".
-    - `bad_ids`: "fail", "skip" or "row_zero".
+      table has one feature of its own name.
+    - `feature_tables`: in place of `features`, the position of each feature's table.
+    - `pooling`: "sum", "mean" or "none", for features that have none of their own.
+    - `bad_ids`: what an id outside its table does: "fail", "skip" or "row_zero".
+    - `output_dtype`: torch.float32, float16 or bfloat16.
+    - `device`: where the tables are made; by default PyTorch's default device.
 
     With `optimizer`, `fused` or any of the settings of configure(), the tables are buffers and have
     their own optimizer. The only parameter is then `anchor`, a number that makes the output require
@@ -58,10 +60,20 @@ class EmbeddingTables(Tables):
 
     - `optimizer`: "sgd", "momentum_sgd", "adagrad", "rowwise_adagrad", "adam", "adamw", "amsgrad",
       "partial_rowwise_adam", "lamb", "partial_rowwise_lamb" or "lars".
-    - `fused`: whether backward() updates the tables, which is the default. Else Optimizer does.
-    - `cache`: for cached tables, any of `bytes`, `load_factor`, `policy` and `batches`.
+    - `fused`: whether backward() updates the tables, which is the default. If it is False,
+      Optimizer.step() does.
+    - `cache`: for cached tables, a dict with any of `bytes`, `load_factor`, `policy` and `batches`.
     - `file`, `file_mode`: for tables placed in a file, its path, and "create", "update", "read" or
       "recover". close(), or a `with` block, unlocks the file.
+    - `settings`: the optimizer's settings, as in configure().
+
+    Example:
+
+        >>> tables = EmbeddingTables({"user": Table(99, 8), "seen": Table(50, 4, pooling="mean")})
+        >>> optimizer = tote.torch.optim.Adagrad(tables.parameters(), lr=0.05)
+        >>> output = tables({"user": tensor([1, 2]), "seen": tensor([[3, 4, 5], [6, 7, 8]])})
+        >>> (output["user"].sum() + output["seen"].sum()).backward()
+        >>> optimizer.step()
     """
 
     # torch.distributed.checkpoint wants an attribute for each key of the state dict.
@@ -127,7 +139,7 @@ class EmbeddingTables(Tables):
                 raise ToteError(f"tables[{index}] is quantized or pruned; use QuantizedTables")
         kind, own_settings = choose_optimizer(optimizer, settings)
         super().__init__(schema, schema.plan(kind), output_dtype)
-        self._route = CompiledGradients()
+        self._compiled_gradients = CompiledGradients()
         self._optimizer: OwnOptimizer | None = None
         if optimizer is not None or fused is not None or settings:
             self._add_optimizer(fused is None or bool(fused), own_settings)
@@ -148,18 +160,35 @@ class EmbeddingTables(Tables):
 
     @property
     def fused(self) -> bool:
-        """Whether backward() updates the tables."""
+        """Tells whether backward() updates the tables.
+
+        Example:
+
+            >>> EmbeddingTables([Table(99, 8)], optimizer="sgd").fused
+            True
+        """
         return self._optimizer is not None and self._optimizer.fused
 
     @property
     def skipped_steps(self) -> int:
-        """How many gradients the module's own optimizer has dropped for not being finite."""
+        """Returns how many gradients the module's own optimizer has dropped for not being finite.
+
+        Example:
+
+            >>> tables = EmbeddingTables({"user": Table(99, 8)}, optimizer="sgd")
+            >>> (tables({"user": tensor([1])})["user"] * torch.inf).sum().backward()
+            >>> tables.skipped_steps
+            1
+        """
         return int(self._own_optimizer().skipped)
 
     # Moving, copying and saving
 
     def _adopt(self, arrays: Arrays) -> None:
-        """Also brings the small tensors to the tables. The meta device would lose their values."""
+        """Also moves the anchor, `frozen` and `lr_factors` to the tables' device.
+
+        The last two stay off the meta device, which would lose their values.
+        """
         super()._adopt(arrays)
         anchor, device = self.anchor, self._device()
         if anchor.is_meta != (device.type == "meta"):
@@ -172,13 +201,13 @@ class EmbeddingTables(Tables):
 
     def _restored(self) -> None:
         if self._optimizer is not None:
-            self._optimizer.serve(self)
+            self._optimizer.attach(self)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "EmbeddingTables":
         def spare_anchor(tensor: Tensor) -> Tensor:
             return tensor if tensor is self.anchor or tensor is self.anchor.grad else fn(tensor)
 
-        self._route.forget()
+        self._compiled_gradients.forget()
         return super()._apply(spare_anchor if self._are_buffers else fn, recurse)
 
     def _saves_updates(self) -> bool:
@@ -187,16 +216,16 @@ class EmbeddingTables(Tables):
     def _unsaved_keys(self) -> tuple[str, ...]:
         return ("anchor",)
 
-    def _notes(self) -> dict[str, Tensor]:
+    def _extras(self) -> dict[str, Tensor]:
         if self._optimizer is None:
             return {}
         kind = torch.tensor([plan_of(self._plan).info.optimizer], device=CPU)
         values = kind, self.frozen.clone(), self.lr_factors.clone()
         return dict(zip((OPTIMIZER_KEY, FROZEN_KEY, LR_FACTORS_KEY), values, strict=True))
 
-    def _check_notes(self, notes: Mapping[str, Tensor], has_states: bool) -> str:
+    def _check_extras(self, extras: Mapping[str, Tensor], has_states: bool) -> str:
         own = plan_of(self._plan).info.optimizer
-        saved = int(notes.get(OPTIMIZER_KEY, own))
+        saved = int(extras.get(OPTIMIZER_KEY, own))
         if saved == own or not has_states:
             return ""
         names = {kind: name for name, kind in words("optimizer").items()}
@@ -205,29 +234,34 @@ class EmbeddingTables(Tables):
             f"{names[own]}; use that one, or load only the weights, with strict=False"
         )
 
-    def _load_notes(self, notes: Mapping[str, Tensor]) -> None:
+    def _load_extras(self, extras: Mapping[str, Tensor]) -> None:
         """Keeps what the caller has already frozen or scaled, where the saved module had not."""
-        if FROZEN_KEY in notes:
-            self.frozen |= notes[FROZEN_KEY].to(self.frozen)
-        if LR_FACTORS_KEY in notes:
-            saved = notes[LR_FACTORS_KEY].to(self.lr_factors)
+        if FROZEN_KEY in extras:
+            self.frozen |= extras[FROZEN_KEY].to(self.frozen)
+        if LR_FACTORS_KEY in extras:
+            saved = extras[LR_FACTORS_KEY].to(self.lr_factors)
             self.lr_factors.copy_(torch.where(saved != 1, saved, self.lr_factors))
 
     def _saved_metadata(self) -> dict[str, str]:
-        entries, notes = super()._saved_metadata(), self._notes()
+        entries, extras = super()._saved_metadata(), self._extras()
         for key, usual in (FROZEN_KEY, False), (LR_FACTORS_KEY, 1.0):
-            if key in notes and any(value != usual for value in notes[key].tolist()):
-                entries[key] = json.dumps(notes[key].tolist())
+            if key in extras and any(value != usual for value in extras[key].tolist()):
+                entries[key] = json.dumps(extras[key].tolist())
         return entries
 
     def _saved_step(self) -> Any:
         own = self._optimizer
-        return ffi.NULL if own is None else _ops.step_of(own.tensor.tolist())
+        return ffi.NULL if own is None else step_of(own.tensor.tolist())
 
     def reset_parameters(self) -> None:
-        """Draws each table's weights between -1 and 1 over the root of its rows. State stays.
+        """Draws each table's weights uniformly between `-1 / sqrt(rows)` and `1 / sqrt(rows)`.
 
-        A table's `padding_idx` gets a row of zeros.
+        A table's `padding_idx` gets a row of zeros. The optimizer's state stays as it is.
+
+        Example:
+
+            >>> tables = EmbeddingTables([Table(99, 8)], device="meta").to_empty(device="cpu")
+            >>> tables.reset_parameters()
         """
         self._randomize()
 
@@ -251,19 +285,21 @@ class EmbeddingTables(Tables):
     def _look_up(self, tensors: list[Tensor], batch: Batch) -> Tensor:
         own, plan, dtype = self._optimizer, self._plan, self.output_dtype
         if own is None:
-            return look_up(plan, tensors, batch, dtype, self._route)
+            return look_up(plan, tensors, batch, dtype, self._compiled_gradients)
         if not torch.is_grad_enabled():
             return _ops.operators(batch.ids).lookup(plan, tensors, *batch, dtype)
-        lookup = anchored_lookup if _ops.is_plain(batch.ids) else torch.ops.tote.anchored_lookup
+        lookup = (
+            anchored_lookup if can_skip_dispatcher(batch.ids) else torch.ops.tote.anchored_lookup
+        )
         return lookup(
             plan,
             tensors,
             *batch,
             dtype,
-            self._parameters["anchor"],
-            own.tensor,
-            own.refusal(self),
-            self.training,
+            anchor=self._parameters["anchor"],
+            settings=own.tensor,
+            refusal=own.refusal(self),
+            training=self.training,
         )
 
     def forward(
@@ -276,15 +312,29 @@ class EmbeddingTables(Tables):
     ) -> Tensors:
         """Looks up features by name, or a flat batch of bags.
 
-        By name, `ids` is a dict with any of the features, and the result is a dict too. A feature
-        is a tensor of ids, whose last dimension holds a bag if it has several; or it is jagged, as
-        a nested tensor or a pair of ids and offsets. `weights` is then a dict as well.
+        By name, the result is a dict with a tensor for each feature that was given.
 
-        A flat batch pools each bag `ids[offsets[i] : offsets[i + 1]]`, and gives [sample][feature,
-        column]. The bags go feature by feature, and `offsets` ends with the number of ids.
-        `weights` has a factor for each id, and can have a gradient. With `batch_sizes`, a flat list
-        by feature and rank, the output is flat. Under mean pooling, `divisors` stands for the bags'
-        lengths.
+        - `ids`: a dict with any of the features. Each is a tensor of ids, whose last dimension
+          holds a bag if it has several dimensions; or it is jagged, as a nested tensor or a pair of
+          ids and offsets.
+        - `weights`: a dict with a factor for each id of some pooled features.
+
+        For a flat batch, the result has a row for each sample, with the features side by side.
+
+        - `ids`, `offsets`: bag i is `ids[offsets[i] : offsets[i + 1]]`. The bags go feature by
+          feature, and `offsets` ends with the number of ids.
+        - `weights`: a factor for each id, which can have a gradient.
+        - `batch_sizes`: the number of bags for each feature and rank, as a flat list, if those
+          differ. The result is then flat.
+        - `divisors`: under mean pooling, what each bag is divided by in place of its length.
+
+        Example:
+
+            >>> tables = EmbeddingTables({"user": Table(99, 8), "seen": Table(50, 4)})
+            >>> tables({"seen": (tensor([3, 4, 5]), tensor([0, 2, 3]))})["seen"].shape
+            torch.Size([2, 4])
+            >>> tables(tensor([1, 2, 3, 4, 5]), tensor([0, 1, 2, 4, 5])).shape
+            torch.Size([2, 12])
         """
         return self._forward(ids, offsets, weights, batch_sizes, divisors)
 
@@ -294,11 +344,18 @@ class EmbeddingTables(Tables):
         finish_backward(self, backward, gradients)
 
     def configure(self, **settings: Any) -> None:
-        """Changes the settings of the module's own optimizer. One that it lacks is refused.
+        """Changes the settings of the module's own optimizer.
 
-        They are lr, eps, betas, momentum, dampening, nesterov, eta, weight_decay, l2_decay,
-        lr_decay, initial_accumulator_value, max_gradient, max_norm, stochastic_rounding and seed.
         A module that had no optimizer gets fused SGD.
+
+        - `settings`: any of lr, eps, betas, momentum, dampening, nesterov, eta, weight_decay,
+          l2_decay, lr_decay, initial_accumulator_value, max_gradient, max_norm, stochastic_rounding
+          and seed. One that the optimizer lacks is refused.
+
+        Example:
+
+            >>> tables = EmbeddingTables([Table(99, 8)], optimizer="adam")
+            >>> tables.configure(lr=0.01, betas=(0.9, 0.99))
         """
         if self._optimizer is not None:
             self._optimizer.configure(settings)
@@ -317,14 +374,31 @@ class EmbeddingTables(Tables):
         return self._own_optimizer()
 
     def reserve(self, ids: int) -> None:
-        """With fused=False, makes room ahead of time for the gradient of this many ids."""
+        """Allocates room ahead of time for the gradient that tables with fused=False collect.
+
+        Call it before capturing a CUDA graph, after which that room cannot grow.
+
+        - `ids`: the largest number of ids that will be looked up between two steps.
+
+        Example:
+
+            >>> EmbeddingTables([Table(99, 8)], fused=False).reserve(4096)
+        """
         self._unfused().collected.reserve(ids)
 
     def gradient(self) -> tuple[Tensor, Tensor]:
-        """With fused=False, returns the distinct rows that have a gradient, and that gradient.
+        """Returns the distinct rows that have a gradient, and that gradient, under fused=False.
 
         Rows are numbered through all tables. A change to the values, such as clipping, reaches the
         next step. It waits for the device.
+
+        Example:
+
+            >>> tables = EmbeddingTables({"user": Table(99, 2)}, fused=False)
+            >>> tables({"user": tensor([7, 3, 7])})["user"].sum().backward()
+            >>> rows, values = tables.gradient()
+            >>> rows.tolist(), values.tolist()
+            ([3, 7], [[1.0, 1.0], [2.0, 2.0]])
         """
         own = self._unfused()
         with own.lock:
@@ -333,7 +407,14 @@ class EmbeddingTables(Tables):
             return own.collected.in_use()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Resets the gradients, and also drops what tables with fused=False have collected."""
+        """Resets the gradients, and also drops what tables with fused=False have collected.
+
+        - `set_to_none`: as in nn.Module.zero_grad.
+
+        Example:
+
+            >>> EmbeddingTables([Table(99, 8)], fused=False).zero_grad()
+        """
         super().zero_grad(set_to_none)
         if self._optimizer is not None:
             self._optimizer.drop_gradient(self)
@@ -341,7 +422,15 @@ class EmbeddingTables(Tables):
     def state(self, table: int | str) -> list[Tensor]:
         """Returns views of the state that the module's own optimizer keeps for a table.
 
-        Each is [row][column], or [row][1] if it is row-wise.
+        Each has the shape `[rows, width]`, or `[rows, 1]` if it is row-wise.
+
+        - `table`: the table's name or position.
+
+        Example:
+
+            >>> tables = EmbeddingTables([Table(99, 8)], optimizer="partial_rowwise_adam")
+            >>> [state.shape for state in tables.state(0)]
+            [torch.Size([99, 8]), torch.Size([99, 1])]
         """
         self._own_optimizer()
         _, *states = self._holders[self._index(table)]._buffers.values()
@@ -357,29 +446,42 @@ class EmbeddingTables(Tables):
         remap: str = "array",
         exponent_bias: int | None = None,
     ) -> QuantizedTables:
-        """Returns a copy for serving, whose `report` has each table's size and error.
+        """Returns a quantized copy for serving, whose `report` has each table's size and error.
 
-            served = tables.quantize({"user": "int4", "genre": torch.float16}, keep={"user": 0.5})
+        The copy of a table that is in a file is in memory.
 
         - `dtype`: "int8", "int4", "int2", "fp8" or a float dtype; or a dict of those by table, in
           which a table that is not named keeps its type. A table whose values are too small for its
           type is refused.
         - `keep`: the share of rows that pruning leaves, which are those of the largest norm; or a
           dict of shares. An id that was pruned reads as zeros.
-        - `remap`: how a pruned table finds a row: "array", or "hash" if few rows stay.
-        - `exponent_bias`: for "fp8" tables, whose values then reach 240 * 2 ** (7 - exponent_bias).
-          By default each gets the largest bias that holds its values.
+        - `remap`: how a pruned table finds an id's row: "array", or "hash" if few rows stay.
+        - `exponent_bias`: for "fp8" tables, whose values then reach `240 * 2 ** (7 -
+          exponent_bias)`. By default each gets the largest bias that holds its values.
 
-        Tables that were in a file come into memory.
+        Example:
+
+            >>> tables = EmbeddingTables({"user": Table(100, 8), "genre": Table(20, 8)})
+            >>> served = tables.quantize({"user": "int4", "genre": torch.half}, keep={"user": 0.5})
+            >>> served.tables[0].rows
+            50
         """
         return quantize_tables(self, QuantizedTables, dtype, keep, remap, exponent_bias)
 
     @classmethod
     def from_bags(cls, bags: Iterable[torch.nn.EmbeddingBag], **options: Any) -> "EmbeddingTables":
-        """Returns one module with a copy of these bags' weights. A bag listed twice is one table.
+        """Returns one module with a copy of the weights of several nn.EmbeddingBag modules.
 
-        It keeps their mode, padding, device and type, and what is frozen. `options` are the
-        constructor's.
+        It keeps their mode, padding, device and type, and which are frozen.
+
+        - `bags`: the modules, one for each feature. One that is listed twice becomes a shared
+          table.
+        - `options`: arguments for the constructor of EmbeddingTables.
+
+        Example:
+
+            >>> bags = [nn.EmbeddingBag(99, 8), nn.EmbeddingBag(50, 4)]
+            >>> tables = EmbeddingTables.from_bags(bags, optimizer="adagrad", lr=0.05)
         """
         bags = list(bags)
         for index, bag in enumerate(bags):
@@ -410,10 +512,16 @@ class EmbeddingTables(Tables):
 def join_bags(
     ids: Sequence[Tensor], offsets: Sequence[Tensor] | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Returns the ids and offsets of one flat batch, from what several nn.EmbeddingBag took.
+    """Returns the ids and offsets of one flat batch, from the inputs of several nn.EmbeddingBag.
 
-    That is a 2-D tensor of ids for each, or 1-D ids and where each bag starts. Leave out the last
-    offset of a bag that has `include_last_offset`.
+    - `ids`: for each feature, 2-D ids with a bag in each row, or 1-D ids.
+    - `offsets`: for 1-D ids, where each of a feature's bags starts. Leave out the last offset of a
+      module that has `include_last_offset`.
+
+    Example:
+
+        >>> tote.torch.join_bags([tensor([[1, 2], [3, 4]]), tensor([[5], [6]])])
+        (tensor([1, 2, 3, 4, 5, 6]), tensor([0, 2, 4, 5, 6]))
     """
     if offsets is None:
         if any(part.dim() != 2 for part in ids):

@@ -1,9 +1,9 @@
-"""Optimizers for a whole model, which update Tote's tables at the speed of a fused step.
+"""Provides optimizers for a whole model, which update Tote's tables as fast as a fused step.
 
 Where a class has the name of one in torch.optim, it has that one's arguments, defaults and state
 dict, and gives ordinary parameters the very same update. One thing differs: in a table, a row that
-the step's batches did not name keeps its weights and its state, so momentum and weight decay pass
-it over.
+the step's batches did not look up keeps its weights and its state, so momentum and weight decay
+pass it over.
 
 A 16-bit matrix has FP32 state and is rounded stochastically, so that small updates are not lost.
 """
@@ -39,7 +39,13 @@ def _adam_fields(group: Group, decoupled: bool = True) -> dict[str, Any]:
 
 
 class SGD(TableSteps, torch.optim.SGD):  # type: ignore[misc]
-    """torch.optim.SGD, with or without momentum."""
+    """Runs SGD, with or without momentum. It takes the arguments of torch.optim.SGD.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)])
+        >>> optimizer = tote.torch.optim.SGD(tables.parameters(), lr=0.1, momentum=0.9)
+    """
 
     def _rule(self, group: Group, is_first: bool) -> Rule:
         if not group["momentum"]:
@@ -53,7 +59,13 @@ class SGD(TableSteps, torch.optim.SGD):  # type: ignore[misc]
 
 
 class Adagrad(TableSteps, torch.optim.Adagrad):  # type: ignore[misc]
-    """torch.optim.Adagrad."""
+    """Runs Adagrad. It takes the arguments of torch.optim.Adagrad.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)])
+        >>> optimizer = tote.torch.optim.Adagrad(tables.parameters(), lr=0.05)
+    """
 
     def _rule(self, group: Group, is_first: bool) -> Rule:
         fields = {"epsilon": group["eps"], "learning_rate_decay": group["lr_decay"]}
@@ -61,7 +73,15 @@ class Adagrad(TableSteps, torch.optim.Adagrad):  # type: ignore[misc]
 
 
 class Adam(TableSteps, torch.optim.Adam):  # type: ignore[misc]
-    """torch.optim.Adam. On a table it acts as torch.optim.SparseAdam does."""
+    """Runs Adam. It takes the arguments of torch.optim.Adam.
+
+    On a table it acts as torch.optim.SparseAdam does.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)])
+        >>> optimizer = tote.torch.optim.Adam(tables.parameters(), lr=0.001)
+    """
 
     def _rule(self, group: Group, is_first: bool) -> Rule:
         fields = _adam_fields(group, group["decoupled_weight_decay"])
@@ -71,16 +91,33 @@ class Adam(TableSteps, torch.optim.Adam):  # type: ignore[misc]
 
 
 class AdamW(TableSteps, torch.optim.AdamW):  # type: ignore[misc]
-    """torch.optim.AdamW."""
+    """Runs Adam with decoupled weight decay. It takes the arguments of torch.optim.AdamW.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)])
+        >>> optimizer = tote.torch.optim.AdamW(tables.parameters(), weight_decay=0.01)
+    """
 
     _rule = Adam._rule
 
 
 class RowwiseAdagrad(ToteSteps):
-    """Adagrad with one accumulator for each row, which follows the mean of the row's squares.
+    """Runs Adagrad with one accumulator for each row, which adds up the row's mean squared
+    gradient.
 
-    Weight decay is decoupled unless `l2_decay` is set. A parameter that is no matrix is taken as
-    one: its first dimension has the rows, and a vector is a single row.
+    A parameter that is not a matrix is treated as one: its first dimension has the rows, and a
+    vector is a single row.
+
+    - `params`, `lr`, `lr_decay`, `initial_accumulator_value`, `eps`, `maximize`: as in
+      torch.optim.Adagrad.
+    - `weight_decay`, `l2_decay`: the weight decay is decoupled as in AdamW, unless `l2_decay` is
+      set, which adds it to the gradient.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)])
+        >>> optimizer = tote.torch.optim.RowwiseAdagrad(tables.parameters(), lr=0.05)
     """
 
     def __init__(
@@ -137,25 +174,59 @@ class _LikeAdam(ToteSteps):
 
 
 class PartialRowwiseAdam(_LikeAdam):
-    """AdamW with one second moment for each row, which halves its state."""
+    """Runs AdamW with one second moment for each row, which halves its state.
+
+    - `params`, `lr`, `betas`, `eps`, `weight_decay`, `maximize`: as in torch.optim.AdamW.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)])
+        >>> optimizer = tote.torch.optim.PartialRowwiseAdam(tables.parameters(), lr=0.001)
+    """
 
     _optimizer = lib.TOTE_PARTIAL_ROWWISE_ADAM
 
 
 class LAMB(_LikeAdam):
-    """AdamW whose step for each row is scaled to that row's norm."""
+    """Runs AdamW with each row's step scaled to the norm of that row's weights.
+
+    - `params`, `lr`, `betas`, `eps`, `weight_decay`, `maximize`: as in torch.optim.AdamW.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)])
+        >>> optimizer = tote.torch.optim.LAMB(tables.parameters(), lr=0.001)
+    """
 
     _optimizer = lib.TOTE_LAMB
 
 
 class PartialRowwiseLAMB(_LikeAdam):
-    """LAMB with one second moment for each row."""
+    """Runs LAMB with one second moment for each row, which halves its state.
+
+    - `params`, `lr`, `betas`, `eps`, `weight_decay`, `maximize`: as in torch.optim.AdamW.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)])
+        >>> optimizer = tote.torch.optim.PartialRowwiseLAMB(tables.parameters(), lr=0.001)
+    """
 
     _optimizer = lib.TOTE_PARTIAL_ROWWISE_LAMB
 
 
 class LARS(ToteSteps):
-    """Momentum whose rate for each row is `eta` times that row's norm over its gradient's."""
+    """Runs SGD with momentum and a learning rate that adapts to each row.
+
+    - `params`, `lr`, `momentum`, `weight_decay`, `maximize`: as in torch.optim.SGD.
+    - `eta`: a row's rate is multiplied by this, and by the norm of its weights over that of its
+      gradient.
+
+    Example:
+
+        >>> tables = EmbeddingTables([Table(99, 8)])
+        >>> optimizer = tote.torch.optim.LARS(tables.parameters(), lr=0.1, eta=0.01)
+    """
 
     def __init__(
         self,

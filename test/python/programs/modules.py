@@ -1,4 +1,4 @@
-"""Seeded FBGEMM programs that do not name Tote. Each gives tensors, which the test compares.
+"""Runs seeded FBGEMM programs that do not name Tote. Each gives tensors for the test to compare.
 
 usage: modules.py RESULT SEED
 
@@ -130,7 +130,7 @@ def bad_input(mode, spoil):
 
 
 def resume(optimizer):
-    """What a state dict holds, and where a further step leads from it."""
+    """Returns what a state dict holds, and where a further step leads from it."""
     module = split(optimizer=optimizer)
     step(module, *draw())
     saved, batch = copies(module.state_dict()), draw()

@@ -1,4 +1,4 @@
-"""One rank's checks of tables under DDP, FSDP2 and torch.distributed.checkpoint.
+"""Runs one rank's checks of tables under DDP, FSDP2 and torch.distributed.checkpoint.
 
 Usage: replicated.py RANK RANKS FOLDER DEVICE. Each check compares Tote with plain PyTorch.
 """

@@ -1,4 +1,4 @@
-"""A TorchRec program that does not name Tote: it quantizes, shards, traces and scripts a model.
+"""Quantizes, shards, traces and scripts a TorchRec model, without naming Tote.
 
 usage: served.py RESULT
 """

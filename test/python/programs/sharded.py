@@ -1,4 +1,4 @@
-"""A TorchRec program that does not name Tote. It starts its processes, and saves what they saw.
+"""Trains sharded TorchRec models without naming Tote, and saves what each process saw.
 
 There are two on the CPU, or one on the GPU that TOTE_TEST_DEVICE names.
 
@@ -79,7 +79,7 @@ def draw(kind, step, rank):
 
 
 def whole(value):
-    """A full copy, on the CPU, of a tensor that may be sharded."""
+    """Returns a full copy, on the CPU, of a tensor that may be sharded."""
     if not isinstance(value, ShardedTensor):
         return value.detach().to("cpu", copy=True)
     full = torch.zeros(value.size(), device=DEVICE)

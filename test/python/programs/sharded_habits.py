@@ -1,4 +1,4 @@
-"""What programs do to a sharded model besides training it, in two processes on the CPU.
+"""Does what programs do to a sharded model besides training it, in two processes on the CPU.
 
 It saves what each case returned in the first process, or the traceback of its failure.
 
@@ -195,7 +195,7 @@ def convert(_, sharding):
     model.module.tables.bfloat16()
 
     def trained():
-        """The tables, and row 1 of each feature as a lookup finds it."""
+        """Returns the tables, and row 1 of each feature as a lookup finds it."""
         return train(model), model.module.tables(batch_of(1)).values().detach()
 
     seen = {"converted": trained()}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from tote.torch._call import TAGS
+from tote.torch._context import TAGS
 from tote.torch._operator import F, schema_of
 
 _library = torch.library.Library("fbgemm", "FRAGMENT")

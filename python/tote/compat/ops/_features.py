@@ -63,9 +63,19 @@ def block_bucketize_sparse_features(
     keep_orig_idx_per_feature: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]:
     return block_bucketize_sparse_features_inference(
-        *(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights),
-        *(batch_size_per_feature, max_B, block_bucketize_pos, False, keep_orig_idx),
-        *(total_num_blocks, keep_orig_idx_per_feature),
+        lengths=lengths,
+        indices=indices,
+        bucketize_pos=bucketize_pos,
+        sequence=sequence,
+        block_sizes=block_sizes,
+        my_size=my_size,
+        weights=weights,
+        batch_size_per_feature=batch_size_per_feature,
+        max_B=max_B,
+        block_bucketize_pos=block_bucketize_pos,
+        keep_orig_idx=keep_orig_idx,
+        total_num_blocks=total_num_blocks,
+        keep_orig_idx_per_feature=keep_orig_idx_per_feature,
     )[:5]
 
 
@@ -88,9 +98,19 @@ def block_bucketize_sparse_features_2d_weights(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
     rows = weights.reshape(indices.numel(), weights_dim)
     return block_bucketize_sparse_features(
-        *(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, rows),
-        *(batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx),
-        *(total_num_blocks, keep_orig_idx_per_feature),
+        lengths=lengths,
+        indices=indices,
+        bucketize_pos=bucketize_pos,
+        sequence=sequence,
+        block_sizes=block_sizes,
+        my_size=my_size,
+        weights=rows,
+        batch_size_per_feature=batch_size_per_feature,
+        max_B=max_B,
+        block_bucketize_pos=block_bucketize_pos,
+        keep_orig_idx=keep_orig_idx,
+        total_num_blocks=total_num_blocks,
+        keep_orig_idx_per_feature=keep_orig_idx_per_feature,
     )
 
 
@@ -102,8 +122,8 @@ def bucketize_sparse_features(
     my_size: SymInt,
     weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-    how = indices, lengths, my_size
-    return native.bucketize(*how, form="lengths", weights=weights, positions=bucketize_pos)[:4]
+    args = indices, lengths, my_size
+    return native.bucketize(*args, form="lengths", weights=weights, positions=bucketize_pos)[:4]
 
 
 @define()
@@ -134,8 +154,8 @@ def reorder_batched_ad_lengths(
     each = batch_offsets.numel() - 1 if broadcast_lengths else num_ads_in_batch
     padded = max_batch_size if max_batch_size > 0 else 0
     total = cat_ad_lengths.numel() // torch.sym_max(each, 1) * (padded or num_ads_in_batch)
-    how = cat_ad_lengths.flatten(), batch_offsets, num_ads_in_batch, total
-    return native.reorder_requests(*how, broadcast=broadcast_lengths, padded=padded)
+    args = cat_ad_lengths.flatten(), batch_offsets, num_ads_in_batch, total
+    return native.reorder_requests(*args, broadcast=broadcast_lengths, padded=padded)
 
 
 @define()
@@ -149,8 +169,8 @@ def reorder_batched_ad_indices(
     num_indices_after_broadcast: SymInt = -1,
 ) -> Tensor:
     total = num_indices_after_broadcast if broadcast_indices else cat_ad_indices.shape[0]
-    how = cat_ad_indices, batch_offsets, num_ads_in_batch, total
-    return native.reorder_requests(*how, bags=cat_ad_offsets, broadcast=broadcast_indices)
+    args = cat_ad_indices, batch_offsets, num_ads_in_batch, total
+    return native.reorder_requests(*args, bags=cat_ad_offsets, broadcast=broadcast_indices)
 
 
 def _fake_combine(ids: list[Tensor], _: Any, weights: list[Tensor], __: Any) -> Any:

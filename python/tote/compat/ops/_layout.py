@@ -41,7 +41,7 @@ def permute_duplicate_pooled_embs(
     return native.permute_columns(pooled_embs, offset_dim_list, permute_list)
 
 
-def _plan(
+def _regroup_blocks(
     keys: list[list[str]], lengths: list[list[int]], groups: list[list[str]]
 ) -> tuple[list[list[int]], list[int]]:
     """The blocks, and the widths of the outputs."""
@@ -73,7 +73,7 @@ def _plan(
 def kt_regroup_arguments(
     embs: Tensor, keys: list[list[str]], lengths: list[list[int]], groups: list[list[str]]
 ) -> tuple[Tensor, Tensor, Tensor, list[int]]:
-    blocks, totals = _plan(keys, lengths, groups)
+    blocks, totals = _regroup_blocks(keys, lengths, groups)
     plan, before, after = (
         constant(each, embs, torch.int32) for each in (blocks, [*map(sum, lengths)], totals)
     )
@@ -98,7 +98,7 @@ def regroup_keyed_tensor(
     lengths: list[list[int]],
     groups: list[list[str]],
 ) -> list[Tensor]:
-    blocks, totals = _plan(keys, lengths, groups)
+    blocks, totals = _regroup_blocks(keys, lengths, groups)
     return native.regroup(pooled_embs, constant(blocks, pooled_embs[0], torch.int32), totals)
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from tote import ToteError
 from tote._native import lib
 from tote.compat.ops._define import define, define_opaque
-from tote.torch._call import CPU
 from tote.torch._memory import alias, allocate, far_memory
-from tote.torch._operator import is_real
+from tote.torch._operator import has_data
 from tote.torch._plan import BUFFERS, make_plan
+from tote.torch._tensors import CPU
 
 
 @define_opaque(
@@ -37,7 +37,7 @@ def new_unified_tensor(self: Tensor, sizes: list[int], is_host_mapped: bool) -> 
 
 @define()
 def uvm_storage(t: Tensor) -> bool:
-    return is_real(t) and t.untyped_storage().data_ptr() in far_memory
+    return has_data(t) and t.untyped_storage().data_ptr() in far_memory
 
 
 @define()

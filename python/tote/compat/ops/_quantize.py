@@ -12,7 +12,7 @@ from tote import torch as native
 from tote.compat.enums import SparseType
 from tote.compat.ops._define import define, define_opaque
 from tote.compat.quantize_utils import fp32_to_mx4, mx4_to_fp32
-from tote.compat.settings import lacking
+from tote.compat.settings import unsupported
 
 _FLOAT_SCALING, _HALF_SCALING = 8, 4  # the bytes of a row's scale and bias
 _OUTPUTS = {
@@ -223,7 +223,7 @@ def quantize_mx_cuda(
 ) -> Tensor:
     # These bits of an element include its sign and its leading one.
     if (given := (scale_bits, elem_ebits, elem_mbits, elem_max_norm)) != (8, 2, 3, 6):
-        lacking(f"an MX format with the bits and the limit {given}", "use 8, 2, 3 and 6.0")
+        unsupported(f"an MX format with the bits and the limit {given}", "use 8, 2, 3 and 6.0")
     return fp32_to_mx4(input.flatten(), mx_group_size, rounding_mode=rounding_mode)
 
 

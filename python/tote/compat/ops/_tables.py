@@ -17,8 +17,9 @@ from tote import torch as native
 from tote._native import check, lib, struct
 from tote.compat.enums import BoundsCheckMode
 from tote.compat.ops._define import define, define_opaque
-from tote.torch._call import context, device_of, view
+from tote.torch._context import context
 from tote.torch._operator import SymInt, unknown_size
+from tote.torch._tensors import device_of, view
 
 
 def _repair(ids: Tensor, offsets: Tensor, faults: Tensor | None, **bounds: object) -> None:
@@ -103,7 +104,7 @@ def pruned_hashmap_insert(
     hash_table.copy_(filled)
 
 
-def _fake_prune(weight: Tensor, _: Tensor, __: float, dtype: torch.dtype, *rest: object) -> object:
+def _fake_prune(weight: Tensor, _: Tensor, __: float, dtype: torch.dtype, *args: object) -> object:
     kept = weight.new_empty((unknown_size(), *weight.shape[1:]))
     return kept, weight.new_empty(unknown_size(), dtype=dtype)
 

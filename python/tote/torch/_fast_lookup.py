@@ -1,7 +1,7 @@
-"""The commonest lookup, with the least Python: pooled bags of plain ids on the CPU.
+"""Runs the most common lookup, pooled bags of unweighted ids on the CPU, with the least Python.
 
-A served batch can take less time than the general path's checks. This one leaves them to the
-library, and hands back whatever that refuses.
+A served batch can take less time than the general path's checks. This path leaves them to the
+library. If that refuses the call, the general path runs it again and raises the error.
 """
 
 from struct import Struct
@@ -12,15 +12,16 @@ from torch import Tensor
 
 from tote._native import ffi, lib, struct
 from tote.torch._binding import Bound
-from tote.torch._call import TYPES
 from tote.torch._plan import Plan
 from tote.torch._results import LARGE
+from tote.torch._tensors import TYPES
 
-# A tote_view or tote_buffer never changes. Packing them takes a third of the time that cffi does.
+# The layout of tote_view and tote_buffer is fixed, and packing one by hand takes a third of the
+# time that cffi does.
 _pack_one, _pack_two = Struct("Pqi").pack_into, Struct("PqiPqi").pack_into
 _IDS = ffi.offsetof("tote_batch", "ids")
 assert ffi.offsetof("tote_batch", "offsets") == _IDS + ffi.sizeof("tote_view")
-_MOST = LARGE // 4  # elements of a result
+_MAX_ELEMENTS = LARGE // 4  # elements of a result
 _forward = lib.tote_embedding_forward
 # Inductor's way to make a tensor spares the dispatcher.
 _empty = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None) or (
@@ -37,8 +38,8 @@ def _new_arguments() -> tuple[Any, ...]:
 _spare_arguments: list[tuple[Any, ...]] = []
 
 
-class Shortcut:
-    """The lookup of a plan that pools."""
+class FastLookup:
+    """Looks up bags for one plan that pools."""
 
     def __init__(self, plan: Plan) -> None:
         self._features, self._width = len(plan.widths), plan.total_width
@@ -46,12 +47,15 @@ class Shortcut:
     def look_up(
         self, context: Any, tables: Bound, ids: Tensor, offsets: Tensor, dtype: torch.dtype
     ) -> Any:
-        """The result, or None."""
-        bounds, width = offsets.numel(), self._width
-        samples = (bounds - 1) // self._features
+        """Returns the pooled output, or None if the general path must take the call."""
+        offset_count, width = offsets.numel(), self._width
+        samples = (offset_count - 1) // self._features
         count = samples * width
         if not (
-            0 < count < _MOST and offsets.is_cpu and offsets.is_contiguous() and ids.is_contiguous()
+            0 < count < _MAX_ELEMENTS
+            and offsets.is_cpu
+            and offsets.is_contiguous()
+            and ids.is_contiguous()
         ):
             return None
         try:
@@ -63,7 +67,7 @@ class Shortcut:
             _pack_two(
                 batch_bytes, _IDS,
                 ids.data_ptr(), ids.numel(), TYPES[ids.dtype],
-                offsets.data_ptr(), bounds, TYPES[offsets.dtype],
+                offsets.data_ptr(), offset_count, TYPES[offsets.dtype],
             )  # fmt: skip
             output = _empty((samples, width), (width, 1), dtype)
             _pack_one(result_bytes, 0, output.data_ptr(), count, TYPES[dtype])

@@ -1,0 +1,43 @@
+"""Packs an optimizer's settings into the tensor that operators take, and unpacks a tote_step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tote._native import check, ffi, lib, struct
+from tote.torch._plan import plan_of
+
+# An operator's `settings` is a float64 tensor on the CPU that holds the numbers of tote_step in
+# this order. Being in a tensor, they can change without a new compilation.
+# Scripted files store such tensors,
+# so the first thirteen places are fixed; any other number of tote_step follows them, and is zero
+# where a tensor ends before it. The seed takes two places, of 32 bits each.
+_FIXED_SETTINGS = (
+    *("learning_rate", "epsilon", "beta1", "beta2", "momentum", "eta", "weight_decay"),
+    *("max_gradient", "max_norm", "decay", "rounding", "seed_high", "seed"),
+)
+_NUMBERS = {
+    name: float if field.type.cname == "float" else int
+    for name, field in ffi.typeof("tote_step").fields[1:]
+    if field.type.kind != "struct"
+}
+SETTINGS = (*_FIXED_SETTINGS, *(name for name in _NUMBERS if name not in _FIXED_SETTINGS))
+
+
+def make_settings(plan: str, **values: float) -> Tensor:
+    """Returns a settings tensor with these fields of tote_step, and defaults for the others."""
+    step = struct("step")
+    check(lib.tote_step_defaults(plan_of(plan).embedding, step))
+    merged = {name: getattr(step, name) for name in _NUMBERS} | values
+    merged["seed_high"], merged["seed"] = divmod(int(merged["seed"]) % 2**64, 2**32)
+    numbers = [float(merged[name]) for name in SETTINGS]
+    return torch.tensor(numbers, dtype=torch.float64, device="cpu")
+
+
+def step_of(settings: Sequence[float]) -> Any:
+    """Returns the tote_step that the numbers of a `settings` tensor stand for."""
+    given = dict(zip(SETTINGS, settings, strict=False))
+    given["seed"] = int(given.pop("seed_high")) << 32 | int(given["seed"])
+    return struct("step", **{name: _NUMBERS[name](value) for name, value in given.items()})

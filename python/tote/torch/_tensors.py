@@ -1,0 +1,67 @@
+"""Converts tensors into the arrays that the C API takes, and checks simple arguments."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from tote import ToteError
+from tote._native import lib
+
+# The fields of a tote_view or tote_buffer: address, element count and tote_type. cffi takes such a
+# tuple for a struct's field, and the list `[array]` for a pointer to one.
+Array = tuple[int, int, int]
+
+Value = TypeVar("Value")
+CPU = torch.device("cpu")
+TYPES: dict[torch.dtype, int] = {
+    torch.float32: lib.TOTE_FP32,
+    torch.float16: lib.TOTE_FP16,
+    torch.bfloat16: lib.TOTE_BF16,
+    torch.int32: lib.TOTE_INT32,
+    torch.int64: lib.TOTE_INT64,
+    torch.uint8: lib.TOTE_BYTE,
+    torch.bool: lib.TOTE_BYTE,
+}
+
+
+def choose(argument: str, value: object, choices: Mapping[Any, Value]) -> Value:
+    """Returns `choices[value]`, or raises an error that names the argument and the choices."""
+    if value not in choices:
+        raise ToteError(f"{argument} is {value!r}; use one of {', '.join(map(repr, choices))}")
+    return choices[value]
+
+
+def view(tensor: Tensor | None, name: str = "a tensor") -> Array:
+    """Returns a contiguous tensor as a tote_view.
+
+    The caller must keep the tensor alive. None gives the empty view, which stands for an array that
+    is left out.
+    """
+    if tensor is None:
+        return 0, 0, 0
+    if not tensor.is_contiguous():
+        raise ToteError(f"{name} has strides {tensor.stride()}; pass it contiguous")
+    try:
+        return tensor.data_ptr(), tensor.numel(), TYPES[tensor.dtype]
+    except KeyError:
+        names = "float32, float16 or bfloat16" if tensor.is_floating_point() else "int32 or int64"
+        raise ToteError(f"{name} is {tensor.dtype}; convert it to {names}") from None
+
+
+def device_of(first: Tensor, *others: Tensor | None) -> torch.device:
+    """Returns the device that all of a call's tensors are on, and raises if they differ.
+
+    The library cannot check this, since it sees only pointers.
+    """
+    device = first.device
+    for tensor in others:
+        if tensor is not None and tensor.device != device:
+            raise ToteError(f"tensors are on {device} and {tensor.device}; move them to one device")
+    return device
+
+
+def is_capturing(tensor: Tensor) -> bool:
+    """Tells whether work on a tensor is now being captured into a CUDA graph."""
+    return bool(tensor.is_cuda and torch.cuda.is_current_stream_capturing())

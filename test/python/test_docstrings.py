@@ -1,0 +1,43 @@
+"""Checks that each public name has an example in its docstring, and runs those examples."""
+
+import doctest
+import inspect
+
+import pytest
+
+import tote
+import tote.torch
+
+
+def public_docstrings():
+    """Returns the docstring of each public function, class, method and property, by its name."""
+    found = {}
+    for module in tote, tote.torch, tote.torch.optim:
+        for name in set(module.__all__) - {"__version__"}:
+            value = getattr(module, name)
+            found[f"{module.__name__}.{name}"] = value.__doc__
+            bases = value.__mro__ if inspect.isclass(value) else ()
+            for base in (base for base in bases if base.__module__.startswith("tote")):
+                for key, member in vars(base).items():
+                    is_method = inspect.isroutine(member) or isinstance(member, property)
+                    if is_method and not key.startswith("_"):
+                        found[f"{base.__name__}.{key}"] = getattr(base, key).__doc__
+    return found
+
+
+def run_examples(name, docstring, names):
+    """Runs a docstring's examples among these global names, and returns the names afterwards."""
+    test = doctest.DocTestParser().get_doctest(docstring or "", names, name, None, 0)
+    assert test.examples, f"{name} has no example"
+    assert not doctest.DocTestRunner(verbose=False).run(test, clear_globs=False).failed
+    return test.globs
+
+
+DOCSTRINGS = public_docstrings()
+
+
+@pytest.mark.parametrize("name", sorted(DOCSTRINGS))
+def test_the_example_runs_and_prints_what_it_shows(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    imports = run_examples("tote.torch", tote.torch.__doc__, {})
+    run_examples(name, DOCSTRINGS[name], imports)
