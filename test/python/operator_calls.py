@@ -200,7 +200,7 @@ def tensors(tree):
 
 
 def outcome(call, gradients=False):
-    """Returns a call's results, the arguments that it changes, and perhaps those of its gradients."""
+    """Returns a call's results, the arguments that it changes, and perhaps its gradients."""
     arguments = tensors((call.args, call.keywords)) if isinstance(call, partial) else []
     floats = [each for each in arguments if each.dtype == torch.float32 and gradients]
     for each in floats:

@@ -1,4 +1,4 @@
-"""python -m tote.compat: runs a program, and every Python that it starts, with Tote for FBGEMM."""
+"""Runs a program, and every Python that it starts, with Tote in place of FBGEMM."""
 
 import os
 import sys
@@ -13,6 +13,9 @@ Runs a program as python would, with `import fbgemm_gpu` giving Tote, in its wor
 
 
 def main(arguments: list[str]) -> None:
+    """Replaces this process by a Python that runs the program with Tote's fbgemm_gpu on its
+    path.
+    """
     if arguments[:1] in (["-h"], ["--help"]):
         print(USAGE)
         return

@@ -1,4 +1,4 @@
-"""What the three table modules share: FBGEMM's arguments in Tote's terms, and its bookkeeping."""
+"""Translates FBGEMM's arguments for its three table modules, and holds their base classes."""
 
 import itertools
 import logging
@@ -40,16 +40,19 @@ Sizes = list[list[int]] | None  # a batch size for each feature and rank
 
 
 def float_type(name: str, kind: SparseType) -> torch.dtype:
+    """Returns the dtype of a SparseType, which must be FP32, FP16 or BF16."""
     if kind not in FLOATS:
         unsupported(f"{name}={kind!r} in this module", "use SparseType.FP32, FP16 or BF16")
     return FLOATS[kind]
 
 
 def table_type(kind: SparseType) -> int:
+    """Returns the tote_type of a SparseType."""
     return int(getattr(lib, f"TOTE_{kind.name}"))
 
 
 def device_from(device: torch.device | str | int | None, use_cpu: bool) -> torch.device:
+    """Returns the module's device with its index. None means the CPU or the GPU, by `use_cpu`."""
     chosen = torch.device(("cpu" if use_cpu else "cuda") if device is None else device)
     if chosen.type == "cuda" and not torch.cuda.is_available():
         raise ToteError(
@@ -60,7 +63,9 @@ def device_from(device: torch.device | str | int | None, use_cpu: bool) -> torch
 
 
 def near_suffix(locations: Sequence[EmbeddingLocation], device: torch.device) -> str:
-    """Tote has one buffer for tables on the call's device. FBGEMM calls it `host` or `dev`."""
+    """Returns "host" or "dev", FBGEMM's name for the one buffer of tables on the module's
+    device.
+    """
     if any(location not in PLACEMENTS for location in locations):
         unsupported("MTIA", "place tables on DEVICE, MANAGED, MANAGED_CACHING or HOST")
     if EmbeddingLocation.HOST not in locations:
@@ -74,6 +79,7 @@ def near_suffix(locations: Sequence[EmbeddingLocation], device: torch.device) ->
 
 
 def feature_map(given: Sequence[int] | None, tables: int) -> list[int]:
+    """Checks feature_table_map and returns it, with one feature for each table by default."""
     if not tables:
         raise ValueError("embedding_specs is empty; give it a table")
     features = list(range(tables) if given is None else map(int, given))
@@ -85,10 +91,12 @@ def feature_map(given: Sequence[int] | None, tables: int) -> list[int]:
 
 
 def running_sum(values: Sequence[int]) -> list[int]:
+    """Returns the CSR offsets of these lengths."""
     return list(itertools.accumulate(values, initial=0))
 
 
 def pooling(mode: PoolingMode) -> int:
+    """Returns the tote_pooling of a PoolingMode."""
     return int(getattr(lib, f"TOTE_POOL_{PoolingMode(mode).name}"))
 
 
@@ -99,6 +107,7 @@ def cache_options(
     load_factor: float,
     sets: int,
 ) -> dict[str, float]:
+    """Returns the cache's fields of tote_embedding_options, or none if no table is cached."""
     cached = EmbeddingLocation.MANAGED_CACHING
     lines = [size for size, at in zip(row_bytes, locations, strict=True) if at == cached]
     if not lines:
@@ -110,7 +119,7 @@ def cache_options(
 
 
 def plans(tables: list[dict[str, int]], mode: BoundsCheckMode, **options: Any) -> tuple[str, str]:
-    """A plan that refuses bad ids, and one that treats them as `mode` says.
+    """Returns a plan that refuses bad ids, and one that treats them as `mode` says.
 
     Eager calls on the CPU try the first, which is as fast, and so learn when to warn.
     """
@@ -121,7 +130,7 @@ def plans(tables: list[dict[str, int]], mode: BoundsCheckMode, **options: Any) -
 
 
 def unsupported_method(name: str, instead: str = "see docs/fbgemm.md") -> Callable[..., NoReturn]:
-    """A method that Tote lacks."""
+    """Returns a stand-in for a method that Tote lacks, which raises NotImplementedError."""
 
     def method(*args: object, **kwargs: object) -> NoReturn:
         unsupported(f"{name}()", instead)
@@ -134,7 +143,7 @@ _CACHE_KEYS = ("lxu_", "cache_", "total_cache_", "uvm_cache_", "local_uvm_", "ta
 
 
 class TableModule(torch.nn.Module):  # type: ignore[misc]
-    """Has FBGEMM's buffers that describe the tables. Tote's calls never read them."""
+    """Holds FBGEMM's buffers that describe the tables. Tote's calls never read them."""
 
     _frozen_tables = frozenset[int]()
 
@@ -146,6 +155,7 @@ class TableModule(torch.nn.Module):  # type: ignore[misc]
         self._described: dict[str, list[int]] = {}
 
     def _describe(self, name: str, values: list[int], dtype: torch.dtype = torch.int64) -> None:
+        """Registers one such buffer, and keeps its values as a list too."""
         self._described[name] = values
         self.register_buffer(name, torch.tensor(values, dtype=dtype, device=self.current_device))
 
@@ -159,7 +169,7 @@ class TableModule(torch.nn.Module):  # type: ignore[misc]
         self._describe("hash_size_cumsum", [*(starts[table] for table in features), starts[-1]])
 
     def _add_cache_buffers(self, dtype: torch.dtype) -> None:
-        """Empty, so that FBGEMM's strict loading accepts a state dict."""
+        """Adds FBGEMM's cache buffers, empty, so that its strict loading accepts a state dict."""
         device = self.current_device
         self.register_buffer("lxu_cache_weights", torch.zeros(0, 0, dtype=dtype, device=device))
         self.register_buffer("table_wise_cache_miss", torch.zeros(0, device=device).long())
@@ -195,14 +205,17 @@ class CachingModule(TableModule):
     """Repairs bad batches, and gives the cache's counts, as FBGEMM does."""
 
     def _bad_id_count(self) -> Tensor | None:
-        """Where a lookup counts bad ids, if the mode warns of them."""
+        """Returns the tensor in which a lookup counts bad ids, if the mode warns of them."""
         warns = self.bounds_check_mode in (BoundsCheckMode.WARNING, BoundsCheckMode.V2_WARNING)
         return self.bounds_check_warning if warns else None
 
     def _repaired(
         self, error: ToteError, ids: Tensor, offsets: Tensor, rows: list[int], sizes: Sizes = None
     ) -> tuple[Tensor, Tensor]:
-        """Copies of a batch that the strict plan refused, if the mode lets them be repaired."""
+        """Returns repaired copies of the ids and offsets that the strict plan refused.
+
+        It raises `error` if the mode allows no repair.
+        """
         if error.status != "TOTE_INVALID_DATA" or self._strict == self._plan:
             raise error
         register()
@@ -223,32 +236,38 @@ class CachingModule(TableModule):
         return Counter(_ops.cache_info(self._plan, self._tables()) if self._has_cache else {})
 
     def _count_misses(self) -> None:
-        """After a prefetch. It waits for the device, so it is done only on request."""
+        """Counts the misses of a prefetch. It waits for the device, so it runs only on request."""
         misses = self._cache_info()["misses"]
         self._missed_batches += misses > self._latest_misses
         self._latest_misses = misses
 
     def _empty_cache(self) -> None:
-        """Without writing it back. Its counts go too."""
+        """Empties the cache without writing it back, and resets its counts."""
         self._cache.zero_()
         self._missed_batches = self._latest_misses = 0
         self._counted_from = {}
 
     def get_cache_miss_counter(self) -> Tensor:
-        """The batches that had a miss, and the rows that were missed."""
+        """Returns the number of batches that had a miss, and of rows that were missed."""
         return torch.tensor([self._missed_batches, self._latest_misses], device=self.current_device)
 
     def get_uvm_cache_stats(self, use_local_cache: bool = False) -> Tensor:
-        """Prefetches, ids, distinct ids, distinct misses, those that got no place, and -1."""
+        """Returns the cache's counts in FBGEMM's order.
+
+        They are prefetches, ids, distinct ids, distinct misses, misses that got no place in the
+        cache, and -1.
+        """
         n = self._cache_info()
         n.subtract(self._counted_from)
         counts = n["prefetches"], n["lookups"], n["hits"] + n["misses"], n["misses"], n["conflicts"]
         return torch.tensor([*counts, -1], device=self.current_device)
 
     def reset_uvm_cache_stats(self) -> None:
+        """Starts the counts of get_uvm_cache_stats() from zero again."""
         self._counted_from = dict(self._cache_info())
 
     def print_uvm_cache_stats(self, use_local_cache: bool = False) -> None:
+        """Logs the counts of get_uvm_cache_stats()."""
         logging.info("cache counts: %s", self.get_uvm_cache_stats().tolist())
 
     get_table_wise_cache_miss = unsupported_method(
@@ -259,7 +278,10 @@ class CachingModule(TableModule):
 def training_inputs(
     weights: Tensor | None, wanted: Tensor | None, sizes: Sizes, features: int, pooled: bool
 ) -> tuple[Tensor | None, Tensor | None, list[int] | None]:
-    """A training forward's optional arguments, as Tote takes them. TorchScript compiles this."""
+    """Returns a training forward's optional arguments as Tote takes them.
+
+    TorchScript compiles this.
+    """
     factors = weights.float() if weights is not None and pooled else None
     flags = None if wanted is None else wanted.to(torch.bool)
     if sizes is None:

@@ -14,7 +14,7 @@ from tote import ToteError
 
 
 class _TableParameter:
-    """Goes before TorchRec's class. A parameter stands for all of a table's local shards."""
+    """Precedes TorchRec's class as a base. One parameter stands for all a table's local shards."""
 
     __slots__ = ()
     _module: Any
@@ -34,7 +34,7 @@ class _TableParameter:
 
     @property
     def grad(self) -> Tensor | None:
-        """A frozen table has none, so optimizers leave it alone."""
+        """Returns None for a frozen table, so that optimizers leave it alone."""
         return super().grad if self.requires_grad else None  # type: ignore[misc]
 
     @grad.setter

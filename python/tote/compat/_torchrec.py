@@ -15,7 +15,7 @@ _COUNTS, _COUNT = "update_counts", "update_count"
 
 @functools.cache
 def wrap_torchrec() -> None:
-    """TorchRec imports fbgemm_gpu before any of these modules."""
+    """Arranges to wrap TorchRec's modules. It imports fbgemm_gpu before any of them."""
     when_imported("torchrec.optim.keyed", _wrap_optimizers)
     when_imported("torchrec.distributed.batched_embedding_kernel", _wrap_kernels)
     when_imported("torchrec.distributed.embedding", _wrap_sequences)
@@ -120,7 +120,7 @@ def _freeze(module: Any, names: set[str]) -> None:
 
 
 def _shard(original: Any, sharded: Any, module: Any, *args: Any, **named: Any) -> None:
-    """A table that was frozen before it was sharded stays frozen."""
+    """Shards a collection so that a table that was frozen stays frozen."""
     original(sharded, module, *args, **named)
     _freeze(sharded, _frozen_names(module))
 
@@ -133,13 +133,13 @@ def _add_parameters(original: Any, sharded: Any, *args: Any, **named: Any) -> No
 
 
 def _load_in_place(holder: Any, _: Any, __: str, metadata: dict[str, Any], *args: Any) -> None:
-    """Under assign=True, PyTorch would replace the parameter and leave the table as it was."""
+    """Turns off assign=True, under which PyTorch would replace the parameter but not the table."""
     if not holder.weight.is_meta:
         metadata.pop("assign_to_params_buffers", None)
 
 
 def _move_shards(original: Any, sharded: Any, *arguments: Any, **named: Any) -> None:
-    """Resharding makes new parameters."""
+    """Reshards, and freezes the new parameters of tables that were frozen."""
     frozen = _frozen_names(sharded)
     original(sharded, *arguments, **named)
     _freeze(sharded, frozen)
@@ -153,7 +153,10 @@ def _wrap_collisions(module: Any) -> None:
 
 
 def _evict(original: Any, sharded: Any, *arguments: Any, **named: Any) -> None:
-    """reset_embedding_weight_momentum takes a feature's number, but is given a table's here."""
+    """Evicts rows by a feature's number, which reset_embedding_weight_momentum takes.
+
+    TorchRec would pass it a table's number.
+    """
     by_table = sharded._table_to_tbe_and_index
     if "_table_to_tbe_and_feature" not in vars(sharded):
         sharded._table_to_tbe_and_feature = {

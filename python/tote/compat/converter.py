@@ -1,4 +1,4 @@
-"""FBGEMM's converter from trained tables to quantized ones."""
+"""Provides FBGEMM's converter from trained tables to quantized ones."""
 
 import math
 
@@ -17,6 +17,8 @@ __all__ = ["SplitEmbInferenceConverter"]
 
 
 class SplitEmbInferenceConverter:
+    """Prunes and quantizes a model's training modules into modules for inference."""
+
     def __init__(
         self,
         quantize_type: SparseType,
@@ -44,7 +46,7 @@ class SplitEmbInferenceConverter:
         return model
 
     def _prune(self, table: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The rows of the largest norm, with all that tie, and each id's new row."""
+        """Returns the rows of the largest norm, with all that tie, and each id's new row."""
         count = math.ceil(len(table) * (1 - (self.pruning_ratio or 0)))
         if count == len(table):
             return table, None
@@ -87,7 +89,7 @@ class SplitEmbInferenceConverter:
 
 
 def _to_fp8(table: Tensor, served: Serving) -> Tensor:
-    """FBGEMM's converter clamps what is beyond the range of FP8, where Tote's tables refuse it."""
+    """Encodes FP8 as FBGEMM's converter does, which clamps the values that Tote's tables refuse."""
     register()
     settings = served.fp8_exponent_bits, served.fp8_exponent_bias
     largest = FP8QuantizationConfig(*settings).get("max_position")
@@ -95,7 +97,7 @@ def _to_fp8(table: Tensor, served: Serving) -> Tensor:
 
 
 def _requantize(table: Tensor, codes: Tensor, header: Tensor) -> None:
-    """FBGEMM's converter finds 8-bit codes with an FP32 scale and bias, and then narrows those."""
+    """Redoes INT8 as FBGEMM's converter does: with an FP32 scale and bias, narrowed afterwards."""
     register()
     rows = torch.ops.fbgemm.FloatToFused8BitRowwiseQuantized(table.float())
     codes.copy_(rows[:, :-8])

@@ -1,4 +1,4 @@
-"""FBGEMM's module of tables that get an ordinary gradient."""
+"""Provides FBGEMM's module of tables that get an ordinary, dense gradient."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,10 @@ __all__ = ["DenseTableBatchedEmbeddingBagsCodegen"]
 
 
 class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
-    """A spec is (rows, width). The tables lie one after another in the parameter `weights`."""
+    """Looks up tables that lie one after another in the parameter `weights`.
+
+    Each of `embedding_specs` is (rows, width).
+    """
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         feature_requires_grad: Tensor | None = None,
         batch_size_per_feature_per_rank: _module.Sizes = None,
     ) -> Tensor:
+        """Looks up each bag's rows and pools them."""
         nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
         weights, wanted, sizes = _module.training_inputs(
             per_sample_weights, feature_requires_grad, nested, features, self._pooled
@@ -89,11 +93,13 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def split_embedding_weights(self) -> list[Tensor]:
-        """A view of each table."""
+        """Returns a view of each table."""
         return self._split(self.weights)
 
     def _freeze(self, tables: frozenset[int], frozen: bool) -> None:
-        """All tables go on getting a gradient, as DDP expects. A frozen one's is hidden."""
+        """Only hides a frozen table's gradient, since DDP expects all tables to go on getting
+        one.
+        """
         if not frozen and self.weights.grad is not None:
             gradients = self._split(self.weights.grad)
             for table in tables & self._frozen_tables:
@@ -101,5 +107,6 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         super()._freeze(tables, frozen)
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
+        """Fills the tables with uniform random values in this range."""
         for table in self.split_embedding_weights():
             table.uniform_(min_val, max_val)

@@ -1,4 +1,6 @@
-"""FBGEMM's enumerations. Members and values are its own, since programs store and pass them."""
+"""Defines FBGEMM's enumerations, with its members and values, since programs store and pass
+them.
+"""
 
 from enum import Enum, IntEnum
 
@@ -21,15 +23,20 @@ __all__ = [
 
 
 class PoolingMode(IntEnum):
+    """Says how a bag's rows are combined."""
+
     SUM = 0
     MEAN = 1
     NONE = 2
 
     def do_pooling(self) -> bool:
+        """Tells whether a bag gives one vector, and not one for each id."""
         return self is not PoolingMode.NONE
 
 
 class EmbeddingLocation(IntEnum):
+    """Says in which memory a table lies."""
+
     DEVICE = 0
     MANAGED = 1
     MANAGED_CACHING = 2
@@ -38,12 +45,16 @@ class EmbeddingLocation(IntEnum):
 
 
 class ComputeDevice(IntEnum):
+    """Says which kind of device runs a table's lookups."""
+
     CPU = 0
     CUDA = 1
     MTIA = 2
 
 
 class BoundsCheckMode(IntEnum):
+    """Says what happens to an id that is outside its table."""
+
     FATAL = 0
     WARNING = 1
     IGNORE = 2
@@ -54,6 +65,8 @@ class BoundsCheckMode(IntEnum):
 
 
 class WeightDecayMode(IntEnum):
+    """Says how row-wise Adagrad applies weight decay."""
+
     NONE = 0
     L2 = 1
     DECOUPLE = 2
@@ -63,11 +76,15 @@ class WeightDecayMode(IntEnum):
 
 
 class CacheAlgorithm(Enum):
+    """Says which row the cache evicts."""
+
     LRU = 0
     LFU = 1
 
 
 class RoundingMode(IntEnum):
+    """Says how MX4 rounds a group's shared exponent."""
+
     nearest = 0
     floor = 1
     even = 2
@@ -76,6 +93,8 @@ class RoundingMode(IntEnum):
 
 
 class EmbOptimType(Enum):
+    """Names the optimizer that is fused into the backward pass."""
+
     EXACT_SGD = "exact_sgd"
     EXACT_ADAGRAD = "exact_adagrad"
     EXACT_ROWWISE_ADAGRAD = "exact_row_wise_adagrad"
@@ -104,7 +123,7 @@ OptimType = EmbOptimType
 
 
 class SparseType(Enum):
-    """Members are in the order of their codes."""
+    """Names the type of a table or an output. Members are in the order of their integer codes."""
 
     FP32 = "fp32"
     FP16 = "fp16"
@@ -120,19 +139,23 @@ class SparseType(Enum):
         return self.value
 
     def as_int(self) -> int:
+        """Returns FBGEMM's integer code for this type."""
         return list(SparseType).index(self)
 
     @staticmethod
     def from_int(ty: int) -> "SparseType":
+        """Returns the type with this integer code."""
         if not 0 <= ty < len(SparseType):
             raise ValueError(f"{ty} is the code of no SparseType; use 0 to {len(SparseType) - 1}")
         return list(SparseType)[ty]
 
     def as_dtype(self) -> torch.dtype:
+        """Returns the dtype in which this type is stored."""
         return _STORAGE[self.value][0]
 
     @staticmethod
     def from_dtype(dtype: torch.dtype, is_mx: bool = False) -> "SparseType":
+        """Returns the first type that is stored in a dtype, or MX4 for bytes if `is_mx` is set."""
         stored = torch.uint8 if dtype == torch.int8 else dtype
         if is_mx and stored == torch.uint8:
             return SparseType.MX4
@@ -142,16 +165,19 @@ class SparseType(Enum):
         raise ValueError(f"no SparseType is stored as {dtype}")
 
     def bit_rate(self) -> int:
+        """Returns the number of bits in an element."""
         return _STORAGE[self.value][1]
 
     def align_size(self) -> int:
-        """The elements in four bytes."""
+        """Returns the number of elements in four bytes."""
         return 32 // self.bit_rate()
 
     def is_float(self) -> bool:
+        """Tells whether rows of this type hold floats, with no scale and bias."""
         return "f" in self.value
 
     def default_config(self) -> QuantizationConfig:
+        """Returns the default settings for quantizing to this type."""
         return FP8QuantizationConfig(4, 7) if self is SparseType.FP8 else QuantizationConfig()
 
 

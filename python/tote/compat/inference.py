@@ -1,4 +1,4 @@
-"""FBGEMM's module of quantized tables."""
+"""Provides FBGEMM's module of quantized tables for inference."""
 
 import json
 from collections.abc import Sequence
@@ -38,6 +38,7 @@ _Pair = tuple[Tensor, Tensor | None]
 def unpadded_row_size_in_bytes(
     dim: int, weight_ty: SparseType, scale_bias_size_in_bytes: int = _HEADER
 ) -> int:
+    """Returns the bytes in a row, including any scale and bias."""
     header = 0 if weight_ty.is_float() else scale_bias_size_in_bytes
     return header + round_up(dim * weight_ty.bit_rate(), 8) // 8
 
@@ -45,17 +46,20 @@ def unpadded_row_size_in_bytes(
 def rounded_row_size_in_bytes(
     dim: int, weight_ty: SparseType, row_alignment: int, scale_bias_size_in_bytes: int = _HEADER
 ) -> int:
+    """Returns the bytes in a row, rounded up to a multiple of `row_alignment`."""
     size = unpadded_row_size_in_bytes(dim, weight_ty, scale_bias_size_in_bytes)
     return round_up(size, row_alignment)
 
 
 def align_to_cacheline(a: int) -> int:
+    """Rounds a size up to a multiple of 128 bytes."""
     return round_up(a, 128)
 
 
 class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
-    """A spec is (name, rows, width, type, location). As in FBGEMM, the rows are in no state dict.
+    """Looks up quantized tables. As in FBGEMM, the rows are in no state dict.
 
+    Each of `embedding_specs` is (name, rows, width, type, location).
     Arguments that only tune FBGEMM's kernels or logging are accepted and have no effect.
     """
 
@@ -168,7 +172,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         pruning_hash_load_factor: float = 0.5,
         use_array_for_index_remapping: bool = True,
     ) -> None:
-        """For each table, None or the row of each id, with -1 for one that was pruned."""
+        """Sets, for each table, None or the row of each id, with -1 for one that was pruned."""
         rows = [spec[1] for spec in self.embedding_specs]
         given = list(index_remapping) or [None] * len(rows)
         if len(given) != len(rows):
@@ -203,6 +207,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             self.register_buffer(name, tensor.to(self.current_device))
 
     def set_index_remappings_array(self, index_remapping: Sequence[Tensor | None]) -> None:
+        """Does what set_index_remappings() does, always in the array form."""
         self.set_index_remappings(index_remapping)
 
     def _fill_remap(self, table: int, rows_of_ids: Tensor) -> None:
@@ -240,6 +245,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             saved.pop(name, None)
 
     def initialize_weights(self) -> None:
+        """Allocates the tables, unless that has been done."""
         if self.weight_initialized:
             return
         # FBGEMM pads the last table of a buffer too, as an empty table behind it does.
@@ -262,6 +268,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def forward(
         self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
+        """Looks up each bag's rows, dequantizes them and pools them."""
         return self._forward_impl(indices, offsets, per_sample_weights)
 
     def _forward_impl(
@@ -319,6 +326,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def prefetch(self, indices: Tensor, offsets: Tensor) -> None:
+        """Brings a coming batch's rows into the cache, if there is one."""
         if self._cached:
             torch.ops.tote.prefetch(self._plan, self._tables(), indices, offsets, None)
             self._prefetched += 1
@@ -327,11 +335,12 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
                     self._count_misses()
 
     def get_cache_miss_counter(self) -> Tensor:
-        """The batches that had a miss, the rows that were missed, distinct ids, and all ids."""
+        """Returns the counts of batches that had a miss, missed rows, distinct ids, and all ids."""
         first, n = super().get_cache_miss_counter(), self._cache_info()
         return torch.cat([first, first.new_tensor([n["hits"] + n["misses"], n["lookups"]])])
 
     def reset_cache_states(self) -> None:
+        """Empties the cache, and forgets the batches that were prefetched."""
         self._empty_cache()
         self._prefetched = 0
 
@@ -339,8 +348,11 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def split_embedding_weights_with_scale_bias(
         self, split_scale_bias_mode: int = 1
     ) -> list[tuple[Tensor, Tensor | None, Tensor | None]]:
-        """Views of each table: whole rows (mode 0), codes and headers (1), or codes, scales and
-        biases (2). A table of floats has only the first.
+        """Returns views of each table.
+
+        Mode 0 gives whole rows. Mode 1 gives the codes, and the bytes of the scales and biases.
+        Mode 2 gives the codes, the scales and the biases. A table of floats has only the first
+        view.
         """
         if split_scale_bias_mode not in (0, 1, 2):
             raise ValueError(f"split_scale_bias_mode is {split_scale_bias_mode}; use 0, 1 or 2")
@@ -390,10 +402,12 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def split_embedding_weights(
         self, split_scale_shifts: bool = True
     ) -> list[tuple[Tensor, Tensor | None]]:
+        """Returns views of each table's codes and of its scales and biases, or of whole rows."""
         views = self.split_embedding_weights_with_scale_bias(int(split_scale_shifts))
         return [(codes, header) for codes, header, _ in views]
 
     def assign_embedding_weights(self, q_weight_list: Sequence[_Pair]) -> None:
+        """Copies in tables that have the form that split_embedding_weights() returns."""
         self.initialize_weights()
         own = self.split_embedding_weights()
         if len(q_weight_list) != len(own):
@@ -408,7 +422,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
                     target.copy_(source)
 
     def fill_random_weights(self) -> None:
-        """Finite values, for benchmarks."""
+        """Fills the tables with random, finite values, for benchmarks."""
         self.initialize_weights()
         for spec, (codes, header) in zip(
             self.embedding_specs, self.split_embedding_weights(), strict=True
@@ -426,6 +440,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         update_row_indices: Sequence[Sequence[int]],
         update_weights: Sequence[Tensor],
     ) -> None:
+        """Overwrites some rows of some tables with rows that are already encoded."""
         tables = self.split_embedding_weights(split_scale_shifts=False)
         updates = zip(update_table_indices, update_row_indices, update_weights, strict=True)
         for table, rows, values in updates:
@@ -447,7 +462,7 @@ def _describe(tensor: Any) -> str:
 
 
 def _hash_as_array(pairs: Tensor, count: int) -> Tensor | None:
-    """The row of each of at least `count` ids, from slots of an id and its row."""
+    """Returns the row of each of at least `count` ids, from a hash table of (id, row) slots."""
     if not len(pairs):
         return None
     ids, rows = pairs[pairs[:, 0] >= 0].unbind(1)

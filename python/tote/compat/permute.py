@@ -1,4 +1,4 @@
-"""FBGEMM's classes that reorder the column blocks of pooled embeddings."""
+"""Provides FBGEMM's classes that reorder the column blocks of pooled embeddings."""
 
 from itertools import accumulate
 
@@ -23,7 +23,7 @@ def _lists(widths: list[int], permute: list[int], device: torch.device | None) -
 
 
 class PermutePooledEmbeddings:
-    """Output block i is input block permute[i]. It is no Module, so it has no state to save."""
+    """Makes output block i input block permute[i]. It is not a Module, so it saves no state."""
 
     def __init__(
         self, embs_dims: list[int], permute: list[int], device: torch.device | None = None
@@ -42,7 +42,7 @@ class PermutePooledEmbeddings:
 
 
 class PermutePooledEmbeddingsSplit(torch.nn.Module):  # type: ignore[misc]
-    """The same as a Module, whose lists are buffers."""
+    """Does what PermutePooledEmbeddings does, as a Module whose lists are buffers."""
 
     def __init__(
         self, embs_dims: list[int], permute: list[int], device: torch.device | None = None
@@ -52,6 +52,7 @@ class PermutePooledEmbeddingsSplit(torch.nn.Module):  # type: ignore[misc]
             self.register_buffer(name, values)
 
     def forward(self, pooled_embs: Tensor) -> Tensor:
+        """Returns the matrix with its blocks of columns reordered."""
         return torch.ops.fbgemm.permute_pooled_embs_auto_grad_split(
             pooled_embs,
             self._offset_dim_list.to(device=pooled_embs.device),

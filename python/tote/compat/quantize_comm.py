@@ -1,4 +1,4 @@
-"""FBGEMM's codec for the tensors that collectives send. It never raises on a value."""
+"""Provides FBGEMM's codec for the tensors that collectives send. No value makes it raise."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,8 @@ _SCALING = 8  # the bytes after each row's codes
 
 @dataclass
 class QuantizationContext:
+    """Holds the row width and MX4 settings that encoding and decoding one tensor share."""
+
     row_dim: int = ROW_DIM_DEFAULT
     row_dim_quant: int = -1  # the bytes of a row, which encode leaves for decode
     mx_group_size: int = MX_GROUP_SIZE_DEFAULT
@@ -31,6 +33,8 @@ def _rows(count: int, width: int) -> int:
 
 
 class QuantizedCommCodec:
+    """Encodes tensors in a narrower type before a collective, and decodes them after it."""
+
     def __init__(
         self,
         comm_precision: SparseType,
@@ -53,21 +57,24 @@ class QuantizedCommCodec:
 
     @property
     def quantized_dtype(self) -> torch.dtype:
+        """Returns the dtype of an encoded tensor."""
         return self._comm_precision.as_dtype()
 
     def create_context(self) -> QuantizationContext:
+        """Returns a new context to pass to encode() and decode()."""
         if self._name == "mx4":
             return QuantizationContext(self._row_dim, -1, self._row_dim, self._rounding_mode)
         return QuantizationContext(self._row_dim if self._name == "fp8" else ROW_DIM_DEFAULT)
 
     def _rowwise(self, ctx: QuantizationContext | None) -> QuantizationContext | None:
-        """The context, if each row gets a scale."""
+        """Returns the context if each row gets a scale, and otherwise None."""
         if self._name == "int8" and ctx is None:
             raise ToteError("ctx is None, but INT8 needs one; pass that of create_context()")
         rowwise = self._name == "int8" or (self._name == "fp8" and ctx and ctx.row_dim > 0)
         return ctx if rowwise else None
 
     def encode(self, input_tensor: Tensor, ctx: QuantizationContext | None = None) -> Tensor:
+        """Returns a tensor in the codec's type, after any loss scaling."""
         values = input_tensor if self._loss_scale is None else input_tensor * self._loss_scale
         if rowwise := self._rowwise(ctx):
             rows = values.reshape(_rows(values.numel(), rowwise.row_dim), rowwise.row_dim)
@@ -88,6 +95,7 @@ class QuantizedCommCodec:
         return convert.fp32_to_bf16_with_clamp(values) if self._name == "bf16" else values
 
     def decode(self, input_tensor: Tensor, ctx: QuantizationContext | None = None) -> Tensor:
+        """Returns the floats that encode() was given, within the codec's precision."""
         encoded = input_tensor if self._loss_scale is None else input_tensor / self._loss_scale
         if rowwise := self._rowwise(ctx):
             size = self._row_bytes(rowwise)
@@ -108,6 +116,7 @@ class QuantizedCommCodec:
         return ctx.row_dim + (-ctx.row_dim % 4 if self._name == "fp8" else 0) + _SCALING
 
     def calc_quantized_size(self, input_len: int, ctx: QuantizationContext | None = None) -> int:
+        """Returns the number of elements that encode() makes of `input_len` values."""
         if rowwise := self._rowwise(ctx):
             return _rows(input_len, rowwise.row_dim) * self._row_bytes(rowwise)
         if self._name == "mx4":
@@ -122,7 +131,7 @@ class QuantizedCommCodec:
         my_rank: int,
         qcomm_ctx: QuantizationContext,
     ) -> tuple[int, int]:
-        """The width that this rank sends, and how much of it is padding."""
+        """Returns the width that this rank sends, and how much of it is padding."""
         if input_tensor.dim() == 1:
             return input_tensor.shape[0], 0
         if self._name != "mx4":

@@ -1,4 +1,4 @@
-"""FBGEMM's conversions to and from narrow floats. None raises on a value."""
+"""Provides FBGEMM's conversions to and from narrow floats. No value makes them raise."""
 
 import torch
 from torch import Tensor
@@ -29,29 +29,35 @@ TORCH_HALF_MIN, TORCH_BFLOAT16_MIN = -TORCH_HALF_MAX, -TORCH_BFLOAT16_MAX
 
 
 def fp32_to_fp16_with_clamp(tensor: Tensor) -> Tensor:
+    """Converts to FP16, clamping to its finite range."""
     return tensor.clamp(TORCH_HALF_MIN, TORCH_HALF_MAX).half()
 
 
 def fp32_to_bf16_with_clamp(tensor: Tensor) -> Tensor:
+    """Converts to BF16, clamping to its finite range."""
     return tensor.clamp(TORCH_BFLOAT16_MIN, TORCH_BFLOAT16_MAX).bfloat16()
 
 
 def fp16_to_fp32(tensor: Tensor) -> Tensor:
+    """Converts FP16 to FP32."""
     return tensor.float()
 
 
 def bf16_to_fp32(tensor: Tensor) -> Tensor:
+    """Reads 16-bit elements as BF16, and converts them to FP32."""
     return tensor.view(torch.bfloat16).float()
 
 
 def fp32_to_hfp8_with_clamp(
     tensor: Tensor, ebits: int = 4, mbits: int = 3, bias: int = 15
 ) -> Tensor:
+    """Encodes each value as an 8-bit float, clamping to its finite range."""
     largest = 2.0 ** (2**ebits - 2 - bias) * (2 - 2.0**-mbits)
     return torch.ops.fbgemm.FloatToHFP8Quantized(tensor, ebits, bias, largest)
 
 
 def hfp8_to_fp32(tensor: Tensor, ebits: int = 4, bias: int = 15) -> Tensor:
+    """Decodes 8-bit floats to FP32."""
     return torch.ops.fbgemm.HFP8QuantizedToFloat(tensor.view(torch.uint8), ebits, bias)
 
 
@@ -95,6 +101,7 @@ def mx4_to_float(
     mbits: int = 1,
     output_dtype: SparseType | None = None,
 ) -> Tensor:
+    """Decodes MX4 to `output_dtype`, which is FP32 by default."""
     _check_mx4(group_size, ebits, mbits)
     size, dtype = group_size // 2 + 1, (output_dtype or SparseType.FP32).as_dtype()
     if tensor.shape[-1] % size:
@@ -106,4 +113,5 @@ def mx4_to_float(
 def mx4_to_fp32(
     tensor: Tensor, group_size: int = 32, use_triton: bool = True, ebits: int = 2, mbits: int = 1
 ) -> Tensor:
+    """Decodes MX4 to FP32."""
     return mx4_to_float(tensor, group_size, use_triton, ebits, mbits)

@@ -1,4 +1,4 @@
-"""The records and constants that FBGEMM's constructors take."""
+"""Defines the records and constants that FBGEMM's constructors take."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -36,19 +36,25 @@ INT8_EMB_ROW_DIM_OFFSET = 8
 
 
 def round_up(a: int, b: int) -> int:
+    """Rounds `a` up to a multiple of `b`."""
     return -(-a // b) * b
 
 
 def unsupported(what: str, instead: str) -> NoReturn:
+    """Raises NotImplementedError for a feature of FBGEMM, and says what to do instead."""
     raise NotImplementedError(f"tote.compat lacks {what}; {instead}")
 
 
 class QuantizationConfig:
+    """Stands for the settings of a type that has none."""
+
     def get(self, name: str) -> float:
         return -1
 
 
 class FP8QuantizationConfig(QuantizationConfig):
+    """Holds the exponent's format for FP8, and the largest value that follows from it."""
+
     def __init__(self, exponent_bits: int, exponent_bias: int) -> None:
         largest = 2.0 ** (2**exponent_bits - 2 - exponent_bias) * (2 - 2.0 ** (exponent_bits - 7))
         self.config: dict[str, float] = {
@@ -64,6 +70,8 @@ class FP8QuantizationConfig(QuantizationConfig):
 
 
 class RecordCacheMetrics(NamedTuple):
+    """Says which cache misses a module counts."""
+
     record_cache_miss_counter: bool
     record_tablewise_cache_miss: bool
 
@@ -85,7 +93,7 @@ class TBEInputMultiplexerConfig:
 
 
 class IgnoredSettings(SimpleNamespace):
-    """Settings of a feature that Tote lacks. They can be made; turning the feature on raises."""
+    """Accepts the settings of a feature that Tote lacks. Only turning the feature on raises."""
 
 
 class CounterBasedRegularizationDefinition(IgnoredSettings): ...

@@ -1,4 +1,4 @@
-"""SSD and key-value tables, which Tote lacks. TorchRec imports these names whatever it runs."""
+"""Defines stand-ins for the SSD and key-value tables that Tote lacks and TorchRec imports."""
 
 from enum import IntEnum
 

@@ -1,4 +1,4 @@
-"""FBGEMM's module of tables with a fused optimizer."""
+"""Provides FBGEMM's module of tables with a fused optimizer."""
 
 import os
 import uuid
@@ -37,7 +37,7 @@ from tote.torch._tracing import can_skip_dispatcher, is_eager
 __all__ = ["SplitTableBatchedEmbeddingBagsCodegen"]
 
 _ADAM = ("epsilon", "beta1", "beta2", "weight_decay"), ("exp_avg", "exp_avg_sq")
-# Tote's optimizer, the settings that FBGEMM applies to it, and the names of its states.
+# Each has Tote's optimizer, the settings that FBGEMM applies to it, and the names of its states.
 _OPTIMIZERS: dict[EmbOptimType, tuple[int, tuple[str, ...], tuple[str, ...]]] = {
     EmbOptimType.EXACT_SGD: (lib.TOTE_SGD, (), ()),
     EmbOptimType.EXACT_ADAGRAD: (lib.TOTE_ADAGRAD, ("epsilon",), ("sum",)),
@@ -97,8 +97,9 @@ def _check_range(name: str, values: Tensor, limit: int) -> None:
 
 
 class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
-    """A spec is (rows, width, location, compute device). Backward updates the tables.
+    """Looks up tables, and updates them in the backward pass.
 
+    Each of `embedding_specs` is (rows, width, location, compute device).
     Arguments that only tune FBGEMM's kernels or logging are accepted and have no effect.
     """
 
@@ -247,7 +248,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         watch_grad_scalers()
 
     def _plan_for(self, dtype: torch.dtype) -> None:
-        """The tables' type is that of their tensors, which TorchRec and half() may replace."""
+        """Makes the plans for tables of this type, which TorchRec and half() may change."""
         if dtype not in _module.FLOATS.values():
             raise ToteError(f"the tables are {dtype}; convert them to float32, float16 or bfloat16")
         tables = [
@@ -271,7 +272,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         self._dtype = dtype
 
     def _make_settings(self) -> None:
-        """A new tensor each time, since a backward pass uses the settings of its forward."""
+        """Makes a new settings tensor, since a backward pass must use the settings of its
+        forward.
+        """
         used = {"learning_rate", "rounding", "seed", *_OPTIMIZERS[self.optimizer][1]}
         if self._fused:
             used.add("max_gradient")
@@ -354,6 +357,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         vbe_output: Tensor | None = None,
         vbe_output_offsets: Tensor | None = None,
     ) -> Tensor:
+        """Looks up each bag's rows and pools them. The backward pass updates those rows."""
         nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
         weights, wanted, sizes = _module.training_inputs(
             per_sample_weights, feature_requires_grad, nested, features, self._pooled
@@ -449,7 +453,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         forward_stream: object = None,
         batch_size_per_feature_per_rank: Sizes = None,
     ) -> None:
-        """The library orders the calls on a cache itself, so it needs no `forward_stream`."""
+        """Brings a coming batch's rows into the cache.
+
+        The library orders the calls on a cache itself, so it needs no `forward_stream`.
+        """
         if self._cache_options:
             nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
             sizes = _module.training_inputs(None, None, nested, features, self._pooled)[2]
@@ -466,6 +473,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def flush(self) -> None:
+        """Writes the cache back to the tables."""
         if torch.jit.is_scripting():
             if self._has_cache:
                 torch.ops.tote.flush(self._plan, self._scripted_tables)
@@ -474,6 +482,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             _ops.operators(self._cache).flush(self._plan, tables)
 
     def reset_cache_states(self) -> None:
+        """Empties the cache without writing it back, and forgets the prefetched batches."""
         self._empty_cache()
         self.timesteps_prefetched.clear()
 
@@ -503,7 +512,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def split_embedding_weights(self) -> list[Tensor]:
-        """A view of each table."""
+        """Returns a view of each table."""
         self.flush()
         if not torch.jit.is_scripting():
             return self._views("weights")
@@ -521,28 +530,33 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         ]
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
+        """Fills the tables with uniform random values in this range."""
         for table in self.split_embedding_weights():
             table.uniform_(min_val, max_val)
 
     def split_optimizer_states(self) -> list[list[Tensor]]:
-        """Views of each table's states. With SGD the list is empty."""
+        """Returns views of each table's optimizer states. With SGD the list is empty."""
         return [list(states) for states in zip(*map(self._views, self._states), strict=True)]
 
     def get_optimizer_state(self) -> list[dict[str, Tensor]]:
+        """Returns views of each table's optimizer states, by name."""
         names = _OPTIMIZERS[self.optimizer][2]
         return [dict(zip(names, states, strict=True)) for states in self.split_optimizer_states()]
 
     def get_learning_rate(self) -> float:
+        """Returns the learning rate."""
         return float(self._hyper["learning_rate"])
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def set_learning_rate(self, lr: float) -> None:
+        """Sets the learning rate, for lookups from now on."""
         if torch.jit.is_scripting():
             self._scripted_settings[0] = lr
         elif lr != self._hyper["learning_rate"]:  # TorchRec sets it twice in every step.
             self.update_hyper_parameters({"lr": lr})
 
     def update_hyper_parameters(self, params_dict: Mapping[str, float]) -> None:
+        """Changes some of the optimizer's settings, by FBGEMM's names for them."""
         if unknown := params_dict.keys() - _CHANGEABLE.keys():
             unsupported(
                 f"a way to change {sorted(unknown)}", f"change only {', '.join(_CHANGEABLE)}"
@@ -551,6 +565,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         self._make_settings()
 
     def set_optimizer_step(self, step: int) -> None:
+        """Sets the number of steps that the optimizer has taken."""
         self.iter.fill_(step)
 
     def reset_embedding_weight_momentum(
@@ -562,7 +577,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     ) -> None:
         """Zeroes some rows and their optimizer state.
 
-        The offsets cut `pruned_indices` into lists of rows. List `buffer_ids[k]` is reset in the
+        The offsets divide `pruned_indices` into lists of rows. List `buffer_ids[k]` is reset in the
         table that feature `logical_table_ids[k]` reads.
         """
         features, buffers = logical_table_ids.tolist(), buffer_ids.tolist()

@@ -17,8 +17,8 @@ from tote import ToteError
 from tote._native import check, ffi, lib, struct
 from tote.torch._tensors import CPU
 
-# These tags go on every operator that Tote registers.
-# A context keeps its scratch memory between calls, which Inductor's CUDA graphs do not allow.
+# These tags go on the operators that call the library. They are unsafe for Inductor's CUDA graphs,
+# because a context keeps its scratch memory between calls.
 TAGS = [
     getattr(torch.Tag, x) for x in ("pt2_compliant_tag", "cudagraph_unsafe") if x in dir(torch.Tag)
 ]

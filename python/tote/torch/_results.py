@@ -49,9 +49,8 @@ def drop_spare_memory() -> None:
 def on_reused_memory(result: Tensor, least: int = LARGE) -> Tensor:
     """Moves a CPU tensor of at least `least` bytes onto a block from the pool, and returns it.
 
-    The tensor must have data, and not be written yet.
-
-    Its storage can then not be resized, as TorchRec does to the values of a jagged tensor.
+    The tensor must have data, and not be written yet. Its storage can then not be resized, so this
+    is not for the values of a jagged tensor, whose storage TorchRec resizes.
     """
     size = result.nbytes
     if size >= least and result.is_cpu:

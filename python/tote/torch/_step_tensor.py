@@ -10,10 +10,9 @@ from tote._native import check, ffi, lib, struct
 from tote.torch._plan import plan_of
 
 # An operator's `settings` is a float64 tensor on the CPU that holds the numbers of tote_step in
-# this order. Being in a tensor, they can change without a new compilation.
-# Scripted files store such tensors,
-# so the first thirteen places are fixed; any other number of tote_step follows them, and is zero
-# where a tensor ends before it. The seed takes two places, of 32 bits each.
+# this order. Being in a tensor, they can change without a new compilation. Scripted files store
+# such tensors, so the first thirteen places are fixed. Any other number of tote_step follows them,
+# and is zero if a tensor ends before it. The seed takes two places, of 32 bits each.
 _FIXED_SETTINGS = (
     *("learning_rate", "epsilon", "beta1", "beta2", "momentum", "eta", "weight_decay"),
     *("max_gradient", "max_norm", "decay", "rounding", "seed_high", "seed"),

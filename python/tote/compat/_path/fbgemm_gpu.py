@@ -1,4 +1,4 @@
-"""Found first by processes that inherit a path from one where tote.compat is installed."""
+"""Stands in for fbgemm_gpu in a process that inherited its path from one that uses tote.compat."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The torch.ops.fbgemm operators, as compositions of tote.torch's."""
+"""Implements the torch.ops.fbgemm operators by composing those of tote.torch."""
 
 import importlib
 
@@ -6,6 +6,6 @@ _TOPICS = ("segments", "features", "layout", "jagged", "quantize", "tables", "me
 
 
 def register() -> None:
-    """Defines them all. A second call does nothing."""
+    """Registers all the operators. A second call does nothing."""
     for topic in _TOPICS:
         importlib.import_module(f"{__name__}._{topic}")

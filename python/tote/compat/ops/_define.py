@@ -1,4 +1,7 @@
-"""A function's signature is its operator's schema, so names, types and defaults are FBGEMM's."""
+"""Registers Python functions as operators in torch.ops.fbgemm.
+
+A function's signature is its operator's schema, so its names, types and defaults are FBGEMM's.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -25,7 +28,7 @@ torch.ops.fbgemm.__class__ = _Namespace
 
 
 def define(*names: str) -> Callable[[F], F]:
-    """Operators that get their gradient and their fake kernel from those that they call.
+    """Registers operators that get their gradient and fake kernel from those that they call.
 
     Without names, the function's own is used.
     """
@@ -42,7 +45,11 @@ def define(*names: str) -> Callable[[F], F]:
 def define_opaque(
     fake: Callable[..., object], *mutates: str, names: Sequence[str] = ()
 ) -> Callable[[F], F]:
-    """Operators with no gradient that compilers cannot look into, as they read data in Python."""
+    """Registers operators that read data in Python, so that compilers cannot look into them.
+
+    They have no gradient. `fake` is their fake kernel, and `mutates` names the arguments that they
+    change.
+    """
 
     def attach(function: F) -> F:
         for name in names or [function.__name__]:
@@ -56,4 +63,5 @@ def define_opaque(
 
 
 def constant(values: Sequence[object], like: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Returns these values as a tensor on the device of `like`."""
     return torch.tensor(values, dtype=dtype, device=like.device)

@@ -1,4 +1,4 @@
-"""Bucketizing, and the other operators on bags of ids."""
+"""Implements FBGEMM's operators on bags of ids: bucketizing, reordering and calibration."""
 
 from __future__ import annotations
 

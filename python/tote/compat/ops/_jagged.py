@@ -1,4 +1,4 @@
-"""Jagged tensors and their dense form."""
+"""Implements FBGEMM's operators on jagged tensors and their dense form."""
 
 from __future__ import annotations
 

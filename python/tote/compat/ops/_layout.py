@@ -1,4 +1,4 @@
-"""The layout of pooled embeddings."""
+"""Implements FBGEMM's operators that rearrange and merge pooled embeddings."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def permute_duplicate_pooled_embs(
 def _regroup_blocks(
     keys: list[list[str]], lengths: list[list[int]], groups: list[list[str]]
 ) -> tuple[list[list[int]], list[int]]:
-    """The blocks, and the widths of the outputs."""
+    """Returns the `blocks` argument of tote.torch.regroup, and the widths of the outputs."""
     sources = {}
     for source, (names, widths) in enumerate(zip(keys, lengths, strict=True)):
         column = 0

@@ -1,4 +1,4 @@
-"""Managed memory, which lives on the host and is addressed by a GPU."""
+"""Implements FBGEMM's operators on managed memory, which lies on the host for a GPU to read."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tote.torch._tensors import CPU
     names=("new_managed_tensor", "new_vanilla_managed_tensor", "new_host_mapped_tensor"),
 )
 def _new_managed(self: Tensor, sizes: list[int]) -> Tensor:
-    """The library hands out managed memory only as tables, so this is a table of one column."""
+    """Allocates managed memory as a table of one column, the only way that the library has."""
     if min(sizes, default=1) <= 0:
         return self.new_empty(sizes)
     size = prod(sizes) * self.element_size()

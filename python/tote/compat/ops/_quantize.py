@@ -1,4 +1,7 @@
-"""The quantize operators. None raises on a value: loss scaling sends infinities through them."""
+"""Implements FBGEMM's operators that quantize and dequantize rows.
+
+No value makes them raise, since loss scaling sends infinities through them.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,7 @@ def _encode(values: Tensor, scaling: int, codec: str, **settings: Any) -> Tensor
 
 
 def _encode_as(values: Tensor, dtype: torch.dtype, codec: str, **settings: Any) -> Tensor:
-    """For a codec whose result is one element of `dtype` for each value."""
+    """Encodes with a codec whose result is one element of `dtype` for each value."""
     if values.dim() and values.shape[-1] == 0:
         return values.new_empty(values.shape, dtype=dtype)
     return _encode(values, 0, codec, **settings).view(dtype).view(values.shape)

@@ -1,4 +1,4 @@
-"""Scans, ranges, permutations and selections."""
+"""Implements FBGEMM's scans, ranges, permutations and selections."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What FBGEMM's table modules run around a lookup.
+"""Implements the operators that FBGEMM's table modules run around a lookup.
 
 Tote's lookups check and remap ids as they read them, so its modules need none of this. Choosing
 rows to prune is a few of PyTorch's own operators on whole tensors.
