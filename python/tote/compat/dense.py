@@ -1,4 +1,4 @@
-"""FBGEMM's module of tables that get an ordinary gradient."""
+"""Provides FBGEMM's module of tables that get an ordinary, dense gradient."""
 
 import torch
 from torch import Tensor
@@ -6,15 +6,19 @@ from torch import Tensor
 from tote import ToteError
 from tote.compat import _module
 from tote.compat.enums import PoolingMode, SparseType
-from tote.compat.settings import lacking
-from tote.torch import _autograd, _ops, _plan
-from tote.torch._call import TYPES
+from tote.compat.settings import unsupported
+from tote.torch import _autograd, _plan
+from tote.torch._tensors import TYPES
+from tote.torch._tracing import can_skip_dispatcher
 
 __all__ = ["DenseTableBatchedEmbeddingBagsCodegen"]
 
 
 class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
-    """A spec is (rows, width). The tables lie one after another in the parameter `weights`."""
+    """Looks up tables that lie one after another in the parameter `weights`.
+
+    Each of `embedding_specs` is (rows, width).
+    """
 
     def __init__(
         self,
@@ -27,7 +31,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         use_mtia: bool = False,
     ) -> None:
         if use_mtia:
-            lacking("MTIA", "leave use_mtia out")
+            unsupported("MTIA", "leave use_mtia out")
         features = _module.feature_map(feature_table_map, len(embedding_specs))
         super().__init__(_module.device_from(None, use_cpu), embedding_specs)
         self.embedding_specs = [(int(rows), int(width)) for rows, width in embedding_specs]
@@ -68,6 +72,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         feature_requires_grad: Tensor | None = None,
         batch_size_per_feature_per_rank: _module.Sizes = None,
     ) -> Tensor:
+        """Looks up each bag's rows and pools them."""
         nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
         weights, wanted, sizes = _module.training_inputs(
             per_sample_weights, feature_requires_grad, nested, features, self._pooled
@@ -76,11 +81,11 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         if table.dtype not in self._plans:
             raise ToteError(f"the tables are {table.dtype}; convert them to float32 or float16")
         plan = self._plans[table.dtype]
-        batch = plan, table, indices, offsets, weights, sizes, None, self._output, wanted
+        batch = indices, offsets, weights, sizes, None  # TorchScript's stand-in for a Batch
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a plain test
-            if _ops.is_plain(indices):
-                return _autograd.dense(*batch)
-        return torch.ops.tote.dense(*batch)
+            if can_skip_dispatcher(indices):
+                return _autograd.dense(plan, table, *batch, self._output, wanted)
+        return torch.ops.tote.dense(plan, table, *batch, self._output, wanted)
 
     def _split(self, flat: Tensor) -> list[Tensor]:
         parts = flat.detach().split([rows * width for rows, width in self.embedding_specs])
@@ -88,11 +93,13 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def split_embedding_weights(self) -> list[Tensor]:
-        """A view of each table."""
+        """Returns a view of each table."""
         return self._split(self.weights)
 
     def _freeze(self, tables: frozenset[int], frozen: bool) -> None:
-        """All tables go on getting a gradient, as DDP expects. A frozen one's is hidden."""
+        """Only hides a frozen table's gradient, since DDP expects all tables to go on getting
+        one.
+        """
         if not frozen and self.weights.grad is not None:
             gradients = self._split(self.weights.grad)
             for table in tables & self._frozen_tables:
@@ -100,5 +107,6 @@ class DenseTableBatchedEmbeddingBagsCodegen(_module.TableModule):
         super()._freeze(tables, frozen)
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
+        """Fills the tables with uniform random values in this range."""
         for table in self.split_embedding_weights():
             table.uniform_(min_val, max_val)

@@ -1,4 +1,4 @@
-"""FBGEMM's module of quantized tables."""
+"""Provides FBGEMM's module of quantized tables for inference."""
 
 import json
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 from tote import ToteError
 from tote._native import ffi, lib
 from tote.compat import _module
-from tote.compat._module import refused
+from tote.compat._module import unsupported_method
 from tote.compat.enums import (
     BoundsCheckMode,
     CacheAlgorithm,
@@ -18,8 +18,10 @@ from tote.compat.enums import (
     PoolingMode,
     SparseType,
 )
-from tote.compat.settings import DEFAULT_SCALE_BIAS_SIZE_IN_BYTES, lacking, round_up
+from tote.compat.settings import DEFAULT_SCALE_BIAS_SIZE_IN_BYTES, round_up, unsupported
 from tote.torch import _bad_ids, _memory, _ops, _plan
+from tote.torch._call import Batch, call_on
+from tote.torch._tracing import can_skip_dispatcher, is_eager
 
 __all__ = [
     "IntNBitTableBatchedEmbeddingBagsCodegen",
@@ -36,6 +38,7 @@ _Pair = tuple[Tensor, Tensor | None]
 def unpadded_row_size_in_bytes(
     dim: int, weight_ty: SparseType, scale_bias_size_in_bytes: int = _HEADER
 ) -> int:
+    """Returns the bytes in a row, including any scale and bias."""
     header = 0 if weight_ty.is_float() else scale_bias_size_in_bytes
     return header + round_up(dim * weight_ty.bit_rate(), 8) // 8
 
@@ -43,17 +46,20 @@ def unpadded_row_size_in_bytes(
 def rounded_row_size_in_bytes(
     dim: int, weight_ty: SparseType, row_alignment: int, scale_bias_size_in_bytes: int = _HEADER
 ) -> int:
+    """Returns the bytes in a row, rounded up to a multiple of `row_alignment`."""
     size = unpadded_row_size_in_bytes(dim, weight_ty, scale_bias_size_in_bytes)
     return round_up(size, row_alignment)
 
 
 def align_to_cacheline(a: int) -> int:
+    """Rounds a size up to a multiple of 128 bytes."""
     return round_up(a, 128)
 
 
 class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
-    """A spec is (name, rows, width, type, location). As in FBGEMM, the rows are in no state dict.
+    """Looks up quantized tables. As in FBGEMM, the rows are in no state dict.
 
+    Each of `embedding_specs` is (name, rows, width, type, location).
     Arguments that only tune FBGEMM's kernels or logging are accepted and have no effect.
     """
 
@@ -90,9 +96,11 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         features = _module.feature_map(feature_table_map, len(embedding_specs))
         _, rows, widths, kinds, locations = map(list, zip(*embedding_specs, strict=True))
         if scale_bias_size_in_bytes != _HEADER or reverse_qparam:
-            lacking("scale_bias_size_in_bytes and reverse_qparam", "leave them out")
+            unsupported("scale_bias_size_in_bytes and reverse_qparam", "leave them out")
         if others := {SparseType.MX4, SparseType.NFP8} & set(kinds):
-            lacking(f"tables of {others.pop().name}", "use FP32, FP16, BF16, FP8 or an INT type")
+            unsupported(
+                f"tables of {others.pop().name}", "use FP32, FP16, BF16, FP8 or an INT type"
+            )
         super().__init__(_module.device_from(device, use_cpu=False), zip(rows, widths, strict=True))
         self.embedding_specs = embedding_specs
         self.feature_table_map = features
@@ -164,7 +172,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         pruning_hash_load_factor: float = 0.5,
         use_array_for_index_remapping: bool = True,
     ) -> None:
-        """For each table, None or the row of each id, with -1 for one that was pruned."""
+        """Sets, for each table, None or the row of each id, with -1 for one that was pruned."""
         rows = [spec[1] for spec in self.embedding_specs]
         given = list(index_remapping) or [None] * len(rows)
         if len(given) != len(rows):
@@ -199,6 +207,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             self.register_buffer(name, tensor.to(self.current_device))
 
     def set_index_remappings_array(self, index_remapping: Sequence[Tensor | None]) -> None:
+        """Does what set_index_remappings() does, always in the array form."""
         self.set_index_remappings(index_remapping)
 
     def _fill_remap(self, table: int, rows_of_ids: Tensor) -> None:
@@ -211,7 +220,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         kept = rows_of_ids.ge(0).nonzero().flatten()
         ids = kept.new_full([info.rows], -1).index_copy_(0, rows_of_ids[kept], kept)
         self.initialize_weights()  # The call checks every buffer.
-        call = _ops.call_on(self._plan, self._remap)
+        call = call_on(self._plan, self._remap)
         tables, address = call.bind(self._tables()), ffi.cast("int64_t *", ids.data_ptr())
         call.run_on(tables, lib.tote_tables_set_ids, table, address, len(ids))
 
@@ -236,6 +245,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             saved.pop(name, None)
 
     def initialize_weights(self) -> None:
+        """Allocates the tables, unless that has been done."""
         if self.weight_initialized:
             return
         # FBGEMM pads the last table of a buffer too, as an empty table behind it does.
@@ -258,6 +268,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def forward(
         self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
+        """Looks up each bag's rows, dequantizes them and pools them."""
         return self._forward_impl(indices, offsets, per_sample_weights)
 
     def _forward_impl(
@@ -271,41 +282,65 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             self._prefetched -= 1
         if not torch.jit.is_scripting():
             return self._look_up(tables, indices, offsets, weights)
-        batch = self._plan, tables, indices, offsets, weights, None, None, self._output
+        batch = indices, offsets, weights, None, None  # TorchScript's stand-in for a Batch
         if self._scripted_warns:
-            return torch.ops.tote.counted_lookup(*batch, self.bounds_check_warning)
-        return torch.ops.tote.lookup(*batch)
+            return torch.ops.tote.counted_lookup(
+                self._plan, tables, *batch, self._output, self.bounds_check_warning
+            )
+        return torch.ops.tote.lookup(self._plan, tables, *batch, self._output)
 
     def _look_up(
         self, tables: list[Tensor], ids: Tensor, offsets: Tensor, weights: Tensor | None
     ) -> Tensor:
-        rest = weights, None, None, self._output
-        if not (self.use_cpu and _ops.is_eager(ids)):
-            return _bad_ids.look_up(self._plan, tables, ids, offsets, *rest, self._bad_id_count())
+        dtype = self._output
+        if not (self.use_cpu and is_eager(ids)):
+            return _bad_ids.look_up(
+                self._plan, tables, Batch(ids, offsets, weights), dtype, self._bad_id_count()
+            )
         lookup = _ops.operators(ids).lookup
         try:
-            output = lookup(self._strict, tables, ids, offsets, *rest)
+            output = lookup(
+                self._strict,
+                tables,
+                ids,
+                offsets,
+                weights,
+                batch_sizes=None,
+                divisors=None,
+                dtype=dtype,
+            )
         except ToteError as error:
             ids, offsets = self._repaired(error, ids, offsets, self._id_counts)
-            return lookup(self._plan, tables, ids, offsets, *rest)
+            return lookup(
+                self._plan,
+                tables,
+                ids,
+                offsets,
+                weights,
+                batch_sizes=None,
+                divisors=None,
+                dtype=dtype,
+            )
         _bad_ids.clear(self._buffers["bounds_check_warning"])
         return output
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def prefetch(self, indices: Tensor, offsets: Tensor) -> None:
+        """Brings a coming batch's rows into the cache, if there is one."""
         if self._cached:
             torch.ops.tote.prefetch(self._plan, self._tables(), indices, offsets, None)
             self._prefetched += 1
             if not torch.jit.is_scripting():  # noqa: SIM102
-                if self._counts_misses and _ops.is_plain(indices):
+                if self._counts_misses and can_skip_dispatcher(indices):
                     self._count_misses()
 
     def get_cache_miss_counter(self) -> Tensor:
-        """The batches that had a miss, the rows that were missed, distinct ids, and all ids."""
+        """Returns the counts of batches that had a miss, missed rows, distinct ids, and all ids."""
         first, n = super().get_cache_miss_counter(), self._cache_info()
         return torch.cat([first, first.new_tensor([n["hits"] + n["misses"], n["lookups"]])])
 
     def reset_cache_states(self) -> None:
+        """Empties the cache, and forgets the batches that were prefetched."""
         self._empty_cache()
         self._prefetched = 0
 
@@ -313,8 +348,11 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def split_embedding_weights_with_scale_bias(
         self, split_scale_bias_mode: int = 1
     ) -> list[tuple[Tensor, Tensor | None, Tensor | None]]:
-        """Views of each table: whole rows (mode 0), codes and headers (1), or codes, scales and
-        biases (2). A table of floats has only the first.
+        """Returns views of each table.
+
+        Mode 0 gives whole rows. Mode 1 gives the codes, and the bytes of the scales and biases.
+        Mode 2 gives the codes, the scales and the biases. A table of floats has only the first
+        view.
         """
         if split_scale_bias_mode not in (0, 1, 2):
             raise ValueError(f"split_scale_bias_mode is {split_scale_bias_mode}; use 0, 1 or 2")
@@ -364,10 +402,12 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     def split_embedding_weights(
         self, split_scale_shifts: bool = True
     ) -> list[tuple[Tensor, Tensor | None]]:
+        """Returns views of each table's codes and of its scales and biases, or of whole rows."""
         views = self.split_embedding_weights_with_scale_bias(int(split_scale_shifts))
         return [(codes, header) for codes, header, _ in views]
 
     def assign_embedding_weights(self, q_weight_list: Sequence[_Pair]) -> None:
+        """Copies in tables that have the form that split_embedding_weights() returns."""
         self.initialize_weights()
         own = self.split_embedding_weights()
         if len(q_weight_list) != len(own):
@@ -382,7 +422,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
                     target.copy_(source)
 
     def fill_random_weights(self) -> None:
-        """Finite values, for benchmarks."""
+        """Fills the tables with random, finite values, for benchmarks."""
         self.initialize_weights()
         for spec, (codes, header) in zip(
             self.embedding_specs, self.split_embedding_weights(), strict=True
@@ -400,6 +440,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         update_row_indices: Sequence[Sequence[int]],
         update_weights: Sequence[Tensor],
     ) -> None:
+        """Overwrites some rows of some tables with rows that are already encoded."""
         tables = self.split_embedding_weights(split_scale_shifts=False)
         updates = zip(update_table_indices, update_row_indices, update_weights, strict=True)
         for table, rows, values in updates:
@@ -408,10 +449,12 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             target.index_copy_(0, places, values.to(target.device))
 
     _MOVE = "build the module again where it should be"
-    move_to_device_with_cache = refused("move_to_device_with_cache", _MOVE)
-    recompute_module_buffers = refused("recompute_module_buffers", _MOVE)
-    reset_weights_placements_and_offsets = refused("reset_weights_placements_and_offsets", _MOVE)
-    update_cache_load_factor = refused("update_cache_load_factor", _MOVE)
+    move_to_device_with_cache = unsupported_method("move_to_device_with_cache", _MOVE)
+    recompute_module_buffers = unsupported_method("recompute_module_buffers", _MOVE)
+    reset_weights_placements_and_offsets = unsupported_method(
+        "reset_weights_placements_and_offsets", _MOVE
+    )
+    update_cache_load_factor = unsupported_method("update_cache_load_factor", _MOVE)
 
 
 def _describe(tensor: Any) -> str:
@@ -419,7 +462,7 @@ def _describe(tensor: Any) -> str:
 
 
 def _hash_as_array(pairs: Tensor, count: int) -> Tensor | None:
-    """The row of each of at least `count` ids, from slots of an id and its row."""
+    """Returns the row of each of at least `count` ids, from a hash table of (id, row) slots."""
     if not len(pairs):
         return None
     ids, rows = pairs[pairs[:, 0] >= 0].unbind(1)

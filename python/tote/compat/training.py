@@ -1,4 +1,4 @@
-"""FBGEMM's module of tables with a fused optimizer."""
+"""Provides FBGEMM's module of tables with a fused optimizer."""
 
 import os
 import uuid
@@ -23,16 +23,21 @@ from tote.compat.enums import (
     SparseType,
     WeightDecayMode,
 )
-from tote.compat.settings import INT8_EMB_ROW_DIM_OFFSET, lacking
+from tote.compat.settings import INT8_EMB_ROW_DIM_OFFSET, unsupported
 from tote.torch import _autograd, _bad_ids, _memory, _ops, _plan
-from tote.torch._batch_gradient import Batch, BatchGradient, RowGradients
-from tote.torch._call import TYPES
+from tote.torch._anchored import save_batch, saved_batch
+from tote.torch._autograd import TrainArguments
+from tote.torch._batch_gradient import BatchGradient, RowGradients
+from tote.torch._call import Batch
 from tote.torch._loss_scale import watch_grad_scalers
+from tote.torch._step_tensor import make_settings
+from tote.torch._tensors import TYPES
+from tote.torch._tracing import can_skip_dispatcher, is_eager
 
 __all__ = ["SplitTableBatchedEmbeddingBagsCodegen"]
 
 _ADAM = ("epsilon", "beta1", "beta2", "weight_decay"), ("exp_avg", "exp_avg_sq")
-# Tote's optimizer, the settings that FBGEMM applies to it, and the names of its states.
+# Each has Tote's optimizer, the settings that FBGEMM applies to it, and the names of its states.
 _OPTIMIZERS: dict[EmbOptimType, tuple[int, tuple[str, ...], tuple[str, ...]]] = {
     EmbOptimType.EXACT_SGD: (lib.TOTE_SGD, (), ()),
     EmbOptimType.EXACT_ADAGRAD: (lib.TOTE_ADAGRAD, ("epsilon",), ("sum",)),
@@ -55,35 +60,35 @@ _CHANGEABLE = {"lr": "learning_rate", "eps": "epsilon"} | {
 
 
 class _Sparse(torch.autograd.Function):  # type: ignore[misc]
+    """Looks up bags under EmbOptimType.NONE, where the tables get a sparse COO gradient."""
+
     @staticmethod
-    def forward(ctx: Any, table: Tensor, weights: Tensor | None, rest: Any) -> Tensor:
-        ctx.plan, ids, offsets, ctx.sizes, _, dtype, *_, ctx.wanted, _, bad_id_count = rest
-        ctx.save_for_backward(table, ids, offsets, weights)
-        return _bad_ids.look_up(
-            ctx.plan, [table], ids, offsets, weights, ctx.sizes, None, dtype, bad_id_count
-        )
+    def forward(ctx: Any, table: Tensor, weights: Tensor | None, args: TrainArguments) -> Tensor:
+        ctx.plan, ctx.wanted = args.plan, args.wanted
+        save_batch(ctx, args.batch, table)
+        return _bad_ids.look_up(args.plan, [table], args.batch, args.dtype, args.bad_id_count)
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        table, ids, offsets, weights = ctx.saved_tensors
-        batch = ids, offsets, weights, ctx.sizes, None, gradient
+        batch, [table] = saved_batch(ctx)
         entries = RowGradients(ctx.plan, table.device)
-        entries.add(BatchGradient(ctx.plan, Batch(*batch[:-1]), gradient))
+        entries.add(BatchGradient(ctx.plan, batch, gradient))
         rows, values = entries.in_use()
-        of_table = torch.sparse_coo_tensor(
+        grad_table = torch.sparse_coo_tensor(
             rows[None], values.to(table.dtype), table.shape, check_invariants=False
         )
         if not ctx.needs_input_grad[1]:
-            return of_table, None, None
-        return of_table, _ops.weight_gradient(ctx.plan, [table], *batch, None, ctx.wanted), None
+            return grad_table, None, None
+        grad_weights = _ops.weight_gradient(
+            ctx.plan, [table], *batch, gradient, settings=None, wanted=ctx.wanted
+        )
+        return grad_table, grad_weights, None
 
 
-def _with_sparse_gradient(
-    plan: str, tables: list[Tensor], ids: Tensor, offsets: Tensor, weights: Any, *rest: Any
-) -> Tensor:
-    """Takes the arguments of _autograd.train."""
-    return _Sparse.apply(tables[0], weights, (plan, ids, offsets, *rest))
+def _with_sparse_gradient(args: TrainArguments) -> Tensor:
+    """Stands in for _autograd.train() where the tables get a gradient and no update."""
+    return _Sparse.apply(args.tables[0], args.batch.weights, args)
 
 
 def _check_range(name: str, values: Tensor, limit: int) -> None:
@@ -92,8 +97,9 @@ def _check_range(name: str, values: Tensor, limit: int) -> None:
 
 
 class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
-    """A spec is (rows, width, location, compute device). Backward updates the tables.
+    """Looks up tables, and updates them in the backward pass.
 
+    Each of `embedding_specs` is (rows, width, location, compute device).
     Arguments that only tune FBGEMM's kernels or logging are accepted and have no effect.
     """
 
@@ -159,10 +165,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         rows, widths, locations, computes = map(list, zip(*embedding_specs, strict=True))
         if optimizer not in _OPTIMIZERS:
             known = ", ".join(each.name for each in _OPTIMIZERS)
-            lacking(f"optimizer={optimizer!r}", f"use one of {known}")
+            unsupported(f"optimizer={optimizer!r}", f"use one of {known}")
         decay = WeightDecayMode(weight_decay_mode)
         if decay > WeightDecayMode.DECOUPLE:
-            lacking(f"weight_decay_mode={decay.name}", "use NONE, L2 or DECOUPLE")
+            unsupported(f"weight_decay_mode={decay.name}", "use NONE, L2 or DECOUPLE")
         state_types = set((optimizer_state_dtypes or {}).values())
         for name, wanted in {
             "optimizer_state_dtypes other than FP32": state_types - {SparseType.FP32},
@@ -173,7 +179,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             "ComputeDevice.MTIA": ComputeDevice.MTIA in computes,
         }.items():
             if wanted:
-                lacking(name, "leave it out")
+                unsupported(name, "leave it out")
         if len(set(computes)) > 1:
             raise ValueError(f"embedding_specs has the compute devices {computes}; use only one")
         if gradient_clipping and not max_gradient > 0:
@@ -242,7 +248,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         watch_grad_scalers()
 
     def _plan_for(self, dtype: torch.dtype) -> None:
-        """The tables' type is that of their tensors, which TorchRec and half() may replace."""
+        """Makes the plans for tables of this type, which TorchRec and half() may change."""
         if dtype not in _module.FLOATS.values():
             raise ToteError(f"the tables are {dtype}; convert them to float32, float16 or bfloat16")
         tables = [
@@ -266,13 +272,15 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         self._dtype = dtype
 
     def _make_settings(self) -> None:
-        """A new tensor each time, since a backward pass uses the settings of its forward."""
+        """Makes a new settings tensor, since a backward pass must use the settings of its
+        forward.
+        """
         used = {"learning_rate", "rounding", "seed", *_OPTIMIZERS[self.optimizer][1]}
         if self._fused:
             used.add("max_gradient")
         if "decay" in used and self.weight_decay_mode == WeightDecayMode.NONE:
             used.remove("weight_decay")
-        self._settings = _ops.make_settings(self._plan, **{key: self._hyper[key] for key in used})
+        self._settings = make_settings(self._plan, **{key: self._hyper[key] for key in used})
         # Scripted copies share this tensor, and so follow a change.
         shared = self.__dict__.setdefault("_scripted_settings", self._settings.clone())
         shared.data.copy_(self._settings)
@@ -349,6 +357,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         vbe_output: Tensor | None = None,
         vbe_output_offsets: Tensor | None = None,
     ) -> Tensor:
+        """Looks up each bag's rows and pools them. The backward pass updates those rows."""
         nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
         weights, wanted, sizes = _module.training_inputs(
             per_sample_weights, feature_requires_grad, nested, features, self._pooled
@@ -384,7 +393,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
 
     def __prepare_scriptable__(self) -> "SplitTableBatchedEmbeddingBagsCodegen":
         if not self._fused:
-            lacking("TorchScript under EmbOptimType.NONE", "use another optimizer")
+            unsupported("TorchScript under EmbOptimType.NONE", "use another optimizer")
         self._scripted_tables, self._frozen = self._tables(), self._frozen
         self._make_settings()
         self._scripted_warns = self._bad_id_count() is not None
@@ -407,22 +416,35 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             self.timesteps_prefetched.pop()
         if len(self._frozen_tables) == len(self.embedding_specs):
             anchor = anchor.detach()  # so that no update is counted
-        step = anchor, self._settings, None, self._frozen, wanted
-        rest: tuple[Any, ...] = weights, sizes, None, self._output, *step, []
-        plain = _ops.is_eager(indices)
-        train: Any = _autograd.train if plain else torch.ops.tote.train
+        eager = is_eager(indices)
+        train = _autograd.train if eager else _autograd.train_traced
         if not self._fused:
             train = _with_sparse_gradient
-        if plain and indices.is_cpu:
-            try:
-                output = train(self._strict, tables, indices, offsets, *rest, None)
-            except ToteError as error:
-                rows = self._described["rows_per_table"]
-                indices, offsets = self._repaired(error, indices, offsets, rows, nested)
-                return train(self._plan, tables, indices, offsets, *rest, None)
-            _bad_ids.clear(self._buffers["bounds_check_warning"])
-            return output
-        return train(self._plan, tables, indices, offsets, *rest, self._bad_id_count())
+        # The CPU reports a bad batch at once, so it first tries the plan that refuses one.
+        tries_strict = eager and indices.is_cpu
+        args = TrainArguments(
+            plan=self._strict if tries_strict else self._plan,
+            tables=tables,
+            batch=Batch(indices, offsets, weights, sizes),
+            dtype=self._output,
+            anchor=anchor,
+            settings=self._settings,
+            factors=None,
+            frozen=self._frozen,
+            wanted=wanted,
+            bad_id_count=None if tries_strict else self._bad_id_count(),
+        )
+        if not tries_strict:
+            return train(args)
+        try:
+            output = train(args)
+        except ToteError as error:
+            rows = self._described["rows_per_table"]
+            indices, offsets = self._repaired(error, indices, offsets, rows, nested)
+            repaired = Batch(indices, offsets, weights, sizes)
+            return train(args._replace(plan=self._plan, batch=repaired))
+        _bad_ids.clear(self._buffers["bounds_check_warning"])
+        return output
 
     def prefetch(
         self,
@@ -431,14 +453,17 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         forward_stream: object = None,
         batch_size_per_feature_per_rank: Sizes = None,
     ) -> None:
-        """The library orders the calls on a cache itself, so it needs no `forward_stream`."""
+        """Brings a coming batch's rows into the cache.
+
+        The library orders the calls on a cache itself, so it needs no `forward_stream`.
+        """
         if self._cache_options:
             nested, features = batch_size_per_feature_per_rank, len(self.feature_table_map)
             sizes = _module.training_inputs(None, None, nested, features, self._pooled)[2]
             tables = self._tables()
             _ops.operators(indices).prefetch(self._plan, tables, indices, offsets, sizes)
             self.timesteps_prefetched.append(0)
-            if self._counts_misses and _ops.is_plain(indices):
+            if self._counts_misses and can_skip_dispatcher(indices):
                 self._count_misses()
 
     def _freeze(self, tables: frozenset[int], frozen: bool) -> None:
@@ -448,6 +473,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def flush(self) -> None:
+        """Writes the cache back to the tables."""
         if torch.jit.is_scripting():
             if self._has_cache:
                 torch.ops.tote.flush(self._plan, self._scripted_tables)
@@ -456,6 +482,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
             _ops.operators(self._cache).flush(self._plan, tables)
 
     def reset_cache_states(self) -> None:
+        """Empties the cache without writing it back, and forgets the prefetched batches."""
         self._empty_cache()
         self.timesteps_prefetched.clear()
 
@@ -485,7 +512,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def split_embedding_weights(self) -> list[Tensor]:
-        """A view of each table."""
+        """Returns a view of each table."""
         self.flush()
         if not torch.jit.is_scripting():
             return self._views("weights")
@@ -503,34 +530,42 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         ]
 
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
+        """Fills the tables with uniform random values in this range."""
         for table in self.split_embedding_weights():
             table.uniform_(min_val, max_val)
 
     def split_optimizer_states(self) -> list[list[Tensor]]:
-        """Views of each table's states. With SGD the list is empty."""
+        """Returns views of each table's optimizer states. With SGD the list is empty."""
         return [list(states) for states in zip(*map(self._views, self._states), strict=True)]
 
     def get_optimizer_state(self) -> list[dict[str, Tensor]]:
+        """Returns views of each table's optimizer states, by name."""
         names = _OPTIMIZERS[self.optimizer][2]
         return [dict(zip(names, states, strict=True)) for states in self.split_optimizer_states()]
 
     def get_learning_rate(self) -> float:
+        """Returns the learning rate."""
         return float(self._hyper["learning_rate"])
 
     @torch.jit.export  # type: ignore[untyped-decorator]
     def set_learning_rate(self, lr: float) -> None:
+        """Sets the learning rate, for lookups from now on."""
         if torch.jit.is_scripting():
             self._scripted_settings[0] = lr
         elif lr != self._hyper["learning_rate"]:  # TorchRec sets it twice in every step.
             self.update_hyper_parameters({"lr": lr})
 
     def update_hyper_parameters(self, params_dict: Mapping[str, float]) -> None:
+        """Changes some of the optimizer's settings, by FBGEMM's names for them."""
         if unknown := params_dict.keys() - _CHANGEABLE.keys():
-            lacking(f"a way to change {sorted(unknown)}", f"change only {', '.join(_CHANGEABLE)}")
+            unsupported(
+                f"a way to change {sorted(unknown)}", f"change only {', '.join(_CHANGEABLE)}"
+            )
         self._hyper |= {_CHANGEABLE[name]: float(value) for name, value in params_dict.items()}
         self._make_settings()
 
     def set_optimizer_step(self, step: int) -> None:
+        """Sets the number of steps that the optimizer has taken."""
         self.iter.fill_(step)
 
     def reset_embedding_weight_momentum(
@@ -542,7 +577,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
     ) -> None:
         """Zeroes some rows and their optimizer state.
 
-        The offsets cut `pruned_indices` into lists of rows. List `buffer_ids[k]` is reset in the
+        The offsets divide `pruned_indices` into lists of rows. List `buffer_ids[k]` is reset in the
         table that feature `logical_table_ids[k]` reads.
         """
         features, buffers = logical_table_ids.tolist(), buffer_ids.tolist()

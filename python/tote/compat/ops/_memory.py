@@ -1,4 +1,4 @@
-"""Managed memory, which lives on the host and is addressed by a GPU."""
+"""Implements FBGEMM's operators on managed memory, which lies on the host for a GPU to read."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from torch import Tensor
 from tote import ToteError
 from tote._native import lib
 from tote.compat.ops._define import define, define_opaque
-from tote.torch._call import CPU
 from tote.torch._memory import alias, allocate, far_memory
-from tote.torch._operator import is_real
+from tote.torch._operator import has_data
 from tote.torch._plan import BUFFERS, make_plan
+from tote.torch._tensors import CPU
 
 
 @define_opaque(
@@ -21,7 +21,7 @@ from tote.torch._plan import BUFFERS, make_plan
     names=("new_managed_tensor", "new_vanilla_managed_tensor", "new_host_mapped_tensor"),
 )
 def _new_managed(self: Tensor, sizes: list[int]) -> Tensor:
-    """The library hands out managed memory only as tables, so this is a table of one column."""
+    """Allocates managed memory as a table of one column, the only way that the library has."""
     if min(sizes, default=1) <= 0:
         return self.new_empty(sizes)
     size = prod(sizes) * self.element_size()
@@ -37,7 +37,7 @@ def new_unified_tensor(self: Tensor, sizes: list[int], is_host_mapped: bool) -> 
 
 @define()
 def uvm_storage(t: Tensor) -> bool:
-    return is_real(t) and t.untyped_storage().data_ptr() in far_memory
+    return has_data(t) and t.untyped_storage().data_ptr() in far_memory
 
 
 @define()
