@@ -47,7 +47,7 @@ tote_tensor_desc tote_tensor_desc_of(const tote_embedding *embedding, int64_t ta
 
 void tote_prefetch_file_rows(const tote_tensor_desc *desc, const char *first, int64_t rows) {
   if (desc->table->placement == TOTE_PLACE_FILE)
-    tote_request_pages((uintptr_t)first, rows * desc->stride);
+    tote_prefetch_pages((uintptr_t)first, rows * desc->stride);
 }
 
 char *tote_tensor_data(const tote_storage *storage, const tote_tensor_desc *desc) {

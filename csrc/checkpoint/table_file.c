@@ -224,7 +224,7 @@ static tote_status map_file(int file, const tote_embedding *embedding, bool writ
   /* Without this, each lookup that misses the page cache would also read the pages around its
    * row. */
   (void)madvise(base, (size_t)file_bytes, MADV_RANDOM);
-  tote_request_pages((uintptr_t)tables->weights.data, base + bytes - (char *)tables->weights.data);
+  tote_prefetch_pages((uintptr_t)tables->weights.data, base + bytes - (char *)tables->weights.data);
   return TOTE_OK;
 }
 

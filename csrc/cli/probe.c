@@ -56,7 +56,7 @@ static void probe_cpu(probe *found) {
 
 static void find_plugin(probed_backend *b) {
   char home[PATH_MAX];
-  tote_find_home(tote_version(), home); /* the version string's address locates libtote */
+  tote_find_library_folder(tote_version(), home); /* the version string's address locates libtote */
   b->is_built = tote_find_plugin(home, b->backend, b->plugin);
   b->is_loaded = dlopen(b->plugin, RTLD_LAZY | RTLD_NOLOAD) != NULL;
 }

@@ -3,8 +3,8 @@
  *
  * The rows of all cached tables are numbered in one range, and dealt to the sets in rounds, one row
  * to each set in each round. Each round starts at a hashed set, so that every set has the same
- * number of rows (the plan's `span`) and no stride of ids lands in a single set. Sorting by a row's
- * key, which is set * span + round, brings a set's rows together. */
+ * number of rows (the plan's `rows_per_set`) and no stride of ids lands in a single set. Sorting by
+ * a row's key, which is set * rows_per_set + round, brings a set's rows together. */
 #ifndef TOTE_COMMON_CACHE_H
 #define TOTE_COMMON_CACHE_H
 
@@ -36,7 +36,7 @@ typedef enum tote_cache_section {
 /* Returns the byte at which a section starts. The first 128 bytes hold the counters. */
 TOTE_INLINE int64_t tote_cache_offset(const tote_cache_plan *c, tote_cache_section section) {
   const int64_t lines = c->sets * TOTE_WAYS,
-                uses = c->policy == TOTE_CACHE_LFU ? c->sets * c->span : 0;
+                uses = c->policy == TOTE_CACHE_LFU ? c->sets * c->rows_per_set : 0;
   const int64_t offset = 128 + (section <= TOTE_CACHE_DIRTY ? 4 * (int)section : 9) * lines;
   return section == TOTE_CACHE_LINES ? (offset + 4 * uses + 127) & -128 : offset;
 }
@@ -59,9 +59,9 @@ TOTE_INLINE char *tote_cache_line(const tote_cache_plan *c, char *cache, int64_t
 
 /* A slot identifies a cached table's row by its set, and by the round in which it was dealt
  * there. */
-typedef struct tote_slot {
+typedef struct tote_cache_slot {
   int64_t set, round;
-} tote_slot;
+} tote_cache_slot;
 
 /* Returns the set that gets the first row of a round. */
 TOTE_INLINE int64_t tote_round_start(const tote_cache_plan *c, int64_t round) {
@@ -70,15 +70,15 @@ TOTE_INLINE int64_t tote_round_start(const tote_cache_plan *c, int64_t round) {
 }
 
 /* Returns the slot of a row that is numbered through all cached tables. */
-TOTE_INLINE tote_slot tote_slot_of(const tote_cache_plan *c, int64_t number) {
+TOTE_INLINE tote_cache_slot tote_slot_of(const tote_cache_plan *c, int64_t number) {
   const int64_t round = number / c->sets;
   const int64_t set = number - round * c->sets + tote_round_start(c, round);
-  const tote_slot slot = {set < c->sets ? set : set - c->sets, round};
+  const tote_cache_slot slot = {set < c->sets ? set : set - c->sets, round};
   return slot;
 }
 
 /* Returns the number of the row in a slot, which undoes tote_slot_of. */
-TOTE_INLINE int64_t tote_number_of(const tote_cache_plan *c, tote_slot slot) {
+TOTE_INLINE int64_t tote_number_of(const tote_cache_plan *c, tote_cache_slot slot) {
   const int64_t place = slot.set - tote_round_start(c, slot.round);
   return slot.round * c->sets + (place < 0 ? place + c->sets : place);
 }
@@ -89,7 +89,7 @@ typedef struct __attribute__((aligned(16), may_alias)) tote_four_tags {
 
 /* Returns the line that holds a row, or -1 if the row is not cached. The loop has no early exit, so
  * that all its loads start at once. */
-TOTE_INLINE int64_t tote_find_line(const tote_cache_plan *c, char *cache, tote_slot slot) {
+TOTE_INLINE int64_t tote_find_line(const tote_cache_plan *c, char *cache, tote_cache_slot slot) {
   const uint32_t *tags = tote_cache_words(c, cache, TOTE_CACHE_TAGS) + slot.set * TOTE_WAYS;
   int found = -1;
   for (int way = 0; way < TOTE_WAYS; way += 4) {
@@ -111,8 +111,8 @@ TOTE_INLINE int64_t tote_row_to_prefetch(const tote_plan *plan, const tote_stora
 
 /* Returns the key of one row of a cached table. */
 TOTE_INLINE int64_t tote_cache_key(const tote_cache_plan *c, const tote_table *table, int64_t row) {
-  const tote_slot slot = tote_slot_of(c, table->first_cached + row);
-  return slot.set * c->span + slot.round;
+  const tote_cache_slot slot = tote_slot_of(c, table->first_cached + row);
+  return slot.set * c->rows_per_set + slot.round;
 }
 
 /* These are a batch's keys in ascending order. They are uint32s if `stride` is 4, and otherwise
@@ -140,10 +140,10 @@ TOTE_INLINE int64_t tote_run_end(tote_keys keys, int64_t first) {
 }
 
 /* A move says what a prefetch has to copy for one key. */
-typedef struct tote_move {
+typedef struct tote_cache_move {
   uint32_t way;     /* 1 + the way that the key's row goes to, or 0 for no move */
   uint32_t written; /* the tag of a dirty row that must first go back to its table, or 0 */
-} tote_move;
+} tote_cache_move;
 
 /* Returns the way that a missing row should take, or -1 if it may replace none. An empty way comes
  * first. Otherwise the least recently or least frequently used row goes, but never one that the
@@ -155,7 +155,7 @@ TOTE_INLINE int tote_choose_way(const tote_cache_plan *c, const uint32_t *tags,
   int chosen = -1;
   int64_t least = lfu ? (int64_t)uses[round] + 1 : 0;
   for (int way = 0; way < TOTE_WAYS; way++) {
-    if (tags[way] == 0 || tags[way] > c->span) return way;
+    if (tags[way] == 0 || tags[way] > c->rows_per_set) return way;
     const int64_t age = (uint32_t)(now - stamps[way]),
                   worth = lfu ? (int64_t)uses[tags[way] - 1] : -age;
     if (age >= c->batches && worth < least) {
@@ -170,8 +170,9 @@ TOTE_INLINE int tote_choose_way(const tote_cache_plan *c, const uint32_t *tags,
  * which they end. It adds its statistics to `counts`. The caller must already have counted this
  * prefetch in the cache's buffer. `moves` is NULL, or has a zeroed element for each key. */
 TOTE_INLINE int64_t tote_refill_set(const tote_cache_plan *c, char *cache, tote_keys keys,
-                                    int64_t first, tote_move *moves, int64_t *counts) {
-  const int64_t set = tote_key(keys, first) / c->span, base = set * c->span, line = set * TOTE_WAYS;
+                                    int64_t first, tote_cache_move *moves, int64_t *counts) {
+  const int64_t set = tote_key(keys, first) / c->rows_per_set, base = set * c->rows_per_set,
+                line = set * TOTE_WAYS;
   const uint32_t now = (uint32_t)((const int64_t *)cache)[TOTE_PREFETCHES];
   uint32_t *tags = tote_cache_words(c, cache, TOTE_CACHE_TAGS) + line;
   uint32_t *stamps = tote_cache_words(c, cache, TOTE_CACHE_STAMPS) + line;
@@ -180,8 +181,8 @@ TOTE_INLINE int64_t tote_refill_set(const tote_cache_plan *c, char *cache, tote_
 
   /* Hits are stamped first, so that no miss takes the line of a row that this batch names. */
   int64_t end = first;
-  while (end < keys.count && tote_key(keys, end) < base + c->span) {
-    const tote_slot slot = {set, tote_key(keys, end) - base};
+  while (end < keys.count && tote_key(keys, end) < base + c->rows_per_set) {
+    const tote_cache_slot slot = {set, tote_key(keys, end) - base};
     const int64_t length = tote_run_end(keys, end) - end, found = tote_find_line(c, cache, slot);
     if (uses) uses[slot.round] = (uint32_t)tote_min(uses[slot.round] + length, UINT32_MAX);
     if (found >= 0) stamps[found - line] = now;
@@ -191,7 +192,7 @@ TOTE_INLINE int64_t tote_refill_set(const tote_cache_plan *c, char *cache, tote_
     end += length;
   }
   for (int64_t at = first; at < end; at = tote_run_end(keys, at)) {
-    const tote_slot slot = {set, tote_key(keys, at) - base};
+    const tote_cache_slot slot = {set, tote_key(keys, at) - base};
     if (tote_find_line(c, cache, slot) >= 0) continue;
     const int way = tote_choose_way(c, tags, stamps, uses, now, slot.round);
     counts[TOTE_MISSES]++;
@@ -199,7 +200,7 @@ TOTE_INLINE int64_t tote_refill_set(const tote_cache_plan *c, char *cache, tote_
     if (way < 0) continue;
     counts[TOTE_EVICTIONS] += tags[way] != 0;
     char *dirty = tote_cache_dirty(c, cache, line + way);
-    const tote_move move = {(uint32_t)way + 1, *dirty ? tags[way] : 0};
+    const tote_cache_move move = {(uint32_t)way + 1, *dirty ? tags[way] : 0};
     if (moves) moves[at] = move;
     *dirty = 0;
     tags[way] = (uint32_t)slot.round + 1;

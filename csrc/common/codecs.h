@@ -206,7 +206,7 @@ TOTE_INLINE uint8_t *tote_scale_in(tote_scheme scheme, const tote_quantize_job *
 
 /* Stores a group's scale and bias, and zeros any padding between the codes and them. */
 TOTE_DEVICE_INLINE void tote_store_fit(tote_scheme scheme, const tote_quantize_job *job,
-                                       tote_unit_place place, tote_fit fit) {
+                                       tote_group_place place, tote_fit fit) {
   uint8_t *scale = tote_scale_in(scheme, job, place.bytes);
   if (scheme == TOTE_SCHEME_FP8_ROWWISE || scheme == TOTE_SCHEME_MX4) {
     uint8_t *padding = place.bytes + tote_code_bytes(tote_scheme_bits(scheme), place.width);
@@ -224,7 +224,7 @@ TOTE_DEVICE_INLINE void tote_store_fit(tote_scheme scheme, const tote_quantize_j
  * group cannot be encoded, returns its largest magnitude, raised by FLT_MIN so that it is never
  * 0. */
 TOTE_DEVICE_INLINE float tote_encode(tote_scheme scheme, const tote_quantize_job *job,
-                                     tote_unit_place place, tote_row_fragment fragment) {
+                                     tote_group_place place, tote_row_fragment fragment) {
   const tote_type type = job->value_type;
   const tote_range range = tote_range_in(type, place.values, fragment);
   const tote_fit fit = tote_fit_of(scheme, job, place.number, range);
@@ -292,7 +292,7 @@ TOTE_DEVICE_INLINE vf tote_decode(tote_scheme scheme, const tote_quantize_job *j
 
 /* Compares a row's values with its dequantized bytes, and writes the row's tote_measure. */
 TOTE_DEVICE_INLINE void tote_measure_row(tote_scheme scheme, const tote_quantize_job *job,
-                                         tote_unit_place place, tote_row_fragment fragment) {
+                                         tote_group_place place, tote_row_fragment fragment) {
   tote_scaling scaling = {vf_set(1.0f), vf_set(0.0f)};
   if (place.bytes) scaling = tote_scaling_of(scheme, job, place.bytes);
   const float magnitude = tote_magnitude(tote_range_in(job->value_type, place.values, fragment));
@@ -314,7 +314,7 @@ TOTE_DEVICE_INLINE void tote_measure_row(tote_scheme scheme, const tote_quantize
 }
 
 /* Copies a row as raw bytes, in the direction that the job's action gives. */
-TOTE_DEVICE_INLINE void tote_copy_row(const tote_quantize_job *job, tote_unit_place place,
+TOTE_DEVICE_INLINE void tote_copy_row(const tote_quantize_job *job, tote_group_place place,
                                       tote_row_fragment fragment) {
   uint8_t *values = (uint8_t *)place.values;
   const bool reads = job->action == TOTE_DECODE;
@@ -327,8 +327,8 @@ TOTE_DEVICE_INLINE void tote_copy_row(const tote_quantize_job *job, tote_unit_pl
 
 /* Does the job's action on one group. Returns 0, or what tote_encode returns for a group that it
  * refuses. `scheme` stands in for job->scheme, so that it can be a constant. */
-TOTE_DEVICE_INLINE float tote_code(tote_scheme scheme, const tote_quantize_job *job,
-                                   tote_unit_place place, tote_row_fragment fragment) {
+TOTE_DEVICE_INLINE float tote_quantize_group(tote_scheme scheme, const tote_quantize_job *job,
+                                             tote_group_place place, tote_row_fragment fragment) {
   if (scheme == TOTE_SCHEME_COPY) {
     if (job->action != TOTE_CHECK && place.bytes) tote_copy_row(job, place, fragment);
   } else if (job->action == TOTE_MEASURE) {

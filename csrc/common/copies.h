@@ -1,5 +1,5 @@
 /* This file carries out a tote_copy_job. A back end divides the output equally among its threads,
- * whatever the lengths of the segments, and each thread calls tote_write_stretch once for each
+ * whatever the lengths of the segments, and each thread calls tote_write_chunk once for each
  * segment that its range touches. */
 #ifndef TOTE_COMMON_COPIES_H
 #define TOTE_COMMON_COPIES_H
@@ -51,12 +51,12 @@ TOTE_DEVICE_INLINE void tote_combine(tote_type type, const tote_copy_job *job, i
 }
 
 /* A stretch is some consecutive elements of one segment, which one thread writes. */
-typedef struct tote_stretch {
+typedef struct tote_segment_chunk {
   int64_t segment;
   int64_t element, first; /* where it starts in the output, and in the segment */
   int64_t count;
   int64_t spare; /* the elements after it that this thread is yet to write, and so may overwrite */
-} tote_stretch;
+} tote_segment_chunk;
 
 /* Copies `count` elements of the input, from element `start` on. It may write up to `room`
  * elements, but reads none past the end of the input. */
@@ -68,7 +68,7 @@ TOTE_DEVICE_INLINE void tote_move_from(const tote_copy_job *job, char *to, int64
 
 /* Writes a stretch of TOTE_FILL_REPEAT. */
 TOTE_DEVICE_INLINE void tote_repeat(const tote_copy_job *job, char *to, tote_source source,
-                                    tote_stretch s) {
+                                    tote_segment_chunk s) {
   const int64_t start = source.start * job->width, period = source.rows * job->width;
   if (period == 1 && job->size >= 4) {
     const tote_view words = {job->from.data, 1, job->size == 4 ? TOTE_INT32 : TOTE_INT64};
@@ -86,8 +86,8 @@ TOTE_DEVICE_INLINE void tote_repeat(const tote_copy_job *job, char *to, tote_sou
 
 /* Writes one stretch of the output. `copy_mode` stands in for job->copy_mode, so that it can be a
  * constant, and `padding` comes from tote_padding_of. */
-TOTE_DEVICE_INLINE tote_fault tote_write_stretch(tote_copy_mode copy_mode, const tote_copy_job *job,
-                                                 uint64_t padding, tote_stretch s) {
+TOTE_DEVICE_INLINE tote_fault tote_write_chunk(tote_copy_mode copy_mode, const tote_copy_job *job,
+                                               uint64_t padding, tote_segment_chunk s) {
   const int64_t size = job->size, room = s.count + s.spare;
   char *to = (char *)job->to.data + s.element * size;
   if (copy_mode == TOTE_FILL_GATHER) {

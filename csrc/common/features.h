@@ -81,7 +81,7 @@ typedef struct tote_mark_distinct {
   const int64_t *ranks; /* the exclusive running sums of the marks */
   tote_view ids;
   tote_buffer distinct, inverse, lengths, offsets;
-} tote_mark_distinct, tote_list_distinct, tote_share_distinct;
+} tote_mark_distinct, tote_write_distinct, tote_share_distinct;
 
 /* Marks sorted key i if it starts a run. Ids outside their table share a key, so ids are compared
  * too. */
@@ -93,7 +93,7 @@ TOTE_INLINE tote_fault tote_mark_distinct_at(const tote_mark_distinct *m, int64_
 }
 
 /* Writes the inverse index of sorted key i, and also its id if it is marked. */
-TOTE_INLINE tote_fault tote_list_distinct_at(const tote_list_distinct *m, int64_t i) {
+TOTE_INLINE tote_fault tote_write_distinct_at(const tote_write_distinct *m, int64_t i) {
   const int64_t rank = m->ranks[i + 1] - 1;
   tote_set_int(m->inverse, m->order[i], m->keys[i] == TOTE_LAST_KEY ? -1 : rank);
   if (m->marks[i]) tote_set_int(m->distinct, rank, tote_int_at(m->ids, m->order[i]));
@@ -219,7 +219,7 @@ TOTE_INLINE tote_fault tote_place_inputs_at(const tote_place_inputs *m, int64_t 
   return tote_no_fault();
 }
 
-enum { TOTE_JOIN_BLOCK = 2048, TOTE_PARTS_PER_INPUT = 3 };
+enum { TOTE_JOIN_BLOCK = 2048, TOTE_ARRAYS_PER_INPUT = 3 };
 
 /* This map copies the inputs into the joined arrays. It has an item for each block of
  * TOTE_JOIN_BLOCK elements of each array of each input. */
@@ -258,8 +258,8 @@ TOTE_DEVICE_INLINE bool tote_join_as(tote_type from, tote_type to, tote_joined a
 
 TOTE_DEVICE_INLINE tote_fault tote_join_at(const tote_join *m, int64_t block, int lanes) {
   const int64_t index = tote_find_segment(m->csr_offsets, 0, m->count, block);
-  const tote_joined_input *input = m->inputs + index / TOTE_PARTS_PER_INPUT;
-  const int64_t kind = index % TOTE_PARTS_PER_INPUT;
+  const tote_joined_input *input = m->inputs + index / TOTE_ARRAYS_PER_INPUT;
+  const int64_t kind = index % TOTE_ARRAYS_PER_INPUT;
   const tote_joined array = kind == 0 ? input->offsets : kind == 1 ? input->ids : input->weights;
   const int64_t start = (block - m->csr_offsets[index]) * TOTE_JOIN_BLOCK;
   const int64_t stop = tote_min(start + TOTE_JOIN_BLOCK, array.from.count);

@@ -17,7 +17,7 @@
  * tote_row_fragment_at(width, lanes, addresses, type)
  *     Returns this thread's fragment of rows of `width` elements. `addresses` is the bitwise OR of
  *     the addresses of those rows, which shows how they are aligned.
- * tote_single()
+ * tote_scalar_slot()
  *     Returns the vector slot that covers a row of one element.
  * tote_add_small(ints, count, &sum)
  *     Either adds `count` INT32s, at most 4096, to the sum and returns true, or does nothing and
@@ -50,7 +50,7 @@
 #define TOTE_EACH_THREAD_MAP(X) \
   X(offset_ends) X(offsets) X(add_tail) X(pick) X(invert) X(find_gaps) \
   X(order_strips) X(block_keys) X(block_strips) X(dense_sources) X(jagged_sources) \
-  X(key_ranges) X(insert) X(mark_distinct) X(list_distinct) X(share_distinct) X(find_outputs) \
+  X(key_ranges) X(insert) X(mark_distinct) X(write_distinct) X(share_distinct) X(find_outputs) \
   X(request_sources) X(place_inputs) X(read_blocking) X(calibrated)
 
 /* In these, a subwarp processes each item, and tote_NAME_at takes `lanes` as a third argument. */

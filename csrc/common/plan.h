@@ -34,7 +34,7 @@ typedef struct tote_feature {
 /* This gives the shape of the cache in common/cache.h. With no cached table, `sets` is 0. */
 typedef struct tote_cache_plan {
   int64_t rows, sets;
-  int64_t span; /* the rows that share a set */
+  int64_t rows_per_set; /* the rows that share a set */
   int32_t line_bytes, batches;
   tote_cache_policy policy;
 } tote_cache_plan;

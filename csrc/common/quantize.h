@@ -108,19 +108,19 @@ TOTE_INLINE int64_t tote_byte_row(const tote_quantize_job *job, int64_t row) {
 }
 
 /* This locates one group of one row. */
-typedef struct tote_unit_place {
+typedef struct tote_group_place {
   char *values;
   uint8_t *bytes;
   int64_t row, number; /* among the job's rows, and among its groups */
   int width;
-} tote_unit_place;
+} tote_group_place;
 
 /* Returns the addresses and the width of one group of a row of the job. */
-TOTE_INLINE tote_unit_place tote_place_of(const tote_quantize_job *job, int64_t row,
-                                          int64_t group) {
+TOTE_INLINE tote_group_place tote_place_of(const tote_quantize_job *job, int64_t row,
+                                           int64_t group) {
   const int64_t column = group * job->group;
   const int64_t size = job->scheme == TOTE_SCHEME_COPY ? 1 : tote_float_size(job->value_type);
-  tote_unit_place place;
+  tote_group_place place;
   place.values = job->values + tote_value_row(job, row) * job->value_stride + column * size;
   place.bytes = job->bytes ? job->bytes + tote_byte_row(job, row) * job->byte_stride +
                                  group * job->group_bytes

@@ -55,7 +55,7 @@ typedef struct tote_row_sums {
 /* Returns one element of an FP32, FP16 or BF16 array. */
 TOTE_DEVICE_INLINE float tote_float_element(tote_view array, int64_t index) {
   if (array.type == TOTE_FP32) return ((const float *)array.data)[index];
-  return vf_first(tote_load(array.type, tote_float_at(array, index), tote_single()));
+  return vf_first(tote_load(array.type, tote_float_at(array, index), tote_scalar_slot()));
 }
 
 /* Sets one element of an FP32, FP16 or BF16 array. */
@@ -63,7 +63,7 @@ TOTE_DEVICE_INLINE void tote_set_float(tote_buffer array, int64_t index, float x
   if (array.type == TOTE_FP32)
     ((float *)array.data)[index] = x;
   else
-    tote_store(array.type, (uint16_t *)array.data + index, tote_single(), vf_set(x));
+    tote_store(array.type, (uint16_t *)array.data + index, tote_scalar_slot(), vf_set(x));
 }
 
 TOTE_DEVICE_INLINE int64_t tote_sum_start(const tote_sums *m, int64_t segment) {

@@ -76,7 +76,7 @@ void tote_context_destroy(tote_context *context) {
   if (!context) return;
   /* No call is left to return a fault, and it must not go unseen. */
   if (tote_wait_for_earlier_work(context) == TOTE_OK && context->earlier_fault.kind) {
-    (void)tote_fail_on(&context->earlier_fault);
+    (void)tote_fail_on_fault(&context->earlier_fault);
     (void)fprintf(stderr, "tote: a call failed, and its context has ended: %s\n",
                   tote_last_error());
   }
@@ -110,12 +110,12 @@ tote_status tote_wait_for_earlier_work(tote_context *context) {
 
 tote_status tote_reported_fault(tote_context *context) {
   const tote_fault fault = take_reported_fault(context);
-  return fault.kind ? tote_fail_on(&fault) : TOTE_OK;
+  return fault.kind ? tote_fail_on_fault(&fault) : TOTE_OK;
 }
 
 tote_status tote_earlier_fault(tote_context *context) {
   if (!context->earlier_fault.kind) return TOTE_OK;
-  const tote_status status = tote_fail_on(&context->earlier_fault);
+  const tote_status status = tote_fail_on_fault(&context->earlier_fault);
   context->earlier_fault = tote_no_fault();
   return status;
 }

@@ -120,7 +120,7 @@ tote_status tote_fail_in_entry(tote_status status, int64_t entry) {
   return tote_fail(status, "in entry %" PRId64 " of the list: %s", entry, message);
 }
 
-tote_status tote_fail_on(const tote_fault *fault) {
+tote_status tote_fail_on_fault(const tote_fault *fault) {
   const tote_status invalid_data = TOTE_INVALID_DATA;
   switch ((tote_fault_kind)fault->kind) {
   case TOTE_FAULT_NONE: break;

@@ -36,6 +36,6 @@ tote_status tote_fail_in_entry(tote_status status, int64_t entry);
 const char *tote_name_text(tote_name name);
 
 /* Turns a fault that a back end found into a message, and returns the matching status. */
-tote_status tote_fail_on(const tote_fault *fault);
+tote_status tote_fail_on_fault(const tote_fault *fault);
 
 #endif

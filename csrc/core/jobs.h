@@ -64,7 +64,7 @@ typedef struct tote_backward_job {
 
 /* Returns all the gradient values that a job reads. If the source is a sparse gradient, its count
  * must already have been checked. */
-TOTE_INLINE tote_view tote_incoming(const tote_backward_job *job) {
+TOTE_INLINE tote_view tote_incoming_gradient(const tote_backward_job *job) {
   if (job->source == TOTE_SOURCE_BATCH) return job->gradient;
   const tote_view values = {job->from.values, *job->from.count * job->lookup.plan.max_width,
                             TOTE_FP32};

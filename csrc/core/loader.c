@@ -17,7 +17,7 @@ static char library_folder[PATH_MAX];
 /* Records libtote's folder as soon as it is loaded, since after a chdir a relative path would mean
  * another folder. */
 __attribute__((constructor)) static void find_library_folder(void) {
-  tote_find_home(&cuda, library_folder);
+  tote_find_library_folder(&cuda, library_folder);
 }
 
 static tote_status open_plugin(tote_backend backend, const tote_backend_table **table) {

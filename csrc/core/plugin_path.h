@@ -16,7 +16,7 @@ enum { TOTE_PLUGIN_PATH_SIZE = PATH_MAX + 32 };
 
 /* Sets `home` to the folder of the shared library that contains `address`, or to "" if that is not
  * known. */
-static inline void tote_find_home(const void *address, char home[PATH_MAX]) {
+static inline void tote_find_library_folder(const void *address, char home[PATH_MAX]) {
   Dl_info library;
   const bool found = dladdr(address, &library) && realpath(library.dli_fname, home);
   *(found ? strrchr(home, '/') : home) = '\0';

@@ -111,7 +111,7 @@ int64_t tote_free_host_bytes(void) {
                   tote_cgroup_limits().free_bytes);
 }
 
-void tote_request_pages(uintptr_t start, int64_t bytes) {
+void tote_prefetch_pages(uintptr_t start, int64_t bytes) {
   enum { MOST_BYTES = 128 << 10 }; /* Linux truncates a longer request to its read-ahead size */
   const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), end = start + (uintptr_t)bytes;
   const uintptr_t most = page > MOST_BYTES ? page : MOST_BYTES;

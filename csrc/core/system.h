@@ -31,6 +31,6 @@ int64_t tote_free_host_bytes(void);
 
 /* Asks Linux to start reading the mapped pages that hold these bytes, and does not wait for
  * them. */
-void tote_request_pages(uintptr_t start, int64_t bytes);
+void tote_prefetch_pages(uintptr_t start, int64_t bytes);
 
 #endif

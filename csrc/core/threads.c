@@ -61,8 +61,8 @@ void tote_parallel_for(const tote_thread_pool *thread_pool, int64_t count, tote_
   queue.count = count;
   queue.range_count = tote_min(tote_min(thread_pool->threads, count), MOST_RANGES);
   for (int64_t r = 0; r < queue.range_count; r++) {
-    atomic_init(&queue.ranges[r].next, tote_share(count, r, queue.range_count));
-    queue.ranges[r].end = tote_share(count, r + 1, queue.range_count);
+    atomic_init(&queue.ranges[r].next, tote_range_start(count, r, queue.range_count));
+    queue.ranges[r].end = tote_range_start(count, r + 1, queue.range_count);
   }
   if (thread_pool->run) {
     thread_pool->run(thread_pool->user, (int32_t)tote_min(thread_pool->threads, count), run_worker,
@@ -92,8 +92,8 @@ typedef struct range_sum {
 static void add_range(void *argument, int64_t share, int32_t worker) {
   (void)worker;
   range_sum *sum = argument;
-  const int64_t result = sum->task(sum->argument, tote_share(sum->count, share, sum->shares),
-                                   tote_share(sum->count, share + 1, sum->shares));
+  const int64_t result = sum->task(sum->argument, tote_range_start(sum->count, share, sum->shares),
+                                   tote_range_start(sum->count, share + 1, sum->shares));
   if (result) atomic_fetch_add_explicit(&sum->total, result, memory_order_relaxed);
 }
 

@@ -34,7 +34,7 @@ int64_t tote_parallel_sum(const tote_thread_pool *thread_pool, int64_t count, in
 
 /* Returns the first item of range `index`, when `count` items are split evenly into `shares`
  * ranges. It avoids the product count * index, which could overflow. */
-static inline int64_t tote_share(int64_t count, int64_t index, int64_t shares) {
+static inline int64_t tote_range_start(int64_t count, int64_t index, int64_t shares) {
   return count / shares * index + count % shares * index / shares;
 }
 

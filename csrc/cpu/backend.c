@@ -116,7 +116,7 @@ static int64_t randomize_rows(const void *argument, int64_t first, int64_t end) 
   for (const int64_t most = 1 + (4 << 20) / table->row_stride; first < end; first += most) {
     const int64_t rows = tote_min(most, end - first);
     if (table->placement == TOTE_PLACE_FILE)
-      tote_request_pages(
+      tote_prefetch_pages(
           (uintptr_t)(r->job->weights + table->weight_offset + first * table->row_stride),
           rows * table->row_stride);
     r->kernels->randomize(r->job, first, first + rows);

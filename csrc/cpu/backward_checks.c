@@ -42,6 +42,6 @@ static bool overflows(const tote_context *context, tote_view values) {
 bool tote_cpu_must_skip_step(const tote_context *context, const tote_backward_job *job) {
   return tote_is_told_to_skip(&job->step) ||
          (tote_has_loss_scale(&job->step) &&
-          (overflows(context, tote_incoming(job)) ||
+          (overflows(context, tote_incoming_gradient(job)) ||
            overflows(context, tote_id_weights(&job->lookup.bags))));
 }

@@ -63,7 +63,7 @@ int64_t tote_cpu_share_bags(const tote_bags *bags, int64_t first, int64_t end, i
                             int64_t shares) {
   if (index == 0 || index == shares) return index ? end : first;
   const int64_t start = work_before(bags, first);
-  const int64_t target = start + tote_share(work_before(bags, end) - start, index, shares);
+  const int64_t target = start + tote_range_start(work_before(bags, end) - start, index, shares);
   while (first < end) {
     const int64_t middle = (first + end) / 2;
     if (work_before(bags, middle) < target)
@@ -90,7 +90,7 @@ static int64_t task_start(const batch_walk *v, int64_t task) {
   const tote_bags *bags = &v->lookup->bags;
   if (v->unit == TOTE_BY_BAG) return tote_cpu_share_bags(bags, 0, bags->count, task, v->tasks);
   const int64_t start = tote_offset(bags, 0);
-  return start + tote_share(bags->ids.count - start, task, v->tasks);
+  return start + tote_range_start(bags->ids.count - start, task, v->tasks);
 }
 
 static int64_t position_of(const batch_walk *v, int64_t unit) {

@@ -102,8 +102,8 @@ static void collect_share(void *argument, int64_t task, int32_t worker) {
     const int64_t start = tote_offset(bags, slice.first_bag);
     const int64_t length = tote_offset(bags, slice.end_bag) - start;
     if (pooling == TOTE_POOL_NONE) {
-      const int64_t first = tote_share(length, share, shares), slot = items_before + first;
-      const int64_t end = tote_share(length, share + 1, shares);
+      const int64_t first = tote_range_start(length, share, shares), slot = items_before + first;
+      const int64_t end = tote_range_start(length, share + 1, shares);
       add_items(bags, table->rows, job->lookup.plan.bad_ids, start + first, start + end,
                 workspace->size.packed ? slot : start + first, 1, tote_sink_scale(job),
                 items + slot);

@@ -104,8 +104,8 @@ static int64_t request_pages(const void *argument, int64_t first, int64_t end) {
     int64_t stop = start;
     for (; first < end && items[first].row <= stop; first++)
       stop = tote_max(stop, items[first].row + items[first].source);
-    tote_request_pages((sorting->first_page + (uintptr_t)start) << sorting->page_bits,
-                       (stop - start) << sorting->page_bits);
+    tote_prefetch_pages((sorting->first_page + (uintptr_t)start) << sorting->page_bits,
+                        (stop - start) << sorting->page_bits);
   }
   return 0;
 }

@@ -105,8 +105,8 @@ static void invert_share(void *argument, int64_t share, int32_t worker) {
   (void)worker;
   invert_args *v = argument;
   const int64_t count = v->job->inverse.count;
-  if (!v->kernels->invert_range(v->job, tote_share(count, share, v->shares),
-                                tote_share(count, share + 1, v->shares)))
+  if (!v->kernels->invert_range(v->job, tote_range_start(count, share, v->shares),
+                                tote_range_start(count, share + 1, v->shares)))
     atomic_store_explicit(&v->has_gap, true, memory_order_relaxed);
 }
 
@@ -138,8 +138,9 @@ typedef struct scan_args {
 static void sum_share(void *argument, int64_t share, int32_t worker) {
   (void)worker;
   scan_args *s = argument;
-  s->sums[share] = s->kernels->sum_range(s->job->from, tote_share(s->job->length, share, s->shares),
-                                         tote_share(s->job->length, share + 1, s->shares));
+  s->sums[share] =
+      s->kernels->sum_range(s->job->from, tote_range_start(s->job->length, share, s->shares),
+                            tote_range_start(s->job->length, share + 1, s->shares));
 }
 
 static void scan_share(void *argument, int64_t share, int32_t worker) {
@@ -147,8 +148,8 @@ static void scan_share(void *argument, int64_t share, int32_t worker) {
   scan_args *s = argument;
   uint64_t before = 0;
   for (int64_t i = 0; i < share; i++) before += s->sums[i];
-  if (!s->kernels->scan_range(s->job, 0, tote_share(s->job->length, share, s->shares),
-                              tote_share(s->job->length, share + 1, s->shares), before))
+  if (!s->kernels->scan_range(s->job, 0, tote_range_start(s->job->length, share, s->shares),
+                              tote_range_start(s->job->length, share + 1, s->shares), before))
     atomic_store_explicit(&s->doubtful, true, memory_order_relaxed);
 }
 
@@ -236,7 +237,7 @@ static int64_t first_bag(const partition_args *p, int64_t share) {
   const tote_partition_job *job = p->job;
   if (share == 0 || share == p->shares) return share ? job->bag_count : 0;
   return tote_find_segment(job->bags, 0, job->bag_count,
-                           tote_share(job->in.ids.count, share, p->shares));
+                           tote_range_start(job->in.ids.count, share, p->shares));
 }
 
 static void partition_share(void *argument, int64_t share, int32_t worker) {

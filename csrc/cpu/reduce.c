@@ -9,8 +9,8 @@ static tote_runs find_runs(const tote_workspace *workspace, int64_t task) {
   const tote_sorted_lookups *sorted = &workspace->sorted;
   const tote_sort_item *items = sorted->items;
   const int64_t count = sorted->count, share = task - workspace->first_task;
-  const int64_t end = tote_share(count, share + 1, workspace->tasks);
-  int64_t first = tote_share(count, share, workspace->tasks);
+  const int64_t end = tote_range_start(count, share + 1, workspace->tasks);
+  int64_t first = tote_range_start(count, share, workspace->tasks);
   if (first > 0) first = tote_find_row(items, first, end, items[first - 1].row + 1);
   if (first == end) return (tote_runs){0};
 
@@ -59,8 +59,8 @@ static void sum_blocks(void *argument, int64_t task, int32_t worker) {
   const tote_workspace *workspace = tote_workspace_of_task(table_batch, task);
   const tote_sorted_lookups *sorted = &workspace->sorted;
   const int64_t blocks = sorted->count / sorted->block, share = task - workspace->first_task;
-  const int64_t end = tote_share(blocks, share + 1, workspace->tasks);
-  for (int64_t b = tote_share(blocks, share, workspace->tasks); b < end; b++) {
+  const int64_t end = tote_range_start(blocks, share + 1, workspace->tasks);
+  for (int64_t b = tote_range_start(blocks, share, workspace->tasks); b < end; b++) {
     const int64_t start = b * sorted->block, stop = start + sorted->block;
     if (sorted->items[start].row == sorted->items[stop - 1].row)
       table_batch->kernels->sum_items(

@@ -33,8 +33,8 @@ static share share_of(const sorting *s, int64_t task) {
   const int64_t index = task - sorter->first_share;
   const int shift = sorter->bits * s->pass / sorter->passes;
   return (share){sorter,
-                 sorter->items + tote_share(sorter->count, index, sorter->shares),
-                 sorter->items + tote_share(sorter->count, index + 1, sorter->shares),
+                 sorter->items + tote_range_start(sorter->count, index, sorter->shares),
+                 sorter->items + tote_range_start(sorter->count, index + 1, sorter->shares),
                  index,
                  shift,
                  1 << (sorter->bits * (s->pass + 1) / sorter->passes - shift)};

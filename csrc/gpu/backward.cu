@@ -126,7 +126,7 @@ TOTE_DEVICE void flag_overflow(const tote_backward_pass &pass, tote_view values)
  * of four elements. */
 TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_backward_pass) pass) {
   if (tote_is_cancelled(pass.reporter, 1)) return;
-  flag_overflow(pass, tote_incoming(&pass.job));
+  flag_overflow(pass, tote_incoming_gradient(&pass.job));
   flag_overflow(pass, tote_id_weights(&pass.job.lookup.bags));
 }
 

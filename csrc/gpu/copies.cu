@@ -39,9 +39,9 @@ copy(TOTE_ARGUMENT(tote_stage<copy_args<tote_copy_job>>) stage) {
   int64_t segment = 0;
   each_stretch(stage.job, tote_copied_before(job, job->count), [&](int64_t at, int64_t end) {
     segment = tote_segment_holding(job, segment, at);
-    const tote_stretch s = {segment, at, at - tote_copied_before(job, segment),
-                            tote_min(end, tote_copied_before(job, segment + 1)) - at, 0};
-    stage.faulted(tote_write_stretch(COPY_MODE, job, padding, s));
+    const tote_segment_chunk s = {segment, at, at - tote_copied_before(job, segment),
+                                  tote_min(end, tote_copied_before(job, segment + 1)) - at, 0};
+    stage.faulted(tote_write_chunk(COPY_MODE, job, padding, s));
     return s.count;
   });
 }

@@ -26,7 +26,7 @@ TOTE_DEVICE tote_row_fragment tote_row_fragment_at(int64_t width, int lanes, uin
 #define TOTE_PREFETCHES_IN_FLIGHT 1
 
 /* Returns the vector slot of a row that has one element. */
-TOTE_DEVICE tote_vec_slot tote_single() { return {0, 1, false}; }
+TOTE_DEVICE tote_vec_slot tote_scalar_slot() { return {0, 1, false}; }
 
 /* The 16 bytes that one thread writes at a time. Its neighbours write what follows, so the
  * functions below ignore `room`, and never write past their end. */

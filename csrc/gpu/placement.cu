@@ -14,8 +14,8 @@ enum { LANES = 32 }; /* a whole warp */
 struct prefetch_args {
   tote_lookup lookup;
   tote_reporter reporter;
-  tote_pairs pairs; /* only the keys matter; sets * span stands for no row */
-  tote_move *moves; /* for each sorted key, what move_rows is to copy */
+  tote_pairs pairs;       /* only the keys matter; sets * rows_per_set stands for no row */
+  tote_cache_move *moves; /* for each sorted key, what move_rows is to copy */
 };
 
 /* Checks the offsets, writes each id's cache key, and clears `moves`. A warp takes a tile of the
@@ -26,7 +26,7 @@ TOTE_KERNEL_OF(4) make_cache_keys(TOTE_ARGUMENT(prefetch_args) p) {
   const auto make_key = [&](tote_position position) {
     const auto [active, index, bag] = position;
     if (!active) return;
-    int64_t key = c->sets * c->span;
+    int64_t key = c->sets * c->rows_per_set;
     if (bag >= 0) {
       const tote_table *table = &lookup.plan.tables[tote_slice_holding(lookup, bag).table];
       const int64_t row = table->placement == TOTE_PLACE_CACHED
@@ -57,8 +57,8 @@ TOTE_KERNEL refill_sets(TOTE_ARGUMENT(prefetch_args) p) {
                           p.pairs.count};
   int64_t counts[TOTE_COUNTERS] = {};
   TOTE_EACH_ITEM (i, p.pairs.count, 1) {
-    const int64_t set = tote_key(keys, i) / c->span;
-    if (set < c->sets && (i == 0 || tote_key(keys, i - 1) < set * c->span))
+    const int64_t set = tote_key(keys, i) / c->rows_per_set;
+    if (set < c->sets && (i == 0 || tote_key(keys, i - 1) < set * c->rows_per_set))
       tote_refill_set(c, cache, keys, i, p.moves, counts);
   }
   if (!tote_ballot(counts[TOTE_LOOKUPS], LANES)) return;
@@ -75,7 +75,8 @@ template <typename Word> TOTE_DEVICE void copy_words(char *to, const char *from,
 }
 
 /* Copies a row from its table to a cache line, or back if `to_table`. The whole warp calls it. */
-TOTE_DEVICE void move_row(const tote_lookup &lookup, tote_slot slot, int64_t line, bool to_table) {
+TOTE_DEVICE void move_row(const tote_lookup &lookup, tote_cache_slot slot, int64_t line,
+                          bool to_table) {
   const tote_plan &plan = lookup.plan;
   const int64_t number = tote_number_of(&plan.cache, slot);
   if (number >= plan.cache.rows) return; /* the caller's buffer was not zeroed */
@@ -99,20 +100,20 @@ TOTE_DEVICE void move_row(const tote_lookup &lookup, tote_slot slot, int64_t lin
  * row takes its line. A warp takes 32 sorted keys. Each lane looks at one key's move, and the whole
  * warp then copies one row at a time. It uses no shared memory. */
 TOTE_KERNEL move_rows(TOTE_ARGUMENT(prefetch_args) p) {
-  const int64_t span = p.lookup.plan.cache.span;
+  const int64_t rows_per_set = p.lookup.plan.cache.rows_per_set;
   TOTE_EACH_ITEM (window, tote_divide_up(p.pairs.count, LANES), LANES) {
     const int64_t first = window * LANES, own = first + tote_lane(LANES);
     for (uint32_t left = tote_ballot(own < p.pairs.count && p.moves[own].way, LANES); left;
          left &= left - 1) {
       const int64_t at = first + __ffs(static_cast<int>(left)) - 1,
                     key = tote_pair_key(p.pairs, at);
-      const tote_move move = p.moves[at];
-      const int64_t set = key / span, line = set * TOTE_WAYS + move.way - 1;
+      const tote_cache_move move = p.moves[at];
+      const int64_t set = key / rows_per_set, line = set * TOTE_WAYS + move.way - 1;
       if (move.written) {
         move_row(p.lookup, {set, move.written - 1}, line, true);
         tote_sync_subwarp(LANES); /* The two copies may use words of different sizes. */
       }
-      move_row(p.lookup, {set, key - set * span}, line, false);
+      move_row(p.lookup, {set, key - set * rows_per_set}, line, false);
     }
   }
 }
@@ -141,7 +142,7 @@ tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup) 
   const tote_cache_plan &c = lookup->plan.cache;
   const int64_t count = c.sets ? lookup->bags.ids.count : 0;
   prefetch_args p = {*lookup, tote_gpu_of(context)->reporter, {}, nullptr};
-  TOTE_TRY(tote_gpu_size_pairs(context, count, c.sets * c.span, &p.pairs));
+  TOTE_TRY(tote_gpu_size_pairs(context, count, c.sets * c.rows_per_set, &p.pairs));
   TOTE_TRY(tote_begin_batch(context, &p.lookup, [&](tote_arena *arena) {
     tote_place_pairs(&p.pairs, tote_arena_alloc, arena);
     tote_arena_array(arena, &p.moves, count);

@@ -137,10 +137,10 @@ TOTE_DEVICE void tote_copy_single_rows(const tote_table &table, const tote_windo
 template <tote_type TYPE>
 TOTE_DEVICE void tote_pool_aligned(const tote_lookup &lookup, const tote_table &table,
                                    const tote_window &window, const tote_staged_window &staged) {
-  using Loader = std::conditional_t<(TYPE < TOTE_FP8), tote_float_loader<TYPE, true>,
+  using Loader = std::conditional_t<tote_is_float(TYPE), tote_float_loader<TYPE, true>,
                                     tote_quantized_loader<TYPE>>;
   if (window.has_single_rows) return tote_copy_single_rows<Loader>(table, window, staged);
-  if constexpr (TYPE >= TOTE_INT8) {
+  if constexpr (tote_is_scaled(TYPE)) {
     if (!lookup.bags.weights)
       return tote_pool_bags<Loader, tote_quantized_sum<Loader>>(table, window, staged);
   }

@@ -38,13 +38,14 @@ template <tote_scheme SCHEME> TOTE_KERNEL quantize_groups(TOTE_ARGUMENT(quantize
         continue;
       row = args.sorted.values[0][row];
     }
-    const tote_unit_place place = tote_place_of(&job, row, group);
+    const tote_group_place place = tote_place_of(&job, row, group);
     tote_row_fragment fragment =
         tote_row_fragment_of(place.width, args.lanes, place.values, job.value_type);
     if (!tote_scheme_bits(SCHEME))
       fragment.whole =
           fragment.whole && tote_holds_vectors(place.bytes, tote_scheme_type(SCHEME, &job));
-    if (tote_code(SCHEME, &job, place, fragment) != 0.0f && tote_row_fragment_leads(fragment))
+    if (tote_quantize_group(SCHEME, &job, place, fragment) != 0.0f &&
+        tote_row_fragment_leads(fragment))
       atomicMax(&args.reporter.state->first_refused,
                 ~static_cast<unsigned long long>(place.number));
   }
@@ -61,7 +62,7 @@ TOTE_DEVICE float quantize_row(tote_scheme scheme, tote_action action, tote_type
   job.group_bytes &= ~3;
   auto *bytes =
       static_cast<uint8_t *>(__builtin_assume_aligned(job.bytes + row * job.byte_stride, 4));
-  const tote_unit_place place = {job.values + row * job.value_stride, bytes, row, row, job.group};
+  const tote_group_place place = {job.values + row * job.value_stride, bytes, row, row, job.group};
   const tote_row_fragment fragment = {place.width, VECTORS_PER_LANE, lanes, true};
   if (action == TOTE_ENCODE) return tote_encode(scheme, &job, place, fragment);
   const tote_scaling scaling = tote_scaling_of(scheme, &job, place.bytes);
@@ -96,7 +97,7 @@ TOTE_KERNEL report_refusal(TOTE_ARGUMENT(quantize_args) args) {
   const unsigned long long first = args.reporter.state->first_refused;
   if (!first || tote_subwarp_index(args.lanes) > 0) return;
   const int64_t number = static_cast<int64_t>(~first), row = number / args.job.groups;
-  const tote_unit_place place = tote_place_of(&args.job, row, number % args.job.groups);
+  const tote_group_place place = tote_place_of(&args.job, row, number % args.job.groups);
   const tote_row_fragment fragment =
       tote_row_fragment_of(place.width, args.lanes, place.values, args.job.value_type);
   const float magnitude =

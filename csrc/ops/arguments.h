@@ -10,7 +10,7 @@ enum { TOTE_MAX_SUMMED_WIDTH = 1 << 30, TOTE_MAX_SORTED = INT32_MAX };
 
 /* Copies the caller's struct that `name` points to into `to`, with tote_read_struct. `last` is the
  * field that ended the struct in its first release. */
-#define TOTE_READ(to, name, last)                                                                  \
+#define TOTE_READ_STRUCT(to, name, last)                                                           \
   tote_read_struct(#name, name, TOTE_SIZE_THROUGH(__typeof__(to), last), &(to), sizeof(to))
 
 /* Checks that `*factor` is from 0 to `most`, and replaces 0, which asks for the default, with 1. */

@@ -46,7 +46,7 @@ tote_status tote_calibrate(tote_context *context, const tote_calibration *calibr
   tote_calibration *settings = &args.settings;
   int64_t bags = 0;
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(TOTE_READ(args.settings, calibration, category_count));
+  TOTE_TRY(TOTE_READ_STRUCT(args.settings, calibration, category_count));
   TOTE_TRY(validate_bins(settings));
   TOTE_TRY(validate_weights(settings));
   TOTE_TRY(tote_check_input("logits", logits, TOTE_FLOATS));

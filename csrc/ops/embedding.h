@@ -90,8 +90,8 @@ tote_status tote_empty_cache(tote_context *context, const tote_embedding *embedd
 /* Makes the context's stream wait for the earlier calls on an embedding that has a cache, and makes
  * later calls wait for this stream. It leaves the cache as it is. Call it before and after work
  * that the back end does not order by itself. */
-tote_status tote_keep_order(tote_context *context, const tote_embedding *embedding,
-                            const tote_storage *storage);
+tote_status tote_order_with_cache(tote_context *context, const tote_embedding *embedding,
+                                  const tote_storage *storage);
 
 /* Copies `from` into a caller's tote_tables, as far as its struct_size. */
 tote_status tote_write_tables(const tote_tables *from, tote_tables *to);

@@ -49,8 +49,8 @@ tote_status tote_bucketize(tote_context *context, const tote_bucketing *bucketin
   tote_partition_job job;
   const tote_bucketing *in = &job.in;
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(TOTE_READ(job.in, bucketing, keeps_ids));
-  TOTE_TRY(TOTE_READ(job.out, bucketed, buckets));
+  TOTE_TRY(TOTE_READ_STRUCT(job.in, bucketing, keeps_ids));
+  TOTE_TRY(TOTE_READ_STRUCT(job.out, bucketed, buckets));
   TOTE_TRY(tote_check_range("bucketing.buckets", in->buckets, 1, INT32_MAX));
   TOTE_TRY(tote_check_range("bucketing.keep_ids", in->keep_ids, 0, 1));
   TOTE_TRY(tote_check_segments(TOTE_IN_BUCKETING_BAGS, &in->bags, &job.bag_count));
@@ -87,7 +87,7 @@ tote_status tote_reorder_requests(tote_context *context, const tote_requests *re
   tote_total total = {TOTE_IN_OUTPUT, TOTE_FILLS, 0};
   int64_t count = 0, bags = 0, rows = 0;
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(TOTE_READ(r, requests, padded));
+  TOTE_TRY(TOTE_READ_STRUCT(r, requests, padded));
   TOTE_TRY(tote_check_segments(TOTE_IN_REQUESTS, &r.requests, &count));
   TOTE_TRY(tote_check_segments(TOTE_IN_REQUEST_BAGS, &r.bags, &bags));
   TOTE_TRY(tote_check_range("requests.items", r.items, 0, TOTE_MAX_BYTES));
@@ -158,7 +158,7 @@ static tote_status add_input(const tote_feature_inputs *in, int64_t i, int64_t *
 static void enqueue_inputs(tote_pipeline *pipeline, const tote_feature_inputs *in, tote_buffer ids,
                            tote_buffer offsets, const tote_buffer *weights,
                            tote_joined_input *inputs) {
-  const int64_t count = TOTE_PARTS_PER_INPUT * in->count;
+  const int64_t count = TOTE_ARRAYS_PER_INPUT * in->count;
   int64_t *csr_offsets = (int64_t *)(inputs + in->count);
   csr_offsets[0] = 0;
   for (int64_t i = 0, bag = 0; i < in->count; i++) {
@@ -179,7 +179,7 @@ static void enqueue_inputs(tote_pipeline *pipeline, const tote_feature_inputs *i
       input->weights.to = (tote_buffer){weights->data, weights->count, TOTE_INT32};
       input->weights.shift = given ? 0 : tote_bits_of(1.0f);
     }
-    int64_t *blocks = csr_offsets + TOTE_PARTS_PER_INPUT * i;
+    int64_t *blocks = csr_offsets + TOTE_ARRAYS_PER_INPUT * i;
     blocks[1] = blocks[0] + tote_divide_up(input->offsets.from.count, TOTE_JOIN_BLOCK);
     blocks[2] = blocks[1] + tote_divide_up(id_count, TOTE_JOIN_BLOCK);
     blocks[3] = blocks[2] + tote_divide_up(input->weights.from.count, TOTE_JOIN_BLOCK);
@@ -202,7 +202,7 @@ tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs
   tote_feature_inputs in;
   int64_t id_count = 0, bag_count = 0;
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(TOTE_READ(in, inputs, weights));
+  TOTE_TRY(TOTE_READ_STRUCT(in, inputs, weights));
   TOTE_TRY(tote_check_range("inputs.count", in.count, 0, INT32_MAX));
   TOTE_REQUIRE(!in.count || (in.ids && in.bags),
                "inputs.ids or inputs.bags is NULL; give each inputs.count entries");
@@ -216,7 +216,7 @@ tote_status tote_combine_inputs(tote_context *context, const tote_feature_inputs
   if (weights) TOTE_TRY(tote_check_result("weights", weights, TOTE_ONLY(TOTE_FP32), id_count, why));
   TOTE_TRY(tote_reserve_host(
       context, (in.count + 1) *
-                   (int64_t)(sizeof(tote_joined_input) + TOTE_PARTS_PER_INPUT * sizeof(int64_t))));
+                   (int64_t)(sizeof(tote_joined_input) + TOTE_ARRAYS_PER_INPUT * sizeof(int64_t))));
   tote_pipeline pipeline = {.context = context};
   while (tote_pipeline_next_pass(&pipeline)) {
     if (in.count)

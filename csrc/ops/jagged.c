@@ -14,7 +14,7 @@ typedef struct jagged_shape {
 static tote_status validate_shape(const tote_jagged *jagged, tote_view values, tote_view dense,
                                   jagged_shape *shape) {
   const char *lengths = "an entry of jagged.max_lengths";
-  TOTE_TRY(TOTE_READ(shape->jagged, jagged, second));
+  TOTE_TRY(TOTE_READ_STRUCT(shape->jagged, jagged, second));
   TOTE_TRY(tote_check_range("jagged.level_count", shape->jagged.level_count, 1, TOTE_MAX_LEVELS));
   TOTE_REQUIRE(shape->jagged.levels && shape->jagged.max_lengths,
                "jagged.levels or jagged.max_lengths is NULL; give each an entry for each level");
@@ -134,7 +134,7 @@ typedef struct product_call {
 
 static tote_status validate_product(const tote_jagged_product *product, product_call *call) {
   tote_jagged_product *p = &call->product;
-  TOTE_TRY(TOTE_READ(call->product, product, values));
+  TOTE_TRY(TOTE_READ_STRUCT(call->product, product, values));
   TOTE_TRY(tote_check_segments(TOTE_IN_PRODUCT_SEGMENTS, &p->segments, &call->segments));
   TOTE_TRY(tote_validate_factor("product.heads", &p->heads, TOTE_MAX_SUMMED_WIDTH));
   TOTE_TRY(tote_validate_factor("product.width", &p->width, TOTE_MAX_SUMMED_WIDTH));

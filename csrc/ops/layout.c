@@ -11,7 +11,7 @@ tote_status tote_permute_columns(tote_context *context, const tote_column_order 
   tote_total total = {TOTE_IN_OUTPUT, TOTE_FILLS, 0};
   int64_t input_units = 0;
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(TOTE_READ(o, order, stacked));
+  TOTE_TRY(TOTE_READ_STRUCT(o, order, stacked));
   TOTE_TRY(tote_check_range("order.rows", o.rows, 0, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_segments(name, &o.blocks, &pick.choices));
   TOTE_TRY(tote_validate_factor("order.unit", &o.unit, TOTE_MAX_BYTES));
@@ -88,7 +88,7 @@ static tote_status write_merge_blocks(const tote_regrouping *r, const tote_matri
 /* Copies the caller's regrouping to `r`, checks it, and sets `*blocks` to the number of blocks. */
 static tote_status validate_regrouping(const tote_regrouping *regrouping, int64_t input_count,
                                        int64_t output_count, tote_regrouping *r, int64_t *blocks) {
-  TOTE_TRY(TOTE_READ(*r, regrouping, backward));
+  TOTE_TRY(TOTE_READ_STRUCT(*r, regrouping, backward));
   TOTE_TRY(tote_check_range("regrouping.rows", r->rows, 0, TOTE_MAX_BYTES));
   TOTE_TRY(tote_check_range("regrouping.merge", (int)r->merge, TOTE_MERGE_NONE, TOTE_MERGE_ADD));
   TOTE_TRY(tote_check_range("regrouping.backward", r->backward, 0, 1));

@@ -40,9 +40,9 @@ static tote_status size_cache(const tote_embedding_options *options, tote_cache_
                              ? options->cache_bytes / set_bytes
                              : tote_divide_up((int64_t)((double)cache->rows * share), TOTE_WAYS);
   cache->sets = tote_max(tote_min(wanted, tote_divide_up(cache->rows, TOTE_WAYS)), 1);
-  cache->span = tote_max(tote_divide_up(cache->rows, cache->sets), 1);
+  cache->rows_per_set = tote_max(tote_divide_up(cache->rows, cache->sets), 1);
   TOTE_REQUIRE(
-      cache->sets <= MOST_SETS && cache->span <= MOST_SETS,
+      cache->sets <= MOST_SETS && cache->rows_per_set <= MOST_SETS,
       "the cache would hold %" PRId64 " of %" PRId64
       " rows; set options.cache_load_factor so that it holds at most 2^36, and at least 1 in 2^26",
       cache->sets * TOTE_WAYS, cache->rows);
@@ -96,8 +96,8 @@ tote_status tote_empty_cache(tote_context *context, const tote_embedding *embedd
   return context->backend->flush(context, &lookup);
 }
 
-tote_status tote_keep_order(tote_context *context, const tote_embedding *embedding,
-                            const tote_storage *storage) {
+tote_status tote_order_with_cache(tote_context *context, const tote_embedding *embedding,
+                                  const tote_storage *storage) {
   if (!embedding->cache_fence) return TOTE_OK;
   /* Flushing with an empty plan moves no rows, but still passes through the cache's fence. */
   const tote_lookup no_sets = {.storage = *storage, .cache_fence = embedding->cache_fence};
@@ -154,7 +154,7 @@ tote_status tote_cache_describe(tote_context *context, const tote_embedding *emb
   TOTE_TRY(tote_validate_tables(embedding, tables, false, &lookup.storage));
   TOTE_REQUIRE(lookup.plan.cache.sets, "embedding has no cache; make a table TOTE_PLACE_CACHED");
   int64_t counters[TOTE_COUNTERS];
-  TOTE_TRY(tote_keep_order(context, embedding, &lookup.storage));
+  TOTE_TRY(tote_order_with_cache(context, embedding, &lookup.storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_LOOKUP);
   TOTE_TRY(tote_transfer(context, counters, lookup.storage.cache, sizeof counters));

@@ -6,7 +6,7 @@ tote_status tote_repair_batch(tote_context *context, const tote_batch_bounds *bo
                               const tote_buffer *faults) {
   tote_batch_bounds b;
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(TOTE_READ(b, bounds, check_only));
+  TOTE_TRY(TOTE_READ_STRUCT(b, bounds, check_only));
   TOTE_TRY(tote_check_array("bounds.rows", b.rows, TOTE_INTS));
   TOTE_TRY(tote_check_optional("bounds.first_bags", b.first_bags, TOTE_INTS, b.rows.count + 1,
                                "one for each feature, and one more"));

@@ -46,18 +46,18 @@ static tote_status begin_table(tote_context *context, const tote_embedding *embe
  * access. Emptying the cache is costly, so `empty` is set only if the cache may hold those rows. */
 static tote_status sync_with_cache(tote_context *context, const tote_embedding *embedding,
                                    const tote_storage *storage, bool empty) {
-  return (empty ? tote_empty_cache : tote_keep_order)(context, embedding, storage);
+  return (empty ? tote_empty_cache : tote_order_with_cache)(context, embedding, storage);
 }
 
 /* Starts reading the pages of a job's rows, since the mapping of a table file has no read-ahead.
  * Asking for all of them at once is safe: they take about as much memory as the caller's values. */
 static void prefetch_file_rows(const tote_quantize_job *job) {
   if (!job->byte_rows.count)
-    tote_request_pages((uintptr_t)job->bytes, job->rows * job->byte_stride);
+    tote_prefetch_pages((uintptr_t)job->bytes, job->rows * job->byte_stride);
   for (int64_t i = 0; i < job->byte_rows.count; i++) {
     const int64_t row = tote_int_at(job->byte_rows, i);
     if (row >= 0 && row < job->byte_row_count)
-      tote_request_pages((uintptr_t)(job->bytes + row * job->byte_stride), job->group_bytes);
+      tote_prefetch_pages((uintptr_t)(job->bytes + row * job->byte_stride), job->group_bytes);
   }
 }
 
@@ -205,7 +205,7 @@ static tote_status begin_ids(tote_context *context, const tote_embedding *embedd
   TOTE_REQUIRE(count == t->rows,
                "count is %" PRId64 "; it must be %" PRId64 ", one id for each row", count, t->rows);
   TOTE_REQUIRE(ids || count == 0, "ids is NULL; point it at the id of each row");
-  TOTE_TRY(tote_keep_order(context, embedding, storage));
+  TOTE_TRY(tote_order_with_cache(context, embedding, storage));
   return tote_wait_for_earlier_work(context);
 }
 

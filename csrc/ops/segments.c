@@ -106,7 +106,7 @@ typedef struct selection_call {
 
 static tote_status validate_selection(const tote_selection *selection, selection_call *call) {
   int64_t count = 0, spans = 0;
-  TOTE_TRY(TOTE_READ(call->selection, selection, width));
+  TOTE_TRY(TOTE_READ_STRUCT(call->selection, selection, width));
   TOTE_TRY(tote_check_segments(TOTE_IN_SELECTION_SEGMENTS, &call->selection.segments, &count));
   TOTE_TRY(tote_check_array("selection.indices", call->selection.indices, TOTE_INTS));
   TOTE_TRY(tote_validate_factor("selection.groups", &call->selection.groups, TOTE_MAX_BYTES));
@@ -229,7 +229,7 @@ tote_status tote_select_segments(tote_context *context, const tote_selection *se
   int64_t weight_width = 0;
   TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(validate_selection(selection, &call));
-  TOTE_TRY(TOTE_READ(out, selected, total));
+  TOTE_TRY(TOTE_READ_STRUCT(out, selected, total));
   TOTE_TRY(tote_check_range("selected.exact", out.exact, 0, 1));
   TOTE_TRY(tote_check_array("values", from, TOTE_ANY_TYPE));
   TOTE_TRY(tote_check_array("weights", weighted, TOTE_ANY_TYPE));

@@ -74,7 +74,7 @@ static tote_status add_matrix(row_selection_call *call, int64_t i, matrix *sums)
 static tote_status validate_row_selection(const tote_row_selection *selection, const char *name,
                                           int64_t values, row_selection_call *call) {
   tote_row_selection *s = &call->selection;
-  TOTE_TRY(TOTE_READ(call->selection, selection, side_by_side));
+  TOTE_TRY(TOTE_READ_STRUCT(call->selection, selection, side_by_side));
   TOTE_TRY(tote_check_array("selection.indices", s->indices, TOTE_INTS));
   TOTE_TRY(tote_check_range("selection.matrix_count", s->matrix_count, 0, INT32_MAX));
   TOTE_TRY(tote_check_range("selection.side_by_side", s->side_by_side, 0, s->matrix_count > 0));
@@ -177,7 +177,7 @@ static tote_status select_group(tote_context *context, const tote_row_group *gro
                                 const tote_view *inputs, const tote_buffer *outputs) {
   tote_row_group g;
   TOTE_TRY(tote_begin_call(context));
-  TOTE_TRY(TOTE_READ(g, group, widths));
+  TOTE_TRY(TOTE_READ_STRUCT(g, group, widths));
   TOTE_TRY(tote_check_range("group.count", g.count, 0, INT32_MAX));
   TOTE_REQUIRE(!g.count || (g.indices && g.widths),
                "group.indices or group.widths is NULL; give each group.count entries");

@@ -13,7 +13,7 @@ typedef struct table_ids_call {
 
 static tote_status validate_table_ids(const tote_table_ids *batch, table_ids_call *call) {
   tote_keyed *keyed = &call->map.keyed;
-  TOTE_TRY(TOTE_READ(call->batch, batch, tables));
+  TOTE_TRY(TOTE_READ_STRUCT(call->batch, batch, tables));
   TOTE_TRY(tote_check_segments(TOTE_IN_BATCH_BAGS, &call->batch.bags, &call->bags));
   TOTE_TRY(tote_check_array("batch.ids", call->batch.ids, TOTE_INTS));
   TOTE_TRY(tote_check_array("batch.first_rows", call->batch.first_rows, TOTE_INTS));
@@ -82,7 +82,7 @@ tote_status tote_unique_ids(tote_context *context, const tote_table_ids *batch,
   tote_distinct d;
   TOTE_TRY(tote_begin_call(context));
   TOTE_TRY(validate_table_ids(batch, &call));
-  TOTE_TRY(TOTE_READ(d, distinct, total));
+  TOTE_TRY(TOTE_READ_STRUCT(d, distinct, total));
   const tote_view ids = call.batch.ids;
   TOTE_TRY(tote_check_buffer("distinct.ids", &d.ids, tote_typed_as(ids, TOTE_INTS)));
   TOTE_TRY(
@@ -106,7 +106,7 @@ tote_status tote_unique_ids(tote_context *context, const tote_table_ids *batch,
     args.ranks =
         tote_enqueue_lengths(&pipeline, capacity.name,
                              (tote_view){args.marks, ids.count, TOTE_INT32}, capacity, d.total);
-    TOTE_ENQUEUE_MAP(&pipeline, list_distinct, &args, ids.count, 4);
+    TOTE_ENQUEUE_MAP(&pipeline, write_distinct, &args, ids.count, 4);
     TOTE_ENQUEUE_MAP(&pipeline, share_distinct, &args, call.bags, 16);
     if (!call.bags) tote_enqueue_pad(&pipeline, d.offsets, (tote_view){0}, 0);
   }

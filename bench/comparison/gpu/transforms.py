@@ -73,7 +73,7 @@ class Inputs:
         }[self._way]
 
     def _c(self) -> Callable[[], Tensor]:
-        native, calls = map(importlib.import_module, ("tote._native", "tote.torch._call"))
+        native, calls = map(importlib.import_module, ("tote._native", "tote.torch._context"))
         output = torch.empty_like(self._torch()())
         if self._codec in _CODECS:
             function, fields = getattr(native.lib, f"tote_{self._way}"), _CODECS[self._codec]

@@ -59,13 +59,14 @@ TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, const tote_copy_job 
   if (copy_mode == TOTE_FILL_GATHER) job.csr_offsets = NULL, job.length = 1;
   if (copy_mode == TOTE_FILL_COUNT) job.width = 1;
   const uint64_t padding = copy_mode == TOTE_FILL_PAD ? tote_padding_of(&job) : 0;
-  tote_stretch s = {.segment = first ? tote_segment_holding(&job, 0, first) : 0, .element = first};
+  tote_segment_chunk s = {.segment = first ? tote_segment_holding(&job, 0, first) : 0,
+                          .element = first};
   s.first = first - tote_copied_before(&job, s.segment);
   for (; s.element < end; s.segment++, s.element += s.count, s.first = 0) {
     s.count = tote_min(tote_copied_before(&job, s.segment + 1), end) - s.element;
     s.spare = end - s.element - s.count;
     prefetch_source(copy_mode, &job, s.segment);
-    const tote_fault fault = tote_write_stretch(copy_mode, &job, padding, s);
+    const tote_fault fault = tote_write_chunk(copy_mode, &job, padding, s);
     if (TOTE_UNLIKELY(fault.kind)) return fault;
   }
   return tote_no_fault();

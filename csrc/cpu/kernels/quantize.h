@@ -14,8 +14,9 @@ TOTE_INLINE tote_fault quantize_groups(tote_scheme scheme, const tote_quantize_j
   int64_t row = groups.first / job.groups, group = groups.first % job.groups;
   for (int64_t n = groups.first; n < groups.end; n++) {
     if ((tote_byte_row(&job, row) & groups.mask) == groups.match) {
-      const tote_unit_place place = tote_place_of(&job, row, group);
-      const float refused = tote_code(scheme, &job, place, tote_row_fragment_of(place.width));
+      const tote_group_place place = tote_place_of(&job, row, group);
+      const float refused =
+          tote_quantize_group(scheme, &job, place, tote_row_fragment_of(place.width));
       if (TOTE_UNLIKELY(refused != 0.0f)) return tote_value_fault(given, row, refused);
     }
     if (++group == job.groups) {
@@ -57,7 +58,7 @@ TOTE_INLINE tote_extremes extremes_of(const char *values, tote_row_fragment frag
 }
 
 /* Writes a row's codes, scale and bias, given its fit. */
-TOTE_INLINE void store_fitted(const tote_quantize_job *job, tote_unit_place place,
+TOTE_INLINE void store_fitted(const tote_quantize_job *job, tote_group_place place,
                               tote_row_fragment fragment, tote_fit fit) {
   const int bits = tote_scheme_bits(job->scheme);
   const float *values = (const float *)place.values;
@@ -123,7 +124,7 @@ TOTE_INLINE int64_t encode_rows(const tote_quantize_job *job, int64_t first, int
     }
     if (row >= first) {
       if (!tote_is_finite(all.extent[lane])) break;
-      tote_unit_place place = tote_place_of(job, row, 0);
+      tote_group_place place = tote_place_of(job, row, 0);
       if (stream) place.bytes = stage + (row - done) * stride;
       store_fitted(
           job, place, fragment,
@@ -145,7 +146,7 @@ TOTE_INLINE int64_t encode_rows(const tote_quantize_job *job, int64_t first, int
 TOTE_INLINE void decode_rows(const tote_quantize_job *job, bool stream, int64_t row, int64_t end) {
   const tote_row_fragment fragment = tote_row_fragment_of((int)job->width);
   for (; row < end; row++) {
-    const tote_unit_place place = tote_place_of(job, row, 0);
+    const tote_group_place place = tote_place_of(job, row, 0);
     float *values = (float *)place.values;
     const tote_scaling scaling = tote_scaling_of(job->scheme, job, place.bytes);
     EACH_FOUR (column, fragment.width) {

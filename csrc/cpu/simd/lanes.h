@@ -13,7 +13,7 @@
   ((void)(lanes), (void)(addresses), tote_row_fragment_of((int)(width)))
 #define tote_prefetch_slot(address) __builtin_prefetch(address)
 #define TOTE_PREFETCHES_IN_FLIGHT 256
-#define tote_single() ((tote_vec_slot){0, 1})
+#define tote_scalar_slot() ((tote_vec_slot){0, 1})
 
 /* Adds the terms to `*sum` if all are from 0 to 2^19 - 1, and returns whether it did. Lengths and
  * counts are usually that small, and 4096 such terms add up in 32 bits. */

@@ -11,6 +11,7 @@ from tote.compat.inference import IntNBitTableBatchedEmbeddingBagsCodegen as Ser
 from tote.compat.ops import register
 from tote.compat.settings import FP8QuantizationConfig, QuantizationConfig
 from tote.compat.training import SplitTableBatchedEmbeddingBagsCodegen as Training
+from tote.torch import EmbeddingTables, Table
 from tote.torch._call import call_on
 
 __all__ = ["SplitEmbInferenceConverter"]
@@ -46,13 +47,18 @@ class SplitEmbInferenceConverter:
         return model
 
     def _prune(self, table: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Returns the rows of the largest norm, with all that tie, and each id's new row."""
-        count = math.ceil(len(table) * (1 - (self.pruning_ratio or 0)))
-        if count == len(table):
+        """Returns the rows of the largest norm, and each id's new row or -1."""
+        rows, width = table.shape
+        count = math.ceil(rows * (1 - (self.pruning_ratio or 0)))
+        if count == rows:
             return table, None
-        norms = table.float().norm(dim=1)
-        kept = ~(norms < norms.topk(count).values[-1])  # A NaN stays, to be refused.
-        return table[kept], torch.where(kept, kept.cumsum(0) - 1, -1)
+        with torch.random.fork_rng(devices=[]):  # A new module draws a seed.
+            source = EmbeddingTables([Table(rows, width, table.dtype)], device="meta")
+        source.load_state_dict({"0.weight": table.detach().contiguous()}, assign=True)
+        pruned = source.quantize(table.dtype, keep=count / rows).state_dict()
+        remap = torch.full((rows,), -1, device=table.device)
+        remap[pruned["0.ids"]] = torch.arange(count, device=table.device)
+        return pruned["0.weight"], remap
 
     def _convert(self, module: Training) -> Serving:
         tables, remaps = zip(*map(self._prune, module.split_embedding_weights()), strict=True)
