@@ -73,7 +73,8 @@ class Inputs:
         }[self._way]
 
     def _c(self) -> Callable[[], Tensor]:
-        native, calls = map(importlib.import_module, ("tote._native", "tote.torch._context"))
+        names = "tote._native", "tote.torch._context", "tote.torch._tensors"
+        native, contexts, tensors = map(importlib.import_module, names)
         output = torch.empty_like(self._torch()())
         if self._codec in _CODECS:
             function, fields = getattr(native.lib, f"tote_{self._way}"), _CODECS[self._codec]
@@ -81,11 +82,13 @@ class Inputs:
             options = native.struct("format", width=self._case.width, **fields)
         else:
             function = native.lib.tote_permute_columns
-            blocks = calls.view(self._blocks), native.lib.TOTE_OFFSETS
-            fields = {"stacked": 1} if self._way == "stack" else {"order": calls.view(self._order)}
+            blocks = tensors.view(self._blocks), native.lib.TOTE_OFFSETS
+            fields = (
+                {"stacked": 1} if self._way == "stack" else {"order": tensors.view(self._order)}
+            )
             options = native.struct("column_order", rows=len(self._input), blocks=blocks, **fields)
-        arrays = [calls.view(self._input)], [calls.view(output)]
-        call = functools.partial(function, calls.context(output.device), options, *arrays)
+        arrays = [tensors.view(self._input)], [tensors.view(output)]
+        call = functools.partial(function, contexts.context(output.device), options, *arrays)
 
         def run() -> Tensor:
             native.check(call())
