@@ -441,8 +441,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(_module.CachingModule):
         except ToteError as error:
             rows = self._described["rows_per_table"]
             indices, offsets = self._repaired(error, indices, offsets, rows, nested)
-            repaired = Batch(indices, offsets, weights, sizes)
-            return train(args._replace(plan=self._plan, batch=repaired))
+            args.plan, args.batch = self._plan, Batch(indices, offsets, weights, sizes)
+            return train(args)
         _bad_ids.clear(self._buffers["bounds_check_warning"])
         return output
 

@@ -21,16 +21,15 @@ from tote.torch._batch_gradient import BatchGradient
 from tote.torch._call import Batch, Sizes
 from tote.torch._context import TAGS
 from tote.torch._ops import BATCH, library, operators
-from tote.torch._tracing import is_eager
+from tote.torch._tracing import can_skip_dispatcher, is_eager
 
 _serial_numbers = itertools.count()
 
 
 def save_batch(ctx: Any, batch: Batch, *tables: Tensor) -> None:
     """Saves a batch, and any tables, for the backward pass of an autograd function."""
-    ids, offsets, weights, batch_sizes, divisors = batch
-    ctx.batch_sizes = None if batch_sizes is None else list(batch_sizes)
-    ctx.save_for_backward(ids, offsets, weights, divisors, *tables)
+    ctx.batch_sizes = None if batch.batch_sizes is None else list(batch.batch_sizes)
+    ctx.save_for_backward(batch.ids, batch.offsets, batch.weights, batch.divisors, *tables)
 
 
 def saved_batch(ctx: Any) -> tuple[Batch, list[Tensor]]:
@@ -41,8 +40,11 @@ def saved_batch(ctx: Any) -> tuple[Batch, list[Tensor]]:
 
 def save_lookup(ctx: Any, plan: str, tables: Sequence[Tensor], batch: Batch) -> None:
     """Saves what a lookup's backward pass needs. Only the per-id weights' gradient reads tables."""
-    ctx.plan, weights = plan, batch.weights
-    save_batch(ctx, batch, *(tables if weights is not None and weights.requires_grad else ()))
+    ctx.plan = plan
+    if batch.weights is not None and batch.weights.requires_grad:
+        save_batch(ctx, batch, *tables)
+    else:
+        save_batch(ctx, batch)
 
 
 def restore_lookup(
@@ -143,11 +145,7 @@ class _AnchoredLookup(torch.autograd.Function):  # type: ignore[misc]
 def anchored_lookup(
     plan: str,
     tables: Sequence[Tensor],
-    ids: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    batch_sizes: Sizes,
-    divisors: Tensor | None,
+    batch: Batch,
     dtype: torch.dtype,
     anchor: Tensor,
     settings: Tensor | None,
@@ -159,6 +157,28 @@ def anchored_lookup(
     If `refusal` is not empty, the backward pass raises it as an error instead. `training` tells
     whether the module is in training mode.
     """
+    if not can_skip_dispatcher(batch.ids):
+        return torch.ops.tote.anchored_lookup(
+            plan, tables, *batch, dtype, anchor, settings, refusal, training
+        )
+    args = _Arguments(plan, tables, batch, dtype, settings, refusal, training)
+    return _AnchoredLookup.apply(anchor, batch.weights, args)
+
+
+def _anchored_lookup_operator(
+    plan: str,
+    tables: Sequence[Tensor],
+    ids: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    batch_sizes: Sizes,
+    divisors: Tensor | None,
+    dtype: torch.dtype,
+    anchor: Tensor,
+    settings: Tensor | None,
+    refusal: str,
+    training: bool,
+) -> Tensor:
     batch = Batch(ids, offsets, weights, batch_sizes, divisors)
     return _AnchoredLookup.apply(
         anchor, weights, _Arguments(plan, tables, batch, dtype, settings, refusal, training)
@@ -169,7 +189,7 @@ library.define(
     f"anchored_lookup(str plan, Tensor[] tables, {BATCH}, ScalarType dtype, Tensor anchor, "
     "Tensor? settings, str refusal, bool training) -> Tensor"
 )
-library.impl("anchored_lookup", anchored_lookup, "CompositeImplicitAutograd")
+library.impl("anchored_lookup", _anchored_lookup_operator, "CompositeImplicitAutograd")
 library.define(
     f"note_gradient(str plan, Tensor anchor, {BATCH}, Tensor gradient, str refusal, "
     "bool training, int serial_number) -> Tensor",

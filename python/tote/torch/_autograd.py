@@ -1,7 +1,8 @@
 """Gives the lookups of tote.compat their backward passes. Scripted files name these operators."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -52,7 +53,8 @@ def update(
         report_overflow(loss_scale.scaler, skipped)
 
 
-class TrainArguments(NamedTuple):
+@dataclass(slots=True)  # which takes keywords faster than a NamedTuple does
+class TrainArguments:
     """Holds the arguments of a lookup whose backward pass updates the tables."""
 
     plan: str
@@ -163,6 +165,7 @@ class _DenseArguments(NamedTuple):
     batch: Batch
     dtype: torch.dtype
     wanted: Tensor | None
+    lookup: Callable[..., Tensor]  # _ops.lookup, or the registered operator
 
 
 class _Dense(torch.autograd.Function):  # type: ignore[misc]
@@ -172,7 +175,7 @@ class _Dense(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, table: Tensor, weights: Tensor | None, args: _DenseArguments) -> Tensor:
         ctx.plan, ctx.wanted = args.plan, args.wanted
         save_batch(ctx, args.batch, table)
-        return operators(args.batch.ids).lookup(args.plan, [table], *args.batch, args.dtype)
+        return args.lookup(args.plan, [table], *args.batch, args.dtype)
 
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator]
@@ -201,10 +204,15 @@ def dense(
     divisors: Tensor | None,
     dtype: torch.dtype,
     wanted: Tensor | None,
+    lookup: Callable[..., Tensor] | None = None,
 ) -> Tensor:
-    """Looks up bags in tables that lie end to end in one tensor, which gets a dense gradient."""
+    """Looks up bags in tables that lie end to end in one tensor, which gets a dense gradient.
+
+    A caller that knows that it may skip the dispatcher passes _ops.lookup, to spare a second test.
+    """
     batch = Batch(ids, offsets, weights, batch_sizes, divisors)
-    return _Dense.apply(table, weights, _DenseArguments(plan, batch, dtype, wanted))
+    args = _DenseArguments(plan, batch, dtype, wanted, lookup or operators(ids).lookup)
+    return _Dense.apply(table, weights, args)
 
 
 define(update, f"Tensor(a!)[] tables, {BATCH}, Tensor gradient, {STEP}")

@@ -37,7 +37,6 @@ from tote.torch._state_dict import FROZEN_KEY, LR_FACTORS_KEY, OPTIMIZER_KEY
 from tote.torch._step_tensor import step_of
 from tote.torch._tables import Ids, Tables, Tensors, device_from
 from tote.torch._tensors import CPU, choose
-from tote.torch._tracing import can_skip_dispatcher
 
 
 class EmbeddingTables(Tables):
@@ -288,13 +287,10 @@ class EmbeddingTables(Tables):
             return look_up(plan, tensors, batch, dtype, self._compiled_gradients)
         if not torch.is_grad_enabled():
             return _ops.operators(batch.ids).lookup(plan, tensors, *batch, dtype)
-        lookup = (
-            anchored_lookup if can_skip_dispatcher(batch.ids) else torch.ops.tote.anchored_lookup
-        )
-        return lookup(
+        return anchored_lookup(
             plan,
             tensors,
-            *batch,
+            batch,
             dtype,
             anchor=self._parameters["anchor"],
             settings=own.tensor,
