@@ -38,6 +38,8 @@ static uint64_t hash_layout(const tote_plan *plan, int64_t version) {
                             t->state_offset[1]};
     const int64_t remap[] = {o.remap, o.rows, o.id_count, t->remap_offset};
     if (t->placement || version > 1) tote_hash_add(&hash, (const char *)rows, sizeof rows);
+    const int64_t placement = t->placement;
+    if (version > 1) tote_hash_add(&hash, (const char *)&placement, sizeof placement);
     if (t->remap) tote_hash_add(&hash, (const char *)remap, sizeof remap);
   }
   return tote_hash_value(&hash);

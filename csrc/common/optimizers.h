@@ -15,14 +15,23 @@
  *    tote_state, and write with tote_set_state; tote_rowwise_moment updates a TOTE_PER_ROW state.
  *    State starts as zeros. With TOTE_HAS_OWN_DECAY, add u->weight_decay times the weights to the
  *    direction, or set TOTE_SHRINKS_WEIGHTS. The caller applies L2 decay, max_norm and rounding.
- * 4. If it needs a new setting, add a field at the end of tote_step and a TOTE_HAS_ flag. Add a
- *    line to the table of settings in ops/update.c, and to STEP_FIELDS in checkpoint/metadata.c.
- *    Carry it to your function through tote_update and tote_update_of, in common/step.h.
- * 5. Give the FP64 reference, reference/update.c, its state and its formula. List its settings in
- *    test/api/arguments.c, and its name in test/api/context.c.
- * 6. Describe it in docs/training.md, and record the new name as docs/compatibility.md says.
- *    Python's fused tables take the name from the header. To train ordinary parameters with it, add
- *    a class to python/tote/torch/optim.py. */
+ * 4. An optimizer must refuse a setting that it does not use, so split a flag if it needs only some
+ *    of its settings. For a new setting, add a field at the end of tote_step and a TOTE_HAS_ flag.
+ *    Carry it through tote_update and tote_update_of, in common/step.h. List it in ops/update.c,
+ *    checkpoint/metadata.c (STEP_FIELDS), cli/inspect.c, the fuzzer's step in test/robust, and
+ *    FIELDS in python/tote/torch/_settings.py.
+ * 5. In the FP64 reference, reference/update.c, give it its state widths and its formula, and add it
+ *    to the `l2` condition if its default weight decay is L2.
+ * 6. In the tests, list its settings in test/api/arguments.c and its name in test/api/context.c. See
+ *    that busy_step (test/conformance/harness/inputs.c) varies each of its settings. If it lacks
+ *    TOTE_HAS_L2, say so in check_each_setting (test/conformance/update.c), and add a step that is
+ *    worked out by hand to that file.
+ * 7. Python's fused tables take the name from the header, so only list it in the docstring of
+ *    EmbeddingTables. To train ordinary parameters with it, add a class with a `_rule` method to
+ *    python/tote/torch/optim.py and its `__all__`. Derive it from TableSteps and PyTorch's class if
+ *    PyTorch has this optimizer, and else from ToteSteps. Test it in test/python/test_optim.py.
+ * 8. Describe it in docs/training.md, list it in pytorch.md, checkpoints.md, benchmarks.md and the
+ *    changelog, and record the new name as docs/compatibility.md says. */
 /* clang-format on */
 #ifndef TOTE_COMMON_OPTIMIZERS_H
 #define TOTE_COMMON_OPTIMIZERS_H

@@ -20,11 +20,12 @@ __attribute__((constructor)) static void guard_forks(void) {
 }
 
 /* Flushes the open files at exit, so that a program which never frees its tables still leaves them
- * consistent. */
+ * consistent. A file that is still being filled stays unfinished, since the exit may be an error's.
+ */
 __attribute__((destructor)) static void flush_at_exit(void) {
   if (pthread_mutex_trylock(&mutex)) return; /* A signal handler may have called exit(). */
   for (tote_open_file *file = files; file; file = file->next)
-    if (file->owner == getpid()) (void)tote_flush_file(file);
+    if (file->owner == getpid() && !file->header->is_unfinished) (void)tote_flush_file(file);
   unlock_list();
 }
 
@@ -68,7 +69,9 @@ tote_status tote_begin_file_change(tote_open_file *file) {
   /* The mark must be on the disk before any row can be. */
   if (!header->unflushed_boot) {
     header->unflushed_boot = tote_boot_id();
-    TOTE_TRY(write_to_disk(file, sizeof *header));
+    const tote_status status = write_to_disk(file, sizeof *header);
+    if (status != TOTE_OK) header->unflushed_boot = 0; /* The next change must try again. */
+    TOTE_TRY(status);
   }
   __atomic_add_fetch(&header->changes_under_way, 1, __ATOMIC_SEQ_CST);
   return TOTE_OK;

@@ -3,8 +3,8 @@
  *
  * It is a sort followed by a segmented reduction. Each lookup gets a key, which is its row's number
  * among the rows of all tables. After the sort, the lookups of one row are a run of equal keys. The
- * sorted keys are split into equal chunks, one for each warp, so a hot row spreads over many warps
- * and costs no more than cold ones. A run belongs to the chunk where it starts. Each later chunk
+ * sorted keys are split into equal chunks, one for each warp, so a hot row spreads over many warps.
+ * A run belongs to the chunk where it starts. Each later chunk
  * that the run reaches sums its own share of the run beforehand, and that partial sum is the
  * chunk's carry. With chunks of 4 keys:
  *
@@ -15,7 +15,7 @@
  * tote_gpu_backward queues these launches in order, on the context's stream, and waits for none.
  * The arrays are fields of tote_backward_pass (backward.h), and lie in scratch memory.
  *
- *   1. Two optional launches prepare the batch (tote_begin_batch). If features differ in batch
+ *   1. Two optional kernels prepare the batch (tote_begin_batch). If features differ in batch
  *      size, `upload` copies to the device where each one's bags start. If they have padding ids or
  *      poolings of their own, `unpad` writes a masked copy of the ids, and the divisors of means.
  *   2. `make_batch_keys` reads the ids, offsets and per-id weights, and validates them. For each id
@@ -37,6 +37,11 @@
  *      There is a launch for each kernel variant that the tables need, which is usually one.
  *   8. For norms only, `sum_squares` and `write_norms` (norms.cu) add up the runs' squared norms,
  *      and write a norm for each table.
+ *
+ * A warp has 32 lanes here on AMD's GPUs too (warp.h). A kernel that finds a fault sets `cancelled`
+ * in the context's device state, which is how launch 6 learns of it. If the embedding has a cache,
+ * the whole pass first waits at that cache's fence (cache_fence.cu). Python's fused tables always
+ * set a loss scale, so they always run launch 5.
  *
  * No row is written before launch 7, so a call that fails leaves the tables as they were. There are
  * no floating-point atomics, and the order of the sums depends only on the data, so results are

@@ -5,7 +5,8 @@
  *   1. The warp constructs a sink for each table that it meets and that the sink `accepts`.
  *   2. The lane that holds a run's first key calls `locate`, which returns where the sum goes.
  *   3. A subwarp calls `preload`, which starts to load what is already there.
- *   4. It sums the run while those loads are in flight, and calls `write` with the sum.
+ *   4. It sums the run while those loads are in flight, and calls `write` with the sum. A long
+ *      run, or one with carries, has already been summed by the whole warp.
  *
  * All subwarps of a warp call `preload` and `write` together; those with no run pass an idle
  * fragment. A row that is too wide for registers gets `prefetch` and `write_wide` in their

@@ -12,7 +12,9 @@
  *
  * Threads may share tables, each with a context of its own. Lookups run concurrently, and a call
  * that changes the tables waits until it has them to itself. On a GPU that orders only the calls,
- * and not the work on their streams. */
+ * and not the work on their streams. Tables are recognized by the address of the first one that has
+ * rows, so bound embeddings that share tables must not differ in whether they leave that one out.
+ */
 typedef struct tote_tables {
   size_t struct_size;
   tote_buffer weights;  /* of any type, aligned to 4 bytes; 64 is faster */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -103,7 +104,7 @@ CASE(table_file, rows_state_remaps_and_updates_come_back) {
 static tote_view trained_file(int version) {
   const tote_buffer file = host_buffer(TOTE_BYTE, (version == 1 ? 3 : 5) * INT64_C(4096));
   const uint64_t layout =
-      version == 1 ? UINT64_C(0x7569e9a0877c0ee6) : UINT64_C(0xb18c7d94751230df);
+      version == 1 ? UINT64_C(0x7569e9a0877c0ee6) : UINT64_C(0x60411125da3db700);
   const uint64_t header[] = {0, (uint64_t)version, (uint64_t)file.count, layout, 1};
   memcpy(file.data, header, sizeof header);
   memcpy(file.data, "TOTEROWS", 8);
@@ -216,6 +217,27 @@ CASE(table_file, one_that_was_killed_while_it_was_filled_counts_as_none) {
   FAILS(open_as(s, path, TOTE_FILE_UPDATE), TOTE_BAD_FILE, "stopped while filling");
   OK(open_as(s, path, TOTE_FILE_CREATE));
   CHECK_EQUAL(element(rows_of(s, 0, TOTE_FP32), 0), 0);
+}
+
+static void fill_one_table_and_exit(stored s) {
+  fill_one_table(s);
+  exit(1); /* NOLINT(concurrency-mt-unsafe) */
+}
+
+CASE(table_file, an_exit_while_it_is_filled_does_not_make_it_whole) {
+  const stored s = unopened(small());
+  (void)fflush(NULL);
+  kill_after(s, scratch_path("tables"), fill_one_table_and_exit);
+  FAILS(open_as(s, scratch_path("tables"), TOTE_FILE_READ), TOTE_BAD_FILE, "stopped while filling");
+}
+
+CASE(table_file, tables_that_swap_their_placements_are_refused) {
+  const tote_table_options plain = TABLE(.rows = 2, .width = 2),
+                           placed = IN_FILE(.rows = 2, .width = 2);
+  close_tables(zeroed_tables((tote_embedding_options){TABLES(plain, placed)}));
+  FAILS(open_as(unopened((tote_embedding_options){TABLES(placed, plain)}), scratch_path("tables"),
+                TOTE_FILE_READ),
+        TOTE_INVALID_ARGUMENT, "made for other tables");
 }
 
 static void die(int signal_number) {

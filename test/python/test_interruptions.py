@@ -132,3 +132,18 @@ def test_a_checkpoint_has_a_whole_step_while_another_thread_trains(fused, tmp_pa
         module.save(tmp_path / "saved")
         found.append(values_in(tote.torch.load(tmp_path / "saved")))
     assert all(len(values) == 1 for values in found)
+
+
+def test_a_checkpoint_is_whole_while_another_thread_loads_a_state_dict(tmp_path):
+    module, saver = zeros(lr=1), threading.Thread(target=lambda: module.save(tmp_path / "saved"))
+
+    class StartsSave(torch.Tensor):
+        def detach(self):
+            saver.start()
+            saver.join(0.3)  # It ends only if the load has failed to keep it out.
+            return self.as_subclass(torch.Tensor)
+
+    ones = torch.ones(ROWS, 16)
+    module.load_state_dict({"0.weight": ones, "1.weight": ones.as_subclass(StartsSave)}, False)
+    saver.join()
+    assert values_in(tote.torch.load(tmp_path / "saved")) == [1]

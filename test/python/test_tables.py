@@ -405,3 +405,11 @@ def test_a_distributed_checkpoint_may_lack_the_extra_entries(tmp_path):
     checkpoint.load(state, checkpoint_id=tmp_path, no_dist=True)
     resumed.load_state_dict(state)
     assert_same(snapshot(resumed), snapshot(saved))
+
+
+def test_weights_without_their_state_leave_the_count_of_updates_alone(device):
+    source, module = make(device), make(device, optimizer="adam")
+    train(source, device)
+    module.load_state_dict(source.state_dict(), strict=False)
+    assert_same(copies(module), copies(source))
+    assert (source.updates.item(), module.updates.item()) == (1, 0)

@@ -103,6 +103,7 @@ class _ThreadContexts(dict[Any, Any]):
 
     def __init__(self) -> None:
         self.bad_ids_before: dict[Any, int] = {}  # what each had counted for earlier threads
+        self._thread = threading.get_ident()
 
     def __missing__(self, key: Any) -> Any:
         try:
@@ -112,8 +113,11 @@ class _ThreadContexts(dict[Any, Any]):
             handle = _create(CPU, key) if type(key) is int else _create(*key)
         return self.setdefault(key, handle)
 
-    def __del__(self, idle: Any = _idle, trim: Any = lib.tote_context_trim) -> None:
-        for key, handle in self.items():
+    def __del__(
+        self, idle: Any = _idle, trim: Any = lib.tote_context_trim, ident: Any = threading.get_ident
+    ) -> None:
+        # At exit the main thread runs this for daemon threads, which may still be in a call.
+        for key, handle in self.items() if ident() == self._thread else ():
             trim(handle)
             idle[key].append(handle)
 

@@ -335,7 +335,8 @@ def quantize_tables(
         "convert_options", tables=conversions, reports=reports, table_count=len(wanted)
     )
     own, tables, made = create_context(device), struct("tables"), ffi.new("tote_embedding **")
-    check(lib.tote_convert(own, *source._bound(source._call()), options, made, tables))
+    with source._between_steps():
+        check(lib.tote_convert(own, *source._bound(source._call()), options, made, tables))
     lib.tote_embedding_destroy(made[0])
     schema = schema.with_tables(
         [

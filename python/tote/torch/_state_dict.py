@@ -104,12 +104,16 @@ class StateDictTables(TableStorage):
         )
         # The extras of a module with another number of tables say nothing of these.
         saved = {key: x for key, to, x in extras if to.shape == x.shape and not x.is_meta}
-        if problem := self._check_extras(saved, any(key.endswith(".state0") for key, *_ in pairs)):
+        has_states = any(key.endswith(".state0") for key, *_ in pairs)
+        if not has_states and any(key.endswith(".state0") for key in own):
+            # The optimizer starts afresh, and Adam's bias correction must too.
+            pairs = [pair for pair in pairs if pair[0] != "updates"]
+        if problem := self._check_extras(saved, has_states):
             errors.append(f"the state dict {f'of {prefix[:-1]} ' if prefix else ''}{problem}")
         error_msgs += errors
         if not errors:
             self._load_extras(saved)
-            with self._changing():
+            with self._between_steps(), self._changing():
                 self._load(pairs)
 
     def _load(self, pairs: Sequence[tuple[str, Tensor, Tensor]]) -> None:

@@ -7,8 +7,10 @@ in memory that Tote lays out, which keep their types and their placement whateve
 
 import copy
 import operator
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -21,10 +23,12 @@ from tote.torch._arrays import Arrays, allocate_arrays
 from tote.torch._binding import Bound, with_updates
 from tote.torch._call import Call, call_on
 from tote.torch._memory import alias, prefer_huge_pages
+from tote.torch._parameters import stepped_by_tote
 from tote.torch._plan import lease_plans, plan_of
 from tote.torch._schema import FLOAT_TYPES, Schema
 from tote.torch._tensors import choose
 
+_module_locks: weakref.WeakKeyDictionary[Module, Any] = weakref.WeakKeyDictionary()
 Self = TypeVar("Self", bound="TableStorage")
 _SHARED_BUFFERS = ("remap", "cache", "updates")
 # A table with one of these names, or that of any other attribute, gets an underscore in its path.
@@ -180,6 +184,22 @@ class TableStorage(Module):  # type: ignore[misc]
         if self._device().type != "meta":
             call = self._call()
             call.run_on(self._bound(call), function, *arguments)
+
+    def _step_locks(self) -> set[Any]:
+        """Returns the locks that the optimizers of these tables hold during a step."""
+        return {stepped_by_tote[x] for x in self._weights() if x in stepped_by_tote}
+
+    @contextmanager
+    def _between_steps(self) -> Iterator[None]:
+        """Keeps other threads' steps, saves and loads out of work on the whole module.
+
+        The library's own lock lasts for one call, and a step or a load may take several.
+        """
+        own = _module_locks.setdefault(self, threading.RLock())
+        with ExitStack() as held:
+            for lock in sorted({own, *self._step_locks()}, key=id):
+                held.enter_context(lock)
+            yield
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
@@ -15,7 +14,6 @@ from tote.torch import _by_name
 from tote.torch._arrays import allocate_arrays, split_buffers
 from tote.torch._call import Batch, Call
 from tote.torch._memory import open_file
-from tote.torch._parameters import stepped_by_tote
 from tote.torch._plan import plan_of
 from tote.torch._results import on_reused_memory
 from tote.torch._schema import Schema, default_feature_names
@@ -278,11 +276,7 @@ class Tables(StateDictTables):
         texts = [[ffi.new("char[]", x.encode()) for x in entry] for entry in metadata.items()]
         options.metadata = entries = ffi.new("tote_metadata[]", texts)
         options.metadata_count = len(entries)
-        # A step on parameters may take several calls, so the library's own lock is not enough.
-        locks = {stepped_by_tote[x] for x in self._weights() if x in stepped_by_tote}
-        with ExitStack() as held:
-            for lock in sorted(locks, key=id):
-                held.enter_context(lock)
+        with self._between_steps():
             self._run(lib.tote_checkpoint_save, c_path("path", path), options)
 
     def extra_repr(self) -> str:

@@ -123,6 +123,10 @@ class EmbeddingTables(Tables):
             with suppress(FileNotFoundError):
                 os.unlink(partial)
             raise
+        folder = os.open(os.path.dirname(partial) or ".", os.O_RDONLY)
+        with suppress(OSError):  # Some file systems cannot sync a folder, and need not.
+            os.fsync(folder)
+        os.close(folder)
 
     def _set_up(
         self,
@@ -208,6 +212,9 @@ class EmbeddingTables(Tables):
 
         self._compiled_gradients.forget()
         return super()._apply(spare_anchor if self._are_buffers else fn, recurse)
+
+    def _step_locks(self) -> set[Any]:
+        return super()._step_locks() if self._optimizer is None else {self._optimizer.lock}
 
     def _saves_updates(self) -> bool:
         return True
