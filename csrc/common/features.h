@@ -86,9 +86,16 @@ typedef struct tote_mark_distinct {
 /* Marks sorted key i if it starts a run. Ids outside their table share a key, so ids are compared
  * too. */
 TOTE_INLINE tote_fault tote_mark_distinct_at(const tote_mark_distinct *m, int64_t i) {
-  m->marks[i] = m->keys[i] != TOTE_LAST_KEY &&
-                (i == 0 || m->keys[i] != m->keys[i - 1] ||
-                 tote_int_at(m->ids, m->order[i]) != tote_int_at(m->ids, m->order[i - 1]));
+  bool is_first = i == 0 || m->keys[i] != m->keys[i - 1];
+  if (!is_first) {
+    /* CUDA 12.1's compiler never finishes if this compares two results of tote_int_at. */
+    const int64_t a = m->order[i], b = m->order[i - 1];
+    if (m->ids.type == TOTE_INT64)
+      is_first = ((const int64_t *)m->ids.data)[a] != ((const int64_t *)m->ids.data)[b];
+    else
+      is_first = ((const int32_t *)m->ids.data)[a] != ((const int32_t *)m->ids.data)[b];
+  }
+  m->marks[i] = is_first && m->keys[i] != TOTE_LAST_KEY;
   return tote_no_fault();
 }
 

@@ -81,8 +81,9 @@ TOTE_INLINE bool tote_optimizer_has(tote_optimizer optimizer, int flag) {
 
 /* Returns whether any of an optimizer's states has a value for each weight. */
 TOTE_INLINE TOTE_CONSTEXPR bool tote_has_per_weight_state(tote_optimizer optimizer) {
+  const tote_traits traits = tote_traits_of(optimizer); /* CUDA 12.1 needs it to have a name. */
   for (int s = 0; s < TOTE_MAX_STATES; s++)
-    if (tote_traits_of(optimizer).state[s] == TOTE_PER_WEIGHT) return true;
+    if (traits.state[s] == TOTE_PER_WEIGHT) return true;
   return false;
 }
 
