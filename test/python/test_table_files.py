@@ -61,7 +61,7 @@ def test_a_kill_while_the_file_is_first_filled_leaves_none(tmp_path, monkeypatch
 
 
 def test_an_interrupt_while_the_file_is_first_filled_leaves_nothing(tmp_path, monkeypatch):
-    stop_at_second_table(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
+    stop_at_second_table(monkeypatch, lambda: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(KeyboardInterrupt):
         open_as(tmp_path / "t", "create")
     assert os.listdir(tmp_path) == []
