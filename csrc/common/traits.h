@@ -10,7 +10,11 @@
 enum { TOTE_MAX_STATES = 3 };
 
 /* Loops over the states. It is unrolled, so that each state's shape is a constant in a kernel. */
+#if defined(__CUDACC__) || defined(__HIPCC__) || defined(__clang__)
 #define TOTE_EACH_STATE(s) TOTE_UNROLL for (int s = 0; (s) < TOTE_MAX_STATES; (s)++)
+#else /* GCC would unroll it too late to keep arrays that it indexes in registers. */
+#define TOTE_EACH_STATE(s) _Pragma("GCC unroll 4") for (int s = 0; (s) < TOTE_MAX_STATES; (s)++)
+#endif
 
 typedef enum tote_state_shape { TOTE_NO_STATE, TOTE_PER_ROW, TOTE_PER_WEIGHT } tote_state_shape;
 

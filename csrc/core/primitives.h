@@ -26,11 +26,11 @@ typedef struct tote_pipeline {
  * the pipeline is idle, which it becomes if the elements do not fit. */
 static inline void *tote_pipeline_alloc(tote_pipeline *pipeline, int64_t count, size_t size) {
   const tote_scratch *scratch = &pipeline->context->scratch;
-  pipeline->arena.base = pipeline->idle ? NULL : (char *)scratch->data;
-  void *data = tote_arena_alloc(&pipeline->arena, count, size);
+  const int64_t start = pipeline->arena.used;
+  (void)tote_arena_alloc(&pipeline->arena, count, size); /* It has no base, so it only counts. */
   pipeline->peak_bytes = tote_max(pipeline->peak_bytes, pipeline->arena.used);
   pipeline->idle |= pipeline->arena.used > scratch->bytes;
-  return pipeline->idle || !count ? NULL : data;
+  return pipeline->idle || !count ? NULL : (char *)scratch->data + start;
 }
 
 /* A map calls one of the functions that common/maps.h lists, once for each item. */

@@ -158,7 +158,7 @@ def passes(page, language):
 
 
 def broken_links(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    prose = re.sub(r"```.*?```|`[^`\n]*`|\n +>>> [^\n]*", "", page.read_text(), flags=re.DOTALL)
     for link, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / link if link else page
         titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if target.is_file() else []
