@@ -208,3 +208,21 @@ CASE(bad_data, a_call_tells_how_many_bad_ids_it_let_through) {
     CHECK_EQUAL(element(download(count), 0), bad);
   }
 }
+
+CASE(bad_data, a_good_call_runs_even_if_the_device_has_already_found_an_earlier_fault) {
+  if (on_cpu()) skip("only a GPU reports a fault after its call");
+  model *m = new_model(&(model_shape){{{9, 1, TOTE_FP32}}});
+  fill_weights(m, 5);
+  const tote_batch host[] = {single_id_bags(ARRAY(TOTE_INT32, 77)),
+                             single_id_bags(ARRAY(TOTE_INT32, 1))};
+  const tote_batch bad = upload_batch(&host[0]), good = upload_batch(&host[1]);
+  const tote_buffer output = device_buffer(TOTE_FP32, 1);
+  /* Both use the default stream, so one can wait for the other's work and not take its fault. */
+  tote_context *own = new_context((tote_context_options){0});
+  tote_context *waiter = new_context((tote_context_options){0});
+  CHECK(!tote_embedding_forward(own, m->embedding, &m->tables, &bad, &output));
+  CHECK(!tote_synchronize(waiter));
+  CHECK(tote_embedding_forward(own, m->embedding, &m->tables, &good, &output) == TOTE_INVALID_DATA);
+  CHECK(!tote_synchronize(own));
+  CHECK_EQUAL(element(download(output), 0), 5);
+}

@@ -53,14 +53,20 @@ def test_deleted_modules_leave_no_plans_and_no_scratch_memory():
 
 
 def test_getting_one_table_takes_the_same_work_however_many_there_are():
-    def calls_in_weight(count):
+    def lines_run_by_weight(count):
         module, events = EmbeddingTables([Table(2, 2)] * count, optimizer="adam"), []
-        sys.setprofile(lambda *_: events.append(1))
+
+        def trace(*_):
+            events.append(1)
+            return trace
+
+        gc.collect()
+        sys.settrace(trace)
         module.weight("1")
-        sys.setprofile(None)
+        sys.settrace(None)
         return len(events)
 
-    assert calls_in_weight(500) == calls_in_weight(2)
+    assert lines_run_by_weight(500) == lines_run_by_weight(2)
 
 
 def test_a_new_thread_takes_over_the_context_of_one_that_has_ended(device):
