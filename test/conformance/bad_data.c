@@ -211,7 +211,7 @@ CASE(bad_data, a_call_tells_how_many_bad_ids_it_let_through) {
 
 CASE(bad_data, a_good_call_runs_even_if_the_device_has_already_found_an_earlier_fault) {
   if (on_cpu()) skip("only a GPU reports a fault after its call");
-  model *m = new_model(&(model_shape){{{9, 1, TOTE_FP32}}});
+  model *m = new_model(&(model_shape){{{9, 1, TOTE_FP32}}, .pooling = TOTE_POOL_SUM});
   fill_weights(m, 5);
   const tote_batch host[] = {single_id_bags(ARRAY(TOTE_INT32, 77)),
                              single_id_bags(ARRAY(TOTE_INT32, 1))};
