@@ -16,7 +16,7 @@ from tote import ToteError
 from tote._native import check, ffi, lib, struct
 from tote.torch._context import context
 from tote.torch._plan import BUFFERS, FLOATS, Plan, plan_of, with_types
-from tote.torch._tensors import TYPES, view
+from tote.torch._tensors import TYPES, view, wrong_device
 
 _address = Tensor.data_ptr
 _MAX_TABLES = 4096  # in all the bindings that one plan keeps
@@ -70,9 +70,7 @@ class Bindings:
         if not tensor.numel():
             return view(None)
         if tensor.device != self._device:
-            raise ToteError(
-                f"{name} is on {tensor.device}, but the call on {self._device}; move it"
-            )
+            raise wrong_device(name, tensor, self._device)
         if not tensor.data_ptr():
             raise ToteError(f"{name} is a {type(tensor).__name__} with no memory; pass a tensor")
         return view(tensor, name)
@@ -130,9 +128,7 @@ class FlatBindings:
 
     def _buffer(self, name: str, tensor: Tensor) -> tuple[int, int, int]:
         if tensor.device != self._device and not (name.startswith("far") and tensor.is_pinned()):
-            raise ToteError(
-                f"{name} is on {tensor.device}, but the call on {self._device}; move it"
-            )
+            raise wrong_device(name, tensor, self._device)
         return view(tensor, name)
 
     def bind(self, tensors: Sequence[Tensor]) -> Bound:

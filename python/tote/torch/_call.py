@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tote import ToteError
 from tote._native import check, ffi
 from tote.torch._binding import Bindings, Bound, FlatBindings
 from tote.torch._context import context
@@ -14,7 +13,7 @@ from tote.torch._fast_lookup import FastLookup
 from tote.torch._plan import FLOATS, caches_by_plan, plan_of
 from tote.torch._results import on_reused_memory
 from tote.torch._step_tensor import step_of
-from tote.torch._tensors import CPU, TYPES, view
+from tote.torch._tensors import CPU, TYPES, view, wrong_device
 
 Sizes = Sequence[int] | None  # the number of bags for each feature and rank, if those differ
 
@@ -73,9 +72,6 @@ class Call:
         self._kept.append(tensor)
         return tensor
 
-    def _elsewhere(self, name: str, tensor: Tensor) -> ToteError:
-        return ToteError(f"{name} is on {tensor.device}, but the call on {self.device}; move it")
-
     def input(self, name: str, tensor: Tensor | None) -> tuple[int, int, int]:
         """Returns a tensor that the call reads as a tote_view.
 
@@ -85,7 +81,7 @@ class Call:
         if tensor is None:
             return 0, 0, 0
         if tensor.device != self.device:
-            raise self._elsewhere(name, tensor)
+            raise wrong_device(name, tensor, self.device)
         address, kind = tensor.data_ptr(), TYPES.get(tensor.dtype)
         if (
             address
@@ -100,7 +96,7 @@ class Call:
     def output(self, name: str, tensor: Tensor) -> tuple[int, int, int]:
         """Returns a tensor that the call writes as a tote_buffer. It must be contiguous."""
         if tensor.device != self.device:
-            raise self._elsewhere(name, tensor)
+            raise wrong_device(name, tensor, self.device)
         return view(tensor, name)
 
     def batch(

@@ -65,3 +65,8 @@ def device_of(first: Tensor, *others: Tensor | None) -> torch.device:
 def is_capturing(tensor: Tensor) -> bool:
     """Tells whether work on a tensor is now being captured into a CUDA graph."""
     return bool(tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def wrong_device(name: str, tensor: Tensor, device: torch.device) -> ToteError:
+    """Returns the error for a tensor that is not on the device of its call."""
+    return ToteError(f"{name} is on {tensor.device}, but the call on {device}; move it")
