@@ -83,10 +83,9 @@ class SplitEmbInferenceConverter:
         call = call_on(served._plan, tables[0])
         buffers = call.bind(served._tables())
         for index, (codes, header) in enumerate(served.split_embedding_weights()):
-            if specs[index][3] is SparseType.FP8:
-                codes.copy_(_to_fp8(tables[index], served))
-                continue
-            values = call.input("table", tables[index])
+            is_fp8 = specs[index][3] is SparseType.FP8
+            table = _clamped_for_fp8(tables[index], served) if is_fp8 else tables[index]
+            values = call.input("table", table)
             call.run_on(buffers, lib.tote_tables_write, index, 0, ffi.NULL, [values])
             if header is not None and specs[index][3] is SparseType.INT8:
                 _requantize(tables[index], codes, header)
@@ -94,12 +93,11 @@ class SplitEmbInferenceConverter:
         return served
 
 
-def _to_fp8(table: Tensor, served: Serving) -> Tensor:
-    """Encodes FP8 as FBGEMM's converter does, which clamps the values that Tote's tables refuse."""
-    register()
+def _clamped_for_fp8(table: Tensor, served: Serving) -> Tensor:
+    """Clamps finite values as FBGEMM's converter does. The others stay, to be refused."""
     settings = served.fp8_exponent_bits, served.fp8_exponent_bias
     largest = FP8QuantizationConfig(*settings).get("max_position")
-    return torch.ops.fbgemm.FloatToHFP8Quantized(table.float(), *settings, largest)
+    return torch.where(table.isfinite(), table.float().clamp(-largest, largest), table.float())
 
 
 def _requantize(table: Tensor, codes: Tensor, header: Tensor) -> None:
