@@ -18,8 +18,8 @@
 
 /* These give the version of the headers. The number is for use in #if, and is 10000 * major + 100 *
  * minor + patch. */
-#define TOTE_VERSION "0.1.0"
-#define TOTE_VERSION_NUMBER 100
+#define TOTE_VERSION "0.2.0"
+#define TOTE_VERSION_NUMBER 200
 
 #ifdef __cplusplus
 #define TOTE_API extern "C" __attribute__((visibility("default")))
