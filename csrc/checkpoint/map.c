@@ -1,12 +1,12 @@
 /* This file maps a checkpoint into memory, so that the CPU can use its tables in place and rows
  * are read from disk on first use. */
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "checkpoint/format.h"
+#include "core/list_locks.h"
 
 struct tote_mapping {
   tote_embedding *embedding;
@@ -24,36 +24,28 @@ struct tote_mapping {
 /* This list holds every mapping of a file that has a checksum. Callers may bind tables to mapped
  * memory themselves, so only a table's address can tell that it comes from a file. */
 static tote_mapping *all_mappings;
-static pthread_mutex_t list_mutex = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock_list(void) { (void)pthread_mutex_lock(&list_mutex); }
-static void unlock_list(void) { (void)pthread_mutex_unlock(&list_mutex); }
-
-__attribute__((constructor)) static void guard_forks(void) {
-  (void)pthread_atfork(lock_list, unlock_list, unlock_list);
-}
 
 static void add_to_list(tote_mapping *m) {
-  lock_list();
+  tote_lock_list(TOTE_LIST_MAPPINGS);
   m->next_in_all = all_mappings;
   all_mappings = m;
-  unlock_list();
+  tote_unlock_list(TOTE_LIST_MAPPINGS);
 }
 
 static void remove_from_list(const tote_mapping *m) {
-  lock_list();
+  tote_lock_list(TOTE_LIST_MAPPINGS);
   tote_mapping **slot = &all_mappings;
   while (*slot && *slot != m) slot = &(*slot)->next_in_all;
   if (*slot) *slot = m->next_in_all;
-  unlock_list();
+  tote_unlock_list(TOTE_LIST_MAPPINGS);
 }
 
 /* Returns the listed mapping that contains `address`, or NULL. */
 static tote_mapping *mapping_at(const void *address) {
-  lock_list();
+  tote_lock_list(TOTE_LIST_MAPPINGS);
   tote_mapping *m = all_mappings;
   while (m && (uintptr_t)address - (uintptr_t)m->base >= (uintptr_t)m->bytes) m = m->next_in_all;
-  unlock_list();
+  tote_unlock_list(TOTE_LIST_MAPPINGS);
   return m;
 }
 

@@ -4,11 +4,11 @@
  * Tables are shared between contexts, so the one that frees a buffer is often not the one that
  * allocated it, and may have another allocator or device. A buffer therefore always goes back to
  * its owner, whose struct lasts until its last buffer has. */
-#include <pthread.h>
 #include <search.h>
 #include <stdlib.h>
 
 #include "core/context.h"
+#include "core/list_locks.h"
 
 typedef struct block {
   uintptr_t key; /* the address with its bits inverted, so that leak checkers still see a leak */
@@ -20,15 +20,7 @@ typedef struct block {
   struct block *inner;
 } block;
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void *blocks; /* a tree of <search.h> */
-
-static void lock_blocks(void) { (void)pthread_mutex_lock(&mutex); }
-static void unlock_blocks(void) { (void)pthread_mutex_unlock(&mutex); }
-
-__attribute__((constructor)) static void guard_forks(void) {
-  (void)pthread_atfork(lock_blocks, unlock_blocks, unlock_blocks);
-}
 
 static int compare_keys(const void *a, const void *b) {
   const uintptr_t first = ((const block *)a)->key, second = ((const block *)b)->key;
@@ -47,13 +39,13 @@ static bool remember(block made) {
   block *record = malloc(sizeof *record);
   if (!record) return false;
   *record = made;
-  lock_blocks();
+  tote_lock_list(TOTE_LIST_BUFFERS);
   block **found = tsearch(record, &blocks, compare_keys);
   if (found && *found != record) {
     record->inner = *found;
     *found = record;
   }
-  unlock_blocks();
+  tote_unlock_list(TOTE_LIST_BUFFERS);
   if (!found)
     free(record);
   else
@@ -64,14 +56,14 @@ static bool remember(block made) {
 /* Removes the record of the block at an address and returns it, or NULL if there is none. */
 static block *forget(const void *data) {
   const block wanted = {.key = ~(uintptr_t)data};
-  lock_blocks();
+  tote_lock_list(TOTE_LIST_BUFFERS);
   block **found = tfind(&wanted, &blocks, compare_keys);
   block *record = found ? *found : NULL;
   if (record && record->inner)
     *found = record->inner;
   else if (record)
     (void)tdelete(&wanted, &blocks, compare_keys);
-  unlock_blocks();
+  tote_unlock_list(TOTE_LIST_BUFFERS);
   return record;
 }
 

@@ -1,32 +1,25 @@
 /* Keeps the list of mapped table files, and updates the marks in their headers. */
 #include "core/open_files.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/list_locks.h"
 #include "core/system.h"
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static tote_open_file *files;
-
-static void lock_list(void) { (void)pthread_mutex_lock(&mutex); }
-static void unlock_list(void) { (void)pthread_mutex_unlock(&mutex); }
-
-__attribute__((constructor)) static void guard_forks(void) {
-  (void)pthread_atfork(lock_list, unlock_list, unlock_list);
-}
 
 /* Flushes the open files at exit, so that a program which never frees its tables still leaves them
  * consistent. A file that is still being filled stays unfinished, since the exit may be an error's.
  */
 __attribute__((destructor)) static void flush_at_exit(void) {
-  if (pthread_mutex_trylock(&mutex)) return; /* A signal handler may have called exit(). */
+  /* A signal handler may have called exit() while its thread held the lock. */
+  if (!tote_try_to_lock_list(TOTE_LIST_OPEN_FILES)) return;
   for (tote_open_file *file = files; file; file = file->next)
     if (file->owner == getpid() && !file->header->is_unfinished) (void)tote_flush_file(file);
-  unlock_list();
+  tote_unlock_list(TOTE_LIST_OPEN_FILES);
 }
 
 uint64_t tote_boot_id(void) {
@@ -38,18 +31,18 @@ uint64_t tote_boot_id(void) {
 }
 
 void tote_add_open_file(tote_open_file *file) {
-  lock_list();
+  tote_lock_list(TOTE_LIST_OPEN_FILES);
   file->next = files;
   files = file;
-  unlock_list();
+  tote_unlock_list(TOTE_LIST_OPEN_FILES);
 }
 
 tote_open_file *tote_find_open_file(const void *address) {
-  lock_list();
+  tote_lock_list(TOTE_LIST_OPEN_FILES);
   tote_open_file *file = files;
   while (file && (uintptr_t)address - (uintptr_t)file->header >= (uintptr_t)file->bytes)
     file = file->next;
-  unlock_list();
+  tote_unlock_list(TOTE_LIST_OPEN_FILES);
   return file;
 }
 
@@ -112,11 +105,11 @@ tote_status tote_close_file(tote_open_file *file) {
 }
 
 void tote_remove_open_file(tote_open_file *file) {
-  lock_list();
+  tote_lock_list(TOTE_LIST_OPEN_FILES);
   tote_open_file **next_pointer = &files;
   while (*next_pointer != file) next_pointer = &(*next_pointer)->next;
   *next_pointer = file->next;
-  unlock_list();
+  tote_unlock_list(TOTE_LIST_OPEN_FILES);
   /* If the flush fails, the marks stay, and tell whoever opens the file after a restart. */
   if (file->owner == getpid()) (void)tote_flush_file(file);
   (void)munmap(file->header, (size_t)file->bytes);
