@@ -179,7 +179,7 @@ static tote_status allocate(applier *a) {
  * those that were pruned. a->kept receives the position that each had in the list. */
 static tote_status drop_pruned_rows(applier *a, int64_t t, int64_t *rows) {
   const tote_table *table = &a->embedding->plan.tables[t];
-  TOTE_HOLD(a->embedding, &a->storage, TOTE_USE_LOOKUP);
+  TOTE_HOLD(a->context, a->embedding, &a->storage, TOTE_USE_LOOKUP);
   tote_view remap = tote_remap_of(&a->storage, table);
   if (a->context->options.backend != TOTE_BACKEND_CPU) {
     const int64_t bytes = remap.count * tote_remap_element_size(table);
@@ -244,7 +244,7 @@ static tote_tensor_desc state_desc(const applier *a, int64_t t, int state) {
 /* Narrows a keyed table's lists to its reused rows, and leaves their present ids in a->kept. */
 static tote_status find_reused_rows(applier *a, int64_t t) {
   staged_table *s = &a->staged[t];
-  TOTE_HOLD(a->embedding, &a->storage, TOTE_USE_LOOKUP);
+  TOTE_HOLD(a->context, a->embedding, &a->storage, TOTE_USE_LOOKUP);
   TOTE_TRY(
       tote_read_row_ids(a->context, a->embedding, &a->storage, t, s->host_rows, s->count, a->kept));
   for (int64_t i = 0; i < s->count; i++) {
@@ -374,9 +374,7 @@ static tote_status check_untouched(const applier *a) {
 static tote_status commit(applier *a) {
   tote_context *context = a->context;
   const tote_revision next = next_revision(a);
-  TOTE_HOLD(a->embedding, &a->storage, TOTE_USE_FILL);
-  /* On a GPU, lookups that have returned may still be queued on other streams. */
-  TOTE_TRY(context->backend->wait_for_device(context));
+  TOTE_HOLD(a->context, a->embedding, &a->storage, TOTE_USE_FILL);
   TOTE_TRY(check_untouched(a));
   a->storage.changes = NULL; /* The delta's own rows are in the chain, so they get no mark. */
   TOTE_TRY(tote_empty_cache(context, a->embedding, &a->storage));

@@ -130,7 +130,7 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
   TOTE_TRY(tote_read_dictionaries(c, embedding, &dictionaries));
   __attribute__((cleanup(tote_unlock))) tote_table_lock lock = {0};
   TOTE_TRY(tote_lock(&lock, revision, TOTE_ACCESS_CHANGE));
-  TOTE_HOLD(embedding, storage, TOTE_USE_FILL);
+  TOTE_HOLD(context, embedding, storage, TOTE_USE_FILL);
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   if (revision) *revision = (tote_revision){0}; /* in case a read fails part of the way */
@@ -207,7 +207,7 @@ static tote_status load_named_table(tote_context *context, const tote_checkpoint
   TOTE_TRY(tote_verify(context, c));
   __attribute__((cleanup(tote_unlock))) tote_table_lock lock = {0};
   TOTE_TRY(tote_lock(&lock, revision, TOTE_ACCESS_CHANGE));
-  TOTE_HOLD(embedding, storage, TOTE_USE_FILL);
+  TOTE_HOLD(context, embedding, storage, TOTE_USE_FILL);
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   /* A delta cannot carry a new remap, so the tables leave their chain of deltas. */

@@ -129,7 +129,7 @@ tote_status tote_begin_snapshot(tote_context *context, const tote_embedding *emb
   TOTE_TRY(tote_verify_mapped(context, embedding, &s->storage));
   if (is_tracked(s)) TOTE_TRY(tote_lock(&s->revision_lock, s->revision, TOTE_ACCESS_CHANGE));
   /* Emptying a cache changes it, so no lookup may run beside that. */
-  TOTE_TRY(tote_take_hold(&s->hold, embedding, &s->storage,
+  TOTE_TRY(tote_take_hold(&s->hold, context, embedding, &s->storage,
                           lookup.plan.cache.sets ? TOTE_USE_UPKEEP : TOTE_USE_SNAPSHOT));
   TOTE_TRY(tote_empty_cache(context, embedding, &s->storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));

@@ -57,8 +57,7 @@ struct tote_backend_table {
   tote_status (*quantize)(tote_context *context, const tote_quantize_job *job);
   tote_status (*repair)(tote_context *context, const tote_repair_job *job);
   const struct tote_primitives *primitives; /* for the other operators; see core/primitives.h */
-  /* Waits for the work of every stream on the context's device. A call that must not overlap the
-   * queued lookups of other contexts does this once it holds the tables. */
+  /* Waits for the work of every stream on the context's device. ops/hold.h says which calls do. */
   tote_status (*wait_for_device)(tote_context *context);
 };
 

@@ -133,7 +133,7 @@ tote_status tote_embedding_admit(tote_context *context, const tote_embedding *em
   TOTE_TRY(tote_begin_training(context, embedding, &call.lookup));
   TOTE_TRY(validate_call(context, embedding, tables, batch, rows, &call));
   call.admits = embedding->plan.keyed > 0;
-  TOTE_HOLD(embedding, &call.lookup.storage, TOTE_USE_STEP);
+  TOTE_HOLD(context, embedding, &call.lookup.storage, TOTE_USE_STEP);
   return tote_end_call(context, tote_run_stages(context, enqueue_admission, &call));
 }
 
@@ -144,6 +144,6 @@ tote_status tote_embedding_find(tote_context *context, const tote_embedding *emb
   TOTE_TRY(tote_begin_lookup(context, embedding, &call.lookup));
   TOTE_REQUIRE_POINTER(rows);
   TOTE_TRY(validate_call(context, embedding, tables, batch, rows, &call));
-  TOTE_HOLD(embedding, &call.lookup.storage, TOTE_USE_LOOKUP);
+  TOTE_HOLD(context, embedding, &call.lookup.storage, TOTE_USE_LOOKUP);
   return tote_end_call(context, tote_run_stages(context, enqueue_admission, &call));
 }

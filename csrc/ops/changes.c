@@ -56,7 +56,7 @@ tote_status tote_tables_mark_changed(tote_context *context, const tote_embedding
   const tote_plan *plan = &embedding->plan;
   TOTE_TRY(tote_check_range("table", table, rows ? 0 : TOTE_ALL_TABLES, plan->table_count - 1));
   if (rows) TOTE_TRY(tote_check_array("rows", *rows, TOTE_INTS));
-  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_UPKEEP);
+  TOTE_HOLD(context, embedding, &lookup.storage, TOTE_USE_UPKEEP);
   if (rows)
     return tote_end_call(context,
                          tote_mark_rows(context, embedding, &lookup.storage, table, *rows));

@@ -34,7 +34,7 @@ tote_status tote_tables_max_counter(tote_context *context, const tote_embedding 
                "embedding has the optimizer %s, which counts no rows; use counter_adagrad",
                tote_optimizer_name(plan->optimizer));
   TOTE_TRY(tote_validate_tables(embedding, tables, true, &lookup.storage));
-  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_SNAPSHOT);
+  TOTE_HOLD(context, embedding, &lookup.storage, TOTE_USE_SNAPSHOT);
   TOTE_TRY(tote_order_with_cache(context, embedding, &lookup.storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   float largest = 0.0f;

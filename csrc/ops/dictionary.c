@@ -200,7 +200,7 @@ tote_status tote_tables_erase(tote_context *context, const tote_embedding *embed
   TOTE_TRY(tote_check_array("ids", *ids, TOTE_INTS));
   tote_key_edit edit = edit_of(TOTE_ERASE_IDS, &storage, &embedding->plan.tables[table]);
   edit.ids = *ids;
-  TOTE_HOLD(embedding, &storage, TOTE_USE_STEP);
+  TOTE_HOLD(context, embedding, &storage, TOTE_USE_STEP);
   return tote_end_call(context, tote_run_map(context, (tote_map_job){TOTE_MAP_key_edit, &edit,
                                                                      ids->count, EDIT_COST, 0}));
 }
@@ -212,7 +212,7 @@ tote_status tote_tables_expire(tote_context *context, const tote_embedding *embe
   if (table != TOTE_ALL_TABLES) TOTE_TRY(check_keyed(embedding, table));
   TOTE_TRY(tote_validate_tables(embedding, tables, true, &lookup.storage));
   TOTE_TRY(tote_check_range("age", age, 0, INT64_MAX));
-  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_STEP);
+  TOTE_HOLD(context, embedding, &lookup.storage, TOTE_USE_STEP);
   const int64_t end = table == TOTE_ALL_TABLES ? embedding->plan.table_count : table + 1;
   for (int64_t number = tote_max(table, 0); number < end; number++) {
     const tote_table *t = &embedding->plan.tables[number];
@@ -233,7 +233,7 @@ tote_status tote_keys_describe(tote_context *context, const tote_embedding *embe
   TOTE_TRY(begin_keyed(context, embedding, tables, table, &storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   const tote_table *t = &embedding->plan.tables[table];
-  TOTE_HOLD(embedding, &storage, TOTE_USE_LOOKUP);
+  TOTE_HOLD(context, embedding, &storage, TOTE_USE_LOOKUP);
   tote_key_header header;
   TOTE_TRY(tote_transfer(context, &header, storage.remap + t->remap_offset, sizeof header));
   tote_keys_info result;
@@ -249,7 +249,7 @@ tote_status tote_keys_restore(tote_context *context, const tote_embedding *embed
   TOTE_TRY(begin_keyed(context, embedding, tables, table, &storage));
   TOTE_REQUIRE_POINTER(saved);
   TOTE_TRY(tote_wait_for_earlier_work(context));
-  TOTE_HOLD(embedding, &storage, TOTE_USE_FILL);
+  TOTE_HOLD(context, embedding, &storage, TOTE_USE_FILL);
   return tote_restore_dictionary(context, embedding, &storage, table, saved, bytes, rows);
 }
 

@@ -11,7 +11,7 @@ tote_status tote_embedding_forward(tote_context *context, const tote_embedding *
   TOTE_TRY(tote_validate_tables(embedding, tables, false, &job.lookup.storage));
   TOTE_TRY(tote_validate_batch(context, embedding, batch, &job.lookup.bags));
   TOTE_REQUIRE_POINTER(output);
-  TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_LOOKUP);
+  TOTE_HOLD(context, embedding, &job.lookup.storage, TOTE_USE_LOOKUP);
   if (output->type == TOTE_BYTE)
     return tote_end_call(context, tote_forward_to_bytes(context, &job, *output));
   TOTE_TRY(tote_check_output("output", tote_view_of(*output), &job.lookup.bags));

@@ -97,7 +97,7 @@ tote_status tote_embedding_apply(tote_context *context, const tote_embedding *em
   TOTE_TRY(validate_sparse(NAMED("sparse"), embedding, sparse, &job.from));
   TOTE_TRY(tote_validate_step(embedding, step, &job.step));
   job.step.max_gradient = 0.0f; /* It was already applied when the sparse gradient was computed. */
-  TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_STEP);
+  TOTE_HOLD(context, embedding, &job.lookup.storage, TOTE_USE_STEP);
   TOTE_TRY(tote_mark_update(context, &job));
   return tote_end_call(context, context->backend->backward(context, &job));
 }
@@ -147,6 +147,6 @@ tote_status tote_embedding_weight_gradient(tote_context *context, const tote_emb
   TOTE_TRY(tote_check_sized("result", tote_view_of(*result), TOTE_ONLY(TOTE_FP32),
                             job.lookup.bags.ids.count, "one for each id"));
   job.result = result->data;
-  TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_LOOKUP);
+  TOTE_HOLD(context, embedding, &job.lookup.storage, TOTE_USE_LOOKUP);
   return tote_end_call(context, context->backend->weight_gradient(context, &job));
 }

@@ -141,9 +141,11 @@ tote_status tote_tables_copy(tote_context *context, const tote_embedding *from_e
   /* The locks are taken in order of address, so that opposite copies cannot wait for each other. */
   const tote_use reading = from_embedding->plan.cache.sets ? TOTE_USE_UPKEEP : TOTE_USE_SNAPSHOT;
   TOTE_DECLARE_HOLD(source_hold);
-  if (a < b) TOTE_TRY(tote_take_hold(&source_hold, from_embedding, &source.storage, reading));
-  TOTE_HOLD(to_embedding, &target.storage, TOTE_USE_FILL);
-  if (a >= b) TOTE_TRY(tote_take_hold(&source_hold, from_embedding, &source.storage, reading));
+  if (a < b)
+    TOTE_TRY(tote_take_hold(&source_hold, context, from_embedding, &source.storage, reading));
+  TOTE_HOLD(context, to_embedding, &target.storage, TOTE_USE_FILL);
+  if (a >= b)
+    TOTE_TRY(tote_take_hold(&source_hold, context, from_embedding, &source.storage, reading));
   int64_t bytes = 1;
   for (int64_t t = 0; t < to_embedding->plan.table_count; t++)
     bytes += dictionary_bytes(&to_embedding->plan.tables[t]);

@@ -8,13 +8,16 @@ const void *tote_lock_key(const tote_plan *plan, const tote_storage *storage) {
   return NULL;
 }
 
-tote_status tote_take_hold(tote_hold *hold, const tote_embedding *embedding,
+tote_status tote_take_hold(tote_hold *hold, tote_context *context, const tote_embedding *embedding,
                            const tote_storage *storage, tote_use use) {
   const void *rows = tote_lock_key(&embedding->plan, storage);
   TOTE_TRY(tote_lock(&hold->lock, rows,
                      use == TOTE_USE_LOOKUP     ? TOTE_ACCESS_LOOKUP
                      : use == TOTE_USE_SNAPSHOT ? TOTE_ACCESS_SNAPSHOT
                                                 : TOTE_ACCESS_CHANGE));
+  if (use == TOTE_USE_SNAPSHOT || use == TOTE_USE_FILL)
+    TOTE_TRY(context->backend->wait_for_device(context));
+  if (use == TOTE_USE_FILL) hold->filler = context;
   if (!embedding->plan.in_file) return TOTE_OK;
   tote_open_file *file = hold->file = tote_find_open_file(rows ? rows : storage->far_weights);
   if (!file) return TOTE_OK;
@@ -32,6 +35,8 @@ tote_status tote_take_hold(tote_hold *hold, const tote_embedding *embedding,
 }
 
 void tote_drop_hold(tote_hold *hold) {
+  /* A device that fails here fails the context's next call too. */
+  if (hold->filler) (void)hold->filler->backend->wait_for_device(hold->filler);
   if (hold->changes_file) tote_end_file_change(hold->file);
   tote_unlock(&hold->lock);
 }

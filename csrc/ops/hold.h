@@ -1,5 +1,9 @@
 /* Declares the hold, a scope guard that a call keeps on its tables until it returns. A hold takes
- * the tables' lock and, if the call changes a table file, marks that file as being changed. */
+ * the tables' lock and, if the call changes a table file, marks that file as being changed.
+ *
+ * On a GPU the lock orders calls, but their work may still be queued on other streams. So a hold
+ * for a snapshot or a fill also waits for the whole device, and that for a fill waits again before
+ * it lets other calls in. Lookups and steps never wait. */
 #ifndef TOTE_OPS_HOLD_H
 #define TOTE_OPS_HOLD_H
 
@@ -20,6 +24,7 @@ typedef struct tote_hold {
   tote_table_lock lock;
   tote_open_file *file; /* if the tables are in one */
   bool changes_file;
+  tote_context *filler; /* the context of a fill, whose work must finish before the lock goes */
 } tote_hold;
 
 /* Returns the key of some tables' lock: the rows of the first that has any, or NULL. */
@@ -27,7 +32,7 @@ const void *tote_lock_key(const tote_plan *plan, const tote_storage *storage);
 
 /* Waits for the tables' lock, and marks their file. It fails if the file is closed, or is read-only
  * and the use is a step. The hold must be dropped even after a failure. */
-tote_status tote_take_hold(tote_hold *hold, const tote_embedding *embedding,
+tote_status tote_take_hold(tote_hold *hold, tote_context *context, const tote_embedding *embedding,
                            const tote_storage *storage, tote_use use);
 
 /* Undoes whatever tote_take_hold did. It does nothing to a zeroed hold. */
@@ -38,8 +43,8 @@ void tote_drop_hold(tote_hold *hold);
 
 /* Declares a variable called `hold` and takes it, or returns the failure from the enclosing
  * function. */
-#define TOTE_HOLD(embedding, storage, use)                                                         \
+#define TOTE_HOLD(context, embedding, storage, use)                                                \
   TOTE_DECLARE_HOLD(hold);                                                                         \
-  TOTE_TRY(tote_take_hold(&hold, embedding, storage, use))
+  TOTE_TRY(tote_take_hold(&hold, context, embedding, storage, use))
 
 #endif

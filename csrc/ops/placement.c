@@ -82,7 +82,8 @@ tote_status tote_embedding_prefetch(tote_context *context, const tote_embedding 
   if (tables->updates.count)
     TOTE_TRY(tote_validate_tables(embedding, tables, true, &lookup.storage));
   TOTE_TRY(tote_validate_batch(context, embedding, batch, &lookup.bags));
-  TOTE_HOLD(embedding, &lookup.storage, lookup.plan.cache.sets ? TOTE_USE_UPKEEP : TOTE_USE_LOOKUP);
+  TOTE_HOLD(context, embedding, &lookup.storage,
+            lookup.plan.cache.sets ? TOTE_USE_UPKEEP : TOTE_USE_LOOKUP);
   return tote_end_call(context, context->backend->prefetch(context, &lookup));
 }
 
@@ -109,7 +110,7 @@ tote_status tote_tables_flush(tote_context *context, const tote_embedding *embed
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_TRY(tote_validate_tables(embedding, tables, false, &lookup.storage));
-  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_UPKEEP);
+  TOTE_HOLD(context, embedding, &lookup.storage, TOTE_USE_UPKEEP);
   if (hold.file) TOTE_TRY(tote_flush_file(hold.file));
   return tote_empty_cache(context, embedding, &lookup.storage);
 }
@@ -120,7 +121,7 @@ static tote_status hold_file(tote_context *context, const tote_embedding *embedd
   tote_lookup lookup;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_TRY(tote_validate_tables(embedding, tables, false, &lookup.storage));
-  TOTE_TRY(tote_take_hold(hold, embedding, &lookup.storage, TOTE_USE_UPKEEP));
+  TOTE_TRY(tote_take_hold(hold, context, embedding, &lookup.storage, TOTE_USE_UPKEEP));
   TOTE_REQUIRE(hold->file, "tables lie in no table file; pass those that tote_tables_open gave");
   return TOTE_OK;
 }
@@ -156,7 +157,7 @@ tote_status tote_cache_describe(tote_context *context, const tote_embedding *emb
   int64_t counters[TOTE_COUNTERS];
   TOTE_TRY(tote_order_with_cache(context, embedding, &lookup.storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
-  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_LOOKUP);
+  TOTE_HOLD(context, embedding, &lookup.storage, TOTE_USE_LOOKUP);
   TOTE_TRY(tote_transfer(context, counters, lookup.storage.cache, sizeof counters));
   const tote_cache_info result = {.capacity = lookup.plan.cache.sets * TOTE_WAYS,
                                   .prefetches = counters[TOTE_PREFETCHES],

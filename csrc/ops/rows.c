@@ -138,16 +138,12 @@ static tote_status transfer_rows(tote_context *context, const tote_embedding *em
   tote_quantize_job job;
   TOTE_TRY(plan_transfer(table, &storage, first_row, rows, values, action, &job));
   if (job.rows == 0) return TOTE_OK;
-  TOTE_HOLD(embedding, &storage,
+  TOTE_HOLD(context, embedding, &storage,
             action == TOTE_ENCODE                   ? TOTE_USE_FILL
             : table->placement == TOTE_PLACE_CACHED ? TOTE_USE_UPKEEP
                                                     : TOTE_USE_LOOKUP);
-  /* On a GPU, a write must follow the lookups that other streams have queued, and be finished
-   * before the hold lets them queue more. */
-  if (action == TOTE_ENCODE) TOTE_TRY(context->backend->wait_for_device(context));
   TOTE_TRY(run_transfer(context, embedding, &storage, index, first_row, &job));
-  return tote_end_call(context, action == TOTE_ENCODE ? context->backend->wait_for_device(context)
-                                                      : TOTE_OK);
+  return tote_end_call(context, TOTE_OK);
 }
 
 tote_status tote_tables_write(tote_context *context, const tote_embedding *embedding,
@@ -193,7 +189,7 @@ tote_status tote_tables_randomize(tote_context *context, const tote_embedding *e
     TOTE_TRY(check_random_range(&plan->tables[t], t, low, high));
     cached |= plan->tables[t].placement == TOTE_PLACE_CACHED;
   }
-  TOTE_HOLD(embedding, &lookup.storage, TOTE_USE_FILL);
+  TOTE_HOLD(context, embedding, &lookup.storage, TOTE_USE_FILL);
   TOTE_TRY(sync_with_cache(context, embedding, &lookup.storage, cached));
   for (int64_t t = tote_max(table, 0); t < end; t++) {
     const tote_randomize_job job = {plan->tables[t],
@@ -261,7 +257,7 @@ tote_status tote_tables_set_ids(tote_context *context, const tote_embedding *emb
   const tote_table *t = &embedding->plan.tables[table];
   const int64_t bytes = tote_remap_length(t) * tote_remap_element_size(t);
   if (bytes == 0) return TOTE_OK;
-  TOTE_HOLD(embedding, &storage, TOTE_USE_FILL);
+  TOTE_HOLD(context, embedding, &storage, TOTE_USE_FILL);
   /* The remap is built in a temporary block, so that a bad id leaves the old one intact. */
   void *remap = NULL;
   TOTE_TRY(tote_cpu_backend.allocate(0, bytes, &remap));
@@ -310,7 +306,7 @@ tote_status tote_tables_get_ids(tote_context *context, const tote_embedding *emb
       tote_is_keyed(t) ? (tote_view){tote_dictionary_of(&storage, t).records, 2 * count, TOTE_INT64}
                        : tote_remap_of(&storage, t);
   const int64_t size = tote_remap_element_size(t);
-  TOTE_HOLD(embedding, &storage, TOTE_USE_SNAPSHOT);
+  TOTE_HOLD(context, embedding, &storage, TOTE_USE_SNAPSHOT);
   TOTE_TRY(tote_reserve_host(context, CHUNK * size));
   for (int64_t row = 0; row < count; row++) ids[row] = -1;
   for (int64_t first = 0; first < remap.count; first += CHUNK) {

@@ -163,7 +163,7 @@ tote_status tote_embedding_backward(tote_context *context, const tote_embedding 
   TOTE_REQUIRE_POINTER(step);
   TOTE_TRY(tote_validate_updated_tables(embedding, tables, &job.lookup.storage));
   job.sink = TOTE_SINK_UPDATE;
-  TOTE_HOLD(embedding, &job.lookup.storage, TOTE_USE_STEP);
+  TOTE_HOLD(context, embedding, &job.lookup.storage, TOTE_USE_STEP);
   TOTE_TRY(tote_mark_update(context, &job));
   return tote_end_call(context, context->backend->backward(context, &job));
 }

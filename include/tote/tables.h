@@ -14,8 +14,9 @@
  * `updates`.
  *
  * Threads may share tables, each with a context of its own. Lookups run concurrently, and a call
- * that changes the tables waits until it has them to itself. On a GPU that orders only the calls,
- * and not the work on their streams. Tables are recognized by the address of the first one that has
+ * that changes the tables waits until it has them to itself. On a GPU that orders the calls, but
+ * not the work that lookups and steps leave on their streams; calls that save or replace rows or
+ * ids wait for the whole device. Tables are recognized by the address of the first one that has
  * rows, so bound embeddings that share tables must not differ in whether they leave that one out.
  */
 typedef struct tote_tables {
