@@ -72,8 +72,23 @@ def _times(row: Json) -> dict[str, str]:
     }
 
 
+def _rates(rows: Sequence[Json]) -> dict[str, str]:
+    """Returns the samples a second of each side that has trained a whole model."""
+    cells = {}
+    for row in rows:
+        runs = {name: run for name, run in row["peers"].items() if "trained_samples" in run}
+        times = [(_RATES[name], run, "peer_ms") for name, run in runs.items()]
+        if best := runs.get(row["fastest"]):
+            times += [(_RATES[row["layer"]], best, "tote_ms"), (_RATES["limit"], best, "limit_ms")]
+        for side, run, key in times:
+            cells.setdefault(side, figure(1000 * run["trained_samples"] / run[key]["median"]))
+    return cells
+
+
 def _line(rows: Sequence[Json]) -> dict[str, str]:
     """Returns the cells for the rows of one title. The times are those of the first."""
+    if rates := _rates(rows):
+        return {"Row": rows[0]["title"], **rates, "Ratio": _ratio(rows[0], quartiles=True)}
     cells = {"Row": rows[0]["title"], **_times(rows[0])}
     if static := rows[0]["peers"].get("static", {}).get("ratio"):
         over = {"median": 1 / static["median"], "p25": 1 / static["p75"], "p75": 1 / static["p25"]}
@@ -89,8 +104,17 @@ _LAYERS = {
     "optim": "`step()`",
     "clipped": "Scaled, clipped",
 }
+_RATES = {
+    "pytorch": "PyTorch",
+    "fbgemm-1.9": "TorchRec on FBGEMM",
+    "compat": "TorchRec on Tote",
+    "torch": "On `tote.torch`",
+    "limit": "Dense layers alone",
+}
 _COLUMNS: tuple[str, ...] = (
     "Row",
+    *_RATES.values(),
+    "Ratio",
     "Tote, ms",
     "Fastest peer",
     "Its ms",

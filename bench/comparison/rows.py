@@ -7,7 +7,16 @@ from typing import Any
 from comparison.method import Sampling
 from comparison.row import Layer, Row
 from comparison.shapes import CRITEO, MIXED, MLPERF, SKEW, Shape, Table
-from comparison.tasks import Keyed, Lookup, Operator, Quantize, TorchrecExample, inference
+from comparison.tasks import (
+    DenseGradient,
+    Dlrm,
+    Keyed,
+    Lookup,
+    Operator,
+    Quantize,
+    TorchrecExample,
+    inference,
+)
 from operator_cases.case import Size
 from operator_cases.rarer import DRAWS, WITH_GRADIENTS
 from operator_cases.table import OPERATORS
@@ -72,12 +81,40 @@ _COMPAT_ONLY = [
         layer="compat",
     ),
     Row(
+        "compat-dense-step",
+        "the dense module, 16 tables of 2,000 x 64, forward and backward",
+        DenseGradient(Shape([Table(2000, 64, 20)] * 16)),
+        sampling=Sampling(5),
+        layer="compat",
+    ),
+    Row(
         "torchrec-example",
         "the TorchRec example in two processes, 10,240 samples",
         TorchrecExample(),
         threads=1,
         layer="compat",
     ),
+]
+
+_DLRM_LAYERS: dict[str, Layer] = {"": "torch", "compat-": "compat"}
+_DLRM = [
+    Row(
+        f"{prefix}dlrm-{size}{suffix}",
+        f"batch {size:,}, {title}",
+        Dlrm(Shape(CRITEO, size, exponent=SKEW), ranks),
+        # The variable gives these rows workers of their own, whose jobs then keep their models.
+        {"GLOO_SOCKET_IFNAME": "lo"},
+        threads=threads,
+        layer=layer,
+        peer_variants=False,
+        peers=("pytorch", "fbgemm-1.9"),
+    )
+    for suffix, title, ranks, threads in (
+        ("", "one process", 1, 0),
+        ("-two", "two processes", 2, 1),
+    )
+    for size in (128, 2048)
+    for prefix, layer in _DLRM_LAYERS.items()
 ]
 
 _INFERENCE = [
@@ -172,6 +209,7 @@ GROUPS = {
         *_through(_STEPPED, "optim", "clipped"),
         *_COMPAT_ONLY,
     ],
+    "A whole DLRM, in samples a second": _DLRM,
     "Quantized lookup": [*_INFERENCE, *_through(_INFERENCE, "torch", "compat")],
     "Quantizing": _QUANTIZE,
     "Keyed step, beside the static one": _keyed_rows("keyed", _KEYED, "static"),

@@ -10,6 +10,7 @@ from operator_cases.case import Size
 
 class Task:
     only_fbgemm = ""  # If FBGEMM is the only family of peers that can run it, this says why.
+    keeps_memory = False  # If true, the rows that follow in its worker use the same memory.
 
     def bytes_needed(self, layers: int) -> int:
         """Estimates the memory for one peer, and for Tote through this many layers."""
@@ -114,3 +115,26 @@ class TorchrecExample(Task):
 
     rows: int = 10240
     only_fbgemm = "TorchRec needs FBGEMM"
+
+
+@dataclass(frozen=True)
+class Dlrm(Task):
+    """Describes the training of a whole DLRM, for dlrm.py. Its ranks share each batch."""
+
+    shape: Shape
+    ranks: int = 1
+    samples: int = 2048  # The steps on this many samples are timed together.
+    keeps_memory = True
+
+    def bytes_needed(self, layers: int) -> int:
+        """TorchRec shards the tables, and every other side has a copy in each process."""
+        tables = sum(4 * table.rows * table.width for table in self.shape.tables)
+        return (2 * self.ranks + layers - 1) * tables + (self.ranks << 30)
+
+
+@dataclass(frozen=True)
+class DenseGradient(Task):
+    """Describes a forward and a backward pass of FBGEMM's dense module, for dense.py."""
+
+    shape: Shape
+    only_fbgemm = "this is FBGEMM's module"

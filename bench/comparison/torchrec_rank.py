@@ -1,8 +1,6 @@
 """Runs one rank of the TorchRec example, in a server process of torchrec_example.py."""
 
 import functools
-import logging
-import os
 import sys
 from collections.abc import Callable
 
@@ -24,10 +22,8 @@ def synthetic_ratings(count: int) -> Ratings:
 
 
 @functools.cache
-def _trainer(store: str, ranks: int, count: int, seed: int) -> Callable[[], float]:
-    logging.disable(logging.WARNING)  # TorchRec's advice would bury the progress.
-    rank = int(os.environ["RANK"])
-    dist.init_process_group("gloo", store, rank=rank, world_size=ranks)
+def _trainer(count: int, seed: int) -> Callable[[], float]:
+    rank, ranks = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(seed)
     ratings, device = synthetic_ratings(count), torch.device("cpu")
     batches = [ratings.batch(part) for part in torch.arange(rank, count, ranks).split(BATCH)]

@@ -17,6 +17,8 @@ import torch
 
 import c_api
 from comparison import tasks
+from comparison.dense import DenseBenchmark
+from comparison.dlrm import DlrmBenchmark
 from comparison.keyed import KeyedBenchmark
 from comparison.lookups import LookupBenchmark
 from comparison.machine import describe_machine
@@ -39,12 +41,17 @@ BENCHMARKS: dict[type, Callable[[Any, Config, ExitStack], Benchmark]] = {
     tasks.Quantize: QuantizeBenchmark,
     tasks.Operator: OperatorBenchmark,
     tasks.TorchrecExample: TorchrecBenchmark,
+    tasks.Dlrm: DlrmBenchmark,
+    tasks.DenseGradient: DenseBenchmark,
 }
 
 
 def _free_bytes() -> int:
     cpu = c_api.describe("device_describe", "device_info", c_api.lib.TOTE_BACKEND_CPU, 0)
     return int(cpu.free_bytes)
+
+
+_first_free_bytes = functools.cache(_free_bytes)
 
 
 @functools.cache
@@ -70,7 +77,7 @@ def _layers_that_fit(task: tasks.Task, most: int) -> int:
     """Counts the layers that can run together. The need is an estimate, so it leaves room."""
     if _HEADROOM * task.bytes_needed(most) > _free_bytes():
         LIBC.malloc_trim(0)
-    free = _free_bytes()
+    free = _first_free_bytes() if task.keeps_memory else _free_bytes()
     more = sum(_HEADROOM * task.bytes_needed(count) <= free for count in range(2, most + 1))
     return more + (task.bytes_needed(1) <= free)
 
@@ -94,7 +101,7 @@ def _time(config: Config, rows: Sequence[Row], iterations: int, known: Json) -> 
             benchmark, config.layers, iterations, first.sampling.calls, too_slow, limit
         )
         if not timing.pairs:
-            return {row.name: timing.fields for row in rows}
+            return {row.name: timing.fields | benchmark.details(config.layers[0]) for row in rows}
         known["limit_tuning"] = timing.fields.get("limit_tuning")
         return {
             row.name: timing.result(row.layer, row.sampling) | benchmark.details(row.layer)

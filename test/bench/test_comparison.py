@@ -42,7 +42,10 @@ def shrunk(task):
     if hasattr(task, "new_share"):  # Its tables must hold the ids of several batches.
         return dataclasses.replace(task, shape=Shape([Table(2000, 8, 20)] * 2, 4))
     tables = [dataclasses.replace(table, rows=min(table.rows, 300)) for table in shape.tables[:6]]
-    return dataclasses.replace(task, shape=dataclasses.replace(shape, tables=tables, batch_size=16))
+    shape = dataclasses.replace(shape, tables=tuple(tables), batch_size=16)
+    return dataclasses.replace(
+        task, shape=shape, **{"samples": 32} if hasattr(task, "ranks") else {}
+    )
 
 
 @contextmanager
@@ -106,6 +109,16 @@ class Agreement(unittest.TestCase):
                 self.assertGreater(details["extra_bytes_a_row"], 8)  # That much is the id.
                 benchmark.tote.tables[-1][:, -1] += 0.01
                 self.assertRaisesRegex(DisagreementError, "output before a step", benchmark.check)
+
+    def test_a_dlrm_with_other_weights_is_noticed(self):
+        with benchmark_of("dlrm-128-two", layers=["torch"]) as benchmark:
+            benchmark.draw("SGD")("torch")()  # Only this side trains.
+            self.assertRaisesRegex(DisagreementError, "torch: the loss differs", benchmark.check)
+
+    def test_a_different_dense_module_is_noticed(self):
+        with benchmark_of("compat-dense-step", layers=["compat"]) as benchmark:
+            benchmark.modules["compat"].weights.register_hook(lambda gradient: gradient * 1.01)
+            self.assertRaisesRegex(DisagreementError, "the gradient differs", benchmark.check)
 
     def test_a_different_byte_is_noticed(self):
         with benchmark_of("quantize-4") as benchmark:
@@ -214,6 +227,15 @@ class Reports(unittest.TestCase):
         row = saved_row("keyed-known", 0.8)
         row["peers"] = {"static": row["peers"]["pytorch"] | {"extra_bytes_a_row": 30}}
         self.assertRegex(self.load([row]).stdout, r"\| ids known .*\| 1.25 \(.*\| 30.0 ")
+
+    def test_a_dlrm_is_given_in_samples_a_second(self):
+        rows = [saved_row("dlrm-128", 2, ms=4), saved_row("compat-dlrm-128", 1.6, ms=5)]
+        for row in rows:
+            row["peers"]["pytorch"] |= {"trained_samples": 80, "limit_ms": summarize([2])}
+        dropped = {"dropped": True, "trained_samples": 80, "peer_ms": summarize([16])}
+        rows[0]["peers"]["fbgemm-1.9"] = dropped
+        line = r"one process +\| 10,000 +\| 5,000 +\| 16,000 +\| 20,000 +\| 40,000 +\| 2.00 "
+        self.assertRegex(self.load(rows).stdout, line)
 
     def test_tiny_and_training_sized_operators_have_a_mean_each(self):
         ratios = {"offsets_range-tiny": 0.125, "lengths_range-tiny": 2, "offsets_range-training": 3}
