@@ -5,6 +5,7 @@ the tables directly. RowGradients lists rows with their gradients, and can accum
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,9 +50,15 @@ def _copy_by_feature(plan: str, gradient: Tensor) -> Tensor:
 
 
 @functools.lru_cache(maxsize=1024)
+def _plan_for_lists(table_rows: tuple[int, ...], width: int) -> str:
+    """Returns the plan of tables without pooling, whose batch is a list of rows for each."""
+    tables = [{"rows": rows, "width": width} for rows in table_rows]
+    return make_plan(tables, pooling=lib.TOTE_POOL_NONE, separate=True)
+
+
 def plan_for_rows(rows: int, width: int) -> str:
-    """Returns the plan of one table without pooling, whose batch is a list of its rows."""
-    return make_plan([{"rows": rows, "width": width}], pooling=lib.TOTE_POOL_NONE, separate=True)
+    """Returns such a plan for one table."""
+    return _plan_for_lists((rows,), width)
 
 
 class BatchGradient:
@@ -90,6 +97,15 @@ class BatchGradient:
         offsets = torch.arange(2, device=rows.device) * len(rows)
         return cls(plan_for_rows(table_rows, values.shape[1]), Batch(rows, offsets), values)
 
+    @classmethod
+    def of_lists(
+        cls, table_rows: Sequence[int], counts: Sequence[int], rows: Tensor, values: Tensor
+    ) -> "BatchGradient":
+        """Does the same for several tables of one width. `counts` says how many rows each has."""
+        offsets = rows.new_tensor([0, *itertools.accumulate(counts)])
+        plan = _plan_for_lists(tuple(table_rows), values.shape[1])
+        return cls(plan, Batch(rows, offsets), values)
+
     def arguments(self, call: Call) -> tuple[Any, Any]:
         """Returns the `batch` and `gradient` arguments of a call."""
         return call.batch(*self.batch), [call.input("gradient", self.gradient)]
@@ -115,10 +131,13 @@ class BatchGradient:
         found = RowGradients(self.plan, self.gradient.device)
         found.add(self)
         rows, values = found.in_use()
-        tables = plan_of(self.plan).tables
-        starts = torch.searchsorted(rows, rows.new_tensor([t.first_row for t in tables[1:]]))
-        parts = (x.tensor_split(starts.tolist()) for x in (rows, values))
-        return [(r - t.first_row, v[:, : t.width]) for t, r, v in zip(tables, *parts, strict=True)]
+        shapes, widest = plan_of(self.plan).shapes, values.shape[1]
+        bounds = rows.new_tensor([0, *itertools.accumulate(count for count, _ in shapes)])
+        counts = torch.searchsorted(rows, bounds).diff()
+        local = rows - bounds[:-1].repeat_interleave(counts, output_size=len(rows))
+        sizes = counts.tolist()
+        parts = zip(shapes, local.split(sizes), values.split(sizes), strict=True)
+        return [(r, v if width == widest else v[:, :width]) for (_, width), r, v in parts]
 
     def add_to(self, dense: Tensor, table: int) -> None:
         """Adds one table's gradient to an FP32 tensor of its shape."""

@@ -7,8 +7,9 @@ are taken out of the reducer's hands, and are exchanged here when each backward 
 import functools
 import itertools
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -20,7 +21,7 @@ from tote.torch._backward_pass import BackwardPass, current_pass
 from tote.torch._batch_gradient import BatchGradient
 from tote.torch._modules import Embedding, EmbeddingBag
 from tote.torch._parameters import gradient_for
-from tote.torch._replicas import gather, replicated
+from tote.torch._replicas import Gatherer, replicated
 from tote.torch._sparse_grad import Term, is_sparse_grad, term_of
 from tote.torch._state_dict import StateDictTables
 
@@ -28,11 +29,38 @@ _NO_GRADIENT, _DENSE = -1, -2  # in place of a count of rows
 _exchanges: weakref.WeakKeyDictionary[Any, "_Exchange"] = weakref.WeakKeyDictionary()
 
 
-def _local_rows(table: Tensor) -> tuple[Tensor, Tensor] | None:
-    """Returns the rows and values of this rank's gradient, or None unless that is sparse."""
-    grad = table.grad
-    has_rows = grad is not None and (is_sparse_grad(grad) or grad.is_sparse)
-    return term_of(grad).rows() if has_rows else None
+class _Share(NamedTuple):
+    """Holds one rank's gradient of one table. It has no rows if the length is negative."""
+
+    length: int
+    rows: Tensor
+    values: Tensor  # flat, in FP32
+
+
+def _pack(tables: Sequence[Tensor]) -> Tensor:
+    """Returns this rank's gradients as one int64 message: all counts, all rows, and all values."""
+    counts, rows, values = [], [], []
+    for table in tables:
+        if (grad := table.grad) is not None and (is_sparse_grad(grad) or grad.is_sparse):
+            own_rows, own_values = term_of(grad).rows()
+            counts.append(own_rows.shape[0])
+            rows.append(own_rows)
+            values.append(own_values.reshape(-1))
+        else:
+            counts.append(_NO_GRADIENT if grad is None else _DENSE)
+    header = torch.tensor(counts, device=tables[0].device)
+    padding = header.new_zeros(sum(map(Tensor.numel, values)) % 2, dtype=torch.float32)
+    return torch.cat([header, *rows, torch.cat([*values, padding]).view(torch.int64)])
+
+
+def _unpack(tables: Sequence[Tensor], message: Tensor) -> list[_Share]:
+    """Returns each table's share of a message that _pack() has made on any rank."""
+    counts = message[: len(tables)].tolist()
+    lengths = [max(count, 0) for count in counts]
+    sizes = [length * table.shape[1] for length, table in zip(lengths, tables, strict=True)]
+    end = len(tables) + sum(lengths)
+    rows, values = message[len(tables) : end], message[end:].view(torch.float32)[: sum(sizes)]
+    return [*map(_Share, counts, rows.split_with_sizes(lengths), values.split_with_sizes(sizes))]
 
 
 class _Exchange:
@@ -41,6 +69,7 @@ class _Exchange:
     def __init__(self, wrapper: Any, tables: dict[Tensor, bool]) -> None:
         self._wrapper, self._group = weakref.ref(wrapper), wrapper.process_group
         self._tables = tables  # each with whether its module has sparse=True
+        self._gatherer = Gatherer(self._group)
         self.is_due = self.is_in_forward = False
         # A rank that read no table must take part too, so any parameter's gradient will do.
         hook = functools.partial(_on_gradient, weakref.ref(self))
@@ -58,44 +87,37 @@ class _Exchange:
                 self._average()
 
     def _average(self) -> None:
-        tables, ranks = list(self._tables), dist.get_world_size(self._group)
-        found = [_local_rows(table) for table in tables]
-        own = [
-            len(rows[0]) if rows else _NO_GRADIENT if table.grad is None else _DENSE
-            for table, rows in zip(tables, found, strict=True)
-        ]
-        own_counts = torch.tensor(own, device=tables[0].device)
-        counts = torch.stack(gather(own_counts, [len(own)] * ranks, self._group)).T.tolist()
-        sparse = []
-        for index, (table, by_rank) in enumerate(zip(tables, counts, strict=True)):
-            if _DENSE in by_rank:
+        tables = list(self._tables)
+        shares = [_unpack(tables, message) for message in self._gatherer.gather(_pack(tables))]
+        by_width: defaultdict[int, dict[Tensor, Sequence[_Share]]] = defaultdict(dict)
+        for table, by_rank in zip(tables, zip(*shares, strict=True), strict=True):
+            by_width[table.shape[1]][table] = by_rank
+        for width, alike in by_width.items():
+            self._average_alike(width, alike)
+
+    def _average_alike(self, width: int, shares: Mapping[Tensor, Sequence[_Share]]) -> None:
+        """Gives tables of one width the rows of all ranks, as one batch that one call can apply.
+
+        The rows are in the ranks' order, so every rank gets the same bits.
+        """
+        every = [*itertools.chain(*shares.values())]
+        rows = torch.cat([share.rows for share in every])
+        source = BatchGradient.of_lists(
+            [table.shape[0] for table in shares],
+            [sum(max(share.length, 0) for share in by_rank) for by_rank in shares.values()],
+            rows,
+            torch.cat([share.values for share in every]).view(len(rows), width),
+        )
+        for index, (table, by_rank) in enumerate(shares.items()):
+            counts, factor = [share.length for share in by_rank], 1 / len(by_rank)
+            if _DENSE in counts:
                 total = torch.zeros_like(table)
                 if table.grad is not None:
-                    total.add_(table.grad, alpha=1 / ranks)
+                    total.add_(table.grad, alpha=factor)
                 dist.all_reduce(total, group=self._group)
                 table.grad = total
-            elif max(by_rank) != _NO_GRADIENT:
-                sparse.append((table, found[index], [max(count, 0) for count in by_rank]))
-        if sparse:
-            self._average_rows(sparse, ranks)
-
-    def _average_rows(self, sparse: Sequence[tuple[Tensor, Any, list[int]]], ranks: int) -> None:
-        """Gives each table the rows of all ranks, in the ranks' order and so with the same bits."""
-        device = sparse[0][0].device
-        own = [found for _, found, _ in sparse if found]
-        no_rows = torch.empty(0, dtype=torch.int64, device=device)
-        own_rows = torch.cat([no_rows, *(rows for rows, _ in own)])
-        own_values = torch.cat([no_rows.float(), *(values.reshape(-1) for _, values in own)])
-        row_counts = [[counts[rank] for *_, counts in sparse] for rank in range(ranks)]
-        sizes = [[counts[rank] * t.shape[1] for t, _, counts in sparse] for rank in range(ranks)]
-        rows = gather(own_rows, [*map(sum, row_counts)], self._group)
-        values = gather(own_values, [*map(sum, sizes)], self._group)
-        rows_by_table = zip(*map(Tensor.split, rows, row_counts), strict=True)
-        values_by_table = zip(*map(Tensor.split, values, sizes), strict=True)
-        for (table, *_), r, v in zip(sparse, rows_by_table, values_by_table, strict=True):
-            joined = torch.cat(r), torch.cat(v).view(-1, table.shape[1])
-            term = Term(BatchGradient.of_rows(len(table), *joined), 0, 1 / ranks)
-            table.grad = gradient_for(table, [term], self._tables[table])
+            elif max(counts) != _NO_GRADIENT:
+                table.grad = gradient_for(table, [Term(source, index, factor)], self._tables[table])
 
 
 def _on_gradient(reference: "weakref.ref[_Exchange]", _: Tensor) -> None:

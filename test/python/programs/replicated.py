@@ -7,6 +7,7 @@ import contextlib
 import copy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -84,6 +85,24 @@ def ddp_sends_only_the_rows_that_were_named():
     before[:RANKS] -= 1 / RANKS
     before[7] -= 1
     assert_near(table.weight, before)
+
+
+def ddp_exchanges_batches_of_any_size_and_mostly_in_one_collective():
+    shapes = (90, 3), (70, 4), (80, 3)
+    tables = EmbeddingTables([Table(*shape) for shape in shapes], device=DEVICE)
+    model, collectives = DistributedDataParallel(tables), []
+    for size in 5, 5, 0, 1, 30, 20:
+        ids = [torch.arange(size * (rank + 1), device=DEVICE) for rank in range(RANKS)]
+        model.zero_grad()
+        with mock.patch.object(dist, "all_gather", wraps=dist.all_gather) as all_gather:
+            outputs = model({"0": ids[RANK], "1": ids[RANK][:1], "2": ids[RANK] + 9})
+            sum((n + 1) * x.sum() for n, x in enumerate(outputs.values())).backward()
+        collectives.append(all_gather.call_count)
+        named = torch.cat(ids), torch.cat([x[:1] for x in ids]), torch.cat(ids) + 9
+        for n, (rows, (count, width)) in enumerate(zip(named, shapes, strict=True)):
+            expected = (n + 1) * rows.bincount(minlength=count) / RANKS
+            assert_near(tables.weight(n).grad, expected[:, None].expand(-1, width))
+    assert collectives == [2, 1, 1, 2, 2, 1]
 
 
 def ddp_with_a_table_that_one_rank_skips_and_one_that_it_ties():
@@ -240,6 +259,7 @@ if __name__ == "__main__":
         ddp_trains_as_pytorch_does,
         ddp_compiles,
         ddp_sends_only_the_rows_that_were_named,
+        ddp_exchanges_batches_of_any_size_and_mostly_in_one_collective,
         ddp_with_a_table_that_one_rank_skips_and_one_that_it_ties,
         a_copy_of_a_ddp_still_exchanges,
         an_overflow_on_one_rank_skips_the_step_on_all,
