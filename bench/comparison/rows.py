@@ -1,12 +1,13 @@
 """Lists every row of bench/compare, but for those of the sweep."""
 
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from comparison.method import Sampling
 from comparison.row import Layer, Row
-from comparison.shapes import CRITEO, MIXED, MLPERF, SKEW, Shape, Table
+from comparison.shapes import CRITEO, MIXED, MLPERF, SKEW, Shape, Table, draw_shape
 from comparison.tasks import (
     DenseGradient,
     Dlrm,
@@ -45,6 +46,24 @@ _TRAINING = [
     Row("skewed-forward", "skewed, forward", Lookup(_SKEWED, step=False)),
     Row("skewed-step", "skewed, step", Lookup(_SKEWED)),
     Row("avx2-skewed-step", "skewed, both held to AVX2, step", Lookup(_SKEWED), _AVX2),
+    Row(
+        "one-id-step",
+        "one skewed id a bag, 26 tables 64 wide, batch 4,096, step",
+        Lookup(Shape([Table(100_000, 64, 1)] * 26, 4096, SKEW)),
+    ),
+    Row(
+        "small-tables-step",
+        "300 tables of 1,000 x 32, 3 ids a bag, batch 256, step",
+        Lookup(Shape([Table(1000, 32, 3)] * 300, 256)),
+    ),
+    *(
+        Row(
+            f"wide-{width}-step",
+            f"skewed, 8 tables of 40,000 x {width:,}, step",
+            Lookup(Shape([Table(40_000, width, 20)] * 8, exponent=SKEW)),
+        )
+        for width in (512, 1024)
+    ),
     Row("sgd-step", "SGD, step", replace(_STEP, optimizer="sgd")),
     Row("fp16-step", "FP16 tables, stochastic rounding, step", replace(_STEP, table_type="fp16")),
     Row("adam-step", "Adam, step", replace(_STEP, optimizer="adam")),
@@ -150,6 +169,24 @@ _QUANTIZE = [
     Row("avx2-quantize-4", "FP32 to 4 bits, both held to AVX2", Quantize(4), _REUSE | _AVX2),
 ]
 
+
+def _drawn_rows(count: int, seed: int) -> list[Row]:
+    """Draws steps and quantized lookups of all kinds, on shapes that no kernel was tuned for."""
+    draw, rows = random.Random(seed), []
+    for number in range(count):
+        shape = draw_shape(draw)
+        if number % 3 == 2:
+            task = inference(shape, draw.choice(["int8", "int4", "int2"]))
+        else:
+            kinds: list[Any] = [draw.choice(["fp32", "fp32", "fp16"])]
+            kinds += [draw.choice(["sgd", "adagrad", "rowwise_adagrad", "rowwise_adagrad"])]
+            task = Lookup(shape, table_type=kinds[0], optimizer=kinds[1])
+        what = f"{task.table_type} {task.optimizer if task.step else 'lookup'}"
+        title = f"{what}: {shape}"
+        rows.append(Row(f"drawn-{number}", title, task, layer="torch", series="Drawn shapes"))
+    return rows
+
+
 _LARGE = Shape([Table(1_000_000, 128, 20)] * 8, 2048)  # It has the default's lookups.
 _KEYED = {
     "known": ("ids known", Keyed(_DEFAULT)),
@@ -211,6 +248,7 @@ GROUPS = {
     ],
     "A whole DLRM, in samples a second": _DLRM,
     "Quantized lookup": [*_INFERENCE, *_through(_INFERENCE, "torch", "compat")],
+    "Drawn shapes": _drawn_rows(18, seed=1),
     "Quantizing": _QUANTIZE,
     "Keyed step, beside the static one": _keyed_rows("keyed", _KEYED, "static"),
     "Keyed step, against MCH": _keyed_rows("mch", _MCH, "fbgemm-1.8", "fbgemm-1.9"),

@@ -1,5 +1,6 @@
 """Defines the shapes of tables and batches."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,9 +25,27 @@ class Shape:
         """Counts the ids in a batch, or their mean if bags are ragged."""
         return self.batch_size * sum(table.bag_size for table in self.tables)
 
+    def __str__(self) -> str:
+        """Describes a shape whose tables are alike."""
+        table, ids = self.tables[0], "skewed" if self.exponent else "uniform"
+        size = f"{len(self.tables)} x {table.rows:,} x {table.width}"
+        return f"{size}, batch {self.batch_size:,}, {table.bag_size} {ids}"
+
 
 SKEW = 1.15  # This is the exponent of skewed ids.
 MLPERF_ROW_CAP = 1_000_000
+
+
+def draw_shape(draw: random.Random) -> Shape:
+    """Draws a shape of at most 1 GiB in FP32, whose batch reads 4 to 128 MiB."""
+    while True:
+        rows, width = int(10 ** draw.uniform(1, 4.3)) * 100, 8 * round(2 ** draw.uniform(1, 6))
+        table = Table(rows, width, round(2 ** draw.uniform(0, 6)))
+        count, batch_size = round(2 ** draw.uniform(0, 8)), 2 ** draw.randint(7, 13)
+        shape = Shape((table,) * count, batch_size, draw.choice([0, SKEW]))
+        if count * rows * width <= 2**28 and 2**20 <= shape.lookups * width <= 2**25:
+            return shape
+
 
 # These are the tables of MLPerf's DLRM-DCNv2, from mlcommons/training.
 _MLPERF_ROWS = (

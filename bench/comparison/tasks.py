@@ -62,10 +62,12 @@ class Lookup(Task):
 
     def unsupported_by(self, peer: str, on_cpu: bool = True) -> str | None:
         odd = not self.serving and any(table.width % 4 for table in self.shape.tables)
+        half_state = self.table_type == "fp16" and self.optimizer in ("adagrad", "adam")
         limits = [
             ("fbgemm", on_cpu and self.optimizer == "adam", "it has no Adam on the CPU"),
             ("fbgemm", odd, "its widths are multiples of 4"),
             ("pytorch", self.table_type == "fp8", "it has no FP8 bags"),
+            ("pytorch", half_state, "it would keep the state in FP16, which overflows"),
             ("pytorch", self.remap == "hash", "it remaps by an array only"),
             ("pytorch", self.placement != "device", "it has no tables in managed memory"),
         ]
