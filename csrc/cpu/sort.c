@@ -2,9 +2,10 @@
  * have. */
 #include "cpu/sort.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
-enum { FEW_ITEMS = 24, ITEMS_PER_SHARE = 2048 };
+enum { FEW_ITEMS = 24, ITEMS_PER_SHARE = 2048, GROUP = 8 };
 
 typedef struct sorting {
   tote_sorter *sorters;
@@ -40,14 +41,29 @@ static share share_of(const sorting *s, int64_t task) {
                  1 << (sorter->bits * (s->pass + 1) / sorter->passes - shift)};
 }
 
+/* Adds one to the counter of each of `count` items, and sets before[] to what the counters held. It
+ * reads all the digits first. A CPU that may not load past a store of unknown address, as under the
+ * mitigation of speculative store bypass, then waits once for the group and not for each item. */
+TOTE_INLINE void count_group(const share *s, const tote_sort_item *items, int count,
+                             uint32_t *counters, uint32_t *before) {
+  int64_t digits[GROUP];
+#pragma GCC unroll 8
+  for (int i = 0; i < count; i++) digits[i] = (items[i].row >> s->shift) & (s->digits - 1);
+  atomic_signal_fence(memory_order_seq_cst); /* keeps the compiler to that order */
+#pragma GCC unroll 8
+  for (int i = 0; i < count; i++) before[i] = counters[digits[i]]++;
+}
+
 static void count_digits(void *argument, int64_t task, int32_t worker) {
   (void)worker;
   const share s = share_of(argument, task);
   if (!s.digits) return;
   uint32_t *counts = s.sorter->counts + s.index * TOTE_DIGITS;
   memset(counts, 0, (size_t)s.digits * sizeof *counts);
-  for (const tote_sort_item *item = s.first; item < s.end; item++)
-    counts[(item->row >> s.shift) & (s.digits - 1)]++;
+  uint32_t unused[GROUP];
+  const tote_sort_item *item = s.first;
+  for (; s.end - item >= GROUP; item += GROUP) count_group(&s, item, GROUP, counts, unused);
+  for (; item < s.end; item++) count_group(&s, item, 1, counts, unused);
 }
 
 /* Adds the digit counts of shares [first, end) to `sums`. */
@@ -75,6 +91,15 @@ static void find_places(const share *s, uint32_t *places) {
   add_counts(s, 0, s->index, places);
 }
 
+/* Moves `count` items to the next places of their digits. */
+TOTE_INLINE void move_group(const share *s, const tote_sort_item *items, int count,
+                            uint32_t *places, tote_sort_item *to) {
+  uint32_t place[GROUP];
+  count_group(s, items, count, places, place);
+#pragma GCC unroll 8
+  for (int i = 0; i < count; i++) to[place[i]] = items[i];
+}
+
 static void move_items(void *argument, int64_t task, int32_t worker) {
   (void)worker;
   const share s = share_of(argument, task);
@@ -82,8 +107,9 @@ static void move_items(void *argument, int64_t task, int32_t worker) {
   uint32_t places[TOTE_DIGITS];
   find_places(&s, places);
   tote_sort_item *to = s.sorter->spare;
-  for (const tote_sort_item *item = s.first; item < s.end; item++)
-    to[places[(item->row >> s.shift) & (s.digits - 1)]++] = *item;
+  const tote_sort_item *item = s.first;
+  for (; s.end - item >= GROUP; item += GROUP) move_group(&s, item, GROUP, places, to);
+  for (; item < s.end; item++) move_group(&s, item, 1, places, to);
 }
 
 static void insertion_sort(tote_sort_item *items, int64_t count) {
