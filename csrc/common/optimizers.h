@@ -106,9 +106,7 @@ TOTE_DEVICE_INLINE void tote_set_state(const tote_row *row, int state, int i, vf
 
 /* Returns the squared L2 norm of the whole row that x[] is this thread's fragment of. */
 TOTE_DEVICE_INLINE float tote_sum_of_squares(tote_row_fragment fragment, const vf *x) {
-  vf sum = vf_set(0.0f);
-  TOTE_EACH_VEC_SLOT (i, fragment) sum = vf_fma(x[i], x[i], sum);
-  return vf_row_sum(fragment, sum);
+  return vf_row_sum(fragment, vf_squares(fragment, x));
 }
 
 /* Sets a row-wise state to keep * state + add * mean(squares), and returns it. All the threads that
@@ -134,9 +132,7 @@ TOTE_DEVICE_INLINE void tote_adagrad(const tote_row *row, const tote_update *u, 
 /* Adds the mean of g * g to the row's one state, and returns the rate scaled by it. g stays as it
  * is. */
 TOTE_DEVICE_INLINE float tote_rowwise_adagrad(const tote_row *row, const tote_update *u, vf *g) {
-  vf squares = vf_set(0.0f);
-  TOTE_EACH_VEC_SLOT (i, row->fragment) squares = vf_fma(g[i], g[i], squares);
-  const float sum = tote_rowwise_moment(row, 0, 1.0f, 1.0f, squares);
+  const float sum = tote_rowwise_moment(row, 0, 1.0f, 1.0f, vf_squares(row->fragment, g));
   return u->rate / (sqrtf(sum + u->initial_accumulator) + u->epsilon);
 }
 
@@ -156,8 +152,7 @@ TOTE_DEVICE_INLINE void tote_adam_direction(tote_optimizer optimizer, const tote
   const bool rowwise = tote_traits_of(optimizer).state[1] == TOTE_PER_ROW;
   float row_scale = 0.0f;
   if (rowwise) {
-    vf squares = vf_set(0.0f);
-    TOTE_EACH_VEC_SLOT (i, row->fragment) squares = vf_fma(g[i], g[i], squares);
+    const vf squares = vf_squares(row->fragment, g);
     const float v = tote_rowwise_moment(row, 1, u->beta2, 1.0f - u->beta2, squares);
     row_scale = u->correction1 / (sqrtf(v * u->correction2) + u->epsilon);
   }
@@ -228,33 +223,43 @@ TOTE_DEVICE_INLINE float tote_update_direction(tote_optimizer optimizer, const t
   return u->rate;
 }
 
+/* Returns vector i of keep * w - rate * g. */
+TOTE_DEVICE_INLINE vf tote_moved(const tote_row *row, float keep, float rate, const vf *g, int i) {
+  return vf_fma(vf_set(-rate), g[i], tote_weights(row, i) * keep);
+}
+
 /* Stores w - rate * g as the new weights of row `number`, limited to max_norm and rounded to the
- * table's type. It overwrites g[]. */
+ * table's type. Each vector is stored as soon as it is computed, so the new row needs no registers.
+ * It may overwrite g[]. */
 TOTE_DEVICE_INLINE void tote_apply_update(tote_optimizer optimizer, const tote_row *row,
                                           int64_t number, const tote_update *u, float rate, vf *g) {
   /* The other optimizers have their weight decay in the direction. */
   const bool shrinks = tote_optimizer_has(optimizer, TOTE_SHRINKS_WEIGHTS);
-  const float keep = 1.0f - u->rate * u->weight_decay;
-  TOTE_EACH_VEC_SLOT (i, row->fragment) {
-    vf w = tote_weights(row, i);
-    if (shrinks) w = w * keep;
-    g[i] = vf_fma(vf_set(-rate), g[i], w);
-  }
+  float keep = shrinks ? 1.0f - u->rate * u->weight_decay : 1.0f;
   if (TOTE_UNLIKELY(u->max_norm > 0.0f)) {
-    const float norm = sqrtf(tote_sum_of_squares(row->fragment, g));
-    if (norm > u->max_norm)
-      TOTE_EACH_VEC_SLOT (i, row->fragment) g[i] = g[i] * (u->max_norm / norm);
+    vf squares = vf_set(0.0f);
+    TOTE_EACH_VEC_SLOT (i, row->fragment) {
+      const vf w = tote_moved(row, keep, rate, g, i);
+      squares = vf_fma(w, w, squares);
+    }
+    const float norm = sqrtf(vf_row_sum(row->fragment, squares));
+    const float factor = norm > u->max_norm ? u->max_norm / norm : 1.0f;
+    keep *= factor;
+    rate *= factor;
   }
   if (row->has_codes) {
+    TOTE_EACH_VEC_SLOT (i, row->fragment) g[i] = tote_moved(row, keep, rate, g, i);
     tote_store_trained(row->weights, row->fragment, g, u->stochastic,
                        tote_random_key(u->key, number));
   } else if (row->type != TOTE_FP32 && u->stochastic) {
     const uint64_t key = tote_random_key(u->key, number);
     TOTE_EACH_VEC_SLOT (i, row->fragment)
-      tote_store_stochastic(row->type, row->weights, tote_vec_slot_at(row->fragment, i), g[i], key);
+      tote_store_stochastic(row->type, row->weights, tote_vec_slot_at(row->fragment, i),
+                            tote_moved(row, keep, rate, g, i), key);
   } else {
     TOTE_EACH_VEC_SLOT (i, row->fragment)
-      tote_store(row->type, row->weights, tote_vec_slot_at(row->fragment, i), g[i]);
+      tote_store(row->type, row->weights, tote_vec_slot_at(row->fragment, i),
+                 tote_moved(row, keep, rate, g, i));
   }
 }
 

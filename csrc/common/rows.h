@@ -19,6 +19,8 @@
  *     Loads give zeros past `count`, and stores write nothing past it.
  * vf_row_sum(fragment, x)
  *     Returns the sum of all lanes of x, over all the threads that hold the row.
+ * vf_squares(fragment, x)
+ *     Returns the sum of x[i] * x[i] over this thread's vectors, lane by lane.
  * tote_row_fragment_leads(fragment)
  *     Returns true in just one of those threads.
  * The other vf_, vu_ and vh_ functions below

@@ -39,8 +39,8 @@ tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
   const bool packs =
       job->gradient.type != TOTE_FP32 || job->step.max_gradient != 0.0f ||
       (pools && (slices > 1 || (strided && items >= READS_WORTH_PACKING * bag_count)));
-  return (tote_workspace_size){.items = items,
-                               .packed = packs ? (pools ? bag_count : items) * table->width : 0};
+  const int64_t packed_rows = !packs ? 0 : pools ? bag_count : items;
+  return (tote_workspace_size){items, packed_rows * tote_packed_stride(table->width)};
 }
 
 /* Writes the items for positions [first, end). A position that names no row gets an item that sorts
@@ -81,7 +81,7 @@ static void pack_rows(const tote_table_batch *table_batch, const tote_workspace 
   const int width = workspace->sorted.table->width;
   if (workspace->size.packed && !table_batch->counting)
     table_batch->kernels->pack(job->gradient, start, stride, rows, width, tote_clip_of(&job->step),
-                               workspace->packed + to_row * width);
+                               workspace->packed + to_row * tote_packed_stride(width));
 }
 
 /* Writes the items, and packs the gradient, for one task's share of every slice of its table. */
@@ -134,7 +134,7 @@ static void finish_sorted_lookups(tote_workspace *workspace) {
   sorted->items = workspace->sorter.items;
   sorted->count = tote_find_row(sorted->items, 0, workspace->size.items, sorted->table->rows);
   sorted->gradient = packs ? workspace->packed : job->gradient.data;
-  sorted->gradient_stride = sorted->table->width;
+  sorted->gradient_stride = packs ? tote_packed_stride(sorted->table->width) : sorted->table->width;
   if (!packs && job->lookup.plan.pooling != TOTE_POOL_NONE) {
     const tote_slice slice = slice_of(job, sorted->table, 0);
     sorted->gradient += slice.output;

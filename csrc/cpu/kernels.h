@@ -69,6 +69,12 @@ static inline int64_t tote_padded_width(int64_t width) {
   return tote_round_up(width, TOTE_LINE / sizeof(float));
 }
 
+/* Returns the floats from one row of a packed gradient to the next. Rows that were a multiple of
+ * 1 KiB apart would put a tile of columns in only a few sets of the caches. */
+static inline int64_t tote_packed_stride(int64_t width) {
+  return width % 256 ? width : tote_padded_width(width + 1);
+}
+
 /* This selects groups [first, end) of a quantize job, numbered through all its rows. Only those are
  * processed whose row of the bytes has (row & mask) == match. */
 typedef struct tote_quant_range {

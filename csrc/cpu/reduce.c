@@ -68,7 +68,8 @@ static void sum_blocks(void *argument, int64_t task, int32_t worker) {
   }
 }
 
-/* Returns the kernel for the job's sink. An update uses one of fixed width if there is one. */
+/* Returns the kernel for the job's sink. An update uses one of fixed width if there is one. Those
+ * leave out max_norm, whose mere test would cost them a twentieth. */
 static tote_reduce_kernel *choose_kernel(const tote_kernels *kernels,
                                          const tote_sorted_lookups *sorted) {
   if (sorted->job->sink == TOTE_SINK_SPARSE) return kernels->append;
@@ -78,7 +79,7 @@ static tote_reduce_kernel *choose_kernel(const tote_kernels *kernels,
   const tote_table *table = sorted->table;
   if (tote_needs_general_update(optimizer, table->type)) return kernels->update_any;
   const int index = (table->width - 1) / kernels->vector;
-  const bool fits = table->width <= TOTE_MAX_FIXED_WIDTH &&
+  const bool fits = table->width <= TOTE_MAX_FIXED_WIDTH && sorted->update.max_norm == 0.0f &&
                     (tote_updates_tails(table->type) || table->width % kernels->vector == 0);
   tote_reduce_kernel *fixed = fits ? kernels->fixed->update[optimizer][table->type][index] : NULL;
   return fixed ? fixed : kernels->update[optimizer][table->type];

@@ -231,6 +231,13 @@ TOTE_DEVICE float vf_row_sum(tote_row_fragment fragment, vf x) {
   return sum;
 }
 
+/* Returns the sum of the squares of this thread's vectors, element by element. */
+TOTE_DEVICE vf vf_squares(tote_row_fragment fragment, const vf *x) {
+  vf sum = vf_set(0.0f);
+  TOTE_EACH_VEC_SLOT (i, fragment) sum = vf_fma(x[i], x[i], sum);
+  return sum;
+}
+
 /* Returns the largest of a vector's elements over the subwarp. None may be NaN. */
 TOTE_DEVICE float vf_row_max(tote_row_fragment fragment, vf x) {
   float most = fmaxf(fmaxf(x.at[0], x.at[1]), fmaxf(x.at[2], x.at[3]));

@@ -18,7 +18,7 @@ TOTE_INLINE void add_items(const tote_sorted_lookups *sorted, int64_t first, int
   const int64_t stride = sorted->gradient_stride, bytes = fragment.vec_slots * (int64_t)sizeof(vf);
   const row_stream stream =
       row_stream_of(gradient, stride * 4, row_reach(TOTE_FP32, fragment.width));
-  const int64_t ahead = rows_ahead(bytes);
+  const int64_t ahead = rows_ahead(2 * bytes); /* The table's rows take their share of the cache. */
   const int64_t prefetch_end = sorted->gradient_is_far ? sorted->count - ahead : 0;
   for (int64_t n = first; n < end; n++) {
     if (n < prefetch_end) prefetch_row(&stream, items[n + ahead].source, bytes);
@@ -104,7 +104,8 @@ TOTE_INLINE row_stream state_stream(tote_optimizer optimizer, const tote_row *fi
 TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors, bool whole,
                            const tote_sorted_lookups *given, const tote_runs *runs) {
   /* These are copies, so the compiler knows that no store to a table can change them. */
-  const tote_sorted_lookups sorted = *given;
+  tote_sorted_lookups sorted = *given;
+  if (vectors) sorted.update.max_norm = 0.0f; /* Such steps never get a kernel of fixed width. */
   const tote_table table = *sorted.table;
   const tote_storage storage = tote_storage_for(&sorted.job->lookup.storage, &table);
   const tote_run *run = runs->runs;
@@ -124,44 +125,45 @@ TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors
     all_bytes += streams[1 + s].bytes;
   }
   const int64_t ahead = rows_ahead(all_bytes);
-  vf registers[TOTE_MAX_FIXED_WIDTH / TOTE_VECTOR];
-  vf *g = vectors ? registers : (vf *)runs->buffer;
-
   for (int64_t r = 0; r < tote_min(ahead, count); r++)
     prefetch_with_state(streams, run[r].row, bytes);
-  /* A row-wise rate comes from a long dependency chain of sums, a root and a division. If registers
-   * allow, the loop is software-pipelined, and rounds the row before in the meantime. That saves up
-   * to a fifth on 16-bit rows, and nothing on FP32. */
-  enum { MOST_LAGGING = 8 };
-  const bool lags = type != TOTE_FP32 && vectors && vectors <= MOST_LAGGING &&
-                    tote_traits_of(optimizer).state[0] == TOTE_PER_ROW;
-  vf earlier[TOTE_MAX_FIXED_WIDTH / TOTE_VECTOR];
-  if (lags)
-    TOTE_EACH_VEC_SLOT (i, fragment) earlier[i] = g[i] = vf_set(0.0f);
-  float rate = 0.0f, earlier_rate = 0.0f;
+
+  /* A row-wise rate comes from a long dependency chain of sums, a root and a division. A row of
+   * many vectors, or one that is rounded to 16 bits, takes so many instructions that the CPU cannot
+   * start on the next row's chain meanwhile. Such rows go through each stage a few at a time, so
+   * that their chains overlap. */
+  enum { MOST_AT_ONCE = 4, FEW_VECTORS = 8 };
+  const bool overlaps = vectors > (type == TOTE_FP32 ? FEW_VECTORS : 0) &&
+                        tote_traits_of(optimizer).state[0] == TOTE_PER_ROW;
+  const int at_once = overlaps ? MOST_AT_ONCE : 1;
+  vf sums[TOTE_MAX_FIXED_WIDTH / TOTE_VECTOR * MOST_AT_ONCE];
+  vf registers[TOTE_MAX_FIXED_WIDTH / TOTE_VECTOR];
+  vf *g = overlaps ? sums : vectors ? registers : (vf *)runs->buffer;
+  float rates[MOST_AT_ONCE];
+  /* A row is prefetched in two halves at different stages, which keeps memory busy in both. */
+  const int64_t half = bytes / TOTE_LINE / 2 * TOTE_LINE;
   int64_t first = runs->first_item;
-  for (int64_t r = 0; r < count + lags; r++) {
-    if (r + ahead < count) prefetch_with_state(streams, run[r + ahead].row, bytes);
-    if (r < count) {
-      const int64_t end = run[r].end;
+  for (int64_t start = 0; start < count; start += at_once, run += at_once) {
+    const int rows = overlaps ? (int)tote_min(at_once, count - start) : 1;
+    for (int r = 0; r < rows; first = run[r++].end) {
+      if (start + r + ahead < count) prefetch_with_state(streams, run[r + ahead].row, half);
       /* A call that saw the copy's address would push it out of registers. */
-      if (vectors && end - first < sorted.block)
-        sum_run(&sorted, first, end, true, fragment, runs->buffer, g);
+      if (vectors && run[r].end - first < sorted.block)
+        sum_run(&sorted, first, run[r].end, true, fragment, runs->buffer, registers);
       else
-        sum_run(given, first, end, vectors, fragment, runs->buffer, g);
+        sum_run(given, first, run[r].end, vectors, fragment, runs->buffer, registers);
+      if (overlaps)
+        TOTE_EACH_VEC_SLOT (i, fragment) g[r * vectors + i] = registers[i];
+    }
+    for (int r = 0; r < rows; r++) {
       const tote_row row = tote_row_at(optimizer, type, fragment, &storage, &table, run[r].row);
-      rate = tote_update_direction(optimizer, &row, &sorted.update, g);
-      first = end;
+      rates[r] = tote_update_direction(optimizer, &row, &sorted.update, &g[r * vectors]);
     }
-    if (r >= lags) {
-      const int64_t number = run[r - lags].row;
-      const tote_row row = tote_row_at(optimizer, type, fragment, &storage, &table, number);
-      tote_apply_update(optimizer, &row, number, &sorted.update, lags ? earlier_rate : rate,
-                        lags ? earlier : g);
+    for (int r = 0; r < rows; r++) {
+      if (start + r + ahead < count) prefetch_part(&streams[0], run[r + ahead].row, half, bytes);
+      const tote_row row = tote_row_at(optimizer, type, fragment, &storage, &table, run[r].row);
+      tote_apply_update(optimizer, &row, run[r].row, &sorted.update, rates[r], &g[r * vectors]);
     }
-    if (lags)
-      TOTE_EACH_VEC_SLOT (i, fragment) earlier[i] = g[i];
-    earlier_rate = rate;
   }
 }
 
@@ -260,8 +262,8 @@ static inline void square(const tote_sorted_lookups *sorted, const tote_runs *ru
   }
 }
 
-/* Copies `rows` rows of a gradient, `stride` elements apart, to contiguous FP32, and clamps
- * them. */
+/* Copies `rows` rows of a gradient, `stride` elements apart, to FP32 rows that are
+ * tote_packed_stride apart, and clamps them. */
 static inline void pack(tote_view gradient, int64_t start, int64_t stride, int64_t rows, int width,
                         tote_clip clip, float *to) {
   if (rows == 0) return;
@@ -269,7 +271,7 @@ static inline void pack(tote_view gradient, int64_t start, int64_t stride, int64
   const int64_t size = tote_float_size(gradient.type), ahead = rows_ahead(width * size);
   const row_stream stream =
       row_stream_of(tote_float_at(gradient, start), stride * size, row_reach(gradient.type, width));
-  for (int64_t r = 0; r < rows; r++, to += width) {
+  for (int64_t r = 0; r < rows; r++, to += tote_packed_stride(width)) {
     if (r + ahead < rows) prefetch_row(&stream, r + ahead, stream.bytes);
     const void *from = tote_float_at(gradient, start + r * stride);
     TOTE_EACH_VEC_SLOT (i, fragment) {

@@ -55,14 +55,21 @@ __attribute__((noinline, unused)) static void prefetch_any_lines(uintptr_t start
   __asm__ volatile(""); /* or GCC finds that the function does nothing, and drops its calls */
 }
 
-/* Prefetches one row. `bytes` stands in for rows->bytes, so that it can be a constant. */
-TOTE_INLINE void prefetch_row(const row_stream *rows, int64_t row, int64_t bytes) {
-  const uintptr_t start = rows->base + (uintptr_t)row * rows->stride;
-  if (__builtin_constant_p(bytes))
-    prefetch_lines(start, bytes);
+/* Prefetches bytes [first, end) of one row, but not a further line that they straddle. */
+TOTE_INLINE void prefetch_part(const row_stream *rows, int64_t row, int64_t first, int64_t end) {
+  const uintptr_t start = rows->base + (uintptr_t)row * rows->stride + (uintptr_t)first;
+  if (__builtin_constant_p(end - first))
+    prefetch_lines(start, end - first);
   else
-    prefetch_any_lines(start, bytes);
-  if (rows->straddles) prefetch_line(start + (uintptr_t)rows->bytes - 1);
+    prefetch_any_lines(start, end - first);
+}
+
+/* Prefetches one row. `bytes` stands in for rows->bytes, so that it can be a constant. If it is
+ * less, the lines between it and a straddled last line are left for prefetch_part. */
+TOTE_INLINE void prefetch_row(const row_stream *rows, int64_t row, int64_t bytes) {
+  prefetch_part(rows, row, 0, bytes);
+  if (rows->straddles)
+    prefetch_line(rows->base + (uintptr_t)row * rows->stride + (uintptr_t)rows->bytes - 1);
 }
 
 /* A call that moves this many bytes leaves none of its first results in the caches. */

@@ -129,4 +129,22 @@ TOTE_INLINE float vf_row_max(tote_row_fragment fragment, vf x) {
 #define TOTE_EACH_VEC_SLOT(i, fragment) for (int i = 0; (i) < (fragment).vec_slots; (i)++)
 #endif
 
+/* A long row takes turns among four sums, since each addition to one sum waits for the last. */
+TOTE_INLINE vf vf_squares(tote_row_fragment fragment, const vf *x) {
+  enum { LONG_ROW = 8 };
+  vf a = vf_set(0.0f), b = a, c = a, d = a;
+  if (fragment.vec_slots < LONG_ROW) {
+    TOTE_EACH_VEC_SLOT (i, fragment) a = vf_fma(x[i], x[i], a);
+    return a;
+  }
+  TOTE_EACH_VEC_SLOT (i, fragment) {
+    const vf latest = vf_fma(x[i], x[i], a);
+    a = b;
+    b = c;
+    c = d;
+    d = latest;
+  }
+  return (a + b) + (c + d);
+}
+
 #endif
