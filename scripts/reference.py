@@ -14,7 +14,7 @@ from pathlib import Path
 from headers import Api, Header
 
 ROOT = Path(__file__).resolve().parents[1]
-MODULES = ["tote", "tote.torch", "tote.torch.optim", "tote.compat"]
+MODULES = ["tote", "tote.torch", "tote.torch.optim", "tote.numpy", "tote.compat"]
 OVERRIDES = {"add_param_group", "extra_repr", "zero_grad"}  # PyTorch documents these.
 undocumented: list[str] = []
 

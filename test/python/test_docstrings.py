@@ -6,22 +6,28 @@ import inspect
 import pytest
 
 import tote
+import tote.numpy
 import tote.torch
 
 
 def public_docstrings():
-    """Returns the docstring of each public function, class, method and property, by its name."""
+    """Returns the docstring of each public function, class, method and property, by its name.
+
+    Each comes with the package whose imports its examples assume.
+    """
     found = {}
-    for module in tote, tote.torch, tote.torch.optim:
+    for module in tote, tote.torch, tote.torch.optim, tote.numpy:
+        package = tote.numpy if module is tote.numpy else tote.torch
         for name in set(module.__all__) - {"__version__"}:
             value = getattr(module, name)
-            found[f"{module.__name__}.{name}"] = value.__doc__
+            found[f"{module.__name__}.{name}"] = package, value.__doc__
             bases = value.__mro__ if inspect.isclass(value) else ()
             for base in (base for base in bases if base.__module__.startswith("tote")):
                 for key, member in vars(base).items():
                     is_method = inspect.isroutine(member) or isinstance(member, property)
                     if is_method and not key.startswith("_"):
-                        found[f"{base.__name__}.{key}"] = getattr(base, key).__doc__
+                        path = f"{package.__name__}.{base.__name__}.{key}"
+                        found[path] = package, getattr(base, key).__doc__
     return found
 
 
@@ -39,5 +45,5 @@ DOCSTRINGS = public_docstrings()
 @pytest.mark.parametrize("name", sorted(DOCSTRINGS))
 def test_the_example_runs_and_prints_what_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    imports = run_examples("tote.torch", tote.torch.__doc__, {})
-    run_examples(name, DOCSTRINGS[name], imports)
+    package, docstring = DOCSTRINGS[name]
+    run_examples(name, docstring, run_examples(package.__name__, package.__doc__, {}))

@@ -11,8 +11,12 @@ The examples assume these imports:
     >>> import torch
     >>> import tote.torch
     >>> from torch import nn, tensor
-    >>> from tote.torch import EmbeddingTables, Feature, QuantizedTables, Table
+    >>> from tote.torch import EmbeddingTables, Feature, QuantizedTables, Table, read_metadata
 """
+
+from tote._conversion import QuantizationReport
+from tote._files import read_metadata
+from tote._schema import Feature
 
 # Importing the first two registers operators that scripted files name, and the hook for DDP.
 from tote.torch import _autograd, _ddp, optim  # noqa: F401
@@ -31,12 +35,12 @@ from tote.torch._features import (
 from tote.torch._filters import first_distinct, mask_segments, slice_segments
 from tote.torch._jagged import dense_to_jagged, jagged_to_dense, multiply_jagged
 from tote.torch._layout import merge, permute_columns, regroup, stack_columns
-from tote.torch._load import load, read_metadata
+from tote.torch._load import load
 from tote.torch._modules import Embedding, EmbeddingBag, convert, quantize_model
 from tote.torch._optimizer import Optimizer
-from tote.torch._quantized import QuantizationReport, QuantizedTables
+from tote.torch._quantized import QuantizedTables
 from tote.torch._routing import bucket_places, remap_pairs
-from tote.torch._schema import Feature, Table
+from tote.torch._schema import Table
 from tote.torch._segments import (
     cumsum,
     invert_permutation,

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tote import ToteError
-from tote._native import check, ffi, lib, struct
+from tote._native import check, ffi, lib, new_context, struct
 from tote.torch._library import torch_lib
 from tote.torch._tensors import CPU
 
@@ -42,10 +42,9 @@ def context(device: torch.device) -> Any:
 
 def create_context(device: torch.device) -> Any:
     """Returns a new context that belongs to the caller, and not to any thread's cache."""
-    options, made = struct("context_options"), ffi.new("tote_context **")
+    options = struct("context_options")
     torch_lib.tote_torch_context_options(gpu_index(device), options)
-    check(lib.tote_context_create(options, made))
-    return ffi.gc(made[0], lib.tote_context_destroy)
+    return new_context(options)
 
 
 def _own_contexts(device: torch.device) -> Iterator[tuple[Any, int]]:

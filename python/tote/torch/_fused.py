@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from tote import ToteError
+from tote._locks import new_lock
 from tote._native import check, lib, struct
 from tote.torch._anchored import drop_anchor_gradient, take_gradients
 from tote.torch._backward_pass import BackwardPass, current_pass
 from tote.torch._batch_gradient import BatchGradient, RowGradients
 from tote.torch._call import Call, call_on
-from tote.torch._locks import new_lock
 from tote.torch._loss_scale import loss_scale_of, watch_grad_scalers
 from tote.torch._ops import apply_gradient
 from tote.torch._plan import plan_of

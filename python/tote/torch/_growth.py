@@ -1,8 +1,6 @@
 """Gives a module's tables more rows, with their gradients and their optimizers' state."""
 
-import dataclasses
 from collections.abc import Mapping
-from numbers import Integral
 from typing import TYPE_CHECKING
 
 import torch
@@ -11,6 +9,7 @@ from torch import Tensor
 
 from tote import ToteError
 from tote._native import check, lib
+from tote._schema import random_range
 from tote.torch._arrays import Arrays, allocate_arrays
 from tote.torch._batch_gradient import BatchGradient
 from tote.torch._binding import with_updates
@@ -19,25 +18,10 @@ from tote.torch._plan import lease_plans, plan_of
 from tote.torch._replicas import group_of
 from tote.torch._schema import Schema
 from tote.torch._sparse_grad import SparseGrad, Term, is_sparse_grad
-from tote.torch._tensors import choose
 from tote.torch._watch import living, tote_optimizers, watch
 
 if TYPE_CHECKING:
     from tote.torch._training import EmbeddingTables
-
-
-def grown_schema(schema: Schema, rows: Mapping[str, int]) -> Schema:
-    """Returns a schema in which some tables, by name, have more rows."""
-    if not isinstance(rows, Mapping):
-        raise ToteError(f"rows is {rows!r}; pass a dict with the new rows of some tables, by name")
-    tables, positions = list(schema.tables), {name: x for x, name in enumerate(schema.names)}
-    for name, count in rows.items():
-        index = choose("a key of rows", name, positions)
-        if not isinstance(count, Integral) or count < tables[index].rows:
-            found = f"rows has {count!r} for table {name!r}"
-            raise ToteError(f"{found}; pass a whole number, no less than its {tables[index].rows}")
-        tables[index] = dataclasses.replace(tables[index], rows=int(count))
-    return schema.with_tables(tables)
 
 
 def _shared_seed(tables: "EmbeddingTables") -> int:
@@ -58,8 +42,7 @@ def _grown_arrays(tables: "EmbeddingTables", schema: Schema, plan: str) -> Array
     seed = _shared_seed(tables)
     for index, (table, before) in enumerate(zip(schema.tables, tables.tables, strict=True)):
         if table.rows > before.rows and not table.keyed:
-            limit = table.rows**-0.5
-            call.run_on(bound, lib.tote_tables_randomize, index, seed, -limit, limit)
+            call.run_on(bound, lib.tote_tables_randomize, index, seed, *random_range(table))
     check(lib.tote_tables_copy(call.context, *tables._bound(old), *bound))
     return new
 
@@ -80,8 +63,8 @@ def _grow_parameter(parameter: Tensor, values: Tensor) -> None:
 
 def grow(tables: "EmbeddingTables", rows: Mapping[str, int]) -> None:
     """Implements EmbeddingTables.grow_to, for a caller that holds the module's locks."""
-    schema, own, weights = grown_schema(tables._schema, rows), tables._optimizer, tables._weights()
-    if schema.tables == tables.tables:
+    before, own, weights = tables._current_schema(), tables._optimizer, tables._weights()
+    if (schema := before.grown(rows)) == before:
         return
     tables._refuse_file("grown")
     if tables._device().type == "meta":
@@ -90,8 +73,6 @@ def grow(tables: "EmbeddingTables", rows: Mapping[str, int]) -> None:
         raise ToteError(
             "the tables have collected a gradient; grow them after step() or zero_grad()"
         )
-    pairs = zip(schema.tables, weights, strict=True)  # Parameters follow .half() and its like.
-    schema = schema.with_tables([dataclasses.replace(table, dtype=x.dtype) for table, x in pairs])
     optimizer = plan_of(tables._plan).info.optimizer
     plan, rows_plan = schema.plan(optimizer), schema.on_rows().plan(optimizer)
     new = _grown_arrays(tables, schema, plan)

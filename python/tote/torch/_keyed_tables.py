@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tote import ToteError
-from tote._native import ffi, lib, struct, text
+from tote._native import ffi, fields_of, lib, struct, text
 from tote.torch._binding import Bound
 from tote.torch._call import Batch, Call
 from tote.torch._imports import when_imported
@@ -52,11 +51,6 @@ class KeyedTables(StateDictTables):
         """Surrounds a change that may give any row to another id, other than by admission."""
         return nullcontext()
 
-    def _keyed_index(self, table: int | str) -> int:
-        if (index := self._index(table)) not in self._keyed:
-            raise ToteError(f"table {table!r} is not keyed; make it with keyed=True")
-        return index
-
     def _find(self, batch: Batch) -> Tensor:
         call = self._call()
         return rows_of(lib.tote_embedding_find, call, call.bind(self._lookup_tensors()), batch)
@@ -74,10 +68,8 @@ class KeyedTables(StateDictTables):
             >>> tables.find_rows("user", tensor([7, 10**15]))
             tensor([-1,  0])
         """
-        index, readers = self._keyed_index(table), plan_of(self._plan).readers
-        if index not in readers:
-            raise ToteError(f"no feature reads table {table!r}; give it one")
-        offsets = torch.arange(len(readers) + 1, device=ids.device) > readers.index(index)
+        reader, features = self._schema.first_reader(table), len(self._schema.features)
+        offsets = torch.arange(features + 1, device=ids.device) > reader
         return self._find(Batch(ids, offsets * ids.numel())).view(ids.shape)
 
     def stored_ids(self, table: int | str) -> Tensor:
@@ -112,8 +104,8 @@ class KeyedTables(StateDictTables):
             2
         """
         info = struct("keys_info")
-        self._run(lib.tote_keys_describe, self._keyed_index(table), info)
-        return {name: getattr(info, name) for name, _ in ffi.typeof(info).item.fields[1:]}
+        self._run(lib.tote_keys_describe, self._schema.keyed_position(table), info)
+        return fields_of(info)
 
     # State dicts
 

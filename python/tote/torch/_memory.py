@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from tote._native import c_path, check, ffi, lib, struct
+from tote._native import c_path, check, ffi, keeping, lib, owner_of, struct
 from tote.torch._context import create_context
 from tote.torch._plan import BUFFERS, plan_of
 from tote.torch._tensors import CPU
@@ -66,7 +66,7 @@ def _tensor(buffer: Any, dtype: torch.dtype, device: torch.device, owner: Any) -
     _owners[buffer.data] = owner
     if device != CPU:
         return nothing.set_(_storage(buffer.data, size, device, owner))
-    start = ffi.gc(ffi.cast("char *", buffer.data), lambda _, keep=owner: None)
+    start = keeping(ffi.cast("char *", buffer.data), owner)
     return torch.frombuffer(ffi.buffer(start, size), dtype=dtype)
 
 
@@ -82,8 +82,7 @@ def take_ownership(t: Any, context: Any, device: torch.device) -> tuple[list[Ten
 
     The tables are freed when the last of these goes.
     """
-    free = lib.tote_tables_free
-    owner = ffi.gc(t, lambda tables: free(context, tables))
+    owner = owner_of(t, context)
     far_memory.update({far.data: owner for far in (t.far_weights, *t.far_state) if far.count})
     return tensors_of(t, device, owner), owner
 

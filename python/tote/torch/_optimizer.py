@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tote import ToteError
-from tote.torch._settings import FIELDS
+from tote._settings import FIELDS
 from tote.torch._training import EmbeddingTables
 
 

@@ -16,7 +16,8 @@ import torch
 from torch import Tensor
 
 from tote import ToteError
-from tote._native import check, ffi, lib, struct
+from tote._layout import Layout
+from tote._native import ffi, lib
 from tote._native import text as c_text
 from tote.torch._context import gpu_index, trim_scratch
 from tote.torch._library import torch_lib
@@ -62,46 +63,26 @@ def _embedding_of(plan: str, device: torch.device) -> Any:
     return held(found[0], entry[0])
 
 
-class Plan:
+class Plan(Layout):
     """Holds a tote_embedding on one device, and the layout that the library reports for it."""
 
     def __init__(self, text: str, device: torch.device) -> None:
-        self.text, self.embedding = text, _embedding_of(text, device)
-        options = json.loads(text)
-        specs, features = options["tables"], options.get("feature_tables")
-        self.info = struct("embedding_info")
-        check(lib.tote_embedding_describe(self.embedding, self.info))
-        self.tables = [struct("table_info") for _ in specs]
-        for index, table in enumerate(self.tables):
-            check(lib.tote_embedding_describe_table(self.embedding, index, table))
-        readers = range(len(specs)) if features is None else features
-        self.readers: list[int] = list(readers)
-        self.widths: list[int] = [self.tables[table].width for table in readers]
-        self.total_width: int = self.info.total_width
+        self.text, options = text, json.loads(text)
+        features = options.get("feature_tables")
+        readers = range(len(options["tables"])) if features is None else features
+        super().__init__(_embedding_of(text, device), readers)
         self.far = any(table.placement for table in self.tables)
         self.pruned = any(table.remap for table in self.tables)
         is_strict = not options.get("bad_ids") and not self.pruned
         self.ids_fit_int32: bool = is_strict and self.info.total_rows < 2**31  # if they are valid
         self.shapes = tuple((table.rows, table.width) for table in self.tables)
-        self.pooled: bool = self.info.pooling != lib.TOTE_POOL_NONE
 
     def output_shape(
         self, ids: Tensor, offsets: Tensor, batch_sizes: Sequence[int] | None, dtype: torch.dtype
     ) -> tuple[int, ...]:
         """Returns the shape of a lookup's output. The sizes may be symbolic."""
         extra = 8 if dtype is torch.uint8 else 0  # a scale and a bias
-        features = len(self.widths)
-        if not self.pooled:
-            return ids.numel(), self.info.max_width + extra
-        if not features:
-            return 0, 0
-        if batch_sizes is None:
-            count = offsets.numel()
-            return (count - 1) // features if count else 0, self.total_width + extra * features
-        ranks = len(batch_sizes) // features
-        widths = (width + extra for width in self.widths for _ in range(ranks))
-        count = sum(size * width for size, width in zip(batch_sizes, widths, strict=False))
-        return (max(count, 0) if type(count) is int else count,)  # The library names a bad size.
+        return self.shape_for(ids.numel(), offsets.numel(), batch_sizes, extra)
 
     def counts(self) -> list[int]:
         """Returns the number of elements in each of the BUFFERS."""
@@ -124,13 +105,6 @@ class Plan:
             flat = tables[(FAR_STATE if at.is_far else STATE) + at.buffer]
             views.append(flat.narrow(0, at.offset, rows * at.width).view(rows, at.width))
         return views
-
-    def state_layout(self, index: int) -> list[Any]:
-        """Returns a tote_state_info for each of a table's states."""
-        layout = [struct("state_info") for _ in range(self.info.states)]
-        for state, info in enumerate(layout):
-            check(lib.tote_embedding_describe_state(self.embedding, index, state, info))
-        return layout
 
 
 _plans: dict[tuple[str, torch.device], Plan] = {}

@@ -3,14 +3,16 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
 from tote import ToteError
-from tote._native import check, ffi, lib, struct
+from tote._conversion import DEFAULT_FP8_FORMAT, Conversion, QuantizationReport
+from tote._conversion import for_each_table as for_each_table
+from tote._native import lib
+from tote._schema import BaseTable, FeatureSpecs
 from tote.torch._arrays import Arrays, split_buffers
 from tote.torch._call import Batch
 from tote.torch._context import create_context
@@ -19,44 +21,16 @@ from tote.torch._memory import take_ownership
 from tote.torch._ops import lookup
 from tote.torch._optional_keys import allow_missing
 from tote.torch._plan import CACHE, plan_of
-from tote.torch._schema import REMAPS, TABLE_TYPES, FeatureSpecs, Schema, Table, TableSpecs, resolve
+from tote.torch._schema import TABLE_TYPES, Schema, TableSpecs, resolve
 from tote.torch._state_dict import FP8_FORMAT, TYPES_KEY
 from tote.torch._tables import Ids, Tables, Tensors, device_from
-from tote.torch._tensors import choose
 
 Self = TypeVar("Self", bound="QuantizedTables")
-Value = TypeVar("Value")
 DType: TypeAlias = torch.dtype | str
-DEFAULT_FP8_FORMAT = 4, 7
 allow_missing(FP8_FORMAT)
 
 
-@dataclass(frozen=True)
-class QuantizationReport:
-    """Tells what quantizing one table saved and what it cost, as `tote quantize` prints it.
-
-    - `bytes_before`, `bytes_after`: the size of the weights, which afterwards includes any remap.
-    - `relative_error`: the norm of the error divided by that of the values, over the rows that
-      stay.
-    - `largest_error`: the largest error of any one value.
-    - `pruned_norm`: the norm of the pruned rows divided by that of all rows.
-
-    Example:
-
-        >>> report = EmbeddingTables({"user": Table(100, 64)}).quantize("int8").report["user"]
-        >>> report.bytes_before, report.relative_error < 0.01
-        (25600, True)
-    """
-
-    _: KW_ONLY
-    bytes_before: int
-    bytes_after: int
-    relative_error: float
-    largest_error: float
-    pruned_norm: float
-
-
-def _fp8_format(table: Table) -> tuple[int, int]:
+def _fp8_format(table: BaseTable) -> tuple[int, int]:
     given = table.exponent_bits, table.exponent_bias
     return given if any(given) else DEFAULT_FP8_FORMAT
 
@@ -295,41 +269,6 @@ class QuantizedTables(Tables):
         )
 
 
-def for_each_table(
-    argument: str, given: Value | Mapping[str, Value], defaults: Mapping[str, Value]
-) -> list[Value]:
-    """Returns a value for each table, from one for all or from a dict with some of their names."""
-    if not isinstance(given, Mapping):
-        return [given] * len(defaults)
-    for name in given:
-        choose(f"a key of {argument}", name, defaults)
-    return [given.get(name, default) for name, default in defaults.items()]
-
-
-def _converted_schema(source: Tables, dtype: Any, keep: Any, remap: str) -> Schema:
-    names = source._schema.names
-    own_types = {name: weight.dtype for name, weight in zip(names, source._weights(), strict=True)}
-    dtypes = for_each_table("dtype", dtype, own_types)
-    shares = for_each_table("keep", keep, dict.fromkeys(names, 1.0))
-    choose("remap", remap, dict.fromkeys(["array", "hash"]))
-    tables = []
-    for name, table, kind, share in zip(names, source.tables, dtypes, shares, strict=True):
-        choose(f"the dtype for table {name!r}", kind, TABLE_TYPES)
-        if not 0 <= share <= 1:
-            raise ToteError(f"keep is {share} for table {name!r}; pass a share from 0 to 1")
-        if share < 1 and table.keyed:
-            raise ToteError(f"keep is {share} for table {name!r}, but a keyed one cannot be pruned")
-        changes = {"dtype": kind, "placement": table.placement.replace("file", "device")}
-        if share < 1:
-            changes |= {
-                "rows": int(table.rows * share + 0.5),
-                "id_count": table.rows,
-                "remap": remap,
-            }
-        tables.append(dataclasses.replace(table, **changes))
-    return source._schema.with_tables(tables)
-
-
 def quantize_tables(
     source: Tables,
     kind: type[Self],
@@ -340,52 +279,23 @@ def quantize_tables(
     min_max: bool = False,
 ) -> Self:
     """Converts a module's tables for serving. EmbeddingTables.quantize has the arguments."""
-    schema, device = _converted_schema(source, dtype, keep, remap), source._device()
+    schema, device = source._current_schema(), source._device()
+    conversion = Conversion(schema, dtype, keep, remap, exponent_bias, min_max)
     if device.type == "meta":
         raise ToteError("the tables are on the meta device; call to_empty() and fill them")
-    fp8 = {"exponent_bits": DEFAULT_FP8_FORMAT[0], "exponent_bias": lib.TOTE_BIAS_FROM_DATA}
-    if exponent_bias is not None:
-        if exponent_bias not in range(-32, 101) or all(x.dtype != "fp8" for x in schema.tables):
-            found = f"exponent_bias is {exponent_bias!r}"
-            raise ToteError(f'{found}; pass a whole number from -32 to 100, and only with "fp8"')
-        fp8["exponent_bias"] = int(exponent_bias)
-    wanted = [
-        struct(
-            "conversion",
-            type=TABLE_TYPES[table.dtype],
-            remap=REMAPS[table.remap],
-            rows=table.rows if table.remap != "none" else 0,
-            placement=lib.TOTE_PLACE_MANAGED * (table.placement != "device"),
-            **(fp8 if table.dtype == "fp8" else {}),
-        )
-        for table in schema.tables
-    ]
-    conversions = ffi.new("tote_conversion[]", [each[0] for each in wanted])
-    empty_report = struct("conversion_report")
-    reports = ffi.new("tote_conversion_report[]", [empty_report[0]] * len(wanted))
-    options = struct(
-        "convert_options", tables=conversions, reports=reports, table_count=len(wanted)
-    )
-    options.min_max = bool(min_max)
-    own, tables, made = create_context(device), struct("tables"), ffi.new("tote_embedding **")
+    own = create_context(device)
     with source._between_steps():
         source._track_changes()
-        check(lib.tote_convert(own, *source._bound(source._call()), options, made, tables))
-    lib.tote_embedding_destroy(made[0])
-    schema = schema.with_tables(
-        [
-            dataclasses.replace(table, exponent_bits=x.exponent_bits, exponent_bias=x.exponent_bias)
-            for table, x in zip(schema.tables, reports, strict=True)
-        ]
-    )
+        _, tables = conversion.run(own, *source._bound(source._call()))
 
-    plan, buffers = plan_of(schema.plan(), device), take_ownership(tables, own, device)[0]
+    plan, buffers = (
+        plan_of(conversion.schema.plan(), device),
+        take_ownership(tables, own, device)[0],
+    )
     buffers[CACHE] = torch.zeros(plan.info.cache_bytes, dtype=torch.uint8, device=device)
-    served = kind._without_arrays(schema, source.output_dtype)
+    served = kind._without_arrays(conversion.schema, source.output_dtype)
     served._adopt(split_buffers(plan, buffers))
     served._changes.take_revision(tables)
     served._read_ids()
-    fields = [field.name for field in dataclasses.fields(QuantizationReport)]
-    for name, report in zip(schema.names, reports, strict=True):
-        served.report[name] = QuantizationReport(**{key: getattr(report, key) for key in fields})
+    served.report = conversion.report
     return served

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
+from tote._files import FROZEN_KEY, LR_FACTORS_KEY
 from tote.torch._arrays import Arrays
 from tote.torch._imports import when_imported
 from tote.torch._optional_keys import allow_missing
@@ -15,8 +16,8 @@ from tote.torch._watched_views import watch_lookups
 
 # Besides the tables, a state dict has extra entries that say what its tensors mean and how they
 # were being trained. It may lack any of them.
-_EXTRA_KEYS = ("tote_optimizer", "tote_frozen", "tote_lr_factors", "tote_types")
-OPTIMIZER_KEY, FROZEN_KEY, LR_FACTORS_KEY, TYPES_KEY = _EXTRA_KEYS
+OPTIMIZER_KEY, TYPES_KEY = "tote_optimizer", "tote_types"
+_EXTRA_KEYS = OPTIMIZER_KEY, FROZEN_KEY, LR_FACTORS_KEY, TYPES_KEY
 allow_missing(*_EXTRA_KEYS)
 FP8_FORMAT = "fp8_format"  # the buffer with an FP8 table's exponent bits and bias
 _DERIVED_FROM = ".ids", f".{FP8_FORMAT}"  # how the keys end whose writes a module must notice

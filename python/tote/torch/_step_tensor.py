@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tote._native import check, ffi, lib, struct
+from tote._native import struct
+from tote._settings import LEAST_BETA as LEAST_BETA
+from tote._settings import STEP_NUMBERS, step_numbers
 from tote.torch._library import torch_lib
 from tote.torch._plan import plan_of
 
@@ -19,21 +21,13 @@ _FIXED_SETTINGS = (
     *("learning_rate", "epsilon", "beta1", "beta2", "momentum", "eta", "weight_decay"),
     *("max_gradient", "max_norm", "decay", "rounding", "seed_high", "seed"),
 )
-# The library takes a beta2 of 0 for a field that was never set. Here it was chosen, and this value
-# gives the same steps.
-LEAST_BETA = 1e-30
-_NUMBERS = [name for name, x in ffi.typeof("tote_step").fields[1:] if x.type.kind != "struct"]
-SETTINGS = (*_FIXED_SETTINGS, *(name for name in _NUMBERS if name not in _FIXED_SETTINGS))
+SETTINGS = (*_FIXED_SETTINGS, *(name for name in STEP_NUMBERS if name not in _FIXED_SETTINGS))
 
 
 def make_settings(plan: str, **values: float) -> Tensor:
     """Returns a settings tensor with these fields of tote_step, and defaults for the others."""
-    step = struct("step")
-    check(lib.tote_step_defaults(plan_of(plan).embedding, step))
-    merged = {name: getattr(step, name) for name in _NUMBERS} | values
-    if step.beta2 and merged["beta2"] == 0:
-        merged["beta2"] = LEAST_BETA
-    merged["seed_high"], merged["seed"] = divmod(int(merged["seed"]) % 2**64, 2**32)
+    merged = step_numbers(plan_of(plan), values)
+    merged["seed_high"], merged["seed"] = divmod(int(merged["seed"]), 2**32)
     numbers = [float(merged[name]) for name in SETTINGS]
     return torch.tensor(numbers, dtype=torch.float64, device="cpu")
 

@@ -6,6 +6,7 @@ in memory that Tote lays out, which keep their types and their placement whateve
 """
 
 import copy
+import dataclasses
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -17,17 +18,17 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from tote import ToteError
-from tote._native import ffi, lib
+from tote._locks import new_lock
+from tote._native import choose, ffi, lib
 from tote.torch._arrays import Arrays, allocate_arrays
 from tote.torch._binding import Bound
 from tote.torch._call import Call, call_on
 from tote.torch._changes import Changes
-from tote.torch._locks import new_lock
 from tote.torch._memory import alias, prefer_huge_pages
 from tote.torch._parameters import step_locks
 from tote.torch._plan import lease_plans, plan_of
 from tote.torch._schema import FLOAT_TYPES, Schema
-from tote.torch._tensors import choose, view
+from tote.torch._tensors import view
 from tote.torch._watched_views import WatchedViews
 
 _module_locks: weakref.WeakKeyDictionary[Module, Any] = weakref.WeakKeyDictionary()
@@ -102,7 +103,6 @@ class TableStorage(Module):  # type: ignore[misc]
         self._schema, self._plan = schema, plan
         self._keyed = [index for index, table in enumerate(schema.tables) if table.keyed]
         self._changes = Changes()
-        self._positions = {name: index for index, name in enumerate(schema.names)}
         self._are_buffers = False
         self._file: Any = None  # the tote_tables, if they are in a file
         self._is_read_only = False
@@ -128,7 +128,11 @@ class TableStorage(Module):  # type: ignore[misc]
         path = ""
         for part in name.split("."):
             taken = (
-                _RESERVED if parent is self else _TENSOR_NAMES if path in self._positions else ()
+                _RESERVED
+                if parent is self
+                else _TENSOR_NAMES
+                if path in self._schema.positions
+                else ()
             )
             path = f"{path}.{part}" if parent is not self else part
             while part not in parent._modules and (
@@ -219,11 +223,12 @@ class TableStorage(Module):  # type: ignore[misc]
         return arrays
 
     def _index(self, table: int | str) -> int:
-        if isinstance(table, str):
-            return choose("table", table, self._positions)
-        if not 0 <= table < len(self.tables):
-            raise IndexError(f"table is {table}; there are {len(self.tables)} tables")
-        return table
+        return self._schema.position(table)
+
+    def _current_schema(self) -> Schema:
+        """Returns the schema with the types that the tables have now, as after half()."""
+        pairs = zip(self.tables, self._weights(), strict=True)
+        return self._schema.with_tables([dataclasses.replace(t, dtype=x.dtype) for t, x in pairs])
 
     def _any_tensor(self) -> Tensor:
         if self._are_buffers:

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from tote import ToteError
+from tote._locks import new_lock
 from tote._native import lib, struct
 from tote.torch._batch_gradient import BatchGradient, plan_for_rows
 from tote.torch._binding import with_updates
 from tote.torch._call import Call, call_on
-from tote.torch._locks import new_lock
 from tote.torch._memory import prefer_huge_pages
 from tote.torch._parameters import note_step_lock
 from tote.torch._plan import FLOATS, plan_of, with_optimizer

@@ -1,6 +1,5 @@
 """Implements what both table modules offer: reading, writing, prefetching and saving tables."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tote import ToteError
-from tote._native import c_path, check, ffi, lib, struct, words
+from tote._files import apply_delta, check_table_file, refuse_incomplete, save_options
+from tote._native import c_path, ffi, fields_of, lib, struct
 from tote.torch import _by_name
 from tote.torch._arrays import allocate_arrays, split_buffers
 from tote.torch._call import Batch, Call
@@ -17,14 +17,9 @@ from tote.torch._keyed_tables import KeyedTables
 from tote.torch._memory import open_file
 from tote.torch._plan import plan_of
 from tote.torch._results import on_reused_memory
-from tote.torch._schema import Schema, default_feature_names
-from tote.torch._state_dict import FROZEN_KEY, LR_FACTORS_KEY
+from tote.torch._schema import Schema
 from tote.torch._storage import Self, addresses_of
-from tote.torch._tensors import CPU, choose, view
-
-FEATURE_NAMES = "feature_names"  # the key of a checkpoint's metadata that holds them, as JSON
-UNORDERED = "feature_order", "not given"  # the entry that keeps Schema.lacks_order
-OWN_METADATA = FEATURE_NAMES, UNORDERED[0], FROZEN_KEY, LR_FACTORS_KEY
+from tote.torch._tensors import CPU, view
 
 if TYPE_CHECKING:  # TorchScript reads these annotations too, and takes only the flat form.
     Ids: TypeAlias = Tensor | Mapping[str, Tensor | tuple[Tensor, Tensor]]
@@ -50,27 +45,16 @@ class Tables(KeyedTables):
         self, device: torch.device, file: str | os.PathLike[str] | None, file_mode: str
     ) -> None:
         """Gives the module zeroed buffers, or those of a table file."""
-        mode = choose("file_mode", file_mode, words("file_mode"))
-        in_file = any(table.placement == "file" for table in self.tables)
-        if in_file != (file is not None) or (in_file and device != CPU):
-            found = f"{'a' if in_file else 'no'} table placed in a file"
-            raise ToteError(
-                f"file is {file!r} and device {device}, with {found}; "
-                'give a path for tables whose placement is "file", and use the CPU'
-            )
+        mode = check_table_file(self._schema, file, file_mode)
+        if file is not None and device != CPU:
+            raise ToteError(f"file is {file!r} and device {device}; use the CPU for a table file")
         if file is None:
             self._adopt(allocate_arrays(self._plan, device))
             return
         buffers, self._file = open_file(self._plan, file, mode)
         self._is_read_only = file_mode == "read"
-        mapped = self._file.file
-        if self._file.weights.count and self._file.weights.data >= mapped.data + mapped.count:
-            Call(self._plan, CPU).run(lib.tote_tables_close, self._file)
-            raise ToteError(
-                f"{os.fspath(file)!r} has version 1, which lacks the tables that are not placed in "
-                'the file; open it once with file_mode="recover", and fill those',
-                "TOTE_BAD_FILE",
-            )
+        call = Call(self._plan, CPU)
+        refuse_incomplete(call.context, call.plan.embedding, self._file, file)
         arrays = split_buffers(plan_of(self._plan), buffers)
         self._file_addresses = addresses_of(arrays)
         self._adopt(arrays)
@@ -237,18 +221,10 @@ class Tables(KeyedTables):
         """
         info = struct("cache_info")
         self._run(lib.tote_cache_describe, info)
-        return {name: getattr(info, name) for name, _ in ffi.typeof(info).item.fields[1:]}
+        return fields_of(info)
 
     def _saved_step(self) -> Any:
         return ffi.NULL
-
-    def _saved_metadata(self) -> dict[str, str]:
-        """Returns what load() needs to know that the format has no field for."""
-        schema = self._schema
-        features = [feature.name for feature in schema.features]
-        defaults = default_feature_names(schema.names, [x.table for x in schema.features])
-        entries = {FEATURE_NAMES: json.dumps(features)} if features != defaults else {}
-        return entries | dict([UNORDERED] if schema.lacks_order else [])
 
     def _track_changes(self) -> None:
         """Brings the record of changed rows up to date, if the module keeps one."""
@@ -259,21 +235,7 @@ class Tables(KeyedTables):
         """Calls the library's function that saves a checkpoint, or the one that saves a delta."""
         if self._device().type == "meta":
             raise ToteError("the tables are on the meta device; call to_empty() and fill them")
-        for key, value in (metadata or {}).items():
-            is_text = all(isinstance(x, str) and "\0" not in x for x in (key, value))
-            if not is_text or key in OWN_METADATA:
-                raise ToteError(
-                    f"metadata has {value!r} for {key!r}; use texts with no NUL in them, and none "
-                    f"of the keys {', '.join(OWN_METADATA)}"
-                )
-        schema, step = self._schema, self._saved_step()
-        names = [ffi.new("char[]", name.encode()) for name in schema.names]
-        array = ffi.new("char *[]", names)
-        options = struct("save_options", names=array, name_count=len(names), step=step)
-        every = {**self._saved_metadata(), **(metadata or {})}
-        texts = [[ffi.new("char[]", x.encode()) for x in entry] for entry in every.items()]
-        options.metadata = entries = ffi.new("tote_metadata[]", texts)
-        options.metadata_count = len(entries)
+        options = save_options(self._schema, self._saved_step(), self._extras(), metadata)
         with self._between_steps():
             self._changes.prepare_to_save(self)
             self._track_changes()
@@ -314,12 +276,11 @@ class Tables(KeyedTables):
             >>> served({"user": tensor([5])})["user"]
             tensor([[1., 1.]])
         """
-        opened, call = ffi.new("tote_checkpoint **"), self._call()
-        check(lib.tote_checkpoint_open(c_path("path", path), opened))
-        with ffi.gc(opened[0], lib.tote_checkpoint_close) as delta, self._between_steps():
+        call = self._call()
+        with self._between_steps():
             self._track_changes()
             with self._replacing_ids(resets_own_state=False):
-                check(lib.tote_delta_apply(call.context, delta, *self._bound(call)))
+                apply_delta(call.context, *self._bound(call), path)
             self._note_change()
             self._changes.remember(self)
 

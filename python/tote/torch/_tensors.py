@@ -1,19 +1,16 @@
-"""Converts tensors into the arrays that the C API takes, and checks simple arguments."""
-
-from collections.abc import Mapping
-from typing import Any, TypeVar
+"""Converts tensors into the arrays that the C API takes."""
 
 import torch
 from torch import Tensor
 
 from tote import ToteError
+from tote._native import choose as choose
 from tote._native import lib
 
 # The fields of a tote_view or tote_buffer: address, element count and tote_type. cffi takes such a
 # tuple for a struct's field, and the list `[array]` for a pointer to one.
 Array = tuple[int, int, int]
 
-Value = TypeVar("Value")
 CPU = torch.device("cpu")
 TYPES: dict[torch.dtype, int] = {
     torch.float32: lib.TOTE_FP32,
@@ -24,13 +21,6 @@ TYPES: dict[torch.dtype, int] = {
     torch.uint8: lib.TOTE_BYTE,
     torch.bool: lib.TOTE_BYTE,
 }
-
-
-def choose(argument: str, value: object, choices: Mapping[Any, Value]) -> Value:
-    """Returns `choices[value]`, or raises an error that names the argument and the choices."""
-    if value not in choices:
-        raise ToteError(f"{argument} is {value!r}; use one of {', '.join(map(repr, choices))}")
-    return choices[value]
 
 
 def view(tensor: Tensor | None, name: str = "a tensor") -> Array:

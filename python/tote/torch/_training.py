@@ -1,11 +1,9 @@
 """Provides EmbeddingTables, the module of trainable tables."""
 
 import itertools
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -13,7 +11,10 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from tote import ToteError
-from tote._native import ffi, lib, words
+from tote._files import FROZEN_KEY, LR_FACTORS_KEY
+from tote._native import choose, ffi, lib, words
+from tote._schema import Feature, FeatureSpecs, random_range
+from tote._settings import choose_optimizer
 from tote.torch import _ops
 from tote.torch._admission import Admission
 from tote.torch._anchored import anchored_lookup
@@ -27,23 +28,12 @@ from tote.torch._keyed_lookup import look_up_keyed
 from tote.torch._parameters import CompiledGradients, look_up
 from tote.torch._plan import plan_of
 from tote.torch._quantized import DType, QuantizedTables, quantize_tables
-from tote.torch._schema import (
-    FLOAT_TYPES,
-    Feature,
-    FeatureSpecs,
-    Schema,
-    Table,
-    TableSpecs,
-    resolve,
-)
-from tote.torch._settings import choose_optimizer
-from tote.torch._state_dict import FROZEN_KEY, LR_FACTORS_KEY, OPTIMIZER_KEY
+from tote.torch._schema import FLOAT_TYPES, Schema, Table, TableSpecs, resolve
+from tote.torch._state_dict import OPTIMIZER_KEY
 from tote.torch._step_tensor import step_of
 from tote.torch._tables import Ids, Tables, Tensors, device_from
-from tote.torch._tensors import CPU, choose
+from tote.torch._tensors import CPU
 from tote.torch._watch import watch
-
-_ALL_TABLES = -1  # TOTE_ALL_TABLES, which is a macro
 
 
 class EmbeddingTables(Tables):
@@ -146,9 +136,7 @@ class EmbeddingTables(Tables):
         settings: Mapping[str, Any],
     ) -> None:
         """Initializes all but the tables' tensors."""
-        for index, table in enumerate(schema.tables):
-            if isinstance(table.dtype, str) or table.remap != "none":
-                raise ToteError(f"tables[{index}] is quantized or pruned; use QuantizedTables")
+        schema.check_trainable()
         kind, own_settings = choose_optimizer(optimizer, settings)
         super().__init__(schema, schema.plan(kind), output_dtype)
         # Gradients name rows, so they have a plan in which keyed tables are ordinary ones.
@@ -281,13 +269,6 @@ class EmbeddingTables(Tables):
             saved = extras[LR_FACTORS_KEY].to(self.lr_factors)
             self.lr_factors.copy_(torch.where(saved != 1, saved, self.lr_factors))
 
-    def _saved_metadata(self) -> dict[str, str]:
-        entries, extras = super()._saved_metadata(), self._extras()
-        for key, usual in (FROZEN_KEY, False), (LR_FACTORS_KEY, 1.0):
-            if key in extras and any(value != usual for value in extras[key].tolist()):
-                entries[key] = json.dumps(extras[key].tolist())
-        return entries
-
     def _saved_step(self) -> Any:
         own = self._optimizer
         return ffi.NULL if own is None else step_of(own.tensor.tolist())
@@ -318,8 +299,7 @@ class EmbeddingTables(Tables):
             for index, table in enumerate(self.tables):
                 if table.keyed:  # Its rows get their weights with their ids.
                     continue
-                limit = max(table.rows, 1) ** -0.5
-                call.run_on(bound, lib.tote_tables_randomize, index, seed, -limit, limit)
+                call.run_on(bound, lib.tote_tables_randomize, index, seed, *random_range(table))
                 if table.padding_idx is not None:
                     weights[index].detach()[table.padding_idx] = 0
         torch.autograd.graph.increment_version(weights)
@@ -498,7 +478,7 @@ class EmbeddingTables(Tables):
             >>> tables.stored_ids("user")
             tensor([-1, 50, -1])
         """
-        index, call = self._keyed_index(table), self._call()
+        index, call = self._schema.keyed_position(table), self._call()
         with self._between_steps():
             self._admission.release_rows()
             self._run(lib.tote_tables_erase, index, [call.input("ids", ids)])
@@ -513,12 +493,10 @@ class EmbeddingTables(Tables):
 
             >>> EmbeddingTables({"user": Table(99, 8, keyed=True)}).expire_ids(100_000)
         """
-        index = _ALL_TABLES if table is None else self._keyed_index(table)
-        if not isinstance(age, Integral) or not 0 <= int(age) < 2**63:
-            raise ToteError(f"age is {age!r}; pass a number of steps")
+        arguments = self._schema.expiry(age, table)
         with self._between_steps():
             self._admission.release_old_rows()
-            self._run(lib.tote_tables_expire, index, int(age))
+            self._run(lib.tote_tables_expire, *arguments)
 
     def grow_to(self, rows: Mapping[str, int]) -> None:
         """Gives tables more rows, along with their optimizer's state.

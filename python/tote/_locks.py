@@ -1,4 +1,4 @@
-"""Makes the locks that keep threads apart in a module or an optimizer."""
+"""Makes the locks that keep threads apart during work that takes several calls."""
 
 import os
 import threading

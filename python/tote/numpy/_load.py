@@ -1,0 +1,80 @@
+"""Opens a checkpoint as tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tote._files import FROZEN_KEY, LR_FACTORS_KEY, Checkpoint, Path, with_rows
+from tote._layout import Layout
+from tote._native import lib
+from tote.numpy._quantized import QuantizedTables
+from tote.numpy._schema import Schema
+from tote.numpy._storage import Storage, create_layout
+from tote.numpy._training import EmbeddingTables
+
+
+def _storage_for(file: Checkpoint, schema: Schema, layout: Layout, mmap: bool) -> Storage:
+    """Returns the file's tables if they are to be mapped, and else room for them."""
+    if not mmap:
+        return Storage.allocate(schema, layout)
+    embedding, tables = file.map(layout.info)
+    return Storage(schema, Layout(embedding, layout.readers), tables)
+
+
+def load(
+    path: Path,
+    mmap: bool = False,
+    *,
+    tables: Sequence[str] | None = None,
+    rows: Mapping[str, int] | None = None,
+    output_dtype: Any = "float32",
+    bad_ids: str | None = None,
+    optimizer: str | None = None,
+    rng: Any = None,
+    **settings: Any,
+) -> EmbeddingTables | QuantizedTables:
+    """Opens what save(), tote.torch, `tote quantize` or the C API wrote, or any file of tables.
+
+    A file with a quantized or pruned table gives QuantizedTables, and any other EmbeddingTables,
+    which resume the saved optimizer. A file that does not match its checksum is refused.
+
+    - `path`: the safetensors file, or the index.json of a model that is sharded over several.
+    - `mmap`: maps the file, so that rows are read as they are first used. Changes stay in this
+      process. The checksum is verified only when the tables are saved or quantized.
+    - `tables`: for a file from another program, the tensors that become tables, in the order of
+      their features. By default each 2-D float tensor does; if there are several, they have no
+      order, and a lookup takes its ids only as a dict by name.
+    - `rows`: a larger number of rows for some tables, by name, as in EmbeddingTables.grow_to.
+    - `output_dtype`, `rng`: as in EmbeddingTables.
+    - `bad_ids`, `optimizer`, `settings`: as in EmbeddingTables, overriding what the file has.
+
+    Example:
+
+        >>> EmbeddingTables({"user": Table(99, 8)}).quantize("int8").save("model.safetensors")
+        >>> served = tote.numpy.load("model.safetensors", mmap=True)
+        >>> served({"user": [1, 2]})["user"].shape
+        (2, 8)
+    """
+    file, wants_optimizer = Checkpoint(path, tables), bool(optimizer or settings)
+    schema = with_rows(file.schema(Schema, bad_ids), rows, mmap)
+    if schema.untrainable() and not wants_optimizer:
+        storage = _storage_for(file, schema, create_layout(schema, lib.TOTE_SGD), mmap)
+        served = QuantizedTables._over(storage, output_dtype)
+        if not mmap:
+            file.read_into(*storage.bound(), grows=bool(rows))
+        return served
+
+    made, extras = EmbeddingTables.__new__(EmbeddingTables), file.extras()
+    resumed = file.resumed(optimizer, settings, wants_optimizer)
+    layout = made._set_up(schema, output_dtype, *resumed, rng)
+    made._storage = storage = _storage_for(file, schema, layout, mmap)
+    made.frozen[:], made.lr_factors[:] = extras.get(FROZEN_KEY, 0), extras.get(LR_FACTORS_KEY, 1)
+    grown = [schema.position(name) for name in rows or ()]
+    made._randomize(storage, grown)
+    if file.info.model:  # A trainer can then go on with the file's chain of deltas.
+        storage.track_changes()
+    if not mmap:
+        file.read_into(*storage.bound(), grows=bool(rows))
+    if grown and storage.marks is not None:
+        storage.marks.fill(0)  # A server ignores the new rows, and only a trainer has to send them.
+        made._unsent = [index for index in grown if not schema.tables[index].keyed]
+    return made
