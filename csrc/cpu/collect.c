@@ -21,6 +21,15 @@ static tote_slice slice_of(const tote_backward_job *job, const tote_table *table
   return tote_slice_at(&lookup->plan, &lookup->bags, feature * ranks + index % ranks);
 }
 
+/* Returns whether to add a table's lookups to a dense gradient without sorting them. Its rows must
+ * stay in the cache, its work must be too little to share, and its lookups must be few enough to be
+ * added one by one with little error. The answer must not depend on the threads. */
+static bool should_scatter(const tote_backward_job *job, const tote_table *table, int64_t items) {
+  enum { MOST_WEIGHTS = 1 << 18, MOST_WORK = 1 << 20, MOST_ITEMS = 1 << 14 };
+  return job->sink == TOTE_SINK_DENSE && table->rows * table->width <= MOST_WEIGHTS &&
+         items * table->width <= MOST_WORK && items <= MOST_ITEMS;
+}
+
 tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
                                                 const tote_table *table) {
   const tote_bags *bags = &job->lookup.bags;
@@ -33,14 +42,15 @@ tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
     bag_count += slice.end_bag - slice.first_bag;
     strided = slice.output_stride != table->width;
   }
+  const bool scatters = should_scatter(job, table, items);
   /* Items can point into the gradient itself only if it is one plain FP32 matrix. Even then a slice
    * that is read often is packed: its stride would map it to a few sets of the cache. */
   const bool pools = job->lookup.plan.pooling != TOTE_POOL_NONE;
   const bool packs =
       job->gradient.type != TOTE_FP32 || job->step.max_gradient != 0.0f ||
-      (pools && (slices > 1 || (strided && items >= READS_WORTH_PACKING * bag_count)));
+      (pools && (slices > 1 || (strided && !scatters && items >= READS_WORTH_PACKING * bag_count)));
   const int64_t packed_rows = !packs ? 0 : pools ? bag_count : items;
-  return (tote_workspace_size){items, packed_rows * tote_packed_stride(table->width)};
+  return (tote_workspace_size){items, packed_rows * tote_packed_stride(table->width), scatters};
 }
 
 /* Writes the items for positions [first, end). A position that names no row gets an item that sorts
@@ -125,14 +135,16 @@ static void collect_share(void *argument, int64_t task, int32_t worker) {
   }
 }
 
-/* Points a table's sorted lookups at their items and their gradient, leaving out the items that
- * name no row. */
+/* Points a table's sorted lookups at their items and their gradient, leaving out the sorted items
+ * that name no row. */
 static void finish_sorted_lookups(tote_workspace *workspace) {
   tote_sorted_lookups *sorted = &workspace->sorted;
   const tote_backward_job *job = sorted->job;
   const bool packs = workspace->size.packed > 0;
   sorted->items = workspace->sorter.items;
-  sorted->count = tote_find_row(sorted->items, 0, workspace->size.items, sorted->table->rows);
+  sorted->count = workspace->size.items;
+  if (!workspace->size.scatters)
+    sorted->count = tote_find_row(sorted->items, 0, sorted->count, sorted->table->rows);
   sorted->gradient = packs ? workspace->packed : job->gradient.data;
   sorted->gradient_stride = packs ? tote_packed_stride(sorted->table->width) : sorted->table->width;
   if (!packs && job->lookup.plan.pooling != TOTE_POOL_NONE) {
@@ -146,8 +158,9 @@ static void finish_sorted_lookups(tote_workspace *workspace) {
 
 void tote_collect(tote_table_batch *table_batch) {
   tote_parallel_for(&table_batch->thread_pool, table_batch->tasks, collect_share, table_batch);
-  tote_sort_each(&table_batch->thread_pool, &table_batch->workspaces->sorter,
-                 sizeof *table_batch->workspaces, table_batch->table_count);
+  if (!table_batch->workspaces->size.scatters)
+    tote_sort_each(&table_batch->thread_pool, &table_batch->workspaces->sorter,
+                   sizeof *table_batch->workspaces, table_batch->table_count);
   for (int64_t i = 0; i < table_batch->table_count; i++)
     finish_sorted_lookups(&table_batch->workspaces[i]);
 }

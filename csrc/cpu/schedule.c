@@ -26,6 +26,12 @@ static int64_t table_work(const tote_schedule *schedule, int64_t t, tote_workspa
   return size.items * tote_padded_width(schedule->job->lookup.plan.tables[t].width) + size.packed;
 }
 
+/* Returns whether all threads share a table. One that is scattered has a single order of additions,
+ * and so a single thread. */
+static bool is_split(const tote_schedule *schedule, int64_t t, tote_workspace_size size) {
+  return !size.scatters && table_work(schedule, t, size) >= schedule->split_threshold;
+}
+
 /* Sets the threshold for splitting, and adds up the work on each side of it. Splitting costs
  * several barriers and moves lookups between caches, so it is only for a table that could leave
  * threads idle. */
@@ -42,14 +48,14 @@ static void choose_split_tables(tote_schedule *schedule) {
   for (int64_t t = 0; t < tables; t++) {
     const tote_workspace_size size = workspace_size_of(schedule, t);
     const int64_t work = table_work(schedule, t, size);
-    if (work >= schedule->split_threshold) {
+    if (is_split(schedule, t, size)) {
       schedule->split_work += work;
       schedule->split_items += size.items;
     } else {
       schedule->whole_work += work;
       schedule->largest_whole =
-          (tote_workspace_size){tote_max(schedule->largest_whole.items, size.items),
-                                tote_max(schedule->largest_whole.packed, size.packed)};
+          (tote_workspace_size){.items = tote_max(schedule->largest_whole.items, size.items),
+                                .packed = tote_max(schedule->largest_whole.packed, size.packed)};
     }
   }
 }
@@ -105,7 +111,7 @@ static void add_split_tables(const tote_schedule *schedule, tote_arena *arena,
   for (int64_t t = 0; t < schedule->job->lookup.plan.table_count; t++) {
     const tote_workspace_size size = workspace_size_of(schedule, t);
     const int64_t work = table_work(schedule, t, size);
-    if (work < schedule->split_threshold) continue;
+    if (!is_split(schedule, t, size)) continue;
     tote_workspace workspace = workspace_for(
         schedule, t, size, arena,
         tote_sort_shares(&table_batch->thread_pool, size.items, schedule->split_items));
@@ -162,8 +168,7 @@ tote_status tote_make_schedule(tote_schedule *schedule) {
 bool tote_whole_table_workspace(const tote_schedule *schedule, int64_t t, int32_t worker,
                                 tote_workspace *workspace) {
   const tote_workspace_size size = workspace_size_of(schedule, t);
-  const int64_t work = table_work(schedule, t, size);
-  if (work == 0 || work >= schedule->split_threshold) return false;
+  if (table_work(schedule, t, size) == 0 || is_split(schedule, t, size)) return false;
   tote_arena arena = {
       schedule->workspaces ? schedule->workspaces + worker * schedule->thread_bytes : NULL, 0};
   *workspace = workspace_for(schedule, t, size, &arena, 1);

@@ -12,6 +12,7 @@
  * gradient. */
 typedef struct tote_workspace_size {
   int64_t items, packed;
+  bool scatters; /* Its items are not sorted, but added to the dense gradient one by one. */
 } tote_workspace_size;
 
 /* A workspace holds one table's state as it goes through the stages. */

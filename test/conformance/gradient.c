@@ -34,6 +34,15 @@ CASE(gradient, every_kernel_matches_the_reference) {
   }
 }
 
+/* The CPU sorts the lookups of a table of over 1 MiB, and scatters those of a smaller one. */
+CASE(gradient, large_and_small_tables_share_a_dense_gradient) {
+  model *m = new_model(
+      &(model_shape){{{7500, 37, TOTE_FP32}, {40, 37, TOTE_FP32}}, .pooling = TOTE_POOL_MEAN});
+  tote_batch batch =
+      random_batch(m, (batch_shape){.samples = 60, .max_length = 9, .weights = true});
+  check_dense_gradient(m, &batch, random_gradient(m, &batch, TOTE_FP32), NULL);
+}
+
 CASE(gradient, a_narrower_row_is_padded_by_any_amount) {
   const int64_t widest = 20;
   for (int64_t width = 1; width < widest; width++) {
