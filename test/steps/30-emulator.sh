@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # test/run sets $folder and $scratch
 # The GPU kernels, run on the CPU.
 
-step simt plain "the GPU kernels on the emulator, at both warp widths, under ASan and UBSan"
+step simt all "the GPU kernels on the emulator, at both warp widths, under ASan and UBSan"
 needs_simt() {
   want_test_libraries
   tote_want g++ tote_compiles "${CXX:-c++}" c++ cstdio

@@ -93,7 +93,7 @@ tidy_build() {
 
 tidy_install_test() { printf '%s\n' test/install/*.{c,cpp} | tidy -- -Iinclude; }
 
-step tidy plain "clang-tidy"
+step tidy all "clang-tidy"
 needs_tidy() {
   needs_lint
   needs_install
