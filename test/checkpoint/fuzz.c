@@ -134,6 +134,46 @@ static bool describe_keys(const tote_checkpoint *checkpoint, int64_t tables) {
   return found;
 }
 
+/* Opens the input again, with the names of its tables. */
+static void open_by_names(const tote_checkpoint_info *info) {
+  tote_checkpoint *named = NULL;
+  PROMISE(!tote_checkpoint_open_tables(path_of("in"), info->names, info->table_count, &named));
+  tote_checkpoint_close(named);
+}
+
+static void describe_delta(const tote_checkpoint *delta, int64_t tables) {
+  for (int64_t t = 0; t < tables; t++) {
+    tote_delta_table_info info = {.struct_size = sizeof info};
+    PROMISE(!tote_delta_describe_table(delta, t, &info));
+  }
+}
+
+/* Loads the file into new tables, in which each one that is not pruned has `more_rows` more rows,
+ * and then loads its first table again by name. Returns the status of the first load. */
+static tote_status load(tote_context *context, const tote_checkpoint *checkpoint,
+                        tote_embedding_options options, const char *first_name, int64_t more_rows) {
+  tote_table_options *larger = calloc((size_t)options.table_count + 1, sizeof *larger);
+  PROMISE(larger);
+  for (int64_t t = 0; t < options.table_count; t++) {
+    larger[t] = options.tables[t];
+    if (!larger[t].remap || larger[t].remap == TOTE_REMAP_KEYED) larger[t].rows += more_rows;
+  }
+  options.tables = larger;
+  tote_embedding *embedding = NULL;
+  tote_tables tables = {.struct_size = sizeof tables};
+  PROMISE(!tote_embedding_create(context, &options, &embedding));
+  PROMISE(!tote_tables_alloc(context, embedding, &tables));
+  const tote_status status = (more_rows ? tote_checkpoint_load_and_grow : tote_checkpoint_load)(
+      context, checkpoint, embedding, &tables);
+  if (!status && first_name && !more_rows && larger->remap != TOTE_REMAP_KEYED)
+    PROMISE(!tote_checkpoint_load_table(context, checkpoint, first_name, embedding, &tables, 0));
+  look_up(context, &options, embedding, &tables);
+  tote_tables_free(context, &tables);
+  tote_embedding_destroy(embedding);
+  free(larger);
+  return status;
+}
+
 static void use(tote_context *context, tote_checkpoint *checkpoint) {
   tote_embedding_options options = {.struct_size = sizeof options};
   PROMISE(!tote_checkpoint_options(checkpoint, &options));
@@ -143,7 +183,11 @@ static void use(tote_context *context, tote_checkpoint *checkpoint) {
   check_status(verified, TOTE_BAD_FILE);
   if (!info.has_checksum) convert(context, checkpoint, info.table_count);
   if (info.model) use_in_chain(context, checkpoint, info.is_delta);
-  if (info.is_delta) return;
+  if (info.table_count) open_by_names(&info);
+  if (info.is_delta) {
+    describe_delta(checkpoint, info.table_count);
+    return;
+  }
   /* A dictionary is checked when it is loaded, and so when a mapping has to rebuild it. */
   const tote_status if_keyed =
       describe_keys(checkpoint, info.table_count) ? TOTE_BAD_FILE : TOTE_OK;
@@ -153,15 +197,11 @@ static void use(tote_context *context, tote_checkpoint *checkpoint) {
   check_status(tote_checkpoint_map(checkpoint, NULL, &mapped, &mapped_tables), if_keyed);
   if (mapped) look_up(context, &options, mapped, &mapped_tables);
 
-  tote_embedding *embedding = NULL;
-  tote_tables tables = {.struct_size = sizeof tables};
-  PROMISE(!tote_embedding_create(context, &options, &embedding));
-  PROMISE(!tote_tables_alloc(context, embedding, &tables));
-  const tote_status loaded = tote_checkpoint_load(context, checkpoint, embedding, &tables);
-  PROMISE(loaded == (info.has_checksum ? verified : TOTE_OK) || (loaded && loaded == if_keyed));
-  look_up(context, &options, embedding, &tables);
-  tote_tables_free(context, &tables);
-  tote_embedding_destroy(embedding);
+  for (int64_t more_rows = 0; more_rows < 2; more_rows++) {
+    const tote_status loaded =
+        load(context, checkpoint, options, info.table_count ? *info.names : NULL, more_rows);
+    PROMISE(loaded == (info.has_checksum ? verified : TOTE_OK) || (loaded && loaded == if_keyed));
+  }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

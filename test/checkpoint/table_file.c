@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "stored.h"
+#include "chain.h"
 
 #define IN_FILE(...) TABLE(.placement = TOTE_PLACE_FILE, __VA_ARGS__)
 
@@ -378,6 +378,41 @@ CASE(table_file, other_files_are_refused_and_left_alone) {
   for (int i = 0; i < COUNT(others); i++)
     FAILS(open_as(unopened(others[i]), scratch_path("tables"), TOTE_FILE_READ),
           TOTE_INVALID_ARGUMENT, "made for other tables");
+}
+
+/* A table file has no checksum, so damage may go unnoticed, but no call may leave its tables. */
+CASE(table_file, a_damaged_file_is_refused_or_safe_to_use) {
+  enum { HEADER_BYTES = 64, ROUNDS = 200 };
+  const tote_embedding_options options = {
+      TABLES(IN_FILE(.rows = 6, .width = 3, .remap = TOTE_REMAP_KEYED, .eviction = TOTE_EVICT_LFU,
+                     .when_full = TOTE_FULL_SKIP, .admit_after = 2, .hold = 1),
+             KEYED(.rows = 4, .width = 2, .when_full = TOTE_FULL_SKIP)),
+      .optimizer = TOTE_AMSGRAD};
+  const stored made = zeroed_tables(options);
+  for (int step = 0; step < 4; step++) train_step(made, 9);
+  const int64_t remap_start = (char *)made.tables->remap.data - (char *)made.tables->file.data;
+  const int64_t remap_bytes = made.tables->remap.count;
+  close_tables(made);
+  const tote_view good = read_file(scratch_path("tables"));
+  const tote_buffer bytes = host_buffer(TOTE_BYTE, good.count);
+  int opened = 0;
+  for (int round = 0; round < ROUNDS; round++) {
+    note("round %d", round);
+    memcpy(bytes.data, good.data, (size_t)good.count);
+    do {
+      const int64_t at =
+          one_in(8) ? random_below(HEADER_BYTES) : remap_start + random_below(remap_bytes - 3);
+      memset((char *)bytes.data + at, (int)random_below(one_in(2) ? 8 : 256), one_in(4) ? 4 : 1);
+    } while (!one_in(6));
+    write_file(scratch_path("damaged"), tote_view_of(bytes));
+    if (open_as(made, scratch_path("damaged"), one_in(2) ? TOTE_FILE_UPDATE : TOTE_FILE_RECOVER))
+      continue;
+    opened++;
+    train_step(made, 9);
+    close_tables(made);
+  }
+  CHECK_THAT(opened > ROUNDS / 4 && opened < ROUNDS, "%d opened, so one side goes untested",
+             opened);
 }
 
 CASE(table_file, misuse_is_refused) {

@@ -1,11 +1,14 @@
-/* These tests read a stored checkpoint that has keyed tables, and a stored delta that follows it,
- * both whole and damaged. */
+/* These tests read the stored files of format version 2, both whole and damaged: a checkpoint that
+ * has keyed tables, a delta that follows it, and a checkpoint with the other new fields. Never make
+ * those files again: they stand for those that users have. */
+#include <math.h>
 #include <string.h>
 
 #include "chain.h"
 
 #define BASE STORED "version-2-keyed.safetensors"
 #define DELTA STORED "version-2-delta.safetensors"
+#define TRAINING STORED "version-2-training.safetensors"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -45,6 +48,24 @@ CASE(version_2, the_stored_files_still_read) {
     check_first_values(s, ids, ARRAY(TOTE_FP32, 0, 0.5, 9.5, 1000.5));
     CHECK(same_bits(rows_of(s, 1, TOTE_FP32), ARRAY(TOTE_FP32, 0, 0, 3, 3, 0, 0)));
   }
+}
+
+/* The file has an 8-bit table under TOTE_COUNTER_ADAGRAD, after two steps that both moved its row 1
+ * up. Its one feature takes a mean, and pads with the id 2. */
+CASE(version_2, the_stored_file_with_counters_still_reads) {
+  tote_checkpoint *file = open_checkpoint(TRAINING);
+  const tote_checkpoint_info info = about(file);
+  CHECK(info.format == 2 && info.updates == 2 && !strcmp(info.metadata->value, "7"));
+  tote_step step = {.struct_size = sizeof step};
+  OK(tote_checkpoint_step(file, &step));
+  CHECK(step.initial_accumulator == 3 && step.counter_rate == TOTE_COUNTER_RATE_ROOT);
+  const stored s = loaded(TRAINING);
+  check_same(map(file), s);
+  /* The gradient was -1 and the rate 1, so each step added the root of its count over 3 more. */
+  const tote_view output = look_up(s, ARRAY(TOTE_INT64, 1, 2));
+  CHECK_NEAR(element(output, 0), sqrt(1.0 / 4) + sqrt(2.0 / 5), 1e-5);
+  CHECK_EQUAL(element(output, 4), 0);
+  CHECK_EQUAL(element(rows_of(s, 0, TOTE_FP32), 8), 9);
 }
 
 CASE(version_2, an_index_of_another_version_is_not_used) {
@@ -87,9 +108,10 @@ CASE(version_2, no_changed_byte_of_a_delta_is_applied) {
 
 /* Half of the rounds shift the header by a space, so that the checksum no longer stops a reader. */
 CASE(version_2, damaged_files_break_no_promise) {
-  for (int round = 0; round < 1500; round++) {
+  const char *const files[] = {BASE, DELTA, TRAINING};
+  for (int round = 0; round < 2000; round++) {
     reseed((uint64_t)round);
-    const tote_buffer bytes = editable(one_in(2) ? BASE : DELTA);
+    const tote_buffer bytes = editable(PICK(files));
     char *header = (char *)bytes.data + 8;
     const int64_t length = *(const int64_t *)bytes.data, data_bytes = bytes.count - 8 - length;
     if (one_in(2)) memmove(header + 1, header, (size_t)length - 1), *header = ' ';

@@ -1,5 +1,5 @@
-/* This test checks that a long training run takes no more memory at its end than after its first
- * steps. */
+/* These tests check that a long training run takes no more memory at its end than after its first
+ * steps, and that scratch memory can be given back. */
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,4 +92,22 @@ CASE(steady, memory_is_flat_over_many_steps) {
   CHECK(after.mapped - before.mapped < 1 << 20 && after.resident - before.resident < 8 << 20);
   printf("%d steps changed the heap by %lld bytes and resident memory by %lld: ", STEPS,
          (long long)(after.heap - before.heap), (long long)(after.resident - before.resident));
+}
+
+CASE(steady, trimming_frees_scratch_memory_and_changes_no_result) {
+  use_context(new_context((tote_context_options){0}));
+  const tote_table_options table = TABLE(.rows = 500, .width = 16);
+  const stored twins[] = {zeroed_tables((tote_embedding_options){TABLES(table, table)}),
+                          zeroed_tables((tote_embedding_options){TABLES(table, table)})};
+  const inputs in = draw_inputs(twins[0], 4000, 499);
+  const tote_step step = {.struct_size = sizeof step, .learning_rate = 1};
+  tote_context_trim(context());
+  const int64_t without_scratch = context_info().held_bytes;
+  for (const stored *s = twins; s < twins + COUNT(twins); s++) {
+    OK(tote_embedding_backward(context(), s->embedding, s->tables, &in.batch, &in.gradient, &step));
+    CHECK(context_info().held_bytes > without_scratch);
+    tote_context_trim(context());
+    CHECK_EQUAL(context_info().held_bytes, without_scratch);
+  }
+  check_same(twins[0], twins[1]);
 }

@@ -14,7 +14,7 @@ run_exchange() {
     "$folder/bin/tote" --verbose
 }
 
-step fuzz all "the checkpoint reader under libFuzzer, for \$TOTE_FUZZ_SECONDS or 20"
+step fuzz all "the readers of checkpoints and deltas under libFuzzer, for \$TOTE_FUZZ_SECONDS or 20"
 needs_fuzz() {
   tote_want clang tote_has clang
   tote_want libomp-dev tote_compiles clang c omp.h -fopenmp

@@ -47,6 +47,7 @@ tote_embedding_options draw_options(purpose wanted) {
 }
 
 const tote_embedding_options *options_given(tote_embedding_options o) {
+  const int64_t table_count = o.table_count;
   tote_table_options *tables = host_array(o.table_count, sizeof *tables);
   for (int64_t t = 0; t < o.table_count; t++) {
     const tote_table_options *valid = &o.tables[t];
@@ -60,12 +61,14 @@ const tote_embedding_options *options_given(tote_embedding_options o) {
   o.feature_tables =
       pointer(content((tote_view){o.feature_tables, o.feature_count, TOTE_INT32}).data);
   if (o.features) {
-    tote_feature_options *features = host_array(o.feature_count, sizeof *features);
+    /* Mutations may leave out the list of features, and each table then has one. */
+    const int64_t count = o.feature_count + table_count;
+    tote_feature_options *features = host_array(count, sizeof *features);
     for (int64_t f = 0; f < o.feature_count; f++)
       features[f] = (tote_feature_options){sizeof *features, NUMBER(o.features[f].pooling),
                                            NUMBER(o.features[f].has_padding),
                                            number(o.features[f].padding_id)};
-    o.features = given(features, o.feature_count, sizeof *features);
+    o.features = given(features, count, sizeof *features);
   }
   o.feature_count = list_length(o.feature_count);
   o.pooling = NUMBER(o.pooling);
@@ -248,6 +251,16 @@ FUZZ_CASE(describe, SAME_INTEGERS) {
     TRY(tote_cache_describe(pointer(tested_context()), s.embedding, s.tables,
                             GIVEN((tote_cache_info){0})));
   }
+}
+
+FUZZ_CASE(describe_state, SAME_INTEGERS) {
+  tote_embedding_options options = draw_options(FOR_TRAINING);
+  while (!options.table_count || options.optimizer == TOTE_SGD)
+    options = draw_options(FOR_TRAINING);
+  const stored s = zeroed_tables(options);
+  const int64_t table = random_below(options.table_count), state = random_below(info_of(s).states);
+  TRY(tote_embedding_describe_state(pointer(s.embedding), number(table), number(state),
+                                    GIVEN((tote_state_info){0})));
 }
 
 FUZZ_CASE(tables_flush, SAME_INTEGERS) {

@@ -90,6 +90,16 @@ FUZZ_CASE(checkpoint_describe, SAME_NOTHING) {
   }
 }
 
+FUZZ_CASE(checkpoint_step, SAME_NOTHING) {
+  const stored s = random_tables(draw_options(FOR_TRAINING));
+  tote_step step = {.struct_size = sizeof step};
+  OK(tote_step_defaults(s.embedding, &step));
+  const tote_save_options options = {sizeof options, .step = number(0) ? NULL : &step};
+  OK(tote_checkpoint_save(context(), s.embedding, s.tables, scratch_path("source"), &options));
+  const tote_checkpoint *file = pointer(open_checkpoint(scratch_path("source")));
+  TRY(tote_checkpoint_step(file, GIVEN((tote_step){0})));
+}
+
 FUZZ_CASE(checkpoint_load, SAME_BITS) {
   const tote_embedding_options options = draw_options(FOR_ANYTHING);
   const tote_embedding_options other = draw_options(FOR_ANYTHING);
@@ -152,6 +162,8 @@ static const tote_convert_options *conversion_given(const tote_embedding_options
     each[t].exponent_bias = NUMBER(0);
     each[t].remap = NUMBER(remap);
     each[t].rows = number(remap ? random_below(from->tables[t].rows + 1) : 0);
+    each[t].placement = NUMBER(TOTE_PLACE_DEVICE);
+    each[t].reserved = NUMBER(0);
   }
   tote_convert_options o = {.tables = given(each, count, sizeof *each)};
   if (one_in(2)) o.reports = given(host_array(count, sizeof *o.reports), count, sizeof *o.reports);

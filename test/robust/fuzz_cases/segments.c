@@ -84,6 +84,7 @@ FUZZ_CASE(select_segments, SAME_BITS) {
   if (one_in(2)) selected.rows = output(PICK(INDEX_TYPES), room);
   if (one_in(2)) selected.total = output(PICK(INDEX_TYPES), 1);
   if (s.form == TOTE_LENGTHS) selected.lengths = output(s.length_type, s.picked_segments);
+  selected.exact = number(has_values && room == s.picked_rows && one_in(2));
   TRY(tote_select_segments(pointer(tested_context()), GIVEN(s.selection),
                            has_values ? pointer(&values) : NULL,
                            weighted ? pointer(&weights) : NULL, GIVEN(selected)));

@@ -41,6 +41,7 @@ static drawn draw_batch(const setup *s) {
   if (o->pooling == TOTE_POOL_MEAN && one_in(2)) batch.divisors = input(numbers(TOTE_FP32, count));
   if (by_rank) batch.batch_sizes = pointer(content((tote_view){sizes, slices, TOTE_INT64}).data);
   batch.batch_size_count = list_length(batch.batch_size_count);
+  if (one_in(4)) batch.bad_id_count = output(TOTE_INT64, 1);
   d.batch = GIVEN(batch);
   return d;
 }
@@ -65,6 +66,7 @@ FUZZ_CASE(backward, SAME_INTEGERS) {
   const drawn d = draw_batch(&s);
   const tote_view gradient = input(numbers(PICK(FLOAT_TYPES), d.outputs));
   const tote_step *step = step_given(&s);
+  if (one_in(4)) tote_context_trim(pointer(tested_context()));
   TRY(tote_embedding_backward(pointer(tested_context()), s.embedding, s.tables, d.batch,
                               pointer(&gradient), step));
 }
