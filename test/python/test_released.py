@@ -61,7 +61,7 @@ def members(name, kind):
 def surface():
     """Returns each public name, with its signature, its value or nothing."""
     found, first = {}, {}
-    for path in "tote", "tote.torch", "tote.torch.optim", "tote.compat":
+    for path in "tote", "tote.numpy", "tote.torch", "tote.torch.optim", "tote.compat":
         module = importlib.import_module(path)
         found |= {f"{path}.{name}": getattr(module, name) for name in module.__all__}
     for path in filter(None, MODULES):

@@ -107,11 +107,12 @@ installs_from_git() {
   build_library
   # pip clones into TMPDIR. The compiler cache needs that, and the build folder, to be as in the tree.
   TMPDIR=$scratch CCACHE_BASEDIR=$scratch CMAKE_ARGS="-DTOTE_CUDA=OFF -DTOTE_HIP=OFF" \
-    pip_install "$scratch/env" "git+file://$scratch/source" --config-settings=build-dir=build-pip
-  run_pytest "$scratch/env/bin/python" "$tote_root/test/python/test_package.py"
+    pip_install "$scratch/env" "tote-embeddings[numpy] @ git+file://$scratch/source" \
+    --config-settings=build-dir=build-pip
+  run_pytest "$scratch/env/bin/python" "$tote_root"/test/python/test_{package,numpy}.py
 }
 
-step pip all "pip install from a git URL, where there is no PyTorch"
+step pip all "pip install from a git URL, with NumPy and no PyTorch"
 needs_pip() {
   needs_python
   tote_want git tote_has git
