@@ -82,6 +82,13 @@ tote_status tote_file_write(int file, int64_t offset, const void *from, int64_t 
   return TOTE_OK;
 }
 
+void tote_write_behind(int file, int64_t offset, int64_t bytes) {
+  enum { BLOCK = 4 << 20 };
+  const int64_t start = offset / BLOCK * BLOCK, end = (offset + bytes) / BLOCK * BLOCK;
+  /* If the disk fails, the sync reports it. */
+  if (start < end) (void)sync_file_range(file, start, end - start, SYNC_FILE_RANGE_WRITE);
+}
+
 /* Gives the new file a unique temporary name in its folder. It links an open, unnamed file there,
  * and otherwise creates one with `mode`. */
 static tote_status link_temporary_name(tote_atomic_file *f, mode_t mode) {

@@ -52,6 +52,10 @@ tote_status tote_file_read(int file, int64_t offset, void *to, int64_t bytes);
 /* Writes all of `bytes` bytes at `offset`. */
 tote_status tote_file_write(int file, int64_t offset, const void *from, int64_t bytes);
 
+/* Has the disk start on the blocks of a file that a write of `bytes` bytes at `offset` has filled,
+ * and does not wait. The disk then works beside the writer, and the final sync has less to do. */
+void tote_write_behind(int file, int64_t offset, int64_t bytes);
+
 /* Fails if a file this large would exceed `ulimit -f`. Writing it would raise SIGXFSZ, which ends
  * the process. */
 tote_status tote_check_file_limit(int64_t bytes);

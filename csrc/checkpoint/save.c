@@ -235,8 +235,10 @@ void tote_writer_seek_other(tote_writer *w, int64_t index) {
 
 tote_status tote_writer_add_bytes(tote_writer *w, const char *from, int64_t bytes) {
   tote_hash_add(&w->hash, from, bytes);
+  TOTE_TRY(tote_file_write(w->output.file, w->at, from, bytes));
+  tote_write_behind(w->output.file, w->at, bytes);
   w->at += bytes;
-  return tote_file_write(w->output.file, w->at - bytes, from, bytes);
+  return TOTE_OK;
 }
 
 tote_status tote_writer_add_rows(tote_context *context, tote_writer *w,
