@@ -9,9 +9,9 @@
 #include "ops/dictionary.h"
 #include "common/dictionary.h"
 
-static tote_status read_saved_part(const tote_checkpoint *c, int64_t table, char *to) {
-  return tote_checkpoint_read(c, c->offsets[table][TOTE_REMAP], to,
-                              tote_saved_key_bytes(&c->embedding->plan.tables[table]));
+static tote_status read_saved_part(const tote_checkpoint *c, int64_t table, char *to,
+                                   int64_t bytes) {
+  return tote_checkpoint_read(c, c->offsets[table][TOTE_REMAP], to, bytes);
 }
 
 /* Returns `status`, but blames the file for a dictionary that is not valid. */
@@ -26,7 +26,7 @@ tote_status tote_rebuild_dictionary(tote_context *context, const tote_checkpoint
                                     int64_t table, char *to) {
   const tote_table *t = &embedding->plan.tables[table];
   const int64_t bytes = tote_saved_key_bytes(t);
-  TOTE_TRY(file ? read_saved_part(file, table, to)
+  TOTE_TRY(file ? read_saved_part(file, table, to, bytes)
                 : tote_transfer(context, to, storage->remap + t->remap_offset, bytes));
   const tote_status status = tote_build_dictionary(t, to, bytes, t->rows, to);
   return file ? in_file(file, table, status) : status;
@@ -45,28 +45,49 @@ tote_status tote_save_dictionary(tote_context *context, tote_writer *writer,
   return status;
 }
 
-tote_status tote_read_dictionaries(const tote_checkpoint *c, const tote_embedding *embedding,
-                                   char **dictionaries) {
-  const tote_plan *plan = &embedding->plan;
-  if (!plan->keyed) return TOTE_OK;
-  /* A saved part may be longer than the dictionary that it becomes, so there are spare bytes. */
-  int64_t bytes = 0, spare = 0;
-  for (int64_t t = 0; t < plan->table_count; t++) {
-    if (!tote_is_keyed(&plan->tables[t])) continue;
-    bytes += tote_dictionary_bytes(&plan->tables[t]);
-    spare = tote_max(spare, tote_sketch_cells(&c->embedding->plan.tables[t]));
-  }
-  char *next = *dictionaries = malloc((size_t)(bytes + spare) + 1);
-  if (!next) return tote_fail_to("read it");
-  for (int64_t t = 0; t < plan->table_count; t++) {
-    const tote_table *saved = &c->embedding->plan.tables[t], *table = &plan->tables[t];
+/* Returns the size of the dictionaries of a plan's first `count` tables. */
+static int64_t dictionaries_bytes(const tote_plan *plan, int64_t count) {
+  int64_t bytes = 0;
+  for (const tote_table *t = plan->tables; t < plan->tables + count; t++)
+    if (tote_is_keyed(t)) bytes += tote_dictionary_bytes(t);
+  return bytes;
+}
+
+typedef struct dictionary_reader {
+  const tote_checkpoint *file;
+  const tote_plan *plan;
+  char *dictionaries;
+} dictionary_reader;
+
+/* Reads and builds the dictionaries of tables [first, end), and returns a tote_status. */
+static int64_t read_some(const void *argument, int64_t first, int64_t end) {
+  const dictionary_reader *r = argument;
+  char *next = r->dictionaries + dictionaries_bytes(r->plan, first);
+  for (int64_t t = first; t < end; t++) {
+    const tote_table *saved = &r->file->embedding->plan.tables[t], *table = &r->plan->tables[t];
     if (!tote_is_keyed(table)) continue;
-    TOTE_TRY(read_saved_part(c, t, next));
-    TOTE_TRY(in_file(
-        c, t, tote_build_dictionary(table, next, tote_saved_key_bytes(saved), saved->rows, next)));
+    /* A saved part is longer than the table's only by a sketch that the table will not keep. */
+    const int64_t bytes = tote_saved_key_bytes(saved);
+    TOTE_TRY(read_saved_part(r->file, t, next, tote_min(bytes, tote_saved_key_bytes(table))));
+    TOTE_TRY(in_file(r->file, t, tote_build_dictionary(table, next, bytes, saved->rows, next)));
     next += tote_dictionary_bytes(table);
   }
   return TOTE_OK;
+}
+
+tote_status tote_read_dictionaries(const tote_context *context, const tote_checkpoint *c,
+                                   const tote_embedding *embedding, tote_scratch *dictionaries) {
+  const tote_plan *plan = &embedding->plan;
+  const int64_t bytes = dictionaries_bytes(plan, plan->table_count);
+  if (!bytes) return TOTE_OK;
+  TOTE_TRY(tote_cpu_backend.allocate(0, bytes, &dictionaries->data));
+  dictionaries->bytes = bytes;
+  return tote_run_on_threads(context, plan->table_count, bytes, read_some,
+                             &(dictionary_reader){c, plan, dictionaries->data});
+}
+
+void tote_free_dictionaries(tote_scratch *dictionaries) {
+  if (dictionaries->bytes) tote_cpu_backend.release(0, dictionaries->data, dictionaries->bytes);
 }
 
 bool tote_can_map_dictionaries(const tote_checkpoint *c, const tote_embedding *embedding) {

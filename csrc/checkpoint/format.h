@@ -260,9 +260,11 @@ tote_status tote_checkpoint_read(const tote_checkpoint *checkpoint, int64_t offs
 
 /* ---- verify.c */
 
+/* Returns the threads of a CPU context, or the default ones if `context` is NULL or a GPU's. */
+tote_thread_pool tote_host_threads(const tote_context *context);
+
 /* Reads the whole file, and fails if it does not match its checksum. A file with no checksum
- * passes. It runs on the threads of a CPU context, and on the default ones if `context` is NULL or
- * a GPU's. */
+ * passes. It runs on tote_host_threads. */
 tote_status tote_verify(const tote_context *context, const tote_checkpoint *checkpoint);
 
 /* ---- map.c */
@@ -304,6 +306,12 @@ tote_status tote_check_optimizer(const tote_checkpoint *checkpoint, tote_optimiz
 tote_status tote_load_tables(tote_context *context, const tote_checkpoint *checkpoint,
                              const tote_embedding *embedding, const tote_storage *storage,
                              tote_revision *revision);
+
+/* Splits `count` items, which move `bytes` bytes in all, among tote_host_threads. `task` returns a
+ * tote_status. An error's message stays with its thread, so after any failure the calling thread
+ * runs all the items again. */
+tote_status tote_run_on_threads(const tote_context *context, int64_t count, int64_t bytes,
+                                tote_range_task *task, const void *argument);
 
 /* Copies `rows` rows of a table's tensor, from row `first` on, out of the file to device address
  * `to`, where they are `desc->stride` bytes apart. */
@@ -383,9 +391,12 @@ tote_status tote_save_dictionary(tote_context *context, tote_writer *writer,
                                  int64_t table);
 
 /* Reads and checks a file's dictionaries, and builds from them those of an embedding that matches
- * it, one after another in host memory. The caller frees `*dictionaries`, even after a failure. */
-tote_status tote_read_dictionaries(const tote_checkpoint *checkpoint,
-                                   const tote_embedding *embedding, char **dictionaries);
+ * it, one after another in host memory. `*dictionaries` must start zeroed. */
+tote_status tote_read_dictionaries(const tote_context *context, const tote_checkpoint *checkpoint,
+                                   const tote_embedding *embedding, tote_scratch *dictionaries);
+
+/* Frees what tote_read_dictionaries allocated, even if that failed. */
+void tote_free_dictionaries(tote_scratch *dictionaries);
 
 /* Returns whether an embedding with the file's tables can use its dictionaries as they lie. */
 bool tote_can_map_dictionaries(const tote_checkpoint *checkpoint, const tote_embedding *embedding);

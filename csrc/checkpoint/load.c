@@ -58,13 +58,33 @@ tote_status tote_check_optimizer(const tote_checkpoint *c, tote_optimizer given)
   return TOTE_OK;
 }
 
+/* Describes one read, which threads share. */
+typedef struct shared_read {
+  const tote_checkpoint *file;
+  int64_t offset;
+  char *to;
+} shared_read;
+
+static int64_t read_share(const void *argument, int64_t first, int64_t end) {
+  const shared_read *r = argument;
+  return tote_checkpoint_read(r->file, r->offset + first, r->to + first, end - first);
+}
+
+tote_status tote_run_on_threads(const tote_context *context, int64_t count, int64_t bytes,
+                                tote_range_task *task, const void *argument) {
+  const tote_thread_pool thread_pool = tote_host_threads(context);
+  const bool failed = tote_parallel_sum(&thread_pool, count, bytes / 16, task, argument);
+  return failed ? (tote_status)task(argument, 0, count) : TOTE_OK;
+}
+
 tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int64_t table,
                            const tote_tensor_desc *desc, int64_t first, int64_t rows, char *to) {
   const int64_t stride = tote_tensor_desc_of(c->embedding, table, desc->kind).file_stride;
   const int64_t offset = c->offsets[table][desc->kind] + first * stride;
   if (context->options.backend == TOTE_BACKEND_CPU && stride == desc->stride &&
       desc->table->placement != TOTE_PLACE_FILE)
-    return tote_checkpoint_read(c, offset, to, rows * stride);
+    return tote_run_on_threads(context, rows * stride, rows * stride, read_share,
+                               &(shared_read){c, offset, to});
   TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_CAPACITY));
   char *buffer = context->host_scratch.data;
   const int64_t most = tote_chunk_rows(tote_max(stride, desc->stride));
@@ -117,8 +137,6 @@ static tote_status reset_changes(tote_context *context, const tote_checkpoint *c
   return TOTE_OK;
 }
 
-static void free_block(char **block) { free(*block); }
-
 tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
                              const tote_embedding *embedding, const tote_storage *storage,
                              tote_revision *revision) {
@@ -126,15 +144,15 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
       c->options.optimizer == TOTE_SGD && embedding->plan.optimizer != TOTE_SGD;
   if (!resets_state) TOTE_TRY(tote_check_optimizer(c, embedding->plan.optimizer));
   TOTE_TRY(tote_verify(context, c));
-  __attribute__((cleanup(free_block))) char *dictionaries = NULL;
-  TOTE_TRY(tote_read_dictionaries(c, embedding, &dictionaries));
+  __attribute__((cleanup(tote_free_dictionaries))) tote_scratch dictionaries = {0};
+  TOTE_TRY(tote_read_dictionaries(context, c, embedding, &dictionaries));
   __attribute__((cleanup(tote_unlock))) tote_table_lock lock = {0};
   TOTE_TRY(tote_lock(&lock, revision, TOTE_ACCESS_CHANGE));
   TOTE_HOLD(context, embedding, storage, TOTE_USE_FILL);
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   if (revision) *revision = (tote_revision){0}; /* in case a read fails part of the way */
-  const char *dictionary = dictionaries;
+  const char *dictionary = dictionaries.data;
   for (int64_t t = 0; t < embedding->plan.table_count; t++)
     TOTE_TRY(load_table(context, c, embedding, storage, t, &dictionary));
   TOTE_TRY(tote_empty_cache(context, embedding, storage));

@@ -100,13 +100,16 @@ static tote_status compare_sums(const tote_checkpoint *c, const tote_thread_pool
   return TOTE_OK;
 }
 
+tote_thread_pool tote_host_threads(const tote_context *context) {
+  return context && context->options.backend == TOTE_BACKEND_CPU
+             ? context->thread_pool
+             : (tote_thread_pool){.threads = tote_default_threads()};
+}
+
 tote_status tote_verify(const tote_context *context, const tote_checkpoint *c) {
   if (!c->has_checksum) return TOTE_OK;
-  tote_thread_pool thread_pool = {.threads = 1};
-  if (c->file_bytes > BLOCK)
-    thread_pool = context && context->options.backend == TOTE_BACKEND_CPU
-                      ? context->thread_pool
-                      : (tote_thread_pool){.threads = tote_default_threads()};
+  const tote_thread_pool thread_pool =
+      c->file_bytes > BLOCK ? tote_host_threads(context) : (tote_thread_pool){.threads = 1};
   verifier v = {.file = c->file,
                 .ranges = calloc((size_t)c->tensor_count + 1, sizeof *v.ranges),
                 .buffers = malloc((size_t)thread_pool.threads * BLOCK),
