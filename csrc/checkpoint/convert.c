@@ -14,8 +14,7 @@
 
 #define LEAST_REPORT TOTE_SIZE_THROUGH(tote_conversion_report, pruned_norm)
 
-/* Narrow rows count as MIN_STRIDE bytes each, which bounds the rows in a chunk. */
-enum { MIN_STRIDE = 32, MAX_CHUNK_ROWS = TOTE_CHUNK / MIN_STRIDE };
+enum { MAX_CHUNK_ROWS = 1 << 15 };
 
 /* Progress is counted in table values. A tensor that is only copied counts as one value for this
  * many bytes. */
@@ -179,9 +178,13 @@ static void report_progress(converter *c, int64_t values) {
   if (c->options.progress) c->options.progress(c->options.user, c->done, c->total);
 }
 
+/* Returns the rows in a chunk of table `t`. From tables to tables they pass through no buffer, so a
+ * chunk can be large, and threads then seldom wait for the same new huge page. */
 static int64_t chunk_rows(const converter *c, int64_t t) {
-  const int64_t stride = tote_max(c->from->plan.tables[t].row_stride, MIN_STRIDE);
-  return tote_chunk_rows(tote_max(stride, c->to->plan.tables[t].row_stride));
+  enum { UNBUFFERED_CHUNKS = 16 };
+  const int64_t rows = tote_chunk_rows(
+      tote_max(c->from->plan.tables[t].row_stride, c->to->plan.tables[t].row_stride));
+  return tote_min(c->file || c->writer ? rows : UNBUFFERED_CHUNKS * rows, MAX_CHUNK_ROWS);
 }
 
 /* Loads a chunk of source rows of table `t` if they are in a file, and sets up a job for them. The
@@ -209,13 +212,9 @@ static tote_status load_chunk(converter *c, int64_t t, int64_t first, int64_t ro
   return status;
 }
 
+/* Runs a job, and copies its measures to c->measures. */
 static tote_status run_job(converter *c, const tote_quantize_job *job) {
-  return tote_collect_fault(c->context, c->context->backend->quantize(c->context, job));
-}
-
-/* Runs a measuring job, and copies its results to c->measures. */
-static tote_status measure_rows(converter *c, const tote_quantize_job *job) {
-  TOTE_TRY(run_job(c, job));
+  TOTE_TRY(tote_collect_fault(c->context, c->context->backend->quantize(c->context, job)));
   return tote_transfer(c->context, c->measures, job->measures,
                        job->rows * (int64_t)sizeof *c->measures);
 }
@@ -236,7 +235,7 @@ static tote_status scan_table(converter *c, int64_t t, row_key *keys, float *mag
   for (int64_t first = 0, most = chunk_rows(c, t); first < table->rows; first += most) {
     tote_quantize_job job;
     TOTE_TRY(load_chunk(c, t, first, tote_min(most, table->rows - first), &job));
-    TOTE_TRY(measure_rows(c, &job));
+    TOTE_TRY(run_job(c, &job));
     for (int64_t i = 0; i < job.rows; i++) {
       const tote_measure *row = &c->measures[i];
       if (keys) keys[first + i].squares = tote_squares_of(row);
@@ -275,13 +274,17 @@ static double select_largest_rows(const row_key *keys, int64_t count, int64_t ke
   return all == 0 ? 0 : sqrt(pruned / all);
 }
 
-/* Writes rows of one of the result's tensors, to the file or to the target tables. A tensor's rows
- * must come in order. */
-static tote_status store_rows(converter *c, const tote_tensor_desc *desc, int64_t first,
-                              int64_t rows, const char *from) {
-  if (c->writer) return tote_writer_add_rows(c->context, c->writer, desc, from, rows);
-  char *to = rows ? tote_tensor_data(&c->target, desc) + first * desc->stride : NULL;
-  return tote_transfer(c->context, to, from, rows * desc->stride);
+/* Writes one of the result's tensors whole, to the file or to the target tables. */
+static tote_status store_tensor(converter *c, const tote_tensor_desc *desc, const char *from) {
+  if (c->writer) return tote_writer_add_rows(c->context, c->writer, desc, from, desc->rows);
+  return tote_transfer(c->context, tote_tensor_data(&c->target, desc), from,
+                       desc->rows * desc->stride);
+}
+
+/* Returns where the rows of a chunk are quantized to, which is their place in the target tables if
+ * there are any. */
+static char *chunk_bytes(const converter *c, const tote_tensor_desc *desc, int64_t first) {
+  return c->writer ? c->device->bytes : tote_tensor_data(&c->target, desc) + first * desc->stride;
 }
 
 /* Stores the remap of table `t`: the one for these `ids` if it is pruned, and the source's
@@ -290,6 +293,8 @@ static tote_status store_remap(converter *c, int64_t t, const int64_t *ids,
                                tote_conversion_report *report) {
   const tote_tensor_desc desc = tote_tensor_desc_of(c->to, t, TOTE_REMAP);
   report->bytes_after += desc.rows * desc.stride;
+  if (!ids && !c->writer) /* Only a file needs an index whose bytes do not depend on threads. */
+    return store_tensor(c, &desc, c->source.remap + c->from->plan.tables[t].remap_offset);
   if (c->writer) tote_writer_seek(c->writer, t, TOTE_REMAP);
   char *remap = malloc((size_t)(desc.rows * desc.stride) + 1);
   if (!remap) return no_memory();
@@ -297,7 +302,7 @@ static tote_status store_remap(converter *c, int64_t t, const int64_t *ids,
       ids ? tote_build_remap(desc.table, ids, remap)
           : tote_rebuild_dictionary(c->context, c->file, c->from, &c->source, t, remap);
   c->read_failed = status != TOTE_OK && c->file;
-  if (status == TOTE_OK) status = store_rows(c, &desc, 0, desc.rows, remap);
+  if (status == TOTE_OK) status = store_tensor(c, &desc, remap);
   free(remap);
   return status;
 }
@@ -333,7 +338,7 @@ static tote_status quantize_table(converter *c, int64_t t, const int64_t *ids,
   const tote_tensor_desc desc = tote_tensor_desc_of(c->to, t, TOTE_WEIGHTS);
   const int64_t count = c->from->plan.tables[t].rows, most = chunk_rows(c, t);
   if (c->writer) tote_writer_seek(c->writer, t, TOTE_WEIGHTS);
-  if (desc.rows && desc.stride > desc.row_bytes) /* encoding leaves padding as it is */
+  if (c->writer && desc.rows && desc.stride > desc.row_bytes) /* encoding leaves padding as it is */
     TOTE_TRY(c->context->backend->zero(c->context, c->device->bytes, most * desc.stride));
   const tote_table *table = &c->to->plan.tables[t];
   tote_table_error error = {0};
@@ -343,12 +348,11 @@ static tote_status quantize_table(converter *c, int64_t t, const int64_t *ids,
     TOTE_TRY(load_chunk(c, t, first, rows, &job));
     if (ids) TOTE_TRY(keep_selected_rows(c, ids + written, desc.rows - written, &job));
     if (job.rows) {
-      job.bytes = (uint8_t *)c->device->bytes;
+      job.bytes = (uint8_t *)chunk_bytes(c, &desc, written);
       job.action = TOTE_ENCODE;
       TOTE_TRY(run_job(c, &job));
-      job.action = TOTE_MEASURE;
-      TOTE_TRY(measure_rows(c, &job));
-      TOTE_TRY(store_rows(c, &desc, written, job.rows, c->device->bytes));
+      if (c->writer)
+        TOTE_TRY(tote_writer_add_rows(c->context, c->writer, &desc, c->device->bytes, job.rows));
     }
     tote_add_row_errors(&error, table, c->measures, job.rows);
     written += job.rows;

@@ -6,7 +6,7 @@
  * the sum stays within the range of FP32. */
 static double unscaled(const tote_measure *row, float squares) {
   const double scale = tote_measure_scale(row->magnitude);
-  return squares / (scale * scale);
+  return squares * (1 / (scale * scale)); /* This is exact, and two calls share the division. */
 }
 
 double tote_squares_of(const tote_measure *row) { return unscaled(row, row->squares); }
@@ -27,25 +27,27 @@ static double tolerance_of(const tote_table *table) {
   return fmax(2 * rounding, 0.05);
 }
 
-void tote_add_row_errors(tote_table_error *sum, const tote_table *table, const tote_measure *rows,
+void tote_add_row_errors(tote_table_error *total, const tote_table *table, const tote_measure *rows,
                          int64_t count) {
   const double tolerance = tolerance_of(table);
   /* A searched range clips a row's extremes on purpose, and such a row is too large to underflow.
    */
   const bool may_clip = table->type == TOTE_INT4 || table->type == TOTE_INT2;
+  tote_table_error sum = *total; /* This copy can stay in registers. */
   for (const tote_measure *row = rows; row < rows + count; row++) {
     const double error_squares = unscaled(row, row->error_squares);
-    sum->squares += tote_squares_of(row);
-    sum->error_squares += error_squares;
-    sum->nonzero_rows += row->magnitude > 0;
-    if (row->magnitude > sum->magnitude) sum->magnitude = row->magnitude;
-    if (row->largest_error > sum->largest_error) sum->largest_error = row->largest_error;
+    sum.squares += tote_squares_of(row);
+    sum.error_squares += error_squares;
+    sum.nonzero_rows += row->magnitude > 0;
+    if (row->magnitude > sum.magnitude) sum.magnitude = row->magnitude;
+    if (row->largest_error > sum.largest_error) sum.largest_error = row->largest_error;
     if (may_clip && row->magnitude >= TOTE_LEAST_SEARCHED) continue;
     if (row->largest_error > tolerance * row->magnitude) {
-      sum->lost_rows += row->largest_error > row->magnitude / 2;
-      sum->underflow_squares += error_squares;
+      sum.lost_rows += row->largest_error > row->magnitude / 2;
+      sum.underflow_squares += error_squares;
     }
   }
+  *total = sum;
 }
 
 /* Returns the advice on which type can hold a table whose largest value is `magnitude`. */

@@ -21,8 +21,8 @@ typedef struct tote_table_error {
   float magnitude, largest_error;
 } tote_table_error;
 
-/* Adds the measurements of `count` quantized rows to `sum`. */
-void tote_add_row_errors(tote_table_error *sum, const tote_table *table, const tote_measure *rows,
+/* Adds the measurements of `count` quantized rows to `total`. */
+void tote_add_row_errors(tote_table_error *total, const tote_table *table, const tote_measure *rows,
                          int64_t count);
 
 /* Fails, and names a type that would do, if the table as a whole underflows its type. */

@@ -300,6 +300,27 @@ TOTE_DEVICE_INLINE vf tote_decode(tote_scheme scheme, const tote_quantize_job *j
   return x / s.first;
 }
 
+/* These are the parts of a tote_measure that each lane has gathered so far. */
+typedef struct tote_lane_measures {
+  vf magnitude, largest_error, squares, error_squares;
+} tote_lane_measures;
+
+/* Adds one vector of a row to its measures. Values and errors are multiplied by `scale` before they
+ * are squared. */
+TOTE_DEVICE_INLINE void tote_measure_vector(tote_scheme scheme, const tote_quantize_job *job,
+                                            tote_group_place place, tote_scaling scaling,
+                                            tote_vec_slot vec_slot, float scale,
+                                            tote_lane_measures *m) {
+  const vf x = tote_load(job->value_type, place.values, vec_slot);
+  vf error = x;
+  if (place.bytes) error = x - tote_decode(scheme, job, place.bytes, scaling, vec_slot);
+  error = vf_of_bits(vu_bits(tote_abs(error)) & tote_within(vec_slot));
+  m->magnitude = vf_max(tote_abs(x), m->magnitude);
+  m->largest_error = vf_max(error, m->largest_error);
+  m->squares = vf_fma(x * scale, x * scale, m->squares);
+  m->error_squares = vf_fma(error * scale, error * scale, m->error_squares);
+}
+
 /* Compares a row's values with its dequantized bytes, and writes the row's tote_measure. */
 TOTE_DEVICE_INLINE void tote_measure_row(tote_scheme scheme, const tote_quantize_job *job,
                                          tote_group_place place, tote_row_fragment fragment) {
@@ -307,19 +328,12 @@ TOTE_DEVICE_INLINE void tote_measure_row(tote_scheme scheme, const tote_quantize
   if (place.bytes) scaling = tote_scaling_of(scheme, job, place.bytes);
   const float magnitude = tote_magnitude(tote_range_in(job->value_type, place.values, fragment));
   const float scale = tote_measure_scale(magnitude);
-  vf squares = vf_set(0.0f), error_squares = squares, largest = squares;
-  TOTE_EACH_VEC_SLOT (i, fragment) {
-    const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
-    const vf x = tote_load(job->value_type, place.values, vec_slot);
-    vf error = x;
-    if (place.bytes) error = x - tote_decode(scheme, job, place.bytes, scaling, vec_slot);
-    error = vf_of_bits(vu_bits(tote_abs(error)) & tote_within(vec_slot));
-    squares = vf_fma(x * scale, x * scale, squares);
-    error_squares = vf_fma(error * scale, error * scale, error_squares);
-    largest = vf_max(error, largest);
-  }
-  const tote_measure measure = {magnitude, vf_row_max(fragment, largest),
-                                vf_row_sum(fragment, squares), vf_row_sum(fragment, error_squares)};
+  tote_lane_measures m = {vf_set(0.0f), vf_set(0.0f), vf_set(0.0f), vf_set(0.0f)};
+  TOTE_EACH_VEC_SLOT (i, fragment)
+    tote_measure_vector(scheme, job, place, scaling, tote_vec_slot_at(fragment, i), scale, &m);
+  const tote_measure measure = {magnitude, vf_row_max(fragment, m.largest_error),
+                                vf_row_sum(fragment, m.squares),
+                                vf_row_sum(fragment, m.error_squares)};
   if (tote_row_fragment_leads(fragment)) job->measures[place.row] = measure;
 }
 

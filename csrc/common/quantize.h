@@ -73,7 +73,7 @@ typedef struct tote_quantize_job {
   int64_t byte_row_count;
   bool has_distinct_rows; /* byte_rows has no repeats, so the job needs no scratch memory */
 
-  tote_measure *measures; /* one for each row */
+  tote_measure *measures; /* one for each row; TOTE_ENCODE fills in any that it is given */
   int64_t table;          /* the table that the values come from, for messages; or -1 */
   int64_t first_row;      /* what messages call row 0 of the values */
 } tote_quantize_job;

@@ -10,9 +10,26 @@ typedef struct quantize_args {
   int64_t owners;
 } quantize_args;
 
+/* Encodes rows [first, end) a few at a time, and measures those while they are in the first-level
+ * cache. Returns 1 if it found a fault. */
+static int64_t encode_and_measure(const quantize_args *args, int64_t first, int64_t end) {
+  enum { VALUES_AT_ONCE = 4096 };
+  tote_quantize_job measuring = args->job;
+  measuring.action = TOTE_MEASURE;
+  for (const int64_t most = tote_divide_up(VALUES_AT_ONCE, measuring.width); first < end;
+       first += most) {
+    const tote_quant_range rows = {.first = first, .end = tote_min(first + most, end)};
+    if (args->kernel(&args->job, rows).kind != TOTE_FAULT_NONE) return 1;
+    (void)args->kernel(&measuring, rows);
+  }
+  return 0;
+}
+
 /* Runs the kernel on groups [first, end), and returns 1 if it found a fault. */
 static int64_t quantize_range(const void *argument, int64_t first, int64_t end) {
   const quantize_args *args = argument;
+  if (args->job.action == TOTE_ENCODE && args->job.measures)
+    return encode_and_measure(args, first, end);
   return args->kernel(&args->job, (tote_quant_range){.first = first, .end = end}).kind !=
          TOTE_FAULT_NONE;
 }
@@ -44,7 +61,7 @@ tote_status tote_cpu_quantize(tote_context *context, const tote_quantize_job *jo
   for (int64_t r = 0; r < job->byte_rows.count; r++)
     if (tote_cpu_faulted(context, tote_byte_row_fault(job, r))) return TOTE_OK;
   if (job->all_or_nothing && !run(context, args, TOTE_CHECK)) return TOTE_OK;
-  if (job->action != TOTE_ENCODE || !job->byte_rows.count) {
+  if (job->action != TOTE_ENCODE || !job->byte_rows.count || job->has_distinct_rows) {
     (void)run(context, args, job->action);
     return TOTE_OK;
   }

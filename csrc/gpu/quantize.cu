@@ -159,7 +159,8 @@ static tote_status check_and_sort_rows(tote_context *context, quantize_args *arg
   return tote_gpu_sort(context, &args->sorted);
 }
 
-tote_status tote_gpu_quantize(tote_context *context, const tote_quantize_job *job) {
+/* Queues the kernels of a job's own action. */
+static tote_status enqueue_action(tote_context *context, const tote_quantize_job *job) {
   /* A search divides its candidates among the lanes, and not the columns. */
   const int lanes =
       tote_searches(job->scheme, job)
@@ -170,4 +171,12 @@ tote_status tote_gpu_quantize(tote_context *context, const tote_quantize_job *jo
   if (job->byte_rows.count) TOTE_TRY(check_and_sort_rows(context, &args));
   if (job->all_or_nothing) TOTE_TRY(launch_quantize(context, args, TOTE_CHECK));
   return launch_quantize(context, args, job->action);
+}
+
+tote_status tote_gpu_quantize(tote_context *context, const tote_quantize_job *job) {
+  TOTE_TRY(enqueue_action(context, job));
+  if (job->action != TOTE_ENCODE || !job->measures) return TOTE_OK;
+  tote_quantize_job measuring = *job;
+  measuring.action = TOTE_MEASURE;
+  return enqueue_action(context, &measuring);
 }

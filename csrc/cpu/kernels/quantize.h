@@ -170,14 +170,65 @@ TOTE_INLINE void decode_rows(const tote_quantize_job *job, bool stream, int64_t 
   if (stream) vf_stream_end();
 }
 
+/* Measures FP32 rows [row, end) in one pass each, by scaling the sums and not the values. A row
+ * whose squares may have left the range of FP32 is measured again, the general way. */
+TOTE_INLINE void measure_rows(tote_scheme scheme, const tote_quantize_job *given,
+                              const tote_quantize_job *job, int64_t row, int64_t end) {
+  const tote_row_fragment fragment = tote_row_fragment_of((int)job->width);
+  for (; row < end; row++) {
+    const tote_group_place place = tote_place_of(job, row, 0);
+    tote_scaling scaling = {0};
+    if (place.bytes) scaling = tote_scaling_of(scheme, job, place.bytes);
+    tote_lane_measures m = {0};
+    EACH_FOUR (column, fragment.width)
+      EACH_OF_FOUR (i)
+        tote_measure_vector(scheme, job, place, scaling, whole_vec_slot(column, i), 1.0f, &m);
+    EACH_OTHER_VEC_SLOT (i, fragment)
+      tote_measure_vector(scheme, job, place, scaling, tote_vec_slot_at(fragment, i), 1.0f, &m);
+    const float magnitude = vf_largest(m.magnitude), scale = tote_measure_scale(magnitude);
+    const float squares = vf_sum(m.squares), error_squares = vf_sum(m.error_squares);
+    job->measures[row] = (tote_measure){magnitude, vf_largest(m.largest_error),
+                                        squares * scale * scale, error_squares * scale * scale};
+    const bool is_in_range =
+        squares + error_squares < 0x1p60f && (magnitude > 0x1p-30f || magnitude == 0);
+    if (TOTE_UNLIKELY(!is_in_range)) tote_measure_row(scheme, given, place, fragment);
+  }
+}
+
+/* Copies the selected rows as raw bytes. Listed rows lie anywhere, so it prefetches them. */
+static inline void copy_rows(const tote_quantize_job *job, tote_quant_range rows) {
+  const row_stream stream = row_stream_of(job->bytes, job->byte_stride, job->width);
+  const int64_t ahead = job->byte_rows.count ? rows_ahead(job->width) : rows.end;
+  for (int64_t row = rows.first; row < rows.end; row++) {
+    if (row + ahead < rows.end && (tote_byte_row(job, row + ahead) & rows.mask) == rows.match)
+      prefetch_row(&stream, tote_byte_row(job, row + ahead), job->width);
+    if ((tote_byte_row(job, row) & rows.mask) != rows.match) continue;
+    const tote_group_place place = tote_place_of(job, row, 0);
+    if (job->action == TOTE_DECODE)
+      memmove(place.values, place.bytes, (size_t)job->width);
+    else
+      memmove(place.bytes, place.values, (size_t)job->width);
+  }
+}
+
 /* Does the job's action on some groups, by the faster path where that applies, and returns the
  * first fault. */
 TOTE_INLINE tote_fault quantize(tote_scheme scheme, const tote_quantize_job *given,
                                 tote_quant_range groups) {
   tote_quantize_job job = *given;
+  job.scheme = scheme;
+  if (scheme == TOTE_SCHEME_COPY) {
+    if (job.action != TOTE_CHECK && job.bytes) copy_rows(&job, groups);
+    return tote_no_fault();
+  }
+  const bool is_for_tables = scheme <= TOTE_SCHEME_HFP8 || scheme == TOTE_SCHEME_PLAIN;
+  if (is_for_tables && job.action == TOTE_MEASURE && job.value_type == TOTE_FP32) {
+    job.value_type = TOTE_FP32;
+    measure_rows(scheme, given, &job, groups.first, groups.end);
+    return tote_no_fault();
+  }
   if (scheme <= TOTE_SCHEME_INT2 && job.value_type == TOTE_FP32 && job.groups == 1 &&
       !groups.mask && !tote_searches(scheme, &job)) {
-    job.scheme = scheme;
     job.value_type = TOTE_FP32;
     if (job.action == TOTE_DECODE) {
       decode_rows(&job, worth_streaming(job.rows * job.value_stride, job.values, job.value_stride),
