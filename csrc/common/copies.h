@@ -48,6 +48,11 @@ TOTE_DEVICE_INLINE void tote_combine(tote_type type, const tote_copy_job *job, i
       type);
   TOTE_EACH_VEC_SLOT (i, fragment) {
     const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
+    const int64_t at = vec_slot.column * tote_float_size(type);
+    tote_prefetch_ahead(output + at);
+    if (input) tote_prefetch_ahead(input + at);
+    if (operand) tote_prefetch_ahead(operand + at);
+    if (second) tote_prefetch_ahead(second + at);
     vf x = input ? tote_load(type, input, vec_slot) : vf_set((float)job->padding);
     if (operand) x = tote_operate(job->multiplies, tote_load(type, operand, vec_slot), x);
     if (second) x = tote_operate(job->multiplies, x, tote_load(type, second, vec_slot));
@@ -62,6 +67,12 @@ typedef struct tote_segment_chunk {
   int64_t count;
   int64_t spare; /* the elements after it that this thread is yet to write, and so may overwrite */
 } tote_segment_chunk;
+
+/* Returns how many elements of a stretch its segment's source has. The rest are padding. */
+TOTE_DEVICE_INLINE int64_t tote_held_in(const tote_copy_job *job, tote_source source,
+                                        tote_segment_chunk s) {
+  return tote_max(0, tote_min(s.count, source.rows * job->width - s.first));
+}
 
 /* Copies `count` elements of the input, from element `start` on. It may write up to `room`
  * elements, but reads none past the end of the input. */
@@ -125,7 +136,7 @@ TOTE_DEVICE_INLINE tote_fault tote_write_chunk(tote_copy_mode copy_mode, const t
         tote_look_up_rows(kind, slots, job->indices, s.element, s.element + s.count, job->to));
   }
   const int64_t start = source.start * job->width + s.first;
-  const int64_t held = tote_max(0, tote_min(s.count, source.rows * job->width - s.first));
+  const int64_t held = tote_held_in(job, source, s);
   if (copy_mode == TOTE_FILL_COPY) {
     tote_move_from(job, to, start, s.count, room);
   } else if (copy_mode == TOTE_FILL_PAD) {

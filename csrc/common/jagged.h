@@ -84,6 +84,26 @@ TOTE_DEVICE_INLINE tote_head tote_head_at(const tote_product *m, int64_t i, int 
   return head;
 }
 
+/* Prefetches a head's rows of an array. The loops below go down its columns, which a CPU's own
+ * prefetcher cannot follow. */
+TOTE_DEVICE_INLINE void tote_prefetch_head(const tote_product *m, const tote_head *head,
+                                           const void *array) {
+  const int64_t size = tote_float_size(m->to.type);
+  for (int64_t r = 0; r < head->used; r++)
+    tote_prefetch_start((uintptr_t)array + (uint64_t)((head->start + r * head->stride) * size),
+                        m->width * size);
+}
+
+/* Defines the function of the map NAME from tote_NAME_of. That is compiled a second time for FP32,
+ * where no load or store then has to test its type. */
+#define TOTE_DEFINE_PRODUCT_MAP(name)                                                              \
+  TOTE_DEVICE_INLINE tote_fault tote_##name##_at(const tote_product *m, int64_t i, int lanes) {    \
+    if (m->to.type != TOTE_FP32) return tote_##name##_of(m, i, lanes);                             \
+    tote_product floats = *m;                                                                      \
+    floats.vectors.type = floats.values.type = floats.gradient.type = floats.to.type = TOTE_FP32;  \
+    return tote_##name##_of(&floats, i, lanes);                                                    \
+  }
+
 TOTE_DEVICE_INLINE vf tote_load_at(tote_view array, int64_t start, tote_vec_slot vec_slot) {
   return tote_load(array.type, tote_float_at(array, start), vec_slot);
 }
@@ -94,8 +114,9 @@ TOTE_DEVICE_INLINE void tote_store_at(tote_buffer array, int64_t start, tote_vec
 }
 
 /* Writes the sum of one head's rows, each weighted by its element of the vector. */
-TOTE_DEVICE_INLINE tote_fault tote_product_at(const tote_product *m, int64_t i, int lanes) {
+TOTE_DEVICE_INLINE tote_fault tote_product_of(const tote_product *m, int64_t i, int lanes) {
   const tote_head head = tote_head_at(m, i, lanes);
+  tote_prefetch_head(m, &head, m->values.data);
   TOTE_EACH_VEC_SLOT (k, head.fragment) {
     const tote_vec_slot vec_slot = tote_vec_slot_at(head.fragment, k);
     vf sum = vf_set(0.0f);
@@ -106,12 +127,14 @@ TOTE_DEVICE_INLINE tote_fault tote_product_at(const tote_product *m, int64_t i, 
   }
   return tote_no_fault();
 }
+TOTE_DEFINE_PRODUCT_MAP(product)
 
 /* Writes the gradient of one vector: the dot product of the output's gradient with each row, and
  * zeros past the last row. */
-TOTE_DEVICE_INLINE tote_fault tote_vectors_gradient_at(const tote_product *m, int64_t i,
+TOTE_DEVICE_INLINE tote_fault tote_vectors_gradient_of(const tote_product *m, int64_t i,
                                                        int lanes) {
   const tote_head head = tote_head_at(m, i, lanes);
+  tote_prefetch_head(m, &head, m->values.data);
   for (int64_t r = 0; r < head.used; r++) {
     vf sum = vf_set(0.0f);
     TOTE_EACH_VEC_SLOT (k, head.fragment) {
@@ -126,11 +149,13 @@ TOTE_DEVICE_INLINE tote_fault tote_vectors_gradient_at(const tote_product *m, in
     tote_set_float(m->to, i * m->max_length + r, 0.0f);
   return tote_no_fault();
 }
+TOTE_DEFINE_PRODUCT_MAP(vectors_gradient)
 
 /* Writes the gradient of one head's rows: the output's gradient times each row's element of the
  * vector. */
-TOTE_DEVICE_INLINE tote_fault tote_values_gradient_at(const tote_product *m, int64_t i, int lanes) {
+TOTE_DEVICE_INLINE tote_fault tote_values_gradient_of(const tote_product *m, int64_t i, int lanes) {
   const tote_head head = tote_head_at(m, i, lanes);
+  tote_prefetch_head(m, &head, m->to.data);
   for (int64_t r = 0; r < head.rows; r++) {
     const bool used = r < head.used;
     const float factor = used ? tote_float_element(m->vectors, i * m->max_length + r) : 0.0f;
@@ -143,6 +168,7 @@ TOTE_DEVICE_INLINE tote_fault tote_values_gradient_at(const tote_product *m, int
   }
   return tote_no_fault();
 }
+TOTE_DEFINE_PRODUCT_MAP(values_gradient)
 
 #endif
 #endif

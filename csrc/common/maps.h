@@ -29,6 +29,8 @@
  *     may read `room` of them, and adds in the order of a loop over a row fragment.
  * tote_prefetch_slot(address)
  *     May prefetch the address. Callers issue TOTE_PREFETCHES_IN_FLIGHT of these before they read.
+ * tote_prefetch_ahead(address)
+ *     May prefetch what a loop that walks up through memory from this address will soon reach.
  * tote_prefetch_start(address, bytes)
  *     May prefetch the start of a row of `bytes` bytes. The address is an integer, and may be any.
  * tote_skip_int64s(values, count, a, b)

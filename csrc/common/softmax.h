@@ -37,29 +37,43 @@ TOTE_DEVICE_INLINE void tote_zero_unused(const tote_softmax *m, const tote_head 
 
 /* Writes the softmax of each column of one segment. It subtracts the column's largest value first,
  * so that nothing overflows. */
-TOTE_DEVICE_INLINE tote_fault tote_softmax_at(const tote_softmax *m, int64_t i, int lanes) {
+TOTE_DEVICE_INLINE tote_fault tote_softmax_of(const tote_softmax *m, int64_t i, int lanes) {
   const tote_head head = tote_head_at(m, i, lanes);
+  tote_prefetch_head(m, &head, m->values.data);
+  tote_prefetch_head(m, &head, m->to.data);
   const int64_t end = head.start + head.used * head.stride;
+  const tote_view output = {m->to.data, m->to.count, m->to.type};
+  const bool keeps_powers = output.type == TOTE_FP32; /* A narrower one would round them twice. */
   TOTE_EACH_VEC_SLOT (k, head.fragment) {
     const tote_vec_slot vec_slot = tote_vec_slot_at(head.fragment, k);
     vf most = vf_set(-FLT_MAX), sum = vf_set(0.0f);
     for (int64_t at = head.start; at < end; at += head.stride)
       most = vf_max(tote_load_at(m->values, at, vec_slot), most);
-    for (int64_t at = head.start; at < end; at += head.stride)
-      sum = sum + tote_exp_of_negative(tote_load_at(m->values, at, vec_slot) - most);
-    for (int64_t at = head.start; at < end; at += head.stride)
-      tote_store_at(m->to, at, vec_slot,
-                    tote_exp_of_negative(tote_load_at(m->values, at, vec_slot) - most) / sum);
+    for (int64_t at = head.start; at < end; at += head.stride) {
+      const vf power = tote_exp_of_negative(tote_load_at(m->values, at, vec_slot) - most);
+      if (keeps_powers) tote_store_at(m->to, at, vec_slot, power);
+      sum = sum + power;
+    }
+    for (int64_t at = head.start; at < end; at += head.stride) {
+      const vf power = keeps_powers
+                           ? tote_load_at(output, at, vec_slot)
+                           : tote_exp_of_negative(tote_load_at(m->values, at, vec_slot) - most);
+      tote_store_at(m->to, at, vec_slot, power / sum);
+    }
     tote_zero_unused(m, &head, vec_slot);
   }
   return tote_no_fault();
 }
+TOTE_DEFINE_PRODUCT_MAP(softmax)
 
 /* Writes the gradient of one segment. `values` is the softmax's output y, and with its gradient g
  * the result is y * (g - the sum of y * g). */
-TOTE_DEVICE_INLINE tote_fault tote_softmax_gradient_at(const tote_softmax_gradient *m, int64_t i,
+TOTE_DEVICE_INLINE tote_fault tote_softmax_gradient_of(const tote_softmax_gradient *m, int64_t i,
                                                        int lanes) {
   const tote_head head = tote_head_at(m, i, lanes);
+  tote_prefetch_head(m, &head, m->values.data);
+  tote_prefetch_head(m, &head, m->gradient.data);
+  tote_prefetch_head(m, &head, m->to.data);
   const int64_t end = head.start + head.used * head.stride;
   TOTE_EACH_VEC_SLOT (k, head.fragment) {
     const tote_vec_slot vec_slot = tote_vec_slot_at(head.fragment, k);
@@ -75,6 +89,7 @@ TOTE_DEVICE_INLINE tote_fault tote_softmax_gradient_at(const tote_softmax_gradie
   }
   return tote_no_fault();
 }
+TOTE_DEFINE_PRODUCT_MAP(softmax_gradient)
 
 #endif
 #endif

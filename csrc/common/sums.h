@@ -248,12 +248,18 @@ TOTE_DEVICE_INLINE tote_fault tote_row_sums_at(const tote_row_sums *m, int64_t f
     tote_prefetch_start(
         (uintptr_t)tote_float_at(m->from, m->order[first + TOTE_ROWS_AHEAD] * m->from_stride),
         m->width * tote_float_size(m->from.type));
+    const int64_t row_bytes = m->width * tote_float_size(m->to.type);
+    tote_prefetch_start((uintptr_t)m->to.data +
+                            (uint64_t)m->keys[first + TOTE_ROWS_AHEAD] * (uint64_t)row_bytes,
+                        row_bytes);
   }
   if (!tote_starts_run(m, first)) return tote_no_fault();
   const int64_t end = tote_find_near(m->keys, first, m->count, m->keys[first]) + 1;
   /* Most runs have one row. With that as a constant, the loop over them is gone. */
   if (m->to.type == TOTE_FP32 && end == first + 1)
     tote_sum_run(TOTE_FP32, m, first, first + 1, lanes);
+  else if (m->to.type == TOTE_FP32)
+    tote_sum_run(TOTE_FP32, m, first, end, lanes);
   else
     tote_sum_run(m->to.type, m, first, end, lanes);
   return tote_no_fault();

@@ -144,12 +144,20 @@ static tensor *source_mask_on_host(call *c, fbgemm_get_source_mask_args a) {
   const tote_view targets = view_of_ints(c, a.num_targets);
   if (sources.count != targets.count || a.output_size < 1) return NULL;
   tensor *mask = empty(c, torch.boolean, INTS(a.output_size));
-  char *flags = memset(mask->data, 0, (size_t)mask->count);
+  enum { SHORT_RUN = 64 };
   int64_t left = mask->count;
   for (int64_t i = 0; i < sources.count; i++) {
     const int64_t set = int_at(sources, i), clear = int_at(targets, i);
     if (set < 0 || clear < 0 || set > left - clear) return NULL;
-    memset(flags + mask->count - left, 1, (size_t)set);
+    char *flags = (char *)mask->data + mask->count - left;
+    /* Writing too much costs less than a branch on each length. Later runs write over the rest. */
+    if (set <= SHORT_RUN && clear <= SHORT_RUN && set + SHORT_RUN <= left) {
+      memset(flags, 1, SHORT_RUN);
+      memset(flags + set, 0, SHORT_RUN);
+    } else {
+      memset(flags, 1, (size_t)set);
+      memset(flags + set, 0, (size_t)clear);
+    }
     left -= set + clear;
   }
   return left ? NULL : mask;

@@ -6,6 +6,7 @@
 #include "cpu/simd/lanes.h"
 #include "cpu/simd/running.h"
 
+#include "cpu/kernels/streaming.h"
 #include "cpu/primitives.h"
 
 /* ---- Maps */
@@ -35,19 +36,32 @@ TOTE_EACH_VECTOR_MAP(DEFINE_VECTOR_MAP)
 
 /* ---- Copies */
 
-/* Prefetches the start of the input that a later segment copies. */
+/* Prefetches both sides of the row that a gather copies a little later. The addresses are integers
+ * and not pointers, since the index has not been checked yet. */
+TOTE_INLINE void prefetch_gathered(const tote_copy_job *job, int64_t segment) {
+  enum { INPUT_AHEAD = 12, OUTPUT_AHEAD = 4 };
+  if (segment + INPUT_AHEAD >= job->count) return;
+  const int64_t bytes = job->width * job->size, stride = bytes + job->gap * job->size;
+  const uint64_t row = (uint64_t)tote_int_at(job->indices, segment + INPUT_AHEAD);
+  tote_prefetch_start((uintptr_t)job->from.data + row * (uint64_t)bytes, bytes);
+  tote_prefetch_start((uintptr_t)job->to.data + (uint64_t)((segment + OUTPUT_AHEAD) * stride),
+                      bytes);
+}
+
+/* Prefetches the start of the input that a later segment copies. Segments of wide rows take so long
+ * that this is the next one. */
 TOTE_INLINE void prefetch_source(tote_copy_mode copy_mode, const tote_copy_job *job,
                                  int64_t segment) {
   enum { AHEAD = 12, SEGMENT_START = 128 };
-  if (copy_mode != TOTE_FILL_GATHER && copy_mode != TOTE_FILL_COPY) return;
-  if (segment + AHEAD >= job->count) return;
-  const uint64_t row_bytes = (uint64_t)(job->width * job->size);
-  const int64_t row = copy_mode == TOTE_FILL_GATHER ? tote_int_at(job->indices, segment + AHEAD)
-                      : job->sources                ? job->sources[segment + AHEAD].start
-                                                    : 0;
-  /* This is an integer and not a pointer, since the index has not been checked yet. */
-  const uintptr_t start = (uintptr_t)job->from.data + (uint64_t)row * row_bytes;
-  tote_prefetch_start(start, copy_mode == TOTE_FILL_COPY ? SEGMENT_START : (int64_t)row_bytes);
+  const int64_t row_bytes = job->width * job->size;
+  const bool is_wide = row_bytes >= SEGMENT_START;
+  const bool pads = copy_mode == TOTE_FILL_PAD || copy_mode == TOTE_FILL_COMBINE;
+  if (copy_mode != TOTE_FILL_COPY && !(pads && is_wide)) return;
+  segment += is_wide ? 1 : AHEAD;
+  if (!job->sources || segment >= job->count) return;
+  const tote_source source = job->sources[segment];
+  tote_prefetch_start((uintptr_t)job->from.data + (uint64_t)(source.start * row_bytes),
+                      is_wide ? source.rows * row_bytes : SEGMENT_START);
 }
 
 /* Writes output elements [first, end) of a copy job, one segment at a time. */
@@ -57,16 +71,23 @@ TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, const tote_copy_job 
   if (copy_mode == TOTE_FILL_GATHER) job.csr_offsets = NULL, job.length = 1;
   if (copy_mode == TOTE_FILL_COUNT) job.width = 1;
   const uint64_t padding = copy_mode == TOTE_FILL_PAD ? tote_padding_of(&job) : 0;
+  const bool is_streamed = streams_copy(copy_mode, &job, padding);
   tote_segment_chunk s = {.segment = first ? tote_segment_holding(&job, 0, first) : 0,
                           .element = first};
   s.first = first - tote_copied_before(&job, s.segment);
   for (; s.element < end; s.segment++, s.element += s.count, s.first = 0) {
     s.count = tote_min(tote_copied_before(&job, s.segment + 1), end) - s.element;
     s.spare = end - s.element - s.count;
+    if (copy_mode == TOTE_FILL_GATHER) prefetch_gathered(&job, s.segment);
     prefetch_source(copy_mode, &job, s.segment);
+    if (is_streamed) {
+      stream_chunk(copy_mode, &job, s);
+      continue;
+    }
     const tote_fault fault = tote_write_chunk(copy_mode, &job, padding, s);
     if (TOTE_UNLIKELY(fault.kind)) return fault;
   }
+  if (is_streamed) vf_stream_end();
   return tote_no_fault();
 }
 
@@ -79,7 +100,8 @@ TOTE_EACH_COPY_MODE(DEFINE_COPY)
 /* Prefetches both sides of the strip that is written a few after this one. Strips jump about in
  * the input, which defeats the CPU's own prefetcher. Long ones are left to tote_move, and narrow
  * ones share their lines with others. */
-TOTE_INLINE void prefetch_strip(const tote_strip_job *job, int64_t row, int64_t index) {
+TOTE_INLINE void prefetch_strip(const tote_strip_job *job, int64_t row, int64_t index,
+                                bool is_streamed) {
   enum { AHEAD = 4 };
   index += tote_min(AHEAD, job->count);
   if (index >= job->count) index -= job->count, row++;
@@ -87,7 +109,7 @@ TOTE_INLINE void prefetch_strip(const tote_strip_job *job, int64_t row, int64_t 
   const int64_t bytes = s->width * job->size;
   if (bytes < CHUNK || bytes >= LONG_STRETCH) return;
   tote_prefetch_start((uintptr_t)s->from + (uint64_t)(row * s->from_stride), bytes);
-  tote_prefetch_start((uintptr_t)s->to + (uint64_t)(row * s->to_stride), bytes);
+  if (!is_streamed) tote_prefetch_start((uintptr_t)s->to + (uint64_t)(row * s->to_stride), bytes);
 }
 
 /* Writes whole rows [first, end) of a strip job, one strip after another. That keeps the branches
@@ -108,6 +130,7 @@ static tote_fault write_strips(const void *given, int64_t first, int64_t end) {
   const tote_strip_job job = *(const tote_strip_job *)given;
   const int64_t row_bytes = job.width * job.size;
   const int64_t block = row_bytes <= NARROW_STRIP * job.count ? BLOCK_BYTES / row_bytes : 0;
+  const bool is_streamed = streams(job.rows * row_bytes, job.rows * job.count);
   int64_t row = first / job.width, column = first % job.width;
   int64_t index = column ? tote_find_segment(job.csr_offsets, 0, job.count, column) : 0;
   for (int64_t left = end - first; left > 0; row++, column = 0, index = 0) {
@@ -119,12 +142,17 @@ static tote_fault write_strips(const void *given, int64_t first, int64_t end) {
     left -= stop - column;
     for (; column < stop; index++) {
       const int64_t next = tote_min(job.csr_offsets[index + 1], stop);
-      prefetch_strip(&job, row, index);
-      tote_write_strip(&job, job.strips + index, index, row, column - job.csr_offsets[index],
-                       next - column);
+      const tote_strip *strip = job.strips + index;
+      const int64_t skipped = column - job.csr_offsets[index], count = next - column;
+      prefetch_strip(&job, row, index, is_streamed);
+      if (is_streamed && strip->addends == 1 && count && !skipped && count <= strip->width)
+        stream_strip(strip, row, count * job.size);
+      else
+        tote_write_strip(&job, strip, index, row, skipped, count);
       column = next;
     }
   }
+  if (is_streamed) vf_stream_end();
   return tote_no_fault();
 }
 

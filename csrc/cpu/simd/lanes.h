@@ -7,6 +7,9 @@
 #include "cpu/simd/vector.h"
 #include "common/rows.h"
 
+/* A loop that walks through memory prefetches this many bytes ahead. */
+enum { PREFETCH_AHEAD = 1024 };
+
 #define TOTE_LANES_ARE_DEFINED
 #define tote_lane(lanes) ((void)(lanes), 0)
 #define tote_lanes_sum(x, lanes) ((void)(lanes), (x))
@@ -14,6 +17,7 @@
 #define tote_row_fragment_at(width, lanes, addresses, type)                                        \
   ((void)(lanes), (void)(addresses), tote_row_fragment_of((int)(width)))
 #define tote_prefetch_slot(address) __builtin_prefetch(address)
+#define tote_prefetch_ahead(address) __builtin_prefetch((const char *)(address) + PREFETCH_AHEAD)
 #define TOTE_PREFETCHES_IN_FLIGHT 256
 #define tote_scalar_slot() ((tote_vec_slot){0, 1})
 
@@ -114,26 +118,42 @@ TOTE_INLINE void write_bytes(char *to, const char *from, int64_t step, int64_t b
   }
 }
 
-/* Copies a long stretch. This is faster than memcpy for data that is not in this core's cache, as
- * it prefetches both sides. But CPUs with AVX-512 have string moves that skip fetching the output,
- * so there memcpy gains a tenth on a page or more. */
-static __attribute__((noinline, unused)) void move_long(char *to, const char *from, int64_t bytes) {
-  enum { AHEAD = 1024, LINE = 64, PAGE = 4096 };
-  if (TOTE_VECTOR == 16 && bytes >= PAGE) {
-    memcpy(to, from, (size_t)bytes);
-    return;
-  }
+/* Does what write_bytes does for a long stretch. This is faster than memcpy and memset for data
+ * that is not in this core's cache, as it prefetches both sides. It misses no line, since the
+ * stretch that follows counts on that. */
+TOTE_INLINE void write_long(char *to, const char *from, int64_t step, int64_t bytes) {
+  enum { LINE = 64 };
+  write_bytes(to, from, step, LINE, 0);
   int64_t done = (int64_t)(-(uintptr_t)to % LINE);
-  write_bytes(to, from, 1, LINE, 0);
-  for (; done + BURST <= bytes; done += BURST) {
-    for (int i = 0; i < BURST; i += LINE) {
-      __builtin_prefetch(from + done + AHEAD + i);
-      __builtin_prefetch(to + done + AHEAD + i, 1);
-    }
-    for (int i = 0; i < BURST; i += CHUNK)
-      *(longs *)(to + done + i) = *(const longs *)(from + done + i);
+  for (int64_t next = 0;; next += LINE, done += LINE) {
+    if (step) tote_prefetch_ahead(from + next);
+    tote_prefetch_ahead(to + next);
+    if (done + LINE > bytes) break;
+    for (int i = 0; i < LINE; i += CHUNK)
+      *(longs *)(to + done + i) = *(const longs *)(from + (done + i) * step);
   }
-  write_bytes(to + done, from + done, 1, bytes - done, 0);
+  if (step) tote_prefetch_ahead(from + bytes);
+  tote_prefetch_ahead(to + bytes);
+  write_bytes(to + bytes - LINE, from + (bytes - LINE) * step, step, LINE, 0);
+}
+
+/* Returns whether the C library writes a stretch faster. CPUs with AVX-512 have string moves that
+ * skip fetching the output, which gains a tenth on a page or more. */
+TOTE_INLINE bool suits_string_moves(int64_t bytes) { return TOTE_VECTOR == 16 && bytes >= 4096; }
+
+static __attribute__((noinline, unused)) void move_long(char *to, const char *from, int64_t bytes) {
+  if (suits_string_moves(bytes))
+    memcpy(to, from, (size_t)bytes);
+  else
+    write_long(to, from, 1, bytes);
+}
+
+static __attribute__((noinline, unused)) void clear_long(char *to, int64_t bytes) {
+  const longs zeros = {0};
+  if (suits_string_moves(bytes))
+    memset(to, 0, (size_t)bytes);
+  else
+    write_long(to, (const char *)&zeros, 0, bytes);
 }
 
 TOTE_INLINE void tote_move(char *to, const char *from, int64_t bytes, int64_t room) {
@@ -146,7 +166,7 @@ TOTE_INLINE void tote_move(char *to, const char *from, int64_t bytes, int64_t ro
 TOTE_INLINE void tote_fill(char *to, uint64_t pattern, int64_t bytes, int64_t room) {
   const longs chunk = (longs){0} + pattern;
   if (TOTE_UNLIKELY(bytes >= LONG_STRETCH && pattern == 0))
-    memset(to, 0, (size_t)bytes);
+    clear_long(to, bytes);
   else
     write_bytes(to, (const char *)&chunk, 0, bytes, room);
 }
