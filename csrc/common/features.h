@@ -277,10 +277,14 @@ TOTE_DEVICE_INLINE tote_fault tote_join_at(const tote_join *m, int64_t block, in
   for (int64_t k = tote_max(start, used) + tote_lane(lanes); k < stop; k += lanes)
     tote_set_int(array.to, array.spare_first + k - used, array.filler);
   int64_t i = start + tote_lane(lanes);
+  const bool is_copy = array.from.type == TOTE_INT32 && array.to.type == TOTE_INT32 && !array.shift;
   bool fits = true;
   if (!array.from.data)
     for (; i < end; i += lanes) tote_set_int(array.to, array.first + i, array.shift);
-  else if (array.from.type == TOTE_INT32 && array.to.type == TOTE_INT32 && !array.shift)
+  else if (is_copy && lanes == 1 && i < end)
+    tote_move((char *)array.to.data + (array.first + i) * 4, (const char *)array.from.data + i * 4,
+              (end - i) * 4, 0);
+  else if (is_copy)
     for (; i < end; i += lanes)
       ((int32_t *)array.to.data)[array.first + i] = ((const int32_t *)array.from.data)[i];
   else if (array.from.type == TOTE_INT64 && array.to.type == TOTE_INT32)

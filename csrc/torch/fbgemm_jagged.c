@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "torch_kernels.h"
+#include "kernels.h"
 
 tensor *fbgemm_jagged_to_padded_dense(call *c, fbgemm_jagged_to_padded_dense_args a) {
   const int type = type_of(a.values->dtype);
@@ -53,8 +53,11 @@ tuple fbgemm_jagged_dense_elementwise_add_jagged_output(
 
 tuple fbgemm_jagged_dense_dense_elementwise_add_jagged_output(
     call *c, fbgemm_jagged_dense_dense_elementwise_add_jagged_output_args a) {
-  tensor *first =
-      op_dense_to_jagged(c, (dense_to_jagged_args){a.y_0, a.x_offsets, .operand = a.x_values});
+  const dense_to_jagged_args own = {a.y_0, a.x_offsets, .operand = a.x_values};
+  /* One pass would round a narrower type once, where the composite rounds it twice. */
+  if (a.y_1->dtype == torch.float32 && equal(a.y_0->shape, a.y_1->shape))
+    return (tuple){.at = {dense_to_jagged_plus(c, own, a.y_1)}, .list = a.x_offsets};
+  tensor *first = op_dense_to_jagged(c, own);
   return with_offsets(c, (dense_to_jagged_args){a.y_1, a.x_offsets, .operand = first});
 }
 

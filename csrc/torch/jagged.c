@@ -1,9 +1,11 @@
 /* This file has the kernels of tote/jagged.h, which convert and multiply jagged tensors. The
  * functions of the same names in tote/torch/_jagged.py describe them. */
-#include "torch_kernels.h"
+#include "kernels.h"
 
-/* Converts `source` into `result`. One of them is `a.dense`, and the other is its jagged form. */
-static void convert(call *c, tensor *source, tensor *result, dense_to_jagged_args a) {
+/* Converts `source` into `result`. One of them is `a.dense`, and the other is its jagged form.
+ * `second` is NULL, or one more term of the source's shape. */
+static void convert(call *c, tensor *source, tensor *second, tensor *result,
+                    dense_to_jagged_args a) {
   REQUIRE(c, a.padding == 0 || type_of(source->dtype) >= 0,
           "padding is %g, but a tensor that is %s can only be padded with 0", a.padding,
           dtype_name(source->dtype));
@@ -20,7 +22,8 @@ static void convert(call *c, tensor *source, tensor *result, dense_to_jagged_arg
                                   product(c, slice(a.dense->shape, a.levels.count + 1, INT64_MAX)),
                               .padding = a.padding,
                               .operation = a.multiply ? TOTE_MULTIPLY : TOTE_ADD,
-                              .operand = view(c, a.operand)};
+                              .operand = view(c, a.operand),
+                              .second = view(c, second)};
   if (jagged.width)
     check(c, (result == a.dense ? tote_jagged_to_dense : tote_dense_to_jagged)(
                  context(c), &jagged, RAW_VIEW(c, source), RAW_BUFFER(c, result)));
@@ -35,13 +38,13 @@ tensor *op_jagged_to_dense(call *c, jagged_to_dense_args a) {
   require_levels(c, a.levels, a.max_lengths.count == a.levels.count, "one of max_lengths");
   const ints outer = concat(c, INTS(segment_count(a.levels.at[0], a.form)), a.max_lengths);
   tensor *dense = pooled_empty(c, a.values->dtype, concat(c, outer, row_shape(a.values)));
-  convert(c, a.values, dense,
+  convert(c, a.values, NULL, dense,
           (dense_to_jagged_args){dense, a.levels, a.form, .padding = a.padding,
                                  .operand = a.operand, .multiply = a.multiply});
   return dense;
 }
 
-tensor *op_dense_to_jagged(call *c, dense_to_jagged_args a) {
+tensor *dense_to_jagged_plus(call *c, dense_to_jagged_args a, tensor *second) {
   require_levels(c, a.levels, a.dense->shape.count > a.levels.count,
                  "a dimension of dense after the first");
   const int64_t total = a.total.given ? a.total.value
@@ -49,8 +52,12 @@ tensor *op_dense_to_jagged(call *c, dense_to_jagged_args a) {
                                       : total_of(c, a.levels.at[a.levels.count - 1], a.form);
   const ints row = slice(a.dense->shape, a.levels.count + 1, INT64_MAX);
   tensor *values = empty(c, a.dense->dtype, concat(c, INTS(total), row));
-  convert(c, a.dense, values, a);
+  convert(c, a.dense, second, values, a);
   return values;
+}
+
+tensor *op_dense_to_jagged(call *c, dense_to_jagged_args a) {
+  return dense_to_jagged_plus(c, a, NULL);
 }
 
 /* ---- Products */

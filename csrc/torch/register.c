@@ -16,7 +16,7 @@ static bool implement_for(const operator_entry *op, const char *key) {
 /* In Python, FBGEMM's operators also have a composite kernel for tracers, which PyTorch allows only
  * beside kernels for single back ends. */
 static bool implement(const operator_entry *op) {
-  if (!strcmp(op->name_space, "tote")) return implement_for(op, "CompositeExplicitAutograd");
+  if (strcmp(op->name_space, "fbgemm") != 0) return implement_for(op, "CompositeExplicitAutograd");
   return implement_for(op, "CPU") && implement_for(op, "CUDA");
 }
 
@@ -39,7 +39,9 @@ const char *tote_torch_register(const char *name_space) {
 
 const char *tote_torch_start(void) { return find_torch(); }
 
+/* The namespace tote_native has the same kernels as tote; see tote/torch/_operator.py. */
 static const operator_entry *find_operator(const char *name_space, const char *name) {
+  if (!strcmp(name_space, "tote_native")) name_space = "tote";
   for (const operator_entry *op = operators; op->name; op++)
     if (!strcmp(op->name, name) && !strcmp(op->name_space, name_space)) return op;
   return NULL;
@@ -52,5 +54,5 @@ const char *tote_torch_schema(const char *name_space, const char *name) {
 
 int32_t tote_torch_implement(const char *name_space, const char *name) {
   const operator_entry *op = find_operator(name_space, name);
-  return op && implement(op);
+  return op && implement(&(operator_entry){name_space, name, op->schema, op->kernel});
 }

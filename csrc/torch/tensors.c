@@ -111,8 +111,14 @@ void assign(call *c, const tensor *to, const tensor *from) {
 }
 
 tensor *copy_of(call *c, const tensor *t) {
+  enum { FEW_BYTES = 32 << 10 }; /* which take less time to copy than PyTorch takes to start */
   tensor *copy = empty(c, t->dtype, t->shape);
-  assign(c, copy, t);
+  const int64_t bytes = t->count * element_size(t->dtype);
+  const bool on_host = t->device.type == torch.cpu && c->device.type == torch.cpu;
+  if (on_host && t->is_packed && bytes && bytes <= FEW_BYTES)
+    memcpy(copy->data, t->data, (size_t)bytes);
+  else
+    assign(c, copy, t);
   copy->name = t->name;
   return copy;
 }
