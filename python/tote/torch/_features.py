@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from tote.torch._operator import (
-    Gradients,
     SymInt,
+    attach,
     gradient,
     gradient_operator,
     operator,
@@ -73,11 +73,20 @@ def bucketize(
     return lengths, new_ids, new_weights, optional[0], optional[1], optional[2]
 
 
-@gradient(bucketize, "weights")
-def _(call: Any, *grad_outputs: Tensor) -> Gradients:
-    blocks = {x: getattr(call, x) for x in ("block_sizes", "batch_sizes", "total_blocks", "bounds")}
-    results = bucketize(call.ids, call.bags, call.buckets, form=call.form, places=True, **blocks)
-    return {"weights": select_rows(grad_outputs[2], results[4])}
+@gradient(bucketize)
+def _(call: Any, results: Any) -> Any:
+    buckets, form, names = (
+        call.buckets,
+        call.form,
+        ("block_sizes", "batch_sizes", "total_blocks", "bounds"),
+    )
+
+    def backward(given: Tensor, ids: Tensor, bags: Tensor, *blocks: Any) -> Tensor:
+        named = dict(zip(names, blocks, strict=True))
+        return select_rows(given, bucketize(ids, bags, buckets, form=form, places=True, **named)[4])
+
+    saved = [call.ids, call.bags, *(getattr(call, name) for name in names)]
+    return *results[:2], attach(results[2], [call.weights], backward, saved), *results[3:]
 
 
 @operator
@@ -200,10 +209,10 @@ def unary_lookup_gradient(
     return given.new_empty(shape)
 
 
-@gradient(unary_lookup, "weights")
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    options = call.ids, call.bags, call.first_rows, call.form
-    return {"weights": unary_lookup_gradient(grad_output, *options, list(call.weights))}
+@gradient(unary_lookup)
+def _(call: Any, output: Tensor) -> Any:
+    saved, shape = [call.ids, call.bags, call.first_rows], list(call.weights.shape)
+    return attach(output, [call.weights], unary_lookup_gradient, saved, call.form, shape)
 
 
 @operator

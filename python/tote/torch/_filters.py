@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from tote.torch._operator import (
-    Gradients,
     SymInt,
+    attach,
     given_or_unknown,
     gradient,
     gradient_operator,
@@ -62,10 +62,26 @@ def slice_segments_gradient(
     return given.new_empty(rows, *given.shape[1:])
 
 
-@gradient(slice_segments, "values")
-def _(call: Any, grad_values: Tensor, _: Tensor) -> Gradients:
-    options = call.segments, call.max_length, call.form, call.starts, call.values[0]
-    return {"values": slice_segments_gradient(grad_values, *options)}
+def attach_slices(
+    results: Any,
+    values: Tensor,
+    segments: Tensor,
+    max_length: SymInt,
+    form: str,
+    starts: Tensor | None,
+) -> Any:
+    """Gives the results of slice_segments() their history."""
+    rows = values.shape[0]
+
+    def backward(given: Tensor, segments: Tensor, starts: Tensor | None) -> Tensor:
+        return slice_segments_gradient(given, segments, max_length, form, starts, rows)
+
+    return attach(results[0], [values], backward, [segments, starts]), results[1]
+
+
+@gradient(slice_segments)
+def _(call: Any, results: Any) -> Any:
+    return attach_slices(results, *call)
 
 
 @operator
@@ -89,11 +105,16 @@ def mask_segments(
     return values.new_empty(unknown_size()), segments.new_empty(segment_count(segments, form))
 
 
-@gradient(mask_segments, "values")
-def _(call: Any, grad_values: Tensor, _: Tensor) -> Gradients:
+def _unmask(given: Tensor, mask: Tensor) -> Tensor:
+    """Returns the gradient of mask_segments()'s values."""
     # The mask may be set in a spare tail too, and those elements take the zeros at the end.
-    zeros = grad_values.new_zeros(call.values)
-    return {"values": zeros.masked_scatter(call.mask, torch.cat([grad_values, zeros]))}
+    zeros = given.new_zeros(mask.shape)
+    return zeros.masked_scatter(mask, torch.cat([given, zeros]))
+
+
+@gradient(mask_segments)
+def _(call: Any, results: Any) -> Any:
+    return attach(results[0], [call.values], _unmask, [call.mask]), results[1]
 
 
 @operator

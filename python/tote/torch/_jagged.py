@@ -11,8 +11,8 @@ from typing import Any
 from torch import Tensor
 
 from tote.torch._operator import (
-    Gradients,
     SymInt,
+    attach,
     gradient,
     gradient_operator,
     operator,
@@ -82,39 +82,88 @@ def dense_to_jagged(
     return dense.new_empty(total, *dense.shape[len(levels) + 1 :])
 
 
-@gradient(jagged_to_dense, "values", "operand", unless="multiply")
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    grad_operand, rows = grad_output, call.values.shape[0] if call.multiply else call.values[0]
-    if call.multiply and call.operand is not None:
-        options = {
-            "form": call.form,
-            "padding": call.padding,
-            "operand": grad_output,
-            "multiply": True,
-        }
-        grad_operand = jagged_to_dense(call.values, call.levels, call.max_lengths, **options)
-        grad_output = grad_output * call.operand
-    grad_values = dense_to_jagged(grad_output, call.levels, total=rows, form=call.form)
-    return {"values": grad_values, "operand": grad_operand}
+def attach_dense(
+    dense: Tensor,
+    values: Tensor,
+    levels: Sequence[Tensor],
+    form: str = "offsets",
+    operand: Tensor | None = None,
+) -> Any:
+    """Gives the result of jagged_to_dense() its history, if any operand was added."""
+    rows, adds = values.shape[0], operand is not None
+
+    def backward(given: Tensor, *levels: Tensor) -> Any:
+        found = dense_to_jagged(given, levels, form=form, total=rows)
+        return (found, given) if adds else found
+
+    return attach(dense, [values, operand] if adds else [values], backward, levels)
 
 
-@gradient(dense_to_jagged, "dense", "operand", unless="multiply")
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    grad_operand, shape = grad_output, call.dense.shape if call.multiply else call.dense
-    if call.multiply and call.operand is not None:
-        options = {
-            "form": call.form,
-            "padding": call.padding,
-            "operand": grad_output,
-            "multiply": True,
-        }
-        grad_operand, grad_output = (
-            dense_to_jagged(call.dense, call.levels, **options),
-            grad_output * call.operand,
+def attach_jagged(
+    values: Tensor,
+    dense: Tensor,
+    levels: Sequence[Tensor],
+    form: str = "offsets",
+    operand: Tensor | None = None,
+) -> Any:
+    """Gives the result of dense_to_jagged() its history, if any operand was added."""
+    limits, adds = dense.shape[1 : len(levels) + 1], operand is not None
+
+    def backward(given: Tensor, *levels: Tensor) -> Any:
+        found = jagged_to_dense(given, levels, limits, form=form)
+        return (found, given) if adds else found
+
+    return attach(values, [dense, operand] if adds else [dense], backward, levels)
+
+
+def attach_jagged_product(
+    values: Tensor,
+    dense: Tensor,
+    levels: Sequence[Tensor],
+    operand: Tensor,
+    form: str = "offsets",
+    padding: float = 0.0,
+) -> Any:
+    """Gives the result of dense_to_jagged() its history, if the operand was a factor."""
+
+    def backward(given: Tensor, dense: Tensor, operand: Tensor, *levels: Tensor) -> Any:
+        limits = dense.shape[1 : len(levels) + 1]
+        return (
+            jagged_to_dense(given * operand, levels, limits, form=form),
+            dense_to_jagged(
+                dense, levels, form=form, padding=padding, operand=given, multiply=True
+            ),
         )
-    limits = list(shape[1 : len(call.levels) + 1])
-    grad_dense = jagged_to_dense(grad_output, call.levels, limits, form=call.form)
-    return {"dense": grad_dense, "operand": grad_operand}
+
+    return attach(values, [dense, operand], backward, [dense, operand, *levels])
+
+
+@gradient(jagged_to_dense)
+def _(call: Any, dense: Tensor) -> Any:
+    if call.operand is None or not call.multiply:
+        return attach_dense(dense, call.values, call.levels, call.form, call.operand)
+    form, padding = call.form, call.padding
+
+    def backward(given: Tensor, values: Tensor, operand: Tensor, *levels: Tensor) -> Any:
+        limits = given.shape[1 : len(levels) + 1]
+        return (
+            dense_to_jagged(given * operand, levels, form=form, total=values.shape[0]),
+            jagged_to_dense(
+                values, levels, limits, form=form, padding=padding, operand=given, multiply=True
+            ),
+        )
+
+    factors = [call.values, call.operand]
+    return attach(dense, factors, backward, [*factors, *call.levels])
+
+
+@gradient(dense_to_jagged)
+def _(call: Any, values: Tensor) -> Any:
+    if call.operand is None or not call.multiply:
+        return attach_jagged(values, call.dense, call.levels, call.form, call.operand)
+    return attach_jagged_product(
+        values, call.dense, call.levels, call.operand, call.form, call.padding
+    )
 
 
 # ---- Products
@@ -150,8 +199,6 @@ def multiply_jagged_gradient(
 
 
 @gradient(multiply_jagged)
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    found = multiply_jagged_gradient(
-        grad_output, call.vectors, call.values, call.segments, call.form
-    )
-    return {"vectors": found[0], "values": found[1]}
+def _(call: Any, output: Tensor) -> Any:
+    factors = [call.vectors, call.values]
+    return attach(output, factors, multiply_jagged_gradient, [*factors, call.segments], call.form)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from tote.torch._operator import (
-    Gradients,
     SymInt,
+    attach,
     given_or_unknown,
     gradient,
     operator,
@@ -45,13 +45,19 @@ def permute_columns(
     return matrix.new_empty(matrix.shape[0], given_or_unknown(total))
 
 
-@gradient(permute_columns, "matrix")
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    offsets = offsets_of(call.blocks, call.form, call.matrix[1])
-    starts, widths = offsets[call.order], offsets.diff()[call.order]
+def _unpermute(given: Tensor, blocks: Tensor, order: Tensor, form: str, width: SymInt) -> Tensor:
+    """Returns the gradient of permute_columns()'s matrix, which is this wide."""
+    offsets = offsets_of(blocks, form, width)
+    starts, widths = offsets[order], offsets.diff()[order]
     zeros = torch.zeros_like(starts)
-    blocks = torch.stack([zeros, zeros, starts, cumsum(widths, form="starts"), widths], dim=1)
-    return {"matrix": regroup([grad_output], blocks, [call.matrix[1]], backward=True)[0]}
+    moves = torch.stack([zeros, zeros, starts, cumsum(widths, form="starts"), widths], dim=1)
+    return regroup([given], moves, [width], backward=True)[0]
+
+
+@gradient(permute_columns)
+def _(call: Any, output: Tensor) -> Any:
+    saved, width = [call.blocks, call.order], call.matrix.shape[1]
+    return attach(output, [call.matrix], _unpermute, saved, call.form, width)
 
 
 @operator
@@ -65,10 +71,10 @@ def permute_columns_invertibly(
     return matrix.new_empty(matrix.shape)
 
 
-@gradient(permute_columns_invertibly, "matrix")
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    back = call.new_offsets, call.inverse, call.offsets, call.order
-    return {"matrix": permute_columns_invertibly(grad_output, *back)}
+@gradient(permute_columns_invertibly)
+def _(call: Any, output: Tensor) -> Any:
+    back = [call.new_offsets, call.inverse, call.offsets, call.order]
+    return attach(output, [call.matrix], permute_columns_invertibly, back)
 
 
 @operator
@@ -109,12 +115,22 @@ def regroup(
     return [matrices[0].new_empty(matrices[0].shape[0], width) for width in widths]
 
 
-@gradient(regroup, "matrices")
-def _(call: Any, *grad_outputs: Tensor) -> Gradients:
-    widths = [shape[1] for shape in call.matrices]
-    return {
-        "matrices": regroup(list(grad_outputs), call.blocks, widths, backward=not call.backward)
-    }
+def attach_regrouped(
+    outputs: list[Tensor], matrices: Sequence[Tensor], blocks: Tensor, backward: bool = False
+) -> Any:
+    """Gives the results of regroup() their history."""
+    widths = [each.shape[1] for each in matrices]
+
+    def reverse(*tensors: Tensor) -> list[Tensor]:
+        *given, blocks = tensors
+        return regroup(given, blocks, widths, backward=not backward)
+
+    return attach(outputs, matrices, reverse, [blocks])
+
+
+@gradient(regroup)
+def _(call: Any, outputs: list[Tensor]) -> Any:
+    return attach_regrouped(outputs, call.matrices, call.blocks, call.backward)
 
 
 @operator
@@ -133,11 +149,9 @@ def merge(matrices: Sequence[Tensor], *, add: bool = False) -> Tensor:
     return matrices[0].new_empty(matrices[0].shape[0], widths[0] if add else sum(widths))
 
 
-@gradient(merge, "matrices")
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    widths = [shape[1] for shape in call.matrices]
-    return {
-        "matrices": [grad_output] * len(widths)
-        if call.add
-        else list(grad_output.split(widths, dim=1))
-    }
+@gradient(merge)
+def _(call: Any, output: Tensor) -> Any:
+    widths = [each.shape[1] for each in call.matrices]
+    if call.add:
+        return attach(output, call.matrices, lambda given: [given] * len(widths), [])
+    return attach(output, call.matrices, lambda given: given.split(widths, dim=1), [])

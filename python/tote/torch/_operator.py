@@ -3,35 +3,47 @@
 An operator is declared by a function with its name, its arguments and its documentation. The body
 of that function is only the fake kernel, which makes empty results for compilers and for meta
 tensors. A call of the function goes through the dispatcher to the kernel in C.
+
+The stable ABI has no autograd, so an operator's kernel for that is in Python, and converting the
+arguments for it can cost more than a small call. A function is in Python already. So in an eager
+call it applies the gradient's rule itself, and calls the operator's twin in torch.ops.tote_native,
+which has only the kernel in C.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
+from collections import namedtuple
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _any_requires_grad
+from torch._C import _any_requires_grad, _dispatch_call_boxed, _set_grad_enabled
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 from torch.utils._pytree import tree_leaves
 
 from tote import ToteError
 from tote.torch._context import TAGS
 from tote.torch._library import as_tote_error, define_native, native_schema
 from tote.torch._tensors import device_of
+from tote.torch._tracing import is_unobserved
 
 F = TypeVar("F", bound=Callable[..., Any])
 SymInt = int  # a size that may vary between the calls of a compiled graph
-Gradients = dict[str, Any]  # by the name of the argument
+Rule = Callable[[Any, Any], Any]  # See gradient().
 
 _library = torch.library.Library("tote", "FRAGMENT")
+_twins = torch.library.Library("tote_native", "FRAGMENT")
+_rules: dict[str, tuple[Rule, type]] = {}  # Each operator's rule, and the type of its calls.
 # A kernel in Python passes a call on to these dispatch keys. Its lists are its own, so it also
 # skips the kernel of spare_callers_lists().
 _LATER_KEYS = torch._C._after_autograd_keyset.remove(torch.DispatchKey.BackendSelect)
+_KERNEL_KEYS = [
+    torch.DispatchKeySet(each) for each in (torch.DispatchKey.CPU, torch.DispatchKey.CUDA)
+]
 
 
 def segment_count(segments: Tensor, form: str) -> int:
@@ -83,29 +95,51 @@ def spare_callers_lists(library: torch.library.Library, name: str) -> None:
         library.impl(name, kernel, "BackendSelect", with_keyset=True)
 
 
+def _is_plain(arguments: Sequence[Any]) -> bool:
+    """Tells whether a call is eager, and nothing would see that it goes to the operator's twin."""
+    first = arguments[0] if arguments else None
+    return (
+        is_unobserved(first[0] if type(first) is list and first else first)
+        and forward_ad._current_level < 0
+        and not has_torch_function(arguments)
+    )
+
+
 def operator(fake: F) -> F:
     """Defines torch.ops.tote.<name> from its fake kernel, and returns a function that calls it.
 
     The operator also takes the function's keyword-only arguments by position. Unless `gradient`
     gives it a rule, PyTorch warns of a backward pass through it.
     """
-    names = list(inspect.signature(fake).parameters)
-    define_native(_library, fake.__name__, TAGS)
-    spare_callers_lists(_library, fake.__name__)
-    overload = getattr(torch.ops.tote, fake.__name__).default
+    name, names = fake.__name__, list(inspect.signature(fake).parameters)
 
     def run_fake(*arguments: Any) -> Any:
         if tensors := _tensors_in(arguments):
             device_of(*tensors)
         return fake(**dict(zip(names, arguments, strict=False)))
 
+    def define_in(library: torch.library.Library) -> Any:
+        define_native(library, name, TAGS)
+        torch.library.register_fake(f"{library.ns}::{name}", run_fake, lib=library)
+        return getattr(getattr(torch.ops, library.ns), name).default
+
+    overload, twin = define_in(_library), define_in(_twins)._handle
+    spare_callers_lists(_library, name)
+    _twins.impl(name, torch.library.fallthrough_kernel, "Autograd")
+
     def call(*arguments: Any, **named: Any) -> Any:
         try:
+            if _is_plain(arguments):
+                if not (is_grad_enabled() and _any_requires_grad(*arguments, **named)):
+                    return _dispatch_call_boxed(twin, *arguments, **named)
+                if name in _rules:
+                    results = _dispatch_call_boxed(twin, *arguments, **named)
+                    rule, call_type = _rules[name]
+                    return rule(call_type(*arguments, **named), results)
             return overload(*arguments, **named)
         except RuntimeError as error:
             raise as_tote_error(error) from error.__cause__
 
-    torch.library.register_fake(overload, run_fake, lib=_library)
     return cast(F, functools.wraps(fake)(call))
 
 
@@ -121,128 +155,105 @@ def _refuse_tangents(name: str, arguments: Sequence[Any]) -> None:
 def register_autograd(
     library: torch.library.Library, name: str, record: Callable[..., Any], *keys: str
 ) -> None:
-    """Has `record(later_keys, arguments)` make those calls of an operator that need a gradient."""
+    """Has `record(active_keys, arguments)` make those calls of an operator that need a gradient."""
     redispatch = _redispatcher(library, name)
 
     def kernel(active: torch.DispatchKeySet, *arguments: Any) -> Any:
         if forward_ad._current_level >= 0:
             _refuse_tangents(name, arguments)
         if is_grad_enabled() and _any_requires_grad(*arguments):
-            return record(active & _LATER_KEYS, arguments)
+            return record(active, arguments)
         return redispatch(active & _LATER_KEYS, *arguments)
 
     for key in keys:
         library.impl(name, kernel, key, with_keyset=True)
 
 
-class Rule:
-    """Holds the gradient function of an operator, and what that needs to have saved.
+def register_rule(
+    library: torch.library.Library,
+    name: str,
+    function: Any,
+    rule: Rule,
+    *keys: str,
+    is_composite: bool = False,
+) -> type:
+    """Gives an operator a rule, as gradient() explains, and returns the type of the rule's calls.
 
-    `function` has the operator's name and signature. gradient() explains the other arguments.
+    `function` has the operator's signature. If it `is_composite`, it takes the calls that would not
+    go straight to the kernel in C, so that tracers see its steps.
     """
+    redispatch, parameters = _redispatcher(library, name), inspect.signature(function).parameters
+    defaults = [each.default for each in parameters.values() if each.default is not each.empty]
+    call_type = namedtuple("call_type", parameters, defaults=defaults)  # type: ignore[misc]
 
-    def __init__(
-        self,
-        library: torch.library.Library,
-        function: Any,
-        backward: Callable[..., Gradients],
-        shapes: Sequence[str],
-        unless: str = "",
-        keep_result: bool = False,
-    ) -> None:
-        parameters = inspect.signature(function).parameters
-        self.redispatch = _redispatcher(library, function.__name__)
-        self.defaults = {name: each.default for name, each in parameters.items()}
-        self.tensors = [name for name, each in parameters.items() if "Tensor" in each.annotation]
-        self.backward, self.shapes, self.unless = backward, shapes, unless
-        self.keep_result = keep_result
-        self.gives_list = function.__annotations__["return"].startswith("list")
+    def record(active: torch.DispatchKeySet, arguments: Sequence[Any]) -> Any:
+        later = active & _LATER_KEYS
+        if is_composite and later not in _KERNEL_KEYS:
+            return function(*arguments)
+        _set_grad_enabled(False)
+        try:
+            results = redispatch(later, *arguments)
+        finally:
+            _set_grad_enabled(True)
+        return rule(call_type(*arguments), results)
 
-    def record(self, keys: torch.DispatchKeySet, arguments: Sequence[Any]) -> Any:
-        """Runs the operator so that autograd records it."""
-        named = self.defaults.copy()
-        named.update(zip(self.defaults, arguments, strict=False))
-        shapes = () if named.get(self.unless) else self.shapes
-        inputs: list[Tensor] = []
-        saved: list[Tensor] = []
-        needed: dict[str, list[int] | None] = {}
-        places: dict[str, int | slice] = {}  # of the arguments among the saved tensors
-        for name in self.tensors:
-            value = named[name]
-            if type(value) is list:
-                if _any_requires_grad(value):
-                    needed[name] = wanted = [i for i, x in enumerate(value) if x.requires_grad]
-                    inputs += [value[i] for i in wanted]
-                if name in shapes:
-                    named[name] = [each.shape for each in value]
-                else:
-                    named[name], places[name] = None, slice(len(saved), len(saved) + len(value))
-                    saved += value
-            elif value is not None:
-                if value.requires_grad:
-                    needed[name] = None
-                    inputs.append(value)
-                if name in shapes:
-                    named[name] = value.shape
-                else:
-                    named[name], places[name] = None, len(saved)
-                    saved.append(value)
-        named["needed"] = needed
-        results = _WithGradient.apply((self, keys, arguments, saved, named, places), *inputs)
-        return list(results) if self.gives_list else results
+    register_autograd(library, name, record, *keys)
+    return call_type
 
 
 class _WithGradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: Any, *_: Tensor) -> Any:
-        rule, keys, arguments, saved, named, places = call
-        results = rule.redispatch(keys, *arguments)
-        if rule.keep_result:
-            places["result"] = len(saved)
-            saved.append(results)
+    def forward(ctx: Any, attachment: Any, *_: Tensor) -> Any:
+        result, ctx.function, saved, ctx.options = attachment
         ctx.save_for_backward(*saved)
-        ctx.call = rule, named, places
-        return tuple(results) if rule.gives_list else results
+        return result
 
     @staticmethod
-    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        (rule, named, places), saved = ctx.call, list(ctx.saved_tensors)
-        call = SimpleNamespace(**named)
-        for name, place in places.items():
-            setattr(call, name, saved[place])
-        found = rule.backward(call, *grad_outputs)
-        gradients: list[Tensor | None] = [None]
-        for name, entries in call.needed.items():
-            gradients += [found[name]] if entries is None else [found[name][i] for i in entries]
-        return tuple(gradients)
+    def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
+        found = ctx.function(*given, *ctx.saved_tensors, *ctx.options)
+        return (None, found) if isinstance(found, Tensor) else (None, *found)
 
 
-def gradient(
-    function: Callable[..., Any], *shapes: str, unless: str = "", keep_result: bool = False
-) -> Callable[[F], F]:
-    """Returns a decorator that registers the gradient function of an operator.
+def attach(
+    result: Any,
+    inputs: Sequence[Tensor | None],
+    backward: Callable[..., Any],
+    saved: Sequence[Tensor | None],
+    *options: Any,
+) -> Any:
+    """Returns a result, or a tuple or list of them, with a history that leads to `inputs`.
 
-    That function takes the forward call and then the gradient of each result, and returns the
-    arguments' gradients by name. The call has each argument as an attribute. For the tensors named
-    in `shapes` it has only the shape, so that they are not kept alive, unless the flag that
-    `unless` names is set. `call.needed` maps each argument that wants a gradient to the entries
-    that do, if it is a list. With `keep_result`, `call.result` is the operator's only result.
+    Autograd will call `backward(*gradients_of_the_results, *saved, *options)`, which returns the
+    gradient of the one input, or a sequence with that of each. It must use no tensor but those in
+    `saved`, which autograd frees in time, and checks for changes.
+    """
+    if type(result) is list:
+        return list(attach(tuple(result), inputs, backward, saved, *options))
+    return _WithGradient.apply((result, backward, saved, options), *inputs)
+
+
+def gradient(function: Callable[..., Any]) -> Callable[[Rule], Rule]:
+    """Returns a decorator that registers an operator's rule for gradients.
+
+    The rule runs after a call in which some tensor requires a gradient. It takes that call, which
+    has each argument as an attribute, and its results. It returns the results, having passed those
+    that have a gradient through attach().
     """
 
-    def attach(backward: F) -> F:
-        rule = Rule(_library, function, backward, shapes, unless, keep_result)
-        register_autograd(_library, function.__name__, rule.record, "Autograd")
-        return backward
+    def register(rule: Rule) -> Rule:
+        name = function.__name__
+        _rules[name] = rule, register_rule(_library, name, function, rule, "Autograd")
+        return rule
 
-    return attach
+    return register
 
 
 def gradient_operator(fake: F) -> F:
     """Defines an operator that computes a gradient, and refuses to be differentiated in turn."""
 
-    def refuse(*_: Any) -> Gradients:
+    def refuse(*_: Tensor) -> None:
         raise ToteError(f"{fake.__name__} has no gradient; differentiate only once")
 
     function = operator(fake)
-    gradient(function)(refuse)
+    gradient(function)(lambda call, results: attach(results, _tensors_in(call), refuse, []))
     return function

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from tote.torch._operator import (
-    Gradients,
     SymInt,
+    attach,
     given_or_unknown,
     gradient,
     gradient_operator,
@@ -97,17 +97,18 @@ def segment_sums(
     return values.new_empty(segment_count(segments, form))
 
 
-@gradient(segment_sums, "values")
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    count = call.values.numel()
-    offsets = (
-        offsets_of(call.segments, call.form, count // torch.sym_max(call.width, 1)).long()
-        * call.width
-    )
-    segment_of = torch.searchsorted(
-        offsets, torch.arange(count, device=grad_output.device), right=True
-    )
-    return {"values": torch.nn.functional.pad(grad_output, (1, 1))[segment_of].view(call.values)}
+def _spread(given: Tensor, segments: Tensor, form: str, width: SymInt, shape: torch.Size) -> Tensor:
+    """Returns the gradient of segment_sums()'s values, which have this shape."""
+    count = shape.numel()
+    offsets = offsets_of(segments, form, count // torch.sym_max(width, 1)).long() * width
+    segment_of = torch.searchsorted(offsets, torch.arange(count, device=given.device), right=True)
+    return torch.nn.functional.pad(given, (1, 1))[segment_of].view(shape)
+
+
+@gradient(segment_sums)
+def _(call: Any, sums: Tensor) -> Any:
+    options = call.form, call.width, call.values.shape
+    return attach(sums, [call.values], _spread, [call.segments], *options)
 
 
 # ---- Selecting segments
@@ -165,19 +166,39 @@ def select_segments_gradient(
     return given.new_empty(rows, *given.shape[1:])
 
 
-@gradient(select_segments_gradient, "given")
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    options = {"form": call.form, "groups": call.groups, "span": call.span, "total": call.given[0]}
-    return {"given": select_segments(grad_output, call.segments, call.indices, **options)[0]}
-
-
-@gradient(select_segments, "values", "weights")
-def _(call: Any, grad_values: Tensor, _: Tensor | None, grad_weights: Tensor | None) -> Gradients:
-    options = call.segments, call.indices, call.form, call.groups, call.span, call.values[0]
-    grad_outputs = {"values": grad_values, "weights": grad_weights}
-    return {
-        name: select_segments_gradient(grad_outputs[name], *options) for name in sorted(call.needed)
+@gradient(select_segments_gradient)
+def _(call: Any, result: Tensor) -> Any:
+    named = {
+        "form": call.form,
+        "groups": call.groups,
+        "span": call.span,
+        "total": call.given.shape[0],
     }
+    saved = [call.segments, call.indices]
+    return attach(result, [call.given], lambda *x: select_segments(*x, **named)[0], saved)
+
+
+def attach_selected(
+    selected: Tensor | None,
+    source: Tensor | None,
+    segments: Tensor,
+    indices: Tensor,
+    form: str,
+    groups: SymInt = 1,
+    span: SymInt = 1,
+) -> Any:
+    """Gives the values or weights that select_segments() took from `source` their history."""
+    if source is None or not source.requires_grad:
+        return selected
+    options = form, groups, span, source.shape[0]
+    return attach(selected, [source], select_segments_gradient, [segments, indices], *options)
+
+
+@gradient(select_segments)
+def _(call: Any, results: Any) -> Any:
+    choice = call.segments, call.indices, call.form, call.groups, call.span
+    values = attach_selected(results[0], call.values, *choice)
+    return values, results[1], attach_selected(results[2], call.weights, *choice)
 
 
 @operator
@@ -243,10 +264,33 @@ def select_rows_gradient(
     return given.new_empty(shape)
 
 
-@gradient(select_rows, "values")
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    options = call.indices, call.rows, call.widths, call.counts, call.side_by_side
-    return {"values": select_rows_gradient(grad_output, *options, list(call.values))}
+def attach_rows(
+    selected: Tensor,
+    values: Tensor,
+    indices: Tensor,
+    rows: Sequence[SymInt] | None = None,
+    widths: Sequence[SymInt] | None = None,
+    counts: Sequence[SymInt] | None = None,
+    side_by_side: bool = False,
+) -> Any:
+    """Gives the result of select_rows() its history."""
+    lists = [
+        each and list(each) for each in (rows, widths, counts)
+    ]  # The caller may change its own.
+    return attach(
+        selected,
+        [values],
+        select_rows_gradient,
+        [indices],
+        *lists,
+        side_by_side,
+        list(values.shape),
+    )
+
+
+@gradient(select_rows)
+def _(call: Any, selected: Tensor) -> Any:
+    return attach_rows(selected, *call)
 
 
 @operator
@@ -277,9 +321,13 @@ def select_group_gradient(
     return [each.new_empty(n, *each.shape[1:]) for each, n in zip(given, rows, strict=True)]
 
 
-@gradient(select_group, "values")
-def _(call: Any, *grad_outputs: Tensor) -> Gradients:
-    wanted = call.needed["values"]
-    lists = [[each[i] for i in wanted] for each in (grad_outputs, call.indices, call.values)]
-    found = select_group_gradient(lists[0], lists[1], [shape[0] for shape in lists[2]])
-    return {"values": dict(zip(wanted, found, strict=True))}
+@gradient(select_group)
+def _(call: Any, selected: list[Tensor]) -> Any:
+    wanted = [i for i, each in enumerate(call.values) if each.requires_grad]
+    inputs, count = [call.values[i] for i in wanted], len(selected)
+    rows = [each.shape[0] for each in inputs]
+
+    def backward(*tensors: Tensor) -> list[Tensor]:
+        return select_group_gradient([tensors[i] for i in wanted], tensors[count:], rows)
+
+    return attach(selected, inputs, backward, [call.indices[i] for i in wanted])

@@ -10,8 +10,8 @@ from typing import Any
 from torch import Tensor
 
 from tote.torch._operator import (
-    Gradients,
     SymInt,
+    attach,
     gradient,
     gradient_operator,
     operator,
@@ -44,7 +44,13 @@ def softmax_jagged_gradient(
     return output.new_empty(output.shape)
 
 
-@gradient(softmax_jagged, "values", keep_result=True)
-def _(call: Any, grad_output: Tensor) -> Gradients:
-    options = call.segments, call.form, call.max_length
-    return {"values": softmax_jagged_gradient(grad_output, call.result, *options)}
+def attach_softmax(
+    output: Tensor, values: Tensor, segments: Tensor, form: str, max_length: SymInt
+) -> Any:
+    """Gives the result of softmax_jagged() its history."""
+    return attach(output, [values], softmax_jagged_gradient, [output, segments], form, max_length)
+
+
+@gradient(softmax_jagged)
+def _(call: Any, output: Tensor) -> Any:
+    return attach_softmax(output, *call)

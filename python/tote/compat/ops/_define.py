@@ -14,7 +14,7 @@ import torch
 
 from tote.torch._context import TAGS
 from tote.torch._library import define_native, native_schema
-from tote.torch._operator import F, Rule, register_autograd, spare_callers_lists
+from tote.torch._operator import F, Rule, register_autograd, register_rule, spare_callers_lists
 
 _library = torch.library.Library("fbgemm", "FRAGMENT")
 _AUTOGRAD_KEYS = "AutogradCPU", "AutogradCUDA"
@@ -63,17 +63,21 @@ def _define_schema(name: str, function: Callable[..., Any]) -> None:
         _library.define(name + _schema_of(function), tags=TAGS)
 
 
-def define(*names: str, differentiable: bool = False, detached: bool = False) -> Callable[[F], F]:
+def define(
+    *names: str, differentiable: bool = False, rule: Rule | None = None, detached: bool = False
+) -> Callable[[F], F]:
     """Registers a composite of other operators, under these names or else its own.
 
     Compilers trace the composite. If the operator has a kernel in C, real tensors go to that, and
     PyTorch warns of a backward pass through it unless it is `differentiable`. Then the calls that
     need a gradient run the composite, and the others pay a few microseconds for that choice.
+    With a `rule` instead, as in gradient() of tote.torch, they run the kernel in C and then that,
+    which costs less.
     Autograd skips an operator that is `detached`, which suits one that returns only integers.
     """
 
     def attach(function: F) -> F:
-        def record(_: torch.DispatchKeySet, arguments: Sequence[Any]) -> Any:
+        def record(_: object, arguments: Sequence[Any]) -> Any:
             return function(*arguments)
 
         for name in names or [function.__name__]:
@@ -85,24 +89,12 @@ def define(*names: str, differentiable: bool = False, detached: bool = False) ->
                 _library.impl(name, function, "Functionalize")
             if differentiable:
                 register_autograd(_library, name, record, *_AUTOGRAD_KEYS)
+            if rule:
+                register_rule(_library, name, function, rule, *_AUTOGRAD_KEYS, is_composite=True)
             if detached:
                 for key in _AUTOGRAD_KEYS:
                     _library.impl(name, torch.library.fallthrough_kernel, key)
         return function
-
-    return attach
-
-
-def define_gradient(function: Callable[..., Any], *shapes: str) -> Callable[[F], F]:
-    """Gives an operator in C a gradient function of its own, like gradient() of tote.torch.
-
-    This is for a composite of many steps, each of which autograd would otherwise record.
-    """
-
-    def attach(backward: F) -> F:
-        rule = Rule(_library, function, backward, shapes)
-        register_autograd(_library, function.__name__, rule.record, *_AUTOGRAD_KEYS)
-        return backward
 
     return attach
 

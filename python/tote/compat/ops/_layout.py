@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from tote import ToteError
 from tote import torch as native
 from tote.compat.ops._define import constant, define
-from tote.torch._layout import permute_columns_invertibly
-from tote.torch._operator import SymInt
+from tote.torch._layout import attach_regrouped, permute_columns_invertibly
+from tote.torch._operator import SymInt, attach
 
 _SPELLINGS = "", "_auto_grad", "_split", "_auto_grad_split"
 
 
-@define(*(f"permute_pooled_embs{each}" for each in _SPELLINGS), differentiable=True)
+def _attach_permuted(call: Any, output: Tensor) -> Any:
+    matrix, offsets, order, new_offsets, inverse = call
+    return attach(output, [matrix], permute_pooled_embs, [new_offsets, inverse, offsets, order])
+
+
+@define(*(f"permute_pooled_embs{each}" for each in _SPELLINGS), rule=_attach_permuted)
 def permute_pooled_embs(
     pooled_embs: Tensor,
     offset_dim_list: Tensor,
@@ -80,7 +87,7 @@ def kt_regroup_arguments(
     return plan.view(len(blocks), 6), before, after, totals
 
 
-@define(differentiable=True)
+@define(rule=lambda call, outputs: attach_regrouped(outputs, call.pooled_embs, call.permutes))
 def permute_multi_embedding(
     pooled_embs: list[Tensor],
     permutes: Tensor,

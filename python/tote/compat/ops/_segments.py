@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
 
 from torch import Tensor, sym_max
 
@@ -10,7 +11,7 @@ from tote import ToteError
 from tote import torch as native
 from tote.compat.ops._define import define
 from tote.torch._operator import SymInt
-from tote.torch._segments import select_segments_gradient
+from tote.torch._segments import attach_rows, attach_selected, select_segments_gradient
 
 
 @define()
@@ -141,7 +142,12 @@ def keyed_jagged_index_select_dim1(
     return [values, lengths] if weights is None else [values, lengths, weights]
 
 
-@define(differentiable=True)
+def _attach_selected(call: Any, results: list[Tensor]) -> Any:
+    values, lengths = results
+    return [attach_selected(values, call.values, call.lengths, call.indices, "lengths"), lengths]
+
+
+@define(rule=_attach_selected)
 def jagged_index_select(
     values: Tensor, lengths: Tensor, indices: Tensor, num_dense_output_rows: int | None = None
 ) -> list[Tensor]:
@@ -173,7 +179,7 @@ def jagged_index_add_2d_forward_v2(
     return select_segments_gradient(values, output_offsets, indices, "ends", 1, 1, num_output_rows)
 
 
-@define(differentiable=True)
+@define(rule=lambda call, selected: attach_rows(selected, call.input, call.indices))
 def index_select_dim0(
     input: Tensor,
     indices: Tensor,

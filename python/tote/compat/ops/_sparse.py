@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from tote import torch as native
-from tote.compat.ops._define import define, define_fake, define_gradient
+from tote.compat.ops._define import define, define_fake
+from tote.torch._jagged import attach_dense
 from tote.torch._operator import (
-    Gradients,
     SymInt,
     given_or_unknown,
     unknown_size,
@@ -66,7 +66,11 @@ def populate_bucketized_permute(
     return native.bucket_places(bucket_mapping, lengths, bucketized_lengths, form="lengths")
 
 
-@define()
+def _attach_packed(call: Any, results: Any) -> Any:
+    return attach_dense(results[0], call.t_in, [call.lengths], "lengths"), results[1]
+
+
+@define(rule=_attach_packed)
 def pack_segments_v2(
     t_in: Tensor,
     lengths: Tensor,
@@ -79,12 +83,6 @@ def pack_segments_v2(
     if not return_presence_mask:
         return packed, None
     return packed, torch.arange(max_length, device=lengths.device) < lengths.reshape(-1, 1)
-
-
-@define_gradient(pack_segments_v2, "t_in")
-def _(call: Any, grad_packed: Tensor, _: Tensor | None) -> Gradients:
-    rows = call.t_in[0]
-    return {"t_in": native.dense_to_jagged(grad_packed, [call.lengths], form="lengths", total=rows)}
 
 
 @define(differentiable=True)
