@@ -1,19 +1,22 @@
 """Converts what users pass into the arrays that the C API takes, and its memory into arrays."""
 
+import math
 import reprlib
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tote import ToteError
-from tote._native import ffi, keeping, lib
+from tote._native import address_of, ffi, keeping, lib
 
 Array: TypeAlias = np.ndarray
 ArrayLike: TypeAlias = Any
 
 INTS = {np.dtype(np.int64): lib.TOTE_INT64, np.dtype(np.int32): lib.TOTE_INT32}
-FLOATS = {np.dtype(np.float32): lib.TOTE_FP32, np.dtype(np.float16): lib.TOTE_FP16}
+_FLOAT32 = np.dtype(np.float32)
+FLOATS = {_FLOAT32: lib.TOTE_FP32, np.dtype(np.float16): lib.TOTE_FP16}
 _TYPES = INTS | FLOATS | {np.dtype(bool): lib.TOTE_BYTE, np.dtype(np.uint8): lib.TOTE_BYTE}
+_CACHE_LINE = 64
 _cast, _from_buffer, _ADDRESS = ffi.cast, ffi.from_buffer, ffi.typeof("uintptr_t")
 
 
@@ -34,6 +37,11 @@ def _refusal(name: str, given: ArrayLike, array: Array, wanted: str) -> ToteErro
     return ToteError(f"{name} is {reprlib.repr(given)}, of type {array.dtype}; pass {wanted}")
 
 
+def _usable(array: Array, dtype: Any) -> Array:
+    """Returns an array in a type, contiguous and aligned."""
+    return array.astype(dtype, order="C", copy=not array.flags.aligned)
+
+
 def ints(name: str, given: ArrayLike) -> Array:
     """Returns integers as a contiguous array of int32 or int64, copying them only if it must.
 
@@ -44,7 +52,7 @@ def ints(name: str, given: ArrayLike) -> Array:
     array = _as_array(name, given)
     if array.size and array.dtype.kind not in "iu":
         raise _refusal(name, given, array, "integers of up to 64 bits")
-    return np.require(array, array.dtype if array.dtype in INTS else np.int64, "CA")
+    return _usable(array, array.dtype if array.dtype in INTS else np.int64)
 
 
 def floats(name: str, given: ArrayLike, allows_half: bool = False) -> Array:
@@ -52,11 +60,19 @@ def floats(name: str, given: ArrayLike, allows_half: bool = False) -> Array:
 
     Unsigned integers are refused, since they are likely to be the bits that weight() shows.
     """
+    if type(given) is np.ndarray and given.dtype is _FLOAT32 and given.flags.carray:
+        return given
     array = _as_array(name, given)
     if array.dtype.kind not in "fib" and array.dtype.name != "bfloat16":
         raise _refusal(name, given, array, "floats")
     dtype = array.dtype if allows_half and array.dtype in FLOATS else np.float32
-    return array if array.dtype == dtype and array.flags.carray else np.require(array, dtype, "CA")
+    return _usable(array, dtype)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Returns a new array that starts on a cache line, which a large lookup fills faster."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address_of(_from_buffer(memory)) % _CACHE_LINE)
 
 
 def fixed_array(count: int, dtype: Any, value: float) -> Array:

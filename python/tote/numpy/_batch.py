@@ -43,9 +43,12 @@ class Batch:
         if batch_sizes is None:
             self.shape = layout.shape_for(ids.size, offsets.size, None)
             return
-        self._sizes = _new("int64_t[]", ints("batch_sizes", batch_sizes).ravel().tolist())
-        batch.batch_sizes, batch.batch_size_count = self._sizes, len(self._sizes)
+        self._set_sizes(_new("int64_t[]", ints("batch_sizes", batch_sizes).ravel().tolist()))
         self.shape = (self._output_count(layout),)
+
+    def _set_sizes(self, sizes: Any) -> None:
+        self._sizes = self.struct.batch_sizes = sizes
+        self.struct.batch_size_count = len(sizes)
 
     def _output_count(self, layout: Layout) -> int:
         """Returns the number of elements in the output, once the library has checked all counts."""
@@ -63,9 +66,8 @@ class Batch:
         """Returns a copy of the ids in which those of some tables are -1."""
         self._output_count(layout)
         ids, offsets, features = self.ids.flatten(), self.offsets.ravel(), len(layout.readers)
-        sizes = list(self._sizes) if self.struct.batch_size_count else [self.shape[0]] * features
-        if not layout.pooled:
-            sizes = [max(len(offsets) - 1, 0) // features] * features
+        even = [max(len(offsets) - 1, 0) // features] * features
+        sizes = list(self._sizes) if self.struct.batch_size_count else even
         bags = [0, *itertools.accumulate(sizes)][:: len(sizes) // features]
         for table, (first, end) in zip(layout.readers, itertools.pairwise(bags), strict=True):
             if table in tables and end > first:
@@ -88,71 +90,126 @@ def _gradient(name: str, given: ArrayLike, shape: Shape) -> Array:
     return values
 
 
-class NamedBatch(Batch):
-    """Joins features that are given by name into one batch, in which each has its own size.
+class _Form:
+    """Holds all that follows from the shapes of the features in a batch by name.
 
-    A feature without pooling has a bag for each id.
+    `shapes` has, for each feature, None if it is left out, the number of its bags if they are
+    jagged, and else the shape of its ids.
     """
 
-    __slots__ = ("_shapes",)
+    def __init__(self, schema: BaseSchema, shapes: Sequence[Shape | int | None]) -> None:
+        self.outputs: list[tuple[str, slice, Shape]] = []  # each one's place in the flat output
+        self.count, sizes, lengths = 0, [], []
+        for feature, given in zip(schema.features, shapes, strict=True):
+            bags, length = _bags(feature, given)
+            sizes.append(math.prod(bags))
+            lengths.append(length)
+            if given is not None:
+                start, self.count = self.count, self.count + sizes[-1] * feature.width
+                self.outputs.append(
+                    (feature.name, slice(start, self.count), (*bags, feature.width))
+                )
+        self.sizes, self._first_bags = _new("int64_t[]", sizes), [0, *itertools.accumulate(sizes)]
+        self._lengths = np.array(sizes) if schema.pooling == "none" else np.repeat(lengths, sizes)
+        self._even_offsets = _offsets(self._lengths)
+
+    def offsets(self, jagged: Mapping[int, Array]) -> Array:
+        """Returns the batch's offsets, given those of its jagged features by their positions."""
+        if not jagged:
+            return self._even_offsets
+        lengths = self._lengths.copy()
+        for index, own in jagged.items():
+            lengths[self._first_bags[index] : self._first_bags[index + 1]] = own[1:] - own[:-1]
+        return _offsets(lengths)
+
+
+def _bags(feature: ResolvedFeature, given: Shape | int | None) -> tuple[Shape, int]:
+    """Returns the shape of a feature's bags and their length, which is 0 if they are jagged."""
+    if not isinstance(given, tuple):
+        return (given or 0,), 0
+    return (given[:-1], given[-1]) if feature.pooling != "none" and len(given) > 1 else (given, 1)
+
+
+def _offsets(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=offsets[1:])
+    return offsets
+
+
+class Joiner:
+    """Joins features that are given by name into one batch, in which each has its own size.
+
+    In a batch that pools, a feature without pooling has a bag for each id. In any other, each
+    feature is one bag.
+    """
+
+    def __init__(self, schema: BaseSchema, layout: Layout) -> None:
+        self._schema, self._layout = schema, layout
+        self._features = [(x.name, f"ids[{x.name!r}]", x.pooling) for x in schema.features]
+        self._form_of = functools.lru_cache(maxsize=64)(functools.partial(_Form, schema))
+
+    def join(self, given: Mapping[str, Any], weights: Any) -> Batch:
+        """Checks the ids and the weights of some features, and returns them as one batch."""
+        parts, jagged = {}, {}
+        shapes: list[Shape | int | None] = []
+        for name, label, pooling in self._features:
+            if name not in given:
+                shapes.append(None)
+            elif type(own := given[name]) is np.ndarray or not _is_pair(label, own):
+                parts[name] = ids = ints(label, own)
+                shapes.append(ids.shape)
+            else:
+                parts[name], offsets = _read_pair(label, own)
+                if pooling != "none":
+                    jagged[len(shapes)] = offsets
+                shapes.append(parts[name].shape if pooling == "none" else len(offsets) - 1)
+        if len(parts) != len(given) or not parts:
+            found, known = f"ids has the features {list(given)}", [x[0] for x in self._features]
+            raise ToteError(f"{found}; give one or more of {known}, and none that is unknown")
+        form, ids = self._form_of(tuple(shapes)), np.concatenate([*parts.values()], axis=None)
+        factors = None if weights is None else _join_weights(self._schema, parts, weights)
+        return _NamedBatch(self._layout, ids, form.offsets(jagged), factors, form)
+
+
+class _NamedBatch(Batch):
+    """Holds a batch whose output and gradient are dicts by feature."""
+
+    __slots__ = ("_outputs",)
 
     def __init__(
-        self, schema: BaseSchema, layout: Layout, given: Mapping[str, Any], weights: Any
+        self, layout: Layout, ids: Array, offsets: Array, weights: Array | None, form: _Form
     ) -> None:
-        self._shapes: dict[str, Shape] = {}  # of each feature's output
-        parts, sizes, lengths = {}, [], []
-        for feature in schema.features:
-            if feature.name not in given:
-                sizes.append(0)
-                continue
-            parts[feature.name], shape, length = _read_feature(feature, given[feature.name])
-            self._shapes[feature.name] = (*shape, feature.width)
-            sizes.append(math.prod(shape))
-            lengths.append((sizes[-1], length))
-        if len(parts) != len(given) or not parts:
-            names = [feature.name for feature in schema.features]
-            found = f"ids has the features {list(given)}"
-            raise ToteError(f"{found}, of which some are unknown; give one or more of {names}")
-        ids = np.concatenate(list(parts.values()), axis=None)
-        factors = None if weights is None else _join_weights(schema, parts, weights)
-        if not layout.pooled:  # Each feature is then one bag.
-            super().__init__(layout, ids, _even_offsets(tuple((1, size) for size in sizes)))
-        elif all(type(length) is int for _, length in lengths):
-            super().__init__(layout, ids, _even_offsets(tuple(lengths)), factors, np.array(sizes))
-        else:
-            super().__init__(layout, ids, _offsets(lengths), factors, np.array(sizes))
+        super().__init__(layout, ids, offsets, weights)
+        self.shape, self._outputs = (form.count,), form.outputs
+        if layout.pooled:
+            self._set_sizes(form.sizes)
 
     def result(self, output: Array) -> dict[str, Array]:
         """Returns each feature's part of the output."""
-        flat, start, results = output.ravel(), 0, {}
-        for name, shape in self._shapes.items():
-            end = start + math.prod(shape)
-            results[name], start = flat[start:end].reshape(shape), end
-        return results
+        return {name: output[place].reshape(shape) for name, place, shape in self._outputs}
 
     def gradient(self, given: Any) -> Array:
         """Joins the gradients of the features."""
-        if not isinstance(given, Mapping) or given.keys() != self._shapes.keys():
+        names = [name for name, *_ in self._outputs]
+        if not isinstance(given, Mapping) or given.keys() != {*names}:
             found = list(given) if isinstance(given, Mapping) else f"a {type(given).__name__}"
-            wanted = f"a dict with the same keys as the output, {list(self._shapes)}"
-            raise ToteError(f"gradient holds {found}; pass {wanted}")
-        parts = [_gradient(f"gradient[{k!r}]", given[k], x) for k, x in self._shapes.items()]
+            raise ToteError(f"gradient holds {found}; pass a dict with the output's keys, {names}")
+        parts = [_gradient(f"gradient[{k!r}]", given[k], shape) for k, _, shape in self._outputs]
         return np.concatenate(parts, axis=None)
 
 
-def _read_feature(feature: ResolvedFeature, given: Any) -> tuple[Array, Shape, Any]:
-    """Returns a feature's ids, the shape of its bags, and their one length or an array of those."""
-    name, pools = f"ids[{feature.name!r}]", feature.pooling != "none"
+def _is_pair(name: str, given: Any) -> bool:
+    """Tells ids and their offsets from ids alone, and refuses what could be either."""
     if type(given) is list and len(given) == 2 and isinstance(given[1], np.ndarray):
         found = f"{name} is a list of two arrays"
         raise ToteError(f"{found}; pass a tuple of ids and offsets, or stack two bags in one array")
-    if not isinstance(given, tuple):
-        ids = ints(name, given)
-        return (
-            (ids, ids.shape[:-1], ids.shape[-1]) if pools and ids.ndim > 1 else (ids, ids.shape, 1)
-        )
+    return isinstance(given, tuple)
+
+
+def _read_pair(name: str, given: tuple[ArrayLike, ...]) -> tuple[Array, Array]:
+    """Checks a feature's ids and its offsets, which must not take in a neighbour's ids."""
     pair = [ints(name, each) for each in given]
-    if [each.ndim for each in pair] != [1, 1]:
+    if len(pair) != 2 or pair[0].ndim != 1 or pair[1].ndim != 1:
         found = f"{name} is a tuple with the shapes {[each.shape for each in pair][:4]}"
         raise ToteError(f"{found}; pass a row of ids and a row of offsets in it, or pass a list")
     ids, offsets = pair
@@ -160,19 +217,7 @@ def _read_feature(feature: ResolvedFeature, given: Any) -> tuple[Array, Shape, A
         found = f"the offsets of {name} are {np.array2string(offsets, threshold=6)}"
         fix = f"start them with 0 and end them with the number of ids, {len(ids)}"
         raise ToteError(f"{found}; {fix}", "TOTE_INVALID_DATA")
-    return (ids, (len(offsets) - 1,), offsets[1:] - offsets[:-1]) if pools else (ids, ids.shape, 1)
-
-
-def _offsets(runs: Sequence[tuple[int, Any]]) -> Array:
-    """Returns the CSR offsets of runs of bags, each given as its count and its bags' lengths."""
-    offsets, start = np.zeros(1 + sum(count for count, _ in runs), np.int64), 1
-    for count, lengths in runs:
-        offsets[start : start + count] = lengths
-        start += count
-    return offsets.cumsum()
-
-
-_even_offsets = functools.lru_cache(maxsize=64)(_offsets)
+    return ids, offsets
 
 
 def _join_weights(schema: BaseSchema, ids: Mapping[str, Array], weights: Any) -> Array:

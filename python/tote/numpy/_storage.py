@@ -22,7 +22,7 @@ from tote._native import (
 )
 from tote._schema import ALL_TABLES
 from tote.numpy._arrays import Array, ArrayLike, floats, ints, read_only_bytes, view
-from tote.numpy._batch import Batch, NamedBatch
+from tote.numpy._batch import Batch, Joiner
 from tote.numpy._schema import Schema
 
 # NumPy has no bfloat16, so such weights show as their bits. Quantized rows show as bytes.
@@ -72,7 +72,7 @@ class Storage:
         self.tables = owner
         self.marks: Array | None = None  # until they are needed, since they slow a step down
         self.file_mode: str | None = None  # if the tables are in a table file
-        self._flat_refusal = schema.flat_refusal()
+        self._joiner, self._flat_refusal = Joiner(schema, layout), schema.flat_refusal()
 
     @classmethod
     def allocate(
@@ -136,9 +136,9 @@ class Storage:
 
         If it `copies`, the batch shares no memory with them. One that is joined by name never does.
         """
-        is_named = type(ids) is not np.ndarray and isinstance(ids, Mapping)
+        is_named = type(ids) is not np.ndarray and isinstance(ids, (dict, Mapping))
         if is_named and offsets is None and sizes is None and divisors is None:
-            return NamedBatch(self.schema, self.layout, ids, weights)
+            return self._joiner.join(ids, weights)
         if is_named:
             raise ToteError("ids is a dict by feature; pass no other argument than weights with it")
         if self._flat_refusal:

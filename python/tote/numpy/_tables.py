@@ -10,12 +10,13 @@ from tote._files import Path, apply_delta, save_options
 from tote._locks import new_lock
 from tote._native import c_path, check, choose, ffi, fields_of, lib, struct
 from tote._schema import BaseTable
-from tote.numpy._arrays import FLOATS, Array, ArrayLike, floats, ints, view
+from tote.numpy._arrays import FLOATS, Array, ArrayLike, aligned_empty, floats, ints, view
 from tote.numpy._batch import Batch
 from tote.numpy._schema import type_name
 from tote.numpy._storage import Storage, thread
 
 Self = TypeVar("Self", bound="Tables")
+_MANY_BAGS = 512  # from which on aligning an output saves more time than it takes
 _forward = lib.tote_embedding_forward
 
 
@@ -92,7 +93,8 @@ class Tables:
 
     def _look_up(self, storage: Storage, batch: Batch, arguments: Any) -> Any:
         """Looks up `arguments`, which is a batch's tote_batch, or a copy that has its rows."""
-        output, embedding = np.empty(batch.shape, self.output_dtype), storage.layout.embedding
+        empty = aligned_empty if batch.offsets.size > _MANY_BAGS else np.empty
+        output, embedding = empty(batch.shape, self.output_dtype), storage.layout.embedding
         if status := _forward(thread.context, embedding, storage.tables, arguments, [view(output)]):
             check(status)
         return batch.result(output)
