@@ -264,3 +264,16 @@ tote_status tote_keys_check(const tote_embedding *embedding, int64_t table, cons
   release_built(t, built);
   return TOTE_OK;
 }
+
+tote_status tote_keys_build(const tote_embedding *embedding, int64_t table, const void *saved,
+                            int64_t bytes, int64_t rows, void *built, int64_t built_bytes) {
+  TOTE_REQUIRE_POINTER(embedding);
+  TOTE_TRY(check_keyed(embedding, table));
+  TOTE_REQUIRE_POINTER(saved);
+  TOTE_REQUIRE_POINTER(built);
+  const tote_table *t = &embedding->plan.tables[table];
+  TOTE_REQUIRE(built_bytes == tote_dictionary_bytes(t) && (uintptr_t)built % 8 == 0,
+               "built has %" PRId64 " bytes at %p; give it %" PRId64 ", aligned to 8", built_bytes,
+               built, tote_dictionary_bytes(t));
+  return tote_build_dictionary(t, saved, bytes, rows, built);
+}

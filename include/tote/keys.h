@@ -77,4 +77,12 @@ TOTE_API tote_status tote_keys_restore(tote_context *context, const tote_embeddi
 TOTE_API tote_status tote_keys_check(const tote_embedding *embedding, int64_t table,
                                      const void *saved, int64_t bytes, int64_t rows);
 
+/* Checks a saved dictionary as tote_keys_check does, and keeps the work. `built` is HOST memory of
+ * `built_bytes`, which are the table's remap_bytes, aligned to 8 bytes. It gets what
+ * tote_keys_restore would put at the table's remap_offset, for a caller that copies that there
+ * itself, along with the weights. After a failure its content is unspecified. */
+TOTE_API tote_status tote_keys_build(const tote_embedding *embedding, int64_t table,
+                                     const void *saved, int64_t bytes, int64_t rows, void *built,
+                                     int64_t built_bytes);
+
 #endif

@@ -222,6 +222,14 @@ CASE(keyed, a_saved_dictionary_goes_on_as_the_original_does) {
   const tote_view saved = download(a.tables->remap), before = download(b.tables->remap);
   CHECK(keys_of(a, 0).evicted > 0 && !memcmp(saved.data, before.data, (size_t)bytes));
 
+  const int64_t size = table_of(a, 0).remap_bytes;
+  char *built = host_array(size, 1);
+  OK(tote_keys_restore(context(), a.embedding, a.tables, 0, saved.data, bytes, 40));
+  OK(tote_keys_build(a.embedding, 0, saved.data, bytes, 40, built, size));
+  CHECK(!memcmp(built, download(a.tables->remap).data, (size_t)size));
+  FAILS(tote_keys_build(a.embedding, 0, saved.data, bytes, 40, built, bytes), TOTE_INVALID_ARGUMENT,
+        "built has");
+
 #define RESTORE(...) tote_keys_restore(context(), b.embedding, b.tables, 0, __VA_ARGS__)
   FAILS(RESTORE(saved.data, bytes - 8, 40), TOTE_INVALID_DATA, "key_bytes");
   FAILS(RESTORE(saved.data, bytes, 41), TOTE_INVALID_DATA, "41 rows", "has 40");

@@ -418,6 +418,21 @@ def test_a_state_dict_with_damaged_ids_changes_nothing(device, settings):
     assert_same(read(tables.eval(), 7), expected)
 
 
+def test_a_load_that_is_cut_short_before_the_ids_leaves_its_file_marked(tmp_path, monkeypatch):
+    def opened(mode):
+        shapes = {"a": Table(8, 2, keyed=True, placement="file")}
+        return EmbeddingTables(shapes, optimizer="sgd", file=tmp_path / "t", file_mode=mode)
+
+    def stop(resets_own_state):
+        raise KeyboardInterrupt
+
+    with opened("create") as tables, pytest.raises(KeyboardInterrupt):
+        monkeypatch.setattr(tables, "_replacing_ids", stop)
+        tables.load_state_dict({key: x.clone() for key, x in tables.state_dict().items()})
+    with pytest.raises(ToteError, match="middle of changing"):
+        opened("update")
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_that_is_forked_during_a_save_admits_ids():
     tables, is_saving, is_forked = one("cpu", settings=FUSED), threading.Event(), threading.Event()

@@ -4,17 +4,20 @@ A state dict has the lasting part of each table's dictionary, at `NAME.tote_keys
 makes up the rest, is rebuilt from that, by load_state_dict() or after a write in place.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tote._native import ffi, fields_of, lib, struct, text
+from tote import ToteError
+from tote._native import check, ffi, fields_of, lib, struct
 from tote.torch._binding import Bound
 from tote.torch._call import Batch, Call
+from tote.torch._context import context
 from tote.torch._imports import when_imported
+from tote.torch._memory import prefer_huge_pages
 from tote.torch._plan import plan_of
 from tote.torch._results import on_reused_memory
 from tote.torch._schema import Schema
@@ -28,6 +31,10 @@ _ROW_TENSORS = "weight", "state0", "state1", "state2"
 def as_int64s(ids: Tensor) -> Any:
     """Returns a pointer to the elements of a contiguous int64 tensor on the CPU."""
     return ffi.cast("int64_t *", ids.data_ptr())
+
+
+def _pointer(tensor: Tensor) -> Any:
+    return ffi.cast("void *", tensor.data_ptr())
 
 
 def rows_of(function: Callable[..., int], call: Call, bound: Bound, batch: Batch) -> Tensor:
@@ -121,12 +128,13 @@ class KeyedTables(StateDictTables):
         return info.remap_offset, info.key_bytes
 
     def _rederive(self) -> None:
-        if self._keyed:
-            own = {
-                index: (self.remap.narrow(0, *self._key_range(index)), self.tables[index].rows)
-                for index in self._keyed
-            }
-            self._restore_keys(own, resets_own_state=False)
+        if not self._keyed:
+            return
+        with self._changing(), self._replacing_ids(resets_own_state=False):
+            for index in self._keyed if not self.remap.is_meta else ():
+                saved = self.remap.narrow(0, *self._key_range(index)).to(CPU, copy=True)
+                rows = self.tables[index].rows
+                self._run(lib.tote_keys_restore, index, _pointer(saved), saved.nbytes, rows)
 
     def _key_entries(self, prefix: str) -> dict[str, Tensor]:
         """Returns the entries that the dictionaries have in a state dict."""
@@ -145,7 +153,7 @@ class KeyedTables(StateDictTables):
             super()._load_from_state_dict(state_dict, prefix, *others)
             return
         *_, missing_keys, _, error_msgs = others
-        saved, errors, has_states = {}, len(error_msgs), False
+        built, errors, has_states = {}, len(error_msgs), False
         prefixes = self._key_prefixes(prefix)
         for index, start in prefixes.items():
             keys, weight = state_dict.pop(start + _KEYS, None), state_dict.get(start + "weight")
@@ -161,37 +169,42 @@ class KeyedTables(StateDictTables):
                 error_msgs.append(f"{start}{_KEYS} is {keys.dtype}; leave it as it was saved")
             elif weight is not None and weight.shape[1:] == own.shape[1:]:
                 if len(weight) <= len(own):
-                    if damage := self._damage_in(index, keys, len(weight)):
+                    try:
+                        built[index] = self._build_keys(index, keys, len(weight))
+                    except ToteError as damage:
                         error_msgs.append(f"{start}{_KEYS}: {damage}")
-                    saved[index] = keys, len(weight)
                     _pad_rows(state_dict, start, len(own))
                 has_states |= start + "state0" in state_dict
         for start in prefixes.values() if len(error_msgs) > errors else ():
             for name in _ROW_TENSORS:  # The rows must stay with their ids.
                 state_dict.pop(start + name, None)
-        super()._load_from_state_dict(state_dict, prefix, *others)
         updates = None if self._are_buffers else state_dict.get(prefix + "updates")
-        self._loading = (saved, updates, has_states) if len(error_msgs) == errors else None
+        self._loading = (built, updates, has_states) if len(error_msgs) == errors else None
+        super()._load_from_state_dict(state_dict, prefix, *others)
+        if len(error_msgs) > errors:
+            self._loading = None
 
-    def _damage_in(self, index: int, keys: Tensor, rows: int) -> str:
-        """Returns why a table cannot take the lasting part of a dictionary, or else ""."""
+    def _load(self, pairs: Sequence[tuple[str, Tensor, Tensor]]) -> None:
+        """Loads the dictionaries too, so that no save or crash finds the rows without their ids."""
+        super()._load(pairs)
+        _finish_loading(self, None)
+
+    def _build_keys(self, index: int, keys: Tensor, rows: int) -> Tensor:
+        """Checks the lasting part of a dictionary, and returns the whole that follows from it."""
         if keys.is_meta:
-            return ""
-        own, plan = keys.to(CPU).contiguous(), plan_of(self._plan)
-        address = ffi.cast("void *", own.data_ptr())
-        is_refused = lib.tote_keys_check(plan.embedding, index, address, own.nbytes, rows)
-        return text(lib.tote_last_error()) if is_refused else ""
+            return keys
+        saved, plan = keys.to(CPU).contiguous(), plan_of(self._plan)
+        built = torch.empty(plan.tables[index].remap_bytes, dtype=torch.uint8, device=CPU)
+        arguments = _pointer(saved), saved.nbytes, rows, _pointer(prefer_huge_pages(built))
+        check(lib.tote_keys_build(plan.embedding, index, *arguments, built.nbytes))
+        return built
 
-    def _restore_keys(
-        self, saved: Mapping[int, tuple[Tensor, int]], resets_own_state: bool
-    ) -> None:
-        """Replaces some tables' dictionaries, each given as its lasting part and its rows."""
-        with self._between_steps(), self._changing(), self._replacing_ids(resets_own_state):
-            for index, (keys, rows) in saved.items():
-                if not keys.is_meta:
-                    own = keys.to(CPU, copy=True, memory_format=torch.contiguous_format)
-                    address = ffi.cast("void *", own.data_ptr())
-                    self._run(lib.tote_keys_restore, index, address, own.nbytes, rows)
+    def _take_keys(self, index: int, built: Tensor) -> None:
+        """Replaces a table's dictionary with one from _build_keys()."""
+        if not (built.is_meta or self.remap.is_meta):
+            self._changes.distrust(index)
+            own = self.remap.narrow(0, self._key_range(index)[0], len(built))
+            check(lib.tote_copy(context(own.device), _pointer(own), _pointer(built), len(built)))
 
 
 def _pad_rows(state_dict: dict[str, Tensor], start: str, rows: int) -> None:
@@ -202,18 +215,20 @@ def _pad_rows(state_dict: dict[str, Tensor], start: str, rows: int) -> None:
 
 
 def _finish_loading(tables: KeyedTables, _: Any) -> None:
-    """Loads the dictionaries. It runs after the submodules, which may assign parameters anew."""
+    """Loads the dictionaries. Those of parameters wait for the submodules, which load the rows."""
     loading, tables._loading = tables._loading, None
     if loading is None:
         return
-    saved, updates, has_states = loading
+    built, updates, has_states = loading
     if not tables._are_buffers:
         tables._move_shared(tables._device())
         tables._restored()
-    with tables._between_steps(), tables._watched.catching_up(len(saved) == tables._derived):
+    with tables._between_steps(), tables._watched.catching_up(len(built) == tables._derived):
         if updates is not None and not updates.is_meta:
             tables.updates.copy_(updates)
-        tables._restore_keys(saved, resets_own_state=not has_states)
+        with tables._replacing_ids(resets_own_state=not has_states):
+            for index, dictionary in built.items():
+                tables._take_keys(index, dictionary)
 
 
 def _wrap_listing(state_dicts: Any) -> None:
