@@ -49,11 +49,12 @@ def kill(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def test_a_kill_while_the_file_is_first_filled_leaves_none(tmp_path, monkeypatch):
+def test_a_kill_while_the_file_is_first_filled_is_reported(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         stop_at_second_table(patch, kill)
         assert in_a_child(lambda: open_as(tmp_path / "t", "create")) == -signal.SIGKILL
-    assert not (tmp_path / "t").exists()
+    with pytest.raises(ToteError, match="stopped while filling it; create it again"):
+        open_as(tmp_path / "t", "update")
     assert_same(
         snapshot(open_as(tmp_path / "t", "create")), snapshot(make("cpu", optimizer="adam"))
     )

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -105,27 +105,14 @@ class EmbeddingTables(Tables):
             arrays = allocate_arrays(self._plan, place)
             self._adopt_parameters(arrays.weights, arrays)
             self._randomize()
-        elif file is not None and file_mode == "create" and not os.path.lexists(file):
-            self._create_file(place, file)
         else:
-            self._allocate(place, file, file_mode)
-            self._randomize(keep=file is not None and file_mode != "create")
-
-    def _create_file(self, device: torch.device, path: str | os.PathLike[str]) -> None:
-        """Fills the file under another name, so that `path` is either missing or whole."""
-        partial = os.fsdecode(path) + ".partial"
-        self._allocate(device, partial, "create")
-        try:
-            self._randomize()
-            os.rename(partial, path)
-        except BaseException:
-            with suppress(FileNotFoundError):
-                os.unlink(partial)
-            raise
-        folder = os.open(os.path.dirname(partial) or ".", os.O_RDONLY)
-        with suppress(OSError):  # Some file systems cannot sync a folder, and need not.
-            os.fsync(folder)
-        os.close(folder)
+            try:
+                self._allocate(place, file, file_mode)
+                self._randomize(keep=file is not None and file_mode != "create")
+            except BaseException:
+                if file is not None and file_mode == "create" and self._file is not None:
+                    os.unlink(file)  # After a kill, the library's mark shows that it is unfinished.
+                raise
 
     def _set_up(
         self,
