@@ -8,6 +8,7 @@
 #define TOTE_COMMON_CHANGES_H
 
 #include "common/dictionary.h"
+#include "common/random.h"
 #include "common/shares.h"
 #include "common/sparse_grad.h"
 #include "common/step.h"
@@ -58,6 +59,33 @@ TOTE_INLINE tote_fault tote_row_marks_at(const tote_row_marks *m, int64_t i) {
   if (first < 0 || first >= m->count) return tote_no_fault();
   const int64_t end = tote_min(first + (m->listed.count ? 1 : TOTE_CHANGE_BLOCK), m->count);
   for (int64_t row = first; row < end; row++) tote_mark_row(m->marks, m->first + row);
+  return tote_no_fault();
+}
+
+/* This map marks the rows of one table that differ from their checksums, and renews those. An item
+ * is a row. */
+typedef struct tote_row_checksums {
+  tote_marks marks;
+  const char *rows;
+  int64_t row_stride, row_bytes;
+  uint64_t *checksums;
+} tote_row_checksums;
+
+/* A checksum is the sum of a hash of each word of the row and its place. That hash is one-to-one,
+ * so a change within one word always shows. */
+TOTE_INLINE tote_fault tote_row_checksums_at(const tote_row_checksums *m, int64_t row) {
+  const char *bytes = m->rows + row * m->row_stride;
+  uint64_t checksum = 0, tail = 0;
+  int64_t at = 0;
+  for (uint64_t word; at + 8 <= m->row_bytes; at += 8) {
+    __builtin_memcpy(&word, bytes + at, sizeof word);
+    checksum += tote_random_key(word, at);
+  }
+  for (int64_t i = at; i < m->row_bytes; i++) tail = tail << 8 | (uint8_t)bytes[i];
+  checksum += tote_random_key(tail, at);
+  if (checksum == m->checksums[row]) return tote_no_fault();
+  m->checksums[row] = checksum;
+  tote_mark_row(m->marks, row);
   return tote_no_fault();
 }
 

@@ -69,7 +69,7 @@
 /* clang-format off */
 /* In these maps, one thread processes each item. */
 #define TOTE_EACH_THREAD_MAP(X) \
-  X(key_search) X(admission) X(key_edit) X(row_marks) X(step_marks) \
+  X(key_search) X(admission) X(key_edit) X(row_marks) X(step_marks) X(row_checksums) \
   X(offset_ends) X(offsets) X(add_tail) X(pick) X(invert) X(find_gaps) \
   X(order_strips) X(block_keys) X(block_strips) X(dense_sources) X(jagged_sources) \
   X(zch_list) X(zch_keys) X(zch_regions) X(zch_touch) X(zch_place) X(zch_evicted) \

@@ -26,6 +26,18 @@ TOTE_API tote_status tote_delta_save(tote_context *context, const tote_embedding
                                      const tote_tables *tables, const char *path,
                                      const tote_save_options *options);
 
+/* Finds the rows whose weights were changed without a call to Tote, for a caller that cannot list
+ * them for tote_tables_mark_changed. It reads every row, while lookups on other threads go on.
+ *
+ * `checksums` has an INT64 for each row of all the tables, and may start with any values. Each row
+ * that differs from its checksum gets a new one, and is marked in `tables->changes` if there is
+ * such a buffer. So call it before the save that starts a chain, and then before each delta.
+ * Checksums may differ between releases. */
+TOTE_API tote_status tote_tables_find_changes(tote_context *context,
+                                              const tote_embedding *embedding,
+                                              const tote_tables *tables,
+                                              const tote_buffer *checksums);
+
 /* Gives `copy` the revision that tote_convert would, for tables whose rows and count of updates the
  * caller has just copied from `tables` by other means. Only `copy->revision` is used. */
 TOTE_API tote_status tote_tables_copy_revision(tote_context *context,

@@ -356,3 +356,29 @@ CASE(delta, offloaded_tables_save_and_take_deltas) {
     }
   }
 }
+
+CASE(delta, checksums_find_every_byte_that_was_changed_directly) {
+  const stored s = new_trainer(mixed_tables(TOTE_SGD));
+  const tote_buffer checksums = upload_writable(constant_array(TOTE_INT64, 300 + 24, 0));
+  OK(tote_tables_find_changes(context(), s.embedding, s.tables, &checksums));
+  save(s, scratch_path("base"));
+  for (int64_t t = 0; t < 2; t++) {
+    /* Row i has its byte i changed. The second table's rows end within a word. */
+    const tote_table_info at = table_of(s, t);
+    char *rows = (char *)s.tables->weights.data + at.weight_offset, byte = 0;
+    for (int64_t i = 0; i < at.row_bytes; i++) {
+      OK(tote_copy(context(), &byte, rows + i * at.row_stride + i, 1));
+      byte ^= 1;
+      OK(tote_copy(context(), rows + i * at.row_stride + i, &byte, 1));
+    }
+  }
+  for (int is_first = 1; is_first >= 0; is_first--) {
+    OK(tote_tables_find_changes(context(), s.embedding, s.tables, &checksums));
+    const tote_checkpoint *delta = next_delta(s);
+    for (int64_t t = 0; t < 2; t++)
+      CHECK_EQUAL(changes_of(delta, t).changed, is_first * table_of(s, t).row_bytes);
+  }
+  const tote_buffer too_few = {checksums.data, 300, TOTE_INT64};
+  FAILS(tote_tables_find_changes(context(), s.embedding, s.tables, &too_few), TOTE_INVALID_ARGUMENT,
+        "checksums", "324");
+}

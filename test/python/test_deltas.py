@@ -109,6 +109,55 @@ def test_a_change_by_other_means_is_not_missed(device, change, tmp_path):
     assert publish(tables, tmp_path / "delta", server) < TABLE_BYTES / 20
 
 
+def as_it_is(tables, _):
+    return tables
+
+
+def loaded(tables, folder):
+    tables.save(folder / "saved")
+    return tote.torch.load(folder / "saved", device=tables.weight(0).device)
+
+
+@pytest.mark.parametrize("settings", [{}, {"optimizer": "sgd"}])
+@pytest.mark.parametrize("resume", [as_it_is, loaded])
+@pytest.mark.parametrize("earlier_deltas", [0, 1])
+def test_one_value_written_through_an_alias_is_sent(
+    device, settings, resume, earlier_deltas, tmp_path
+):
+    tables = make(device, **settings)
+    server = tables.quantize("int8")
+    for _ in range(earlier_deltas):
+        publish(tables, tmp_path / "delta", server)
+    tables = resume(tables, tmp_path)
+    alias = tables.weight(0).detach().numpy() if device.type == "cpu" else tables.weight(0).data
+    tables.weight(0).data[1234, 5] = 3
+    size = publish(tables, tmp_path / "delta", server)
+    assert size < TABLE_BYTES / 20 or (resume is loaded and not earlier_deltas)
+    for value in 4, 3:
+        alias[2345, 15] = value
+        assert publish(tables, tmp_path / "delta", server) < TABLE_BYTES / 20
+
+
+def test_a_server_that_becomes_the_trainer_sends_what_an_alias_wrote(device, tmp_path):
+    tables = make(device)
+    heir, server = loaded(tables, tmp_path), tables.quantize("int8")
+    publish(tables, tmp_path / "delta", heir, server)
+    heir.weight(0).data[1234, 5] = 3
+    heir.save(tmp_path / "saved")
+    publish(heir, tmp_path / "delta", server)
+
+
+def test_rows_that_were_not_compared_for_a_while_are_all_sent(device, tmp_path):
+    tables = make(device, optimizer="sgd")
+    tables.compares_rows = False
+    server = tables.quantize("int8")
+    backward(tables, 1)
+    assert publish(tables, tmp_path / "delta", server) < TABLE_BYTES / 20
+    tables.weight(0).data[1234, 5] = 3
+    tables.compares_rows = True
+    publish(tables, tmp_path / "delta", server)
+
+
 def test_a_restarted_trainer_goes_on_with_the_chain(device, tmp_path):
     tables = make(device, optimizer="adagrad")
     server = tables.quantize("int8")

@@ -1,17 +1,21 @@
 """Records which rows of a module have changed since its last delta.
 
-The library marks the rows that its own calls change. Anything else can change a tensor too, so
-before the marks are used, each table is checked against what was remembered of it, and is marked
-whole if it differs.
+The library marks the rows that its own calls change. Anything else can change a tensor too, and
+that is found in two ways before the marks are used. A table whose version or address has changed is
+marked whole. A write through `.data` or NumPy changes neither, and Tote cannot tell that such an
+alias was taken. So the library also compares each row with its checksum.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from tote._native import ffi, lib, struct
+from tote._schema import ALL_TABLES
+from tote.torch._memory import prefer_huge_pages
 from tote.torch._plan import plan_of
 from tote.torch._tensors import CPU, Array, view
 
@@ -19,32 +23,24 @@ if TYPE_CHECKING:
     from tote.torch._storage import TableStorage
 
 _REVISION_COUNT = 8  # TOTE_REVISION_COUNT, which is a macro
-_SAMPLE_ROWS = 64
+_MODEL = 0  # the element of a revision that tells one chain of deltas from another
 
 
-def _version(weight: Tensor) -> int:
-    return 0 if weight.is_inference() else int(weight._version)
-
-
-def _sample(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns some rows from all over a table, and a copy of their bytes.
-
-    They lie closer together at its start, where a keyed table that is nearly empty has its ids.
-    """
-    count = min(len(weight), _SAMPLE_ROWS)
-    numbers = torch.arange(count, device=weight.device)
-    rows = numbers + numbers**3 * (len(weight) - count) // _SAMPLE_ROWS**3
-    return rows, weight.detach()[rows].view(torch.uint8)
-
-
+@dataclass
 class _Remembered:
-    """Holds what a table was like, in enough detail to notice a change that left no marks."""
+    """Holds what a table was like, in enough detail to notice a change that PyTorch has made."""
 
-    def __init__(self, weight: Tensor) -> None:
-        self.place = weight.data_ptr(), weight.shape, weight.dtype
-        self.version, self.counts_versions = _version(weight), not weight.is_inference()
-        # A write through .data or NumPy leaves the version as it is.
-        self.rows, self.values = _sample(weight)
+    place: tuple[Any, ...]
+    version: int
+    counts_versions: bool
+
+
+def _remember(module: "TableStorage") -> dict[int, _Remembered]:
+    found = {}
+    for index, weight in enumerate(module._weights()):
+        place, counts = (weight.data_ptr(), weight.shape, weight.dtype), not weight.is_inference()
+        found[index] = _Remembered(place, weight._version if counts else 0, counts)
+    return found
 
 
 class Changes:
@@ -55,7 +51,8 @@ class Changes:
             self.revision = torch.tensor(revision, dtype=torch.int64, device=CPU)
         self.marks: Tensor | None = None  # until they are needed, since they slow a step down
         self._tables: dict[int, _Remembered] = {}  # by position; any other counts as changed
-        self._sample_marks: Tensor | None = None  # the places of the sampled rows' marks
+        self._checksums: Tensor | None = None  # of each row, when it was last compared
+        self._unchecked_chain = 0  # one that had begun before there were any checksums
         # Tables that load() gave more rows. A server ignores those, and a trainer has to save them.
         self._grown: list[int] = []
 
@@ -84,6 +81,7 @@ class Changes:
         elif self.revision.any() and module._device().type != "meta":
             with module._between_steps():
                 self.catch_up(module)
+                self.compare_rows(module)
                 copy = struct("tables", revision=view(made.revision))
                 module._run(lib.tote_tables_copy_revision, copy)
         return made
@@ -94,12 +92,16 @@ class Changes:
         if self.marks is None or (len(self.marks), self.marks.device) != (size, device):
             with torch.inference_mode(False):
                 self.marks = torch.zeros(size, dtype=torch.uint8, device=device)
-            self._tables, self._sample_marks = {}, None
+            self._tables, self._checksums = {}, None
 
     def remember(self, module: "TableStorage") -> None:
-        """Notes what the tables are like now, when all their changes are marked."""
+        """Notes what the tables are like now, when all their changes are marked.
+
+        It drops the checksums, which a server has no use for.
+        """
         if self.marks is not None:
-            self._tables = dict(enumerate(map(_Remembered, module._weights())))
+            self._tables = _remember(module)
+            self._checksums = None
 
     def expect(self, indices: Iterable[int]) -> None:
         """Notes that the versions of some tables have risen for a change that is marked."""
@@ -125,38 +127,38 @@ class Changes:
         self._grown = []
 
     def catch_up(self, module: "TableStorage") -> None:
-        """Marks all rows of each table that has changed without marks."""
+        """Marks all rows of each table that PyTorch has changed."""
         self.allocate(module)
-        now = dict(enumerate(map(_Remembered, module._weights())))
-        whole, sampled = [], {}
-        for index, new in now.items():
-            old = self._tables.get(index)
-            if old is None or (old.place, old.version) != (new.place, new.version):
-                whole.append(index)
-            elif len(rows := new.rows[(old.values != new.values).any(1)]):
-                sampled[index] = rows
-        if sampled and self._adds_marks(module, sampled):
-            whole += sampled
-        for index in whole if self.revision.any() else ():
-            module._run(lib.tote_tables_mark_changed, index, ffi.NULL)
+        now = _remember(module)
+        for index, new in now.items() if self.revision.any() else ():
+            if new != self._tables.get(index):
+                module._run(lib.tote_tables_mark_changed, index, ffi.NULL)
         self._tables = now
 
-    def _adds_marks(self, module: "TableStorage", rows: dict[int, Tensor]) -> bool:
-        """Marks sampled rows of some tables, and tells whether any of them had no mark before."""
-        marks = self.marks
-        assert marks is not None
-        if self._sample_marks is None:  # Only the library knows where a row's marks lie.
-            try:
-                self.marks = torch.zeros_like(marks)
-                _mark(module, dict(enumerate(_sample(x)[0] for x in module._weights())))
-                self._sample_marks = self.marks.nonzero()[:, 0]
-            finally:
-                self.marks = marks
-        before = marks[self._sample_marks]
-        _mark(module, rows)
-        return not marks[self._sample_marks].equal(before)
+    def take_checksums(self, module: "TableStorage") -> None:
+        """Computes the checksums of rows that are just as their marks say."""
+        call, rows = module._call(), plan_of(module._plan).info.total_rows
+        with torch.inference_mode(False):
+            checksums = prefer_huge_pages(torch.empty(rows, dtype=torch.int64, device=call.device))
+        unmarked = call.bind(module._lookup_tensors())
+        call.run_on(unmarked, lib.tote_tables_find_changes, [view(checksums.zero_())])
+        self._checksums, self._unchecked_chain = checksums, 0
 
+    def compare_rows(self, module: "TableStorage", for_delta: bool = False) -> None:
+        """Marks the rows that have changed in any way since they were last compared.
 
-def _mark(module: "TableStorage", rows: dict[int, Tensor]) -> None:
-    for index, some in rows.items():
-        module._run(lib.tote_tables_mark_changed, index, [view(some)])
+        If they never were, any may have, and the chain's next delta gets them all. They are marked
+        only then, since a server with marked rows would leave its chain.
+        """
+        if not module.compares_rows:
+            self._checksums = None
+            return
+        chain = int(self.revision[_MODEL])
+        if self._checksums is None:
+            self.take_checksums(module)
+            self._unchecked_chain = chain
+        else:
+            module._run(lib.tote_tables_find_changes, [view(self._checksums)])
+        if for_delta and chain and chain == self._unchecked_chain:
+            module._run(lib.tote_tables_mark_changed, ALL_TABLES, ffi.NULL)
+            self._unchecked_chain = 0

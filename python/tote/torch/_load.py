@@ -143,4 +143,6 @@ def load(
         watch(module)  # An optimizer's state grows as it is loaded.
     if file.info.model:
         module._start_tracking()
+    if file.info.delta_number and not mmap and place.type != "meta":  # A trainer may be resuming.
+        module._changes.take_checksums(module)
     return module

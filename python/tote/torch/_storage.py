@@ -96,6 +96,8 @@ class _BufferList:
 class TableStorage(Module):  # type: ignore[misc]
     """Holds the tensors of a table module, as its lowest base class."""
 
+    compares_rows = True  # See EmbeddingTables.save_delta.
+
     def __init__(self, schema: Schema, plan: str, output_dtype: torch.dtype) -> None:
         super().__init__()
         choose("output_dtype", output_dtype, FLOAT_TYPES)

@@ -226,8 +226,8 @@ class Tables(KeyedTables):
     def _saved_step(self) -> Any:
         return ffi.NULL
 
-    def _track_changes(self) -> None:
-        """Brings the record of changed rows up to date, if the module keeps one."""
+    def _track_changes(self, compares: bool = True, for_delta: bool = False) -> None:
+        """Brings the record of changed rows up to date, if the module keeps one; see Changes."""
 
     def _write_file(
         self, function: Any, path: str | os.PathLike[str], metadata: Mapping[str, str] | None
@@ -238,7 +238,7 @@ class Tables(KeyedTables):
         options = save_options(self._schema, self._saved_step(), self._extras(), metadata)
         with self._between_steps():
             self._changes.prepare_to_save(self)
-            self._track_changes()
+            self._track_changes(for_delta=function is lib.tote_delta_save)
             self._run(function, c_path("path", path), options)
 
     def save(
@@ -278,7 +278,7 @@ class Tables(KeyedTables):
         """
         call = self._call()
         with self._between_steps():
-            self._track_changes()
+            self._track_changes(compares=False)
             with self._replacing_ids(resets_own_state=False):
                 apply_delta(call.context, *self._bound(call), path)
             self._note_change()

@@ -207,8 +207,10 @@ class EmbeddingTables(Tables):
             self._changes.remember(self)
             watch(self)
 
-    def _track_changes(self) -> None:
+    def _track_changes(self, compares: bool = True, for_delta: bool = False) -> None:
         self._changes.catch_up(self)
+        if compares:
+            self._changes.compare_rows(self, for_delta)
         watch(self)
 
     def _replacing_ids(self, resets_own_state: bool) -> AbstractContextManager[None]:
@@ -511,6 +513,9 @@ class EmbeddingTables(Tables):
 
         The first delta builds on save(), quantize() or load(). A table that was changed by other
         means than Tote's optimizers and methods is written whole.
+
+        Writes through `.data` or NumPy leave no record, so it reads every row and compares its
+        checksum. If you make none, set the module's `compares_rows` to False to save that time.
 
         - `path`: the file to write.
         - `metadata`: as in save().
