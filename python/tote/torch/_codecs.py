@@ -10,12 +10,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tote._native import check, ffi, lib, struct, words
+from tote._native import check, choose, ffi, lib, struct, words
 from tote.torch._operator import (
     SymInt,
     operator,
 )
-from tote.torch._tensors import choose
 
 
 @operator

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from tote import ToteError
-from tote._native import choose as choose
 from tote._native import lib
 
 # The fields of a tote_view or tote_buffer: address, element count and tote_type. cffi takes such a
