@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import multiprocessing
 import subprocess
 import sys
 import threading
@@ -263,12 +264,15 @@ def test_a_chain_of_deltas_survives_growth_and_a_restart(tmp_path):
     tables, base, delta = EmbeddingTables(shapes, lr=1), tmp_path / "base", tmp_path / "delta"
     tables.save(base)
     server = load(base, rows={"a": 5000, "b": 5000})
+    converted = server.quantize("float32")
 
     def publish(trainer):
         step(trainer, {"a": [3], "b": [trainer.tables[0].rows]})
         trainer.save_delta(delta)
         server.apply_delta(delta)
+        converted.apply_delta(delta)
         for name in shapes:
+            assert_array_equal(converted.weight(name), server.weight(name))
             rows = len(trainer.weight(name))
             assert_array_equal(server.weight(name)[:rows], trainer.weight(name))
         return delta.stat().st_size
@@ -329,6 +333,23 @@ def test_threads_train_grow_and_serve_at_once(keyed):
             done.set()
         server.result()
     assert np.unique(tables(batch)["a"]).tolist() == [-100]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_serves_and_trains():
+    tables, batch = make(lr=1), {"a": np.ones((50_000, 4), np.int64)}  # enough for all threads
+    expected = tables(batch)["a"]
+
+    def work():
+        assert_array_equal(tables(batch)["a"], expected)
+        step(tables, batch)
+
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+    worker.join(20)
+    worker.kill()
+    assert worker.exitcode == 0
+    assert_array_equal(tables(batch)["a"], expected)
 
 
 STORED = (Path(__file__).parents[1] / "checkpoint").glob("*.safetensors")

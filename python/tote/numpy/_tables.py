@@ -236,14 +236,14 @@ class Tables:
     def _save_options(self, storage: Storage, metadata: Mapping[str, str] | None) -> Any:
         return save_options(storage.schema, ffi.NULL, {}, metadata)
 
-    def _track_changes(self, storage: Storage) -> None:
-        """Prepares tables for a file or a copy that later deltas may build on."""
+    def _prepare_to_save(self, storage: Storage) -> None:
+        """Brings the record of changed rows up to date, if the tables keep one."""
 
     def _write_file(self, function: Any, path: Path, metadata: Mapping[str, str] | None) -> None:
         with self._lock:
             storage = self._open()
             options = self._save_options(storage, metadata)
-            self._track_changes(storage)
+            self._prepare_to_save(storage)
             storage.run(function, c_path("path", path), options)
 
     def save(self, path: Path, *, metadata: Mapping[str, str] | None = None) -> None:

@@ -320,7 +320,7 @@ class EmbeddingTables(Tables):
         extras = {FROZEN_KEY: self._frozen, LR_FACTORS_KEY: self._lr_factors}
         return save_options(storage.schema, self._saved_step, extras, metadata)
 
-    def _track_changes(self, storage: Storage) -> None:
+    def _prepare_to_save(self, storage: Storage) -> None:
         storage.track_changes()
         while self._unsent:
             storage.run(lib.tote_tables_mark_changed, self._unsent[-1], ffi.NULL)
@@ -370,7 +370,7 @@ class EmbeddingTables(Tables):
         with self._lock:
             source = self._open()
             conversion = Conversion(source.schema, names, keep, remap, exponent_bias, min_max)
-            self._track_changes(source)
+            source.track_changes()
             embedding, tables = conversion.run(context, source.layout.embedding, source.tables)
         layout = Layout(embedding, source.layout.readers)
         storage = Storage(conversion.schema, layout, owner_of(tables, context))
