@@ -50,28 +50,25 @@ TOTE_INLINE void prefetch_gathered(const tote_copy_job *job, int64_t segment) {
 
 /* Prefetches the start of the input that a later segment copies. Segments of wide rows take so long
  * that this is the next one. */
-TOTE_INLINE void prefetch_source(tote_copy_mode copy_mode, const tote_copy_job *job,
-                                 int64_t segment) {
+TOTE_INLINE void prefetch_source(const tote_copy_job *job, bool is_wide, int64_t segment) {
   enum { AHEAD = 12, SEGMENT_START = 128 };
   const int64_t row_bytes = job->width * job->size;
-  const bool is_wide = row_bytes >= SEGMENT_START;
-  const bool pads = copy_mode == TOTE_FILL_PAD || copy_mode == TOTE_FILL_COMBINE;
-  if (copy_mode != TOTE_FILL_COPY && !(pads && is_wide)) return;
   segment += is_wide ? 1 : AHEAD;
   if (!job->sources || segment >= job->count) return;
   const tote_source source = job->sources[segment];
-  tote_prefetch_start((uintptr_t)job->from.data + (uint64_t)(source.start * row_bytes),
+  tote_prefetch_start((uintptr_t)job->from.data + (uint64_t)source.start * (uint64_t)row_bytes,
                       is_wide ? source.rows * row_bytes : SEGMENT_START);
 }
 
-/* Writes output elements [first, end) of a copy job, one segment at a time. */
-TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, const tote_copy_job *given,
-                                  int64_t first, int64_t end) {
+/* Writes output elements [first, end) of a copy job, one segment at a time. `is_wide` comes from
+ * moves_wide_rows, and is a constant, so that the loop over short segments stays small. */
+TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, bool is_wide,
+                                  const tote_copy_job *given, int64_t first, int64_t end) {
   tote_copy_job job = *given;
   if (copy_mode == TOTE_FILL_GATHER) job.csr_offsets = NULL, job.length = 1;
   if (copy_mode == TOTE_FILL_COUNT) job.width = 1;
   const uint64_t padding = copy_mode == TOTE_FILL_PAD ? tote_padding_of(&job) : 0;
-  const bool is_streamed = streams_copy(copy_mode, &job, padding);
+  const bool is_streamed = is_wide && streams_copy(copy_mode, &job, padding);
   tote_segment_chunk s = {.segment = first ? tote_segment_holding(&job, 0, first) : 0,
                           .element = first};
   s.first = first - tote_copied_before(&job, s.segment);
@@ -79,7 +76,7 @@ TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, const tote_copy_job 
     s.count = tote_min(tote_copied_before(&job, s.segment + 1), end) - s.element;
     s.spare = end - s.element - s.count;
     if (copy_mode == TOTE_FILL_GATHER) prefetch_gathered(&job, s.segment);
-    prefetch_source(copy_mode, &job, s.segment);
+    if (copy_mode == TOTE_FILL_COPY || is_wide) prefetch_source(&job, is_wide, s.segment);
     if (is_streamed) {
       stream_chunk(copy_mode, &job, s);
       continue;
@@ -91,9 +88,17 @@ TOTE_INLINE tote_fault copy_range(tote_copy_mode copy_mode, const tote_copy_job 
   return tote_no_fault();
 }
 
+/* Tells whether a job copies runs of its input's rows, each of a cache line or more. */
+TOTE_INLINE bool moves_wide_rows(tote_copy_mode copy_mode, const tote_copy_job *job) {
+  return (copy_mode == TOTE_FILL_COPY || copy_mode == TOTE_FILL_PAD ||
+          copy_mode == TOTE_FILL_COMBINE) &&
+         job->width * job->size >= TOTE_LINE;
+}
+
 #define DEFINE_COPY(copy_mode)                                                                     \
   static tote_fault copy_##copy_mode(const void *job, int64_t first, int64_t end) {                \
-    return copy_range(copy_mode, job, first, end);                                                 \
+    return moves_wide_rows(copy_mode, job) ? copy_range(copy_mode, true, job, first, end)          \
+                                           : copy_range(copy_mode, false, job, first, end);        \
   }
 TOTE_EACH_COPY_MODE(DEFINE_COPY)
 

@@ -171,17 +171,11 @@ TOTE_INLINE void tote_fill(char *to, uint64_t pattern, int64_t bytes, int64_t ro
     write_bytes(to, (const char *)&chunk, 0, bytes, room);
 }
 
-/* A long run first reaches an aligned address, since a store that straddles two takes twice as
- * long. */
 #define COUNT_UP(vector, element)                                                                  \
   do {                                                                                             \
     static const element steps[] = {0, 1, 2, 3, 4, 5, 6, 7};                                       \
+    vector x = *(const vector *)steps + (element)start;                                            \
     int64_t done = 0;                                                                              \
-    if (count >= LONG_STRETCH / (int)sizeof(element)) {                                            \
-      *(vector *)to = *(const vector *)steps + (element)start;                                     \
-      done = (int64_t)(-(uintptr_t)to % CHUNK / sizeof(element));                                  \
-    }                                                                                              \
-    vector x = *(const vector *)steps + (element)(start + done);                                   \
     while (done + BURST / (int)sizeof(element) <= room) {                                          \
       for (int i = 0; i < BURST / CHUNK; i++, x += CHUNK / (int)sizeof(element))                   \
         *(vector *)(to + done * (int)sizeof(element) + i * CHUNK) = x;                             \
