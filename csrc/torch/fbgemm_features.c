@@ -71,7 +71,34 @@ tensor *fbgemm_batched_unary_embeddings(call *c, fbgemm_batched_unary_embeddings
       c, (unary_lookup_args){a.weight, a.indices, a.offsets, a.table_offsets, TOTE_OFFSETS});
 }
 
+/* Reorders a few lengths on the host, where libtote would take as long to list the copies as to
+ * make them. It returns NULL unless the requests are in order, and the lengths fit them. */
+static tensor *few_reordered(call *c, fbgemm_reorder_batched_ad_lengths_args a) {
+  enum { FEW = 1 << 15 };
+  const int64_t count = a.cat_ad_lengths->count, items = a.num_ads_in_batch;
+  if (c->device.type != torch.cpu || a.broadcast_lengths || a.max_batch_size > 0 || !count ||
+      count > FEW || items < 1 || count % items)
+    return NULL;
+  const tote_view requests = view(c, a.batch_offsets), from = raw_view(c, a.cat_ad_lengths);
+  const bool has_offsets =
+      requests.count && (requests.type == TOTE_INT32 || requests.type == TOTE_INT64);
+  if (!has_offsets || int_at(requests, 0) || int_at(requests, requests.count - 1) != items)
+    return NULL;
+  tensor *result = empty(c, a.cat_ad_lengths->dtype, INTS(count));
+  const int64_t size = element_size(result->dtype);
+  const char *next = from.data;
+  for (int64_t r = 0; r + 1 < requests.count; r++) {
+    const int64_t first = int_at(requests, r), end = int_at(requests, r + 1);
+    if (end < first || end > items) return NULL;
+    for (int64_t at = first; at < count && end > first; at += items, next += (end - first) * size)
+      memcpy((char *)result->data + at * size, next, (size_t)((end - first) * size));
+  }
+  return result;
+}
+
 tensor *fbgemm_reorder_batched_ad_lengths(call *c, fbgemm_reorder_batched_ad_lengths_args a) {
+  tensor *few = few_reordered(c, a);
+  if (few) return few;
   const int64_t count = a.cat_ad_lengths->count, items = a.num_ads_in_batch;
   const int64_t each = a.broadcast_lengths ? a.batch_offsets->count - 1 : items;
   const int64_t padded = a.max_batch_size > 0 ? a.max_batch_size : 0;
