@@ -30,8 +30,8 @@ TOTE_DEVICE int tote_lanes_count(bool flag, int first, int lanes) {
 /* Hash slots are not prefetched, because other threads hide the latency. */
 #define tote_add_few(floats, count, room, sum) false
 #define tote_prefetch_slot(address) ((void)0)
-#define tote_prefetch_ahead(address) ((void)0)
-#define tote_prefetch_start(address, bytes) ((void)0)
+#define tote_prefetch_ahead(address) ((void)(address))
+#define tote_prefetch_start(address, bytes) ((void)(address), (void)(bytes))
 #define TOTE_PREFETCHES_IN_FLIGHT 1
 
 /* Nor has it a faster way to search them. */
