@@ -73,7 +73,7 @@ static int64_t read_share(const void *argument, int64_t first, int64_t end) {
 tote_status tote_run_on_threads(const tote_context *context, int64_t count, int64_t bytes,
                                 tote_range_task *task, const void *argument) {
   const tote_thread_pool thread_pool = tote_host_threads(context);
-  const bool failed = tote_parallel_sum(&thread_pool, count, bytes / 16, task, argument);
+  const bool failed = tote_parallel_sum(&thread_pool, count, bytes / 4, task, argument);
   return failed ? (tote_status)task(argument, 0, count) : TOTE_OK;
 }
 

@@ -1,8 +1,8 @@
 /* This file divides a quantize job among threads. */
 #include "cpu/cpu.h"
 
-/* Searching for ranges makes a value about this many times as much work. */
-enum { SEARCH_COST = 32 };
+/* Searching for ranges, or measuring, costs about this many times as much as encoding a value. */
+enum { SEARCH_COST = 32, MEASURE_COST = 2 };
 
 typedef struct quantize_args {
   tote_quantize_kernel *kernel;
@@ -48,7 +48,8 @@ static void write_own_rows(void *argument, int64_t owner, int32_t worker) {
 static bool run(tote_context *context, quantize_args args, tote_action action) {
   const int64_t groups = args.job.rows * args.job.groups;
   args.job.action = action;
-  const int64_t cost = tote_searches(args.job.scheme, &args.job) ? SEARCH_COST : 1;
+  const int64_t cost = (tote_searches(args.job.scheme, &args.job) ? SEARCH_COST : 1) +
+                       (args.job.measures ? MEASURE_COST : 0);
   if (!tote_parallel_sum(&context->thread_pool, groups, args.job.rows * args.job.width * cost,
                          quantize_range, &args))
     return true;
