@@ -249,8 +249,12 @@ tote_status tote_writer_add_rows(tote_context *context, tote_writer *w,
   for (int64_t done = 0; done < rows; done += most) {
     const int64_t count = tote_min(most, rows - done), bytes = count * desc->file_stride;
     tote_prefetch_file_rows(desc, from + done * desc->stride, count);
-    /* The rows are copied even on the CPU, so that the bytes hashed are the very bytes written. */
-    TOTE_TRY(tote_transfer(context, buffer, from + done * desc->stride, count * desc->stride));
+    /* The rows are copied even on the CPU, so that the bytes hashed are the very bytes written. One
+     * thread does that, since others would spin between chunks, on cores that the disk needs. */
+    if (context->options.backend == TOTE_BACKEND_CPU)
+      memcpy(buffer, from + done * desc->stride, (size_t)(count * desc->stride));
+    else
+      TOTE_TRY(tote_transfer(context, buffer, from + done * desc->stride, count * desc->stride));
     tote_restride(buffer, count, desc->row_bytes, desc->stride, desc->file_stride);
     TOTE_TRY(tote_writer_add_bytes(w, buffer, bytes));
   }
