@@ -31,9 +31,9 @@ Tensors = dict[str, Tensor]
 ROUNDS, OUT, DELTA = 5, Path("out"), Path("delta")
 # A shape is a number of tables, their mean rows, their widths, and whether they are keyed.
 SHAPES = {
-    "large": (4, 120_000, (96, 128, 160), False),
+    "large": (4, 80_000, (96, 128, 160), False),
     "small": (400, 1000, (16, 32, 64), False),
-    "keyed": (8, 120_000, (32,), True),
+    "keyed": (8, 60_000, (32,), True),
 }
 
 
@@ -58,8 +58,9 @@ def rows_of(tables: EmbeddingTables) -> Iterator[tuple[str, Call, Call, dict[str
     weights = {str(t): tables.weight(t).detach().clone() for t in range(len(tables.tables))}
     changed = {t: torch.randperm(len(x))[: len(x) // 50].sort()[0] for t, x in weights.items()}
     tables.save("tote")
-    torch.save(weights, "torch")
-    safetensors.torch.save_file(weights, "safetensors")
+    for name, save in savers(lambda: weights).items():
+        save()
+        OUT.rename(name)
     data, nothing = Path("tote").read_bytes(), lambda: None
     command = [str(Path(tote.__file__).parent / "bin" / "tote"), "quantize", "tote", str(OUT)]
     convert = partial(subprocess.run, command, check=True, capture_output=True)
@@ -84,11 +85,11 @@ def rows_of(tables: EmbeddingTables) -> Iterator[tuple[str, Call, Call, dict[str
     bare = {"a plain write": synced(lambda path: path.write_bytes(data))}
     yield "save", nothing, lambda: tables.save(OUT), savers(lambda: weights) | bare
     mappers: dict[str, Call] = {
-        "torch.load": lambda: torch.load("torch", mmap=True),
+        "torch.load": lambda: torch.load("torch.save", mmap=True),
         "safetensors": lambda: safetensors.torch.load_file("safetensors"),
     }
     loaders: dict[str, Call] = {
-        "torch.load": lambda: torch.load("torch"),
+        "torch.load": lambda: torch.load("torch.save"),
         "safetensors": lambda: [
             x.clone() for x in safetensors.torch.load_file("safetensors").values()
         ],
