@@ -24,6 +24,13 @@ enum {
 /* Returns the number of rows of `stride` bytes in one chunk, which is at least 1. */
 static inline int64_t tote_chunk_rows(int64_t stride) { return tote_max(TOTE_CHUNK / stride, 1); }
 
+/* Returns the first cache line in a block that has TOTE_LINE_SLACK bytes to spare. On AMD's CPUs, a
+ * copy from a page's start to malloc's usual offset of 16 bytes is several times slower. */
+enum { TOTE_LINE_SLACK = 64 };
+static inline char *tote_first_line(void *block) {
+  return (char *)block + -(uintptr_t)block % TOTE_LINE_SLACK;
+}
+
 /* This text ends each message about a damaged file. */
 #define TOTE_RESTORE_ADVICE "; copy or save it again"
 

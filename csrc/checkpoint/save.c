@@ -243,8 +243,8 @@ tote_status tote_writer_add_bytes(tote_writer *w, const char *from, int64_t byte
 
 tote_status tote_writer_add_rows(tote_context *context, tote_writer *w,
                                  const tote_tensor_desc *desc, const char *from, int64_t rows) {
-  TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_CAPACITY));
-  char *buffer = context->host_scratch.data;
+  TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_CAPACITY + TOTE_LINE_SLACK));
+  char *buffer = tote_first_line(context->host_scratch.data);
   const int64_t most = tote_chunk_rows(tote_max(desc->stride, desc->file_stride));
   for (int64_t done = 0; done < rows; done += most) {
     const int64_t count = tote_min(most, rows - done), bytes = count * desc->file_stride;

@@ -57,7 +57,7 @@ static bool wait_for_earlier_blocks(verifier *v, const hashed_range *range, int6
 static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   verifier *v = argument;
   hashed_range *range = &v->ranges[task / v->readers];
-  char *buffer = v->buffers + (size_t)worker * BLOCK;
+  char *buffer = tote_first_line(v->buffers) + (size_t)worker * BLOCK;
   for (int64_t start = 0; (start = atomic_fetch_add(&range->claimed, BLOCK)) < range->bytes;) {
     const int64_t bytes = tote_min(BLOCK, range->bytes - start);
     const tote_status read = tote_file_read(v->file, range->offset + start, buffer, bytes);
@@ -112,7 +112,7 @@ tote_status tote_verify(const tote_context *context, const tote_checkpoint *c) {
       c->file_bytes > BLOCK ? tote_host_threads(context) : (tote_thread_pool){.threads = 1};
   verifier v = {.file = c->file,
                 .ranges = calloc((size_t)c->tensor_count + 1, sizeof *v.ranges),
-                .buffers = malloc((size_t)thread_pool.threads * BLOCK),
+                .buffers = malloc((size_t)thread_pool.threads * BLOCK + TOTE_LINE_SLACK),
                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                 .progress = PTHREAD_COND_INITIALIZER};
   errno = ENOMEM;
