@@ -33,7 +33,11 @@ def _new_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 
 
 def _own_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return _new_like(tensor, dtype).copy_(tensor.detach())
+    """Returns a contiguous copy. A small one takes a single operator."""
+    plain = tensor.detach() if tensor.requires_grad else tensor
+    if plain.nbytes < _LARGE_COPY:
+        return plain.to(dtype=dtype, copy=True, memory_format=torch.contiguous_format)
+    return _new_like(plain, dtype).copy_(plain)
 
 
 def _copy_by_feature(plan: str, gradient: Tensor) -> Tensor:
