@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,7 +52,7 @@ class DenseBenchmark(Benchmark):
     def check(self) -> str:
         for setting in self.settings:
             ready = self.draw(setting)
-            outputs = [ready(side)() for side in self.modules]
+            outputs: list[Any] = [ready(side)() for side in self.modules]
             gradients = [module.weights.grad for module in self.modules.values()]
             for what, (ours, theirs) in ("output", outputs), ("gradient", gradients):
                 allowed = 1e-5 * theirs.abs().max()

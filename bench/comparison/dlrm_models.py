@@ -70,7 +70,9 @@ class Model(nn.Module):  # type: ignore[misc]
         optimizer = self.optimizer_class(self.parameters(), LEARNING_RATE)
         if dist.get_world_size() == 1:
             return self, optimizer
-        return DistributedDataParallel(self, gradient_as_bucket_view=True), optimizer
+        # reset() gives all ranks the same weights, and a broadcast would copy the whole table.
+        wrapper = DistributedDataParallel(self, init_sync=False, gradient_as_bucket_view=True)
+        return wrapper, optimizer
 
     def prepare(self, ids: Tensor) -> Any:
         """Turns ids, as [sample][table], into the input of look_up(). This is not timed."""

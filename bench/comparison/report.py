@@ -74,14 +74,15 @@ def _times(row: Json) -> dict[str, str]:
 
 def _rates(rows: Sequence[Json]) -> dict[str, str]:
     """Returns the samples a second of each side that has trained a whole model."""
-    cells = {}
+    cells: dict[str, str] = {}
     for row in rows:
         runs = {name: run for name, run in row["peers"].items() if "trained_samples" in run}
         times = [(_RATES[name], run, "peer_ms") for name, run in runs.items()]
         if best := runs.get(row["fastest"]):
             times += [(_RATES[row["layer"]], best, "tote_ms"), (_RATES["limit"], best, "limit_ms")]
         for side, run, key in times:
-            cells.setdefault(side, figure(1000 * run["trained_samples"] / run[key]["median"]))
+            if key in run and side not in cells:
+                cells[side] = figure(1000 * run["trained_samples"] / run[key]["median"])
     return cells
 
 

@@ -115,25 +115,24 @@ _COMPAT_ONLY = [
     ),
 ]
 
-_DLRM_LAYERS: dict[str, Layer] = {"": "torch", "compat-": "compat"}
 _DLRM = [
     Row(
-        f"{prefix}dlrm-{size}{suffix}",
+        f"dlrm-{size}{suffix}",
         f"batch {size:,}, {title}",
         Dlrm(Shape(CRITEO, size, exponent=SKEW), ranks),
-        # The variable gives these rows workers of their own, whose jobs then keep their models.
-        {"GLOO_SOCKET_IFNAME": "lo"},
-        threads=threads,
-        layer=layer,
+        # No other row has these variables, so none runs in a worker that still holds the models.
+        _HUGE_PAGES | {"GLOO_SOCKET_IFNAME": "lo"},
+        threads=0 if ranks == 1 else 1,
+        layer="torch",
         peer_variants=False,
         peers=("pytorch", "fbgemm-1.9"),
     )
-    for suffix, title, ranks, threads in (
-        ("", "one process", 1, 0),
-        ("-two", "two processes", 2, 1),
-    )
+    for suffix, title, ranks in (("", "one process", 1), ("-two", "two processes", 2))
     for size in (128, 2048)
-    for prefix, layer in _DLRM_LAYERS.items()
+]
+_DLRM += [
+    replace(row, name=f"compat-{row.name}", layer="compat", has_limit=False, peers=("fbgemm-1.9",))
+    for row in _DLRM
 ]
 
 _INFERENCE = [

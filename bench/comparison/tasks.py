@@ -129,9 +129,9 @@ class Dlrm(Task):
     keeps_memory = True
 
     def bytes_needed(self, layers: int) -> int:
-        """TorchRec shards the tables, and every other side has a copy in each process."""
+        """A worker's jobs hold two copies of the tables for each rank, or else three in all."""
         tables = sum(4 * table.rows * table.width for table in self.shape.tables)
-        return (2 * self.ranks + layers - 1) * tables + (self.ranks << 30)
+        return max(2 * self.ranks, 3) * tables + self.ranks * (2 << 30)
 
 
 @dataclass(frozen=True)
