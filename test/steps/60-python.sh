@@ -37,12 +37,18 @@ borrow_pytorch() {
 # pip_install FOLDER ARG...
 pip_install() { tote_quietly "$1/bin/python" -m pip install --no-input "${@:2}"; }
 
+# with_cached_objects COMMAND...: lets a build under pip find the release library's objects. Without
+# CC, it would call the compiler by Python's name for it, and the cache would take it for another.
+with_cached_objects() {
+  build_library
+  CC=${CC:-cc} CMAKE_ARGS="-DTOTE_CUDA=OFF -DTOTE_HIP=OFF" "$@"
+}
+
 # Leaves one wheel in $work, for all the steps that need it. It is built as the published one is.
 build_wheel() (
   tote_lock "$work/wheel.lock"
   compgen -G "$work/tote_embeddings-*.whl" >/dev/null && return
-  build_library
-  CMAKE_ARGS="-DTOTE_CUDA=OFF -DTOTE_HIP=OFF" tote_quietly scripts/package "$work"
+  with_cached_objects tote_quietly scripts/package "$work"
 )
 
 # install_wheel FOLDER RELEASE: a new environment with Tote, and the PyTorch of that FBGEMM.
@@ -104,11 +110,10 @@ installs_from_git() {
   git -C "$scratch/source" add --all
   git -C "$scratch/source" -c user.name=test -c user.email=test@localhost commit --quiet -m Test
   make_environment "$scratch/env"
-  build_library
   # pip clones into TMPDIR. The compiler cache needs that, and the build folder, to be as in the tree.
-  TMPDIR=$scratch CCACHE_BASEDIR=$scratch CMAKE_ARGS="-DTOTE_CUDA=OFF -DTOTE_HIP=OFF" \
-    pip_install "$scratch/env" "tote-embeddings[numpy] @ git+file://$scratch/source" \
-    --config-settings=build-dir=build-pip
+  with_cached_objects tote_quietly env "TMPDIR=$scratch" "CCACHE_BASEDIR=$scratch" \
+    "$scratch/env/bin/python" -m pip install --no-input --config-settings=build-dir=build-pip \
+    "git+file://$scratch/source" numpy
   run_pytest "$scratch/env/bin/python" "$tote_root"/test/python/test_{package,numpy}.py
 }
 
