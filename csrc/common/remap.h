@@ -61,13 +61,17 @@ TOTE_INLINE int64_t tote_hash_find(tote_view remap, int64_t at, int64_t id) {
   return tote_probe(remap, at, id + 1, 0);
 }
 
+/* Returns the row of an id, or -1, given the pair at which the search for it has ended. */
+TOTE_INLINE int64_t tote_row_in_pair(tote_view remap, int64_t at, int64_t id) {
+  return tote_int_at(remap, at + 1) | -(int64_t)(tote_int_at(remap, at) != id + 1);
+}
+
 /* Returns the row that the remap holds for a valid id, or -1. The remap may be damaged, so check
  * the row with tote_id_is_bad. */
 TOTE_INLINE int64_t tote_remapped(const tote_table *table, tote_view remap, int64_t id) {
   const int64_t start = tote_remap_start(table, id);
   if (table->remap == TOTE_REMAP_ARRAY) return tote_int_at(remap, start);
-  const int64_t at = tote_hash_find(remap, start, id);
-  return tote_int_at(remap, at + 1) | -(int64_t)(tote_int_at(remap, at) != id + 1);
+  return tote_row_in_pair(remap, tote_hash_find(remap, start, id), id);
 }
 
 /* Returns the fault for a remap that gives an id a row outside the table. */

@@ -2,6 +2,8 @@
 #ifndef TOTE_CPU_CPU_H
 #define TOTE_CPU_CPU_H
 
+#include <stdatomic.h>
+
 #include "core/context.h"
 #include "cpu/kernels.h"
 
@@ -72,18 +74,21 @@ bool tote_cpu_check_backward(tote_context *context, const tote_backward_job *job
  * or its per-id weights hold an infinity or a NaN. */
 bool tote_cpu_must_skip_step(const tote_context *context, const tote_backward_job *job);
 
-typedef struct tote_remap_result {
-  int64_t bad;  /* the count of bad ids */
-  bool damaged; /* some row is outside the table */
-} tote_remap_result;
+/* A remapper stands between a batch and a visitor that needs rows in place of the ids of pruned
+ * tables. */
+typedef struct tote_remapper {
+  tote_range_visitor *visit;
+  const void *argument;
+  int64_t *rows;       /* scratch memory, with an element for each id */
+  float *weights;      /* the same, if the ids have weights */
+  atomic_bool damaged; /* Some remap has given a row that is outside its table. */
+} tote_remapper;
 
-/* Writes the rows of the ids at positions [first, end), which belong to the range's pruned table,
- * to the same positions in `rows`. */
-tote_remap_result tote_cpu_remap(const tote_bag_range *range, int64_t first, int64_t end,
-                                 int64_t *rows);
+/* Passes a range on to a tote_remapper's visitor, and returns its count of bad ids. */
+int64_t tote_cpu_visit_remapped(const void *remapper, const tote_bag_range *range, int32_t worker);
 
-/* Returns the fault for the first of those rows that is outside its table. */
-tote_fault tote_cpu_remap_fault(const tote_lookup *lookup, const int64_t *rows);
+/* Returns the fault for the first id to which a remap gives a row outside its table. */
+tote_fault tote_cpu_remap_fault(const tote_lookup *lookup);
 
 /* Fills the arrays of common/padding.h from a batch with valid offsets, and points the batch at
  * them. */

@@ -1,14 +1,10 @@
 /* This file runs the two operators that read tables: the lookup, and the gradient of its per-id
  * weights. */
-#include <stdatomic.h>
-
 #include "cpu/cpu.h"
 
 typedef struct forward_args {
   const tote_kernels *kernels;
   const tote_buffer *output;
-  const tote_lookup *remapped; /* the lookup with rows in place of ids, for pruned tables */
-  atomic_bool *damaged;
 } forward_args;
 
 /* Pools a range of bags in tiles of `step` columns. Returns the count of bad ids, which is the same
@@ -25,8 +21,10 @@ static int64_t pool_tiles(const forward_args *f, const tote_bag_range *range, in
 }
 
 /* Pools or gathers the rows of one range, and returns its count of bad ids. */
-static int64_t read_range(const forward_args *f, const tote_bag_range *range) {
+static int64_t read_range(const void *argument, const tote_bag_range *range, int32_t worker) {
   enum { IDS_AT_ONCE = 1024 };
+  (void)worker;
+  const forward_args *f = argument;
   if (range->lookup->plan.pooling == TOTE_POOL_NONE)
     return f->kernels->gather[range->table->type](range, f->output);
   const int step = tote_tile_width(range->table->width, f->kernels->vector);
@@ -46,23 +44,6 @@ static int64_t read_range(const forward_args *f, const tote_bag_range *range) {
   return bad;
 }
 
-/* Looks up one range. The ids of a pruned table are first remapped to rows in scratch memory. */
-static int64_t forward_range(const void *argument, const tote_bag_range *range, int32_t worker) {
-  (void)worker;
-  const forward_args *f = argument;
-  if (!tote_is_pruned(range->table)) return read_range(f, range);
-  const tote_bags *bags = &range->lookup->bags;
-  const bool pools = range->lookup->plan.pooling != TOTE_POOL_NONE;
-  const tote_remap_result result = tote_cpu_remap(
-      range, pools ? tote_offset(bags, range->first) : range->first,
-      pools ? tote_offset(bags, range->end) : range->end, (int64_t *)f->remapped->bags.ids.data);
-  if (result.damaged) atomic_store_explicit(f->damaged, true, memory_order_relaxed);
-  tote_bag_range of_rows = *range;
-  of_rows.lookup = f->remapped;
-  (void)read_range(f, &of_rows);
-  return result.bad;
-}
-
 /* Zeros the results of the ids before the first offset, which are in no bag. */
 static void zero_unbagged(const tote_bags *bags, void *results, int64_t bytes_each) {
   const int64_t bytes = tote_offset(bags, 0) * bytes_each;
@@ -72,7 +53,8 @@ static void zero_unbagged(const tote_bags *bags, void *results, int64_t bytes_ea
 /* This is what a lookup keeps in scratch memory. */
 typedef struct scratch {
   void *staged_output;
-  int64_t *rows; /* of the ids of pruned tables */
+  int64_t *rows;  /* of the ids of pruned tables */
+  float *weights; /* of those rows */
   tote_unpadded unpadded;
   int64_t bytes;
 } scratch;
@@ -83,6 +65,7 @@ static scratch lay_out(const tote_forward_job *job, void *base) {
   scratch s;
   s.staged_output = tote_arena_alloc(&arena, job->staged ? job->output.count : 0, sizeof(float));
   s.rows = tote_arena_alloc(&arena, ids, sizeof *s.rows);
+  s.weights = tote_arena_alloc(&arena, job->lookup.bags.weights ? ids : 0, sizeof *s.weights);
   s.unpadded = tote_arena_unpadded(&arena, &job->lookup, false);
   s.bytes = arena.used;
   return s;
@@ -97,18 +80,16 @@ tote_status tote_cpu_forward(tote_context *context, const tote_forward_job *job)
   tote_lookup plain = job->lookup;
   tote_cpu_unpad(context, &s.unpadded, &plain);
   const tote_lookup *lookup = &plain;
-  tote_lookup remapped = plain;
-  remapped.bags.ids = (tote_view){s.rows, plain.bags.ids.count, TOTE_INT64};
   const bool pools = lookup->plan.pooling != TOTE_POOL_NONE;
   if (!pools)
     zero_unbagged(&lookup->bags, output.data,
                   lookup->plan.max_width * tote_float_size(output.type));
-  atomic_bool damaged = false;
-  const forward_args f = {tote_kernels_of(context), &output, &remapped, &damaged};
+  const forward_args f = {tote_kernels_of(context), &output};
+  tote_remapper remapper = {read_range, &f, s.rows, s.weights, false};
   const int64_t bad = tote_cpu_visit_rows(context, lookup, pools ? TOTE_BY_BAG : TOTE_BY_POSITION,
-                                          forward_range, &f);
-  if (tote_cpu_accept_bad_ids(context, lookup, bad) && damaged)
-    (void)tote_cpu_faulted(context, tote_cpu_remap_fault(lookup, remapped.bags.ids.data));
+                                          tote_cpu_visit_remapped, &remapper);
+  if (tote_cpu_accept_bad_ids(context, lookup, bad) && remapper.damaged)
+    (void)tote_cpu_faulted(context, tote_cpu_remap_fault(lookup));
   return TOTE_OK;
 }
 

@@ -55,6 +55,20 @@ CASE(pruned, random_tables_match_the_reference) {
   }
 }
 
+/* Each thread gets more bags than the CPU takes pruned ids out of at once, and the hash is large
+ * enough to have runs of pairs that are longer than it searches at once. */
+CASE(pruned, long_batches_and_long_searches_match_the_reference) {
+  for (int i = 0; i < COUNT(REMAPS); i++) {
+    model *m = new_model(&(model_shape){{{sized(3000, 300), 2, TOTE_INT8}},
+                                        .serving = {{.remap = REMAPS[i], .id_count = 6000}},
+                                        .pooling = TOTE_POOL_MEAN});
+    const batch_shape shape = {
+        .samples = sized(20000, 600), .max_length = 2, .weights = true, .missing_ids = true};
+    tote_batch batch = random_batch(m, shape);
+    check_forward(m, &batch, TOTE_FP32);
+  }
+}
+
 CASE(pruned, a_pruned_id_adds_nothing_but_counts_in_the_mean) {
   for (int i = 0; i < COUNT(REMAPS); i++) {
     model *m = numbered(4, REMAPS[i], 10, TOTE_BAD_IDS_FAIL);
