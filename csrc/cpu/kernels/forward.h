@@ -151,6 +151,8 @@ TOTE_INLINE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type i
         const vf scaling = tote_load_scaling(row - before_tile) * weight;
         scalings += scaling;
         add_codes(bits, fragment, vf_even(scaling), (const uint8_t *)row + TOTE_HALF_SCALING, sum);
+      } else if (type == TOTE_FP8) {
+        add_minifloats(fp8, fragment, weight, row, sum);
       } else {
         TOTE_EACH_VEC_SLOT (i, fragment) {
           const vf x = load_any(type, fp8, row, to_end, tote_vec_slot_at(fragment, i));
@@ -165,6 +167,7 @@ TOTE_INLINE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type i
       finish_codes(bits, fragment, sum);
       TOTE_EACH_VEC_SLOT (i, fragment) sum[i] += vf_odd(scalings);
     }
+    if (type == TOTE_FP8) finish_minifloats(fp8, fragment, sum);
 
     if (pooling == TOTE_POOL_MEAN) {
       const float factor = tote_bag_factor(pooling, bags, bag, length);
