@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import safetensors.torch
+import safetensors.torch  # type: ignore[import-not-found, unused-ignore]
 import torch
 from torch import Tensor
 
