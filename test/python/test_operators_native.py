@@ -71,6 +71,49 @@ def test_compilers_see_that_a_result_is_an_argument():
     assert graph.output_node().args[0].op == "placeholder"
 
 
+def test_tracers_see_an_operator_and_never_its_twin():
+    def gradient(values):
+        selected = tote.torch.select_rows(values, ints(1))
+        return torch.autograd.grad(selected, values, selected)
+
+    graph = make_fx(gradient)(floats(2, 3).requires_grad_()).code
+    assert "tote.select_rows." in graph and "tote.select_rows_gradient." in graph
+    assert "tote_native" not in graph
+
+
+def test_a_history_keeps_no_input_whose_shape_will_do():
+    values, offsets = floats(3, 2).requires_grad_() * 2, ints(0, 1, 3)
+    alive = weakref.ref(values.untyped_storage())
+    results = [
+        fbgemm.jagged_2d_to_dense(values, offsets, 2),
+        fbgemm.jagged_softmax(values, offsets, 2)[0],
+        fbgemm.stacked_jagged_2d_to_dense(values, ints([1, 2]), [0, 3], [2])[0],
+        tote.torch.select_group([values], [ints(1)])[0],
+        tote.torch.select_segments(values, offsets, ints(1))[0],
+        tote.torch.merge([values]),
+    ]
+    del values
+    assert alive() is None and all(each.requires_grad for each in results)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("stacked_jagged_2d_to_dense", (floats(7, 2), ints([1, 1], [0, 2]), [1, 3, 6], [2, 1])),
+        (
+            "jagged_dense_dense_elementwise_add_jagged_output",
+            (floats(4, 2), [ints(0, 1, 4)], floats(2, 3, 2), floats(2, 2, 2)),
+        ),
+    ],
+)
+def test_a_rule_and_its_composite_agree_on_uneven_parts(name, arguments):
+    operator = getattr(fbgemm, name).default
+    found, expected = (
+        outcome(partial(x, *arguments), True) for x in (operator, operator.decompose)
+    )
+    assert_close(found, expected, rtol=0, atol=0)
+
+
 def test_a_gradient_that_is_missing_is_not_silent():
     values = floats(2, 3).requires_grad_()
     for stacked in (

@@ -118,14 +118,15 @@ def operator(fake: F) -> F:
             device_of(*tensors)
         return fake(**dict(zip(names, arguments, strict=False)))
 
-    def define_in(library: torch.library.Library) -> Any:
-        define_native(library, name, TAGS)
-        torch.library.register_fake(f"{library.ns}::{name}", run_fake, lib=library)
-        return getattr(getattr(torch.ops, library.ns), name).default
-
-    overload, twin = define_in(_library), define_in(_twins)._handle
+    define_native(_library, name, TAGS)
     spare_callers_lists(_library, name)
+    overload = getattr(torch.ops.tote, name).default
+    torch.library.register_fake(overload, run_fake, lib=_library)
+
+    define_native(_twins, name, TAGS)
     _twins.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    _twins.impl(name, run_fake, "Meta")  # It names a meta tensor that is among real ones.
+    twin = getattr(torch.ops.tote_native, name).default._handle
 
     def call(*arguments: Any, **named: Any) -> Any:
         try:

@@ -71,8 +71,9 @@ def define(
     Compilers trace the composite. If the operator has a kernel in C, real tensors go to that, and
     PyTorch warns of a backward pass through it unless it is `differentiable`. Then the calls that
     need a gradient run the composite, and the others pay a few microseconds for that choice.
-    With a `rule` instead, as in gradient() of tote.torch, they run the kernel in C and then that,
-    which costs less.
+    With a `rule` instead, as in gradient() of tote.torch, such calls on real tensors run the kernel
+    in C and then the rule, which costs less.
+
     Autograd skips an operator that is `detached`, which suits one that returns only integers.
     """
 
