@@ -11,6 +11,8 @@ TOTE_INLINE tote_fault quantize_groups(tote_scheme scheme, const tote_quantize_j
   /* This is a copy, so the compiler knows that no store can change it. */
   tote_quantize_job job = *given;
   job.scheme = scheme;
+  /* Only a job that measures, or one with no rows, has no bytes. */
+  if (!job.bytes && job.action != TOTE_MEASURE && job.action != TOTE_CHECK) return tote_no_fault();
   int64_t row = groups.first / job.groups, group = groups.first % job.groups;
   for (int64_t n = groups.first; n < groups.end; n++) {
     if ((tote_byte_row(&job, row) & groups.mask) == groups.match) {
