@@ -15,8 +15,8 @@ run_races() {
     check "keyed tables: $topic" "${run[@]}" "$folder/bin/tote_conformance" "keyed/$topic" "/$isa"
   done
   for topic in threads hot_rows rows placement convert codecs segments features layout jagged \
-    delta changes growth keyed_files one_table bind padding counters trained_int8 range_search \
-    filters routing softmax repair spare_tail zch pruning; do
+    checkpoint delta changes growth keyed_files one_table bind padding counters trained_int8 \
+    range_search filters routing softmax repair spare_tail zch pruning; do
     check "$topic" "${run[@]}" "$folder/bin/tote_conformance" "--topic=$topic" "/$isa"
   done
 }
