@@ -15,10 +15,13 @@ run_races() {
     check "keyed tables: $topic" "${run[@]}" "$folder/bin/tote_conformance" "keyed/$topic" "/$isa"
   done
   for topic in threads hot_rows rows placement convert codecs segments features layout jagged \
-    checkpoint delta changes growth keyed_files one_table bind padding counters trained_int8 \
+    delta changes growth keyed_files one_table bind padding counters trained_int8 \
     range_search filters routing softmax repair spare_tail zch pruning; do
     check "$topic" "${run[@]}" "$folder/bin/tote_conformance" "--topic=$topic" "/$isa"
   done
+  # Verifying without a context uses OpenMP, whose barriers ThreadSanitizer cannot see.
+  check checkpoint env OMP_NUM_THREADS=1 "${run[@]}" "$folder/bin/tote_conformance" \
+    --topic=checkpoint "/$isa"
 }
 
 step soak soak "the fuzzer of the C API, for \$TOTE_FUZZ_SECONDS or 5 on each call and target"
