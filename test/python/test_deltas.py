@@ -132,7 +132,7 @@ def test_one_value_written_through_an_alias_is_sent(
     alias = tables.weight(0).detach().numpy() if device.type == "cpu" else tables.weight(0).data
     tables.weight(0).data[1234, 5] = 3
     size = publish(tables, tmp_path / "delta", server)
-    assert size < TABLE_BYTES / 20 or (resume is loaded and not earlier_deltas)
+    assert size < TABLE_BYTES / 20 or (resume is loaded and not earlier_deltas and not settings)
     for value in 4, 3:
         alias[2345, 15] = value
         assert publish(tables, tmp_path / "delta", server) < TABLE_BYTES / 20
@@ -145,6 +145,30 @@ def test_a_server_that_becomes_the_trainer_sends_what_an_alias_wrote(device, tmp
     heir.weight(0).data[1234, 5] = 3
     heir.save(tmp_path / "saved")
     publish(heir, tmp_path / "delta", server)
+
+
+@pytest.mark.parametrize("earlier_deltas", [0, 1])
+@pytest.mark.parametrize("passes_on", [as_it_is, loaded, lambda x, _: x.quantize("int8")])
+def test_a_server_that_was_scaled_through_an_alias_takes_no_delta(
+    device, earlier_deltas, passes_on, tmp_path
+):
+    tables = make(device)
+    server = loaded(tables, tmp_path)
+    for _ in range(earlier_deltas):
+        publish(tables, tmp_path / "delta", server)
+    server.weight(0).data.mul_(2)
+    tables.save_delta(tmp_path / "delta")
+    with pytest.raises(ToteError, match=r"diverged|another model"):
+        passes_on(server, tmp_path).apply_delta(tmp_path / "delta")
+
+
+def test_a_server_with_checksums_notices_one_value(device, tmp_path):
+    tables = make(device, optimizer="sgd")
+    server = loaded(tables, tmp_path)
+    server.weight(0).data[1234, 5] = 3
+    tables.save_delta(tmp_path / "delta")
+    with pytest.raises(ToteError, match="diverged"):
+        server.apply_delta(tmp_path / "delta")
 
 
 def test_rows_that_were_not_compared_for_a_while_are_all_sent(device, tmp_path):

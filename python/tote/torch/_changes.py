@@ -3,7 +3,8 @@
 The library marks the rows that its own calls change. Anything else can change a tensor too, and
 that is found in two ways before the marks are used. A table whose version or address has changed is
 marked whole. A write through `.data` or NumPy changes neither, and Tote cannot tell that such an
-alias was taken. So the library also compares each row with its checksum.
+alias was taken. So the library also compares each row with its checksum. A server cannot read all
+its rows for each delta, and so compares only a sample of them.
 """
 
 from collections.abc import Iterable, Sequence
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _REVISION_COUNT = 8  # TOTE_REVISION_COUNT, which is a macro
 _MODEL = 0  # the element of a revision that tells one chain of deltas from another
+_SAMPLE_ROWS = 64
 
 
 @dataclass
@@ -43,6 +45,17 @@ def _remember(module: "TableStorage") -> dict[int, _Remembered]:
     return found
 
 
+def _sample(weight: Tensor) -> Tensor:
+    """Returns a copy of the bytes of some rows from all over a table.
+
+    They lie closer together at its start, where a keyed table that is nearly empty has its ids.
+    """
+    count = min(len(weight), _SAMPLE_ROWS)
+    numbers = torch.arange(count, device=weight.device)
+    rows = numbers + numbers**3 * (len(weight) - count) // _SAMPLE_ROWS**3
+    return weight.detach()[rows].contiguous().view(torch.uint8)
+
+
 class Changes:
     """Holds the buffers `changes` and `revision` of a module's tote_tables."""
 
@@ -52,6 +65,7 @@ class Changes:
         self.marks: Tensor | None = None  # until they are needed, since they slow a step down
         self._tables: dict[int, _Remembered] = {}  # by position; any other counts as changed
         self._checksums: Tensor | None = None  # of each row, when it was last compared
+        self._samples: list[Tensor] = []  # of each table, for as long as there are no checksums
         self._unchecked_chain = 0  # one that had begun before there were any checksums
         # Tables that load() gave more rows. A server ignores those, and a trainer has to save them.
         self._grown: list[int] = []
@@ -92,16 +106,16 @@ class Changes:
         if self.marks is None or (len(self.marks), self.marks.device) != (size, device):
             with torch.inference_mode(False):
                 self.marks = torch.zeros(size, dtype=torch.uint8, device=device)
-            self._tables, self._checksums = {}, None
+            self._tables, self._checksums, self._samples = {}, None, []
 
     def remember(self, module: "TableStorage") -> None:
         """Notes what the tables are like now, when all their changes are marked.
 
-        It drops the checksums, which a server has no use for.
+        It takes samples in place of the checksums, which a delta leaves out of date.
         """
         if self.marks is not None:
             self._tables = _remember(module)
-            self._checksums = None
+            self._checksums, self._samples = None, [*map(_sample, module._weights())]
 
     def expect(self, indices: Iterable[int]) -> None:
         """Notes that the versions of some tables have risen for a change that is marked."""
@@ -142,7 +156,17 @@ class Changes:
             checksums = prefer_huge_pages(torch.empty(rows, dtype=torch.int64, device=call.device))
         unmarked = call.bind(module._lookup_tensors())
         call.run_on(unmarked, lib.tote_tables_find_changes, [view(checksums.zero_())])
-        self._checksums, self._unchecked_chain = checksums, 0
+        self._checksums, self._samples, self._unchecked_chain = checksums, [], 0
+
+    def find_writes(self, module: "TableStorage") -> None:
+        """Marks the rows that differ from their checksums, or else the tables whose samples do."""
+        if not module.compares_rows:
+            return
+        if self._checksums is not None:
+            module._run(lib.tote_tables_find_changes, [view(self._checksums)])
+        for index, (old, weight) in enumerate(zip(self._samples, module._weights(), strict=False)):
+            if not old.equal(_sample(weight)):
+                module._run(lib.tote_tables_mark_changed, index, ffi.NULL)
 
     def compare_rows(self, module: "TableStorage", for_delta: bool = False) -> None:
         """Marks the rows that have changed in any way since they were last compared.
@@ -151,14 +175,13 @@ class Changes:
         only then, since a server with marked rows would leave its chain.
         """
         if not module.compares_rows:
-            self._checksums = None
+            self._checksums, self._samples = None, []
             return
+        self.find_writes(module)
         chain = int(self.revision[_MODEL])
         if self._checksums is None:
             self.take_checksums(module)
             self._unchecked_chain = chain
-        else:
-            module._run(lib.tote_tables_find_changes, [view(self._checksums)])
         if for_delta and chain and chain == self._unchecked_chain:
             module._run(lib.tote_tables_mark_changed, ALL_TABLES, ffi.NULL)
             self._unchecked_chain = 0

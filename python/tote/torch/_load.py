@@ -143,6 +143,7 @@ def load(
         watch(module)  # An optimizer's state grows as it is loaded.
     if file.info.model:
         module._start_tracking()
-    if file.info.delta_number and not mmap and place.type != "meta":  # A trainer may be resuming.
-        module._changes.take_checksums(module)
+        may_be_trainer = not mmap and (file.info.delta_number or module._optimizer is not None)
+        if may_be_trainer and module.compares_rows and place.type != "meta":
+            module._changes.take_checksums(module)  # Without them, its next delta would be whole.
     return module

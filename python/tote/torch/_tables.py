@@ -226,8 +226,11 @@ class Tables(KeyedTables):
     def _saved_step(self) -> Any:
         return ffi.NULL
 
-    def _track_changes(self, compares: bool = True, for_delta: bool = False) -> None:
-        """Brings the record of changed rows up to date, if the module keeps one; see Changes."""
+    def _track_changes(self, for_copy: bool = True, for_delta: bool = False) -> None:
+        """Brings the record of changed rows up to date, if the module keeps one; see Changes.
+
+        That is `for_copy` if rows are about to leave the module, and not if a delta is to enter it.
+        """
 
     def _write_file(
         self, function: Any, path: str | os.PathLike[str], metadata: Mapping[str, str] | None
@@ -278,7 +281,7 @@ class Tables(KeyedTables):
         """
         call = self._call()
         with self._between_steps():
-            self._track_changes(compares=False)
+            self._track_changes(for_copy=False)
             with self._replacing_ids(resets_own_state=False):
                 apply_delta(call.context, *self._bound(call), path)
             self._note_change()

@@ -207,10 +207,12 @@ class EmbeddingTables(Tables):
             self._changes.remember(self)
             watch(self)
 
-    def _track_changes(self, compares: bool = True, for_delta: bool = False) -> None:
+    def _track_changes(self, for_copy: bool = True, for_delta: bool = False) -> None:
         self._changes.catch_up(self)
-        if compares:
+        if for_copy:
             self._changes.compare_rows(self, for_delta)
+        else:
+            self._changes.find_writes(self)
         watch(self)
 
     def _replacing_ids(self, resets_own_state: bool) -> AbstractContextManager[None]:
