@@ -362,3 +362,28 @@ def test_the_files_that_c_has_written_load_map_and_save(path, tmp_path):
     for other in mapped, load(tmp_path / "again"):
         for index in range(len(loaded.tables)):
             assert other.weight(index).tobytes() == loaded.weight(index).tobytes()
+
+
+def test_a_step_is_finished_once():
+    tables = make(lr=1)
+    output, finish = tables.begin_step({"a": [5]})
+    with pytest.raises(ToteError, match="shape"):
+        finish({"a": [[1]]})
+    finish(output)
+    with pytest.raises(ToteError, match="is finished"):
+        finish(output)
+    assert not tables.read("a", rows=[5]).any()
+
+
+def test_a_gradient_may_be_a_view_of_the_table():
+    tables = EmbeddingTables([Table(9, 16)], lr=1, rng=0)
+    before = tables.read(0)
+    _, finish = tables.begin_step(np.arange(9)[::-1], np.arange(10))
+    finish(tables.weight(0))
+    assert_array_equal(tables.weight(0), before - before[::-1])
+
+
+@pytest.mark.parametrize("rng", ["seven", -1])
+def test_a_bad_seed_is_named(rng):
+    with pytest.raises(ToteError, match="rng is"):
+        EmbeddingTables([Table(9, 16)], rng=rng)

@@ -87,7 +87,8 @@ def _gradient(name: str, given: ArrayLike, shape: Shape) -> Array:
     values = floats(name, given, allows_half=True)
     if values.shape != shape:
         raise ToteError(f"{name} has the shape {values.shape}; pass one of the output's, {shape}")
-    return values
+    # A read-only array may be a view of the very weights or state that the step will change.
+    return values if values.flags.writeable else values.copy()
 
 
 class _Form:

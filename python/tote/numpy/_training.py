@@ -1,5 +1,6 @@
 """Provides EmbeddingTables, the tables that can be trained."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -91,7 +92,10 @@ class EmbeddingTables(Tables):
         schema.check_trainable()
         kind, own_settings = choose_optimizer(optimizer, settings)
         layout, count = create_layout(schema, kind), len(schema.tables)
-        self._rng = np.random.default_rng(rng)
+        try:
+            self._rng = np.random.default_rng(rng)
+        except (TypeError, ValueError) as error:
+            raise ToteError(f"rng is {rng!r}; pass a seed of 0 or more, or a generator") from error
         self._keyed = [index for index, table in enumerate(schema.tables) if table.keyed]
         self._frozen = fixed_array(count, bool, False)
         self._lr_factors = fixed_array(count, np.float32, 1)
@@ -203,9 +207,9 @@ class EmbeddingTables(Tables):
     ) -> tuple[Any, Callable[[Any], None]]:
         """Looks up a batch for training, and returns the output and a function to finish the step.
 
-        Keyed tables first admit the batch's new ids. Call the function with the gradient of your
-        loss with respect to the output, in the output's form, and it updates the batch's rows. It
-        has its own copy of the batch.
+        Keyed tables first admit the batch's new ids. Call the function once, with the gradient of
+        your loss with respect to the output, in the output's form, and it updates the batch's rows.
+        It has its own copy of the batch.
 
         - `ids`, `offsets`, `weights`, `batch_sizes`, `divisors`: as in forward().
 
@@ -228,7 +232,7 @@ class EmbeddingTables(Tables):
                 output = self._look_up(storage, batch, self._on_rows(batch))
         else:
             output = self._look_up(self._open(), batch, batch.struct)
-        return output, lambda gradient: self._finish_step(batch, batch.gradient(gradient))
+        return output, functools.partial(self._finish_step, [batch])
 
     def _admit(self, storage: Storage, batch: Batch) -> None:
         if frozen := [index for index in self._keyed if self._frozen[index]]:
@@ -249,10 +253,15 @@ class EmbeddingTables(Tables):
         self._admitted = None
         return self._writable()
 
-    def _finish_step(self, batch: Batch, gradient: Array) -> None:
+    def _finish_step(self, unfinished: list[Batch], gradient: Any) -> None:
+        """Updates the rows of the one batch in a list, and then empties the list."""
         with self._lock:
-            arguments = self._on_rows(batch), [view(gradient)], self._step
+            if not unfinished:
+                raise ToteError("this step is finished; add up its gradients and pass them once")
+            values = unfinished[0].gradient(gradient)
+            arguments = self._on_rows(unfinished[0]), [view(values)], self._step
             self._open().run(lib.tote_embedding_backward, *arguments)
+            unfinished.clear()
             self._skipped_steps += self._was_skipped.item()
 
     # Keyed tables, growth and deltas
