@@ -8,7 +8,7 @@
 #define TOTE_COMMON_CHANGES_H
 
 #include "common/dictionary.h"
-#include "common/random.h"
+#include "common/divisor.h"
 #include "common/shares.h"
 #include "common/sparse_grad.h"
 #include "common/step.h"
@@ -71,18 +71,30 @@ typedef struct tote_row_checksums {
   uint64_t *checksums;
 } tote_row_checksums;
 
-/* A checksum is the sum of a hash of each word of the row and its place. That hash is one-to-one,
- * so a change within one word always shows. */
+/* Hashes the two words that are `at` bytes into a row. It masks both with bits that depend on that
+ * place, and folds their 128-bit product. One multiplication for 16 bytes keeps up with memory. */
+TOTE_INLINE uint64_t tote_hash_pair(const uint64_t words[2], int64_t at) {
+  const uint64_t mask = ((uint64_t)at + 1) * UINT64_C(0x9e3779b97f4a7c15);
+  const uint64_t a = words[0] ^ mask, b = words[1] ^ (mask + UINT64_C(0xbf58476d1ce4e5b9));
+  return a * b ^ tote_high_product(a, b);
+}
+
+/* A checksum is the sum of the hashes of a row's pairs of words. */
 TOTE_INLINE tote_fault tote_row_checksums_at(const tote_row_checksums *m, int64_t row) {
+  enum { PAIR_BYTES = 16, LOOK_AHEAD = 4096 }; /* bytes */
   const char *bytes = m->rows + row * m->row_stride;
-  uint64_t checksum = 0, tail = 0;
+  uint64_t checksum = 0, tail[2] = {0, 0};
   int64_t at = 0;
-  for (uint64_t word; at + 8 <= m->row_bytes; at += 8) {
-    __builtin_memcpy(&word, bytes + at, sizeof word);
-    checksum += tote_random_key(word, at);
+  for (uint64_t words[2]; at + PAIR_BYTES <= m->row_bytes; at += PAIR_BYTES) {
+    tote_prefetch_key(bytes + at + LOOK_AHEAD);
+    __builtin_memcpy(words, bytes + at, PAIR_BYTES);
+    checksum += tote_hash_pair(words, at);
   }
-  for (int64_t i = at; i < m->row_bytes; i++) tail = tail << 8 | (uint8_t)bytes[i];
-  checksum += tote_random_key(tail, at);
+  for (int64_t i = at; i < m->row_bytes; i++) {
+    tail[1] = tail[1] << 8 | tail[0] >> 56;
+    tail[0] = tail[0] << 8 | (uint8_t)bytes[i];
+  }
+  if (at < m->row_bytes) checksum += tote_hash_pair(tail, at);
   if (checksum == m->checksums[row]) return tote_no_fault();
   m->checksums[row] = checksum;
   tote_mark_row(m->marks, row);
