@@ -1,13 +1,12 @@
 """Quantizes and prunes tables for serving, for every framework."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic
 
 from tote import ToteError
 from tote._native import Value, check, choose, ffi, lib, struct
-from tote._schema import REMAPS, Schema
+from tote._schema import REMAPS, Schema, changed
 
 DEFAULT_FP8_FORMAT = 4, 7
 
@@ -68,8 +67,13 @@ def _converted_schema(source: Schema, dtype: Any, keep: Any, remap: str) -> Sche
                 "id_count": table.rows,
                 "remap": remap,
             }
-        tables.append(dataclasses.replace(table, **changes))
+        tables.append(changed(table, **changes))
     return source.with_tables(tables)
+
+
+def _structs(name: str, count: int) -> Any:
+    """Returns an array of tote_<name> that are empty but for their struct_size."""
+    return ffi.new(f"tote_{name}[]", [(ffi.sizeof(f"tote_{name}"),)] * count)
 
 
 class Conversion(Generic[Schema]):
@@ -90,44 +94,42 @@ class Conversion(Generic[Schema]):
         self.schema = schema = _converted_schema(source, dtype, keep, remap)
         self.report: dict[str, QuantizationReport] = {}
         self._min_max = bool(min_max)
-        fp8 = {"exponent_bits": DEFAULT_FP8_FORMAT[0], "exponent_bias": lib.TOTE_BIAS_FROM_DATA}
+        bias = lib.TOTE_BIAS_FROM_DATA
         if exponent_bias is not None:
             if exponent_bias not in range(-32, 101) or all(x.dtype != "fp8" for x in schema.tables):
                 found = f"exponent_bias is {exponent_bias!r}"
                 raise ToteError(
                     f'{found}; pass a whole number from -32 to 100, and only with "fp8"'
                 )
-            fp8["exponent_bias"] = int(exponent_bias)
-        self._wanted = [
-            struct(
-                "conversion",
-                type=schema.TYPES[table.dtype],
-                remap=REMAPS[table.remap],
-                rows=table.rows if table.remap != "none" else 0,
-                placement=lib.TOTE_PLACE_MANAGED * (table.placement != "device"),
-                **(fp8 if table.dtype == "fp8" else {}),
-            )
-            for table in schema.tables
-        ]
+            bias = int(exponent_bias)
+        self._wanted = _structs("conversion", len(schema.tables))
+        for table, wanted in zip(schema.tables, self._wanted, strict=True):
+            wanted.type = schema.TYPES[table.dtype]
+            if table.remap != "none":
+                wanted.remap, wanted.rows = REMAPS[table.remap], table.rows
+            if table.placement != "device":
+                wanted.placement = lib.TOTE_PLACE_MANAGED
+            if table.dtype == "fp8":
+                wanted.exponent_bits, wanted.exponent_bias = DEFAULT_FP8_FORMAT[0], bias
 
     def run(self, context: Any, embedding: Any, tables: Any) -> tuple[Any, Any]:
         """Returns a new embedding, and the converted tote_tables, which `context` has to free."""
-        count, empty_report = len(self._wanted), struct("conversion_report")
-        conversions = ffi.new("tote_conversion[]", [each[0] for each in self._wanted])
-        reports = ffi.new("tote_conversion_report[]", [empty_report[0]] * count)
-        options = struct("convert_options", tables=conversions, reports=reports, table_count=count)
+        count = len(self._wanted)
+        reports = _structs("conversion_report", count)
+        options = struct("convert_options", tables=self._wanted, reports=reports, table_count=count)
         options.min_max = self._min_max
         made, converted = ffi.new("tote_embedding **"), struct("tables")
         check(lib.tote_convert(context, embedding, tables, options, made, converted))
-        self.schema = self.schema.with_tables(
-            [
-                dataclasses.replace(
-                    table, exponent_bits=x.exponent_bits, exponent_bias=x.exponent_bias
-                )
-                for table, x in zip(self.schema.tables, reports, strict=True)
-            ]
-        )
-        fields = [field.name for field in dataclasses.fields(QuantizationReport)]
-        for name, report in zip(self.schema.names, reports, strict=True):
-            self.report[name] = QuantizationReport(**{key: getattr(report, key) for key in fields})
+        results = []
+        for name, table, x in zip(self.schema.names, self.schema.tables, reports, strict=True):
+            found = {"exponent_bits": x.exponent_bits, "exponent_bias": x.exponent_bias}
+            results.append(changed(table, **found) if table.dtype == "fp8" else table)
+            self.report[name] = QuantizationReport(
+                bytes_before=x.bytes_before,
+                bytes_after=x.bytes_after,
+                relative_error=x.relative_error,
+                largest_error=x.largest_error,
+                pruned_norm=x.pruned_norm,
+            )
+        self.schema = self.schema.with_tables(results)
         return ffi.gc(made[0], lib.tote_embedding_destroy), converted

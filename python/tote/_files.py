@@ -18,6 +18,7 @@ from tote._schema import (
     BaseTable,
     Feature,
     Schema,
+    changed,
     default_feature_names,
 )
 from tote._settings import settings_in
@@ -86,15 +87,16 @@ class Checkpoint:
         self.lacks_order = not gives_order and tables is None and self.info.table_count > 1
 
     def _tables(self, kind: type[BaseSchema]) -> list[BaseTable]:
+        plain = {x: kind.TABLE(0, 0, word_for(x, kind.TYPES)) for x in kind.TYPES.values()}
         return [
-            kind.TABLE(
-                t.rows,
-                t.width,
-                word_for(t.type, kind.TYPES),
+            changed(
+                plain[t.type],
+                rows=t.rows,
+                width=t.width,
                 name=text(self.info.names[index]),
                 exponent_bits=t.exponent_bits,
                 exponent_bias=t.exponent_bias,
-                **_remap_options(t),
+                **(_remap_options(t) if t.remap else {}),
             )
             for index, t in enumerate(self.options.tables[0 : self.info.table_count])
         ]
@@ -112,12 +114,14 @@ class Checkpoint:
         listed = o.feature_tables != ffi.NULL
         readers = list(o.feature_tables[0 : o.feature_count] if listed else range(len(tables)))
         names = [table.name or str(index) for index, table in enumerate(tables)]
-        features = {}
+        features: dict[str, Feature | int] = {}
         for index, name in enumerate(self._feature_names(default_feature_names(names, readers))):
-            own = o.features[index] if o.features else None
-            padding = own.padding_id if own and own.has_padding else None
-            mode = word_for((own or o).pooling, POOLINGS)
-            features[name] = Feature(readers[index], pooling=mode, padding_idx=padding)
+            features[name] = readers[index]
+            if o.features:
+                own = o.features[index]
+                padding = own.padding_id if own.has_padding else None
+                mode = word_for(own.pooling, POOLINGS)
+                features[name] = Feature(readers[index], pooling=mode, padding_idx=padding)
         policy = bad_ids or word_for(o.bad_ids, words("bad_ids"))
         schema = kind.resolve(tables, features, None, word_for(o.pooling, POOLINGS), policy, None)
         schema = dataclasses.replace(schema, lacks_order=self.lacks_order)

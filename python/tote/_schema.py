@@ -44,6 +44,13 @@ class BaseTable:
     seed: int = 0
 
 
+def changed(table: BaseTable, **changes: Any) -> BaseTable:
+    """Returns a copy of a table with some changes. dataclasses.replace takes ten times as long."""
+    made = object.__new__(type(table))
+    vars(made).update(vars(table), **changes)
+    return made
+
+
 _KEYED_OPTIONS = ("evict", "when_full", "admit_after", "hold", "half_life", "init_range", "seed")
 _NOT_KEYED = {name: getattr(BaseTable, name) for name in ("keyed", *_KEYED_OPTIONS)}
 
@@ -165,7 +172,7 @@ class BaseSchema:
             dataclasses.replace(x, padding_idx=None) if self.tables[x.table].keyed else x
             for x in self.features
         )
-        tables = tuple(dataclasses.replace(table, **_NOT_KEYED) for table in self.tables)
+        tables = tuple(changed(table, **_NOT_KEYED) for table in self.tables)
         return dataclasses.replace(self, tables=tables, features=features)
 
     def grown(self: Schema, rows: Mapping[str, int]) -> Schema:
@@ -182,7 +189,7 @@ class BaseSchema:
                 raise ToteError(
                     f"{found}; pass a whole number, no less than its {tables[index].rows}"
                 )
-            tables[index] = dataclasses.replace(tables[index], rows=int(count))
+            tables[index] = changed(tables[index], rows=int(count))
         return self.with_tables(tables)
 
     def position(self, table: int | str) -> int:
@@ -298,9 +305,12 @@ def _table_fields(index: int, table: BaseTable, types: Mapping[Any, int]) -> dic
         "placement": choose(f"{name}.placement", table.placement, PLACEMENTS),
         "remap": choose(f"{name}.remap", table.remap, REMAPS),
         **_keyed_fields(name, table),
+        "rows": table.rows,
+        "width": table.width,
+        "id_count": table.id_count,
+        "exponent_bits": table.exponent_bits,
+        "exponent_bias": table.exponent_bias,
     }
-    for number in "rows", "width", "id_count", "exponent_bits", "exponent_bias":
-        fields[number] = getattr(table, number)
     return {key: value for key, value in fields.items() if value}
 
 
@@ -332,7 +342,7 @@ def _named_tables(
             if not (isinstance(key, str) and key and table.name in (None, key)):
                 found = f"the key {key!r} for a table whose name is {table.name!r}"
                 raise ToteError(f"tables has {found}; use a text as the key, and no other name")
-        given = tuple(dataclasses.replace(table, name=key) for key, table in tables.items())
+        given = tuple(changed(table, name=key) for key, table in tables.items())
     names = tuple(table.name or str(index) for index, table in enumerate(given))
     if with_nul := [name for name in names if "\0" in name]:
         raise ToteError(f"a table is named {with_nul[0]!r}; use a name with no NUL in it")

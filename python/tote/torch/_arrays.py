@@ -3,13 +3,24 @@ storage.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tote.torch._memory import alias, allocate
-from tote.torch._plan import CACHE, FLOATS, REMAP, UPDATES, Plan, plan_of
+from tote.torch._memory import alias, allocate, keeper_of, rows_at
+from tote.torch._plan import (
+    CACHE,
+    FAR_STATE,
+    FAR_WEIGHTS,
+    FLOATS,
+    REMAP,
+    STATE,
+    UPDATES,
+    WEIGHTS,
+    Plan,
+    plan_of,
+)
 from tote.torch._tensors import CPU
 
 
@@ -27,19 +38,37 @@ class Arrays(NamedTuple):
         return [*self.weights, self.remap, self.updates, *(x for own in self.states for x in own)]
 
 
+def weights_at(start: int, table: Any, device: torch.device, owner: Any) -> Tensor:
+    """Returns the weights of a tote_table_info, in a buffer that starts at an address."""
+    dtype = FLOATS.get(table.type, torch.uint8)
+    shape = table.rows, table.row_bytes // dtype.itemsize
+    return rows_at(start + table.weight_offset, shape, table.row_stride, dtype, device, owner)
+
+
+def state_at(start: int, rows: int, state: Any, device: torch.device, owner: Any) -> Tensor:
+    """Returns the values of a tote_state_info, in a buffer that starts at an address."""
+    shape, stride = (rows, state.width), 4 * state.width
+    return rows_at(start + 4 * state.offset, shape, stride, torch.float32, device, owner)
+
+
 def split_buffers(plan: Plan, buffers: Sequence[Tensor]) -> Arrays:
     """Returns the arrays that lie in a plan's flat buffers.
 
     They share that memory but are not views, because torch.save writes a view's whole storage, and
     refuses views of two types.
     """
-    device, tables = buffers[UPDATES].device, range(len(plan.tables))
+    device, weights = buffers[UPDATES].device, []
+    starts, keepers = [x.data_ptr() for x in buffers], [keeper_of(x) for x in buffers]
+    states: list[list[Tensor]] = [[] for _ in plan.tables]
     with torch.inference_mode(False):
-        return Arrays(
-            [alias(plan.weights(buffers, t), device, alone=True) for t in tables],
-            [[alias(x, device, alone=True) for x in plan.states(buffers, t)] for t in tables],
-            *(alias(buffers[index], device, alone=True) for index in (REMAP, CACHE, UPDATES)),
-        )
+        for index, table in enumerate(plan.tables):
+            at = FAR_WEIGHTS if table.placement else WEIGHTS
+            weights.append(weights_at(starts[at], table, device, keepers[at]))
+            for state in plan.state_layout(index):
+                at = (FAR_STATE if state.is_far else STATE) + state.buffer
+                states[index].append(state_at(starts[at], table.rows, state, device, keepers[at]))
+        shared = (alias(buffers[at], device, alone=True) for at in (REMAP, CACHE, UPDATES))
+        return Arrays(weights, states, *shared)
 
 
 def allocate_arrays(text: str, device: torch.device) -> Arrays:

@@ -9,9 +9,9 @@ import torch
 from tote import ToteError
 from tote._files import Checkpoint, with_rows
 from tote._layout import Layout
-from tote.torch._arrays import Arrays, allocate_arrays
+from tote.torch._arrays import Arrays, allocate_arrays, state_at, weights_at
 from tote.torch._memory import tensor_at
-from tote.torch._plan import FLOATS, plan_of
+from tote.torch._plan import plan_of
 from tote.torch._quantized import QuantizedTables
 from tote.torch._schema import Schema
 from tote.torch._tables import Tables, device_from
@@ -31,15 +31,11 @@ def _mapped_arrays(file: Checkpoint, module: Tables) -> Arrays:
     mapped, weights, remaps = Layout(embedding, plan.readers), [], {}
     states: list[list[torch.Tensor]] = []
     for index, (table, own) in enumerate(zip(mapped.tables, plan.tables, strict=True)):
-        start = tables.weights.data + table.weight_offset
-        rows = tensor_at(start, table.rows * table.row_stride, file.handle)
-        rows = rows.view(table.rows, table.row_stride)[:, : table.row_bytes]
-        weights.append(_retyped(rows, FLOATS.get(table.type, torch.uint8)))
+        weights.append(weights_at(tables.weights.data, table, CPU, file.handle))
         states.append([])
         for state in mapped.state_layout(index):
-            start = tables.state[state.buffer].data + 4 * state.offset
-            values = tensor_at(start, 4 * table.rows * state.width, file.handle)
-            states[-1].append(_retyped(values.view(table.rows, 4 * state.width), torch.float32))
+            start = tables.state[state.buffer].data
+            states[-1].append(state_at(start, table.rows, state, CPU, file.handle))
         if table.remap:
             start = tables.remap.data + table.remap_offset
             remaps[own.remap_offset] = tensor_at(start, table.remap_bytes, file.handle)
@@ -60,12 +56,6 @@ def _joined(file: Checkpoint, remaps: Mapping[int, torch.Tensor], size: int) -> 
     for offset, remap in remaps.items():
         joined.narrow(0, offset, len(remap)).copy_(remap)
     return joined
-
-
-def _retyped(rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    if not rows.numel():
-        return torch.empty(len(rows), rows.shape[1] // dtype.itemsize, dtype=dtype, device=CPU)
-    return rows.view(dtype).detach()
 
 
 def load(

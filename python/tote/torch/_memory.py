@@ -36,6 +36,12 @@ def _storage(address: int, size: int, device: torch.device, owner: Any) -> Any:
     return storage
 
 
+def keeper_of(tensor: Tensor) -> Any:
+    """Returns an object that keeps a tensor's memory alive."""
+    whole = tensor.untyped_storage()
+    return whole, _owners.get(whole.data_ptr())  # share_memory_() has `whole` let go of its owner.
+
+
 def alias(tensor: Tensor, device: torch.device, *, alone: bool = False) -> Tensor:
     """Returns a tensor over the same memory, labelled with any device that can address it.
 
@@ -47,8 +53,7 @@ def alias(tensor: Tensor, device: torch.device, *, alone: bool = False) -> Tenso
     extent = whole.data_ptr(), whole.nbytes()
     if alone and tensor.is_contiguous():
         extent, first = (tensor.data_ptr(), tensor.nbytes), 0
-    # share_memory_() would move `whole` and let go of its owner.
-    storage = _storage(*extent, device, (whole, _owners.get(whole.data_ptr())))
+    storage = _storage(*extent, device, keeper_of(tensor))
     made = torch.empty(0, dtype=tensor.dtype, device=device)
     return made.set_(storage, first, tensor.shape, tensor.stride())
 
@@ -57,6 +62,25 @@ def tensor_at(address: int, size: int, owner: Any) -> Tensor:
     """Returns bytes of the host's memory as a tensor, which keeps their owner alive."""
     made = torch.empty(0, dtype=torch.uint8, device=CPU)
     return made.set_(_storage(address, size, CPU, owner)) if size else made
+
+
+def rows_at(
+    address: int,
+    shape: tuple[int, int],
+    stride: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    owner: Any,
+) -> Tensor:
+    """Returns rows that start `stride` bytes apart as a tensor, which keeps their owner alive.
+
+    Its storage covers only these rows.
+    """
+    if 0 in shape:
+        return torch.empty(shape, dtype=dtype, device=device)
+    storage = _storage(address, shape[0] * stride, device, owner)
+    made = torch.empty(0, dtype=dtype, device=device)
+    return made.set_(storage, 0, shape, (stride // dtype.itemsize, 1))
 
 
 def _tensor(buffer: Any, dtype: torch.dtype, device: torch.device, owner: Any) -> Tensor:

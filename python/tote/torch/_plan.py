@@ -90,22 +90,6 @@ class Plan(Layout):
         near = [i.weight_bytes, i.remap_bytes, 1, *i.state_count]
         return [*near, i.far_weight_bytes, i.cache_bytes, *i.far_state_count]
 
-    def weights(self, tables: Sequence[Tensor], index: int) -> Tensor:
-        """Returns a view of one table: [row][column] if it holds floats, else [row][byte]."""
-        t = self.tables[index]
-        flat = tables[FAR_WEIGHTS if t.placement else WEIGHTS].view(torch.uint8)
-        rows = flat[t.weight_offset : t.weight_offset + t.rows * t.row_stride]
-        rows = rows.view(t.rows, t.row_stride)[:, : t.row_bytes]
-        return rows.view(FLOATS[t.type]) if t.type in FLOATS else rows
-
-    def states(self, tables: Sequence[Tensor], index: int) -> list[Tensor]:
-        """Returns views of one table's optimizer state: [row][column], or [row][1] if row-wise."""
-        rows, views = self.tables[index].rows, []
-        for at in self.state_layout(index):
-            flat = tables[(FAR_STATE if at.is_far else STATE) + at.buffer]
-            views.append(flat.narrow(0, at.offset, rows * at.width).view(rows, at.width))
-        return views
-
 
 _plans: dict[tuple[str, torch.device], Plan] = {}
 # Other modules add their caches with the same keys here, so that entries go when their plan does.

@@ -288,12 +288,10 @@ def quantize_tables(
         source._track_changes()
         _, tables = conversion.run(own, *source._bound(source._call()))
 
-    plan, buffers = (
-        plan_of(conversion.schema.plan(), device),
-        take_ownership(tables, own, device)[0],
-    )
-    buffers[CACHE] = torch.zeros(plan.info.cache_bytes, dtype=torch.uint8, device=device)
+    buffers, _ = take_ownership(tables, own, device)
     served = kind._without_arrays(conversion.schema, source.output_dtype)
+    plan = plan_of(served._plan, device)
+    buffers[CACHE] = torch.zeros(plan.info.cache_bytes, dtype=torch.uint8, device=device)
     served._adopt(split_buffers(plan, buffers))
     served._changes.take_revision(tables)
     served._read_ids()

@@ -6,7 +6,6 @@ in memory that Tote lays out, which keep their types and their placement whateve
 """
 
 import copy
-import dataclasses
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from torch.nn import Module, Parameter
 from tote import ToteError
 from tote._locks import new_lock
 from tote._native import choose, ffi, lib
+from tote._schema import changed
 from tote.torch._arrays import Arrays, allocate_arrays
 from tote.torch._binding import Bound
 from tote.torch._call import Call, call_on
@@ -39,7 +39,8 @@ Self = TypeVar("Self", bound="TableStorage")
 _SHARED_BUFFERS = ("remap", "cache", "updates")
 # A table with one of these names, or that of any other attribute, gets an underscore in its path.
 _RESERVED = (*_SHARED_BUFFERS, "anchor", "frozen", "lr_factors", "report", "tote_types")
-_TENSOR_NAMES = ("weight", "ids", "state0", "state1", "state2")
+_STATE_NAMES = ("state0", "state1", "state2")
+_TENSOR_NAMES = ("weight", "ids", *_STATE_NAMES)
 
 
 def overflow_message(key: str, to: Tensor, source: Any) -> str:
@@ -141,7 +142,9 @@ class TableStorage(Module):  # type: ignore[misc]
                 not part or part in taken or hasattr(parent, part)
             ):
                 part += "_"
-            parent = parent._modules.setdefault(part, TableTensors())
+            if part not in parent._modules:
+                parent._modules[part] = TableTensors()
+            parent = parent._modules[part]
         return parent
 
     # The tensors
@@ -164,13 +167,12 @@ class TableStorage(Module):  # type: ignore[misc]
     def _adopt(self, arrays: Arrays) -> None:
         """Makes these arrays the module's buffers."""
         self._are_buffers, self._scripted_tables = True, []
-        for holder, weight, states in zip(
-            self._holders, arrays.weights, arrays.states, strict=True
-        ):
+        for holder, weight, own in zip(self._holders, arrays.weights, arrays.states, strict=True):
             holder._parameters.clear()
-            holder._buffers.update(weight=weight, **{f"state{s}": x for s, x in enumerate(states)})
+            holder._buffers["weight"] = weight
+            holder._buffers.update(zip(_STATE_NAMES, own, strict=False))
         self._adopt_shared(arrays)
-        states = [f"state{s}" for s in range(plan_of(self._plan).info.states)]
+        states = _STATE_NAMES[: plan_of(self._plan).info.states]
         owners = [*self._holders, self, self, *(x for x in self._holders for _ in states)]
         keys = [*["weight"] * len(self._holders), "remap", "cache", *states * len(self._holders)]
         self._weight_buffers = _BufferList(self._holders, keys[: len(self._holders)])
@@ -214,7 +216,7 @@ class TableStorage(Module):  # type: ignore[misc]
         """Rebuilds all that the module derives from the entries of its state dict."""
 
     def _arrays(self) -> Arrays:
-        names = [f"state{s}" for s in range(plan_of(self._plan).info.states)]
+        names = _STATE_NAMES[: plan_of(self._plan).info.states]
         states = [[holder._buffers[name] for name in names] for holder in self._holders]
         arrays = Arrays(self._weights(), states, *(self._buffers[x] for x in _SHARED_BUFFERS))
         if self._file is not None and self._file_addresses != addresses_of(arrays):
@@ -230,7 +232,9 @@ class TableStorage(Module):  # type: ignore[misc]
     def _current_schema(self) -> Schema:
         """Returns the schema with the types that the tables have now, as after half()."""
         pairs = zip(self.tables, self._weights(), strict=True)
-        return self._schema.with_tables([dataclasses.replace(t, dtype=x.dtype) for t, x in pairs])
+        return self._schema.with_tables(
+            [t if t.dtype is x.dtype else changed(t, dtype=x.dtype) for t, x in pairs]
+        )
 
     def _any_tensor(self) -> Tensor:
         if self._are_buffers:
@@ -300,8 +304,8 @@ class TableStorage(Module):  # type: ignore[misc]
     def _note_change(self, indices: Sequence[int] | None = None) -> None:
         """Tells autograd that a call has changed some tables, or all, and has marked their rows."""
         weights = self._weights()
-        changed = weights if indices is None else [weights[index] for index in indices]
-        torch.autograd.graph.increment_version(changed)
+        written = weights if indices is None else [weights[index] for index in indices]
+        torch.autograd.graph.increment_version(written)
         self._changes.expect(range(len(weights)) if indices is None else indices)
 
     def _flush(self) -> None:
