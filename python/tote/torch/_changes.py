@@ -7,6 +7,7 @@ alias was taken. So the library also compares each row with its checksum. A serv
 its rows for each delta, and so compares only a sample of them.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -45,15 +46,21 @@ def _remember(module: "TableStorage") -> dict[int, _Remembered]:
     return found
 
 
-def _sample(weight: Tensor) -> Tensor:
-    """Returns a copy of the bytes of some rows from all over a table.
+@functools.lru_cache(maxsize=4096)
+def _sample_rows(rows: int, device: torch.device) -> Tensor:
+    """Returns the numbers of some rows from all over a table.
 
     They lie closer together at its start, where a keyed table that is nearly empty has its ids.
     """
-    count = min(len(weight), _SAMPLE_ROWS)
-    numbers = torch.arange(count, device=weight.device)
-    rows = numbers + numbers**3 * (len(weight) - count) // _SAMPLE_ROWS**3
-    return weight.detach()[rows].contiguous().view(torch.uint8)
+    count = min(rows, _SAMPLE_ROWS)
+    numbers = torch.arange(count, device=CPU)
+    return (numbers + numbers**3 * (rows - count) // _SAMPLE_ROWS**3).to(device)
+
+
+def _sample(weight: Tensor) -> Tensor:
+    """Returns a copy of the bytes of those rows."""
+    rows = _sample_rows(weight.shape[0], weight.device)
+    return weight.detach().index_select(0, rows).view(torch.uint8)
 
 
 class Changes:
@@ -136,7 +143,7 @@ class Changes:
     def prepare_to_save(self, module: "TableStorage") -> None:
         """Distrusts the tables that have grown, and those that another process may have changed."""
         for index, weight in enumerate(module._weights()):
-            if index in self._grown or (weight.is_cpu and weight.is_shared()):
+            if index in self._grown or (weight.is_cpu and weight.untyped_storage().is_shared()):
                 self.distrust(index)
         self._grown = []
 
