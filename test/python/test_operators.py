@@ -409,13 +409,13 @@ def test_quantize_names_a_row_that_does_not_fit(row):
 
 
 def test_results_that_are_large_enough_to_be_streamed():
-    values, offsets = floats(8000, 128), torch.arange(401) * 20
+    values, offsets = floats(32000, 128), torch.arange(1601) * 20
     offsets[1:-1:2] += 13
     dense = tt.jagged_to_dense(values, [offsets], [32])
     assert torch.equal(dense, padded(values, offsets.tolist(), 32))
-    order = torch.arange(400).flip(0).repeat(2)
+    order = torch.arange(1600).flip(0).repeat(2)
     parts = values.split(offsets.diff().tolist())
     selected = tt.select_segments(values, offsets, order)[0]
     assert torch.equal(selected, torch.cat([parts[i] for i in order]))
-    matrices = [floats(1501, width) for width in (301, 0, 3, 777)]
+    matrices = [floats(6001, width) for width in (301, 0, 3, 777)]
     assert torch.equal(tt.merge(matrices), torch.cat(matrices, dim=1))

@@ -8,13 +8,13 @@
 #include "cpu/kernels/prefetch.h"
 #include "cpu/primitives.h"
 
-/* On Zen 3, such stores write this many bytes up to twice as fast, and no slower if the output was
- * in the last-level cache. Shorter stretches have too few whole lines. */
-enum { STREAMED_OUTPUT = 6 << 20, STREAMED_STRETCH = 256 };
+enum { STREAMED_STRETCH = 256 }; /* A shorter stretch has too few whole lines. */
 
-/* Tells whether to stream an output of this many bytes, which is written in so many stretches. */
+/* Tells whether to stream an output of this many bytes, which is written in so many stretches. One
+ * that could stay in the caches is not streamed: the copy would be faster, but the operator that
+ * reads it next would lose more. */
 TOTE_INLINE bool streams(int64_t bytes, int64_t stretches) {
-  return bytes >= STREAMED_OUTPUT && bytes / stretches >= STREAMED_STRETCH;
+  return bytes >= STREAMING_FROM && bytes / stretches >= STREAMED_STRETCH;
 }
 
 /* Does what write_bytes does, but streams the whole lines. With a `step` of 0, `from` is a vector.
