@@ -77,12 +77,18 @@ tote_status tote_run_on_threads(const tote_context *context, int64_t count, int6
   return failed ? (tote_status)task(argument, 0, count) : TOTE_OK;
 }
 
+/* Returns whether a tensor can be read straight into its place, with no buffer in between. */
+static bool is_read_in_place(const tote_context *context, const tote_tensor_desc *saved,
+                             const tote_tensor_desc *desc) {
+  return context->options.backend == TOTE_BACKEND_CPU && saved->file_stride == desc->stride &&
+         desc->table->placement != TOTE_PLACE_FILE;
+}
+
 tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int64_t table,
                            const tote_tensor_desc *desc, int64_t first, int64_t rows, char *to) {
-  const int64_t stride = tote_tensor_desc_of(c->embedding, table, desc->kind).file_stride;
-  const int64_t offset = c->offsets[table][desc->kind] + first * stride;
-  if (context->options.backend == TOTE_BACKEND_CPU && stride == desc->stride &&
-      desc->table->placement != TOTE_PLACE_FILE)
+  const tote_tensor_desc saved = tote_tensor_desc_of(c->embedding, table, desc->kind);
+  const int64_t stride = saved.file_stride, offset = c->offsets[table][desc->kind] + first * stride;
+  if (is_read_in_place(context, &saved, desc))
     return tote_run_on_threads(context, rows * stride, rows * stride, read_share,
                                &(shared_read){c, offset, to});
   TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_CAPACITY));
@@ -98,8 +104,46 @@ tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int6
   return TOTE_OK;
 }
 
-/* Loads one table's weights, state and remap. State that the file does not give becomes zero. A
- * keyed table takes the dictionary at `*dictionary`, and moves that on to the next. */
+/* Describes the weights of all tables that are read in place, as if they were one range of bytes.
+ * Threads that shared each small table would wait for one another, and for the same new pages. */
+typedef struct weight_reader {
+  const tote_context *context;
+  const tote_checkpoint *file;
+  const tote_embedding *embedding;
+  const tote_storage *storage;
+} weight_reader;
+
+/* Returns how many bytes of that range a table has. */
+static int64_t bytes_in_place(const weight_reader *r, int64_t table) {
+  const tote_tensor_desc saved = tote_tensor_desc_of(r->file->embedding, table, TOTE_WEIGHTS);
+  const tote_tensor_desc desc = tote_tensor_desc_of(r->embedding, table, TOTE_WEIGHTS);
+  return is_read_in_place(r->context, &saved, &desc) ? saved.rows * desc.stride : 0;
+}
+
+/* Reads bytes [first, end) of that range, and returns a tote_status. */
+static int64_t read_weight_share(const void *argument, int64_t first, int64_t end) {
+  const weight_reader *r = argument;
+  for (int64_t t = 0, start = 0; start < end; t++) {
+    const int64_t bytes = bytes_in_place(r, t), skipped = tote_max(first - start, 0);
+    if (skipped < bytes)
+      TOTE_TRY(
+          tote_checkpoint_read(r->file, r->file->offsets[t][TOTE_WEIGHTS] + skipped,
+                               tote_rows_of(r->storage, &r->embedding->plan.tables[t]) + skipped,
+                               tote_min(bytes, end - start) - skipped));
+    start += bytes;
+  }
+  return TOTE_OK;
+}
+
+static tote_status read_weights_in_place(const weight_reader *r) {
+  int64_t bytes = 0;
+  for (int64_t t = 0; t < r->embedding->plan.table_count; t++) bytes += bytes_in_place(r, t);
+  return tote_run_on_threads(r->context, bytes, bytes, read_weight_share, r);
+}
+
+/* Loads one table's state and remap, and its weights unless they are read in place. State that the
+ * file does not give becomes zero. A keyed table takes the dictionary at `*dictionary`, and moves
+ * that on to the next. */
 static tote_status load_table(tote_context *context, const tote_checkpoint *c,
                               const tote_embedding *embedding, const tote_storage *storage,
                               int64_t table, const char **dictionary) {
@@ -107,6 +151,7 @@ static tote_status load_table(tote_context *context, const tote_checkpoint *c,
     const tote_tensor_desc desc = tote_tensor_desc_of(embedding, table, kind);
     const tote_tensor_desc saved = tote_tensor_desc_of(c->embedding, table, kind);
     if (!desc.rank || !desc.rows) continue;
+    if (kind == TOTE_WEIGHTS && is_read_in_place(context, &saved, &desc)) continue;
     if (kind == TOTE_REMAP && tote_is_keyed(desc.table)) {
       TOTE_TRY(tote_transfer(context, tote_tensor_data(storage, &desc), *dictionary,
                              desc.rows * desc.stride));
@@ -152,6 +197,7 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   if (revision) *revision = (tote_revision){0}; /* in case a read fails part of the way */
+  TOTE_TRY(read_weights_in_place(&(weight_reader){context, c, embedding, storage}));
   const char *dictionary = dictionaries.data;
   for (int64_t t = 0; t < embedding->plan.table_count; t++)
     TOTE_TRY(load_table(context, c, embedding, storage, t, &dictionary));
