@@ -64,6 +64,13 @@ typedef struct tote_tensor_desc {
 tote_tensor_desc tote_tensor_desc_of(const tote_embedding *embedding, int64_t table,
                                      tote_tensor_kind kind);
 
+enum { TOTE_ALIGNMENTS = 8 }; /* the powers of two up to TOTE_DATA_ALIGNMENT */
+
+/* Returns the exponent of the largest of those that divides a stride. */
+static inline int tote_alignment_of(int64_t stride) {
+  return __builtin_ctzll((uint64_t)stride | TOTE_DATA_ALIGNMENT);
+}
+
 /* Returns the address of a tensor's first row in `storage`, or NULL if it has no rows. */
 char *tote_tensor_data(const tote_storage *storage, const tote_tensor_desc *desc);
 
@@ -349,8 +356,12 @@ typedef struct tote_writer {
   char *header;
   size_t header_bytes;
   tote_file_layout layout;
-  int64_t at;        /* the file offset of the next write */
-  tote_hash hash;    /* of the current tensor */
+  /* The file is written in whole, aligned chunks where it can be. Linux then caches it in large
+   * pages, and many small tensors take few calls. */
+  char *buffer;
+  int64_t buffered_first, buffered_end; /* the file offsets of the bytes that wait in it */
+  int64_t at;                           /* the file offset of the next write */
+  tote_hash hash;                       /* of the current tensor */
   uint64_t checksum; /* the sum of the finished hashes, and in the end the file's */
 } tote_writer;
 

@@ -202,8 +202,16 @@ void tote_print(tote_text *out, const char *format, ...) {
   }
 }
 
-static void append_bytes(void *out, const char *bytes, int count) {
-  tote_print(out, "%.*s", count, bytes);
+/* A header has thousands of short pieces, so those that fit are not formatted. */
+static void append_bytes(void *text, const char *bytes, int count) {
+  tote_text *out = text;
+  if (out->failed || out->size + (size_t)count >= out->room) {
+    tote_print(out, "%.*s", count, bytes);
+    return;
+  }
+  memcpy(out->data + out->size, bytes, (size_t)count);
+  out->size += (size_t)count;
+  out->data[out->size] = 0;
 }
 
 void tote_json_escape(tote_text *out, const char *text) {

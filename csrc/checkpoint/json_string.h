@@ -61,11 +61,10 @@ static inline void tote_json_escape_to(tote_byte_sink *sink, void *destination, 
       continue;
     }
     const unsigned byte = (uint8_t)*text++;
-    char escape[8];
+    const bool is_short = style == TOTE_ESCAPE_SHORT && (byte == '"' || byte == '\\');
+    char escape[8] = {'\\', (char)byte};
     const int length =
-        style == TOTE_ESCAPE_SHORT && (byte == '"' || byte == '\\')
-            ? snprintf(escape, sizeof escape, "\\%c", (int)byte)
-            : snprintf(escape, sizeof escape, "\\u%04x", byte < 0x80 ? byte : 0xfffd);
+        is_short ? 2 : snprintf(escape, sizeof escape, "\\u%04x", byte < 0x80 ? byte : 0xfffd);
     sink(destination, escape, length);
   }
 }

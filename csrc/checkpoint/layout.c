@@ -110,17 +110,16 @@ const tote_tensor *tote_sort_by_name(tote_tensor *tensors, int64_t count) {
   return NULL;
 }
 
-enum { ALIGNMENTS = 8 }; /* the powers of two up to TOTE_DATA_ALIGNMENT */
-
 /* Appends a tensor to those whose rows have the same alignment, and returns its offset. */
-static int64_t append(int64_t ends[ALIGNMENTS], int64_t stride, int64_t bytes) {
-  int64_t *end = &ends[__builtin_ctzll((uint64_t)stride | TOTE_DATA_ALIGNMENT)];
+static int64_t append(int64_t ends[TOTE_ALIGNMENTS], int64_t stride, int64_t bytes) {
+  int64_t *end = &ends[tote_alignment_of(stride)];
   *end += bytes;
   return *end - bytes;
 }
 
 static void append_all(const tote_embedding *embedding, const tote_tensor *others,
-                       int64_t other_count, int64_t ends[ALIGNMENTS], tote_file_layout *layout) {
+                       int64_t other_count, int64_t ends[TOTE_ALIGNMENTS],
+                       tote_file_layout *layout) {
   for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
     for (int64_t t = 0; t < embedding->plan.table_count; t++) {
       const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
@@ -146,9 +145,9 @@ tote_status tote_lay_out_file(const tote_embedding *embedding, const tote_tensor
   void *offsets = calloc((size_t)(table_tensor_count + other_count) + 1, sizeof(int64_t));
   if (!offsets) return tote_fail_to("lay it out");
   *layout = (tote_file_layout){offsets, (int64_t *)offsets + table_tensor_count, 0};
-  int64_t sizes[ALIGNMENTS] = {0}, starts[ALIGNMENTS];
+  int64_t sizes[TOTE_ALIGNMENTS] = {0}, starts[TOTE_ALIGNMENTS];
   append_all(embedding, others, other_count, sizes, layout);
-  for (int i = ALIGNMENTS - 1; i >= 0; i--) {
+  for (int i = TOTE_ALIGNMENTS - 1; i >= 0; i--) {
     starts[i] = layout->bytes;
     layout->bytes += sizes[i];
   }

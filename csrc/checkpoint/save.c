@@ -187,7 +187,8 @@ static tote_status start_file(tote_writer *w, const char *path, const tote_save_
   const size_t tables = (size_t)builder->contents.embedding->plan.table_count + 1;
   builder->tensors = calloc(tables * TOTE_TENSOR_KINDS + (size_t)builder->inherited->other_count,
                             sizeof *builder->tensors);
-  if (!builder->tensors) return tote_fail_to("write it");
+  w->buffer = malloc(TOTE_CHUNK + TOTE_LINE_SLACK);
+  if (!builder->tensors || !w->buffer) return tote_fail_to("write it");
   TOTE_TRY(place_tensors(w, builder));
   const tote_tensor *twice = tote_sort_by_name(builder->tensors, builder->tensor_count);
   TOTE_REQUIRE(!twice, "two tensors would be named \"%.100s%s\"; rename a table", twice->name,
@@ -233,30 +234,50 @@ void tote_writer_seek_other(tote_writer *w, int64_t index) {
   start_tensor(w, w->layout.other_offsets[index]);
 }
 
+/* Returns where the byte at a file offset lies in the writer's buffer. */
+static char *buffered_at(const tote_writer *w, int64_t offset) {
+  return tote_first_line(w->buffer) + offset % TOTE_CHUNK;
+}
+
+/* Writes what the buffer holds. */
+static tote_status flush(tote_writer *w) {
+  const int64_t first = w->buffered_first, bytes = w->buffered_end - first;
+  TOTE_TRY(tote_file_write(w->output.file, first, buffered_at(w, first), bytes));
+  tote_write_behind(w->output.file, first, bytes);
+  w->buffered_first = w->buffered_end = w->at;
+  return TOTE_OK;
+}
+
+/* The bytes are copied first, so that those hashed are the very ones written. One thread does that,
+ * since others would spin between chunks, on cores that the disk needs. */
 tote_status tote_writer_add_bytes(tote_writer *w, const char *from, int64_t bytes) {
-  tote_hash_add(&w->hash, from, bytes);
-  TOTE_TRY(tote_file_write(w->output.file, w->at, from, bytes));
-  tote_write_behind(w->output.file, w->at, bytes);
-  w->at += bytes;
+  for (int64_t done = 0; done < bytes;) {
+    if (w->at != w->buffered_end || w->at % TOTE_CHUNK == 0) TOTE_TRY(flush(w));
+    const int64_t count = tote_min(bytes - done, TOTE_CHUNK - w->at % TOTE_CHUNK);
+    tote_hash_add(&w->hash, memcpy(buffered_at(w, w->at), from + done, (size_t)count), count);
+    w->at += count;
+    w->buffered_end = w->at;
+    done += count;
+  }
   return TOTE_OK;
 }
 
 tote_status tote_writer_add_rows(tote_context *context, tote_writer *w,
                                  const tote_tensor_desc *desc, const char *from, int64_t rows) {
+  const bool is_as_in_file = context->options.backend == TOTE_BACKEND_CPU &&
+                             desc->stride == desc->row_bytes && desc->file_stride == desc->stride;
   TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_CAPACITY + TOTE_LINE_SLACK));
   char *buffer = tote_first_line(context->host_scratch.data);
   const int64_t most = tote_chunk_rows(tote_max(desc->stride, desc->file_stride));
   for (int64_t done = 0; done < rows; done += most) {
     const int64_t count = tote_min(most, rows - done), bytes = count * desc->file_stride;
-    tote_prefetch_file_rows(desc, from + done * desc->stride, count);
-    /* The rows are copied even on the CPU, so that the bytes hashed are the very bytes written. One
-     * thread does that, since others would spin between chunks, on cores that the disk needs. */
-    if (context->options.backend == TOTE_BACKEND_CPU)
-      memcpy(buffer, from + done * desc->stride, (size_t)(count * desc->stride));
-    else
-      TOTE_TRY(tote_transfer(context, buffer, from + done * desc->stride, count * desc->stride));
-    tote_restride(buffer, count, desc->row_bytes, desc->stride, desc->file_stride);
-    TOTE_TRY(tote_writer_add_bytes(w, buffer, bytes));
+    const char *chunk = from + done * desc->stride;
+    tote_prefetch_file_rows(desc, chunk, count);
+    if (!is_as_in_file) {
+      TOTE_TRY(tote_transfer(context, buffer, chunk, count * desc->stride));
+      tote_restride(buffer, count, desc->row_bytes, desc->stride, desc->file_stride);
+    }
+    TOTE_TRY(tote_writer_add_bytes(w, is_as_in_file ? chunk : buffer, bytes));
   }
   return TOTE_OK;
 }
@@ -265,6 +286,7 @@ tote_status tote_writer_add_rows(tote_context *context, tote_writer *w,
 static tote_status finish_file(tote_writer *w) {
   const uint64_t length = w->header_bytes - TOTE_LENGTH_BYTES;
   char prefix[TOTE_PREFIX_BYTES + 1];
+  TOTE_TRY(flush(w));
   w->checksum += tote_hash_value(&w->hash);
   (void)snprintf(prefix, sizeof prefix, TOTE_PREFIX, w->checksum);
   memcpy(w->header, &length, sizeof length);
@@ -277,17 +299,19 @@ tote_status tote_writer_end(tote_writer *w, tote_status status) {
   if (status == TOTE_OK) status = finish_file(w);
   tote_atomic_file_end(&w->output);
   free(w->header);
+  free(w->buffer);
   free(w->layout.table_offsets);
   return status;
 }
 
+/* Writes the tensors whose rows have one alignment, in the order in which they lie in the file. */
 static tote_status write_table_tensors(tote_context *context, tote_writer *writer,
-                                       const tote_embedding *embedding,
-                                       const tote_storage *storage) {
-  for (int64_t t = 0; t < embedding->plan.table_count; t++) {
-    for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
+                                       const tote_embedding *embedding, const tote_storage *storage,
+                                       int alignment) {
+  for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
+    for (int64_t t = 0; t < embedding->plan.table_count; t++) {
       const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
-      if (!desc.rank) continue;
+      if (!desc.rank || tote_alignment_of(desc.file_stride) != alignment) continue;
       tote_writer_seek(writer, t, kind);
       if (kind == TOTE_REMAP && tote_is_keyed(desc.table))
         TOTE_TRY(tote_save_dictionary(context, writer, embedding, storage, t));
@@ -312,7 +336,8 @@ tote_status tote_checkpoint_save(tote_context *context, const tote_embedding *em
   tote_writer writer;
   tote_status status =
       tote_writer_start(&writer, path, &contents, "options", options, &(tote_inherited){0});
-  if (status == TOTE_OK) status = write_table_tensors(context, &writer, embedding, &s.storage);
+  for (int alignment = TOTE_ALIGNMENTS - 1; alignment >= 0 && status == TOTE_OK; alignment--)
+    status = write_table_tensors(context, &writer, embedding, &s.storage, alignment);
   status = tote_with_path(path, tote_writer_end(&writer, status));
   if (s.starts_chain) {
     s.kept = tote_first_revision(writer.checksum);

@@ -77,10 +77,13 @@ int renameat(int from_folder, const char *from, int folder, const char *to) {
   return struck('R') ? -1 : (int)syscall(SYS_renameat2, from_folder, from, folder, to, 0);
 }
 
-static stored some_tables(void) {
+static stored tables_with_rows(int64_t rows) {
   return random_tables((tote_embedding_options){
-      TABLES(TABLE(.rows = 50, .width = 8), TABLE(.rows = 3, .width = 5)), .optimizer = TOTE_ADAM});
+      TABLES(TABLE(.rows = rows, .width = 8), TABLE(.rows = 3, .width = 5)),
+      .optimizer = TOTE_ADAM});
 }
+
+static stored some_tables(void) { return tables_with_rows(50); }
 
 /* Returns the save's status, or -1 if it was killed. */
 static int save_in_child(stored s, const char *path) {
@@ -94,7 +97,7 @@ static int save_in_child(stored s, const char *path) {
 
 CASE(atomic, whatever_stops_a_save_the_file_is_whole) {
   for (int mix = 0; mix < 4; mix++) {
-    const stored s = some_tables();
+    const stored s = tables_with_rows(50000); /* so that the file takes several writes */
     const char *path = scratch_path("model");
     const tote_view before = read_file(save(some_tables(), path));
     memset(&faults, 0, sizeof faults);
