@@ -162,6 +162,18 @@ def test_a_server_that_was_scaled_through_an_alias_takes_no_delta(
         passes_on(server, tmp_path).apply_delta(tmp_path / "delta")
 
 
+def test_a_mapped_server_is_compared_with_its_file(tmp_path):
+    tables = make(torch.device("cpu"))
+    tables.save(tmp_path / "base")
+    scaled, intact = (tote.torch.load(tmp_path / "base", mmap=True) for _ in range(2))
+    (tmp_path / "base").unlink()
+    scaled.weight(0).data.mul_(2)
+    for _ in range(2):
+        publish(tables, tmp_path / "delta", intact)
+        with pytest.raises(ToteError, match=r"diverged|out of order"):
+            scaled.apply_delta(tmp_path / "delta")
+
+
 def test_a_server_with_checksums_notices_one_value(device, tmp_path):
     tables = make(device, optimizer="sgd")
     server = loaded(tables, tmp_path)

@@ -8,9 +8,9 @@ its rows for each delta, and so compares only a sample of them.
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _REVISION_COUNT = 8  # TOTE_REVISION_COUNT, which is a macro
 _MODEL = 0  # the element of a revision that tells one chain of deltas from another
 _SAMPLE_ROWS = 64
+Originals: TypeAlias = Callable[[], list[Tensor]]
 
 
 @dataclass
@@ -72,7 +73,8 @@ class Changes:
         self.marks: Tensor | None = None  # until they are needed, since they slow a step down
         self._tables: dict[int, _Remembered] = {}  # by position; any other counts as changed
         self._checksums: Tensor | None = None  # of each row, when it was last compared
-        self._samples: list[Tensor] = []  # of each table, for as long as there are no checksums
+        # of each table, for as long as there are no checksums; or what gives the tables to sample
+        self._samples: list[Tensor] | Originals = []
         self._unchecked_chain = 0  # one that had begun before there were any checksums
         # Tables that load() gave more rows. A server ignores those, and a trainer has to save them.
         self._grown: list[int] = []
@@ -115,14 +117,15 @@ class Changes:
                 self.marks = torch.zeros(size, dtype=torch.uint8, device=device)
             self._tables, self._checksums, self._samples = {}, None, []
 
-    def remember(self, module: "TableStorage") -> None:
+    def remember(self, module: "TableStorage", originals: Originals | None = None) -> None:
         """Notes what the tables are like now, when all their changes are marked.
 
-        It takes samples in place of the checksums, which a delta leaves out of date.
+        It takes samples in place of the checksums, which a delta leaves out of date. If `originals`
+        can return the present weights at any later time, those are sampled only when needed.
         """
         if self.marks is not None:
             self._tables = _remember(module)
-            self._checksums, self._samples = None, [*map(_sample, module._weights())]
+            self._checksums, self._samples = None, originals or [*map(_sample, module._weights())]
 
     def expect(self, indices: Iterable[int]) -> None:
         """Notes that the versions of some tables have risen for a change that is marked."""
@@ -171,6 +174,8 @@ class Changes:
             return
         if self._checksums is not None:
             module._run(lib.tote_tables_find_changes, [view(self._checksums)])
+        if callable(self._samples):
+            self._samples = [*map(_sample, self._samples())]
         for index, (old, weight) in enumerate(zip(self._samples, module._weights(), strict=False)):
             if not old.equal(_sample(weight)):
                 module._run(lib.tote_tables_mark_changed, index, ffi.NULL)

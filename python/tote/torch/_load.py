@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,6 +43,13 @@ def _mapped_arrays(file: Checkpoint, module: Tables) -> Arrays:
     remap = _joined(file, remaps, plan.info.remap_bytes)
     updates = torch.tensor([file.info.updates], device=CPU)
     return Arrays(weights, states, remap, remap.new_zeros(0), updates)
+
+
+def _saved_weights(file: Checkpoint, plan: str) -> list[torch.Tensor]:
+    """Returns a file's weights in a new mapping, which shows no change that another has had."""
+    embedding, tables = file.map(plan_of(plan).info)
+    mapped = Layout(embedding, ()).tables
+    return [weights_at(tables.weights.data, table, CPU, file.handle) for table in mapped]
 
 
 def _joined(file: Checkpoint, remaps: Mapping[int, torch.Tensor], size: int) -> torch.Tensor:
@@ -132,7 +140,8 @@ def load(
         module._changes.defer_growth(x for x in map(module._index, rows) if x not in module._keyed)
         watch(module)  # An optimizer's state grows as it is loaded.
     if file.info.model:
-        module._start_tracking()
+        # Sampling a mapping now would read megabytes of each table from the disk.
+        module._start_tracking(partial(_saved_weights, file, module._plan) if mmap else None)
         may_be_trainer = not mmap and (file.info.delta_number or module._optimizer is not None)
         if may_be_trainer and module.compares_rows and place.type != "meta":
             module._changes.take_checksums(module)  # Without them, its next delta would be whole.

@@ -22,6 +22,7 @@ from tote.torch._arrays import Arrays, allocate_arrays
 from tote.torch._backward_pass import BackwardPass
 from tote.torch._batch_gradient import BatchGradient
 from tote.torch._call import Batch
+from tote.torch._changes import Originals
 from tote.torch._fused import OwnOptimizer, finish_backward
 from tote.torch._growth import grow
 from tote.torch._keyed_lookup import look_up_keyed
@@ -200,11 +201,11 @@ class EmbeddingTables(Tables):
             self._changes.allocate(self)
             watch(self)
 
-    def _start_tracking(self) -> None:
+    def _start_tracking(self, originals: Originals | None = None) -> None:
         """Tracks changes from now on, in tables that are just as their revision says."""
         if self._device().type != "meta":
             self._changes.allocate(self)
-            self._changes.remember(self)
+            self._changes.remember(self, originals)
             watch(self)
 
     def _track_changes(self, for_copy: bool = True, for_delta: bool = False) -> None:
