@@ -51,6 +51,10 @@ static tote_status no_memory(void) {
   return tote_fail(TOTE_OUT_OF_MEMORY, "no host memory for a conversion; free some and try again");
 }
 
+static bool is_on_cpu(const converter *c) {
+  return c->context->options.backend == TOTE_BACKEND_CPU;
+}
+
 static tote_status with_source_path(const converter *c, tote_status status) {
   return c->file ? tote_with_path(c->file->path, status) : status;
 }
@@ -197,7 +201,7 @@ static tote_status load_chunk(converter *c, int64_t t, int64_t first, int64_t ro
   job->rows = rows;
   job->value_type = desc.type;
   job->value_stride = desc.stride;
-  job->measures = c->device->measures;
+  job->measures = is_on_cpu(c) ? c->measures : c->device->measures;
   job->table = t;
   job->first_row = first;
   job->values =
@@ -212,9 +216,10 @@ static tote_status load_chunk(converter *c, int64_t t, int64_t first, int64_t ro
   return status;
 }
 
-/* Runs a job, and copies its measures to c->measures. */
+/* Runs a job, and leaves its measures in c->measures. */
 static tote_status run_job(converter *c, const tote_quantize_job *job) {
   TOTE_TRY(tote_collect_fault(c->context, c->context->backend->quantize(c->context, job)));
+  if (is_on_cpu(c)) return TOTE_OK;
   return tote_transfer(c->context, c->measures, job->measures,
                        job->rows * (int64_t)sizeof *c->measures);
 }
