@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
 from tote import ToteError
@@ -53,6 +54,8 @@ def changed(table: BaseTable, **changes: Any) -> BaseTable:
 
 _KEYED_OPTIONS = ("evict", "when_full", "admit_after", "hold", "half_life", "init_range", "seed")
 _NOT_KEYED = {name: getattr(BaseTable, name) for name in ("keyed", *_KEYED_OPTIONS)}
+_keyed_options = attrgetter(*_KEYED_OPTIONS)
+_DEFAULT_KEYED_OPTIONS = _keyed_options(BaseTable)
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class Feature:
 
 
 FeatureSpecs = Mapping[str, Feature | str | int]
+_PLAIN = Feature(0)  # It has the options of a feature that is given as just its table.
 
 
 @dataclass(frozen=True)
@@ -138,10 +142,12 @@ class BaseSchema:
         positions: dict[str | int, int] = {name: index for index, name in enumerate(names)}
         resolved = []
         for name, given in features.items():
-            feature = given if isinstance(given, Feature) else Feature(given)
-            if isinstance(feature.table, str):
-                index = choose(f"the table of feature {name!r}", feature.table, positions)
-            elif not 0 <= (index := int(feature.table)) < len(shapes):
+            feature, source = (
+                (given, given.table) if isinstance(given, Feature) else (_PLAIN, given)
+            )
+            if isinstance(source, str):
+                index = choose(f"the table of feature {name!r}", source, positions)
+            elif not 0 <= (index := int(source)) < len(shapes):
                 found = f"feature {name!r} reads table {index}"
                 raise ToteError(f"{found}; it must name one of the {len(shapes)} tables")
             table = shapes[index]
@@ -273,7 +279,7 @@ def _feature_fields(pooling: str, padding_idx: int | None) -> dict[str, int]:
 def _keyed_fields(name: str, table: BaseTable) -> dict[str, Any]:
     """Returns the fields of a tote_table_options that only a keyed table has."""
     if not table.keyed:
-        for option in _KEYED_OPTIONS:
+        for option in _KEYED_OPTIONS if _keyed_options(table) != _DEFAULT_KEYED_OPTIONS else ():
             if (value := getattr(table, option)) != _NOT_KEYED[option]:
                 raise ToteError(f"{name}.{option} is {value!r}, which needs keyed=True")
         return {}
