@@ -85,7 +85,8 @@ def test_tables_without_an_optimizer_stay_parameters(tmp_path):
 @pytest.mark.parametrize("mmap", [False, True])
 @pytest.mark.parametrize("dtype", ["int8", "int4", "int2", "fp8"])
 def test_each_serves_the_others_quantized_file_and_deltas(dtype, mmap, tmp_path):
-    make(tote.torch, optimizer="adagrad").save(tmp_path / "start")
+    # At a higher rate, two steps could take a weight beyond the range that FP8 was given.
+    make(tote.torch, optimizer="adagrad", lr=0.005).save(tmp_path / "start")
     ours, theirs = (package.load(tmp_path / "start") for package in (tote.numpy, tote.torch))
     options = {"keep": {"half": 0.5}, "remap": "hash" if mmap else "array"}
     converted = ours.quantize(dtype, **options), theirs.quantize(dtype, **options)
