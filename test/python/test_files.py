@@ -48,6 +48,17 @@ def test_damage_neither_loads_nor_gets_a_fresh_checksum(tmp_path, device):
             call()
 
 
+def test_tables_that_straddle_chunks_and_threads_come_back(tmp_path, device):
+    sizes = {f"t{n}": Table(n % 7 * 3001, 3 + n % 4 * 5) for n in range(30)}
+    saved = EmbeddingTables(sizes, device=device)
+    saved.save(tmp_path / "model")
+    loaded = tote.torch.load(tmp_path / "model", rows={"t0": 5, "t9": 9000}, device=device)
+    mapped = tote.torch.load(tmp_path / "model", mmap=True)
+    for name, table in sizes.items():
+        assert loaded.weight(name)[: table.rows].equal(saved.weight(name))
+        assert mapped.weight(name).equal(saved.weight(name).cpu())
+
+
 def test_a_file_that_another_program_saved_again_loads(tmp_path):
     path = tmp_path / "model"
     module = EmbeddingTables({"b": Table(2, 4), "a": Table(2, 4)}, device="cpu")
