@@ -2,9 +2,9 @@
 """Times saving, loading, mapping, converting and deltas, beside the fastest of their peers.
 
 It needs an installed tote.torch and safetensors. Arguments are patterns for the rows to run, such
-as 'keyed *'. The sides take turns, and a time is a median. Files go in the folder that TMPDIR
-names; those that are written are synced, and those that are read are in the page cache. INT4 takes
-its ranges from the extremes, as its peer does; quantization_error.py times the search.
+as 'keyed *'. The sides take turns in a random order, and a time is a median. Files go in the folder
+that TMPDIR names; those that are written are synced, and those that are read are in the page cache.
+INT4 takes its ranges from the extremes, as its peer does; quantization_error.py times the search.
 """
 
 import fnmatch
@@ -136,11 +136,12 @@ def main() -> None:
         for name, prepare, ours, peers in rows_of(new_tables(*arguments)):
             if not any(fnmatch.fnmatch(f"{shape} {name}", x) for x in sys.argv[1:] or ["*"]):
                 continue
-            rounds = []
+            times: dict[Call, list[float]] = {call: [] for call in (ours, *peers.values())}
             for _ in range(ROUNDS):
                 prepare()
-                rounds.append([*map(milliseconds, (ours, *peers.values()))])
-            own, *others = map(statistics.median, zip(*rounds, strict=True))
+                for call in random.sample([*times], len(times)):  # Each finds what another left.
+                    times[call].append(milliseconds(call))
+            own, *others = map(statistics.median, times.values())
             best, peer = min(zip(others, peers, strict=True))
             print(f"| {shape} | {name} | {own:.1f} | {peer} | {best / own:.2f} |", flush=True)
 
