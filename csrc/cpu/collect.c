@@ -3,6 +3,8 @@
  * caller's array or in a packed copy that is made here. */
 #include "cpu/table_batch.h"
 
+#include <string.h>
+
 enum {
   READS_WORTH_PACKING = 4,
   NEAR_BYTES = 512 << 10 /* what surely stays in a core's own cache beside the items */
@@ -23,11 +25,20 @@ static tote_slice slice_of(const tote_backward_job *job, const tote_table *table
 
 /* Returns whether to add a table's lookups to a dense gradient without sorting them. Its rows must
  * stay in the cache, its work must be too little to share, and its lookups must be few enough to be
- * added one by one with little error. The answer must not depend on the threads. */
+ * added one by one with little error, yet enough to pay for starts_from_zeros. The answer must not
+ * depend on the threads. */
 static bool should_scatter(const tote_backward_job *job, const tote_table *table, int64_t items) {
   enum { MOST_WEIGHTS = 1 << 18, MOST_WORK = 1 << 20, MOST_ITEMS = 1 << 14 };
   return job->sink == TOTE_SINK_DENSE && table->rows * table->width <= MOST_WEIGHTS &&
-         items * table->width <= MOST_WORK && items <= MOST_ITEMS;
+         items * table->width <= MOST_WORK && items <= MOST_ITEMS && table->rows <= 2 * items;
+}
+
+/* Returns whether a table's dense gradient is all zeros. If it is not, each row's terms must be
+ * summed first: added one by one to a larger value, each would lose its low bits. */
+static bool starts_from_zeros(const tote_sorted_lookups *sorted) {
+  const char *dense = (const char *)(sorted->job->dense + sorted->table->dense_offset);
+  const size_t bytes = (size_t)(sorted->table->rows * sorted->table->width) * sizeof(float);
+  return !bytes || (!dense[0] && !memcmp(dense, dense + 1, bytes - 1));
 }
 
 tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
@@ -158,9 +169,11 @@ static void finish_sorted_lookups(tote_workspace *workspace) {
 
 void tote_collect(tote_table_batch *table_batch) {
   tote_parallel_for(&table_batch->thread_pool, table_batch->tasks, collect_share, table_batch);
-  if (!table_batch->workspaces->size.scatters)
-    tote_sort_each(&table_batch->thread_pool, &table_batch->workspaces->sorter,
-                   sizeof *table_batch->workspaces, table_batch->table_count);
+  tote_workspace *first = table_batch->workspaces; /* A table that scatters is alone in its batch. */
+  first->size.scatters = first->size.scatters && starts_from_zeros(&first->sorted);
+  if (!first->size.scatters)
+    tote_sort_each(&table_batch->thread_pool, &first->sorter, sizeof *first,
+                   table_batch->table_count);
   for (int64_t i = 0; i < table_batch->table_count; i++)
     finish_sorted_lookups(&table_batch->workspaces[i]);
 }

@@ -40,7 +40,21 @@ CASE(gradient, large_and_small_tables_share_a_dense_gradient) {
       &(model_shape){{{7500, 37, TOTE_FP32}, {40, 37, TOTE_FP32}}, .pooling = TOTE_POOL_MEAN});
   tote_batch batch =
       random_batch(m, (batch_shape){.samples = 60, .max_length = 9, .weights = true});
-  check_dense_gradient(m, &batch, random_gradient(m, &batch, TOTE_FP32), NULL);
+  for (int i = 0; i < 8; i++) /* Each call starts from either zeros or random values. */
+    check_dense_gradient(m, &batch, random_gradient(m, &batch, TOTE_FP32), NULL);
+}
+
+/* Each term is a quarter of the spacing of floats at 1, and would vanish if it were added alone. */
+CASE(gradient, small_terms_are_summed_before_they_join_a_dense_gradient) {
+  enum { TERMS = 1024, WIDTH = 4 };
+  model *m = new_model(&(model_shape){.tables = {{1, WIDTH, TOTE_FP32}}});
+  tote_batch batch = single_id_bags(constant_array(TOTE_INT32, TERMS, 0));
+  inputs in =
+      upload_inputs(&batch, constant_array(TOTE_FP32, (int64_t)TERMS * WIDTH, 0x1p-25), NULL);
+  tote_buffer dense = upload_writable(ARRAY(TOTE_FP32, 0, 0, 0, 1));
+  OK(tote_embedding_dense_gradient(context(), m->embedding, &in.batch, &in.gradient, NULL, &dense));
+  CHECK_EQUAL(element(download(dense), 0), 0x1p-15);
+  CHECK_EQUAL(element(download(dense), WIDTH - 1), 1 + 0x1p-15);
 }
 
 CASE(gradient, a_narrower_row_is_padded_by_any_amount) {
