@@ -56,6 +56,11 @@ static tote_status synchronize(tote_context *context) {
   return TOTE_OK;
 }
 
+static tote_status wait_for_device(tote_context *context) {
+  (void)context; /* Each job was done before its call returned. */
+  return TOTE_OK;
+}
+
 static tote_status allocate(int32_t device, int64_t bytes, void **data) {
   *data = aligned_alloc(64, (size_t)tote_round_up(bytes, 64));
   return *data ? TOTE_OK : core->fail(TOTE_OUT_OF_MEMORY, "device %d is full", device);
@@ -121,7 +126,8 @@ const tote_backend_table *tote_plugin(const tote_host *host) {
                                      .forward = forward,
                                      .backward = backward,
                                      .weight_gradient = weight_gradient,
-                                     .quantize = quantize};
+                                     .quantize = quantize,
+                                     .wait_for_device = wait_for_device};
   core = host;
   if (*get(WHOLE_LIBRARY, "VERSION")) table.version = get(WHOLE_LIBRARY, "VERSION");
   return &table;
