@@ -33,8 +33,10 @@ def _bars(summary: Json) -> Iterator[tuple[str, float, bool]]:
             python = [ratios[layer] for layer in ("torch", "compat") if layer in ratios]
             yield f"{group}: {title}", min(python or ratios.values()), ratios.keys() != {"c"}
     for mean in summary["means"]:
+        layer = next(row["layer"] for row in summary["rows"] if row["series"] == mean["title"])
         if mean["ratio"]:
-            yield f"{mean['title']}: geometric mean of {mean['row_count']}", mean["ratio"], True
+            label = f"{mean['title']}: geometric mean of {mean['row_count']}"
+            yield label, mean["ratio"], layer != "c"
 
 
 def draw(summary: Json, path: str) -> None:

@@ -181,9 +181,10 @@ def _drawn_rows(count: int, seed: int) -> list[Row]:
             kinds += [draw.choice(["sgd", "adagrad", "rowwise_adagrad", "rowwise_adagrad"])]
             task = Lookup(shape, table_type=kinds[0], optimizer=kinds[1])
         what = f"{task.table_type} {task.optimizer if task.step else 'lookup'}"
-        title = f"{what}: {shape}"
-        rows.append(Row(f"drawn-{number}", title, task, layer="torch", series="Drawn shapes"))
-    return rows
+        rows.append(Row(f"drawn-{number}", f"{what}: {shape}", task))
+    rows += _through(rows, "torch", "compat")
+    names = {"c": "the C API", "torch": "tote.torch", "compat": "tote.compat"}
+    return [replace(row, series=f"Drawn shapes through {names[row.layer]}") for row in rows]
 
 
 _LARGE = Shape([Table(1_000_000, 128, 20)] * 8, 2048)  # It has the default's lookups.
