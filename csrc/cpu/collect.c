@@ -1,6 +1,7 @@
 /* This is the first stage of the backward pass. It turns each lookup of a table into an item, and
  * sorts the items by row. Each item points to a row of FP32 gradient, which is either in the
- * caller's array or in a packed copy that is made here. */
+ * caller's array or in a packed copy that is made here. A small table's items are not sorted, but
+ * scattered into a sum for each row, which leaves one item for each row that they name. */
 #include "cpu/table_batch.h"
 
 #include <string.h>
@@ -23,22 +24,22 @@ static tote_slice slice_of(const tote_backward_job *job, const tote_table *table
   return tote_slice_at(&lookup->plan, &lookup->bags, feature * ranks + index % ranks);
 }
 
-/* Returns whether to add a table's lookups to a dense gradient without sorting them. Its rows must
- * stay in the cache, its work must be too little to share, and its lookups must be few enough to be
- * added one by one with little error, yet enough to pay for starts_from_zeros. The answer must not
- * depend on the threads. */
-static bool should_scatter(const tote_backward_job *job, const tote_table *table, int64_t items) {
-  enum { MOST_WEIGHTS = 1 << 18, MOST_WORK = 1 << 20, MOST_ITEMS = 1 << 14 };
-  return job->sink == TOTE_SINK_DENSE && table->rows * table->width <= MOST_WEIGHTS &&
-         items * table->width <= MOST_WORK && items <= MOST_ITEMS && table->rows <= 2 * items;
-}
-
-/* Returns whether a table's dense gradient is all zeros. If it is not, each row's terms must be
- * summed first: added one by one to a larger value, each would lose its low bits. */
-static bool starts_from_zeros(const tote_sorted_lookups *sorted) {
-  const char *dense = (const char *)(sorted->job->dense + sorted->table->dense_offset);
-  const size_t bytes = (size_t)(sorted->table->rows * sorted->table->width) * sizeof(float);
-  return !bytes || (!dense[0] && !memcmp(dense, dense + 1, bytes - 1));
+/* Returns the floats of a table's sums if its items are to be scattered, or 0 if they are to be
+ * sorted. The last row of sums is for the items that name no row. The answer must not depend on the
+ * threads. */
+static int64_t scattered_sums(const tote_table *table, int64_t items) {
+  enum {
+    MOST_SUMS = 1 << 17,  /* which stay in a core's cache */
+    MOST_WORK = 1 << 20,  /* which is too little to share among threads */
+    MOST_ITEMS = 1 << 14, /* which can be added one by one with little error */
+    SHORTEST_RUN = 2,     /* on average; with shorter runs, most of the sums would be idle */
+    LONGEST_RUN = 256     /* on average; longer runs are as fast when sorted, and more exact */
+  };
+  if (items > MOST_ITEMS || items * table->width > MOST_WORK || table->rows >= items ||
+      items < SHORTEST_RUN * table->rows || items > LONGEST_RUN * table->rows)
+    return 0;
+  const int64_t sums = (table->rows + 1) * tote_padded_width(table->width);
+  return sums <= MOST_SUMS ? sums : 0;
 }
 
 tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
@@ -53,15 +54,21 @@ tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
     bag_count += slice.end_bag - slice.first_bag;
     strided = slice.output_stride != table->width;
   }
-  const bool scatters = should_scatter(job, table, items);
-  /* Items can point into the gradient itself only if it is one plain FP32 matrix. Even then a slice
-   * that is read often is packed: its stride would map it to a few sets of the cache. */
   const bool pools = job->lookup.plan.pooling != TOTE_POOL_NONE;
+  const int64_t copy = (pools ? bag_count : items) * tote_packed_stride(table->width);
+  /* Items can point into the gradient itself only if it is one plain FP32 matrix. */
+  const bool must_pack =
+      job->gradient.type != TOTE_FP32 || job->step.max_gradient != 0.0f || (pools && slices > 1);
+  /* A step may take 48 bytes a lookup and one copy of the gradient. The sums get half of those
+   * bytes, and the copy if it is not needed. */
+  const int64_t room = 24 / (int64_t)sizeof(float) * items + (must_pack ? 0 : copy);
+  int64_t sums = scattered_sums(table, items);
+  if (sums > room && job->sink != TOTE_SINK_DENSE) sums = 0;
+  /* Sorted items read a slice in no order, and its stride would map it to a few sets of the cache.
+   * So one that is read often is packed too. */
   const bool packs =
-      job->gradient.type != TOTE_FP32 || job->step.max_gradient != 0.0f ||
-      (pools && (slices > 1 || (strided && !scatters && items >= READS_WORTH_PACKING * bag_count)));
-  const int64_t packed_rows = !packs ? 0 : pools ? bag_count : items;
-  return (tote_workspace_size){items, packed_rows * tote_packed_stride(table->width), scatters};
+      must_pack || (pools && strided && !sums && items >= READS_WORTH_PACKING * bag_count);
+  return (tote_workspace_size){items, packs ? copy : 0, sums};
 }
 
 /* Writes the items for positions [first, end). A position that names no row gets an item that sorts
@@ -154,7 +161,7 @@ static void finish_sorted_lookups(tote_workspace *workspace) {
   const bool packs = workspace->size.packed > 0;
   sorted->items = workspace->sorter.items;
   sorted->count = workspace->size.items;
-  if (!workspace->size.scatters)
+  if (!workspace->size.sums)
     sorted->count = tote_find_row(sorted->items, 0, sorted->count, sorted->table->rows);
   sorted->gradient = packs ? workspace->packed : job->gradient.data;
   sorted->gradient_stride = packs ? tote_packed_stride(sorted->table->width) : sorted->table->width;
@@ -167,15 +174,41 @@ static void finish_sorted_lookups(tote_workspace *workspace) {
       !packs || workspace->tasks > 1 || workspace->size.packed * 4 > NEAR_BYTES;
 }
 
+/* Sums a table's unsorted items by row, and replaces them with one item for each row that they
+ * name.
+ */
+static void scatter(const tote_table_batch *table_batch, tote_workspace *workspace) {
+  tote_sorted_lookups *sorted = &workspace->sorted;
+  tote_sort_item *items = workspace->sorter.items;
+  float *sums = (float *)workspace->sorter.spare;
+  if (!table_batch->counting) {
+    memset(sums, 0, (size_t)workspace->size.sums * sizeof *sums);
+    table_batch->kernels->scatter(sorted, sums);
+  }
+  const int64_t rows = sorted->table->rows, lookups = sorted->count;
+  /* No block has been summed yet, so their memory is free. */
+  bool *is_named = memset(sorted->block_sums, 0, (size_t)rows + 1);
+  for (int64_t n = 0; n < lookups; n++) is_named[items[n].row] = true;
+  int64_t count = 0;
+  for (int64_t row = 0; row < rows; count += is_named[row++])
+    items[count] = (tote_sort_item){row, (uint32_t)row, 1.0f};
+  sorted->count = count;
+  sorted->gradient = sums;
+  sorted->gradient_stride = tote_padded_width(sorted->table->width);
+  sorted->gradient_is_far = false;
+  workspace->sorter.spare = items + count; /* At least half of the items are now free. */
+}
+
 void tote_collect(tote_table_batch *table_batch) {
   tote_parallel_for(&table_batch->thread_pool, table_batch->tasks, collect_share, table_batch);
-  tote_workspace *first = table_batch->workspaces; /* A table that scatters is alone in its batch. */
-  first->size.scatters = first->size.scatters && starts_from_zeros(&first->sorted);
-  if (!first->size.scatters)
+  tote_workspace *first = table_batch->workspaces;
+  const bool scatters = first->size.sums > 0; /* Such a table is alone in its batch. */
+  if (!scatters)
     tote_sort_each(&table_batch->thread_pool, &first->sorter, sizeof *first,
                    table_batch->table_count);
   for (int64_t i = 0; i < table_batch->table_count; i++)
     finish_sorted_lookups(&table_batch->workspaces[i]);
+  if (scatters) scatter(table_batch, first);
 }
 
 typedef struct sparse_items_args {

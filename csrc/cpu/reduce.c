@@ -111,10 +111,6 @@ static void finish_norm(void *argument, int64_t index, int32_t worker) {
 }
 
 void tote_reduce(tote_table_batch *table_batch) {
-  if (table_batch->workspaces->size.scatters) {
-    table_batch->kernels->scatter_to_dense(&table_batch->workspaces->sorted);
-    return;
-  }
   for (int64_t i = 0; i < table_batch->table_count; i++)
     table_batch->workspaces[i].sorted.block = block_length(&table_batch->workspaces[i].sorted);
   tote_parallel_for(&table_batch->thread_pool, table_batch->tasks, sum_blocks, table_batch);

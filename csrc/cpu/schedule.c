@@ -29,7 +29,7 @@ static int64_t table_work(const tote_schedule *schedule, int64_t t, tote_workspa
 /* Returns whether all threads share a table. One that is scattered has a single order of additions,
  * and so a single thread. */
 static bool is_split(const tote_schedule *schedule, int64_t t, tote_workspace_size size) {
-  return !size.scatters && table_work(schedule, t, size) >= schedule->split_threshold;
+  return !size.sums && table_work(schedule, t, size) >= schedule->split_threshold;
 }
 
 /* Sets the threshold for splitting, and adds up the work on each side of it. Splitting costs
@@ -55,7 +55,8 @@ static void choose_split_tables(tote_schedule *schedule) {
       schedule->whole_work += work;
       schedule->largest_whole =
           (tote_workspace_size){.items = tote_max(schedule->largest_whole.items, size.items),
-                                .packed = tote_max(schedule->largest_whole.packed, size.packed)};
+                                .packed = tote_max(schedule->largest_whole.packed, size.packed),
+                                .sums = tote_max(schedule->largest_whole.sums, size.sums)};
     }
   }
 }
@@ -64,7 +65,9 @@ static tote_workspace lay_out_workspace(tote_arena *arena, tote_workspace_size m
                                         int64_t shares) {
   tote_workspace workspace = {.sorter.shares = shares, .tasks = 1};
   workspace.sorter.items = tote_arena_alloc(arena, most.items, sizeof(tote_sort_item));
-  workspace.sorter.spare = tote_arena_alloc(arena, most.items, sizeof(tote_sort_item));
+  /* A table that is scattered keeps its sums in place of the spare items. */
+  const int64_t spare = tote_max(most.items * (int64_t)sizeof(tote_sort_item), most.sums * 4);
+  workspace.sorter.spare = tote_arena_alloc(arena, spare, 1);
   workspace.sorter.counts = tote_arena_alloc(arena, shares * TOTE_DIGITS, sizeof(uint32_t));
   workspace.packed = tote_arena_alloc(arena, most.packed, sizeof(float));
   workspace.sorted.block_sums = tote_arena_alloc(arena, most.items, sizeof(float));

@@ -8,11 +8,10 @@
 #include "cpu/cpu.h"
 #include "cpu/sort.h"
 
-/* This is what a table needs in its workspace: a count of items, and of floats of packed
- * gradient. */
+/* This is what a table needs in its workspace: a count of items, and counts of floats. */
 typedef struct tote_workspace_size {
   int64_t items, packed;
-  bool scatters; /* Its items are not sorted, but added to the dense gradient one by one. */
+  int64_t sums; /* floats into which its items are scattered, or 0 if they are sorted */
 } tote_workspace_size;
 
 /* A workspace holds one table's state as it goes through the stages. */
@@ -52,7 +51,8 @@ static inline int64_t tote_buffer_length(const tote_plan *plan) {
 tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
                                                 const tote_table *table);
 
-/* Makes and sorts each table's items, and sets its `sorted` to them and to their gradient. */
+/* Makes and sorts or scatters each table's items, and sets its `sorted` to them and to their
+ * gradient. */
 void tote_collect(tote_table_batch *table_batch);
 
 /* Makes and sorts an item for each entry of job->from, for all tables together. */

@@ -34,27 +34,35 @@ CASE(gradient, every_kernel_matches_the_reference) {
   }
 }
 
-/* The CPU sorts the lookups of a table of over 1 MiB, and scatters those of a smaller one. */
-CASE(gradient, large_and_small_tables_share_a_dense_gradient) {
-  model *m = new_model(
-      &(model_shape){{{7500, 37, TOTE_FP32}, {40, 37, TOTE_FP32}}, .pooling = TOTE_POOL_MEAN});
-  tote_batch batch =
-      random_batch(m, (batch_shape){.samples = 60, .max_length = 9, .weights = true});
-  for (int i = 0; i < 8; i++) /* Each call starts from either zeros or random values. */
-    check_dense_gradient(m, &batch, random_gradient(m, &batch, TOTE_FP32), NULL);
+/* The CPU sorts the lookups of the large table, and scatters those of the small ones. */
+CASE(gradient, large_and_small_tables_share_every_call) {
+  const int64_t widths[] = {3, 16, 32, 37, 64, 128};
+  for (int i = 0; i < COUNT(widths); i++) {
+    const int64_t width = widths[i];
+    note("width %d", (int)width);
+    model *m = new_model(
+        &(model_shape){{{500, width, TOTE_FP32}, {12, width, TOTE_FP32}, {5, width, TOTE_FP16}},
+                       .pooling = POOLINGS[i % 3],
+                       .optimizer = TOTE_ADAM});
+    tote_batch batch = random_batch(
+        m, (batch_shape){.samples = 20, .min_length = 2, .max_length = 7, .weights = i % 3 < 2});
+    tote_step step = plain_step(m);
+    check_every_call(m, &batch, i % 2 ? TOTE_FP32 : TOTE_BF16, &step);
+    release_all();
+  }
 }
 
 /* Each term is a quarter of the spacing of floats at 1, and would vanish if it were added alone. */
 CASE(gradient, small_terms_are_summed_before_they_join_a_dense_gradient) {
-  enum { TERMS = 1024, WIDTH = 4 };
+  enum { TERMS = 256, WIDTH = 4 };
   model *m = new_model(&(model_shape){.tables = {{1, WIDTH, TOTE_FP32}}});
   tote_batch batch = single_id_bags(constant_array(TOTE_INT32, TERMS, 0));
   inputs in =
       upload_inputs(&batch, constant_array(TOTE_FP32, (int64_t)TERMS * WIDTH, 0x1p-25), NULL);
   tote_buffer dense = upload_writable(ARRAY(TOTE_FP32, 0, 0, 0, 1));
   OK(tote_embedding_dense_gradient(context(), m->embedding, &in.batch, &in.gradient, NULL, &dense));
-  CHECK_EQUAL(element(download(dense), 0), 0x1p-15);
-  CHECK_EQUAL(element(download(dense), WIDTH - 1), 1 + 0x1p-15);
+  CHECK_EQUAL(element(download(dense), 0), 0x1p-17);
+  CHECK_EQUAL(element(download(dense), WIDTH - 1), 1 + 0x1p-17);
 }
 
 CASE(gradient, a_narrower_row_is_padded_by_any_amount) {

@@ -94,10 +94,13 @@ int main(void) {
     (void)scratch_of_step(shapes[i], 64);
     shape larger_batch = shapes[i], fewer_rows = shapes[i];
     larger_batch.batch_size *= 10;
-    fewer_rows.rows = fewer_rows.distinct_ids = 1000;
+    fewer_rows.rows = fewer_rows.distinct_ids = 10000;
     if (i != MANY_TABLES) REQUIRE(scratch_of_step(larger_batch, 4) <= 10 * scratch[i]);
     if (i <= ONE_TABLE) REQUIRE(scratch[i] <= scratch_of_step(fewer_rows, 4));
   }
+  /* A small table is scattered into sums, for as long as those fit the allowance. */
+  for (int64_t rows = 1024; rows <= 8192; rows += 512)
+    (void)scratch_of_step((shape){1, rows, 256, 64, rows}, 1);
   REQUIRE(scratch[DEFAULT] <= scratch[ONE_TABLE] && scratch[MANY_TABLES] <= scratch[ONE_TABLE]);
   return 0;
 }

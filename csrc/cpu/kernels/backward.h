@@ -239,39 +239,38 @@ static inline void add_to_dense(const tote_sorted_lookups *sorted, const tote_ru
   }
 }
 
-/* Adds each item's gradient to its row of the job's dense gradient, in the order of the batch. */
-static inline void scatter_to_dense(const tote_sorted_lookups *unsorted) {
+/* Adds each item's gradient to its row of `sums`, in the order of the batch. Those rows are aligned
+ * and padded. */
+TOTE_INLINE void scatter_as(int width, const tote_sorted_lookups *unsorted, float *sums) {
   const tote_sorted_lookups own = *unsorted; /* No store can change a copy. */
-  const int64_t rows = own.table->rows;
-  const int width = own.table->width, whole = width - width % TOTE_VECTOR;
-  float *dense = own.job->dense + own.table->dense_offset;
-  const row_stream to_stream =
-      row_stream_of(dense, width * INT64_C(4), row_reach(TOTE_FP32, width));
-  const row_stream from_stream =
-      row_stream_of(own.gradient, own.gradient_stride * 4, to_stream.bytes);
-  const int64_t ahead = rows_ahead(2 * to_stream.bytes);
+  const int whole = width / TOTE_VECTOR, rest = width % TOTE_VECTOR;
+  const int64_t stride = tote_padded_width(width);
+  const row_stream stream =
+      row_stream_of(own.gradient, own.gradient_stride * 4, row_reach(TOTE_FP32, width));
+  const int64_t ahead = rows_ahead(stream.bytes);
   for (int64_t n = 0; n < own.count; n++) {
-    if (n + ahead < own.count) {
-      const tote_sort_item *later = &own.items[n + ahead];
-      prefetch_row(&to_stream, later->row, to_stream.bytes);
-      if (later->source != later[-1].source)
-        prefetch_row(&from_stream, later->source, from_stream.bytes);
-    }
     const tote_sort_item item = own.items[n];
-    if (item.row == rows) continue;
+    if (n + ahead < own.count && own.items[n + ahead].source != own.items[n + ahead - 1].source)
+      prefetch_row(&stream, own.items[n + ahead].source, stream.bytes);
     const float *from = own.gradient + item.source * own.gradient_stride;
-    float *to = dense + item.row * width;
+    vf *to = (vf *)(sums + item.row * stride);
     const vf scale = vf_set(item.scale);
-#pragma GCC unroll 4
-    for (int c = 0; c < whole; c += TOTE_VECTOR)
-      vf_store(to + c, vf_fma(scale, vf_load(from + c, TOTE_VECTOR), vf_load(to + c, TOTE_VECTOR)),
-               TOTE_VECTOR);
-    if (whole < width) {
-      const int rest = width - whole;
-      vf_store(to + whole, vf_fma(scale, vf_load(from + whole, rest), vf_load(to + whole, rest)),
-               rest);
-    }
+#pragma GCC unroll 8
+    for (int i = 0; i < whole; i++, from += TOTE_VECTOR)
+      to[i] = vf_fma(scale, vf_load(from, TOTE_VECTOR), to[i]);
+    if (rest) to[whole] = vf_fma(scale, vf_load(from, rest), to[whole]);
   }
+}
+
+/* Does the same, with a loop of its own for each fixed width. */
+static inline void scatter(const tote_sorted_lookups *unsorted, float *sums) {
+#define SCATTER_FIXED(width)                                                                       \
+  case width: scatter_as(width, unsorted, sums); break;
+  switch (unsorted->table->width) {
+    TOTE_EACH_FIXED_WIDTH(SCATTER_FIXED)
+  default: scatter_as(unsorted->table->width, unsorted, sums);
+  }
+#undef SCATTER_FIXED
 }
 
 /* Replaces the scale of each run's first item, which is no longer needed, by the squared norm of

@@ -72,9 +72,7 @@ tote_view check_weight_gradient(model *m, const tote_batch *batch, tote_view gra
 void check_dense_gradient(model *m, const tote_batch *batch, tote_view gradient,
                           const tote_step *step) {
   inputs in = upload_inputs(batch, gradient, step);
-  /* The CPU can take another path when the array starts as zeros. */
-  tote_view before = one_in(2) ? constant_array(TOTE_FP32, m->info.dense_count, 0)
-                               : random_array(TOTE_FP32, m->info.dense_count, -1, 1);
+  tote_view before = random_array(TOTE_FP32, m->info.dense_count, -1, 1);
   tote_buffer dense = upload_writable(before);
   OK(tote_embedding_dense_gradient(context(), m->embedding, &in.batch, &in.gradient, in.step,
                                    &dense));
