@@ -30,11 +30,13 @@ OUT_OF_LINE row_reader start_reading(tote_type type, const tote_bag_range *range
   const char *weights = table->rows ? tote_rows_of(&range->lookup->storage, table) +
                                           tote_code_bytes(tote_type_bits(type), tile.column)
                                     : NULL;
+  /* A tile of a wide row of codes takes a few nanoseconds, so fewer would not hide a miss. */
+  const int64_t fewest_ahead = tote_type_bits(type) <= 8 && tile.width < table->width ? 64 : 0;
   const row_reader reader = {.ids = range->lookup->bags.ids,
                              .weights = weights,
                              .stream = row_stream_of(weights, table->row_stride, bytes),
                              .rows = table->rows,
-                             .ahead = rows_ahead(bytes),
+                             .ahead = tote_max(rows_ahead(bytes), fewest_ahead),
                              .end = end,
                              .policy = range->lookup->plan.bad_ids};
   if (range->prefetched && tile.column == 0) return reader;
