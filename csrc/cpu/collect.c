@@ -1,7 +1,7 @@
 /* This is the first stage of the backward pass. It turns each lookup of a table into an item, and
  * sorts the items by row. Each item points to a row of FP32 gradient, which is either in the
  * caller's array or in a packed copy that is made here. A small table's items are not sorted, but
- * scattered into a sum for each row, which leaves one item for each row that they name. */
+ * scattered into sums for each row, which a few items in order then point to. */
 #include "cpu/table_batch.h"
 
 #include <string.h>
@@ -24,22 +24,26 @@ static tote_slice slice_of(const tote_backward_job *job, const tote_table *table
   return tote_slice_at(&lookup->plan, &lookup->bags, feature * ranks + index % ranks);
 }
 
-/* Returns the floats of a table's sums if its items are to be scattered, or 0 if they are to be
- * sorted. The last row of sums is for the items that name no row. The answer must not depend on the
- * threads. */
-static int64_t scattered_sums(const tote_table *table, int64_t items) {
+/* Returns the floats in one set of a table's sums. Its last row is for the items that name no row.
+ */
+static int64_t sums_length(const tote_table *table) {
+  return (table->rows + 1) * tote_padded_width(table->width);
+}
+
+/* Returns the number of chunks in which a table's items are scattered, each into its own set of
+ * sums, or 0 if they are better sorted. The answer must not depend on the threads. */
+static int64_t chunk_count(const tote_table *table, int64_t items) {
   enum {
     MOST_SUMS = 1 << 17,  /* which stay in a core's cache */
-    MOST_WORK = 1 << 20,  /* which is too little to share among threads */
-    MOST_ITEMS = 1 << 14, /* which can be added one by one with little error */
+    MOST_WORK = 1 << 20,  /* in a chunk, which is too little to share among threads */
+    MOST_ITEMS = 1 << 14, /* in a chunk, which can be added one by one with little error */
     SHORTEST_RUN = 2,     /* on average; with shorter runs, most of the sums would be idle */
     LONGEST_RUN = 256     /* on average; longer runs are as fast when sorted, and more exact */
   };
-  if (items > MOST_ITEMS || items * table->width > MOST_WORK || table->rows >= items ||
-      items < SHORTEST_RUN * table->rows || items > LONGEST_RUN * table->rows)
-    return 0;
-  const int64_t sums = (table->rows + 1) * tote_padded_width(table->width);
-  return sums <= MOST_SUMS ? sums : 0;
+  if (table->rows >= items || sums_length(table) > MOST_SUMS) return 0;
+  const int64_t chunks = tote_divide_up(items, tote_min(MOST_ITEMS, MOST_WORK / table->width));
+  const int64_t each = items / chunks;
+  return SHORTEST_RUN * table->rows <= each && each <= LONGEST_RUN * table->rows ? chunks : 0;
 }
 
 tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
@@ -62,13 +66,15 @@ tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
   /* A step may take 48 bytes a lookup and one copy of the gradient. The sums get half of those
    * bytes, and the copy if it is not needed. */
   const int64_t room = 24 / (int64_t)sizeof(float) * items + (must_pack ? 0 : copy);
-  int64_t sums = scattered_sums(table, items);
-  if (sums > room && job->sink != TOTE_SINK_DENSE) sums = 0;
+  int64_t chunks = chunk_count(table, items);
+  const bool is_exempt = job->sink == TOTE_SINK_DENSE && chunks == 1; /* It is no step. */
+  if (chunks && chunks * sums_length(table) > room && !is_exempt) chunks = 0;
   /* Sorted items read a slice in no order, and its stride would map it to a few sets of the cache.
    * So one that is read often is packed too. */
   const bool packs =
-      must_pack || (pools && strided && !sums && items >= READS_WORTH_PACKING * bag_count);
-  return (tote_workspace_size){items, packs ? copy : 0, sums};
+      must_pack || (pools && strided && !chunks && items >= READS_WORTH_PACKING * bag_count);
+  return (tote_workspace_size){items, packs ? copy : 0, chunks ? chunks * sums_length(table) : 0,
+                               chunks};
 }
 
 /* Writes the items for positions [first, end). A position that names no row gets an item that sorts
@@ -161,7 +167,7 @@ static void finish_sorted_lookups(tote_workspace *workspace) {
   const bool packs = workspace->size.packed > 0;
   sorted->items = workspace->sorter.items;
   sorted->count = workspace->size.items;
-  if (!workspace->size.sums)
+  if (!workspace->size.chunks)
     sorted->count = tote_find_row(sorted->items, 0, sorted->count, sorted->table->rows);
   sorted->gradient = packs ? workspace->packed : job->gradient.data;
   sorted->gradient_stride = packs ? tote_packed_stride(sorted->table->width) : sorted->table->width;
@@ -174,41 +180,62 @@ static void finish_sorted_lookups(tote_workspace *workspace) {
       !packs || workspace->tasks > 1 || workspace->size.packed * 4 > NEAR_BYTES;
 }
 
-/* Sums a table's unsorted items by row, and replaces them with one item for each row that they
- * name.
- */
+/* This holds what the tasks that scatter one table share. */
+typedef struct scattering {
+  const tote_table_batch *table_batch;
+  const tote_workspace *workspace;
+  float *sums;    /* a set for each chunk */
+  bool *is_named; /* for each row of sums, whether an item has named it */
+} scattering;
+
+static void scatter_chunk(void *argument, int64_t chunk, int32_t worker) {
+  (void)worker;
+  const scattering *s = argument;
+  tote_sorted_lookups own = s->workspace->sorted;
+  const int64_t chunks = s->workspace->size.chunks, rows = own.table->rows + 1;
+  const int64_t first = tote_range_start(own.count, chunk, chunks), length = sums_length(own.table);
+  own.items += first;
+  own.count = tote_range_start(own.count, chunk + 1, chunks) - first;
+  bool *is_named = memset(s->is_named + chunk * rows, 0, (size_t)rows);
+  for (int64_t n = 0; n < own.count; n++) is_named[own.items[n].row] = true;
+  if (s->table_batch->counting) return;
+  float *sums = memset(s->sums + chunk * length, 0, (size_t)length * sizeof *sums);
+  s->table_batch->kernels->scatter(&own, sums);
+}
+
+/* Sums each chunk of a table's unsorted items by row. It then replaces them with sorted items that
+ * point to those sums. */
 static void scatter(const tote_table_batch *table_batch, tote_workspace *workspace) {
   tote_sorted_lookups *sorted = &workspace->sorted;
+  const int64_t rows = sorted->table->rows, chunks = workspace->size.chunks;
+  /* Nothing is sorted, and no block has been summed yet, so the memory for both is free. */
+  scattering s = {table_batch, workspace, (float *)workspace->sorter.spare,
+                  (bool *)sorted->block_sums};
+  tote_parallel_for(&table_batch->thread_pool, chunks, scatter_chunk, &s);
   tote_sort_item *items = workspace->sorter.items;
-  float *sums = (float *)workspace->sorter.spare;
-  if (!table_batch->counting) {
-    memset(sums, 0, (size_t)workspace->size.sums * sizeof *sums);
-    table_batch->kernels->scatter(sorted, sums);
-  }
-  const int64_t rows = sorted->table->rows, lookups = sorted->count;
-  /* No block has been summed yet, so their memory is free. */
-  bool *is_named = memset(sorted->block_sums, 0, (size_t)rows + 1);
-  for (int64_t n = 0; n < lookups; n++) is_named[items[n].row] = true;
   int64_t count = 0;
-  for (int64_t row = 0; row < rows; count += is_named[row++])
-    items[count] = (tote_sort_item){row, (uint32_t)row, 1.0f};
+  for (int64_t row = 0; row < rows; row++) {
+    for (int64_t source = row; source < chunks * (rows + 1); source += rows + 1) {
+      items[count] = (tote_sort_item){row, (uint32_t)source, 1.0f};
+      count += s.is_named[source];
+    }
+  }
   sorted->count = count;
-  sorted->gradient = sums;
+  sorted->gradient = s.sums;
   sorted->gradient_stride = tote_padded_width(sorted->table->width);
-  sorted->gradient_is_far = false;
+  sorted->gradient_is_far = chunks > 1;
   workspace->sorter.spare = items + count; /* At least half of the items are now free. */
 }
 
 void tote_collect(tote_table_batch *table_batch) {
   tote_parallel_for(&table_batch->thread_pool, table_batch->tasks, collect_share, table_batch);
-  tote_workspace *first = table_batch->workspaces;
-  const bool scatters = first->size.sums > 0; /* Such a table is alone in its batch. */
-  if (!scatters)
-    tote_sort_each(&table_batch->thread_pool, &first->sorter, sizeof *first,
-                   table_batch->table_count);
-  for (int64_t i = 0; i < table_batch->table_count; i++)
-    finish_sorted_lookups(&table_batch->workspaces[i]);
-  if (scatters) scatter(table_batch, first);
+  tote_sort_each(&table_batch->thread_pool, &table_batch->workspaces->sorter,
+                 sizeof *table_batch->workspaces, table_batch->table_count);
+  for (int64_t i = 0; i < table_batch->table_count; i++) {
+    tote_workspace *workspace = &table_batch->workspaces[i];
+    finish_sorted_lookups(workspace);
+    if (workspace->size.chunks) scatter(table_batch, workspace);
+  }
 }
 
 typedef struct sparse_items_args {

@@ -26,10 +26,10 @@ static int64_t table_work(const tote_schedule *schedule, int64_t t, tote_workspa
   return size.items * tote_padded_width(schedule->job->lookup.plan.tables[t].width) + size.packed;
 }
 
-/* Returns whether all threads share a table. One that is scattered has a single order of additions,
- * and so a single thread. */
+/* Returns whether all threads share a table. One that is scattered in one chunk has a single
+ * order of additions, and so a single thread. */
 static bool is_split(const tote_schedule *schedule, int64_t t, tote_workspace_size size) {
-  return !size.sums && table_work(schedule, t, size) >= schedule->split_threshold;
+  return size.chunks != 1 && table_work(schedule, t, size) >= schedule->split_threshold;
 }
 
 /* Sets the threshold for splitting, and adds up the work on each side of it. Splitting costs
@@ -99,7 +99,7 @@ static tote_workspace workspace_for(const tote_schedule *schedule, int64_t t,
   workspace.sorted.job = job;
   workspace.sorted.table = &job->lookup.plan.tables[t];
   workspace.size = size;
-  workspace.sorter.count = size.items;
+  workspace.sorter.count = size.chunks ? 0 : size.items;
   workspace.sorter.largest = workspace.sorted.table->rows;
   return workspace;
 }

@@ -11,7 +11,8 @@
 /* This is what a table needs in its workspace: a count of items, and counts of floats. */
 typedef struct tote_workspace_size {
   int64_t items, packed;
-  int64_t sums; /* floats into which its items are scattered, or 0 if they are sorted */
+  int64_t sums;   /* into which its items are scattered */
+  int64_t chunks; /* in which they are scattered, or 0 if they are sorted */
 } tote_workspace_size;
 
 /* A workspace holds one table's state as it goes through the stages. */

@@ -52,6 +52,18 @@ CASE(gradient, large_and_small_tables_share_every_call) {
   }
 }
 
+/* The CPU scatters these tables in several chunks, and shares them and a sorted one among threads.
+ */
+CASE(gradient, small_tables_with_many_lookups_share_every_call) {
+  model *m = new_model(&(model_shape){
+      {{300, 16, TOTE_FP32}, {9000, 16, TOTE_FP32}, {100, 5, TOTE_FP32}}, .optimizer = TOTE_ADAM});
+  tote_batch batch = random_batch(
+      m, (batch_shape){
+             .samples = sized(1200, 20), .min_length = 20, .max_length = 40, .weights = true});
+  tote_step step = plain_step(m);
+  check_every_call(m, &batch, TOTE_FP32, &step);
+}
+
 /* Each term is a quarter of the spacing of floats at 1, and would vanish if it were added alone. */
 CASE(gradient, small_terms_are_summed_before_they_join_a_dense_gradient) {
   enum { TERMS = 256, WIDTH = 4 };

@@ -149,6 +149,15 @@ CASE(threads, many_tables_give_the_same_bits) {
   check_every_thread_count(m, &batch);
 }
 
+/* The CPU scatters this table's lookups in several chunks. */
+CASE(threads, a_small_table_with_many_lookups_gives_the_same_bits) {
+  model *m = new_model(&(model_shape){{{700, 16, TOTE_FP32}}, .optimizer = TOTE_ROWWISE_ADAGRAD});
+  tote_batch batch = random_batch(
+      m, (batch_shape){
+             .samples = sized(5000, 100), .max_length = 24, .weights = true, .missing_ids = true});
+  check_every_thread_count(m, &batch);
+}
+
 /* Wider than a tile, and with more ids than the CPU sums a tile of at once. */
 CASE(threads, wide_rows_give_the_same_bits) {
   model *m = new_model(&(model_shape){{{50, 270, TOTE_FP32}}, .bad_ids = TOTE_BAD_IDS_SKIP});

@@ -100,7 +100,8 @@ int main(void) {
   }
   /* A small table is scattered into sums, for as long as those fit the allowance. */
   for (int64_t rows = 1024; rows <= 8192; rows += 512)
-    (void)scratch_of_step((shape){1, rows, 256, 64, rows}, 1);
+    for (int64_t batch_size = 256; batch_size <= 2048; batch_size *= 8)
+      (void)scratch_of_step((shape){1, rows, batch_size, 64, rows}, 1);
   REQUIRE(scratch[DEFAULT] <= scratch[ONE_TABLE] && scratch[MANY_TABLES] <= scratch[ONE_TABLE]);
   return 0;
 }
