@@ -143,8 +143,8 @@ class LookupBenchmark(Benchmark):
             return "outputs"
         if task.pooling == "mean" and task.shape.weighted and self._config.peer == "fbgemm":
             return "outputs (its gradient of a weighted mean leaves out the division)"
-        if task.table_type == "fp16" and task.shape.has_hot_rows and self._config.peer == "pytorch":
-            return "outputs (it sums a hot row's gradient in FP16, which loses too many bits)"
+        if task.table_type == "fp16" and self._config.peer == "pytorch":
+            return "outputs (it rounds to FP16 after each lookup's gradient)"
         # The same rows get a second gradient, so that the optimizer's state counts too.
         for setting in self.settings:
             self._check_updates(batch, setting)

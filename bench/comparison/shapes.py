@@ -25,12 +25,6 @@ class Shape:
         """Counts the ids in a batch, or their mean if bags are ragged."""
         return self.batch_size * sum(table.bag_size for table in self.tables)
 
-    @property
-    def has_hot_rows(self) -> bool:
-        """Tells whether a batch looks some rows up many times."""
-        crowded = any(self.batch_size * table.bag_size > table.rows for table in self.tables)
-        return crowded or self.exponent > 0
-
     def __str__(self) -> str:
         """Describes a shape whose tables are alike."""
         table, ids = self.tables[0], "skewed" if self.exponent else "uniform"
