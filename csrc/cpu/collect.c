@@ -1,7 +1,7 @@
 /* This is the first stage of the backward pass. It turns each lookup of a table into an item, and
  * sorts the items by row. Each item points to a row of FP32 gradient, which is either in the
- * caller's array or in a packed copy that is made here. A small table's items are not sorted, but
- * scattered into sums for each row, which a few items in order then point to. */
+ * caller's array or in a packed copy that is made here. A small table skips the sort. Its items
+ * are scatter-added into partial sums for each row, and replaced by one item for each such sum. */
 #include "cpu/table_batch.h"
 
 #include <string.h>
@@ -63,11 +63,12 @@ tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
   /* Items can point into the gradient itself only if it is one plain FP32 matrix. */
   const bool must_pack =
       job->gradient.type != TOTE_FP32 || job->step.max_gradient != 0.0f || (pools && slices > 1);
-  /* A step may take 48 bytes a lookup and one copy of the gradient. The sums get half of those
-   * bytes, and the copy if it is not needed. */
+  /* A step's scratch memory is bounded by 48 bytes a lookup plus one copy of the gradient. The sums
+   * may take 24 of those bytes, and the room for the copy if the gradient is not packed. */
   const int64_t room = 24 / (int64_t)sizeof(float) * items + (must_pack ? 0 : copy);
   int64_t chunks = chunk_count(table, items);
-  const bool is_exempt = job->sink == TOTE_SINK_DENSE && chunks == 1; /* It is no step. */
+  /* That bound is for training steps, so a dense gradient may always have one set of sums. */
+  const bool is_exempt = job->sink == TOTE_SINK_DENSE && chunks == 1;
   if (chunks && chunks * sums_length(table) > room && !is_exempt) chunks = 0;
   /* Sorted items read a slice in no order, and its stride would map it to a few sets of the cache.
    * So one that is read often is packed too. */
@@ -224,7 +225,7 @@ static void scatter(const tote_table_batch *table_batch, tote_workspace *workspa
   sorted->gradient = s.sums;
   sorted->gradient_stride = tote_padded_width(sorted->table->width);
   sorted->gradient_is_far = chunks > 1;
-  workspace->sorter.spare = items + count; /* At least half of the items are now free. */
+  workspace->sorter.spare = items + count; /* The runs go here, as the sums hold the spare. */
 }
 
 void tote_collect(tote_table_batch *table_batch) {

@@ -99,7 +99,7 @@ static tote_workspace workspace_for(const tote_schedule *schedule, int64_t t,
   workspace.sorted.job = job;
   workspace.sorted.table = &job->lookup.plan.tables[t];
   workspace.size = size;
-  workspace.sorter.count = size.chunks ? 0 : size.items;
+  workspace.sorter.count = size.chunks ? 0 : size.items; /* A scattered table sorts nothing. */
   workspace.sorter.largest = workspace.sorted.table->rows;
   return workspace;
 }

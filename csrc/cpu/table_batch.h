@@ -8,11 +8,12 @@
 #include "cpu/cpu.h"
 #include "cpu/sort.h"
 
-/* This is what a table needs in its workspace: a count of items, and counts of floats. */
+/* This is what a table needs in its workspace. `packed` counts the floats of its packed gradient.
+ * A small table's items are not sorted, but split into chunks and scatter-added into sums. */
 typedef struct tote_workspace_size {
   int64_t items, packed;
-  int64_t sums;   /* into which its items are scattered */
-  int64_t chunks; /* in which they are scattered, or 0 if they are sorted */
+  int64_t sums;   /* the floats in the sums of all chunks */
+  int64_t chunks; /* or 0 if the items are sorted */
 } tote_workspace_size;
 
 /* A workspace holds one table's state as it goes through the stages. */

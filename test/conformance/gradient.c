@@ -52,8 +52,7 @@ CASE(gradient, large_and_small_tables_share_every_call) {
   }
 }
 
-/* The CPU scatters these tables in several chunks, and shares them and a sorted one among threads.
- */
+/* The CPU scatters the first and last tables in several chunks, and sorts the middle one. */
 CASE(gradient, small_tables_with_many_lookups_share_every_call) {
   model *m = new_model(&(model_shape){
       {{300, 16, TOTE_FP32}, {9000, 16, TOTE_FP32}, {100, 5, TOTE_FP32}}, .optimizer = TOTE_ADAM});

@@ -30,7 +30,8 @@ OUT_OF_LINE row_reader start_reading(tote_type type, const tote_bag_range *range
   const char *weights = table->rows ? tote_rows_of(&range->lookup->storage, table) +
                                           tote_code_bytes(tote_type_bits(type), tile.column)
                                     : NULL;
-  /* A tile of a wide row of codes takes a few nanoseconds, so fewer would not hide a miss. */
+  /* One tile of a wide quantized row is summed in a few nanoseconds, so the prefetches must run at
+   * least this many rows ahead to hide a cache miss. */
   const int64_t fewest_ahead = tote_type_bits(type) <= 8 && tile.width < table->width ? 64 : 0;
   const row_reader reader = {.ids = range->lookup->bags.ids,
                              .weights = weights,
