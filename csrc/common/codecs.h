@@ -39,9 +39,9 @@ TOTE_DEVICE_INLINE void tote_extend(tote_extremes *e, tote_type type, const void
 }
 
 /* Returns the greatest value of each lane, or infinity where the lane is poisoned. The poison is
- * NaN or +0, and subtracting +0 keeps the sign of a zero. */
+ * NaN or +0, and adding +0 makes a zero positive, whichever zero the lane met first. */
 TOTE_DEVICE_INLINE vf tote_highs(tote_extremes e) {
-  return vf_min(e.high - e.poison, vf_set(INFINITY));
+  return vf_min(e.high + e.poison, vf_set(INFINITY));
 }
 
 /* Combines the extremes of all lanes into one range. */
@@ -56,13 +56,32 @@ TOTE_DEVICE_INLINE float tote_magnitude(tote_range range) {
   return fabsf(range.low) > fabsf(range.high) ? fabsf(range.low) : fabsf(range.high);
 }
 
-/* Returns the range of a group's values. */
+/* Returns whether a value is the zero with its sign bit set. */
+TOTE_DEVICE_INLINE bool tote_is_minus_zero(float x) { return tote_bits_of(x) == 0x80000000u; }
+
+/* Returns whether any of a group's values is +0. */
+TOTE_DEVICE_INLINE bool tote_has_plus_zero(tote_type type, const void *values,
+                                           tote_row_fragment fragment) {
+  vf found = vf_set(0.0f);
+  TOTE_EACH_VEC_SLOT (i, fragment) {
+    const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
+    const vu bits = vu_bits(tote_load(type, values, vec_slot));
+    found = found + vf_of_ints((~bits & (bits + 0xffffffffu) & tote_within(vec_slot)) >> 31);
+  }
+  return vf_row_max(fragment, found) > 0.0f;
+}
+
+/* Returns the range of a group's values. Where +0 and -0 tie for the least, the one that a minimum
+ * gives depends on the order of the lanes. This gives +0, so that all back ends store one bias. */
 TOTE_DEVICE_INLINE tote_range tote_range_in(tote_type type, const void *values,
                                             tote_row_fragment fragment) {
   tote_extremes extremes = tote_no_extremes();
   TOTE_EACH_VEC_SLOT (i, fragment)
     tote_extend(&extremes, type, values, tote_vec_slot_at(fragment, i));
-  return tote_range_of(extremes, fragment);
+  tote_range range = tote_range_of(extremes, fragment);
+  if (TOTE_UNLIKELY(tote_is_minus_zero(range.low)) && tote_has_plus_zero(type, values, fragment))
+    range.low = 0.0f;
+  return range;
 }
 
 /* A fit holds a group's quantization parameters: code = (value - bias) * factor. `words` is the

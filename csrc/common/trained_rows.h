@@ -56,7 +56,8 @@ TOTE_DEVICE_INLINE void tote_store_trained(void *row, tote_row_fragment fragment
     code = vf_min(vf_max(code, vf_set(0.0f)), vf_set(TOTE_TOP_CODE));
     tote_store_codes(8, (uint8_t *)row, vec_slot, vu_bits(code + TOTE_WHOLE) & 255u);
   }
-  tote_store_trained_scaling(row, fragment, extent / TOTE_TOP_CODE + poison, range.low);
+  /* Adding +0 settles a tie between +0 and -0, which would depend on the order of the lanes. */
+  tote_store_trained_scaling(row, fragment, extent / TOTE_TOP_CODE + poison, range.low + 0.0f);
 }
 
 /* Fills a row of any type that can be trained with values that are uniform between `low` and

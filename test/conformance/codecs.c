@@ -123,6 +123,27 @@ static void check_by_hand(tote_format format, tote_view values, tote_view bytes)
   check_dequantize(format, bytes, TOTE_FP32);
 }
 
+/* Row r has its one +0 in column r, so the last row has none. */
+CASE(codecs, the_bias_is_minus_zero_only_if_no_value_is_plus_zero) {
+  const int64_t widths[] = {2, 7, 64, 130};
+  for (int i = 0; i < 3 * COUNT(widths); i++) {
+    const int64_t width = widths[i / 3], rows = width + 1;
+    const int32_t bits[] = {0, 4, 2};
+    const tote_format format = {
+        .width = width, .codec = i % 3 ? TOTE_CODEC_NBIT : TOTE_CODEC_8BIT, .bits = bits[i % 3]};
+    double *values = host_array(rows * width, sizeof *values);
+    for (int64_t k = 0; k < rows * width; k++) values[k] = k / width == k % width ? 0.0 : -0.0;
+    const tote_view encoded = quantized(format, array_of(TOTE_FP32, values, rows * width));
+    const int64_t row_bytes = encoded.count / rows;
+    for (int64_t r = 0; r < rows; r++) {
+      note("row %lld of width %lld", (long long)r, (long long)width);
+      const int64_t bias_end = (r + 1) * row_bytes, scale_end = bias_end - (i % 3 ? 2 : 4);
+      CHECK_EQUAL((int)element(encoded, bias_end - 1), r == width ? 0x80 : 0);
+      CHECK(element(encoded, scale_end - 1) < 0x80);
+    }
+  }
+}
+
 CASE(codecs, known_rows_give_known_bytes) {
   check_by_hand((tote_format){0}, ARRAY(TOTE_FP32, -2, 508, -1, 1, 3),
                 ARRAY(TOTE_BYTE, 0, 255, 0, 2, 2, 0, 0, 0, 0x40, 0, 0, 0, 0xC0));

@@ -80,6 +80,12 @@ TOTE_INLINE void store_fitted(const tote_quantize_job *job, tote_group_place pla
   tote_store_fit(job->scheme, job, place, fit);
 }
 
+/* Writes a row whose bias came out as -0, which tote_encode may have to make +0. */
+__attribute__((noinline, unused)) static void store_with_zero_bias(tote_quantize_job job,
+                                                                   tote_group_place place) {
+  tote_encode(job.scheme, &job, place, tote_row_fragment_of(place.width));
+}
+
 /* Returns a vector whose lane i is the largest lane of x[i]. It overwrites x[]. */
 TOTE_INLINE vf largest_of_each(vf x[TOTE_VECTOR]) {
   for (int count = TOTE_VECTOR / 2; count; count /= 2)
@@ -128,10 +134,12 @@ TOTE_INLINE int64_t encode_rows(const tote_quantize_job *job, int64_t first, int
       if (!tote_is_finite(all.extent[lane])) break;
       tote_group_place place = tote_place_of(job, row, 0);
       if (stream) place.bytes = stage + (row - done) * stride;
-      store_fitted(
-          job, place, fragment,
-          (tote_fit){
-              all.bias[lane], all.factor[lane], {all.words[0][lane], all.words[1][lane]}, false});
+      const tote_fit fit = {
+          all.bias[lane], all.factor[lane], {all.words[0][lane], all.words[1][lane]}, false};
+      if (TOTE_UNLIKELY(tote_is_minus_zero(fit.bias)))
+        store_with_zero_bias(*job, place);
+      else
+        store_fitted(job, place, fragment, fit);
       if (!stream || row + 1 - done == STAGED_ROWS || row + 1 == end) {
         if (stream) stream_bytes(job->bytes + done * stride, stage, (row + 1 - done) * stride);
         done = row + 1;
