@@ -256,6 +256,14 @@ def test_room_made_in_inference_mode_serves_training(device):
     assert module.gradient()[0].numel() == 0
 
 
+def test_tables_made_in_inference_mode_can_be_set_and_can_skip_a_step(device):
+    with torch.inference_mode():
+        module = make(device)
+    module.frozen[0], module.lr_factors[1] = True, 0.5
+    (module(*draw(device)[:2]) * torch.inf).sum().backward()
+    assert module.skipped_steps == 1
+
+
 def test_a_list_of_batch_sizes_may_be_reused_before_the_backward(device):
     module, plain, (ids, offsets, _), sizes = make(device), make(device), draw(device), [5, 5, 5]
     output = module(ids, offsets, batch_sizes=sizes)

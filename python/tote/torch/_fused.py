@@ -92,10 +92,11 @@ class OwnOptimizer:
         """Hooks the gradient of the module's anchor, and moves its own tensors to that device."""
         anchor = tables.anchor
         if not anchor.is_meta:
-            self.skipped = self.skipped.to(anchor.device)
-            self._was_skipped = self._was_skipped.to(anchor.device)
-            self._rate = self._rate.to(anchor.device)
-            self.collected.move(anchor.device)
+            with torch.inference_mode(False):
+                self.skipped = self.skipped.to(anchor.device)
+                self._was_skipped = self._was_skipped.to(anchor.device)
+                self._rate = self._rate.to(anchor.device)
+                self.collected.move(anchor.device)
         if not (self.hooked_anchor and self.hooked_anchor[0] is anchor):
             self.hooked_anchor, was_trained = (anchor,), anchor.requires_grad
             hook = functools.partial(_on_anchor_gradient, weakref.ref(tables))

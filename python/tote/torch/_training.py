@@ -135,10 +135,11 @@ class EmbeddingTables(Tables):
             self._add_optimizer(fused is None or bool(fused), own_settings)
 
     def _add_optimizer(self, fused: bool, settings: dict[str, Any]) -> None:
-        self._optimizer = OwnOptimizer(self._rows_plan, fused, settings)
-        self.anchor = Parameter(torch.zeros(1, dtype=torch.float32, device=CPU))
-        self.frozen = torch.zeros(len(self.tables), dtype=torch.bool, device=CPU)
-        self.lr_factors = torch.ones(len(self.tables), dtype=torch.float32, device=CPU)
+        with torch.inference_mode(False):
+            self._optimizer = OwnOptimizer(self._rows_plan, fused, settings)
+            self.anchor = Parameter(torch.zeros(1, dtype=torch.float32, device=CPU))
+            self.frozen = torch.zeros(len(self.tables), dtype=torch.bool, device=CPU)
+            self.lr_factors = torch.ones(len(self.tables), dtype=torch.float32, device=CPU)
 
     def _own_optimizer(self) -> OwnOptimizer:
         if self._optimizer is None:
@@ -181,12 +182,14 @@ class EmbeddingTables(Tables):
         """
         super()._adopt(arrays)
         anchor, device = self.anchor, self._device()
-        if anchor.is_meta != (device.type == "meta"):
-            self.anchor = Parameter(torch.zeros_like(anchor, device=device), anchor.requires_grad)
-        elif anchor.device != device:
-            anchor.data, anchor.grad = anchor.data.to(device), None
         near = CPU if device.type == "meta" and not self.frozen.is_meta else device
-        self.frozen, self.lr_factors = self.frozen.to(near), self.lr_factors.to(near)
+        with torch.inference_mode(False):
+            if anchor.is_meta != (device.type == "meta"):
+                zero = torch.zeros_like(anchor, device=device)
+                self.anchor = Parameter(zero, anchor.requires_grad)
+            elif anchor.device != device:
+                anchor.data, anchor.grad = anchor.data.to(device), None
+            self.frozen, self.lr_factors = self.frozen.to(near), self.lr_factors.to(near)
         self._restored()
 
     def _restored(self, is_copy: bool = False) -> None:
