@@ -249,7 +249,7 @@ tote_python_tools() {
   tote_venv python-tests --no-deps "${packages[@]}"
 }
 
-# Lays out the package as a wheel would, but for its programs and headers. PYTHON must have cffi.
+# Lays out the package as a wheel would, but for its headers. PYTHON must have cffi.
 # If LIBRARY is in a build folder, this also builds libtote_torch beside it.
 tote_stage_package() {
   local libraries
@@ -261,5 +261,6 @@ tote_stage_package() {
   (cd "$tote_root/python" && find tote -name '*.py' -exec cp --parents -t "$3" {} +)
   ln -sf -- "$2" "$3/tote/lib/libtote.so.0"
   ln -sf -- "$libraries/libtote_torch.so" "$3/tote/lib/"
+  [[ ! -d $libraries/../bin ]] || ln -sfn -- "$libraries/../bin" "$3/tote/bin"
   tote_quietly "$1" -B "$tote_root/scripts/prototypes.py" "$tote_root/include" "$3/tote"
 }

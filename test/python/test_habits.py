@@ -8,7 +8,7 @@ from model_support import FORMS, ITEMS, WIDTH, assert_twins, batch, fit, loss_of
 from table_support import assert_near, assert_same
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
-from torch.optim.swa_utils import AveragedModel
+from torch.optim.swa_utils import AveragedModel, get_swa_avg_fn
 from torch.utils.checkpoint import checkpoint
 
 import tote.torch
@@ -82,7 +82,8 @@ def test_fused_tables_refuse_a_loss_scale_that_they_cannot_learn(device):
 def test_weight_averaging(device, form):
     averages = []
     for model, optimizer in trainers(form, device):
-        averaged = AveragedModel(model, use_buffers=form == "fused")
+        # On a GPU, PyTorch's default function fails on any integer buffer.
+        averaged = AveragedModel(model, avg_fn=get_swa_avg_fn(), use_buffers=form == "fused")
         for seed in range(3):
             fit(model, optimizer, 1, seed)
             averaged.update_parameters(model)

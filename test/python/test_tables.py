@@ -141,6 +141,7 @@ def test_what_a_subclass_adds_is_moved_saved_and_loaded(device):
 def test_a_gpus_way_to_own_memory_on_the_cpu(monkeypatch):
     """Covers PyTorch's allocator behind the library's, and storage made from an address."""
     options, made = struct("context_options"), ffi.new("tote_context **")
+    options.backend = lib.TOTE_BACKEND_CPU
     torch_lib.tote_torch_use_allocator(-1, options)
     check(lib.tote_context_create(options, made))
     context = ffi.gc(made[0], lib.tote_context_destroy)

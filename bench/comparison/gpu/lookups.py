@@ -61,10 +61,14 @@ class Lookups:
         self._id_type = torch.int32 if name == "fbgemm" and self._task.serving else torch.int64
         for index in range(len(self._first_ids)):
             side.write(index, self._rows(index))
-        output = side.joined(self.prepare("forward", 0)()).to(torch.float32, copy=True)
+        # There is only one lookup before the update, since FBGEMM's Adam counts each as a step.
+        batch = self._batches[0].to(self._id_type)
+        torch.set_grad_enabled(self._task.step)
+        result = side.forward(batch)()
+        output = side.joined(result).detach().to(torch.float32, copy=True)
         if not self._task.step:
             return [output]
-        self.prepare("step", 0)()
+        side.backward(batch, self._gradient)(result)
         return [output, *(side.read(t, x[:_CHECKED_IDS]) for t, x in enumerate(self._first_ids))]
 
     def prepare(self, call: str, number: int) -> Call:

@@ -131,6 +131,10 @@ class FbgemmSide(Side):
             self._tables = self.module.split_embedding_weights()
         self.call = self.module.forward if task.serving else self.module
 
+    def write(self, index: int, rows: Tensor) -> None:
+        """On a GPU, FBGEMM pads quantized rows to 16 bytes."""
+        self.table(index)[:, : rows.shape[1]].copy_(rows)
+
     def table(self, index: int) -> Tensor:
         if self.task.placement == "cached":
             self.module.flush()
