@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "bindings.h"
+#include "held.h"
 #include "settings.h"
 #include "torch_kernels.h"
 
@@ -59,6 +60,11 @@ tensor *op_lookup(call *c, lookup_args a) {
   return look_up(c, a.plan, a.tables, &batch, a.dtype);
 }
 
+tensor *op_held_lookup(call *c, held_lookup_args a) {
+  const tote_batch batch = BATCH_OF(c, a);
+  return look_up(c, a.plan, held_by(c, a.holder), &batch, a.dtype);
+}
+
 tensor *op_lookup_and_count(call *c, lookup_and_count_args a) {
   tote_batch batch = BATCH_OF(c, a);
   batch.bad_id_count = in_place(c, a.bad_id_count);
@@ -108,7 +114,7 @@ tensor *op_dense_gradient(call *c, dense_gradient_args a) {
 
 void op_apply_gradient(call *c, apply_gradient_args a) {
   const tote_batch batch = BATCH_OF(c, a);
-  const binding *bound = bind_changed_tables(c, a.plan, a.tables);
+  const binding *bound = bind_changed_tables(c, a.plan, a.holder ? held_by(c, a.holder) : a.tables);
   tote_step *step = step_of(c, a.settings);
   step->table_factors = view(c, a.factors);
   step->frozen = view(c, a.frozen);

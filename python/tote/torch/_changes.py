@@ -35,15 +35,15 @@ class _Remembered:
     """Holds what a table was like, in enough detail to notice a change that PyTorch has made."""
 
     place: tuple[Any, ...]
-    version: int
+    version: int  # less the changes to all tables that were marked
     counts_versions: bool
 
 
-def _remember(module: "TableStorage") -> dict[int, _Remembered]:
+def _remember(module: "TableStorage", marked: int) -> dict[int, _Remembered]:
     found = {}
     for index, weight in enumerate(module._weights()):
         place, counts = (weight.data_ptr(), weight.shape, weight.dtype), not weight.is_inference()
-        found[index] = _Remembered(place, weight._version if counts else 0, counts)
+        found[index] = _Remembered(place, weight._version - marked if counts else 0, counts)
     return found
 
 
@@ -72,6 +72,7 @@ class Changes:
             self.revision = torch.tensor(revision, dtype=torch.int64, device=CPU)
         self.marks: Tensor | None = None  # until they are needed, since they slow a step down
         self._tables: dict[int, _Remembered] = {}  # by position; any other counts as changed
+        self._marked = 0  # how often a marked change has raised the versions of all tables
         self._checksums: Tensor | None = None  # of each row, when it was last compared
         # of each table, for as long as there are no checksums; or what gives the tables to sample
         self._samples: list[Tensor] | Originals = []
@@ -124,7 +125,7 @@ class Changes:
         can return the present weights at any later time, those are sampled only when needed.
         """
         if self.marks is not None:
-            self._tables = _remember(module)
+            self._tables = _remember(module, self._marked)
             self._checksums, self._samples = None, originals or [*map(_sample, module._weights())]
 
     def expect(self, indices: Iterable[int]) -> None:
@@ -132,6 +133,10 @@ class Changes:
         for index in indices if self._tables else ():
             if known := self._tables.get(index):
                 known.version += known.counts_versions
+
+    def expect_all(self) -> None:
+        """Does the same for all tables."""
+        self._marked += 1
 
     def distrust(self, index: int) -> None:
         """Has a table count as changed in every row."""
@@ -153,7 +158,7 @@ class Changes:
     def catch_up(self, module: "TableStorage") -> None:
         """Marks all rows of each table that PyTorch has changed."""
         self.allocate(module)
-        now = _remember(module)
+        now = _remember(module, self._marked)
         for index, new in now.items() if self.revision.any() else ():
             if new != self._tables.get(index):
                 module._run(lib.tote_tables_mark_changed, index, ffi.NULL)

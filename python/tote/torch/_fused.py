@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,7 +16,7 @@ from tote.torch._backward_pass import BackwardPass, current_pass
 from tote.torch._batch_gradient import BatchGradient, RowGradients
 from tote.torch._call import Call, call_on
 from tote.torch._loss_scale import loss_scale_of, watch_grad_scalers
-from tote.torch._ops import apply_gradient
+from tote.torch._ops import HeldTensors, apply_gradient
 from tote.torch._plan import plan_of
 from tote.torch._replicas import replicated
 from tote.torch._settings import checked, settings_in
@@ -124,8 +125,8 @@ class OwnOptimizer:
         step.device_loss_scale = call.input("loss_scale", loss_scale)
         return step
 
-    def _finish_step(self, tables: "EmbeddingTables") -> Tensor:
-        tables._note_change()
+    def _finish_step(self, tables: "EmbeddingTables", tensors: Sequence[Tensor]) -> Tensor:
+        tables._note_change(tensors)
         tables._admission.steps += 1
         return self._was_skipped
 
@@ -134,9 +135,11 @@ class OwnOptimizer:
     ) -> Tensor:
         """Takes one step on the gradient of one lookup, and returns 1 if that was skipped."""
         updates, marks = tables._buffers["updates"], tables._changes.marks
+        tensors = tables._bound_tensors()
+        holder = tensors.holder if type(tensors) is HeldTensors else None
         apply_gradient(
             self._plan,
-            tables._bound_tensors(),
+            tensors if holder is None else (),
             *source.batch,
             source.gradient,
             self.tensor,
@@ -147,8 +150,9 @@ class OwnOptimizer:
             self._captured_rate(),
             updates,
             marks if marks is not None and marks.device == updates.device else None,
+            holder,
         )
-        return self._finish_step(tables)
+        return self._finish_step(tables, tensors)
 
     def _apply_rows(
         self,
@@ -165,7 +169,7 @@ class OwnOptimizer:
         step.skipped = call.output("skipped", self._was_skipped)
         step.skip = call.input("skip", skip)
         rows.apply(call, tables._bound(call), step)
-        return self._finish_step(tables)
+        return self._finish_step(tables, tables._weights())
 
     def update(
         self, tables: "EmbeddingTables", gradients: list[BatchGradient], scale: Tensor | None

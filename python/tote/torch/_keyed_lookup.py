@@ -193,7 +193,7 @@ def _keyed_lookup(handle: Tensor, plan: str, rows_plan: str, tensors: Any, *othe
     return _KeyedLookup.apply(args, args.batch.weights, args.anchor)
 
 
-def look_up_keyed(tables: "EmbeddingTables", tensors: list[Tensor], batch: Batch) -> Tensor:
+def look_up_keyed(tables: "EmbeddingTables", tensors: Sequence[Tensor], batch: Batch) -> Tensor:
     """Looks up bags in the way that suits the module's mode, and whatever runs or traces it."""
     plan, dtype, handle = tables._plan, tables.output_dtype, tables._admission.handle
     eager = is_eager(batch.ids)

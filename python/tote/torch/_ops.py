@@ -17,7 +17,7 @@ from tote.torch._context import TAGS
 from tote.torch._library import as_tote_error, define_native, native_schema
 from tote.torch._plan import plan_of
 from tote.torch._tensors import wrong_device
-from tote.torch._tracing import is_unobserved
+from tote.torch._tracing import is_eager, is_unobserved
 from tote.torch._watched_views import current_plan
 
 # Operators' schemas share these runs of arguments.
@@ -128,7 +128,8 @@ weight_gradient = _native("weight_gradient", _fake_weight_gradient)
 # Returns the FP32 gradient of all tables, laid end to end in one flat tensor.
 dense_gradient = _native("dense_gradient", _fake_dense_gradient)
 # Runs the fused backward pass, which updates the tables. Given `skipped`, it sets that and skips a
-# step whose gradient is not finite. `rate` replaces the learning rate of the settings.
+# step whose gradient is not finite. `rate` replaces the learning rate of the settings, and
+# `holder` replaces the tables.
 apply_gradient = _untraced("apply_gradient")
 # Brings a batch's rows into the cache.
 prefetch, _ = _scriptable("prefetch")
@@ -136,8 +137,32 @@ prefetch, _ = _scriptable("prefetch")
 flush, _ = _scriptable("flush")
 # Returns the addresses of a binding, for _binding.py.
 bind = _untraced("bind")
+# Returns a holder, which is one tensor that stands for a list of them; see csrc/torch/held.h.
+_hold = _untraced("hold")
+# Does what `lookup` does, in the tables of a holder.
+_held_lookup = _untraced("held_lookup", lambda plan, _, *others: fake_lookup(plan, (), *others))
+
+
+class HeldTensors(tuple[Tensor, ...]):
+    """Lists tensors that an eager call can pass to its kernel as one, which is much faster."""
+
+    holder: Tensor
+
+
+def hold(tensors: Sequence[Tensor]) -> HeldTensors | None:
+    """Returns these tensors with a holder, or None if a kernel could not take them."""
+    if not all(map(is_eager, tensors)):
+        return None
+    held = HeldTensors(tensors)
+    with torch._C._DisableTorchDispatch():  # A mode would take this for a part of the model.
+        held.holder = _hold(tensors)
+    return held
 
 
 def lookup(plan: str, tables: Sequence[Tensor], ids: Tensor, *others: Any) -> Tensor:
-    """Calls torch.ops.tote.lookup, or its native twin if nothing would see the difference."""
-    return (_native_lookup if is_unobserved(ids) else _observed_lookup)(plan, tables, ids, *others)
+    """Calls torch.ops.tote.lookup, or a faster twin if nothing would see the difference."""
+    if not is_unobserved(ids):
+        return _observed_lookup(plan, tables, ids, *others)
+    if type(tables) is HeldTensors:
+        return _held_lookup(plan, tables.holder, ids, *others)
+    return _native_lookup(plan, tables, ids, *others)

@@ -219,7 +219,7 @@ class QuantizedTables(Tables):
                 )
         return ""
 
-    def _look_up(self, tensors: list[Tensor], batch: Batch) -> Tensor:
+    def _look_up(self, tensors: Sequence[Tensor], batch: Batch) -> Tensor:
         if batch.weights is not None:
             batch = Batch(
                 batch.ids, batch.offsets, batch.weights.detach(), batch.batch_sizes, batch.divisors
@@ -229,7 +229,7 @@ class QuantizedTables(Tables):
     def __prepare_scriptable__(self: Self) -> Self:
         if self._needs_names:
             raise ToteError("TorchScript cannot pass features by name; use torch.export")
-        self._scripted_tables = self._lookup_tensors()
+        self._scripted_tables = [*self._lookup_tensors()]
         return self
 
     def forward(

@@ -25,6 +25,7 @@ from tote.torch._binding import Bound
 from tote.torch._call import Call, call_on
 from tote.torch._changes import Changes
 from tote.torch._memory import alias, prefer_huge_pages
+from tote.torch._ops import HeldTensors, hold
 from tote.torch._parameters import step_locks
 from tote.torch._plan import lease_plans, plan_of
 from tote.torch._schema import FLOAT_TYPES, Schema
@@ -32,9 +33,6 @@ from tote.torch._tensors import view
 from tote.torch._watched_views import WatchedViews
 
 _module_locks: weakref.WeakKeyDictionary[Module, Any] = weakref.WeakKeyDictionary()
-# PyTorch takes the GIL whenever C++ takes or drops its only other reference to a tensor, which an
-# operator would do for each table. So such references to each module's buffers are kept here.
-_references: weakref.WeakKeyDictionary[Module, Any] = weakref.WeakKeyDictionary()
 Self = TypeVar("Self", bound="TableStorage")
 _SHARED_BUFFERS = ("remap", "cache", "updates")
 # A table with one of these names, or that of any other attribute, gets an underscore in its path.
@@ -87,10 +85,22 @@ class _BufferList:
     torch.export replaces a module's own lists and dicts with copies, but leaves this object alone.
     """
 
+    _held: HeldTensors | None = None
+
     def __init__(self, owners: Sequence[Module] = (), keys: Sequence[str] = ()) -> None:
         self._buffers, self._keys = [owner._buffers for owner in owners], keys
 
-    def tensors(self) -> list[Tensor]:
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_buffers": self._buffers, "_keys": self._keys}
+
+    def hold(self) -> None:
+        """Makes calls on the present buffers faster, for as long as none of them is replaced."""
+        self._held = hold([*self.tensors()])
+
+    def tensors(self) -> Sequence[Tensor]:
+        held, present = self._held, map(operator.getitem, self._buffers, self._keys)
+        if held and all(map(operator.is_, present, held)):
+            return held
         return [*map(operator.getitem, self._buffers, self._keys)]
 
 
@@ -177,17 +187,18 @@ class TableStorage(Module):  # type: ignore[misc]
         keys = [*["weight"] * len(self._holders), "remap", "cache", *states * len(self._holders)]
         self._weight_buffers = _BufferList(self._holders, keys[: len(self._holders)])
         self._bound_buffers = _BufferList(owners, keys)
-        self._keep_references()
+        self._hold_buffers()
 
-    def _keep_references(self) -> None:
+    def _hold_buffers(self) -> None:
         if self._are_buffers:
-            _references[self] = torch._C.ScriptList(self._bound_buffers.tensors())
+            self._weight_buffers.hold()
+            self._bound_buffers.hold()
 
     def _saves_updates(self) -> bool:
         """Tells whether the state dict holds the number of optimizer steps."""
         return False
 
-    def _weights(self) -> list[Tensor]:
+    def _weights(self) -> Sequence[Tensor]:
         if self._are_buffers:
             if not torch.compiler.is_compiling():
                 return self._weight_buffers.tensors()
@@ -196,7 +207,7 @@ class TableStorage(Module):  # type: ignore[misc]
         found = [(holder._parameters.get("weight"), holder) for holder in self._holders]
         return [holder.weight if weight is None else weight for weight, holder in found]
 
-    def _lookup_tensors(self) -> list[Tensor]:
+    def _lookup_tensors(self) -> Sequence[Tensor]:
         """Returns the `tables` argument of a lookup."""
         if self._derived:
             self._catch_up()
@@ -218,7 +229,7 @@ class TableStorage(Module):  # type: ignore[misc]
     def _arrays(self) -> Arrays:
         names = _STATE_NAMES[: plan_of(self._plan).info.states]
         states = [[holder._buffers[name] for name in names] for holder in self._holders]
-        arrays = Arrays(self._weights(), states, *(self._buffers[x] for x in _SHARED_BUFFERS))
+        arrays = Arrays([*self._weights()], states, *(self._buffers[x] for x in _SHARED_BUFFERS))
         if self._file is not None and self._file_addresses != addresses_of(arrays):
             raise ToteError(
                 "a tensor of these tables was replaced or moved to shared memory, so it has left "
@@ -253,7 +264,7 @@ class TableStorage(Module):  # type: ignore[misc]
         """Returns the arguments for a call that may take all that the module holds."""
         return self._completed(call, call.bind(self._bound_tensors()))
 
-    def _bound_tensors(self) -> list[Tensor]:
+    def _bound_tensors(self) -> Sequence[Tensor]:
         """Returns the `tables` argument of such a call, which includes the optimizer's state."""
         if not self._are_buffers:
             return self._lookup_tensors()
@@ -301,12 +312,13 @@ class TableStorage(Module):  # type: ignore[misc]
         if is_marked:
             self._run(lib.tote_tables_mark_changing, 0)
 
-    def _note_change(self, indices: Sequence[int] | None = None) -> None:
-        """Tells autograd that a call has changed some tables, or all, and has marked their rows."""
-        weights = self._weights()
-        written = weights if indices is None else [weights[index] for index in indices]
-        torch.autograd.graph.increment_version(written)
-        self._changes.expect(range(len(weights)) if indices is None else indices)
+    def _note_change(self, tensors: Sequence[Tensor]) -> None:
+        """Tells autograd that a call has changed all tables, and has marked their rows.
+
+        `tensors` starts with their weights, as the `tables` argument of that call does.
+        """
+        torch.autograd.graph.increment_version(tensors[: len(self._holders)])
+        self._changes.expect_all()
 
     def _flush(self) -> None:
         """Writes the cache back, if there is one."""
@@ -398,7 +410,7 @@ class TableStorage(Module):  # type: ignore[misc]
             misplaced = not updates.is_shared() if updates.is_cpu else plan_of(self._plan).far
             if misplaced:
                 self._move(self._device())  # back to huge pages, or to managed memory
-        self._keep_references()
+        self._hold_buffers()
         self._restored(is_copy=True)
 
     def __deepcopy__(self: Self, memo: dict[int, Any]) -> Self:
@@ -410,7 +422,7 @@ class TableStorage(Module):  # type: ignore[misc]
             memo.update({id(source): to for source, to in pairs})
         Module.__setstate__(clone, copy.deepcopy(self.__getstate__(), memo))
         clone._prefer_huge_pages()
-        clone._keep_references()
+        clone._hold_buffers()
         clone._restored(is_copy=True)
         return clone
 

@@ -59,7 +59,7 @@ class Tables(KeyedTables):
         self._file_addresses = addresses_of(arrays)
         self._adopt(arrays)
 
-    def _look_up(self, tensors: list[Tensor], batch: Batch) -> Tensor:
+    def _look_up(self, tensors: Sequence[Tensor], batch: Batch) -> Tensor:
         raise NotImplementedError
 
     def _forward(self, ids: Any, offsets: Any, weights: Any, sizes: Any, divisors: Any) -> Any:
@@ -130,7 +130,8 @@ class Tables(KeyedTables):
             values = values.clone()  # a view of rows that the call may overwrite
         named = ffi.NULL if rows is None else [call.input("rows", rows)]
         self._run(lib.tote_tables_write, index, 0, named, [call.input("values", values)])
-        self._note_change([index])
+        torch.autograd.graph.increment_version(self._weights()[index])
+        self._changes.expect([index])
 
     def read(self, table: int | str, *, rows: Tensor | None = None) -> Tensor:
         """Returns an FP32 copy of a table's rows, dequantized if need be.
@@ -284,7 +285,7 @@ class Tables(KeyedTables):
             self._track_changes(for_copy=False)
             with self._replacing_ids(resets_own_state=False):
                 apply_delta(call.context, *self._bound(call), path)
-            self._note_change()
+            self._note_change(self._weights())
             self._changes.remember(self)
 
     def extra_repr(self) -> str:

@@ -301,7 +301,7 @@ class EmbeddingTables(Tables):
 
     # Lookups
 
-    def _look_up(self, tensors: list[Tensor], batch: Batch) -> Tensor:
+    def _look_up(self, tensors: Sequence[Tensor], batch: Batch) -> Tensor:
         if self._keyed:
             return look_up_keyed(self, tensors, batch)
         own, plan, dtype = self._optimizer, self._plan, self.output_dtype
