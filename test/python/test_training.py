@@ -17,6 +17,7 @@ from table_support import (
     snapshot,
     train,
 )
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tote import ToteError
 from tote._native import lib, text, words
@@ -544,6 +545,62 @@ def test_a_captured_step_reads_its_rate_from_the_device(device, monkeypatch):
     assert torch.equal(module.read(0), before)
     with pytest.raises(ToteError, match="weight_decay would become"):
         module.configure(weight_decay=0.1)
+
+
+@pytest.mark.parametrize("lookups", [1, 2])
+def test_skipped_steps_are_counted_through_a_long_run_and_a_copy(device, lookups):
+    module, (ids, offsets, gradient) = make(device), draw(device)
+    for step in range(200):
+        output = sum(module(ids, offsets) for _ in range(lookups))
+        output.backward(gradient * (torch.nan if step % 3 == 0 else 1))
+        assert module.skipped_steps == step // 3 + 1
+        if step == 150:
+            module = copy.deepcopy(module).cpu().to(device)
+    assert module.updates == 200 - module.skipped_steps
+
+
+def test_a_skipped_step_is_counted_at_each_replay(device):
+    if device.type != "cuda":
+        pytest.skip("the CPU has no graphs")
+    module, (ids, offsets, gradient) = make(device), draw(device)
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    gradient.fill_(torch.nan)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        module(ids, offsets).backward(gradient)
+    with torch.cuda.graph(graph, stream=stream):
+        module(ids, offsets).backward(gradient)
+    graph.replay(), graph.replay()
+    assert module.skipped_steps == 3
+
+
+def test_a_captured_step_counts_a_skip_once(device, monkeypatch):
+    module, (ids, offsets, gradient) = make(device), draw(device)
+    pretend_to_capture(monkeypatch)
+    for factor in torch.nan, 1, torch.inf:
+        module(ids, offsets).backward(gradient * factor)
+    assert module.skipped_steps == 2
+
+
+def test_a_fused_step_runs_no_operator_of_pytorchs_that_needs_a_kernel(device):
+    module, (ids, offsets, gradient), seen = make(device), draw(device), set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            seen.add(func.name())
+            return func(*args, **(kwargs or {}))
+
+    with Recorder():
+        module(ids, offsets).backward(gradient)
+    assert seen == {"tote::lookup", "tote::apply_gradient", "aten::detach"}
+
+
+def test_the_anchors_gradient_is_zero_whatever_became_of_the_last_one(device):
+    module, (ids, offsets, gradient) = make(device), draw(device)
+    for _ in range(2):
+        (found,) = torch.autograd.grad(module(ids, offsets), module.anchor, gradient)
+        assert found == 0
+        found.fill_(torch.nan)
 
 
 def test_the_gradient_that_a_graph_uses_is_not_freed(device, monkeypatch):

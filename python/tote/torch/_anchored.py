@@ -81,14 +81,23 @@ def _note_gradient(
     return queue_gradient(anchor, BatchGradient.copied(plan, batch, gradient), refusal, training)
 
 
-def queue_gradient(anchor: Tensor, gradient: BatchGradient, refusal: str, training: bool) -> Tensor:
-    """Queues a gradient for take_gradients(), and returns a zero as the anchor's own."""
+def queue_gradient(
+    anchor: Tensor,
+    gradient: BatchGradient,
+    refusal: str,
+    training: bool,
+    zero: Tensor | None = None,
+) -> Tensor:
+    """Queues a gradient for take_gradients(), and returns a zero as the anchor's own.
+
+    That is an alias of `zero`, which takes no kernel launch, unless something has written to it.
+    """
     if refusal:
         raise ToteError(refusal)
     gradient.from_training = training
     current_pass().pending[anchor.data_ptr()].append(gradient)
     _queued[0] += 1
-    return torch.zeros_like(anchor)
+    return torch.zeros_like(anchor) if zero is None or zero._version else zero.detach()
 
 
 def take_gradients(anchor: Tensor) -> list[BatchGradient]:
@@ -118,13 +127,14 @@ class _Arguments(NamedTuple):
     settings: Tensor | None
     refusal: str
     training: bool
+    zero: Tensor | None = None
 
 
 class _AnchoredLookup(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, weights: Tensor | None, args: _Arguments) -> Tensor:
         ctx.settings, ctx.refusal, ctx.training = args.settings, args.refusal, args.training
-        ctx.looked_up_at = time.monotonic_ns()
+        ctx.looked_up_at, ctx.zero = time.monotonic_ns(), args.zero
         ctx.anchor = anchor  # Only its address matters, so its version must not be checked.
         save_lookup(ctx, args.plan, args.tables, args.batch)
         return lookup(args.plan, args.tables, *args.batch, args.dtype)
@@ -149,7 +159,7 @@ class _AnchoredLookup(torch.autograd.Function):  # type: ignore[misc]
         else:
             source = BatchGradient(ctx.plan, batch, gradient)
             source.looked_up_at = ctx.looked_up_at
-            zero = queue_gradient(ctx.anchor, source, ctx.refusal, ctx.training)
+            zero = queue_gradient(ctx.anchor, source, ctx.refusal, ctx.training, ctx.zero)
         return zero, grad_weights, None
 
 
@@ -162,17 +172,18 @@ def anchored_lookup(
     settings: Tensor | None,
     refusal: str,
     training: bool,
+    zero: Tensor | None = None,
 ) -> Tensor:
     """Looks up bags, so that the backward pass queues the tables' gradient for the anchor.
 
     If `refusal` is not empty, the backward pass raises it as an error instead. `training` tells
-    whether the module is in training mode.
+    whether the module is in training mode. `zero` is for queue_gradient().
     """
     if not is_eager(batch.ids):
         return torch.ops.tote.anchored_lookup(
             plan, tables, *batch, dtype, anchor, settings, refusal, training
         )
-    args = _Arguments(plan, tables, batch, dtype, settings, refusal, training)
+    args = _Arguments(plan, tables, batch, dtype, settings, refusal, training, zero)
     return _AnchoredLookup.apply(anchor, batch.weights, args)
 
 

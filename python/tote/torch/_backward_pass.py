@@ -33,12 +33,13 @@ class BackwardPass:
         # Reentrant checkpointing runs a pass of its own within a node of the real one. The
         # callbacks of such an inner pass are handed over to the outer one.
         outer_node = torch._C._current_autograd_node()
-        later_nodes = [x for x, _ in outer_node.next_functions if x] if outer_node else []
-        if not later_nodes:
-            for finisher, gradients in self._finishers.items():
-                finisher(self, gradients)
+        if outer_node and (later_nodes := [x for x, _ in outer_node.next_functions if x]):
+            self._hand_over_before(later_nodes)
             return
+        for finisher, gradients in self._finishers.items():
+            finisher(self, gradients)
 
+    def _hand_over_before(self, later_nodes: list[torch.autograd.graph.Node]) -> None:
         def hand_over(_: object) -> None:
             for hook in hooks:
                 hook.remove()
@@ -55,8 +56,10 @@ _passes: dict[int, "ref[BackwardPass]"] = {}
 
 def is_pending(address: int) -> bool:
     """Tells whether any thread's pass has gradients that wait for the anchor at an address."""
-    passes = [known() for known in _passes.copy().values()]
-    return any(each is not None and address in each.pending for each in passes)
+    for known in _passes.copy().values():
+        if (each := known()) is not None and address in each.pending:
+            return True
+    return False
 
 
 def current_pass() -> BackwardPass:

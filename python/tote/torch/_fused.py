@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from tote import ToteError
 from tote._locks import new_lock
@@ -20,6 +21,7 @@ from tote.torch._ops import HeldTensors, apply_gradient
 from tote.torch._plan import plan_of
 from tote.torch._replicas import replicated
 from tote.torch._settings import checked, settings_in
+from tote.torch._skipped import SkippedSteps
 from tote.torch._tensors import CPU, is_capturing
 from tote.torch._tracing import is_exporting
 
@@ -41,11 +43,12 @@ class OwnOptimizer:
         defaults = struct("step")
         check(lib.tote_step_defaults(plan_of(plan).embedding, defaults))
         self.settings, self.tensor = checked(plan, settings_in(defaults) | settings)
-        self.skipped = torch.tensor([skipped], device=CPU)
+        self.skipped = SkippedSteps(skipped)
         self._was_skipped = torch.zeros(1, dtype=torch.int32, device=CPU)
         # A captured graph reads the rate from here, and has all other settings built in.
         self._rate = torch.full((1,), self.settings["lr"], dtype=torch.float32, device=CPU)
         self._is_captured = False
+        self.zero: Tensor | None = None  # the anchor's gradient, for the length of a fused step
         self.collected = RowGradients(plan, CPU)
         self.lock = new_lock()  # Calls let go of the GIL, and threads may share a module.
         self.has_stepper = False  # whether an Optimizer, or the user, takes what is collected
@@ -74,7 +77,7 @@ class OwnOptimizer:
 
     def replan(self, plan: str) -> None:
         """Follows tables that have grown, which have collected no gradient."""
-        self._plan, self.collected = plan, RowGradients(plan, self.skipped.device)
+        self._plan, self.collected = plan, RowGradients(plan, self._rate.device)
 
     def _current(self, tables: "EmbeddingTables", gradient: BatchGradient) -> BatchGradient:
         """Returns a gradient for the tables as they are now, which may have changed owners or size.
@@ -94,10 +97,12 @@ class OwnOptimizer:
         anchor = tables.anchor
         if not anchor.is_meta:
             with torch.inference_mode(False):
-                self.skipped = self.skipped.to(anchor.device)
+                self.skipped.move(anchor.device)
                 self._was_skipped = self._was_skipped.to(anchor.device)
                 self._rate = self._rate.to(anchor.device)
                 self.collected.move(anchor.device)
+                if self.fused and (self.zero is None or self.zero.device != anchor.device):
+                    self.zero = torch.zeros_like(anchor)
         if not (self.hooked_anchor and self.hooked_anchor[0] is anchor):
             self.hooked_anchor, was_trained = (anchor,), anchor.requires_grad
             hook = functools.partial(_on_anchor_gradient, weakref.ref(tables))
@@ -106,7 +111,7 @@ class OwnOptimizer:
 
     def refusal(self, tables: "EmbeddingTables") -> str:
         """Returns why a lookup that is made now could not train the tables, or else ""."""
-        if torch.compiler.is_compiling() and is_exporting():
+        if is_compiling() and is_exporting():
             return f"an exported program cannot update fused tables; freeze them, or {ADVICE}"
         if tables._parameters["anchor"] is not self.hooked_anchor[0]:
             return f"the tables' anchor was replaced, as FSDP does; freeze them, or {ADVICE}"
@@ -125,15 +130,19 @@ class OwnOptimizer:
         step.device_loss_scale = call.input("loss_scale", loss_scale)
         return step
 
-    def _finish_step(self, tables: "EmbeddingTables", tensors: Sequence[Tensor]) -> Tensor:
+    def _finish_step(self, tables: "EmbeddingTables", tensors: Sequence[Tensor]) -> None:
         tables._note_change(tensors)
         tables._admission.steps += 1
-        return self._was_skipped
 
     def _apply_batch(
-        self, tables: "EmbeddingTables", source: BatchGradient, loss_scale: Tensor | None
-    ) -> Tensor:
-        """Takes one step on the gradient of one lookup, and returns 1 if that was skipped."""
+        self,
+        tables: "EmbeddingTables",
+        source: BatchGradient,
+        loss_scale: Tensor | None,
+        rate: Tensor | None,
+        skipped: Tensor,
+    ) -> None:
+        """Takes one step on the gradient of one lookup, and writes whether that was skipped."""
         updates, marks = tables._buffers["updates"], tables._changes.marks
         tensors = tables._bound_tensors()
         holder = tensors.holder if type(tensors) is HeldTensors else None
@@ -146,49 +155,51 @@ class OwnOptimizer:
             tables.lr_factors,
             tables.frozen,
             loss_scale,
-            self._was_skipped,
-            self._captured_rate(),
+            skipped,
+            rate,
             updates,
             marks if marks is not None and marks.device == updates.device else None,
             holder,
         )
-        return self._finish_step(tables, tensors)
+        self._finish_step(tables, tensors)
 
     def _apply_rows(
         self,
         tables: "EmbeddingTables",
         rows: RowGradients,
         loss_scale: Tensor | None,
+        skipped: Tensor,
         skip: Tensor | None = None,
         checks: bool = True,
-    ) -> Tensor:
-        """Takes one step on summed gradients, and returns 1 if that was skipped."""
-        call = call_on(self._plan, self.skipped)
+    ) -> None:
+        """Takes one step on summed gradients, and writes whether that was skipped."""
+        call = call_on(self._plan, self._rate)
         step = self._step(tables, call, loss_scale)
         step.loss_scale = float(checks)  # Any scale makes the library look for an overflow.
-        step.skipped = call.output("skipped", self._was_skipped)
+        step.skipped = call.output("skipped", skipped)
         step.skip = call.input("skip", skip)
         rows.apply(call, tables._bound(call), step)
-        return self._finish_step(tables, tables._weights())
+        self._finish_step(tables, tables._weights())
 
     def update(
         self, tables: "EmbeddingTables", gradients: list[BatchGradient], scale: Tensor | None
     ) -> None:
         """Makes one update from all the lookups of a backward pass."""
-        scale = None if scale is None else scale.to(self.skipped.device)
+        scale = None if scale is None else scale.to(self._rate.device)
         with self.lock:
-            gradients = [self._current(tables, gradient) for gradient in gradients]
+            rate = self._captured_rate()
+            skipped = self.skipped.new_flag() if rate is None else self._was_skipped
             if len(gradients) == 1:
-                skipped = self._apply_batch(tables, gradients[0], scale)
+                self._apply_batch(tables, self._current(tables, gradients[0]), scale, rate, skipped)
             else:
-                total, call = RowGradients(self._plan, self.skipped.device), tables._call()
+                total, call = RowGradients(self._plan, self._rate.device), tables._call()
                 for gradient in gradients:
                     step = self._step(tables, call, scale)
                     step.loss_scale = 1  # so that a clamp keeps an overflow
-                    total.add(gradient, step)
-                skipped = self._apply_rows(tables, total, scale)
-            if skipped.is_cuda or skipped.item():
-                self.skipped += skipped
+                    total.add(self._current(tables, gradient), step)
+                self._apply_rows(tables, total, scale, skipped)
+            if rate is not None:
+                self.skipped.total += skipped
             # A GradScaler looks for an overflow in the gradients of parameters.
             probe = None if scale is None else torch.where(skipped != 0, torch.nan, 0.0)
         if probe is None:
@@ -213,23 +224,22 @@ class OwnOptimizer:
             for gradient in gradients:
                 step = call.step(self.tensor, frozen=frozen)
                 self.collected.add(self._current(tables, gradient), step)
-            self.skipped += is_bad
+            self.skipped.total += is_bad
             anchor.grad += probe
 
     def take_step(
         self, tables: "EmbeddingTables", loss_scale: Tensor | None, overflowed: Tensor | None
     ) -> None:
         """Applies the collected gradients, and drops them."""
-        device = self.skipped.device
+        device = self._rate.device
         with self.lock:
             skip = self.collected.is_empty()
             if loss_scale is not None and overflowed is not None:
                 loss_scale = loss_scale.to(device, torch.float32)
                 skip |= torch.as_tensor(overflowed, device=device) != 0
-            skipped = self._apply_rows(
-                tables, self.collected, loss_scale, skip.int(), self.was_edited
-            )
-            self.skipped += skipped * ~skip
+            skipped, checks = self._was_skipped, self.was_edited
+            self._apply_rows(tables, self.collected, loss_scale, skipped, skip.int(), checks)
+            self.skipped.total += skipped * ~skip
             self.drop_gradient(tables)
 
     def drop_gradient(self, tables: "EmbeddingTables") -> None:
@@ -252,11 +262,12 @@ def _on_anchor_gradient(reference: "weakref.ref[EmbeddingTables]", anchor: Tenso
             f"optimizer, so each rank would train its own; {ADVICE}, or shard them with TorchRec"
         )
     gradients = take_gradients(anchor)
-    if tables.fused and not all(gradient.from_training for gradient in gradients):
-        raise ToteError(
-            "this backward pass would update fused tables that were looked up in eval() mode; "
-            "call train(), or freeze them with requires_grad_(False), or use autograd.grad"
-        )
+    for gradient in gradients:
+        if not gradient.from_training and tables.fused:
+            raise ToteError(
+                "this backward pass would update fused tables that were looked up in eval() mode; "
+                "call train(), or freeze them with requires_grad_(False), or use autograd.grad"
+            )
     current_pass().when_done(tables._finish_backward, *gradients)
 
 

@@ -6,14 +6,15 @@ in memory that Tote lays out, which keep their types and their placement whateve
 """
 
 import copy
-import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from operator import getitem, is_
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.nn import Module, Parameter
 
 from tote import ToteError
@@ -98,10 +99,8 @@ class _BufferList:
         self._held = hold([*self.tensors()])
 
     def tensors(self) -> Sequence[Tensor]:
-        held, present = self._held, map(operator.getitem, self._buffers, self._keys)
-        if held and all(map(operator.is_, present, held)):
-            return held
-        return [*map(operator.getitem, self._buffers, self._keys)]
+        held, present = self._held, [*map(getitem, self._buffers, self._keys)]
+        return held if held and all(map(is_, present, held)) else present
 
 
 class TableStorage(Module):  # type: ignore[misc]
@@ -200,7 +199,7 @@ class TableStorage(Module):  # type: ignore[misc]
 
     def _weights(self) -> Sequence[Tensor]:
         if self._are_buffers:
-            if not torch.compiler.is_compiling():
+            if not is_compiling():
                 return self._weight_buffers.tensors()
             return [holder._buffers["weight"] for holder in self._holders]
         # A module's attributes are slow to get, but a parametrization leaves no other way.
@@ -217,7 +216,7 @@ class TableStorage(Module):  # type: ignore[misc]
 
     def _catch_up(self) -> None:
         """Deals with any writes in place into a state dict; see _watched_views.py."""
-        if not torch.compiler.is_compiling() and self._watched.were_written():
+        if not is_compiling() and self._watched.were_written():
             with self._between_steps():
                 if self._watched.were_written():  # Another thread may have been faster.
                     with self._watched.catching_up(completes=True):

@@ -318,6 +318,7 @@ class EmbeddingTables(Tables):
             settings=own.tensor,
             refusal=own.refusal(self),
             training=self.training,
+            zero=own.zero,
         )
 
     def forward(
