@@ -226,19 +226,20 @@ def test_refusals(device):
     assert_same(model[0].weight, before)
 
 
+@pytest.mark.parametrize(("width", "size"), [(200, 600), (20, 2400)])
 @pytest.mark.parametrize("pooling", ["sum", "mean"])
-def test_a_large_gradient_gives_the_very_bits_of_a_fused_step(device, pooling):
-    """From a mebibyte on, the gradient is kept feature by feature."""
-    shapes = [Table(50, 72), Table(900, 200), Table(7, 12)]
+def test_a_large_gradient_gives_the_very_bits_of_a_fused_step(device, pooling, width, size):
+    """From a mebibyte on, the gradient of wide features is kept feature by feature."""
+    shapes = [Table(50, 72), Table(900, width), Table(7, 12)]
     options = {"pooling": pooling, "feature_tables": [1, 0, 2, 1], "device": device}
     fused = EmbeddingTables(shapes, optimizer="rowwise_adagrad", lr=0.1, **options)
     tables = EmbeddingTables(shapes, **options)
     for index in range(3):
         tables.write(index, fused.read(index))
     optimizer = optim.RowwiseAdagrad(tables.parameters(), lr=0.1)
-    ids = torch.randint(-1, 7, (4 * 600 * 5,), device=device)
-    offsets = torch.arange(4 * 600 + 1, device=device) * 5
-    gradient = torch.randn(600, 484, device=device)
+    ids = torch.randint(-1, 7, (4 * size * 5,), device=device)
+    offsets = torch.arange(4 * size + 1, device=device) * 5
+    gradient = torch.randn(size, 84 + 2 * width, device=device)
     before = fused.read(1)
     for module in fused, tables:
         module(ids, offsets).backward(gradient)

@@ -21,6 +21,7 @@ from tote.torch._results import on_reused_memory
 from tote.torch._tensors import is_capturing, view
 
 _LARGE_COPY = 1 << 20  # bytes
+_WIDE = 64  # columns; narrower features take longer to rearrange than that saves the step
 
 
 def _new_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -90,7 +91,8 @@ class BatchGradient:
         own = Batch(own_ids, _own_copy(batch.offsets), weights, batch.batch_sizes, divisors)
         is_by_sample = layout.pooled and batch.batch_sizes is None
         is_plain = gradient.is_cpu and gradient.is_contiguous() and not gradient.is_neg()
-        if is_by_sample and is_plain and gradient.nbytes >= _LARGE_COPY:
+        is_wide = layout.info.total_width >= _WIDE * len(layout.widths)
+        if is_by_sample and is_plain and is_wide and gradient.nbytes >= _LARGE_COPY:
             sizes = [len(gradient)] * len(layout.widths)
             return cls(plan, own._replace(batch_sizes=sizes), _copy_by_feature(plan, gradient))
         return cls(plan, own, _own_copy(gradient))
