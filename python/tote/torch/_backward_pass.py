@@ -40,6 +40,8 @@ class BackwardPass:
             finisher(self, gradients)
 
     def _hand_over_before(self, later_nodes: list[torch.autograd.graph.Node]) -> None:
+        """Gives the callbacks to the outer pass, when that reaches the first of these nodes."""
+
         def hand_over(_: object) -> None:
             for hook in hooks:
                 hook.remove()

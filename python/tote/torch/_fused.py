@@ -48,7 +48,7 @@ class OwnOptimizer:
         # A captured graph reads the rate from here, and has all other settings built in.
         self._rate = torch.full((1,), self.settings["lr"], dtype=torch.float32, device=CPU)
         self._is_captured = False
-        self.zero: Tensor | None = None  # the anchor's gradient, for the length of a fused step
+        self.zero: Tensor | None = None  # A fused step's gradient of the anchor is an alias of it.
         self.collected = RowGradients(plan, CPU)
         self.lock = new_lock()  # Calls let go of the GIL, and threads may share a module.
         self.has_stepper = False  # whether an Optimizer, or the user, takes what is collected

@@ -16,7 +16,8 @@ class SkippedSteps:
     """
 
     def __init__(self, count: int) -> None:
-        self._adopt(torch.tensor([count, *[0] * _FLAGS], dtype=torch.int32, device=CPU))
+        with torch.inference_mode(False):
+            self._adopt(torch.tensor([count, *[0] * _FLAGS], dtype=torch.int32, device=CPU))
 
     def _adopt(self, counts: Tensor) -> None:
         self._counts = counts
