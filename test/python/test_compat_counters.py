@@ -149,8 +149,8 @@ def test_totes_own_module_keeps_the_settings_in_a_checkpoint(tmp_path):
 
 
 def int8(device="cpu", locations=None, **options):
+    torch.manual_seed(0)  # A new module takes this as its seed for rounding.
     module = training(device, locations, weights_precision=SparseType.INT8, **options)
-    torch.manual_seed(0)
     module.init_embedding_weights_uniform(-1, 1)
     return module
 
