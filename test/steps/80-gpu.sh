@@ -96,7 +96,8 @@ run_gpu-python() {
   use_gpu_python pytest torchrec
   for file in "$tote_root"/test/python/test_{torchrec,compile,training,tables,compat_modules}.py \
     "$tote_root"/test/python/test_{habits,optim,convert,by_name,replicated,keyed,deltas}.py \
-    "$tote_root"/test/python/test_operators{,_fbgemm}.py; do
+    "$tote_root"/test/python/test_{changed_buffers,files,keyed_histories,compat_counters}.py \
+    "$tote_root"/test/python/test_operators{,_fbgemm,_collisions,_sequences}.py; do
     start_pytest "$(basename "$file" .py)" "$file" -m "not managed and not slow"
   done
   wait
