@@ -211,10 +211,11 @@ static forward_kernel kernel_for(const tote_lookup &lookup) {
  * the subwarps of narrow rows busy. */
 static int64_t tile_length_for(const tote_context *context, const tote_plan &plan,
                                int64_t path_length) {
-  enum { TILE_BYTES = 128 << 10 };
+  enum { POOLED_BYTES = 128 << 10, UNPOOLED_BYTES = 32 << 10 }; /* of rows, in a tile */
   const int64_t row_bytes =
       tote_row_bytes(plan.tables[0].type, plan.total_width / tote_max(plan.feature_count, 1));
-  const int64_t wanted = TILE_BYTES / tote_max(row_bytes, 64);
+  const int64_t tile_bytes = plan.pooling == TOTE_POOL_NONE ? UNPOOLED_BYTES : POOLED_BYTES;
+  const int64_t wanted = tile_bytes / tote_max(row_bytes, 64);
   const int64_t warps =
       tote_gpu_of(context)->multiprocessors * RESIDENT_BLOCKS * TOTE_WARPS_IN_BLOCK;
   const int64_t length = tote_max(tote_min(wanted, tote_divide_up(path_length, warps)), TOTE_WARP);
