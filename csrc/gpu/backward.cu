@@ -22,32 +22,34 @@
  *      it writes a key and a value to `pairs`. The value leads to the lookup's gradient, directly
  *      or through `gradient_refs`. If the source is a sparse gradient that earlier calls collected,
  *      `make_sparse_keys` does the same for its entries, in place of 1 and 2.
- *   3. A stable radix sort from CUB or rocPRIM sorts `pairs` by key (sort.cu).
+ *      For an update with a loss scale, either kernel also looks through the gradient and the
+ *      per-id weights, and sets `overflow` in the context's device state if one is not finite.
+ *   3. A stable radix sort orders `pairs` by key (sort.cu).
  *   4. For a sparse sink only, `mark_heads` flags the first key of each run, and a scan of the
  *      flags numbers the runs. A run's number gives its entry in the output.
- *   5. For an update with a loss scale only, `find_overflow` reads the gradient and the per-id
- *      weights, and sets step_status->overflow if it finds an infinity or a NaN.
- *   6. `sum_carries` (carries.cu) reads the sorted pairs and the gradient, and writes `carries`. It
- *      also adds every 16 carries of one run into one, level on level. Its first warp sets
+ *   5. `sum_carries` (carries.cu) reads the sorted pairs and the gradient, and writes `carries`. It
+ *      also adds every 16 carries of one run into one, level on level. Its last warp sets
  *      step_status->proceed, unless the call has a fault or the step is skipped, and advances the
  *      step count or the sparse gradient's count.
- *   7. `reduce` (reduce.cu) does nothing unless `proceed` is set. It sums each run's gradient in
+ *   6. `reduce` (reduce.cu) does nothing unless `proceed` is set. It sums each run's gradient in
  *      the chunk that owns the run, adds the run's carries, and gives the total to the sink
- *      (sinks.h). For an update, that reads and writes the row's weights and optimizer state, once.
- *      There is a launch for each kernel variant that the tables need, which is usually one.
- *   8. For norms only, `sum_squares` and `write_norms` (norms.cu) add up the runs' squared norms,
+ *      (sinks.h). For an update, that reads and writes the row's weights and optimizer state, once,
+ *      and marks the row as changed. There is a launch for each kernel variant that the tables
+ *      need, which is usually one.
+ *   7. For norms only, `sum_squares` and `write_norms` (norms.cu) add up the runs' squared norms,
  *      and write a norm for each table.
  *
  * A warp has 32 lanes here on AMD's GPUs too (warp.h). A kernel that finds a fault sets `cancelled`
- * in the context's device state, which is how launch 6 learns of it. If the embedding has a cache,
+ * in the context's device state, which is how launch 5 learns of it. If the embedding has a cache,
  * the whole pass first waits at that cache's fence (cache_fence.cu). Python's fused tables always
- * set a loss scale, so they always run launch 5.
+ * set a loss scale, so they always look for an overflow.
  *
- * No row is written before launch 7, so a call that fails leaves the tables as they were. There are
+ * No row is written before launch 6, so a call that fails leaves the tables as they were. There are
  * no floating-point atomics, and the order of the sums depends only on the data, so results are
  * reproducible. The gradient of the per-id weights is a separate call, in weights.cu. */
 #include "gpu/backward.h"
 
+#include "gpu/primitives.h"
 #include "common/rows.h"
 
 /* Writes one lookup's key and value. `row` counts through all tables, and is negative for a lookup
@@ -68,9 +70,59 @@ TOTE_DEVICE void clear_counters(const tote_backward_pass &pass) {
   if (tote_subwarp_index(1) == 0) *pass.step_status = {};
 }
 
+/* Returns whether the pass is to look for an infinity or a NaN before it writes. */
+TOTE_INLINE bool looks_for_overflow(const tote_backward_job &job) {
+  return job.sink == TOTE_SINK_UPDATE && tote_has_loss_scale(&job.step);
+}
+
+/* In the search for an overflow, a thread loads this many vectors at once, and takes at most this
+ * many elements in all. */
+enum { SCANNED_AT_ONCE = 4, SCANNED_BY_THREAD = 64 };
+
+/* Returns whether this thread's share of `values` is all finite. Times 0, a value is 0 if it is
+ * finite and NaN if not, so one test covers them all. */
+TOTE_DEVICE bool is_share_finite(tote_view values) {
+  const int64_t threads = tote_subwarp_count(1);
+  const int64_t whole_vectors =
+      tote_holds_vectors(values.data, values.type) ? values.count / TOTE_VECTOR : 0;
+  vf zeros = vf_set(0.0f);
+  const auto scan_vectors = [&](const auto *vectors, auto decode) {
+    TOTE_ROLLED for (int64_t first = tote_subwarp_index(1); first < whole_vectors;
+                     first += SCANNED_AT_ONCE * threads) {
+      std::decay_t<decltype(*vectors)> loaded[SCANNED_AT_ONCE] = {};
+      TOTE_UNROLL for (int u = 0; u < SCANNED_AT_ONCE; u++) {
+        if (first + u * threads < whole_vectors) loaded[u] = vectors[first + u * threads];
+      }
+      TOTE_UNROLL for (const auto &x : loaded) zeros = vf_fma(decode(x), vf_set(0.0f), zeros);
+    }
+  };
+  if (values.type == TOTE_FP32)
+    scan_vectors(static_cast<const vf *>(values.data), [](vf x) { return x; });
+  else
+    scan_vectors(static_cast<const tote_packed<uint16_t> *>(values.data),
+                 [&](auto x) { return tote_widen(values.type, tote_bit_cast<vh>(x)); });
+  TOTE_ROLLED for (int64_t i = whole_vectors * TOTE_VECTOR + tote_subwarp_index(1);
+                   i < values.count; i += threads) {
+    zeros = vf_fma(tote_load(values.type, tote_float_at(values, i), {0, 1, false}), vf_set(0.0f),
+                   zeros);
+  }
+  return tote_is_finite(zeros.at[0] + zeros.at[1] + zeros.at[2] + zeros.at[3]);
+}
+
+/* Looks for an infinity or a NaN in the gradient and in the per-id weights, if the pass is to. The
+ * whole grid calls it. This waits on memory and the making of keys on arithmetic, so the two
+ * overlap well in one kernel. */
+TOTE_DEVICE void find_overflow(const tote_backward_pass &pass) {
+  if (!looks_for_overflow(pass.job)) return;
+  if (!is_share_finite(tote_incoming_gradient(&pass.job)) ||
+      !is_share_finite(tote_id_weights(&pass.job.lookup.bags)))
+    pass.reporter.state->overflow = 1;
+}
+
 /* Validates a batch, and writes a key and a value for each id. A warp takes a tile of the ids, and
  * a lane takes one id; shared memory holds only tote_finish_batch's flag. Ids with no row, and
- * those of frozen tables, get the key total_rows, which sorts last and is never summed. */
+ * those of frozen tables, get the key total_rows, which sorts last and is never summed. The grid
+ * then looks for an overflow. */
 TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_backward_pass) pass) {
   const tote_lookup &lookup = pass.job.lookup;
   const tote_bags &bags = lookup.bags;
@@ -91,6 +143,7 @@ TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_backward_pass) pass) {
     set_entry(pass, index, left_out ? -1 : table.first_row + row,
               pools ? tote_bag_output(&slice, bag) : index * lookup.plan.max_width, scale);
   });
+  find_overflow(pass);
   clear_counters(pass);
   tote_finish_batch(lookup, pass.reporter);
 }
@@ -101,8 +154,8 @@ TOTE_KERNEL_OF(4) make_batch_keys(TOTE_ARGUMENT(tote_backward_pass) pass) {
 TOTE_KERNEL make_sparse_keys(TOTE_ARGUMENT(tote_backward_pass) pass) {
   const tote_plan &plan = pass.job.lookup.plan;
   const tote_sparse_grad &sparse = pass.job.from;
-  const int64_t count =
-      tote_faulted(pass.reporter, tote_sparse_count_fault(&sparse, 0)) ? 0 : *sparse.count;
+  const bool has_bad_count = tote_faulted(pass.reporter, tote_sparse_count_fault(&sparse, 0));
+  const int64_t count = has_bad_count ? 0 : *sparse.count;
   TOTE_EACH_ITEM (i, pass.pairs.count, 1) {
     const bool valid =
         i < count && !tote_faulted(pass.reporter, tote_sparse_row_fault(&plan, &sparse, i));
@@ -111,28 +164,8 @@ TOTE_KERNEL make_sparse_keys(TOTE_ARGUMENT(tote_backward_pass) pass) {
         row < 0 || tote_is_frozen(&plan, &pass.job.step, tote_table_of_row(&plan, row));
     set_entry(pass, i, left_out ? -1 : row, i * plan.max_width, 1.0f);
   }
+  if (!has_bad_count) find_overflow(pass);
   clear_counters(pass);
-}
-
-/* Sets step_status->overflow unless all `values` are finite. Times 0, a value is 0 if it is finite
- * and NaN if not, so one test covers a vector. */
-TOTE_DEVICE void flag_overflow(const tote_backward_pass &pass, tote_view values) {
-  const bool whole =
-      values.count % TOTE_VECTOR == 0 && tote_holds_vectors(values.data, values.type);
-  TOTE_EACH_ITEM (i, tote_divide_up(values.count, TOTE_VECTOR), 1) {
-    const int count = static_cast<int>(tote_min(TOTE_VECTOR, values.count - i * TOTE_VECTOR));
-    const vf x =
-        tote_load(values.type, tote_float_at(values, i * TOTE_VECTOR), {0, count, whole}) * 0.0f;
-    if (!tote_is_finite(x.at[0] + x.at[1] + x.at[2] + x.at[3])) pass.step_status->overflow = 1;
-  }
-}
-
-/* Looks for an infinity or a NaN in the gradient and in the per-id weights. A thread takes a vector
- * of four elements. */
-TOTE_KERNEL find_overflow(TOTE_ARGUMENT(tote_backward_pass) pass) {
-  if (tote_is_cancelled(pass.reporter, 1)) return;
-  flag_overflow(pass, tote_incoming_gradient(&pass.job));
-  flag_overflow(pass, tote_id_weights(&pass.job.lookup.bags));
 }
 
 /* Sets tote_heads to 1 for each sorted key that starts a run, and to 0 for the others. A thread
@@ -146,6 +179,18 @@ TOTE_KERNEL mark_heads(TOTE_ARGUMENT(tote_backward_pass) pass) {
   }
 }
 
+/* Queues the scan of tote_heads into tote_ranks, with scratch memory from the pipeline. */
+static tote_status number_runs(tote_pipeline *pipeline, const tote_pairs &pairs) {
+  if (!pairs.count) return TOTE_OK;
+  tote_scan_job scan = {};
+  scan.name = TOTE_NO_NAME;
+  scan.from = {pairs.keys[1], pairs.count, TOTE_INT32};
+  scan.to = {pairs.values[1], pairs.count, TOTE_INT32};
+  scan.rows = scan.lead = 1;
+  scan.length = pairs.count - 1;
+  return tote_gpu_running_sums(pipeline, &scan);
+}
+
 /* Returns whether every row of the gradient can be loaded in whole vectors. */
 static bool has_aligned_gradient(const tote_backward_pass &pass) {
   const tote_plan &plan = *pass.job.lookup.host_plan;
@@ -155,11 +200,12 @@ static bool has_aligned_gradient(const tote_backward_pass &pass) {
 }
 
 /* Chooses the length of a chunk. Chunks set the order of the sums, so they depend on the call's
- * sizes alone, and not on the GPU. They have 32 keys, or up to 128 once there are plenty for all
- * warps. They grow further if their carries would take too much memory: a step may use 48 bytes for
- * each lookup, plus the size of the gradient. */
+ * sizes alone, and not on the GPU. They have 32 keys, or 64 once there are plenty for all
+ * warps; with more, the warps that run together span so many tables that their gradient leaves the
+ * L2 cache. They grow further if their carries would take too much memory: a step may use 48 bytes
+ * for each lookup, plus the size of the gradient. */
 static void choose_chunks(tote_backward_pass *pass) {
-  enum { MIN_BITS = 5, USUAL_BITS = 7, ENOUGH_CHUNKS = 1 << 15 };
+  enum { MIN_BITS = 5, USUAL_BITS = 6, ENOUGH_CHUNKS = 1 << 15 };
   const int64_t width = pass->job.lookup.plan.max_width, count = pass->pairs.count;
   const bool wide = width > TOTE_REGISTER_WIDTH;
   pass->row_stride =
@@ -186,7 +232,7 @@ static void lay_out(tote_backward_pass *pass, tote_arena *arena) {
   tote_arena_array(arena, &pass->carries, carries * pass->row_stride);
   tote_arena_array(arena, &pass->arrivals, carries - pass->chunks);
   if (lookup.plan.max_width > TOTE_REGISTER_WIDTH)
-    tote_arena_array(arena, &pass->wide_sums,
+    tote_arena_array(arena, &pass->spilled_sums,
                      int64_t{pass->chunks} * pass->row_stride / TOTE_VECTOR);
   if (pass->job.sink == TOTE_SINK_NORMS)
     tote_arena_array(arena, &pass->norm_partials,
@@ -194,9 +240,19 @@ static void lay_out(tote_backward_pass *pass, tote_arena *arena) {
   tote_arena_array(arena, &pass->step_status, 1);
 }
 
-/* Fills in `*pass`, reserves its scratch memory, and queues the kernel that makes its keys. */
+/* Sets aside what number_runs will take from `scan`, by running that on an idle copy. */
+static void lay_out_scan(tote_pipeline *scan, const tote_pairs &pairs, tote_arena *arena) {
+  scan->arena.used = arena->used;
+  tote_pipeline measure = *scan;
+  measure.idle = true;
+  (void)number_runs(&measure, pairs);
+  arena->used = measure.arena.used;
+}
+
+/* Fills in `*pass`, reserves its scratch memory and that of `*scan`, and queues the kernel that
+ * makes its keys. */
 static tote_status begin_pass(tote_context *context, const tote_backward_job &job,
-                              tote_backward_pass *pass) {
+                              tote_backward_pass *pass, tote_pipeline *scan) {
   const tote_plan &plan = job.lookup.plan;
   const int64_t count =
       job.source == TOTE_SOURCE_SPARSE ? job.from.capacity : job.lookup.bags.ids.count;
@@ -206,30 +262,34 @@ static tote_status begin_pass(tote_context *context, const tote_backward_job &jo
   if (job.source == TOTE_SOURCE_SPARSE)
     pass->gradient = {job.from.values, count * plan.max_width, TOTE_FP32};
   pass->gradient_is_aligned = has_aligned_gradient(*pass);
-  TOTE_TRY(tote_gpu_size_pairs(context, count, plan.total_rows, &pass->pairs));
-  if (job.sink == TOTE_SINK_SPARSE) TOTE_TRY(tote_gpu_size_for_scan(context, &pass->pairs));
+  TOTE_TRY(tote_gpu_size_pairs(count, plan.total_rows, &pass->pairs));
   choose_chunks(pass);
-  const auto arrays = [&](tote_arena *arena) { lay_out(pass, arena); };
+  const auto arrays = [&](tote_arena *arena) {
+    lay_out(pass, arena);
+    if (job.sink == TOTE_SINK_SPARSE) lay_out_scan(scan, pass->pairs, arena);
+  };
+  const int64_t scanned = looks_for_overflow(job) ? pass->gradient.count : 0;
+  const int64_t least_blocks = tote_blocks(scanned / SCANNED_BY_THREAD + 1);
   if (job.source == TOTE_SOURCE_BATCH) {
     TOTE_TRY(tote_begin_batch(context, &pass->job.lookup, arrays, true));
-    return tote_launch(context, make_batch_keys, tote_position_blocks(job.lookup.bags), *pass);
+    return tote_launch(context, make_batch_keys,
+                       tote_max(tote_position_blocks(job.lookup.bags), least_blocks), *pass);
   }
   TOTE_TRY(tote_lay_out(context, arrays));
   TOTE_TRY(tote_gpu_begin(context));
-  return tote_launch(context, make_sparse_keys, tote_blocks(tote_max(count, 1)), *pass);
+  return tote_launch(context, make_sparse_keys, tote_max(tote_blocks(count), least_blocks), *pass);
 }
 
 tote_status tote_gpu_backward(tote_context *context, const tote_backward_job *job) {
   tote_backward_pass pass = {};
-  TOTE_TRY(begin_pass(context, *job, &pass));
+  tote_pipeline scan = {};
+  scan.context = context;
+  TOTE_TRY(begin_pass(context, *job, &pass, &scan));
   TOTE_TRY(tote_gpu_sort(context, &pass.pairs));
   if (job->sink == TOTE_SINK_SPARSE) {
     TOTE_TRY(tote_launch(context, mark_heads, tote_blocks(pass.pairs.count), pass));
-    TOTE_TRY(tote_gpu_scan(context, pass.pairs));
+    TOTE_TRY(number_runs(&scan, pass.pairs));
   }
-  if (job->sink == TOTE_SINK_UPDATE && tote_has_loss_scale(&job->step))
-    TOTE_TRY(tote_launch(context, find_overflow,
-                         tote_blocks(tote_divide_up(pass.gradient.count, TOTE_VECTOR)), pass));
   TOTE_TRY(tote_gpu_sum_carries(context, pass));
   TOTE_TRY(tote_gpu_reduce(context, pass));
   return job->sink == TOTE_SINK_NORMS ? tote_gpu_finish_norms(context, pass) : TOTE_OK;

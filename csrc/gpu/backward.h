@@ -15,7 +15,6 @@ struct tote_gradient_ref {
 
 /* What the earlier kernels of a pass find out for `reduce`, in device memory. */
 struct tote_step_status {
-  int32_t overflow;    /* The gradient holds an infinity or a NaN. */
   int32_t proceed;     /* The call has no fault and is not skipped, so it may write. */
   int64_t first_entry; /* where this call starts to append to a sparse gradient */
   tote_progress progress;
@@ -27,6 +26,9 @@ enum { TOTE_FAN_IN_BITS = 4, TOTE_FAN_IN = 1 << TOTE_FAN_IN_BITS, TOTE_CARRY_LEV
 /* A lane holds TOTE_VEC_SLOTS vectors of a row's sum, which is 8 columns. So a warp holds two rows
  * of 128 in its registers, or one of TOTE_REGISTER_WIDTH, which is 256. */
 enum { TOTE_VEC_SLOTS = 2, TOTE_REGISTER_WIDTH = TOTE_WARP * TOTE_VEC_SLOTS * TOTE_VECTOR };
+
+/* The kernel for wide rows holds four times as many vectors, and so rows of up to 1,024. */
+enum { TOTE_WIDE_VEC_SLOTS = 8, TOTE_MAX_WIDE = TOTE_WARP * TOTE_WIDE_VEC_SLOTS * TOTE_VECTOR };
 
 /* The argument of every kernel of a backward pass. */
 struct tote_backward_pass {
@@ -43,13 +45,13 @@ struct tote_backward_pass {
   tote_gradient_ref *gradient_refs;
 
   int chunk_bits, chunks; /* A chunk has 2^chunk_bits keys. */
-  int row_stride;         /* of `carries` and `wide_sums`, in elements */
+  int row_stride;         /* of `carries` and `spilled_sums`, in elements */
   /* `carries` holds the levels of the tree one after another. Level 0 has a row for each chunk, and
    * each further level has one for every TOTE_FAN_IN rows of the level below. For each row above
    * level 0, `arrivals` counts how many of its inputs have been written. */
   float *carries;
   unsigned *arrivals;
-  vf *wide_sums;        /* a row for each chunk, if some row is wider than TOTE_REGISTER_WIDTH */
+  vf *spilled_sums;     /* a row for each chunk, if some row is wider than TOTE_REGISTER_WIDTH */
   float *norm_partials; /* for norms: tote_norm_partials sums of squares for each table */
   tote_step_status *step_status;
 };

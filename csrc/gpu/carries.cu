@@ -4,10 +4,10 @@
 
 /* Advances the step count, or reserves the new entries of a sparse gradient. Returns false if the
  * pass is to write nothing, because the step is skipped or the entries do not fit. */
-TOTE_DEVICE bool commit(const tote_backward_pass &pass) {
+TOTE_DEVICE bool commit(const tote_backward_pass &pass, bool overflow) {
   const tote_backward_job &job = pass.job;
   if (job.sink == TOTE_SINK_UPDATE) {
-    const bool skipped = tote_is_told_to_skip(&job.step) || pass.step_status->overflow;
+    const bool skipped = tote_is_told_to_skip(&job.step) || overflow;
     pass.step_status->progress = tote_take_step(&job.step, job.lookup.storage.updates, skipped);
     return !skipped;
   }
@@ -21,14 +21,16 @@ TOTE_DEVICE bool commit(const tote_backward_pass &pass) {
   return true;
 }
 
-/* Validates the step's settings that lie in device memory, and sets step_status->proceed. One warp
- * calls it, with a lane for each table. */
+/* Validates the step's settings that lie in device memory, sets step_status->proceed, and clears
+ * `overflow` for the next call. One warp calls it, with a lane for each table. */
 TOTE_DEVICE void decide_to_proceed(const tote_backward_pass &pass) {
-  bool faulted = false;
+  bool faulted = pass.reporter.state->cancelled;
   for (int64_t t = tote_warp_lane(); t < pass.job.lookup.plan.table_count; t += TOTE_WARP)
     faulted |= tote_faulted(pass.reporter, tote_step_fault(&pass.job.step, t));
-  if (!tote_ballot(faulted, TOTE_WARP) && tote_warp_lane() == 0)
-    pass.step_status->proceed = commit(pass);
+  faulted = tote_ballot(faulted, TOTE_WARP);
+  if (tote_warp_lane() > 0) return;
+  pass.step_status->proceed = !faulted && commit(pass, pass.reporter.state->overflow);
+  pass.reporter.state->overflow = 0;
 }
 
 /* Returns the key of the run that starts before chunk `first` and reaches chunk `last`, or -1 if
@@ -62,34 +64,49 @@ TOTE_DEVICE void combine_carries(const tote_backward_pass &pass, int64_t index, 
   }
 }
 
-/* Sums each chunk's carry: the gradient of its first keys, if they continue a run from the chunk
- * before. Warp w of the grid takes chunk w. Its lanes stage 32 terms at a time in shared memory,
- * its subwarps take alternate terms, and a lane takes 8 columns. Chunk 0 has no carry, so warp 0 is
- * free to decide whether the pass may write. */
-TOTE_KERNEL_OF(3) sum_carries(TOTE_ARGUMENT(tote_backward_pass) pass) {
+/* Sums the carry of a chunk whose first keys continue the run `key`. The warp's lanes stage 32
+ * terms at a time in shared memory, its subwarps take alternate terms, and a lane takes 8
+ * columns. */
+TOTE_DEVICE void sum_carry(const tote_backward_pass &pass, int64_t chunk, int64_t key) {
   enum { IN_FLIGHT = 4 };
   const tote_plan &plan = pass.job.lookup.plan;
-  if (tote_is_cancelled(pass.reporter, TOTE_WARP)) return;
-  if (tote_subwarp_index(TOTE_WARP) == 0) decide_to_proceed(pass);
-  TOTE_EACH_ITEM (chunk, pass.chunks, TOTE_WARP) {
-    const int64_t key = carried_key(pass, chunk, chunk);
-    if (key < 0) continue;
-    const int width = plan.tables[tote_table_of_key(plan, key)].width;
-    const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_VEC_SLOTS * TOTE_VECTOR);
-    TOTE_ROLLED for (int column = 0; column < width; column += TOTE_REGISTER_WIDTH) {
-      tote_row_sum sum = {column, width, subwarps.lanes, {}};
-      tote_add_long_run<IN_FLIGHT>(pass, tote_warp_shared<tote_terms>(), subwarps, key,
-                                   static_cast<int>(tote_chunk_start(pass, chunk)),
-                                   tote_chunk_end(pass, chunk), sum);
-      TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
-        if (subwarps.own == 0)
-          tote_store_floats(tote_carry(pass, 0, chunk), sum.vec_slot(i, true), sum.vec_slots[i]);
-      }
+  const int width = plan.tables[tote_table_of_key(plan, key)].width;
+  const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_VEC_SLOTS * TOTE_VECTOR);
+  TOTE_ROLLED for (int column = 0; column < width; column += TOTE_REGISTER_WIDTH) {
+    tote_row_sum<TOTE_VEC_SLOTS> sum = {column, width, subwarps.lanes, {}};
+    tote_add_long_run<IN_FLIGHT>(pass, tote_warp_shared<tote_terms>(), subwarps, key,
+                                 static_cast<int>(tote_chunk_start(pass, chunk)),
+                                 tote_chunk_end(pass, chunk), sum);
+    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
+      if (subwarps.own == 0)
+        tote_store_floats(tote_carry(pass, 0, chunk), sum.vec_slot(i, true), sum.vec_slots[i]);
     }
-    combine_carries(pass, chunk, width);
+  }
+  combine_carries(pass, chunk, width);
+}
+
+enum { RESIDENT_BLOCKS = 3 }; /* on a multiprocessor */
+
+/* Sums each chunk's carry: the gradient of its first keys, if they continue a run from the chunk
+ * before. The grid's warps take the chunks in turn.
+ * Most chunks have no carry, so a warp tests up to 32 of its own at a time, a lane for each. The
+ * last warp, which has the fewest, also decides whether the pass may write. */
+TOTE_KERNEL_OF(RESIDENT_BLOCKS) sum_carries(TOTE_ARGUMENT(tote_backward_pass) pass) {
+  const int64_t warp = tote_subwarp_index(TOTE_WARP), warps = tote_subwarp_count(TOTE_WARP);
+  if (warp == warps - 1) decide_to_proceed(pass);
+  if (tote_is_cancelled(pass.reporter, TOTE_WARP)) return;
+  TOTE_ROLLED for (int64_t first = warp; first < pass.chunks; first += TOTE_WARP * warps) {
+    const int64_t own = first + tote_warp_lane() * warps, key = carried_key(pass, own, own);
+    TOTE_ROLLED for (uint32_t left = tote_ballot(key >= 0, TOTE_WARP); left; left &= left - 1) {
+      const int lane = __ffs(static_cast<int>(left)) - 1;
+      sum_carry(pass, first + lane * warps, tote_shuffle(key, lane, TOTE_WARP));
+    }
   }
 }
 
 tote_status tote_gpu_sum_carries(tote_context *context, const tote_backward_pass &pass) {
-  return tote_launch(context, sum_carries, tote_blocks(tote_max(pass.chunks, 1), TOTE_WARP), pass);
+  enum { WAVES = 8 }; /* With fewer, the chunks of hot rows fall unevenly on the warps. */
+  const int64_t most = tote_gpu_of(context)->multiprocessors * RESIDENT_BLOCKS * WAVES;
+  return tote_launch(context, sum_carries, tote_min(tote_blocks(pass.chunks + 1, TOTE_WARP), most),
+                     pass);
 }

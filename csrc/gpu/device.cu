@@ -9,7 +9,7 @@
 
 tote_status tote_gpu_check(tote_error error, const char *action, tote_status status) {
   if (error == TOTE_GPU(Success)) return TOTE_OK;
-  /* Clear the error, or it would pass for the failure of a later sort, or of the application. */
+  /* Clear the error, or it would pass for the failure of a later call, or of the application. */
   (void)TOTE_GPU(GetLastError)();
   return tote_core->fail(status, "could not %s: %s (%s)%s", action, TOTE_GPU(GetErrorString)(error),
                          TOTE_GPU(GetErrorName)(error),

@@ -39,6 +39,9 @@ struct tote_device_state {
   int32_t cancelled;
 
   int64_t bad_ids; /* the bad ids that all calls so far have tolerated */
+  /* The running backward pass has found an infinity or a NaN in its gradient. It is 0 between
+   * calls. */
+  int32_t overflow;
   tote_batch_faults batch_faults;
   tote_repair_progress repair;
   /* For each tile of a forward pass, how many chunks of its last bag have been summed. It is all

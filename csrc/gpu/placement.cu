@@ -142,7 +142,7 @@ tote_status tote_gpu_prefetch(tote_context *context, const tote_lookup *lookup) 
   const tote_cache_plan &c = lookup->plan.cache;
   const int64_t count = c.sets ? lookup->bags.ids.count : 0;
   prefetch_args p = {*lookup, tote_gpu_of(context)->reporter, {}, nullptr};
-  TOTE_TRY(tote_gpu_size_pairs(context, count, c.sets * c.rows_per_set, &p.pairs));
+  TOTE_TRY(tote_gpu_size_pairs(count, c.sets * c.rows_per_set, &p.pairs));
   TOTE_TRY(tote_begin_batch(context, &p.lookup, [&](tote_arena *arena) {
     tote_place_pairs(&p.pairs, tote_arena_alloc, arena);
     tote_arena_array(arena, &p.moves, count);

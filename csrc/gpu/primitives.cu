@@ -45,7 +45,7 @@ static tote_status sort_between(tote_pipeline *pipeline, const Job &job, int64_t
                                 int64_t limit, void (*before)(tote_stage<sort_args<Job>>),
                                 void (*after)(tote_stage<sort_args<Job>>)) {
   sort_args<Job> s = {job, {}};
-  TOTE_TRY(tote_gpu_size_pairs(pipeline->context, count, limit - 1, &s.pairs));
+  TOTE_TRY(tote_gpu_size_pairs(count, limit - 1, &s.pairs));
   tote_place_pairs(&s.pairs, tote_pipeline_alloc, pipeline);
   if (pipeline->idle) return TOTE_OK;
   TOTE_TRY(tote_launch(pipeline, before, tote_blocks(count), s));

@@ -149,8 +149,7 @@ static tote_status launch_quantize(tote_context *context, quantize_args args, to
  * writes to one row is made. */
 static tote_status check_and_sort_rows(tote_context *context, quantize_args *args) {
   if (args->job.action == TOTE_ENCODE && !args->job.has_distinct_rows) {
-    TOTE_TRY(
-        tote_gpu_size_pairs(context, args->job.rows, args->job.byte_row_count - 1, &args->sorted));
+    TOTE_TRY(tote_gpu_size_pairs(args->job.rows, args->job.byte_row_count - 1, &args->sorted));
     TOTE_TRY(tote_lay_out(context, [&](tote_arena *arena) {
       tote_place_pairs(&args->sorted, tote_arena_alloc, arena);
     }));

@@ -10,12 +10,36 @@
 #include "variants.h"
 
 /* Each table goes to the kernel that suits its rows, so that an odd one does not slow the rest. */
-enum row_class { ALIGNED_ROWS, UNALIGNED_ROWS, WIDE_ROWS, ROW_CLASSES };
+enum row_class {
+  ALIGNED_ROWS,
+  UNALIGNED_ROWS,
+  /* The rest are wider than TOTE_REGISTER_WIDTH. */
+  SLICED_ROWS,  /* aligned, and updated that many columns at a time */
+  WIDE_ROWS,    /* aligned, and held whole in TOTE_WIDE_VEC_SLOTS vectors a lane */
+  SPILLED_ROWS, /* summed into scratch memory, and handed to the sink from there */
+  ROW_CLASSES
+};
 
-/* Returns the class of kernel that a table's rows need. */
+/* Returns whether a job updates each column of a row without regard to the others. */
+TOTE_INLINE bool updates_by_column(const tote_backward_job &job) {
+  const tote_optimizer optimizer = job.lookup.plan.optimizer;
+  return job.step.max_norm == 0.0f &&
+         (optimizer == TOTE_SGD || optimizer == TOTE_MOMENTUM_SGD || optimizer == TOTE_ADAGRAD ||
+          optimizer == TOTE_ADAM || optimizer == TOTE_AMSGRAD);
+}
+
+/* Returns the class of kernel that a table's rows need. The general update has no kernels for
+ * aligned rows. */
 TOTE_INLINE row_class class_of(const tote_backward_job &job, const tote_table &table) {
-  if (table.width > TOTE_REGISTER_WIDTH) return WIDE_ROWS;
-  return tote_has_aligned_targets(job, table) ? ALIGNED_ROWS : UNALIGNED_ROWS;
+  const tote_optimizer optimizer = job.lookup.plan.optimizer;
+  const bool updates = job.sink == TOTE_SINK_UPDATE;
+  const bool aligned = tote_has_aligned_targets(job, table) &&
+                       !(updates && tote_needs_general_update(optimizer, table.type));
+  if (table.width <= TOTE_REGISTER_WIDTH) return aligned ? ALIGNED_ROWS : UNALIGNED_ROWS;
+  if (!updates || !aligned) return SPILLED_ROWS;
+  if (updates_by_column(job)) return SLICED_ROWS;
+  return optimizer == TOTE_ROWWISE_ADAGRAD && table.width <= TOTE_MAX_WIDE ? WIDE_ROWS
+                                                                           : SPILLED_ROWS;
 }
 
 /* A warp's shared memory: the terms of a window's keys, and the target of each run that starts
@@ -33,70 +57,97 @@ struct window {
   bool is_long;
 };
 
-enum { IN_FLIGHT = 2 }; /* rows of the gradient, for each subwarp */
+/* Returns how many rows of the gradient a subwarp loads at once, if a lane has registers for this
+ * many vectors of them, and holds `slots` vectors of each. */
+static constexpr __host__ __device__ int rows_in_flight(int vectors, int slots) {
+  return slots < vectors ? vectors / slots : 1;
+}
+
+/* Returns the first chunk from `chunk` on that the run `key` does not reach. */
+TOTE_DEVICE int end_of_carries(const tote_backward_pass &pass, int64_t key, int chunk) {
+  const auto is_past = [&](int c) { return tote_key_at(pass, tote_chunk_start(pass, c)) != key; };
+  const int near = tote_leading_lanes(!is_past(chunk + tote_warp_lane()));
+  return near < TOTE_WARP ? chunk + near : tote_warp_search(chunk + near, pass.chunks, is_past);
+}
 
 /* Adds the carries of the run `key`, from `chunk` to the run's end. At each step it takes the
- * highest carry of the tree that starts there and belongs wholly to the run. */
+ * highest carry of the tree that starts there and belongs wholly to the run. The whole warp calls
+ * it. */
+template <int SLOTS>
 TOTE_DEVICE void add_carries(const tote_backward_pass &pass, int64_t key, int chunk,
-                             tote_row_sum &sum) {
-  const auto reaches = [&](int c) { return tote_key_at(pass, tote_chunk_start(pass, c)) == key; };
-  TOTE_ROLLED while (reaches(chunk)) {
-    int level = 0;
-    TOTE_ROLLED for (int size = TOTE_FAN_IN; (chunk & (size - 1)) == 0 && reaches(chunk + size - 1);
-                     size *= TOTE_FAN_IN) level++;
-    const float *carry = tote_carry(pass, level, chunk >> level * TOTE_FAN_IN_BITS);
-    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
-      sum.vec_slots[i] = sum.vec_slots[i] + tote_load_floats(carry, sum.vec_slot(i, true));
+                             tote_row_sum<SLOTS> &sum) {
+  constexpr int IN_FLIGHT = rows_in_flight(8, SLOTS);
+  const int end = end_of_carries(pass, key, chunk);
+  TOTE_ROLLED while (chunk < end) {
+    vf loaded[IN_FLIGHT][SLOTS] = {};
+    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+      if (chunk >= end) break;
+      const int bits = __ffs(chunk | 1 << (31 - __clz(end - chunk))) - 1;
+      const int level = bits / TOTE_FAN_IN_BITS;
+      const float *carry = tote_carry(pass, level, chunk >> level * TOTE_FAN_IN_BITS);
+      TOTE_UNROLL for (int i = 0; i < SLOTS; i++) {
+        loaded[u][i] = tote_load_floats(carry, sum.vec_slot(i, true));
+      }
+      chunk += 1 << level * TOTE_FAN_IN_BITS;
     }
-    chunk += 1 << level * TOTE_FAN_IN_BITS;
+    TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
+      TOTE_UNROLL for (int i = 0; i < SLOTS; i++) sum.vec_slots[i] =
+          sum.vec_slots[i] + loaded[u][i];
+    }
   }
 }
 
 /* Sums some columns of a window's long run: its terms in this chunk, and then its carries. The
- * whole warp calls it. */
+ * whole warp calls it. Nothing else is loaded meanwhile, so it has more registers for terms than a
+ * short run has. */
+template <int SLOTS>
 TOTE_DEVICE void sum_long_run(const tote_backward_pass &pass, window w, staged_keys &staged,
-                              tote_subwarps subwarps, tote_row_sum &sum) {
+                              tote_subwarps subwarps, tote_row_sum<SLOTS> &sum) {
   const int64_t key = tote_key_at(pass, w.first);
   const int chunk = w.first >> pass.chunk_bits;
-  tote_add_long_run<IN_FLIGHT>(pass, staged.terms, subwarps, key, w.first,
-                               tote_chunk_end(pass, chunk), sum);
+  tote_add_long_run<rows_in_flight(8, SLOTS)>(pass, staged.terms, subwarps, key, w.first,
+                                              tote_chunk_end(pass, chunk), sum);
   add_carries(pass, key, chunk + 1, sum);
 }
 
 /* Sums some columns of a run that lies within the window. One subwarp calls it. */
+template <int SLOTS>
 TOTE_DEVICE void sum_short_run(const tote_backward_pass &pass, const staged_keys &staged, int run,
-                               tote_row_sum &sum) {
-  tote_add_terms<IN_FLIGHT>(pass, staged.terms, staged.starts[run], staged.starts[run + 1], 1, sum);
+                               tote_row_sum<SLOTS> &sum) {
+  tote_add_terms<rows_in_flight(4, SLOTS)>(pass, staged.terms, staged.starts[run],
+                                           staged.starts[run + 1], 1, sum);
 }
 
 /* Sums a window's runs and writes them, with a subwarp for each run. The subwarps stay converged,
- * so those that have no run go through the same calls idle. */
+ * so those that have no run go through the same calls idle. Only sliced rows have a `first_column`
+ * other than 0. */
 template <row_class CLASS, typename Sink>
-TOTE_DEVICE void reduce_runs(const tote_backward_pass &pass, const Sink &sink, int width, window w,
-                             staged_keys &staged) {
-  const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_VEC_SLOTS * TOTE_VECTOR);
-  tote_row_sum sum = {0, width, subwarps.lanes, {}};
+TOTE_DEVICE void reduce_runs(const tote_backward_pass &pass, const Sink &sink, int first_column,
+                             int width, window w, staged_keys &staged) {
+  constexpr int SLOTS = CLASS == WIDE_ROWS ? int{TOTE_WIDE_VEC_SLOTS} : int{TOTE_VEC_SLOTS};
+  const tote_subwarps subwarps = tote_subwarps_for(width - first_column, SLOTS * TOTE_VECTOR);
+  tote_row_sum<SLOTS> sum = {first_column, width, subwarps.lanes, {}};
   if (w.is_long) sum_long_run(pass, w, staged, subwarps, sum);
   TOTE_ROLLED for (int first = 0; first < w.runs; first += subwarps.count) {
     const int run = first + subwarps.own;
     const bool idle = run >= w.runs;
     const tote_target &target = staged.targets[idle ? 0 : run];
-    const tote_row_fragment fragment = {
-        width, TOTE_VEC_SLOTS, subwarps.lanes, CLASS == ALIGNED_ROWS, true, idle};
+    const tote_row_fragment fragment = {width, SLOTS, subwarps.lanes, CLASS != UNALIGNED_ROWS,
+                                        true,  idle,  true,           first_column};
     const auto preloaded = sink.preload(target.in_global_memory(), fragment);
     if (!w.is_long && !idle) sum_short_run(pass, staged, run, sum);
     sink.write(target.in_global_memory(), fragment, preloaded, sum.vec_slots);
-    sum = {0, width, subwarps.lanes, {}};
+    sum = {first_column, width, subwarps.lanes, {}};
   }
 }
 
-/* Does the same for rows that are too wide for registers. The whole warp takes one run at a time,
- * TOTE_REGISTER_WIDTH columns at a time, and keeps the sum in its chunk's row of wide_sums. */
+/* Does the same for rows whose sums are spilled. The whole warp takes one run at a time,
+ * TOTE_REGISTER_WIDTH columns at a time, and keeps the sum in its chunk's row of spilled_sums. */
 template <typename Sink>
-TOTE_DEVICE void reduce_wide_runs(const tote_backward_pass &pass, const Sink &sink,
-                                  const tote_table &table, window w, staged_keys &staged) {
+TOTE_DEVICE void reduce_spilled_runs(const tote_backward_pass &pass, const Sink &sink,
+                                     const tote_table &table, window w, staged_keys &staged) {
   const int lane_vectors = pass.row_stride / (TOTE_WARP * TOTE_VECTOR);
-  vf *sums = pass.wide_sums +
+  vf *sums = pass.spilled_sums +
              ((w.first >> pass.chunk_bits) * int64_t{TOTE_WARP} + tote_warp_lane()) * lane_vectors;
   const tote_row_fragment fragment = {table.width, tote_vec_slot_count(table.width, TOTE_WARP),
                                       TOTE_WARP,   tote_has_aligned_targets(pass.job, table),
@@ -104,14 +155,15 @@ TOTE_DEVICE void reduce_wide_runs(const tote_backward_pass &pass, const Sink &si
   TOTE_ROLLED for (int run = 0; run < w.runs; run++) {
     sink.prefetch(staged.targets[run], fragment);
     TOTE_ROLLED for (int first = 0; first < fragment.vec_slots; first += TOTE_VEC_SLOTS) {
-      tote_row_sum sum = {first * TOTE_WARP * TOTE_VECTOR, fragment.width, TOTE_WARP, {}};
+      tote_row_sum<TOTE_VEC_SLOTS> sum = {
+          first * TOTE_WARP * TOTE_VECTOR, fragment.width, TOTE_WARP, {}};
       if (w.is_long)
         sum_long_run(pass, w, staged, {TOTE_WARP, 1, 0}, sum);
       else
         sum_short_run(pass, staged, run, sum);
       TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) sums[first + i] = sum.vec_slots[i];
     }
-    sink.write_wide(staged.targets[run], fragment, sums);
+    sink.write_unloaded(staged.targets[run], fragment, sums);
   }
 }
 
@@ -127,9 +179,7 @@ template <row_class CLASS, typename Sink>
 TOTE_DEVICE int reduce_table(const tote_backward_pass &pass, int number, int at, int end) {
   const tote_table &table = pass.job.lookup.plan.tables[number];
   const int table_end = skip_keys_below(pass, table.first_row + table.rows, at, end);
-  row_class kind = class_of(pass.job, table);
-  if (std::is_same_v<Sink, tote_general_sink> && kind == ALIGNED_ROWS) kind = UNALIGNED_ROWS;
-  if (kind != CLASS || !Sink::accepts(pass.job, table)) return table_end;
+  if (class_of(pass.job, table) != CLASS || !Sink::accepts(pass.job, table)) return table_end;
   auto &staged = tote_warp_shared<staged_keys>();
   tote_sync_subwarp(TOTE_WARP); /* All lanes have finished with the last table. */
   const Sink sink(pass, number);
@@ -150,10 +200,14 @@ TOTE_DEVICE int reduce_table(const tote_backward_pass &pass, int number, int at,
     if (run < w.runs && (tails << 1 | 1) >> lane & 1)
       staged.targets[run] = sink.locate(table, key - table.first_row, index);
     tote_sync_subwarp(TOTE_WARP);
-    if constexpr (CLASS == WIDE_ROWS)
-      reduce_wide_runs(pass, sink, table, w, staged);
+    if constexpr (CLASS == SPILLED_ROWS)
+      reduce_spilled_runs(pass, sink, table, w, staged);
+    else if constexpr (CLASS == SLICED_ROWS)
+      TOTE_ROLLED for (int column = 0; column < table.width; column += TOTE_REGISTER_WIDTH) {
+        reduce_runs<CLASS>(pass, sink, column, table.width, w, staged);
+      }
     else
-      reduce_runs<CLASS>(pass, sink, table.width, w, staged);
+      reduce_runs<CLASS>(pass, sink, 0, table.width, w, staged);
     at = w.is_long ? skip_keys_below(pass, tote_key_at(pass, at) + 1, at, table_end)
                    : at + staged.starts[w.runs];
   }
@@ -185,7 +239,7 @@ using reduce_kernel = void (*)(tote_backward_pass);
 template <typename Sink>
 static reduce_kernel kernel_for(row_class kind, reduce_kernel for_aligned_rows) {
   if (kind == ALIGNED_ROWS) return for_aligned_rows;
-  return kind == UNALIGNED_ROWS ? reduce<UNALIGNED_ROWS, Sink, 2> : reduce<WIDE_ROWS, Sink, 2>;
+  return kind == UNALIGNED_ROWS ? reduce<UNALIGNED_ROWS, Sink, 2> : reduce<SPILLED_ROWS, Sink, 2>;
 }
 
 /* Returns how many blocks of an optimizer's kernel must fit on a multiprocessor. State for each
@@ -194,16 +248,20 @@ static constexpr int blocks_for(tote_optimizer optimizer) {
   return tote_has_per_weight_state(optimizer) ? 2 : 3;
 }
 
-/* Returns the kernel that updates rows of one class. Aligned rows have one for each optimizer, and
- * the other classes choose the optimizer at run time. */
+/* Returns the kernel that updates rows of one class. Aligned rows have one for each optimizer, wide
+ * rows have only one optimizer, and the other classes choose theirs at run time. */
 template <typename Element>
 static reduce_kernel update_kernel_for(tote_optimizer optimizer, row_class kind) {
+  using any_optimizer = tote_optimizer_sink<TOTE_ANY_OPTIMIZER, Element>;
+  using wide_adagrad = tote_optimizer_sink<TOTE_ROWWISE_ADAGRAD, Element, TOTE_WIDE_VEC_SLOTS>;
+  if (kind == SLICED_ROWS) return reduce<SLICED_ROWS, any_optimizer, 2>;
+  if (kind == WIDE_ROWS) return reduce<WIDE_ROWS, wide_adagrad, 1>;
   reduce_kernel kernels[TOTE_OPTIMIZER_COUNT] = {};
 #define KERNEL(OPTIMIZER)                                                                          \
   kernels[OPTIMIZER] =                                                                             \
       reduce<ALIGNED_ROWS, tote_optimizer_sink<OPTIMIZER, Element>, blocks_for(OPTIMIZER)>;
   TOTE_EACH_SPECIALIZED_OPTIMIZER(KERNEL)
-  return kernel_for<tote_optimizer_sink<TOTE_ANY_OPTIMIZER, Element>>(kind, kernels[optimizer]);
+  return kernel_for<any_optimizer>(kind, kernels[optimizer]);
 }
 
 /* Returns the kernel that handles a table in this job. */
@@ -213,9 +271,8 @@ static reduce_kernel kernel_for(const tote_backward_job &job, const tote_table &
     return kernel_for<tote_norm_sink>(kind, reduce<ALIGNED_ROWS, tote_norm_sink, 3>);
   if (job.sink != TOTE_SINK_UPDATE)
     return kernel_for<tote_gradient_sink>(kind, reduce<ALIGNED_ROWS, tote_gradient_sink, 3>);
-  /* The general sink has no kernel for aligned rows, and takes them as unaligned. */
   if (tote_needs_general_update(job.lookup.plan.optimizer, table.type))
-    return kernel_for<tote_general_sink>(kind, reduce<UNALIGNED_ROWS, tote_general_sink, 2>);
+    return kernel_for<tote_general_sink>(kind, nullptr);
   return table.type == TOTE_FP32 ? update_kernel_for<float>(job.lookup.plan.optimizer, kind)
                                  : update_kernel_for<uint16_t>(job.lookup.plan.optimizer, kind);
 }

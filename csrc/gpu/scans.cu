@@ -4,8 +4,9 @@
  * `sum_tiles` adds up each, and a recursive scan of those sums gives each tile's starting value.
  * `scan_tiles` then writes the result. Neither uses shared memory. */
 #include "gpu/primitives.h"
+#include "gpu/warp.h"
 
-enum { LANES = 32, PER_LANE = 4, ROUND = LANES * PER_LANE, TILE = 8 * ROUND };
+enum { LANES = TOTE_WARP, PER_LANE = 4, ROUND = LANES * PER_LANE, TILE = 8 * ROUND };
 
 struct scan_args {
   tote_scan_job scan; /* With no name, it is not validated, and its sums wrap around. */
@@ -36,18 +37,6 @@ TOTE_KERNEL_OF(4) sum_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
   }
 }
 
-/* Returns the sum of `*x` over the lanes before this one, and sets `*x` to the sum over all
- * lanes. */
-TOTE_DEVICE uint64_t sum_before(uint64_t *x) {
-  uint64_t before = 0;
-  for (int mask = 1; mask < LANES; mask *= 2) {
-    const uint64_t other = tote_shuffle_xor(*x, mask, LANES);
-    if (tote_lane(LANES) & mask) before += other;
-    *x += other;
-  }
-  return before;
-}
-
 /* Writes each tile's inclusive prefix sums, and validates its elements. A warp takes a tile, in
  * rounds of 128 elements, and in each round a lane takes 4 consecutive ones. */
 TOTE_KERNEL scan_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
@@ -67,7 +56,7 @@ TOTE_KERNEL scan_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
         x[k] = first + k < t.end ? tote_int_at(job.from, from + first + k) : 0;
         round += x[k];
       }
-      uint64_t sum = carry + sum_before(&round);
+      uint64_t sum = carry + tote_sum_before(&round);
       carry += round;
       TOTE_UNROLL for (int k = 0; k < PER_LANE; k++) {
         if (first + k >= t.end) continue;

@@ -9,7 +9,7 @@
  *      run, or one with carries, has already been summed by the whole warp.
  *
  * All subwarps of a warp call `preload` and `write` together; those with no run pass an idle
- * fragment. A row that is too wide for registers gets `prefetch` and `write_wide` in their
+ * fragment. A row whose sum is in scratch memory gets `prefetch` and `write_unloaded` in their
  * place. */
 #ifndef TOTE_GPU_SINKS_H
 #define TOTE_GPU_SINKS_H
@@ -17,6 +17,7 @@
 #include "gpu/backward.h"
 #include "gpu/placement.h"
 #include "gpu/row_loaders.h"
+#include "common/changes.h"
 #include "common/counters.h"
 
 /* Where a run's sum goes. */
@@ -37,15 +38,15 @@ struct tote_target {
 enum { TOTE_ANY_OPTIMIZER = -1 };
 
 /* This sink runs the optimizer (common/optimizers.h) on each row. It accepts the tables whose
- * weights are of type Element: float, or uint16_t for FP16 and BF16. */
-template <int OPTIMIZER, typename Element> class tote_optimizer_sink {
+ * weights are of type Element: float, or uint16_t for FP16 and BF16. A lane holds SLOTS vectors. */
+template <int OPTIMIZER, typename Element, int SLOTS = TOTE_VEC_SLOTS> class tote_optimizer_sink {
   static constexpr bool IS_FP32 = std::is_same_v<Element, float>;
 
 public:
   /* A row's weights and state in a lane's registers. */
   struct preloaded {
-    tote_packed<Element> weights[TOTE_VEC_SLOTS];
-    vf state[TOTE_LOADED_STATES][TOTE_VEC_SLOTS];
+    tote_packed<Element> weights[SLOTS];
+    vf state[TOTE_LOADED_STATES][SLOTS];
   };
 
   TOTE_METHOD static bool accepts(const tote_backward_job &, const tote_table &table) {
@@ -61,7 +62,7 @@ public:
   }
 
   /* Returns the addresses of a row's weights and state. If the row is in the cache, that is the
-   * copy to update, and its line is marked dirty. */
+   * copy to update, and its line is marked dirty. The row is marked for the next delta too. */
   TOTE_METHOD tote_target locate(const tote_table &table, int64_t number, int /* index */) const {
     const tote_lookup &lookup = pass.job.lookup;
     const tote_storage own = tote_storage_for(&lookup.storage, &table);
@@ -69,6 +70,7 @@ public:
         tote_row_at(optimizer(), type(), {table.width, 0, 0, false}, &own, &table, number);
     const int64_t line = tote_line_of(lookup, table, number);
     if (line >= 0) *tote_cache_dirty(&lookup.plan.cache, own.cache, line) = 1;
+    tote_mark_row(tote_marks_of(&lookup.storage, &table), number);
     return {tote_row_address(lookup, table, number, line), row.state, number};
   }
 
@@ -82,14 +84,14 @@ public:
 
   TOTE_METHOD preloaded preload(const tote_target &target, tote_row_fragment fragment) const {
     preloaded x = {};
-    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
+    TOTE_UNROLL for (int i = 0; i < SLOTS; i++) {
       x.weights[i] = tote_load_packed(reinterpret_cast<const Element *>(target.row),
                                       tote_vec_slot_at(fragment, i));
     }
     TOTE_UNROLL for (int s = 0; s < TOTE_LOADED_STATES; s++) {
       const tote_state_shape shape = tote_traits_of(optimizer()).state[s];
       if (shape == TOTE_PER_ROW) x.state[s][0].at[0] = *target.state.at[s];
-      TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
+      TOTE_UNROLL for (int i = 0; i < SLOTS; i++) {
         if (shape == TOTE_PER_WEIGHT)
           x.state[s][i] = tote_load_floats(target.state.at[s], tote_vec_slot_at(fragment, i));
       }
@@ -99,8 +101,8 @@ public:
 
   TOTE_METHOD void write(const tote_target &target, tote_row_fragment fragment, preloaded x,
                          vf *sum) const {
-    vf weights[TOTE_VEC_SLOTS];
-    TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
+    vf weights[SLOTS];
+    TOTE_UNROLL for (int i = 0; i < SLOTS; i++) {
       if constexpr (IS_FP32)
         weights[i] = tote_bit_cast<vf>(x.weights[i]);
       else
@@ -111,8 +113,8 @@ public:
     tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
   }
 
-  TOTE_METHOD void write_wide(const tote_target &target, tote_row_fragment fragment,
-                              vf *sum) const {
+  TOTE_METHOD void write_unloaded(const tote_target &target, tote_row_fragment fragment,
+                                  vf *sum) const {
     const tote_row row = {target.row, target.state, type(), fragment, false, nullptr, {}, false};
     tote_update_row(optimizer(), &row, target.number, &tote_warp_shared<tote_update>(), sum);
   }
@@ -155,11 +157,11 @@ public:
 
   TOTE_METHOD void write(const tote_target &target, tote_row_fragment fragment, preloaded,
                          vf *sum) const {
-    write_wide(target, fragment, sum);
+    write_unloaded(target, fragment, sum);
   }
 
-  TOTE_METHOD void write_wide(const tote_target &target, tote_row_fragment fragment,
-                              vf *sum) const {
+  TOTE_METHOD void write_unloaded(const tote_target &target, tote_row_fragment fragment,
+                                  vf *sum) const {
     const tote_row row = {target.row, target.state, table_type, fragment,
                           false,      nullptr,      {},         false};
     tote_update_any_row(job.lookup.plan.optimizer, row, target.number, &job.step,
@@ -212,8 +214,8 @@ public:
     store_row(target, fragment, [&](int i) { return x.values[i] + sum[i]; });
   }
 
-  TOTE_METHOD void write_wide(const tote_target &target, tote_row_fragment fragment,
-                              vf *sum) const {
+  TOTE_METHOD void write_unloaded(const tote_target &target, tote_row_fragment fragment,
+                                  vf *sum) const {
     store_row(target, fragment, [&](int i) { return load_existing(target, fragment, i) + sum[i]; });
   }
 
@@ -265,11 +267,11 @@ public:
 
   TOTE_METHOD void write(const tote_target &target, tote_row_fragment fragment, preloaded,
                          vf *sum) const {
-    write_wide(target, fragment, sum);
+    write_unloaded(target, fragment, sum);
   }
 
-  TOTE_METHOD void write_wide(const tote_target &target, tote_row_fragment fragment,
-                              vf *sum) const {
+  TOTE_METHOD void write_unloaded(const tote_target &target, tote_row_fragment fragment,
+                                  vf *sum) const {
     const float squares = tote_sum_of_squares(fragment, sum);
     if (tote_row_fragment_leads(fragment)) *reinterpret_cast<float *>(target.row) = squares;
   }

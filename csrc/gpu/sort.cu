@@ -1,123 +1,270 @@
-/* This file wraps the radix sort and the scan of CUB or rocPRIM. They are slow to compile, so
- * nothing else is here. Given no scratch memory, each of their functions only says how much it
- * needs. */
+/* This file sorts key-value pairs with a stable radix sort, least significant digit first. The
+ * method is Onesweep (Adinets and Merrill, 2022): one kernel counts the digits of all passes, and
+ * then each pass is one kernel, in which a block ranks a tile of keys and learns from the earlier
+ * tiles where they go.
+ *
+ * CUB has the same sort, and is as fast for millions of keys. For the keys of a small batch it takes
+ * twice as long, and 12 stream operations where this takes 5. That comes from short tiles, digits
+ * of up to 9 bits, and a workspace that is cleared once and not for each pass. */
 #include "gpu/sort.h"
 
 #include <utility>
 
-#include "gpu/runtime.h"
+#include "gpu/warp.h"
 
-#ifdef TOTE_PLATFORM_HIP
-#include <rocprim/device/device_radix_sort.hpp>
-#include <rocprim/device/device_scan.hpp>
-#else
-#include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
-#endif
+enum { MAX_DIGIT_BITS = 9, BINS = 1 << MAX_DIGIT_BITS, THREAD_BINS = BINS / TOTE_BLOCK };
+enum { MAX_PASSES = 7 }; /* for keys of 63 bits */
 
-namespace {
+/* The start of the workspace, which is zero when a sort begins. Each pass's tile states follow it,
+ * with BINS of them for each tile. */
+struct sort_counters {
+  unsigned histograms[MAX_PASSES][BINS];
+  unsigned tickets[MAX_PASSES];
+};
 
-/* Counts are ints: no call has 2^31 entries, and 32-bit offsets make for faster kernels. */
-#ifdef TOTE_PLATFORM_HIP
+/* A tile state is 0 until its tile has counted its keys with one digit. It is then 1 more than that
+ * count, and later 1 more than the count in all tiles so far, with this bit set. */
+static constexpr unsigned INCLUSIVE = 1u << 31;
 
-/* Clears HIP's last error. The runtime is shared with the application, and rocPRIM would take an
- * error that was left there for its own. CUDA needs no such step, because its runtime is linked
- * statically and has its own last error. */
-void forget_earlier_error() { (void)hipGetLastError(); }
+struct sort_args {
+  tote_pairs pairs;
+  int passes, pass;
+  int64_t tiles;
+};
 
-template <typename T> using double_buffer = rocprim::double_buffer<T>;
-template <typename T> T *result_in(double_buffer<T> &buffers) { return buffers.current(); }
+/* The bits of a key that one pass sorts by. */
+struct digit {
+  int shift, bits;
 
-template <typename Key>
-tote_error sort_pairs(void *scratch, size_t &bytes, double_buffer<Key> &keys,
-                      double_buffer<uint32_t> &values, int count, int bits, tote_stream stream) {
-  forget_earlier_error();
-  return rocprim::radix_sort_pairs(scratch, bytes, keys, values, static_cast<unsigned>(count), 0,
-                                   bits, stream);
+  template <typename Key> TOTE_METHOD unsigned of(Key key) const {
+    return static_cast<unsigned>(key >> shift) & ((1u << bits) - 1);
+  }
+};
+
+/* Returns the digit of a pass. The digits are about equally long. */
+TOTE_DEVICE digit digit_of(const sort_args &s, int pass) {
+  const int shift = s.pairs.bits * pass / s.passes;
+  return {shift, s.pairs.bits * (pass + 1) / s.passes - shift};
 }
 
-tote_error exclusive_sum(void *scratch, size_t &bytes, const uint32_t *from, uint32_t *to,
-                         int count, tote_stream stream) {
-  forget_earlier_error();
-  return rocprim::exclusive_scan(scratch, bytes, from, to, uint32_t{0}, count,
-                                 rocprim::plus<uint32_t>(), stream);
+TOTE_DEVICE sort_counters &counters_of(const sort_args &s) {
+  return *static_cast<sort_counters *>(s.pairs.workspace);
 }
 
-#else
+enum { COUNTING_BLOCKS = 4 }; /* on a multiprocessor */
 
-template <typename T> using double_buffer = cub::DoubleBuffer<T>;
-template <typename T> T *result_in(double_buffer<T> &buffers) { return buffers.Current(); }
-
-template <typename Key>
-tote_error sort_pairs(void *scratch, size_t &bytes, double_buffer<Key> &keys,
-                      double_buffer<uint32_t> &values, int count, int bits, tote_stream stream) {
-  return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, values, count, 0, bits, stream);
+/* Fills in the histogram of every pass. A block counts its share of the keys in shared memory, and
+ * a thread takes several keys at once. */
+template <typename Key> TOTE_KERNEL_OF(COUNTING_BLOCKS) count_digits(TOTE_ARGUMENT(sort_args) s) {
+  enum { AT_ONCE = 8 };
+  __shared__ unsigned counts[MAX_PASSES][BINS];
+  for (int i = static_cast<int>(threadIdx.x); i < s.passes * BINS; i += TOTE_BLOCK)
+    counts[i / BINS][i % BINS] = 0;
+  __syncthreads();
+  const int64_t threads = tote_subwarp_count(1);
+  TOTE_ROLLED for (int64_t first = tote_subwarp_index(1); first < s.pairs.count;
+                   first += AT_ONCE * threads) {
+    Key keys[AT_ONCE] = {};
+    TOTE_UNROLL for (int u = 0; u < AT_ONCE; u++) {
+      const int64_t index = first + u * threads;
+      if (index < s.pairs.count) keys[u] = static_cast<const Key *>(s.pairs.keys[0])[index];
+    }
+    TOTE_ROLLED for (int pass = 0; pass < s.passes; pass++) {
+      const digit d = digit_of(s, pass);
+      TOTE_UNROLL for (int u = 0; u < AT_ONCE; u++) {
+        if (first + u * threads < s.pairs.count) atomicAdd(&counts[pass][d.of(keys[u])], 1u);
+      }
+    }
+  }
+  __syncthreads();
+  for (int i = static_cast<int>(threadIdx.x); i < s.passes * BINS; i += TOTE_BLOCK)
+    if (const unsigned count = counts[i / BINS][i % BINS])
+      atomicAdd(&counters_of(s).histograms[i / BINS][i % BINS], count);
 }
 
-tote_error exclusive_sum(void *scratch, size_t &bytes, const uint32_t *from, uint32_t *to,
-                         int count, tote_stream stream) {
-  return cub::DeviceScan::ExclusiveSum(scratch, bytes, from, to, count, stream);
+/* Returns how many earlier keys of this warp have the digit `value`, and counts this lane's key in
+ * the warp's `counts`. The whole warp calls it. */
+TOTE_DEVICE unsigned rank_in_warp(uint16_t *counts, unsigned value) {
+  uint32_t peers = ~0u;
+  TOTE_UNROLL for (int bit = 0; bit < MAX_DIGIT_BITS; bit++) {
+    const bool is_set = value >> bit & 1;
+    peers &= tote_ballot(is_set, TOTE_WARP) ^ (is_set ? 0u : ~0u);
+  }
+  const unsigned rank = counts[value] + __popc(peers & ((1u << tote_warp_lane()) - 1));
+  tote_sync_subwarp(TOTE_WARP);
+  if (peers >> tote_warp_lane() == 1) counts[value] = static_cast<uint16_t>(rank + 1);
+  tote_sync_subwarp(TOTE_WARP);
+  return rank;
 }
 
-#endif
-
-/* Sorts pairs with keys of type Key, or with no workspace sets `bytes` to the size it needs. */
-template <typename Key>
-tote_error sort_as(tote_context *context, tote_pairs *pairs, size_t &bytes) {
-  /* When only the size is asked for, the buffers must still not be NULL: rocPRIM would take that to
-   * mean that it must find room for a second buffer itself. */
-  static Key no_keys[1];
-  static uint32_t no_values[1];
-  void *scratch = pairs->workspace;
-  double_buffer<Key> keys(scratch ? static_cast<Key *>(pairs->keys[0]) : no_keys,
-                          scratch ? static_cast<Key *>(pairs->keys[1]) : no_keys);
-  double_buffer<uint32_t> values(scratch ? pairs->values[0] : no_values,
-                                 scratch ? pairs->values[1] : no_values);
-  const tote_error error = sort_pairs(scratch, bytes, keys, values, static_cast<int>(pairs->count),
-                                      pairs->bits, tote_stream_of(context));
-  if (result_in(keys) != pairs->keys[0]) std::swap(pairs->keys[0], pairs->keys[1]);
-  if (result_in(values) != pairs->values[0]) std::swap(pairs->values[0], pairs->values[1]);
-  return error;
+/* Returns the sum of `x` over the threads before this one. The whole block calls it, once. */
+TOTE_DEVICE uint64_t sum_before_in_block(uint64_t x) {
+  __shared__ uint64_t totals[TOTE_WARPS_IN_BLOCK];
+  uint64_t before = tote_sum_before(&x);
+  if (tote_warp_lane() == 0) totals[threadIdx.x / TOTE_WARP] = x;
+  __syncthreads();
+  for (unsigned warp = 0; warp < threadIdx.x / TOTE_WARP; warp++) before += totals[warp];
+  return before;
 }
 
-/* Queues the scan, or with no workspace sets `bytes` to the size it needs. */
-tote_status scan(tote_context *context, const tote_pairs &pairs, size_t &bytes) {
-  if (!pairs.count) return TOTE_OK;
-  return tote_gpu_check(exclusive_sum(pairs.workspace, bytes,
-                                      static_cast<const uint32_t *>(pairs.keys[1]), pairs.values[1],
-                                      static_cast<int>(pairs.count), tote_stream_of(context)),
-                        "scan");
+/* Returns how many keys have one digit in the tiles before `tile`, given that digit's state in tile
+ * 0. It adds up the states backwards, until it meets an inclusive one, and waits for any that is
+ * still 0. Tiles are handed out in order, so those that it waits for are already running. */
+TOTE_DEVICE unsigned look_back(const volatile unsigned *states, int tile) {
+  enum { AT_ONCE = 4 };
+  unsigned sum = 0;
+  TOTE_ROLLED for (;;) {
+    unsigned seen[AT_ONCE];
+    TOTE_UNROLL for (int u = 0; u < AT_ONCE; u++) {
+      seen[u] = u < tile ? states[int64_t{tile - 1 - u} * BINS] : INCLUSIVE | 1;
+    }
+    TOTE_UNROLL for (const unsigned state : seen) {
+      if (!state) break;
+      sum += (state & ~INCLUSIVE) - 1;
+      if (state & INCLUSIVE) return sum;
+      tile--;
+    }
+  }
 }
 
-} // namespace
+/* A block's shared memory in a pass. */
+template <typename Key, int TILE> struct staged_tile {
+  Key keys[TILE]; /* in the order of their digits */
+  uint32_t values[TILE];
+  /* For each warp and digit: how many keys it has, and later where they start in `keys`. */
+  uint16_t places[TOTE_WARPS_IN_BLOCK][BINS];
+  uint16_t counts[BINS]; /* of each digit in the tile */
+  unsigned moves[BINS]; /* for each digit, from a place in `keys` to that in the result */
+  unsigned number;
+};
 
-tote_status tote_gpu_size_pairs(tote_context *context, int64_t count, int64_t largest,
-                                tote_pairs *pairs) {
-  if (count > INT32_MAX)
+/* Sorts the pairs by one digit, from buffer 0 into buffer 1. A block takes a tile, a warp takes
+ * consecutive keys of it, and a lane ITEMS of those. A thread also does the sums of THREAD_BINS
+ * digits. The tile is sorted in shared memory first, so that neighbouring lanes write together. */
+template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT(sort_args) s) {
+  enum { TILE = TOTE_BLOCK * ITEMS };
+  __shared__ staged_tile<Key, TILE> staged;
+  const int thread = static_cast<int>(threadIdx.x), first_bin = thread * THREAD_BINS;
+  uint16_t *const own_places = staged.places[thread / TOTE_WARP];
+  if (thread == 0) staged.number = atomicAdd(&counters_of(s).tickets[s.pass], 1u);
+  TOTE_UNROLL for (int i = 0; i < BINS; i += TOTE_WARP) own_places[i + tote_warp_lane()] = 0;
+  unsigned totals[THREAD_BINS];
+  TOTE_UNROLL for (int b = 0; b < THREAD_BINS; b++) {
+    totals[b] = counters_of(s).histograms[s.pass][first_bin + b];
+  }
+  __syncthreads();
+
+  /* The last tile is padded with keys that sort last. No later tile reads its counts. */
+  const digit d = digit_of(s, s.pass);
+  const int tile = static_cast<int>(staged.number);
+  const int64_t start = int64_t{tile} * TILE;
+  const int count = static_cast<int>(tote_min(s.pairs.count - start, TILE));
+  const int first = (thread - tote_warp_lane()) * ITEMS + tote_warp_lane();
+  Key keys[ITEMS];
+  uint32_t values[ITEMS];
+  unsigned ranks[ITEMS];
+  TOTE_UNROLL for (int i = 0; i < ITEMS; i++) {
+    const int at = first + i * TOTE_WARP;
+    keys[i] = at < count ? static_cast<const Key *>(s.pairs.keys[0])[start + at] : ~Key{0};
+    values[i] = at < count ? s.pairs.values[0][start + at] : 0;
+  }
+  TOTE_UNROLL for (int i = 0; i < ITEMS; i++) ranks[i] = rank_in_warp(own_places, d.of(keys[i]));
+  __syncthreads();
+
+  /* One scan gives each digit's start in the result, in the high word, and in the tile. */
+  volatile unsigned *const states =
+      reinterpret_cast<unsigned *>(&counters_of(s) + 1) + s.pass * s.tiles * BINS;
+  unsigned counts[THREAD_BINS] = {};
+  uint64_t both = 0;
+  TOTE_UNROLL for (int b = 0; b < THREAD_BINS; b++) {
+    TOTE_UNROLL for (const auto &places : staged.places) counts[b] += places[first_bin + b];
+    staged.counts[first_bin + b] = static_cast<uint16_t>(counts[b]);
+    if (first_bin + b < 1 << d.bits) states[int64_t{tile} * BINS + first_bin + b] = counts[b] + 1;
+    both += uint64_t{totals[b]} << 32 | counts[b];
+  }
+  both = sum_before_in_block(both);
+  TOTE_UNROLL for (int b = 0; b < THREAD_BINS; b++) {
+    auto place = static_cast<unsigned>(both);
+    staged.moves[first_bin + b] = static_cast<unsigned>(both >> 32) - place;
+    TOTE_UNROLL for (auto &places : staged.places) {
+      const unsigned in_warp = places[first_bin + b];
+      places[first_bin + b] = static_cast<uint16_t>(place);
+      place += in_warp;
+    }
+    both += uint64_t{totals[b]} << 32 | counts[b];
+  }
+  __syncthreads();
+
+  TOTE_UNROLL for (int i = 0; i < ITEMS; i++) {
+    const unsigned place = own_places[d.of(keys[i])] + ranks[i];
+    staged.keys[place] = keys[i];
+    staged.values[place] = values[i];
+  }
+  TOTE_ROLLED for (int bin = thread; bin < 1 << d.bits; bin += TOTE_BLOCK) {
+    const unsigned earlier = look_back(states + bin, tile);
+    states[int64_t{tile} * BINS + bin] = INCLUSIVE | (earlier + staged.counts[bin] + 1);
+    staged.moves[bin] += earlier;
+  }
+  __syncthreads();
+
+  TOTE_UNROLL for (int i = 0; i < ITEMS; i++) {
+    const int place = i * TOTE_BLOCK + thread;
+    if (place >= count) break;
+    const unsigned to = staged.moves[d.of(staged.keys[place])] + place;
+    static_cast<Key *>(s.pairs.keys[1])[to] = staged.keys[place];
+    s.pairs.values[1][to] = staged.values[place];
+  }
+}
+
+/* The kernels of a sort, and the length of their tiles. */
+struct sort_kernels {
+  void (*count)(sort_args), (*sort)(sort_args);
+  int64_t tile;
+};
+
+template <typename Key, int ITEMS> static sort_kernels kernels_of() {
+  return {count_digits<Key>, sort_by_digit<Key, ITEMS>, int64_t{TOTE_BLOCK} * ITEMS};
+}
+
+/* Chooses short tiles where long ones would leave the GPU idle. */
+static sort_kernels kernels_for(const tote_pairs &pairs) {
+  if (tote_key_size(pairs) == 8) return kernels_of<uint64_t, 8>();
+  return pairs.count < 1 << 19 ? kernels_of<uint32_t, 8>() : kernels_of<uint32_t, 16>();
+}
+
+/* Returns the argument of a sort's first kernel. */
+static sort_args plan_sort(const tote_pairs &pairs) {
+  const int64_t passes = pairs.count > 1 ? tote_divide_up(pairs.bits, MAX_DIGIT_BITS) : 0;
+  return {pairs, static_cast<int>(passes), 0, tote_divide_up(pairs.count, kernels_for(pairs).tile)};
+}
+
+/* Returns the bytes of workspace that a sort uses. */
+static int64_t workspace_bytes_for(const sort_args &s) {
+  return int64_t{sizeof(sort_counters)} + s.passes * s.tiles * BINS * int64_t{sizeof(unsigned)};
+}
+
+tote_status tote_gpu_size_pairs(int64_t count, int64_t largest, tote_pairs *pairs) {
+  if (count >= INT32_MAX)
     return tote_core->fail(TOTE_INVALID_ARGUMENT,
-                           "the call has %lld entries, and a GPU takes at most 2^31 - 1; split it",
+                           "the call has %lld entries, and a GPU takes fewer than 2^31 - 1; split it",
                            static_cast<long long>(count));
   *pairs = {{}, {}, count, tote_bit_count(tote_max(largest, 0)), nullptr, 0};
-  return tote_gpu_sort(context, pairs);
-}
-
-tote_status tote_gpu_sort(tote_context *context, tote_pairs *pairs) {
-  if (pairs->count <= 1 || pairs->bits == 0) return TOTE_OK;
-  auto bytes = static_cast<size_t>(pairs->workspace_bytes);
-  const tote_error error = tote_key_size(*pairs) == 8 ? sort_as<uint64_t>(context, pairs, bytes)
-                                                      : sort_as<uint32_t>(context, pairs, bytes);
-  if (!pairs->workspace) pairs->workspace_bytes = static_cast<int64_t>(bytes);
-  return tote_gpu_check(error, "sort");
-}
-
-tote_status tote_gpu_size_for_scan(tote_context *context, tote_pairs *pairs) {
-  size_t bytes = 0;
-  TOTE_TRY(scan(context, *pairs, bytes));
-  pairs->workspace_bytes = tote_max(pairs->workspace_bytes, static_cast<int64_t>(bytes));
+  pairs->workspace_bytes = workspace_bytes_for(plan_sort(*pairs));
   return TOTE_OK;
 }
 
-tote_status tote_gpu_scan(tote_context *context, const tote_pairs &pairs) {
-  auto bytes = static_cast<size_t>(pairs.workspace_bytes);
-  return scan(context, pairs, bytes);
+tote_status tote_gpu_sort(tote_context *context, tote_pairs *pairs) {
+  sort_args s = plan_sort(*pairs);
+  if (!s.passes) return TOTE_OK;
+  const sort_kernels kernels = kernels_for(*pairs);
+  TOTE_TRY(tote_gpu_zero(context, pairs->workspace, workspace_bytes_for(s)));
+  const int64_t resident = COUNTING_BLOCKS * tote_gpu_of(context)->multiprocessors;
+  TOTE_TRY(tote_launch(context, kernels.count, tote_min(s.tiles, resident), s));
+  for (; s.pass < s.passes; s.pass++) {
+    TOTE_TRY(tote_launch(context, kernels.sort, s.tiles, s));
+    std::swap(s.pairs.keys[0], s.pairs.keys[1]);
+    std::swap(s.pairs.values[0], s.pairs.values[1]);
+  }
+  *pairs = s.pairs;
+  return TOTE_OK;
 }

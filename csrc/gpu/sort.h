@@ -1,5 +1,4 @@
-/* This file declares the radix sort of key-value pairs in device memory, and a scan that reuses its
- * buffers. */
+/* This file declares the radix sort of key-value pairs in device memory. */
 #ifndef TOTE_GPU_SORT_H
 #define TOTE_GPU_SORT_H
 
@@ -33,8 +32,7 @@ TOTE_DEVICE void tote_set_pair(const tote_pairs &pairs, int64_t i, int64_t key, 
 }
 
 /* Sets the sizes in `*pairs`, the workspace's included, for `count` keys from 0 to `largest`. */
-tote_status tote_gpu_size_pairs(tote_context *context, int64_t count, int64_t largest,
-                                tote_pairs *pairs);
+tote_status tote_gpu_size_pairs(int64_t count, int64_t largest, tote_pairs *pairs);
 
 /* Allocates the arrays of `*pairs`. `allocate` is tote_arena_alloc or tote_pipeline_alloc. */
 template <typename Source>
@@ -48,13 +46,7 @@ void tote_place_pairs(tote_pairs *pairs, void *(*allocate)(Source *, int64_t, si
   pairs->workspace = allocate(source, pairs->workspace_bytes, 1);
 }
 
-/* Queues a stable sort by key. Before the arrays are allocated, it only sets workspace_bytes. */
+/* Queues a stable sort by key. */
 tote_status tote_gpu_sort(tote_context *context, tote_pairs *pairs);
-
-/* Raises workspace_bytes to what tote_gpu_scan needs. Call it before the arrays are allocated. */
-tote_status tote_gpu_size_for_scan(tote_context *context, tote_pairs *pairs);
-/* Queues an exclusive scan in the spare buffer: values[1][i] becomes the sum of the first i of the
- * uint32s in keys[1]. */
-tote_status tote_gpu_scan(tote_context *context, const tote_pairs &pairs);
 
 #endif

@@ -24,11 +24,11 @@ TOTE_DEVICE tote_term tote_term_at(const tote_backward_pass &pass, int index) {
   return {offset * tote_float_size(pass.gradient.type), ref.scale * tote_sink_scale(&pass.job)};
 }
 
-/* One lane's share of a running sum. A subwarp of `lanes` holds up to TOTE_REGISTER_WIDTH columns
- * of a row, from first_column on. */
-struct tote_row_sum {
+/* One lane's share of a running sum, which is SLOTS vectors. A subwarp of `lanes` holds a row's
+ * columns from first_column on. */
+template <int SLOTS> struct tote_row_sum {
   int first_column, width, lanes;
-  vf vec_slots[TOTE_VEC_SLOTS];
+  vf vec_slots[SLOTS];
 
   TOTE_METHOD tote_vec_slot vec_slot(int i, bool whole) const {
     const int column = first_column + (i * lanes + tote_lane(lanes)) * TOTE_VECTOR;
@@ -38,23 +38,23 @@ struct tote_row_sum {
 
 /* Adds terms first, first + step, ... before `end` to `sum`, COUNT at a time, with their loads in
  * flight together. Returns the first term that is left over. */
-template <int COUNT, typename Element, typename Decode>
+template <int COUNT, typename Element, typename Decode, int SLOTS>
 TOTE_DEVICE int tote_add_terms_unrolled(const tote_backward_pass &pass, const tote_terms &terms,
                                         int first, int end, int step, bool whole, Decode decode,
-                                        tote_row_sum &sum) {
+                                        tote_row_sum<SLOTS> &sum) {
   TOTE_ROLLED for (; first + (COUNT - 1) * step < end; first += COUNT * step) {
-    tote_packed<Element> loaded[COUNT][TOTE_VEC_SLOTS];
+    tote_packed<Element> loaded[COUNT][SLOTS];
     TOTE_UNROLL for (int u = 0; u < COUNT; u++) {
       const char *row =
           static_cast<const char *>(pass.gradient.data) + terms[first + u * step].offset;
-      TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
+      TOTE_UNROLL for (int i = 0; i < SLOTS; i++) {
         loaded[u][i] =
             tote_load_packed(reinterpret_cast<const Element *>(row), sum.vec_slot(i, whole));
       }
     }
     TOTE_UNROLL for (int u = 0; u < COUNT; u++) {
       const vf scale = vf_set(terms[first + u * step].scale);
-      TOTE_UNROLL for (int i = 0; i < TOTE_VEC_SLOTS; i++) {
+      TOTE_UNROLL for (int i = 0; i < SLOTS; i++) {
         const vf x = decode(tote_bit_cast<tote_vector<Element>>(loaded[u][i]));
         sum.vec_slots[i] = vf_fma(scale, x, sum.vec_slots[i]);
       }
@@ -64,10 +64,10 @@ TOTE_DEVICE int tote_add_terms_unrolled(const tote_backward_pass &pass, const to
 }
 
 /* Adds all those terms: IN_FLIGHT at a time, and then the rest one by one. */
-template <int IN_FLIGHT, typename Element, typename Decode>
+template <int IN_FLIGHT, typename Element, typename Decode, int SLOTS>
 TOTE_DEVICE void tote_add_terms_as(const tote_backward_pass &pass, const tote_terms &terms,
                                    int first, int end, int step, bool whole, Decode decode,
-                                   tote_row_sum &sum) {
+                                   tote_row_sum<SLOTS> &sum) {
   if constexpr (IN_FLIGHT > 1)
     first = tote_add_terms_unrolled<IN_FLIGHT, Element>(pass, terms, first, end, step, whole,
                                                         decode, sum);
@@ -77,9 +77,9 @@ TOTE_DEVICE void tote_add_terms_as(const tote_backward_pass &pass, const tote_te
 /* Adds terms first, first + step, ... before `end` to `sum`, with the loop that suits the
  * gradient's type, alignment and clipping. It has no shuffles, so lanes may differ in their
  * arguments. */
-template <int IN_FLIGHT>
+template <int IN_FLIGHT, int SLOTS>
 TOTE_DEVICE void tote_add_terms(const tote_backward_pass &pass, const tote_terms &terms, int first,
-                                int end, int step, tote_row_sum &sum) {
+                                int end, int step, tote_row_sum<SLOTS> &sum) {
   const tote_type type = pass.gradient.type;
   const bool whole = pass.gradient_is_aligned, plain = whole && pass.job.step.max_gradient == 0.0f;
   if (plain && type == TOTE_FP32)
@@ -100,10 +100,10 @@ TOTE_DEVICE void tote_add_terms(const tote_backward_pass &pass, const tote_terms
 /* Adds the terms of the run `key` from index `first` on, stopping at `end`. The whole warp calls
  * it. Its subwarps take alternate terms and then add their sums with shuffles, so that every
  * subwarp gets the total. */
-template <int IN_FLIGHT>
+template <int IN_FLIGHT, int SLOTS>
 TOTE_DEVICE void tote_add_long_run(const tote_backward_pass &pass, tote_terms &terms,
                                    tote_subwarps subwarps, int64_t key, int first, int end,
-                                   tote_row_sum &sum) {
+                                   tote_row_sum<SLOTS> &sum) {
   TOTE_ROLLED for (int count = TOTE_WARP; count == TOTE_WARP && first < end; first += TOTE_WARP) {
     const int index = first + tote_warp_lane();
     const bool member = index < end && tote_key_at(pass, index) == key;

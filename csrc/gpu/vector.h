@@ -76,6 +76,8 @@ struct tote_row_fragment {
    * shuffles of a whole warp. A subwarp that has no row is then `idle`: it makes the calls too, but
    * reads zeros and writes nothing. */
   bool converged = false, idle = false;
+  bool streams = false; /* The row will not be used again soon, so its stores spare the L2 cache. */
+  int first_column = 0; /* of the slice that the subwarp holds, if that is not the whole row */
 };
 /* clang-format on */
 
@@ -83,6 +85,7 @@ struct tote_row_fragment {
 struct tote_vec_slot {
   int column, count; /* the count is 0 or less past the row's end */
   bool whole;
+  bool streams = false;
 };
 
 /* Returns this thread's lane in its subwarp. */
@@ -107,8 +110,9 @@ TOTE_DEVICE tote_row_fragment tote_row_fragment_of(int width, int lanes, const v
 
 /* Returns where this lane's i-th vector lies in the row. */
 TOTE_DEVICE tote_vec_slot tote_vec_slot_at(tote_row_fragment fragment, int i) {
-  const int column = (i * fragment.lanes + tote_lane(fragment.lanes)) * TOTE_VECTOR;
-  return {column, fragment.idle ? 0 : fragment.width - column, fragment.whole};
+  const int column =
+      fragment.first_column + (i * fragment.lanes + tote_lane(fragment.lanes)) * TOTE_VECTOR;
+  return {column, fragment.idle ? 0 : fragment.width - column, fragment.whole, fragment.streams};
 }
 
 /* TOTE_ROLLED stops the compiler from unrolling a loop that is unrolled by hand, or seldom runs
@@ -153,9 +157,12 @@ TOTE_DEVICE tote_vector<T> tote_load_vec_slot(const T *row, tote_vec_slot vec_sl
 template <typename T>
 TOTE_DEVICE void tote_store_vec_slot(T *row, tote_vec_slot vec_slot, tote_vector<T> x) {
   if (vec_slot.whole) {
-    if (vec_slot.count > 0)
-      *reinterpret_cast<tote_packed<T> *>(row + static_cast<unsigned>(vec_slot.column)) =
-          tote_bit_cast<tote_packed<T>>(x);
+    if (vec_slot.count <= 0) return;
+    auto *to = reinterpret_cast<tote_packed<T> *>(row + static_cast<unsigned>(vec_slot.column));
+    if (vec_slot.streams)
+      tote_store_streaming(to, tote_bit_cast<tote_packed<T>>(x));
+    else
+      *to = tote_bit_cast<tote_packed<T>>(x);
     return;
   }
   TOTE_UNROLL for (int k = 0; k < TOTE_VECTOR; k++) {

@@ -39,6 +39,18 @@ template <typename IsPast> TOTE_DEVICE int tote_warp_search(int low, int high, I
   return low;
 }
 
+/* Returns the sum of `*x` over the lanes before this one, and sets `*x` to the sum over all
+ * lanes. */
+TOTE_DEVICE uint64_t tote_sum_before(uint64_t *x) {
+  uint64_t before = 0;
+  for (int mask = 1; mask < TOTE_WARP; mask *= 2) {
+    const uint64_t other = tote_shuffle_xor(*x, mask, TOTE_WARP);
+    if (tote_warp_lane() & mask) before += other;
+    *x += other;
+  }
+  return before;
+}
+
 /* How a warp is divided among rows of one width. */
 struct tote_subwarps {
   int lanes; /* in each subwarp */

@@ -43,7 +43,7 @@ static void enqueue_step_marks(tote_pipeline *pipeline, void *argument) {
 }
 
 tote_status tote_mark_update(tote_context *context, const tote_backward_job *job) {
-  if (!job->lookup.storage.changes) return TOTE_OK;
+  if (!job->lookup.storage.changes || context->options.backend != TOTE_BACKEND_CPU) return TOTE_OK;
   return tote_run_stages(context, enqueue_step_marks, (void *)job);
 }
 

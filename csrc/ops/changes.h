@@ -15,7 +15,8 @@ tote_status tote_mark_range(tote_context *context, const tote_embedding *embeddi
                             const tote_storage *storage, int64_t table, int64_t first_row,
                             int64_t count);
 
-/* Marks the rows that an update is about to change. */
+/* Marks the rows that an update is about to change on the CPU. A GPU's update marks each row as it
+ * writes it. */
 tote_status tote_mark_update(tote_context *context, const tote_backward_job *job);
 
 /* Lists a table's marked rows in ascending order, in host memory that the caller must free. It

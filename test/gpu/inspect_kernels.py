@@ -9,8 +9,6 @@ import sys
 from pathlib import Path
 
 # These patterns match mangled names, so they must follow a kernel that is renamed.
-# The libraries' kernels are not ours to tune.
-COLD = re.compile(r"3cub|7rocprim")
 # Forward on FP32 tables, and backward, keep several 128-bit loads in flight.
 WIDE = re.compile(r"4pool(ILi0E|ILin1E|P)|6reduce|11sum_carries|11copy_strips")
 LOADS_IN_FLIGHT = 4
@@ -23,7 +21,9 @@ HOT = (
         r"6reduceIL9row_class0E19tote_optimizer_sinkILi[02]E",
         3,
     ),
-    ("backward, all others", r"6reduce", 2),
+    ("backward, row-wise Adagrad on wide rows", r"6reduceIL9row_class3E", 1),
+    ("backward, all others", r"6reduceIL9row_class[^3]E", 2),
+    ("sort", r"13sort_by_digit", 3),
     ("quantizing to integers and back", r"13quantize_rows", 4),
     ("layout", r"11copy_strips", 3),
 )
@@ -87,7 +87,7 @@ def cuda_instruction_faults(paths):
 
 def main(platform, *paths):
     read = {"cuda": cuda_resources, "hip": hip_resources}[platform]
-    kernels = [kernel for path in paths for kernel in read(path) if not COLD.search(kernel[0])]
+    kernels = [kernel for path in paths for kernel in read(path)]
     faults = [f"{name} spills {stack} bytes" for name, _, stack in kernels if stack]
     faults += occupancy_faults(platform, kernels)
     if platform == "cuda":

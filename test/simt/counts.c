@@ -129,12 +129,12 @@ CASE(counts, forward) {
 }
 
 CASE(counts, backward) {
-  const workload all[] = {{"FP32", TOTE_FP32, WIDTH, UNIFORM, .most = {1.15, 1.05, 1.2}},
-                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {1.75, 1.45, 1.2}},
-                          {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.2, 1.05, 1.2}},
-                          {"FP32, skewed", TOTE_FP32, WIDTH, SKEWED, .most = {1.15, 1, 1.65}},
-                          {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {0.75, 0.3, 1.4}},
-                          {"FP32, ragged", TOTE_FP32, WIDTH, RAGGED, .most = {1.1, 0.9, 1.2}}};
+  const workload all[] = {{"FP32", TOTE_FP32, WIDTH, UNIFORM, .most = {1.2, 1.1, 1.2}},
+                          {"FP32, 16 wide", TOTE_FP32, 16, UNIFORM, .most = {2.1, 1.8, 1.2}},
+                          {"FP16", TOTE_FP16, WIDTH, UNIFORM, .most = {1.25, 1.15, 1.2}},
+                          {"FP32, skewed", TOTE_FP32, WIDTH, SKEWED, .most = {1.25, 1.1, 1.5}},
+                          {"FP32, one id", TOTE_FP32, WIDTH, ONE_ID, .most = {0.8, 0.35, 1.3}},
+                          {"FP32, ragged", TOTE_FP32, WIDTH, RAGGED, .most = {1.15, 0.95, 1.2}}};
   count_each(all, COUNT(all), count_backward);
 }
 
@@ -158,9 +158,9 @@ static void count_prefetch(const char *name, const lookups *l, bounds most) {
 CASE(counts, cache) {
   const workload w = {.width = WIDTH, .distribution = SKEWED, .placement = TOTE_PLACE_CACHED};
   const lookups l = new_lookups(&w);
-  count_prefetch("prefetch, skewed", &l, (bounds){2.55, 1.3, 1.9});
+  count_prefetch("prefetch, skewed", &l, (bounds){2.75, 1.5, 1.55});
   count_forward("forward, skewed", &l, (bounds){1.5, 0.95, 1.2});
-  count_backward("backward, skewed", &l, (bounds){1.3, 1.1, 1.65});
+  count_backward("backward, skewed", &l, (bounds){1.35, 1.15, 1.5});
 }
 
 /* ---- Other operators, which read their input once and write their output once */

@@ -11,9 +11,8 @@ lacks() {
   skip "$@"
 }
 
-# The library's sorts are left out, as listing them takes long.
 inspect_build() {
-  find "$folder/csrc/gpu" -name "*.$1.o" ! -name 'sort.*' -print0 |
+  find "$folder/csrc/gpu" -name "*.$1.o" -print0 |
     xargs -0 python3 test/gpu/inspect_kernels.py "$1"
 }
 
@@ -77,10 +76,10 @@ run_cuda12() {
 }
 
 step hip all "the HIP plug-in for gfx90a"
-has_rocprim() { [[ -d /usr/include/rocprim || -d ${ROCM_PATH:-/opt/rocm}/include/rocprim ]]; }
+has_hipcc() { PATH=$PATH:${ROCM_PATH:-/opt/rocm}/bin tote_has hipcc; }
 needs_hip() {
   needs_install
-  tote_want "hipcc librocprim-dev" has_rocprim
+  tote_want hipcc has_hipcc
 }
 run_hip() {
   PATH=$PATH:${ROCM_PATH:-/opt/rocm}/bin

@@ -52,6 +52,17 @@ template <typename T> TOTE_DEVICE T *tote_in_global_memory(T *pointer) {
   return pointer;
 }
 
+template <typename T> TOTE_DEVICE void tote_store_streaming(T *to, T x) {
+#ifdef __CUDA_ARCH__
+  std::conditional_t<sizeof(T) == sizeof(uint4), uint4, uint2> words;
+  static_assert(sizeof words == sizeof x, "a vector has 8 or 16 bytes");
+  __builtin_memcpy(&words, &x, sizeof x);
+  __stcs(reinterpret_cast<decltype(words) *>(to), words);
+#else
+  *to = x;
+#endif
+}
+
 TOTE_DEVICE void tote_prefetch([[maybe_unused]] const void *address) {
 #ifdef __CUDA_ARCH__
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));

@@ -51,6 +51,8 @@ template <typename T> TOTE_DEVICE T *tote_in_global_memory(T *pointer) {
 #endif
 }
 
+template <typename T> TOTE_DEVICE void tote_store_streaming(T *to, T x) { *to = x; }
+
 TOTE_DEVICE void tote_prefetch(const void * /* address */) {}
 
 #endif
