@@ -2,7 +2,7 @@
  *
  * Grids have one dimension, and every block has TOTE_BLOCK threads. A subwarp is `lanes`
  * consecutive threads that work on one item together, where `lanes` is a power of two from 1 to
- * 32. */
+ * 32. The functions below that take `lanes` also take TOTE_BLOCK, for a block on each item. */
 #ifndef TOTE_GPU_KERNEL_H
 #define TOTE_GPU_KERNEL_H
 

@@ -15,6 +15,14 @@ template <typename Job> struct tote_stage {
 
   TOTE_METHOD bool is_cancelled(int lanes) const { return tote_is_cancelled(reporter, lanes); }
 
+  /* Gives all threads of a block the same answer. They must all call it, once. */
+  TOTE_METHOD bool is_cancelled_in_block() const {
+    __shared__ bool cancelled;
+    if (threadIdx.x == 0) cancelled = is_cancelled(1);
+    __syncthreads();
+    return cancelled;
+  }
+
   TOTE_METHOD bool faulted(tote_fault fault) const {
     if (fault.kind == TOTE_FAULT_ARRAY) fault.feature = entry;
     return tote_faulted(reporter, fault);

@@ -2,11 +2,11 @@
  *
  * It is a reduce-then-scan. A row is split into tiles of 1024 elements. If it has several,
  * `sum_tiles` adds up each, and a recursive scan of those sums gives each tile's starting value.
- * `scan_tiles` then writes the result. Neither uses shared memory. */
+ * `scan_tiles` then writes the result. */
 #include "gpu/primitives.h"
 #include "gpu/warp.h"
 
-enum { LANES = TOTE_WARP, PER_LANE = 4, ROUND = LANES * PER_LANE, TILE = 8 * ROUND };
+enum { PER_THREAD = 4, TILE = TOTE_BLOCK * PER_THREAD };
 
 struct scan_args {
   tote_scan_job scan; /* With no name, it is not validated, and its sums wrap around. */
@@ -14,66 +14,69 @@ struct scan_args {
   uint64_t *sums;     /* for each tile: its sum, or in scan_tiles the sum of the tiles before it */
 };
 
-struct tile {
-  int64_t row, first, end;
+/* One thread's consecutive elements of a tile, which are 0 past the row's end. */
+struct share {
+  int64_t row, first;
+  uint64_t elements[PER_THREAD], sum;
 };
 
-TOTE_DEVICE tile tile_at(const scan_args &s, int64_t index) {
-  const int64_t row = index / s.tiles, first = (index - row * s.tiles) * TILE;
-  return {row, first, tote_min(first + TILE, s.scan.length)};
+/* Loads this thread's share of a tile that `threads` threads take together. */
+TOTE_DEVICE share load_share(const scan_args &s, int64_t tile, int threads) {
+  const int64_t row = tile / s.tiles;
+  share own = {row, (tile - row * s.tiles) * TILE + tote_lane(threads) * PER_THREAD, {}, 0};
+  TOTE_UNROLL for (int k = 0; k < PER_THREAD; k++) {
+    if (own.first + k < s.scan.length)
+      own.elements[k] = tote_int_at(s.scan.from, row * s.scan.from_stride + own.first + k);
+    own.sum += own.elements[k];
+  }
+  return own;
 }
 
-/* Writes the sum of each tile. A warp takes a tile, and a lane every 32nd element of it. */
+/* Writes the sum of each tile. A block takes a tile. */
 TOTE_KERNEL_OF(4) sum_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
-  if (stage.is_cancelled(LANES)) return;
-  const tote_scan_job &job = stage.job.scan;
-  TOTE_EACH_ITEM (index, job.rows * stage.job.tiles, LANES) {
-    const tile t = tile_at(stage.job, index);
-    uint64_t sum = 0;
-    for (int64_t i = t.first + tote_lane(LANES); i < t.end; i += LANES)
-      sum += static_cast<uint64_t>(tote_int_at(job.from, t.row * job.from_stride + i));
-    sum = tote_lanes_sum(sum, LANES);
-    if (tote_lane(LANES) == 0) stage.job.sums[index] = sum;
+  if (stage.is_cancelled_in_block()) return;
+  TOTE_EACH_ITEM (tile, stage.job.scan.rows * stage.job.tiles, TOTE_BLOCK) {
+    uint64_t sum = load_share(stage.job, tile, TOTE_BLOCK).sum;
+    tote_sum_before_in_block(&sum);
+    if (threadIdx.x == 0) stage.job.sums[tile] = sum;
+    __syncthreads();
   }
 }
 
-/* Writes each tile's inclusive prefix sums, and validates its elements. A warp takes a tile, in
- * rounds of 128 elements, and in each round a lane takes 4 consecutive ones. */
-TOTE_KERNEL scan_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
-  if (stage.is_cancelled(LANES)) return;
+/* Writes each tile's inclusive prefix sums, and validates its elements. THREADS take a tile: a
+ * block, or a warp if the rows are short enough for that. */
+template <int THREADS> TOTE_KERNEL_OF(4) scan_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
+  if (stage.is_cancelled_in_block()) return;
   const tote_scan_job &job = stage.job.scan;
-  const int lane = tote_lane(LANES);
-  TOTE_EACH_ITEM (index, job.rows * stage.job.tiles, LANES) {
-    const tile t = tile_at(stage.job, index);
-    const int64_t from = t.row * job.from_stride, to = t.row * (job.length + job.lead) + job.lead;
-    uint64_t carry = stage.job.sums ? stage.job.sums[index] : 0;
-    bool faulted = false;
-    if (job.lead && t.first == 0 && lane == 0) tote_set_int(job.to, to - 1, 0);
-    for (int64_t start = t.first; start < t.end; start += ROUND) {
-      const int64_t first = start + lane * PER_LANE;
-      uint64_t x[PER_LANE], round = 0;
-      TOTE_UNROLL for (int k = 0; k < PER_LANE; k++) {
-        x[k] = first + k < t.end ? tote_int_at(job.from, from + first + k) : 0;
-        round += x[k];
-      }
-      uint64_t sum = carry + tote_sum_before(&round);
-      carry += round;
-      TOTE_UNROLL for (int k = 0; k < PER_LANE; k++) {
-        if (first + k >= t.end) continue;
-        if (job.name) faulted |= stage.faulted(tote_scan_fault(&job, from + first + k, sum, x[k]));
-        sum += x[k];
-        tote_set_int(job.to, to + first + k, static_cast<int64_t>(sum));
-      }
+  TOTE_EACH_ITEM (tile, job.rows * stage.job.tiles, THREADS) {
+    const uint64_t carry = stage.job.sums ? stage.job.sums[tile] : 0;
+    const share own = load_share(stage.job, tile, THREADS);
+    const int64_t from = own.row * job.from_stride + own.first,
+                  to = own.row * (job.length + job.lead) + job.lead + own.first;
+    uint64_t total = own.sum;
+    uint64_t sum =
+        carry + (THREADS == TOTE_WARP ? tote_sum_before(&total) : tote_sum_before_in_block(&total));
+    if (job.lead && own.first == 0) tote_set_int(job.to, to - 1, 0);
+    TOTE_UNROLL for (int k = 0; k < PER_THREAD; k++) {
+      if (own.first + k >= job.length) continue;
+      if (job.name) stage.faulted(tote_scan_fault(&job, from + k, sum, own.elements[k]));
+      sum += own.elements[k];
+      tote_set_int(job.to, to + k, static_cast<int64_t>(sum));
     }
-    if (!tote_ballot(faulted, LANES) && job.rows == 1 && t.end == job.length && lane == 0)
-      stage.faulted(tote_end_scan(&job, static_cast<int64_t>(carry)));
+    /* A fault among the elements comes first, and so is the one that is reported. */
+    if constexpr (THREADS == TOTE_WARP)
+      tote_sync_subwarp(TOTE_WARP);
+    else
+      __syncthreads();
+    if (job.rows == 1 && tile == stage.job.tiles - 1 && tote_lane(THREADS) == 0)
+      stage.faulted(tote_end_scan(&job, static_cast<int64_t>(carry + total)));
   }
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): each level is a thousand times shorter. */
 tote_status tote_gpu_running_sums(tote_pipeline *pipeline, const tote_scan_job *job) {
   scan_args s = {*job, tote_max(1, tote_divide_up(job->length, TILE)), nullptr};
-  const int64_t count = job->rows * s.tiles, blocks = tote_blocks(count, LANES);
+  const int64_t count = job->rows * s.tiles, blocks = tote_blocks(count, TOTE_BLOCK);
   if (s.tiles > 1) {
     s.sums = static_cast<uint64_t *>(tote_pipeline_alloc(pipeline, count, sizeof(uint64_t)));
     const tote_buffer starts = {tote_pipeline_alloc(pipeline, count, sizeof(uint64_t)), count,
@@ -92,5 +95,8 @@ tote_status tote_gpu_running_sums(tote_pipeline *pipeline, const tote_scan_job *
     TOTE_TRY(tote_gpu_running_sums(pipeline, &of_tiles));
     s.sums = static_cast<uint64_t *>(starts.data);
   }
-  return pipeline->idle ? TOTE_OK : tote_launch(pipeline, scan_tiles, blocks, s);
+  if (pipeline->idle) return TOTE_OK;
+  if (job->length > TOTE_WARP * PER_THREAD)
+    return tote_launch(pipeline, scan_tiles<TOTE_BLOCK>, blocks, s);
+  return tote_launch(pipeline, scan_tiles<TOTE_WARP>, tote_blocks(count, TOTE_WARP), s);
 }

@@ -3,9 +3,9 @@
  * then each pass is one kernel, in which a block ranks a tile of keys and learns from the earlier
  * tiles where they go.
  *
- * CUB has the same sort, and is as fast for millions of keys. For the keys of a small batch it takes
- * twice as long, and 12 stream operations where this takes 5. That comes from short tiles, digits
- * of up to 9 bits, and a workspace that is cleared once and not for each pass. */
+ * CUB has the same sort, and is as fast for millions of keys. For the keys of a small batch it
+ * takes twice as long, and 12 stream operations where this takes 5. That comes from short tiles,
+ * digits of up to 9 bits, and a workspace that is cleared once and not for each pass. */
 #include "gpu/sort.h"
 
 #include <utility>
@@ -97,16 +97,6 @@ TOTE_DEVICE unsigned rank_in_warp(uint16_t *counts, unsigned value) {
   return rank;
 }
 
-/* Returns the sum of `x` over the threads before this one. The whole block calls it, once. */
-TOTE_DEVICE uint64_t sum_before_in_block(uint64_t x) {
-  __shared__ uint64_t totals[TOTE_WARPS_IN_BLOCK];
-  uint64_t before = tote_sum_before(&x);
-  if (tote_warp_lane() == 0) totals[threadIdx.x / TOTE_WARP] = x;
-  __syncthreads();
-  for (unsigned warp = 0; warp < threadIdx.x / TOTE_WARP; warp++) before += totals[warp];
-  return before;
-}
-
 /* Returns how many keys have one digit in the tiles before `tile`, given that digit's state in tile
  * 0. It adds up the states backwards, until it meets an inclusive one, and waits for any that is
  * still 0. Tiles are handed out in order, so those that it waits for are already running. */
@@ -134,7 +124,7 @@ template <typename Key, int TILE> struct staged_tile {
   /* For each warp and digit: how many keys it has, and later where they start in `keys`. */
   uint16_t places[TOTE_WARPS_IN_BLOCK][BINS];
   uint16_t counts[BINS]; /* of each digit in the tile */
-  unsigned moves[BINS]; /* for each digit, from a place in `keys` to that in the result */
+  unsigned moves[BINS];  /* for each digit, from a place in `keys` to that in the result */
   unsigned number;
 };
 
@@ -182,7 +172,8 @@ template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT
     if (first_bin + b < 1 << d.bits) states[int64_t{tile} * BINS + first_bin + b] = counts[b] + 1;
     both += uint64_t{totals[b]} << 32 | counts[b];
   }
-  both = sum_before_in_block(both);
+  uint64_t all = both;
+  both = tote_sum_before_in_block(&all);
   TOTE_UNROLL for (int b = 0; b < THREAD_BINS; b++) {
     auto place = static_cast<unsigned>(both);
     staged.moves[first_bin + b] = static_cast<unsigned>(both >> 32) - place;
@@ -245,9 +236,10 @@ static int64_t workspace_bytes_for(const sort_args &s) {
 
 tote_status tote_gpu_size_pairs(int64_t count, int64_t largest, tote_pairs *pairs) {
   if (count >= INT32_MAX)
-    return tote_core->fail(TOTE_INVALID_ARGUMENT,
-                           "the call has %lld entries, and a GPU takes fewer than 2^31 - 1; split it",
-                           static_cast<long long>(count));
+    return tote_core->fail(
+        TOTE_INVALID_ARGUMENT,
+        "the call has %lld entries, and a GPU takes fewer than 2^31 - 1; split it",
+        static_cast<long long>(count));
   *pairs = {{}, {}, count, tote_bit_count(tote_max(largest, 0)), nullptr, 0};
   pairs->workspace_bytes = workspace_bytes_for(plan_sort(*pairs));
   return TOTE_OK;

@@ -1,9 +1,10 @@
 /* This file copies strips between matrices. A strip is a range of columns, through all rows. A
- * thread takes the same 16 bytes of the output in several rows, so it finds their strip once, and
- * has the loads of all those rows in flight together. */
+ * thread takes the same word of the output in several rows, so it finds their strip once, and has
+ * the loads of several rows in flight together. */
 #include "gpu/primitives.h"
+#include "gpu/warp.h"
 
-enum { ROWS = 4 }; /* for each thread */
+enum { ROWS = 8 }; /* for each thread */
 
 struct strip_args {
   tote_strip_job job;
@@ -12,56 +13,104 @@ struct strip_args {
   int64_t row_step;   /* from one of a thread's rows to the next */
 };
 
-/* Returns whether the 16 bytes at `offset` in a strip are one aligned word in every row, in both
- * the source and the output. */
-TOTE_DEVICE bool is_one_word(const tote_strip &strip, int size, int64_t offset) {
-  const int64_t addresses = reinterpret_cast<int64_t>(strip.to + offset) |
-                            (reinterpret_cast<int64_t>(strip.from) + offset) | strip.to_stride |
-                            strip.from_stride;
-  constexpr int64_t WORD = sizeof(vu);
-  return strip.addends == 1 && offset + WORD <= strip.width * size && addresses % WORD == 0;
+/* Columns [column, end) of the output, in the rows first_row, first_row + row_step, and so on. */
+struct share {
+  int64_t first_row, column, end;
+};
+
+/* The first of a share's columns that lie in one strip. */
+struct piece {
+  tote_strip strip;
+  int64_t index;        /* of the strip */
+  int64_t first, count; /* among the strip's own columns */
+};
+
+/* Returns `count` columns of one unit, from its column `first` on. It has none past the last. */
+TOTE_DEVICE share share_of(const strip_args &s, int64_t unit, int first, int count) {
+  const tote_division place = tote_divide(static_cast<uint64_t>(unit), s.units);
+  const auto first_row = static_cast<int64_t>(place.quotient);
+  const int64_t column = static_cast<int64_t>(place.remainder) * s.unit + first;
+  return {first_row, column, first_row < s.row_step ? tote_min(column + count, s.job.width) : 0};
 }
 
-/* Copies the word at `offset` in rows first, first + step, ... before `end`. */
-TOTE_DEVICE void copy_words(tote_strip strip, int64_t offset, int64_t first, int64_t step,
-                            int64_t end) {
-  const tote_vec_slot word = {0, TOTE_VECTOR, true};
-  vf words[ROWS];
-  TOTE_UNROLL for (int r = 0; r < ROWS; r++) {
-    const char *from =
-        strip.from + tote_min(first + r * step, end - 1) * strip.from_stride + offset;
-    words[r] = tote_load_floats(tote_in_global_memory(reinterpret_cast<const float *>(from)), word);
-  }
-  TOTE_UNROLL for (int r = 0; r < ROWS; r++) {
-    char *to = strip.to + tote_min(first + r * step, end - 1) * strip.to_stride + offset;
-    if (first + r * step < end)
-      tote_store_floats(tote_in_global_memory(reinterpret_cast<float *>(to)), word, words[r]);
+/* Returns the first piece of a share that is not empty. */
+TOTE_DEVICE piece first_piece(const tote_strip_job &job, const share &own) {
+  const int64_t index = tote_find_segment(job.csr_offsets, 0, job.count, own.column);
+  return {job.strips[index], index, own.column - job.csr_offsets[index],
+          tote_min(own.end, job.csr_offsets[index + 1]) - own.column};
+}
+
+/* Returns whether a piece is a plain copy of one aligned Word in every row, in both the source and
+ * the output. */
+template <typename Word> TOTE_DEVICE bool is_one_word(const tote_strip_job &job, const piece &p) {
+  const int64_t offset = p.first * job.size;
+  const int64_t addresses = reinterpret_cast<int64_t>(p.strip.to + offset) |
+                            (reinterpret_cast<int64_t>(p.strip.from) + offset) | p.strip.to_stride |
+                            p.strip.from_stride;
+  constexpr int64_t WORD = sizeof(Word);
+  return p.strip.addends == 1 && p.count * job.size == WORD && p.first + p.count <= p.strip.width &&
+         addresses % WORD == 0;
+}
+
+/* Copies such a piece in all its rows, with up to 64 bytes in flight. */
+template <typename Word>
+TOTE_DEVICE void copy_words(const strip_args &s, const piece &p, int64_t first_row) {
+  constexpr int AT_ONCE = sizeof(Word) * ROWS > 64 ? 64 / sizeof(Word) : int{ROWS};
+  const char *from = p.strip.from + p.first * s.job.size;
+  char *to = p.strip.to + p.first * s.job.size;
+  TOTE_ROLLED for (; first_row < s.job.rows; first_row += AT_ONCE * s.row_step) {
+    Word words[AT_ONCE] = {};
+    TOTE_UNROLL for (int r = 0; r < AT_ONCE; r++) {
+      const int64_t row = first_row + r * s.row_step;
+      if (row < s.job.rows)
+        words[r] = *tote_in_global_memory(
+            reinterpret_cast<const Word *>(from + row * p.strip.from_stride));
+    }
+    TOTE_UNROLL for (int r = 0; r < AT_ONCE; r++) {
+      const int64_t row = first_row + r * s.row_step;
+      if (row < s.job.rows)
+        *tote_in_global_memory(reinterpret_cast<Word *>(to + row * p.strip.to_stride)) = words[r];
+    }
   }
 }
 
-/* Writes every strip of the output. A thread takes one unit of 16 bytes in ROWS rows that are
- * row_step apart, and neighbouring threads take neighbouring units. It uses no shared memory. */
-TOTE_KERNEL_OF(3) copy_strips(TOTE_ARGUMENT(tote_stage<strip_args>) stage) {
-  if (stage.is_cancelled(1)) return;
-  const auto &[job, unit, units, row_step] = stage.job;
-  TOTE_EACH_ITEM (item, row_step * static_cast<int64_t>(units.value), 1) {
-    const tote_division place = tote_divide(static_cast<uint64_t>(item), units);
-    const auto first_row = static_cast<int64_t>(place.quotient);
-    int64_t column = static_cast<int64_t>(place.remainder) * unit;
-    for (const int64_t end = tote_min(column + unit, job.width); column < end;) {
-      const int64_t index = tote_find_segment(job.csr_offsets, 0, job.count, column);
-      const int64_t first = column - job.csr_offsets[index],
-                    count = tote_min(end, job.csr_offsets[index + 1]) - column;
-      const tote_strip strip = job.strips[index];
-      const int64_t offset = first * job.size;
-      column += count;
-      if (count == unit && is_one_word(strip, job.size, offset)) {
-        copy_words(strip, offset, first_row, row_step, job.rows);
-        continue;
-      }
-      TOTE_ROLLED for (int64_t row = first_row; row < job.rows; row += row_step) {
-        tote_write_strip(&job, &strip, index, row, first, count);
-      }
+/* Writes a share of any kind, piece by piece. */
+TOTE_DEVICE void write_share(const strip_args &s, share own) {
+  TOTE_ROLLED while (own.column < own.end) {
+    const piece p = first_piece(s.job, own);
+    own.column += p.count;
+    if (is_one_word<uint32_t>(s.job, p)) {
+      copy_words<uint32_t>(s, p, own.first_row);
+      continue;
+    }
+    TOTE_ROLLED for (int64_t row = own.first_row; row < s.job.rows; row += s.row_step) {
+      tote_write_strip(&s.job, s.job.strips + p.index, p.index, row, p.first, p.count);
+    }
+  }
+}
+
+/* Writes every strip of the output. A warp takes 32 consecutive units of 16 bytes, each in ROWS
+ * rows that are row_step apart. If all are aligned, or if some are sums, a lane takes a unit.
+ * Otherwise the warp makes four rounds, in which a lane takes 4 bytes. It uses no shared memory. */
+TOTE_KERNEL_OF(4) copy_strips(TOTE_ARGUMENT(tote_stage<strip_args>) stage) {
+  constexpr int QUARTERS = sizeof(vu) / sizeof(uint32_t);
+  if (stage.is_cancelled(TOTE_WARP)) return;
+  const strip_args &s = stage.job;
+  const int lane = tote_warp_lane();
+  const int64_t units = s.row_step * static_cast<int64_t>(s.units.value);
+  TOTE_EACH_ITEM (warp, tote_divide_up(units, TOTE_WARP), TOTE_WARP) {
+    const share own = share_of(s, warp * TOTE_WARP + lane, 0, s.unit);
+    const bool is_empty = own.column >= own.end;
+    const piece p = is_empty ? piece{} : first_piece(s.job, own);
+    if (!tote_ballot(!is_empty && !is_one_word<vu>(s.job, p), TOTE_WARP)) {
+      if (!is_empty) copy_words<vu>(s, p, own.first_row);
+      continue;
+    }
+    const int rounds =
+        s.unit < QUARTERS || tote_ballot(p.strip.addends > 1, TOTE_WARP) ? 1 : QUARTERS;
+    const int count = s.unit / rounds;
+    TOTE_ROLLED for (int part = lane; part < rounds * TOTE_WARP; part += TOTE_WARP) {
+      write_share(s, share_of(s, warp * TOTE_WARP + part / rounds, part % rounds * count, count));
     }
   }
 }

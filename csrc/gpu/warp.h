@@ -51,6 +51,21 @@ TOTE_DEVICE uint64_t tote_sum_before(uint64_t *x) {
   return before;
 }
 
+/* Does the same over the threads of a block, which must all call it. They must meet at a barrier
+ * before they call it again. */
+TOTE_DEVICE uint64_t tote_sum_before_in_block(uint64_t *x) {
+  __shared__ uint64_t totals[TOTE_WARPS_IN_BLOCK];
+  uint64_t before = tote_sum_before(x);
+  if (tote_warp_lane() == 0) totals[threadIdx.x / TOTE_WARP] = *x;
+  __syncthreads();
+  *x = 0;
+  TOTE_UNROLL for (unsigned warp = 0; warp < TOTE_WARPS_IN_BLOCK; warp++) {
+    if (warp < threadIdx.x / TOTE_WARP) before += totals[warp];
+    *x += totals[warp];
+  }
+  return before;
+}
+
 /* How a warp is divided among rows of one width. */
 struct tote_subwarps {
   int lanes; /* in each subwarp */

@@ -25,7 +25,7 @@ HOT = (
     ("backward, all others", r"6reduceIL9row_class[^3]E", 2),
     ("sort", r"13sort_by_digit", 3),
     ("quantizing to integers and back", r"13quantize_rows", 4),
-    ("layout", r"11copy_strips", 3),
+    ("layout", r"11copy_strips", 4),
 )
 
 
