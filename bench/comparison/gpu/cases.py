@@ -1,10 +1,11 @@
 """Lists the workloads that are timed on a GPU. A Size is that of a transform's input."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from comparison.shapes import CRITEO, MLPERF, SKEW, Shape, Table
+from comparison.shapes import CRITEO, MLPERF, SKEW, Shape, Table, draw_shape
 from comparison.tasks import Lookup
 from operator_cases.case import Size
 
@@ -32,7 +33,17 @@ def _tables(count: int = 32, width: int = 128, bag_size: int = 20) -> list[Table
 def _case(shape: Shape | Sequence[Table], *calls: str, **options: Any) -> LookupCase:
     shape = shape if isinstance(shape, Shape) else Shape(shape, _BATCH)
     task = Lookup(shape, step=calls != ("forward",), **options)
-    return LookupCase(task, calls or ("forward", "backward"))
+    return LookupCase(task, calls or ("forward", "backward", "step"))
+
+
+def _drawn(count: int) -> dict[str, LookupCase]:
+    """Returns shapes that no kernel was tuned for: the CPU's kind, with 16 times the bags."""
+    draw = random.Random(101)
+    shapes = [draw_shape(draw) for _ in range(count)]
+    return {
+        f"drawn-{n}": _case(replace(shape, batch_size=16 * shape.batch_size), "forward", "step")
+        for n, shape in enumerate(shapes)
+    }
 
 
 _BATCH = 8192
@@ -44,7 +55,7 @@ CODECS = [f"{way}-{bits}bit" for bits in (8, 4) for way in ("quantize", "dequant
 _POOLED = Size(features=32, batch=_BATCH, bag=0, width=128, ranks=8)
 
 CASES: dict[str, LookupCase | Size] = {
-    "fp32": _case(_tables(), "forward", "backward", "step"),
+    "fp32": _case(_tables()),
     "fp16": _case(_tables(), table_type="fp16"),
     "one-id-a-bag": _case(_tables(bag_size=1)),
     "no-pooling": _case(_tables(bag_size=4), pooling="none"),
@@ -62,6 +73,7 @@ CASES: dict[str, LookupCase | Size] = {
     "ragged-weighted": _case(Shape(_tables(width=96), _BATCH, ragged=True, weighted=True)),
     "odd-among-even": _case(_tables(1, width=50) + _tables(15)),
     "wide": _case(_tables(4, width=1024, bag_size=10)),
+    **_drawn(8),
     **dict.fromkeys([*CODECS, "permute-columns", "stack-columns"], _POOLED),
     # These come last, since a fault in managed memory can take a card with it.
     "managed": _case(_FEW_SKEWED, "step", placement="managed"),
