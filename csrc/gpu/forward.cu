@@ -209,13 +209,18 @@ static forward_kernel kernel_for(const tote_lookup &lookup) {
 /* Returns the length of a tile, which changes no result. Short tiles keep fewer tables in the L2
  * cache at a time, and spread a small batch over the GPU. Long ones need fewer searches, and keep
  * the subwarps of narrow rows busy. */
-static int64_t tile_length_for(const tote_context *context, const tote_plan &plan,
+static int64_t tile_length_for(const tote_context *context, const tote_lookup &lookup,
                                int64_t path_length) {
   enum { POOLED_BYTES = 128 << 10, UNPOOLED_BYTES = 32 << 10 }; /* of rows, in a tile */
+  enum { CACHED_BYTES = 32 << 20, SHORT_TILE = 96 };
+  const tote_plan &plan = *lookup.host_plan;
   const int64_t row_bytes =
       tote_row_bytes(plan.tables[0].type, plan.total_width / tote_max(plan.feature_count, 1));
   const int64_t tile_bytes = plan.pooling == TOTE_POOL_NONE ? UNPOOLED_BYTES : POOLED_BYTES;
-  const int64_t wanted = tile_bytes / tote_max(row_bytes, 64);
+  int64_t wanted = tile_bytes / tote_max(row_bytes, 64);
+  /* The cache matters most if rows come up several times, and the tables do not all fit in it. */
+  if (lookup.bags.ids.count > plan.total_rows / 2 && plan.total_rows * row_bytes > CACHED_BYTES)
+    wanted = tote_min(wanted, SHORT_TILE);
   const int64_t warps =
       tote_gpu_of(context)->multiprocessors * RESIDENT_BLOCKS * TOTE_WARPS_IN_BLOCK;
   const int64_t length = tote_max(tote_min(wanted, tote_divide_up(path_length, warps)), TOTE_WARP);
@@ -232,7 +237,7 @@ tote_status tote_gpu_forward(tote_context *context, const tote_forward_job *job)
   tote_forward_args f = {*job,
                          tote_gpu_of(context)->reporter,
                          static_cast<uint32_t>(path_length),
-                         static_cast<uint32_t>(tile_length_for(context, plan, path_length)),
+                         static_cast<uint32_t>(tile_length_for(context, job->lookup, path_length)),
                          plan.max_width > 512 ? 8 : 7,
                          nullptr};
   TOTE_TRY(tote_begin_batch(context, &f.job.lookup, [&](tote_arena *arena) {

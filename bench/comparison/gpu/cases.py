@@ -38,7 +38,7 @@ def _case(shape: Shape | Sequence[Table], *calls: str, **options: Any) -> Lookup
 
 def _drawn(count: int) -> dict[str, LookupCase]:
     """Returns shapes that no kernel was tuned for: the CPU's kind, with 16 times the bags."""
-    draw = random.Random(101)
+    draw = random.Random(102)
     shapes = [draw_shape(draw) for _ in range(count)]
     return {
         f"drawn-{n}": _case(replace(shape, batch_size=16 * shape.batch_size), "forward", "step")
