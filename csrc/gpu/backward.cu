@@ -280,17 +280,27 @@ static tote_status begin_pass(tote_context *context, const tote_backward_job &jo
   return tote_launch(context, make_sparse_keys, tote_max(tote_blocks(count), least_blocks), *pass);
 }
 
+/* Queues the kernels that follow the making of the keys, up to the decision to write. */
+static tote_status sort_and_decide(tote_context *context, tote_backward_pass *pass,
+                                   tote_pipeline *scan) {
+  TOTE_TRY(tote_gpu_sort(context, &pass->pairs));
+  if (pass->job.sink == TOTE_SINK_SPARSE) {
+    TOTE_TRY(tote_launch(context, mark_heads, tote_blocks(pass->pairs.count), *pass));
+    TOTE_TRY(number_runs(scan, pass->pairs));
+  }
+  return tote_gpu_sum_carries(context, *pass);
+}
+
 tote_status tote_gpu_backward(tote_context *context, const tote_backward_job *job) {
   tote_backward_pass pass = {};
   tote_pipeline scan = {};
   scan.context = context;
   TOTE_TRY(begin_pass(context, *job, &pass, &scan));
-  TOTE_TRY(tote_gpu_sort(context, &pass.pairs));
-  if (job->sink == TOTE_SINK_SPARSE) {
-    TOTE_TRY(tote_launch(context, mark_heads, tote_blocks(pass.pairs.count), pass));
-    TOTE_TRY(number_runs(&scan, pass.pairs));
+  if (const tote_status status = sort_and_decide(context, &pass, &scan)) {
+    /* The kernel that clears this was not queued, and the next step must not be skipped for it. */
+    (void)tote_gpu_zero(context, &pass.reporter.state->overflow, sizeof(int32_t));
+    return status;
   }
-  TOTE_TRY(tote_gpu_sum_carries(context, pass));
   TOTE_TRY(tote_gpu_reduce(context, pass));
   return job->sink == TOTE_SINK_NORMS ? tote_gpu_finish_norms(context, pass) : TOTE_OK;
 }

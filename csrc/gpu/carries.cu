@@ -64,12 +64,13 @@ TOTE_DEVICE void combine_carries(const tote_backward_pass &pass, int64_t index, 
   }
 }
 
-/* Sums the carry of a chunk whose first keys continue the run `key`. The warp's lanes stage 32
+/* Sums the carry of a chunk whose first keys continue a run. The warp's lanes stage 32
  * terms at a time in shared memory, its subwarps take alternate terms, and a lane takes 8
  * columns. */
-TOTE_DEVICE void sum_carry(const tote_backward_pass &pass, int64_t chunk, int64_t key) {
+TOTE_DEVICE void sum_carry(const tote_backward_pass &pass, int chunk) {
   enum { IN_FLIGHT = 4 };
   const tote_plan &plan = pass.job.lookup.plan;
+  const int64_t key = tote_key_at(pass, tote_chunk_start(pass, chunk));
   const int width = plan.tables[tote_table_of_key(plan, key)].width;
   const tote_subwarps subwarps = tote_subwarps_for(width, TOTE_VEC_SLOTS * TOTE_VECTOR);
   TOTE_ROLLED for (int column = 0; column < width; column += TOTE_REGISTER_WIDTH) {
@@ -89,24 +90,23 @@ enum { RESIDENT_BLOCKS = 3 }; /* on a multiprocessor */
 
 /* Sums each chunk's carry: the gradient of its first keys, if they continue a run from the chunk
  * before. The grid's warps take the chunks in turn.
- * Most chunks have no carry, so a warp tests up to 32 of its own at a time, a lane for each. The
+ * Most chunks have no carry, so a warp tests all its own at once, a lane for each. The
  * last warp, which has the fewest, also decides whether the pass may write. */
 TOTE_KERNEL_OF(RESIDENT_BLOCKS) sum_carries(TOTE_ARGUMENT(tote_backward_pass) pass) {
-  const int64_t warp = tote_subwarp_index(TOTE_WARP), warps = tote_subwarp_count(TOTE_WARP);
+  const auto warp = static_cast<int>(tote_subwarp_index(TOTE_WARP));
+  const auto warps = static_cast<int>(tote_subwarp_count(TOTE_WARP));
   if (warp == warps - 1) decide_to_proceed(pass);
   if (tote_is_cancelled(pass.reporter, TOTE_WARP)) return;
-  TOTE_ROLLED for (int64_t first = warp; first < pass.chunks; first += TOTE_WARP * warps) {
-    const int64_t own = first + tote_warp_lane() * warps, key = carried_key(pass, own, own);
-    TOTE_ROLLED for (uint32_t left = tote_ballot(key >= 0, TOTE_WARP); left; left &= left - 1) {
-      const int lane = __ffs(static_cast<int>(left)) - 1;
-      sum_carry(pass, first + lane * warps, tote_shuffle(key, lane, TOTE_WARP));
-    }
+  const int own = warp + tote_warp_lane() * warps;
+  uint32_t left = tote_ballot(carried_key(pass, own, own) >= 0, TOTE_WARP);
+  TOTE_ROLLED for (; left; left &= left - 1) {
+    sum_carry(pass, warp + (__ffs(static_cast<int>(left)) - 1) * warps);
   }
 }
 
 tote_status tote_gpu_sum_carries(tote_context *context, const tote_backward_pass &pass) {
   enum { WAVES = 8 }; /* With fewer, the chunks of hot rows fall unevenly on the warps. */
-  const int64_t most = tote_gpu_of(context)->multiprocessors * RESIDENT_BLOCKS * WAVES;
-  return tote_launch(context, sum_carries, tote_min(tote_blocks(pass.chunks + 1, TOTE_WARP), most),
-                     pass);
+  const int64_t enough = tote_gpu_of(context)->multiprocessors * RESIDENT_BLOCKS * WAVES;
+  const int64_t wanted = tote_min(tote_blocks(pass.chunks + 1, TOTE_WARP), enough);
+  return tote_launch(context, sum_carries, tote_max(wanted, tote_blocks(pass.chunks)), pass);
 }

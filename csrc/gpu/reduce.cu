@@ -76,19 +76,22 @@ TOTE_DEVICE int end_of_carries(const tote_backward_pass &pass, int64_t key, int 
 template <int SLOTS>
 TOTE_DEVICE void add_carries(const tote_backward_pass &pass, int64_t key, int chunk,
                              tote_row_sum<SLOTS> &sum) {
-  constexpr int IN_FLIGHT = rows_in_flight(8, SLOTS);
+  constexpr int IN_FLIGHT = rows_in_flight(4, SLOTS);
   const int end = end_of_carries(pass, key, chunk);
   TOTE_ROLLED while (chunk < end) {
-    vf loaded[IN_FLIGHT][SLOTS] = {};
+    vf loaded[IN_FLIGHT][SLOTS];
     TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
-      if (chunk >= end) break;
-      const int bits = __ffs(chunk | 1 << (31 - __clz(end - chunk))) - 1;
+      /* Past the run's end, this loads no column, and so adds zeros. */
+      const bool is_past = chunk >= end;
+      const int bits = is_past ? 0 : __ffs(chunk | 1 << (31 - __clz(end - chunk))) - 1;
       const int level = bits / TOTE_FAN_IN_BITS;
       const float *carry = tote_carry(pass, level, chunk >> level * TOTE_FAN_IN_BITS);
       TOTE_UNROLL for (int i = 0; i < SLOTS; i++) {
-        loaded[u][i] = tote_load_floats(carry, sum.vec_slot(i, true));
+        tote_vec_slot vec_slot = sum.vec_slot(i, true);
+        if (is_past) vec_slot.count = 0;
+        loaded[u][i] = tote_load_floats(carry, vec_slot);
       }
-      chunk += 1 << level * TOTE_FAN_IN_BITS;
+      if (!is_past) chunk += 1 << level * TOTE_FAN_IN_BITS;
     }
     TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
       TOTE_UNROLL for (int i = 0; i < SLOTS; i++) sum.vec_slots[i] =
@@ -200,14 +203,15 @@ TOTE_DEVICE int reduce_table(const tote_backward_pass &pass, int number, int at,
     if (run < w.runs && (tails << 1 | 1) >> lane & 1)
       staged.targets[run] = sink.locate(table, key - table.first_row, index);
     tote_sync_subwarp(TOTE_WARP);
-    if constexpr (CLASS == SPILLED_ROWS)
+    if constexpr (CLASS == SPILLED_ROWS) {
       reduce_spilled_runs(pass, sink, table, w, staged);
-    else if constexpr (CLASS == SLICED_ROWS)
+    } else if constexpr (CLASS == SLICED_ROWS) {
       TOTE_ROLLED for (int column = 0; column < table.width; column += TOTE_REGISTER_WIDTH) {
         reduce_runs<CLASS>(pass, sink, column, table.width, w, staged);
       }
-    else
+    } else {
       reduce_runs<CLASS>(pass, sink, 0, table.width, w, staged);
+    }
     at = w.is_long ? skip_keys_below(pass, tote_key_at(pass, at) + 1, at, table_end)
                    : at + staged.starts[w.runs];
   }
@@ -217,7 +221,8 @@ TOTE_DEVICE int reduce_table(const tote_backward_pass &pass, int number, int at,
 /* Sums the gradient of each distinct row and gives it to Sink, for the tables of one row class that
  * Sink accepts. Warp w of the grid takes the runs that start in chunk w. For each window, a lane
  * stages one key in the warp's shared memory (staged_keys); then a subwarp takes a run, and a lane
- * 8 of its columns. BLOCKS is how many blocks must fit on a multiprocessor. */
+ * 8 of its columns, or 32 of a wide row's. BLOCKS is how many blocks must fit on a multiprocessor.
+ */
 template <row_class CLASS, typename Sink, int BLOCKS>
 TOTE_KERNEL_OF(BLOCKS)
 reduce(TOTE_ARGUMENT(tote_backward_pass) pass) {

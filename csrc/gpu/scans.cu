@@ -32,14 +32,21 @@ TOTE_DEVICE share load_share(const scan_args &s, int64_t tile, int threads) {
   return own;
 }
 
+/* Returns the sum of `*x` over the earlier threads of a warp or a block, and sets `*x` to the sum
+ * over all of them. */
+template <int THREADS> TOTE_DEVICE uint64_t sum_before(uint64_t *x) {
+  if (THREADS == TOTE_WARP) return tote_sum_before(x);
+  __syncthreads();
+  return tote_sum_before_in_block(x);
+}
+
 /* Writes the sum of each tile. A block takes a tile. */
 TOTE_KERNEL_OF(4) sum_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
   if (stage.is_cancelled_in_block()) return;
   TOTE_EACH_ITEM (tile, stage.job.scan.rows * stage.job.tiles, TOTE_BLOCK) {
     uint64_t sum = load_share(stage.job, tile, TOTE_BLOCK).sum;
-    tote_sum_before_in_block(&sum);
+    sum_before<TOTE_BLOCK>(&sum);
     if (threadIdx.x == 0) stage.job.sums[tile] = sum;
-    __syncthreads();
   }
 }
 
@@ -54,21 +61,25 @@ template <int THREADS> TOTE_KERNEL_OF(4) scan_tiles(TOTE_ARGUMENT(tote_stage<sca
     const int64_t from = own.row * job.from_stride + own.first,
                   to = own.row * (job.length + job.lead) + job.lead + own.first;
     uint64_t total = own.sum;
-    uint64_t sum =
-        carry + (THREADS == TOTE_WARP ? tote_sum_before(&total) : tote_sum_before_in_block(&total));
+    uint64_t sum = carry + sum_before<THREADS>(&total);
     if (job.lead && own.first == 0) tote_set_int(job.to, to - 1, 0);
+    int bad = -1; /* the first of the thread's elements that has a fault */
+    uint64_t before_bad = 0, bad_element = 0;
     TOTE_UNROLL for (int k = 0; k < PER_THREAD; k++) {
       if (own.first + k >= job.length) continue;
-      if (job.name) stage.faulted(tote_scan_fault(&job, from + k, sum, own.elements[k]));
+      if (job.name && bad < 0 && tote_scan_fault(&job, from + k, sum, own.elements[k]).kind) {
+        bad = k;
+        before_bad = sum;
+        bad_element = own.elements[k];
+      }
       sum += own.elements[k];
       tote_set_int(job.to, to + k, static_cast<int64_t>(sum));
     }
-    /* A fault among the elements comes first, and so is the one that is reported. */
-    if constexpr (THREADS == TOTE_WARP)
-      tote_sync_subwarp(TOTE_WARP);
-    else
-      __syncthreads();
-    if (job.rows == 1 && tile == stage.job.tiles - 1 && tote_lane(THREADS) == 0)
+    /* Only the tile's first fault is reported, since the sums after it mean nothing. */
+    uint64_t faults = bad >= 0;
+    if (sum_before<THREADS>(&faults) == 0 && bad >= 0)
+      stage.faulted(tote_scan_fault(&job, from + bad, before_bad, bad_element));
+    if (!faults && job.rows == 1 && tile == stage.job.tiles - 1 && tote_lane(THREADS) == 0)
       stage.faulted(tote_end_scan(&job, static_cast<int64_t>(carry + total)));
   }
 }

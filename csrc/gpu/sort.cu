@@ -151,12 +151,10 @@ template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT
   const int count = static_cast<int>(tote_min(s.pairs.count - start, TILE));
   const int first = (thread - tote_warp_lane()) * ITEMS + tote_warp_lane();
   Key keys[ITEMS];
-  uint32_t values[ITEMS];
   unsigned ranks[ITEMS];
   TOTE_UNROLL for (int i = 0; i < ITEMS; i++) {
     const int at = first + i * TOTE_WARP;
     keys[i] = at < count ? static_cast<const Key *>(s.pairs.keys[0])[start + at] : ~Key{0};
-    values[i] = at < count ? s.pairs.values[0][start + at] : 0;
   }
   TOTE_UNROLL for (int i = 0; i < ITEMS; i++) ranks[i] = rank_in_warp(own_places, d.of(keys[i]));
   __syncthreads();
@@ -187,15 +185,21 @@ template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT
   __syncthreads();
 
   TOTE_UNROLL for (int i = 0; i < ITEMS; i++) {
-    const unsigned place = own_places[d.of(keys[i])] + ranks[i];
-    staged.keys[place] = keys[i];
-    staged.values[place] = values[i];
+    ranks[i] += own_places[d.of(keys[i])];
+    staged.keys[ranks[i]] = keys[i];
+  }
+  /* The values take over the keys' registers, and load while the block looks back. */
+  uint32_t values[ITEMS];
+  TOTE_UNROLL for (int i = 0; i < ITEMS; i++) {
+    const int at = first + i * TOTE_WARP;
+    values[i] = at < count ? s.pairs.values[0][start + at] : 0;
   }
   TOTE_ROLLED for (int bin = thread; bin < 1 << d.bits; bin += TOTE_BLOCK) {
     const unsigned earlier = look_back(states + bin, tile);
     states[int64_t{tile} * BINS + bin] = INCLUSIVE | (earlier + staged.counts[bin] + 1);
     staged.moves[bin] += earlier;
   }
+  TOTE_UNROLL for (int i = 0; i < ITEMS; i++) staged.values[ranks[i]] = values[i];
   __syncthreads();
 
   TOTE_UNROLL for (int i = 0; i < ITEMS; i++) {
@@ -235,11 +239,10 @@ static int64_t workspace_bytes_for(const sort_args &s) {
 }
 
 tote_status tote_gpu_size_pairs(int64_t count, int64_t largest, tote_pairs *pairs) {
-  if (count >= INT32_MAX)
-    return tote_core->fail(
-        TOTE_INVALID_ARGUMENT,
-        "the call has %lld entries, and a GPU takes fewer than 2^31 - 1; split it",
-        static_cast<long long>(count));
+  if (count > INT32_MAX)
+    return tote_core->fail(TOTE_INVALID_ARGUMENT,
+                           "the call has %lld entries, and a GPU takes at most 2^31 - 1; split it",
+                           static_cast<long long>(count));
   *pairs = {{}, {}, count, tote_bit_count(tote_max(largest, 0)), nullptr, 0};
   pairs->workspace_bytes = workspace_bytes_for(plan_sort(*pairs));
   return TOTE_OK;

@@ -52,6 +52,19 @@ template <typename Word> TOTE_DEVICE bool is_one_word(const tote_strip_job &job,
          addresses % WORD == 0;
 }
 
+/* These move one word of 4 or 16 bytes. HIP would keep a vector on the stack if it were copied as
+ * a plain struct. */
+TOTE_DEVICE void load_word(const char *from, uint32_t *word) {
+  *word = *reinterpret_cast<const uint32_t *>(from);
+}
+TOTE_DEVICE void store_word(char *to, uint32_t word) { *reinterpret_cast<uint32_t *>(to) = word; }
+TOTE_DEVICE void load_word(const char *from, vf *word) {
+  *word = tote_load_floats(reinterpret_cast<const float *>(from), {0, TOTE_VECTOR, true});
+}
+TOTE_DEVICE void store_word(char *to, vf word) {
+  tote_store_floats(reinterpret_cast<float *>(to), {0, TOTE_VECTOR, true}, word);
+}
+
 /* Copies such a piece in all its rows, with up to 64 bytes in flight. */
 template <typename Word>
 TOTE_DEVICE void copy_words(const strip_args &s, const piece &p, int64_t first_row) {
@@ -59,17 +72,15 @@ TOTE_DEVICE void copy_words(const strip_args &s, const piece &p, int64_t first_r
   const char *from = p.strip.from + p.first * s.job.size;
   char *to = p.strip.to + p.first * s.job.size;
   TOTE_ROLLED for (; first_row < s.job.rows; first_row += AT_ONCE * s.row_step) {
-    Word words[AT_ONCE] = {};
+    Word words[AT_ONCE];
     TOTE_UNROLL for (int r = 0; r < AT_ONCE; r++) {
-      const int64_t row = first_row + r * s.row_step;
-      if (row < s.job.rows)
-        words[r] = *tote_in_global_memory(
-            reinterpret_cast<const Word *>(from + row * p.strip.from_stride));
+      const int64_t row = tote_min(first_row + r * s.row_step, s.job.rows - 1);
+      load_word(tote_in_global_memory(from + row * p.strip.from_stride), &words[r]);
     }
     TOTE_UNROLL for (int r = 0; r < AT_ONCE; r++) {
       const int64_t row = first_row + r * s.row_step;
       if (row < s.job.rows)
-        *tote_in_global_memory(reinterpret_cast<Word *>(to + row * p.strip.to_stride)) = words[r];
+        store_word(tote_in_global_memory(to + row * p.strip.to_stride), words[r]);
     }
   }
 }
@@ -102,8 +113,8 @@ TOTE_KERNEL_OF(4) copy_strips(TOTE_ARGUMENT(tote_stage<strip_args>) stage) {
     const share own = share_of(s, warp * TOTE_WARP + lane, 0, s.unit);
     const bool is_empty = own.column >= own.end;
     const piece p = is_empty ? piece{} : first_piece(s.job, own);
-    if (!tote_ballot(!is_empty && !is_one_word<vu>(s.job, p), TOTE_WARP)) {
-      if (!is_empty) copy_words<vu>(s, p, own.first_row);
+    if (!tote_ballot(!is_empty && !is_one_word<vf>(s.job, p), TOTE_WARP)) {
+      if (!is_empty) copy_words<vf>(s, p, own.first_row);
       continue;
     }
     const int rounds =

@@ -76,6 +76,24 @@ CASE(hot_rows, several_among_cold_ones_with_every_optimizer) {
   }
 }
 
+/* The CPU adds up a small table's gradient with no sort, and a GPU holds a wide row whole or in
+ * slices. Either way the hot row's terms take another path than those of the rest. */
+CASE(hot_rows, one_among_rows_that_are_each_named_a_few_times) {
+  const int64_t widths[] = {16, 64, 640};
+  for (int i = 0; i < 2 * COUNT(widths); i++) {
+    int64_t width = widths[i / 2], runs[200];
+    note("width %d", (int)width);
+    for (int r = 0; r < COUNT(runs); r++) runs[r] = 3;
+    runs[77] = sized(1000000, 100000) / (width + 48);
+    model *m = new_model(&(model_shape){{{COUNT(runs), width, TOTE_FP32}},
+                                        .optimizer = i % 2 ? TOTE_ROWWISE_ADAGRAD : TOTE_SGD});
+    const tote_batch batch = batch_of_runs(runs, COUNT(runs));
+    const tote_step step = plain_step(m);
+    check_backward(m, &batch, random_gradient(m, &batch, TOTE_FP32), &step);
+    release_all();
+  }
+}
+
 CASE(hot_rows, in_several_tables_and_through_several_features) {
   model *m = new_model(&(model_shape){{{2, 7, TOTE_FP32}, {1, 16, TOTE_BF16}, {3, 20, TOTE_FP16}},
                                       .features = {2, 0, 1, 2, 0},
@@ -88,8 +106,8 @@ CASE(hot_rows, in_several_tables_and_through_several_features) {
   check_every_call(m, &batch, TOTE_FP16, &step);
 }
 
-/* A GPU has a kernel for rows of whole vectors, one for other rows, and one for rows that are too
- * wide for its registers. All three take part here, and some chunks hold keys of several tables. */
+/* A GPU has a kernel for rows of whole vectors, one for other rows, and some for wide rows.
+ * All take part here, and some chunks hold keys of several tables. */
 CASE(hot_rows, in_narrow_odd_and_wide_tables_side_by_side) {
   for (int o = 0; o < COUNT(OPTIMIZERS); o++) {
     note("%s", tote_optimizer_name(OPTIMIZERS[o]));

@@ -66,6 +66,31 @@ CASE(step, one_non_finite_gradient_skips_a_scaled_step) {
   }
 }
 
+CASE(step, the_overflow_of_a_failed_step_does_not_skip_the_next) {
+  model *m = new_model(&(model_shape){.tables = {{3, 2, TOTE_FP32}}});
+  tote_step step = plain_step(m);
+  step.loss_scale = 2;
+  const tote_batch bad = single_id_bags(ARRAY(TOTE_INT64, 3));
+  const tote_batch good = single_id_bags(ARRAY(TOTE_INT64, 2));
+  inputs in = upload_inputs(&bad, ARRAY(TOTE_FP32, NAN, 1), &step);
+  FAILS(tote_embedding_backward(context(), m->embedding, &m->tables, &in.batch, &in.gradient,
+                                in.step),
+        TOTE_INVALID_DATA, "ids[0]");
+  CHECK_EQUAL(fused_and_split(m, &good, ARRAY(TOTE_FP32, 1, 1), &step), 2);
+}
+
+CASE(step, an_overflow_is_found_anywhere_in_a_long_gradient) {
+  model *m = new_model(&(model_shape){.tables = {{2, 1024, TOTE_FP32}}});
+  tote_step step = plain_step(m);
+  step.loss_scale = 2;
+  const tote_batch batch = single_id_bags(constant_array(TOTE_INT64, 37, 1));
+  for (int i = 0; i < sized(60, 6); i++) {
+    const tote_view clean = random_gradient(m, &batch, FLOAT_TYPES[i % COUNT(FLOAT_TYPES)]);
+    const tote_view poisoned = with_element(clean, random_below(clean.count), INFINITY);
+    CHECK_EQUAL(fused_and_split(m, &batch, poisoned, &step), 0);
+  }
+}
+
 CASE(step, an_overflow_is_found_in_a_last_part_of_a_vector) {
   model *m = new_model(&(model_shape){.tables = {{1, 67, TOTE_FP32}}});
   tote_step step = plain_step(m);

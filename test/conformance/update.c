@@ -58,6 +58,22 @@ CASE(update, each_setting_works_alone) {
   }
 }
 
+/* A GPU updates such rows in slices, whole or through memory, as the optimizer and settings allow.
+ */
+CASE(update, each_setting_works_alone_on_wide_rows) {
+  const int64_t widths[] = {260, 512, 516, 1024, 1028};
+  for (int o = 0; o < COUNT(OPTIMIZERS); o++) {
+    for (int i = 0; i < sized(COUNT(widths) * COUNT(ROW_TYPES), 1); i++) {
+      const int64_t width = widths[(o + i) % COUNT(widths)];
+      const tote_type type = ROW_TYPES[(o + i) % COUNT(ROW_TYPES)];
+      note("%s, width %d, %s", tote_optimizer_name(OPTIMIZERS[o]), (int)width,
+           tote_type_name(type));
+      check_each_setting(new_model(&(model_shape){{{8, width, type}}, .optimizer = OPTIMIZERS[o]}));
+      release_all();
+    }
+  }
+}
+
 CASE(update, the_first_steps_from_zero_state_with_the_defaults) {
   for (int o = 0; o < COUNT(OPTIMIZERS); o++) {
     note("%s", tote_optimizer_name(OPTIMIZERS[o]));
