@@ -66,6 +66,7 @@ TOTE_DEVICE_INLINE bool tote_has_plus_zero(tote_type type, const void *values,
   TOTE_EACH_VEC_SLOT (i, fragment) {
     const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
     const vu bits = vu_bits(tote_load(type, values, vec_slot));
+    /* Subtracting 1 turns the top bit from clear to set only in a word of zeros. */
     found = found + vf_of_ints((~bits & (bits + 0xffffffffu) & tote_within(vec_slot)) >> 31);
   }
   return vf_row_max(fragment, found) > 0.0f;

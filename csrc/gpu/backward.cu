@@ -77,7 +77,7 @@ TOTE_INLINE bool looks_for_overflow(const tote_backward_job &job) {
 
 /* In the search for an overflow, a thread loads this many vectors at once, and takes at most this
  * many elements in all. */
-enum { SCANNED_AT_ONCE = 4, SCANNED_BY_THREAD = 64 };
+enum { CHECKED_AT_ONCE = 4, CHECKED_BY_THREAD = 64 };
 
 /* Returns whether this thread's share of `values` is all finite. Times 0, a value is 0 if it is
  * finite and NaN if not, so one test covers them all. */
@@ -86,21 +86,21 @@ TOTE_DEVICE bool is_share_finite(tote_view values) {
   const int64_t whole_vectors =
       tote_holds_vectors(values.data, values.type) ? values.count / TOTE_VECTOR : 0;
   vf zeros = vf_set(0.0f);
-  const auto scan_vectors = [&](const auto *vectors, auto decode) {
+  const auto check_vectors = [&](const auto *vectors, auto decode) {
     TOTE_ROLLED for (int64_t first = tote_subwarp_index(1); first < whole_vectors;
-                     first += SCANNED_AT_ONCE * threads) {
-      std::decay_t<decltype(*vectors)> loaded[SCANNED_AT_ONCE] = {};
-      TOTE_UNROLL for (int u = 0; u < SCANNED_AT_ONCE; u++) {
+                     first += CHECKED_AT_ONCE * threads) {
+      std::decay_t<decltype(*vectors)> loaded[CHECKED_AT_ONCE] = {};
+      TOTE_UNROLL for (int u = 0; u < CHECKED_AT_ONCE; u++) {
         if (first + u * threads < whole_vectors) loaded[u] = vectors[first + u * threads];
       }
       TOTE_UNROLL for (const auto &x : loaded) zeros = vf_fma(decode(x), vf_set(0.0f), zeros);
     }
   };
   if (values.type == TOTE_FP32)
-    scan_vectors(static_cast<const vf *>(values.data), [](vf x) { return x; });
+    check_vectors(static_cast<const vf *>(values.data), [](vf x) { return x; });
   else
-    scan_vectors(static_cast<const tote_packed<uint16_t> *>(values.data),
-                 [&](auto x) { return tote_widen(values.type, tote_bit_cast<vh>(x)); });
+    check_vectors(static_cast<const tote_packed<uint16_t> *>(values.data),
+                  [&](auto x) { return tote_widen(values.type, tote_bit_cast<vh>(x)); });
   TOTE_ROLLED for (int64_t i = whole_vectors * TOTE_VECTOR + tote_subwarp_index(1);
                    i < values.count; i += threads) {
     zeros = vf_fma(tote_load(values.type, tote_float_at(values, i), {0, 1, false}), vf_set(0.0f),
@@ -232,7 +232,7 @@ static void lay_out(tote_backward_pass *pass, tote_arena *arena) {
   tote_arena_array(arena, &pass->carries, carries * pass->row_stride);
   tote_arena_array(arena, &pass->arrivals, carries - pass->chunks);
   if (lookup.plan.max_width > TOTE_REGISTER_WIDTH)
-    tote_arena_array(arena, &pass->spilled_sums,
+    tote_arena_array(arena, &pass->buffered_sums,
                      int64_t{pass->chunks} * pass->row_stride / TOTE_VECTOR);
   if (pass->job.sink == TOTE_SINK_NORMS)
     tote_arena_array(arena, &pass->norm_partials,
@@ -268,8 +268,8 @@ static tote_status begin_pass(tote_context *context, const tote_backward_job &jo
     lay_out(pass, arena);
     if (job.sink == TOTE_SINK_SPARSE) lay_out_scan(scan, pass->pairs, arena);
   };
-  const int64_t scanned = looks_for_overflow(job) ? pass->gradient.count : 0;
-  const int64_t least_blocks = tote_blocks(scanned / SCANNED_BY_THREAD + 1);
+  const int64_t checked = looks_for_overflow(job) ? pass->gradient.count : 0;
+  const int64_t least_blocks = tote_blocks(checked / CHECKED_BY_THREAD + 1);
   if (job.source == TOTE_SOURCE_BATCH) {
     TOTE_TRY(tote_begin_batch(context, &pass->job.lookup, arrays, true));
     return tote_launch(context, make_batch_keys,

@@ -45,13 +45,13 @@ struct tote_backward_pass {
   tote_gradient_ref *gradient_refs;
 
   int chunk_bits, chunks; /* A chunk has 2^chunk_bits keys. */
-  int row_stride;         /* of `carries` and `spilled_sums`, in elements */
+  int row_stride;         /* of `carries` and `buffered_sums`, in elements */
   /* `carries` holds the levels of the tree one after another. Level 0 has a row for each chunk, and
    * each further level has one for every TOTE_FAN_IN rows of the level below. For each row above
    * level 0, `arrivals` counts how many of its inputs have been written. */
   float *carries;
   unsigned *arrivals;
-  vf *spilled_sums;     /* a row for each chunk, if some row is wider than TOTE_REGISTER_WIDTH */
+  vf *buffered_sums;    /* a row for each chunk, if some row is wider than TOTE_REGISTER_WIDTH */
   float *norm_partials; /* for norms: tote_norm_partials sums of squares for each table */
   tote_step_status *step_status;
 };

@@ -89,9 +89,9 @@ TOTE_DEVICE void sum_carry(const tote_backward_pass &pass, int chunk) {
 enum { RESIDENT_BLOCKS = 3 }; /* on a multiprocessor */
 
 /* Sums each chunk's carry: the gradient of its first keys, if they continue a run from the chunk
- * before. The grid's warps take the chunks in turn.
- * Most chunks have no carry, so a warp tests all its own at once, a lane for each. The
- * last warp, which has the fewest, also decides whether the pass may write. */
+ * before. The grid's warps take the chunks in turn. Most chunks have no carry, so a warp tests all
+ * its own at once, a lane for each. The last warp, which has the fewest, also decides whether the
+ * pass may write. */
 TOTE_KERNEL_OF(RESIDENT_BLOCKS) sum_carries(TOTE_ARGUMENT(tote_backward_pass) pass) {
   const auto warp = static_cast<int>(tote_subwarp_index(TOTE_WARP));
   const auto warps = static_cast<int>(tote_subwarp_count(TOTE_WARP));

@@ -14,9 +14,9 @@ enum row_class {
   ALIGNED_ROWS,
   UNALIGNED_ROWS,
   /* The rest are wider than TOTE_REGISTER_WIDTH. */
-  SLICED_ROWS,  /* aligned, and updated that many columns at a time */
-  WIDE_ROWS,    /* aligned, and held whole in TOTE_WIDE_VEC_SLOTS vectors a lane */
-  SPILLED_ROWS, /* summed into scratch memory, and handed to the sink from there */
+  SLICED_ROWS,   /* aligned, and updated that many columns at a time */
+  WIDE_ROWS,     /* aligned, and held whole in TOTE_WIDE_VEC_SLOTS vectors a lane */
+  BUFFERED_ROWS, /* summed into scratch memory, and handed to the sink from there */
   ROW_CLASSES
 };
 
@@ -36,10 +36,10 @@ TOTE_INLINE row_class class_of(const tote_backward_job &job, const tote_table &t
   const bool aligned = tote_has_aligned_targets(job, table) &&
                        !(updates && tote_needs_general_update(optimizer, table.type));
   if (table.width <= TOTE_REGISTER_WIDTH) return aligned ? ALIGNED_ROWS : UNALIGNED_ROWS;
-  if (!updates || !aligned) return SPILLED_ROWS;
+  if (!updates || !aligned) return BUFFERED_ROWS;
   if (updates_by_column(job)) return SLICED_ROWS;
   return optimizer == TOTE_ROWWISE_ADAGRAD && table.width <= TOTE_MAX_WIDE ? WIDE_ROWS
-                                                                           : SPILLED_ROWS;
+                                                                           : BUFFERED_ROWS;
 }
 
 /* A warp's shared memory: the terms of a window's keys, and the target of each run that starts
@@ -56,6 +56,9 @@ struct window {
   int first, runs;
   bool is_long;
 };
+
+/* A lane has registers for this many vectors in flight. */
+enum { FEW_VECTORS = 4, MANY_VECTORS = 8 };
 
 /* Returns how many rows of the gradient a subwarp loads at once, if a lane has registers for this
  * many vectors of them, and holds `slots` vectors of each. */
@@ -76,13 +79,14 @@ TOTE_DEVICE int end_of_carries(const tote_backward_pass &pass, int64_t key, int 
 template <int SLOTS>
 TOTE_DEVICE void add_carries(const tote_backward_pass &pass, int64_t key, int chunk,
                              tote_row_sum<SLOTS> &sum) {
-  constexpr int IN_FLIGHT = rows_in_flight(4, SLOTS);
+  constexpr int IN_FLIGHT = rows_in_flight(FEW_VECTORS, SLOTS);
   const int end = end_of_carries(pass, key, chunk);
   TOTE_ROLLED while (chunk < end) {
     vf loaded[IN_FLIGHT][SLOTS];
     TOTE_UNROLL for (int u = 0; u < IN_FLIGHT; u++) {
       /* Past the run's end, this loads no column, and so adds zeros. */
       const bool is_past = chunk >= end;
+      /* 2^bits is the largest power of two that divides `chunk` and fits before `end`. */
       const int bits = is_past ? 0 : __ffs(chunk | 1 << (31 - __clz(end - chunk))) - 1;
       const int level = bits / TOTE_FAN_IN_BITS;
       const float *carry = tote_carry(pass, level, chunk >> level * TOTE_FAN_IN_BITS);
@@ -108,8 +112,8 @@ TOTE_DEVICE void sum_long_run(const tote_backward_pass &pass, window w, staged_k
                               tote_subwarps subwarps, tote_row_sum<SLOTS> &sum) {
   const int64_t key = tote_key_at(pass, w.first);
   const int chunk = w.first >> pass.chunk_bits;
-  tote_add_long_run<rows_in_flight(8, SLOTS)>(pass, staged.terms, subwarps, key, w.first,
-                                              tote_chunk_end(pass, chunk), sum);
+  tote_add_long_run<rows_in_flight(MANY_VECTORS, SLOTS)>(pass, staged.terms, subwarps, key, w.first,
+                                                         tote_chunk_end(pass, chunk), sum);
   add_carries(pass, key, chunk + 1, sum);
 }
 
@@ -117,8 +121,8 @@ TOTE_DEVICE void sum_long_run(const tote_backward_pass &pass, window w, staged_k
 template <int SLOTS>
 TOTE_DEVICE void sum_short_run(const tote_backward_pass &pass, const staged_keys &staged, int run,
                                tote_row_sum<SLOTS> &sum) {
-  tote_add_terms<rows_in_flight(4, SLOTS)>(pass, staged.terms, staged.starts[run],
-                                           staged.starts[run + 1], 1, sum);
+  tote_add_terms<rows_in_flight(FEW_VECTORS, SLOTS)>(pass, staged.terms, staged.starts[run],
+                                                     staged.starts[run + 1], 1, sum);
 }
 
 /* Sums a window's runs and writes them, with a subwarp for each run. The subwarps stay converged,
@@ -135,8 +139,9 @@ TOTE_DEVICE void reduce_runs(const tote_backward_pass &pass, const Sink &sink, i
     const int run = first + subwarps.own;
     const bool idle = run >= w.runs;
     const tote_target &target = staged.targets[idle ? 0 : run];
-    const tote_row_fragment fragment = {width, SLOTS, subwarps.lanes, CLASS != UNALIGNED_ROWS,
-                                        true,  idle,  true,           first_column};
+    constexpr bool WHOLE = CLASS != UNALIGNED_ROWS, CONVERGED = true, STREAMS = true;
+    const tote_row_fragment fragment = {width,     SLOTS, subwarps.lanes, WHOLE,
+                                        CONVERGED, idle,  STREAMS,        first_column};
     const auto preloaded = sink.preload(target.in_global_memory(), fragment);
     if (!w.is_long && !idle) sum_short_run(pass, staged, run, sum);
     sink.write(target.in_global_memory(), fragment, preloaded, sum.vec_slots);
@@ -144,13 +149,13 @@ TOTE_DEVICE void reduce_runs(const tote_backward_pass &pass, const Sink &sink, i
   }
 }
 
-/* Does the same for rows whose sums are spilled. The whole warp takes one run at a time,
- * TOTE_REGISTER_WIDTH columns at a time, and keeps the sum in its chunk's row of spilled_sums. */
+/* Does the same for rows whose sums go through memory. The whole warp takes one run at a time,
+ * TOTE_REGISTER_WIDTH columns at a time, and keeps the sum in its chunk's row of buffered_sums. */
 template <typename Sink>
-TOTE_DEVICE void reduce_spilled_runs(const tote_backward_pass &pass, const Sink &sink,
-                                     const tote_table &table, window w, staged_keys &staged) {
+TOTE_DEVICE void reduce_buffered_runs(const tote_backward_pass &pass, const Sink &sink,
+                                      const tote_table &table, window w, staged_keys &staged) {
   const int lane_vectors = pass.row_stride / (TOTE_WARP * TOTE_VECTOR);
-  vf *sums = pass.spilled_sums +
+  vf *sums = pass.buffered_sums +
              ((w.first >> pass.chunk_bits) * int64_t{TOTE_WARP} + tote_warp_lane()) * lane_vectors;
   const tote_row_fragment fragment = {table.width, tote_vec_slot_count(table.width, TOTE_WARP),
                                       TOTE_WARP,   tote_has_aligned_targets(pass.job, table),
@@ -203,8 +208,8 @@ TOTE_DEVICE int reduce_table(const tote_backward_pass &pass, int number, int at,
     if (run < w.runs && (tails << 1 | 1) >> lane & 1)
       staged.targets[run] = sink.locate(table, key - table.first_row, index);
     tote_sync_subwarp(TOTE_WARP);
-    if constexpr (CLASS == SPILLED_ROWS) {
-      reduce_spilled_runs(pass, sink, table, w, staged);
+    if constexpr (CLASS == BUFFERED_ROWS) {
+      reduce_buffered_runs(pass, sink, table, w, staged);
     } else if constexpr (CLASS == SLICED_ROWS) {
       TOTE_ROLLED for (int column = 0; column < table.width; column += TOTE_REGISTER_WIDTH) {
         reduce_runs<CLASS>(pass, sink, column, table.width, w, staged);
@@ -244,7 +249,7 @@ using reduce_kernel = void (*)(tote_backward_pass);
 template <typename Sink>
 static reduce_kernel kernel_for(row_class kind, reduce_kernel for_aligned_rows) {
   if (kind == ALIGNED_ROWS) return for_aligned_rows;
-  return kind == UNALIGNED_ROWS ? reduce<UNALIGNED_ROWS, Sink, 2> : reduce<SPILLED_ROWS, Sink, 2>;
+  return kind == UNALIGNED_ROWS ? reduce<UNALIGNED_ROWS, Sink, 2> : reduce<BUFFERED_ROWS, Sink, 2>;
 }
 
 /* Returns how many blocks of an optimizer's kernel must fit on a multiprocessor. State for each

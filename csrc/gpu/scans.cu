@@ -15,15 +15,16 @@ struct scan_args {
 };
 
 /* One thread's consecutive elements of a tile, which are 0 past the row's end. */
-struct share {
+struct thread_elements {
   int64_t row, first;
   uint64_t elements[PER_THREAD], sum;
 };
 
 /* Loads this thread's share of a tile that `threads` threads take together. */
-TOTE_DEVICE share load_share(const scan_args &s, int64_t tile, int threads) {
+TOTE_DEVICE thread_elements load_elements(const scan_args &s, int64_t tile, int threads) {
   const int64_t row = tile / s.tiles;
-  share own = {row, (tile - row * s.tiles) * TILE + tote_lane(threads) * PER_THREAD, {}, 0};
+  thread_elements own = {
+      row, (tile - row * s.tiles) * TILE + tote_lane(threads) * PER_THREAD, {}, 0};
   TOTE_UNROLL for (int k = 0; k < PER_THREAD; k++) {
     if (own.first + k < s.scan.length)
       own.elements[k] = tote_int_at(s.scan.from, row * s.scan.from_stride + own.first + k);
@@ -44,7 +45,7 @@ template <int THREADS> TOTE_DEVICE uint64_t sum_before(uint64_t *x) {
 TOTE_KERNEL_OF(4) sum_tiles(TOTE_ARGUMENT(tote_stage<scan_args>) stage) {
   if (stage.is_cancelled_in_block()) return;
   TOTE_EACH_ITEM (tile, stage.job.scan.rows * stage.job.tiles, TOTE_BLOCK) {
-    uint64_t sum = load_share(stage.job, tile, TOTE_BLOCK).sum;
+    uint64_t sum = load_elements(stage.job, tile, TOTE_BLOCK).sum;
     sum_before<TOTE_BLOCK>(&sum);
     if (threadIdx.x == 0) stage.job.sums[tile] = sum;
   }
@@ -57,7 +58,7 @@ template <int THREADS> TOTE_KERNEL_OF(4) scan_tiles(TOTE_ARGUMENT(tote_stage<sca
   const tote_scan_job &job = stage.job.scan;
   TOTE_EACH_ITEM (tile, job.rows * stage.job.tiles, THREADS) {
     const uint64_t carry = stage.job.sums ? stage.job.sums[tile] : 0;
-    const share own = load_share(stage.job, tile, THREADS);
+    const thread_elements own = load_elements(stage.job, tile, THREADS);
     const int64_t from = own.row * job.from_stride + own.first,
                   to = own.row * (job.length + job.lead) + job.lead + own.first;
     uint64_t total = own.sum;

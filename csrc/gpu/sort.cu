@@ -3,7 +3,7 @@
  * then each pass is one kernel, in which a block ranks a tile of keys and learns from the earlier
  * tiles where they go.
  *
- * CUB has the same sort, and is as fast for millions of keys. For the keys of a small batch it
+ * CUB has the same sort, and is up to a tenth faster for millions of keys. For a small batch it
  * takes twice as long, and 12 stream operations where this takes 5. That comes from short tiles,
  * digits of up to 9 bits, and a workspace that is cleared once and not for each pass. */
 #include "gpu/sort.h"
@@ -26,7 +26,7 @@ struct sort_counters {
  * count, and later 1 more than the count in all tiles so far, with this bit set. */
 static constexpr unsigned INCLUSIVE = 1u << 31;
 
-struct sort_args {
+struct radix_args {
   tote_pairs pairs;
   int passes, pass;
   int64_t tiles;
@@ -42,12 +42,12 @@ struct digit {
 };
 
 /* Returns the digit of a pass. The digits are about equally long. */
-TOTE_DEVICE digit digit_of(const sort_args &s, int pass) {
+TOTE_DEVICE digit digit_of(const radix_args &s, int pass) {
   const int shift = s.pairs.bits * pass / s.passes;
   return {shift, s.pairs.bits * (pass + 1) / s.passes - shift};
 }
 
-TOTE_DEVICE sort_counters &counters_of(const sort_args &s) {
+TOTE_DEVICE sort_counters &counters_of(const radix_args &s) {
   return *static_cast<sort_counters *>(s.pairs.workspace);
 }
 
@@ -55,7 +55,7 @@ enum { COUNTING_BLOCKS = 4 }; /* on a multiprocessor */
 
 /* Fills in the histogram of every pass. A block counts its share of the keys in shared memory, and
  * a thread takes several keys at once. */
-template <typename Key> TOTE_KERNEL_OF(COUNTING_BLOCKS) count_digits(TOTE_ARGUMENT(sort_args) s) {
+template <typename Key> TOTE_KERNEL_OF(COUNTING_BLOCKS) count_digits(TOTE_ARGUMENT(radix_args) s) {
   enum { AT_ONCE = 8 };
   __shared__ unsigned counts[MAX_PASSES][BINS];
   for (int i = static_cast<int>(threadIdx.x); i < s.passes * BINS; i += TOTE_BLOCK)
@@ -98,8 +98,9 @@ TOTE_DEVICE unsigned rank_in_warp(uint16_t *counts, unsigned value) {
 }
 
 /* Returns how many keys have one digit in the tiles before `tile`, given that digit's state in tile
- * 0. It adds up the states backwards, until it meets an inclusive one, and waits for any that is
- * still 0. Tiles are handed out in order, so those that it waits for are already running. */
+ * 0. This is a decoupled look-back: it adds up the states backwards, until it meets an inclusive
+ * one, and waits for any that is still 0. Tiles are handed out in order, so those that it waits for
+ * are already running. */
 TOTE_DEVICE unsigned look_back(const volatile unsigned *states, int tile) {
   enum { AT_ONCE = 4 };
   unsigned sum = 0;
@@ -123,20 +124,20 @@ template <typename Key, int TILE> struct staged_tile {
   uint32_t values[TILE];
   /* For each warp and digit: how many keys it has, and later where they start in `keys`. */
   uint16_t places[TOTE_WARPS_IN_BLOCK][BINS];
-  uint16_t counts[BINS]; /* of each digit in the tile */
-  unsigned moves[BINS];  /* for each digit, from a place in `keys` to that in the result */
-  unsigned number;
+  uint16_t counts[BINS];  /* of each digit in the tile */
+  unsigned offsets[BINS]; /* for each digit, from a place in `keys` to that in the result */
+  unsigned tile;          /* the one that this block has drawn */
 };
 
 /* Sorts the pairs by one digit, from buffer 0 into buffer 1. A block takes a tile, a warp takes
  * consecutive keys of it, and a lane ITEMS of those. A thread also does the sums of THREAD_BINS
  * digits. The tile is sorted in shared memory first, so that neighbouring lanes write together. */
-template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT(sort_args) s) {
+template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT(radix_args) s) {
   enum { TILE = TOTE_BLOCK * ITEMS };
   __shared__ staged_tile<Key, TILE> staged;
   const int thread = static_cast<int>(threadIdx.x), first_bin = thread * THREAD_BINS;
   uint16_t *const own_places = staged.places[thread / TOTE_WARP];
-  if (thread == 0) staged.number = atomicAdd(&counters_of(s).tickets[s.pass], 1u);
+  if (thread == 0) staged.tile = atomicAdd(&counters_of(s).tickets[s.pass], 1u);
   TOTE_UNROLL for (int i = 0; i < BINS; i += TOTE_WARP) own_places[i + tote_warp_lane()] = 0;
   unsigned totals[THREAD_BINS];
   TOTE_UNROLL for (int b = 0; b < THREAD_BINS; b++) {
@@ -146,7 +147,7 @@ template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT
 
   /* The last tile is padded with keys that sort last. No later tile reads its counts. */
   const digit d = digit_of(s, s.pass);
-  const int tile = static_cast<int>(staged.number);
+  const int tile = static_cast<int>(staged.tile);
   const int64_t start = int64_t{tile} * TILE;
   const int count = static_cast<int>(tote_min(s.pairs.count - start, TILE));
   const int first = (thread - tote_warp_lane()) * ITEMS + tote_warp_lane();
@@ -159,28 +160,28 @@ template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT
   TOTE_UNROLL for (int i = 0; i < ITEMS; i++) ranks[i] = rank_in_warp(own_places, d.of(keys[i]));
   __syncthreads();
 
-  /* One scan gives each digit's start in the result, in the high word, and in the tile. */
+  /* Each digit's count in all tiles is packed above its count in this one. So a single exclusive
+   * scan gives both where the digit starts in the result, and where it starts in the tile. */
   volatile unsigned *const states =
       reinterpret_cast<unsigned *>(&counters_of(s) + 1) + s.pass * s.tiles * BINS;
   unsigned counts[THREAD_BINS] = {};
-  uint64_t both = 0;
+  uint64_t packed = 0;
   TOTE_UNROLL for (int b = 0; b < THREAD_BINS; b++) {
     TOTE_UNROLL for (const auto &places : staged.places) counts[b] += places[first_bin + b];
     staged.counts[first_bin + b] = static_cast<uint16_t>(counts[b]);
     if (first_bin + b < 1 << d.bits) states[int64_t{tile} * BINS + first_bin + b] = counts[b] + 1;
-    both += uint64_t{totals[b]} << 32 | counts[b];
+    packed += uint64_t{totals[b]} << 32 | counts[b];
   }
-  uint64_t all = both;
-  both = tote_sum_before_in_block(&all);
+  packed = tote_sum_before_in_block(&packed);
   TOTE_UNROLL for (int b = 0; b < THREAD_BINS; b++) {
-    auto place = static_cast<unsigned>(both);
-    staged.moves[first_bin + b] = static_cast<unsigned>(both >> 32) - place;
+    auto place = static_cast<unsigned>(packed);
+    staged.offsets[first_bin + b] = static_cast<unsigned>(packed >> 32) - place;
     TOTE_UNROLL for (auto &places : staged.places) {
       const unsigned in_warp = places[first_bin + b];
       places[first_bin + b] = static_cast<uint16_t>(place);
       place += in_warp;
     }
-    both += uint64_t{totals[b]} << 32 | counts[b];
+    packed += uint64_t{totals[b]} << 32 | counts[b];
   }
   __syncthreads();
 
@@ -197,7 +198,7 @@ template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT
   TOTE_ROLLED for (int bin = thread; bin < 1 << d.bits; bin += TOTE_BLOCK) {
     const unsigned earlier = look_back(states + bin, tile);
     states[int64_t{tile} * BINS + bin] = INCLUSIVE | (earlier + staged.counts[bin] + 1);
-    staged.moves[bin] += earlier;
+    staged.offsets[bin] += earlier;
   }
   TOTE_UNROLL for (int i = 0; i < ITEMS; i++) staged.values[ranks[i]] = values[i];
   __syncthreads();
@@ -205,7 +206,7 @@ template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT
   TOTE_UNROLL for (int i = 0; i < ITEMS; i++) {
     const int place = i * TOTE_BLOCK + thread;
     if (place >= count) break;
-    const unsigned to = staged.moves[d.of(staged.keys[place])] + place;
+    const unsigned to = staged.offsets[d.of(staged.keys[place])] + place;
     static_cast<Key *>(s.pairs.keys[1])[to] = staged.keys[place];
     s.pairs.values[1][to] = staged.values[place];
   }
@@ -213,7 +214,7 @@ template <typename Key, int ITEMS> TOTE_KERNEL_OF(3) sort_by_digit(TOTE_ARGUMENT
 
 /* The kernels of a sort, and the length of their tiles. */
 struct sort_kernels {
-  void (*count)(sort_args), (*sort)(sort_args);
+  void (*count)(radix_args), (*sort)(radix_args);
   int64_t tile;
 };
 
@@ -228,13 +229,13 @@ static sort_kernels kernels_for(const tote_pairs &pairs) {
 }
 
 /* Returns the argument of a sort's first kernel. */
-static sort_args plan_sort(const tote_pairs &pairs) {
+static radix_args plan_sort(const tote_pairs &pairs) {
   const int64_t passes = pairs.count > 1 ? tote_divide_up(pairs.bits, MAX_DIGIT_BITS) : 0;
   return {pairs, static_cast<int>(passes), 0, tote_divide_up(pairs.count, kernels_for(pairs).tile)};
 }
 
 /* Returns the bytes of workspace that a sort uses. */
-static int64_t workspace_bytes_for(const sort_args &s) {
+static int64_t workspace_bytes_for(const radix_args &s) {
   return int64_t{sizeof(sort_counters)} + s.passes * s.tiles * BINS * int64_t{sizeof(unsigned)};
 }
 
@@ -249,7 +250,7 @@ tote_status tote_gpu_size_pairs(int64_t count, int64_t largest, tote_pairs *pair
 }
 
 tote_status tote_gpu_sort(tote_context *context, tote_pairs *pairs) {
-  sort_args s = plan_sort(*pairs);
+  radix_args s = plan_sort(*pairs);
   if (!s.passes) return TOTE_OK;
   const sort_kernels kernels = kernels_for(*pairs);
   TOTE_TRY(tote_gpu_zero(context, pairs->workspace, workspace_bytes_for(s)));

@@ -14,11 +14,11 @@ struct strip_args {
 };
 
 /* Columns [column, end) of the output, in the rows first_row, first_row + row_step, and so on. */
-struct share {
+struct column_range {
   int64_t first_row, column, end;
 };
 
-/* The first of a share's columns that lie in one strip. */
+/* The first of a range's columns that lie in one strip. */
 struct piece {
   tote_strip strip;
   int64_t index;        /* of the strip */
@@ -26,15 +26,15 @@ struct piece {
 };
 
 /* Returns `count` columns of one unit, from its column `first` on. It has none past the last. */
-TOTE_DEVICE share share_of(const strip_args &s, int64_t unit, int first, int count) {
+TOTE_DEVICE column_range columns_of(const strip_args &s, int64_t unit, int first, int count) {
   const tote_division place = tote_divide(static_cast<uint64_t>(unit), s.units);
   const auto first_row = static_cast<int64_t>(place.quotient);
   const int64_t column = static_cast<int64_t>(place.remainder) * s.unit + first;
   return {first_row, column, first_row < s.row_step ? tote_min(column + count, s.job.width) : 0};
 }
 
-/* Returns the first piece of a share that is not empty. */
-TOTE_DEVICE piece first_piece(const tote_strip_job &job, const share &own) {
+/* Returns the first piece of a range that is not empty. */
+TOTE_DEVICE piece first_piece(const tote_strip_job &job, const column_range &own) {
   const int64_t index = tote_find_segment(job.csr_offsets, 0, job.count, own.column);
   return {job.strips[index], index, own.column - job.csr_offsets[index],
           tote_min(own.end, job.csr_offsets[index + 1]) - own.column};
@@ -85,8 +85,8 @@ TOTE_DEVICE void copy_words(const strip_args &s, const piece &p, int64_t first_r
   }
 }
 
-/* Writes a share of any kind, piece by piece. */
-TOTE_DEVICE void write_share(const strip_args &s, share own) {
+/* Writes a range of any kind, piece by piece. */
+TOTE_DEVICE void write_columns(const strip_args &s, column_range own) {
   TOTE_ROLLED while (own.column < own.end) {
     const piece p = first_piece(s.job, own);
     own.column += p.count;
@@ -110,7 +110,7 @@ TOTE_KERNEL_OF(4) copy_strips(TOTE_ARGUMENT(tote_stage<strip_args>) stage) {
   const int lane = tote_warp_lane();
   const int64_t units = s.row_step * static_cast<int64_t>(s.units.value);
   TOTE_EACH_ITEM (warp, tote_divide_up(units, TOTE_WARP), TOTE_WARP) {
-    const share own = share_of(s, warp * TOTE_WARP + lane, 0, s.unit);
+    const column_range own = columns_of(s, warp * TOTE_WARP + lane, 0, s.unit);
     const bool is_empty = own.column >= own.end;
     const piece p = is_empty ? piece{} : first_piece(s.job, own);
     if (!tote_ballot(!is_empty && !is_one_word<vf>(s.job, p), TOTE_WARP)) {
@@ -121,7 +121,8 @@ TOTE_KERNEL_OF(4) copy_strips(TOTE_ARGUMENT(tote_stage<strip_args>) stage) {
         s.unit < QUARTERS || tote_ballot(p.strip.addends > 1, TOTE_WARP) ? 1 : QUARTERS;
     const int count = s.unit / rounds;
     TOTE_ROLLED for (int part = lane; part < rounds * TOTE_WARP; part += TOTE_WARP) {
-      write_share(s, share_of(s, warp * TOTE_WARP + part / rounds, part % rounds * count, count));
+      write_columns(s,
+                    columns_of(s, warp * TOTE_WARP + part / rounds, part % rounds * count, count));
     }
   }
 }

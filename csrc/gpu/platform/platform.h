@@ -14,7 +14,8 @@
  *   - tote_float_to_half_truncated(x) converts to FP16, rounding toward zero.
  *   - tote_in_global_memory(pointer) tells the compiler that a pointer is to global memory, which
  *     it cannot know of one that was kept in shared memory.
- *   - tote_store_streaming(to, x) stores a vector as the first to leave L2, where that can be said.
+ *   - tote_store_streaming(to, x) stores a vector with an evict-first hint, if the platform has
+ * one.
  *   - tote_prefetch(address) prefetches into L2, where there is an instruction for that.
  *   - tote_allocate_mapped and tote_free_mapped manage host memory that kernels can write. */
 #ifndef TOTE_GPU_PLATFORM_PLATFORM_H
