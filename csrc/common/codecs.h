@@ -325,8 +325,18 @@ typedef struct tote_lane_measures {
   vf magnitude, largest_error, squares, error_squares;
 } tote_lane_measures;
 
-/* Adds one vector of a row to its measures. Values and errors are multiplied by `scale` before they
- * are squared. */
+/* Adds a vector of values and their errors to a row's measures. Both are multiplied by `scale`
+ * before they are squared. */
+TOTE_DEVICE_INLINE void tote_add_measures(vf x, vf error, tote_vec_slot vec_slot, float scale,
+                                          tote_lane_measures *m) {
+  error = vf_of_bits(vu_bits(tote_abs(error)) & tote_within(vec_slot));
+  m->magnitude = vf_max(tote_abs(x), m->magnitude);
+  m->largest_error = vf_max(error, m->largest_error);
+  m->squares = vf_fma(x * scale, x * scale, m->squares);
+  m->error_squares = vf_fma(error * scale, error * scale, m->error_squares);
+}
+
+/* Compares one vector of a row with its dequantized bytes, and adds it to the row's measures. */
 TOTE_DEVICE_INLINE void tote_measure_vector(tote_scheme scheme, const tote_quantize_job *job,
                                             tote_group_place place, tote_scaling scaling,
                                             tote_vec_slot vec_slot, float scale,
@@ -334,11 +344,7 @@ TOTE_DEVICE_INLINE void tote_measure_vector(tote_scheme scheme, const tote_quant
   const vf x = tote_load(job->value_type, place.values, vec_slot);
   vf error = x;
   if (place.bytes) error = x - tote_decode(scheme, job, place.bytes, scaling, vec_slot);
-  error = vf_of_bits(vu_bits(tote_abs(error)) & tote_within(vec_slot));
-  m->magnitude = vf_max(tote_abs(x), m->magnitude);
-  m->largest_error = vf_max(error, m->largest_error);
-  m->squares = vf_fma(x * scale, x * scale, m->squares);
-  m->error_squares = vf_fma(error * scale, error * scale, m->error_squares);
+  tote_add_measures(x, error, vec_slot, scale, m);
 }
 
 /* Compares a row's values with its dequantized bytes, and writes the row's tote_measure. */

@@ -82,6 +82,20 @@ typedef struct tote_quant_range {
   int64_t mask, match;
 } tote_quant_range;
 
+/* Returns whether a job takes the faster path of the integer codecs, which fits many rows at once.
+ */
+TOTE_INLINE bool tote_fits_many_rows(const tote_quantize_job *job) {
+  return job->scheme <= TOTE_SCHEME_INT2 && job->value_type == TOTE_FP32 && job->groups == 1 &&
+         !tote_searches(job->scheme, job);
+}
+
+/* Returns whether the kernel fills in a job's measures as it encodes. Otherwise they take a second
+ * call, with TOTE_MEASURE. */
+TOTE_INLINE bool tote_measures_while_encoding(const tote_quantize_job *job) {
+  return job->measures && tote_fits_many_rows(job) && job->scheme != TOTE_SCHEME_8BIT &&
+         !job->lenient;
+}
+
 /* Does a job's action on some groups, and stops at the first fault. */
 typedef tote_fault tote_quantize_kernel(const tote_quantize_job *job, tote_quant_range groups);
 

@@ -28,7 +28,8 @@ static int64_t encode_and_measure(const quantize_args *args, int64_t first, int6
 /* Runs the kernel on groups [first, end), and returns 1 if it found a fault. */
 static int64_t quantize_range(const void *argument, int64_t first, int64_t end) {
   const quantize_args *args = argument;
-  if (args->job.action == TOTE_ENCODE && args->job.measures)
+  if (args->job.action == TOTE_ENCODE && args->job.measures &&
+      !tote_measures_while_encoding(&args->job))
     return encode_and_measure(args, first, end);
   return args->kernel(&args->job, (tote_quant_range){.first = first, .end = end}).kind !=
          TOTE_FAULT_NONE;

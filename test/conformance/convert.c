@@ -171,6 +171,24 @@ CASE(convert, chunks_join_up_and_take_no_second_copy) {
   CHECK(context_info().peak_bytes < options.reports->bytes_after / 2);
 }
 
+/* The CPU measures rows a vector's worth at a time, and again if their squares are too small. */
+CASE(convert, reports_count_every_row_of_any_magnitude) {
+  for (int rows = 15; rows <= 33; rows += 6) {
+    const tote_view values = random_array(TOTE_FP32, rows * 70, -1, 1);
+    float *last = (float *)values.data + (ptrdiff_t)(rows - 1) * 70;
+    for (int i = 0; i < 70; i++) last[i] *= 50, last[i - 70] *= 1e-25f;
+    const stored source = holding(values, 70, 0);
+    for (tote_type type = TOTE_INT8; type <= TOTE_INT2; type++) {
+      const tote_embedding_options to = {TABLES(TABLE(.rows = rows, .width = 70, .type = type))};
+      tote_convert_options options = options_for(&TO(.type = type), 1);
+      options.min_max = true;
+      const stored converted = convert(source, &options), expected = zeroed_tables(to);
+      expect_table(source, expected, 0, true, options.reports);
+      check_same_rows(converted, expected);
+    }
+  }
+}
+
 CASE(convert, pruning_keeps_the_first_of_equal_rows_and_their_ids) {
   const stored source = holding(ARRAY(TOTE_FP32, 0, 3, -4, 0, 3, 0, 0, 0, 0, -3), 2, 0);
   const tote_view ids = ARRAY(TOTE_INT64, 0, 1, 2, 3, 4);

@@ -53,44 +53,90 @@ TOTE_INLINE tote_extremes extremes_of(const char *values, tote_row_fragment frag
     EACH_OF_FOUR (i)
       tote_extend(i % 2 ? &odd : &extremes, TOTE_FP32, values, whole_vec_slot(column, i));
   }
-  EACH_OTHER_VEC_SLOT (i, fragment)
+  EACH_OTHER_VEC_SLOT (i, fragment) {
+    prefetch_line((uintptr_t)values + i * sizeof(vf) + READ_AHEAD);
     tote_extend(&extremes, TOTE_FP32, values, tote_vec_slot_at(fragment, i));
+  }
   return (tote_extremes){vf_min(odd.low, extremes.low), vf_max(odd.high, extremes.high),
                          odd.poison + extremes.poison};
 }
 
-/* Writes a row's codes, scale and bias, given its fit. */
-TOTE_INLINE void store_fitted(const tote_quantize_job *job, tote_group_place place,
-                              tote_row_fragment fragment, tote_fit fit) {
+/* A tally holds the measures of up to TOTE_VECTOR consecutive rows, with the lanes of each row not
+ * yet combined. Combining those of all the rows at once costs little more than those of one. */
+typedef struct tally {
+  vf magnitude[TOTE_VECTOR], largest_error[TOTE_VECTOR];
+  vf squares[TOTE_VECTOR], error_squares[TOTE_VECTOR];
+} tally;
+
+TOTE_INLINE void add_to_tally(tally *t, uint64_t lane, tote_lane_measures m) {
+  t->magnitude[lane] = m.magnitude;
+  t->largest_error[lane] = m.largest_error;
+  t->squares[lane] = m.squares;
+  t->error_squares[lane] = m.error_squares;
+}
+
+__attribute__((noinline, unused)) static void measure_with_scaling(const tote_quantize_job *job,
+                                                                   int64_t row) {
+  tote_measure_row(job->scheme, job, tote_place_of(job, row, 0),
+                   tote_row_fragment_of((int)job->width));
+}
+
+/* Writes the measures of rows [first, end) from their tally, by scaling the sums and not the
+ * values. A row whose squares may have left the range of FP32 is measured again, the general way.
+ */
+__attribute__((noinline, unused)) static void
+store_tally(const tote_quantize_job *job, const tally *t, int64_t first, int64_t end) {
+  const vf magnitude = vf_largest_of_each(t->magnitude);
+  const vf largest_error = vf_largest_of_each(t->largest_error);
+  const vf squares = vf_sum_of_each(t->squares), error_squares = vf_sum_of_each(t->error_squares);
+  for (int64_t i = 0; i < end - first; i++) {
+    const float scale = tote_measure_scale(magnitude[i]);
+    job->measures[first + i] =
+        (tote_measure){magnitude[i], largest_error[i], squares[i] * scale * scale,
+                       error_squares[i] * scale * scale};
+    const bool is_in_range =
+        squares[i] + error_squares[i] < 0x1p60f && (magnitude[i] > 0x1p-30f || magnitude[i] == 0);
+    if (TOTE_UNLIKELY(!is_in_range)) measure_with_scaling(job, first + i);
+  }
+}
+
+/* Returns the codes of one vector of a row, and adds it to the row's measures. */
+TOTE_INLINE vu encode_vector(const tote_quantize_job *job, const float *values, tote_fit fit,
+                             tote_vec_slot vec_slot, tote_lane_measures *m) {
+  const vf x = tote_load_floats(values, vec_slot);
+  const vu codes = tote_codes_of(job->scheme, job, fit, x);
+  tote_add_measures(x, x - tote_scale_codes(codes, vf_of_half_pair(fit.words[0])), vec_slot, 1.0f,
+                    m);
+  return codes;
+}
+
+/* Writes a row's codes, scale and bias, given its fit. It returns the measures of a table's row,
+ * which cost nothing where the caller ignores them. */
+TOTE_INLINE tote_lane_measures store_fitted(const tote_quantize_job *job, tote_group_place place,
+                                            tote_row_fragment fragment, tote_fit fit) {
   const int bits = tote_scheme_bits(job->scheme);
   const float *values = (const float *)place.values;
   uint8_t *codes = tote_codes_in(job->scheme, job, place.bytes);
+  tote_lane_measures m = {0};
   EACH_FOUR (column, fragment.width) {
     vu four[4];
-    EACH_OF_FOUR (i)
-      four[i] =
-          tote_codes_of(job->scheme, job, fit, tote_load_floats(values, whole_vec_slot(column, i)));
+    EACH_OF_FOUR (i) four[i] = encode_vector(job, values, fit, whole_vec_slot(column, i), &m);
     vu_store_four(bits, codes + tote_code_bytes(bits, column), four);
   }
   EACH_OTHER_VEC_SLOT (i, fragment) {
     const tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
-    tote_put_codes(bits, codes, vec_slot,
-                   tote_codes_of(job->scheme, job, fit, tote_load_floats(values, vec_slot)));
+    tote_put_codes(bits, codes, vec_slot, encode_vector(job, values, fit, vec_slot, &m));
   }
   tote_store_fit(job->scheme, job, place, fit);
+  return m;
 }
 
 /* Writes a row whose bias came out as -0, which tote_encode may have to make +0. */
-__attribute__((noinline, unused)) static void store_with_zero_bias(tote_quantize_job job,
-                                                                   tote_group_place place) {
-  tote_encode(job.scheme, &job, place, tote_row_fragment_of(place.width));
-}
-
-/* Returns a vector whose lane i is the largest lane of x[i]. It overwrites x[]. */
-TOTE_INLINE vf largest_of_each(vf x[TOTE_VECTOR]) {
-  for (int count = TOTE_VECTOR / 2; count; count /= 2)
-    for (int i = 0; i < count; i++) x[i] = vf_max_pairs(x[2 * (size_t)i], x[2 * i + 1]);
-  return x[0];
+__attribute__((noinline, unused)) static void store_with_zero_bias(const tote_quantize_job *job,
+                                                                   int64_t row, uint8_t *bytes) {
+  tote_group_place place = tote_place_of(job, row, 0);
+  place.bytes = bytes;
+  tote_encode(job->scheme, job, place, tote_row_fragment_of(place.width));
 }
 
 /* Copies bytes, with non-temporal stores for the whole lines among them. */
@@ -110,17 +156,20 @@ __attribute__((noinline, unused)) static void stream_bytes(uint8_t *to, const ui
 
 /* Quantizes rows [first, end). A fit is a long dependency chain of divisions and roundings, so
  * TOTE_VECTOR rows are fitted at once, one in each lane. They are stored while the next are read,
- * which keeps memory busy. Returns the first row that it leaves undone, which is before `end` only
- * if some row overflows. */
-TOTE_INLINE int64_t encode_rows(const tote_quantize_job *job, int64_t first, int64_t end) {
+ * which keeps memory busy. If it `measures`, it does so while the values are in registers. Returns
+ * the first row that it leaves undone, which is before `end` only if some row overflows. */
+TOTE_INLINE int64_t encode_rows(const tote_quantize_job *given, const tote_quantize_job *job,
+                                bool measures, int64_t first, int64_t end) {
   enum { LONGEST_STAGED = 512, STAGED_ROWS = 16 };
   const tote_row_fragment fragment = tote_row_fragment_of((int)job->width);
   const int64_t stride = job->byte_stride;
-  const bool stream = job->rows * job->value_stride >= STREAMING_FROM && !job->byte_rows.count &&
-                      stride == job->group_bytes && stride <= LONGEST_STAGED;
+  const bool stream = !measures && job->rows * job->value_stride >= STREAMING_FROM &&
+                      !job->byte_rows.count && stride == job->group_bytes &&
+                      stride <= LONGEST_STAGED;
   uint8_t stage[STAGED_ROWS * LONGEST_STAGED];
   vf lows[TOTE_VECTOR] = {0}, highs[TOTE_VECTOR] = {0};
   tote_scalings all = {0};
+  tally measured = {0};
   int64_t done = first;
   for (int64_t row = first - TOTE_VECTOR; row < end; row++) {
     const uint64_t lane = (uint64_t)(row - first) % TOTE_VECTOR;
@@ -136,17 +185,19 @@ TOTE_INLINE int64_t encode_rows(const tote_quantize_job *job, int64_t first, int
       if (stream) place.bytes = stage + (row - done) * stride;
       const tote_fit fit = {
           all.bias[lane], all.factor[lane], {all.words[0][lane], all.words[1][lane]}, false};
+      const tote_lane_measures m = store_fitted(job, place, fragment, fit);
       if (TOTE_UNLIKELY(tote_is_minus_zero(fit.bias)))
-        store_with_zero_bias(*job, place);
-      else
-        store_fitted(job, place, fragment, fit);
+        store_with_zero_bias(given, row, place.bytes);
+      if (measures) add_to_tally(&measured, lane, m);
+      if (measures && (lane == TOTE_VECTOR - 1 || row + 1 == end))
+        store_tally(given, &measured, row - (int64_t)lane, row + 1);
       if (!stream || row + 1 - done == STAGED_ROWS || row + 1 == end) {
         if (stream) stream_bytes(job->bytes + done * stride, stage, (row + 1 - done) * stride);
         done = row + 1;
       }
     }
     if (lane == TOTE_VECTOR - 1)
-      all = tote_fit_integers(job->scheme, -largest_of_each(lows), largest_of_each(highs));
+      all = tote_fit_integers(job->scheme, -vf_largest_of_each(lows), vf_largest_of_each(highs));
   }
   if (stream) vf_stream_end();
   return done;
@@ -180,12 +231,13 @@ TOTE_INLINE void decode_rows(const tote_quantize_job *job, bool stream, int64_t 
   if (stream) vf_stream_end();
 }
 
-/* Measures FP32 rows [row, end) in one pass each, by scaling the sums and not the values. A row
- * whose squares may have left the range of FP32 is measured again, the general way. */
-TOTE_INLINE void measure_rows(tote_scheme scheme, const tote_quantize_job *given,
-                              const tote_quantize_job *job, int64_t row, int64_t end) {
+/* Measures FP32 rows [first, end) in one pass each. */
+TOTE_INLINE void measure_rows(const tote_quantize_job *given, const tote_quantize_job *job,
+                              int64_t first, int64_t end) {
+  const tote_scheme scheme = job->scheme;
   const tote_row_fragment fragment = tote_row_fragment_of((int)job->width);
-  for (; row < end; row++) {
+  tally measured = {0};
+  for (int64_t row = first; row < end; row++) {
     const tote_group_place place = tote_place_of(job, row, 0);
     tote_scaling scaling = {0};
     if (place.bytes) scaling = tote_scaling_of(scheme, job, place.bytes);
@@ -195,13 +247,10 @@ TOTE_INLINE void measure_rows(tote_scheme scheme, const tote_quantize_job *given
         tote_measure_vector(scheme, job, place, scaling, whole_vec_slot(column, i), 1.0f, &m);
     EACH_OTHER_VEC_SLOT (i, fragment)
       tote_measure_vector(scheme, job, place, scaling, tote_vec_slot_at(fragment, i), 1.0f, &m);
-    const float magnitude = vf_largest(m.magnitude), scale = tote_measure_scale(magnitude);
-    const float squares = vf_sum(m.squares), error_squares = vf_sum(m.error_squares);
-    job->measures[row] = (tote_measure){magnitude, vf_largest(m.largest_error),
-                                        squares * scale * scale, error_squares * scale * scale};
-    const bool is_in_range =
-        squares + error_squares < 0x1p60f && (magnitude > 0x1p-30f || magnitude == 0);
-    if (TOTE_UNLIKELY(!is_in_range)) tote_measure_row(scheme, given, place, fragment);
+    const uint64_t lane = (uint64_t)(row - first) % TOTE_VECTOR;
+    add_to_tally(&measured, lane, m);
+    if (lane == TOTE_VECTOR - 1 || row + 1 == end)
+      store_tally(given, &measured, row - (int64_t)lane, row + 1);
   }
 }
 
@@ -234,18 +283,20 @@ TOTE_INLINE tote_fault quantize(tote_scheme scheme, const tote_quantize_job *giv
   const bool is_for_tables = scheme <= TOTE_SCHEME_HFP8 || scheme == TOTE_SCHEME_PLAIN;
   if (is_for_tables && job.action == TOTE_MEASURE && job.value_type == TOTE_FP32) {
     job.value_type = TOTE_FP32;
-    measure_rows(scheme, given, &job, groups.first, groups.end);
+    measure_rows(given, &job, groups.first, groups.end);
     return tote_no_fault();
   }
-  if (scheme <= TOTE_SCHEME_INT2 && job.value_type == TOTE_FP32 && job.groups == 1 &&
-      !groups.mask && !tote_searches(scheme, &job)) {
+  if (tote_fits_many_rows(&job) && !groups.mask) {
     job.value_type = TOTE_FP32;
     if (job.action == TOTE_DECODE) {
       decode_rows(&job, worth_streaming(job.rows * job.value_stride, job.values, job.value_stride),
                   groups.first, groups.end);
       return tote_no_fault();
     }
-    if (job.action == TOTE_ENCODE) groups.first = encode_rows(&job, groups.first, groups.end);
+    if (job.action == TOTE_ENCODE)
+      groups.first = tote_measures_while_encoding(&job)
+                         ? encode_rows(given, &job, true, groups.first, groups.end)
+                         : encode_rows(given, &job, false, groups.first, groups.end);
   }
   return quantize_groups(scheme, given, groups);
 }

@@ -42,8 +42,9 @@ TOTE_INLINE float vf_largest(vf x) {
 
 #define TOTE_PAIRS_LANES
 
-TOTE_INLINE vf vf_max_pairs(vf a, vf b) {
-  const vf mixed = vf_max(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd));
+TOTE_INLINE vf vf_reduce_pairs(bool adds, vf a, vf b) {
+  const vf even = _mm256_shuffle_ps(a, b, 0x88), odd = _mm256_shuffle_ps(a, b, 0xdd);
+  const vf mixed = adds ? _mm256_add_ps(even, odd) : _mm256_max_ps(even, odd);
   return (vf)_mm256_permute4x64_pd((__m256d)mixed, 0xd8);
 }
 

@@ -27,9 +27,10 @@ TOTE_INLINE vf vf_of_ints(vu x) { return _mm512_cvtepi32_ps((__m512i)x); }
 
 #define TOTE_PAIRS_LANES
 
-TOTE_INLINE vf vf_max_pairs(vf a, vf b) {
-  return vf_max(_mm512_permutex2var_ps(a, (__m512i)(vu_iota() * 2), b),
-                _mm512_permutex2var_ps(a, (__m512i)(vu_iota() * 2 + 1), b));
+TOTE_INLINE vf vf_reduce_pairs(bool adds, vf a, vf b) {
+  const vf even = _mm512_permutex2var_ps(a, (__m512i)(vu_iota() * 2), b);
+  const vf odd = _mm512_permutex2var_ps(a, (__m512i)(vu_iota() * 2 + 1), b);
+  return adds ? _mm512_add_ps(even, odd) : _mm512_max_ps(even, odd);
 }
 
 TOTE_INLINE vu vu_widen(vh x) { return (vu)_mm512_cvtepu16_epi32(x); }

@@ -39,12 +39,31 @@
 #define vf_in_order(bits, sum) (sum)
 #endif
 
-/* Returns the larger of each two neighbouring lanes: first those of a, then those of b. */
+/* Returns the sum, or else the larger, of each two neighbouring lanes: first those of a, then those
+ * of b. */
 #ifndef TOTE_PAIRS_LANES
-TOTE_INLINE vf vf_max_pairs(vf a, vf b) {
-  return vf_max((vf){a[0], a[2], b[0], b[2]}, (vf){a[1], a[3], b[1], b[3]});
+TOTE_INLINE vf vf_reduce_pairs(bool adds, vf a, vf b) {
+  const vf even = {a[0], a[2], b[0], b[2]}, odd = {a[1], a[3], b[1], b[3]};
+  if (adds) return even + odd;
+  return vf_max(even, odd);
 }
 #endif
+
+/* Returns a vector whose lane i is the sum, or else the largest, of the lanes of x[i]. This takes
+ * far fewer shuffles than reducing each vector alone. */
+TOTE_INLINE vf vf_reduce_each(bool adds, const vf x[TOTE_VECTOR]) {
+  vf pairs[TOTE_VECTOR / 2];
+  _Pragma("GCC unroll 8") for (size_t i = 0; i < TOTE_VECTOR / 2; i++) pairs[i] =
+      vf_reduce_pairs(adds, x[2 * i], x[2 * i + 1]);
+  _Pragma("GCC unroll 4") for (size_t count = TOTE_VECTOR / 4; count; count /= 2) {
+    _Pragma("GCC unroll 4") for (size_t i = 0; i < count; i++) pairs[i] =
+        vf_reduce_pairs(adds, pairs[2 * i], pairs[2 * i + 1]);
+  }
+  return pairs[0];
+}
+
+TOTE_INLINE vf vf_sum_of_each(const vf x[TOTE_VECTOR]) { return vf_reduce_each(true, x); }
+TOTE_INLINE vf vf_largest_of_each(const vf x[TOTE_VECTOR]) { return vf_reduce_each(false, x); }
 
 #ifndef TOTE_PACKS_FOUR
 /* Stores the codes of four whole vectors. */
