@@ -281,6 +281,17 @@ tote_thread_pool tote_host_threads(const tote_context *context);
  * passes. It runs on tote_host_threads. */
 tote_status tote_verify(const tote_context *context, const tote_checkpoint *checkpoint);
 
+/* This says where in memory some bytes of a file go. */
+typedef struct tote_read_range {
+  int64_t offset, bytes;
+  char *to;
+} tote_read_range;
+
+/* Verifies a file that has a checksum, and leaves some of its tensors in memory as it reads them,
+ * even if it then fails. Each of `kept` is one whole tensor that is not empty. It sorts them. */
+tote_status tote_read_and_verify(const tote_context *context, const tote_checkpoint *checkpoint,
+                                 tote_read_range *kept, int64_t kept_count);
+
 /* ---- map.c */
 
 /* Releases every mapping that tote_checkpoint_map made of this checkpoint. */
@@ -316,10 +327,11 @@ tote_status tote_check_optimizer(const tote_checkpoint *checkpoint, tote_optimiz
 
 /* Verifies a checkpoint, and copies its tables, optimizer state and count of updates into
  * `storage`. If the file was saved with SGD and the embedding has another optimizer, the state and
- * the count start at zero. `revision` may be NULL. The tables must have passed tote_check_match. */
+ * the count start at zero. `revision` may be NULL. The tables must have passed tote_check_match.
+ * If they `are_new`, it verifies the file while it reads it into them. */
 tote_status tote_load_tables(tote_context *context, const tote_checkpoint *checkpoint,
                              const tote_embedding *embedding, const tote_storage *storage,
-                             tote_revision *revision);
+                             tote_revision *revision, bool are_new);
 
 /* Splits `count` items, which move `bytes` bytes in all, among tote_host_threads. `task` returns a
  * tote_status. An error's message stays with its thread, so after any failure the calling thread

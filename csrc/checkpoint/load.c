@@ -104,46 +104,73 @@ tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int6
   return TOTE_OK;
 }
 
-/* Describes the weights of all tables that are read in place, as if they were one range of bytes.
- * Threads that shared each small table would wait for one another, and for the same new pages. */
-typedef struct weight_reader {
-  const tote_context *context;
-  const tote_checkpoint *file;
-  const tote_embedding *embedding;
-  const tote_storage *storage;
-} weight_reader;
-
-/* Returns how many bytes of that range a table has. */
-static int64_t bytes_in_place(const weight_reader *r, int64_t table) {
-  const tote_tensor_desc saved = tote_tensor_desc_of(r->file->embedding, table, TOTE_WEIGHTS);
-  const tote_tensor_desc desc = tote_tensor_desc_of(r->embedding, table, TOTE_WEIGHTS);
-  return is_read_in_place(r->context, &saved, &desc) ? saved.rows * desc.stride : 0;
+/* Returns a tensor's place in the file and in the tables if it is read in place, and otherwise an
+ * empty range. A remap never is, since that of a keyed table is built from what the file has. */
+static tote_read_range range_in_place(const tote_context *context, const tote_checkpoint *c,
+                                      const tote_storage *storage, int64_t table,
+                                      const tote_tensor_desc *desc) {
+  const tote_tensor_desc saved = tote_tensor_desc_of(c->embedding, table, desc->kind);
+  if (desc->kind == TOTE_REMAP || !desc->rank || !saved.rank || !saved.rows ||
+      !is_read_in_place(context, &saved, desc))
+    return (tote_read_range){0};
+  return (tote_read_range){c->offsets[table][desc->kind], saved.rows * desc->stride,
+                           tote_tensor_data(storage, desc)};
 }
 
-/* Reads bytes [first, end) of that range, and returns a tote_status. */
-static int64_t read_weight_share(const void *argument, int64_t first, int64_t end) {
-  const weight_reader *r = argument;
-  for (int64_t t = 0, start = 0; start < end; t++) {
-    const int64_t bytes = bytes_in_place(r, t), skipped = tote_max(first - start, 0);
-    if (skipped < bytes)
-      TOTE_TRY(
-          tote_checkpoint_read(r->file, r->file->offsets[t][TOTE_WEIGHTS] + skipped,
-                               tote_rows_of(r->storage, &r->embedding->plan.tables[t]) + skipped,
-                               tote_min(bytes, end - start) - skipped));
-    start += bytes;
+/* Lists all the tensors that are read in place. Threads share them as if they were one range of
+ * bytes: if they shared each small table, they would wait for one another and for its new pages. */
+typedef struct direct_reads {
+  const tote_checkpoint *file;
+  tote_read_range *ranges;
+  int64_t count, bytes;
+} direct_reads;
+
+static void free_direct_reads(direct_reads *reads) { free(reads->ranges); }
+
+static tote_status list_direct_reads(const tote_context *context, const tote_embedding *embedding,
+                                     const tote_storage *storage, direct_reads *reads) {
+  const int64_t tables = embedding->plan.table_count;
+  reads->ranges = calloc((size_t)tables * TOTE_TENSOR_KINDS + 1, sizeof *reads->ranges);
+  if (!reads->ranges) return tote_fail_to("read it");
+  for (int64_t t = 0; t < tables; t++)
+    for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
+      const tote_tensor_desc desc = tote_tensor_desc_of(embedding, t, kind);
+      const tote_read_range range = range_in_place(context, reads->file, storage, t, &desc);
+      if (range.bytes) reads->ranges[reads->count++] = range;
+      reads->bytes += range.bytes;
+    }
+  return TOTE_OK;
+}
+
+/* Reads bytes [first, end) of the listed tensors, and returns a tote_status. */
+static int64_t read_direct_share(const void *argument, int64_t first, int64_t end) {
+  const direct_reads *reads = argument;
+  const tote_read_range *range = reads->ranges;
+  for (int64_t start = 0; start < end; start += range++->bytes) {
+    const int64_t skipped = tote_max(first - start, 0);
+    if (skipped < range->bytes)
+      TOTE_TRY(tote_checkpoint_read(reads->file, range->offset + skipped, range->to + skipped,
+                                    tote_min(range->bytes, end - start) - skipped));
   }
   return TOTE_OK;
 }
 
-static tote_status read_weights_in_place(const weight_reader *r) {
-  int64_t bytes = 0;
-  for (int64_t t = 0; t < r->embedding->plan.table_count; t++) bytes += bytes_in_place(r, t);
-  return tote_run_on_threads(r->context, bytes, bytes, read_weight_share, r);
+/* Reads the listed tensors while it verifies the file, and then builds its dictionaries. After a
+ * failure the tensors are zero again, as they were when their tables were new. */
+static tote_status read_while_verifying(const tote_context *context, const direct_reads *reads,
+                                        const tote_embedding *embedding,
+                                        tote_scratch *dictionaries) {
+  tote_status status = tote_read_and_verify(context, reads->file, reads->ranges, reads->count);
+  if (status == TOTE_OK)
+    status = tote_read_dictionaries(context, reads->file, embedding, dictionaries);
+  for (int64_t i = 0; i < reads->count && status != TOTE_OK; i++)
+    memset(reads->ranges[i].to, 0, (size_t)reads->ranges[i].bytes);
+  return status;
 }
 
-/* Loads one table's state and remap, and its weights unless they are read in place. State that the
- * file does not give becomes zero. A keyed table takes the dictionary at `*dictionary`, and moves
- * that on to the next. */
+/* Loads those of one table's tensors that are not read in place. State that the file does not give
+ * becomes zero. A keyed table takes the dictionary at `*dictionary`, and moves that on to the next.
+ */
 static tote_status load_table(tote_context *context, const tote_checkpoint *c,
                               const tote_embedding *embedding, const tote_storage *storage,
                               int64_t table, const char **dictionary) {
@@ -151,7 +178,6 @@ static tote_status load_table(tote_context *context, const tote_checkpoint *c,
     const tote_tensor_desc desc = tote_tensor_desc_of(embedding, table, kind);
     const tote_tensor_desc saved = tote_tensor_desc_of(c->embedding, table, kind);
     if (!desc.rank || !desc.rows) continue;
-    if (kind == TOTE_WEIGHTS && is_read_in_place(context, &saved, &desc)) continue;
     if (kind == TOTE_REMAP && tote_is_keyed(desc.table)) {
       TOTE_TRY(tote_transfer(context, tote_tensor_data(storage, &desc), *dictionary,
                              desc.rows * desc.stride));
@@ -160,7 +186,8 @@ static tote_status load_table(tote_context *context, const tote_checkpoint *c,
     }
     char *to = tote_tensor_data(storage, &desc);
     const int64_t rows = saved.rank ? saved.rows : 0;
-    TOTE_TRY(tote_load_rows(context, c, table, &desc, 0, rows, to));
+    if (!range_in_place(context, c, storage, table, &desc).bytes)
+      TOTE_TRY(tote_load_rows(context, c, table, &desc, 0, rows, to));
     if (kind != TOTE_WEIGHTS && rows < desc.rows)
       TOTE_TRY(context->backend->zero(context, to + rows * desc.stride,
                                       (desc.rows - rows) * desc.stride));
@@ -184,20 +211,27 @@ static tote_status reset_changes(tote_context *context, const tote_checkpoint *c
 
 tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
                              const tote_embedding *embedding, const tote_storage *storage,
-                             tote_revision *revision) {
+                             tote_revision *revision, bool are_new) {
   const bool resets_state =
       c->options.optimizer == TOTE_SGD && embedding->plan.optimizer != TOTE_SGD;
   if (!resets_state) TOTE_TRY(tote_check_optimizer(c, embedding->plan.optimizer));
-  TOTE_TRY(tote_verify(context, c));
+  __attribute__((cleanup(free_direct_reads))) direct_reads reads = {.file = c};
+  TOTE_TRY(list_direct_reads(context, embedding, storage, &reads));
   __attribute__((cleanup(tote_free_dictionaries))) tote_scratch dictionaries = {0};
-  TOTE_TRY(tote_read_dictionaries(context, c, embedding, &dictionaries));
+  const bool reads_once = are_new && c->has_checksum;
+  if (!reads_once) {
+    TOTE_TRY(tote_verify(context, c));
+    TOTE_TRY(tote_read_dictionaries(context, c, embedding, &dictionaries));
+  }
   __attribute__((cleanup(tote_unlock))) tote_table_lock lock = {0};
   TOTE_TRY(tote_lock(&lock, revision, TOTE_ACCESS_CHANGE));
   TOTE_HOLD(context, embedding, storage, TOTE_USE_FILL);
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   if (revision) *revision = (tote_revision){0}; /* in case a read fails part of the way */
-  TOTE_TRY(read_weights_in_place(&(weight_reader){context, c, embedding, storage}));
+  TOTE_TRY(reads_once
+               ? read_while_verifying(context, &reads, embedding, &dictionaries)
+               : tote_run_on_threads(context, reads.bytes, reads.bytes, read_direct_share, &reads));
   const char *dictionary = dictionaries.data;
   for (int64_t t = 0; t < embedding->plan.table_count; t++)
     TOTE_TRY(load_table(context, c, embedding, storage, t, &dictionary));
@@ -213,28 +247,39 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
   return TOTE_OK;
 }
 
+/* This says what tables a public call takes. */
+typedef enum load_target { SAME_TABLES, LARGER_TABLES, NEW_TABLES } load_target;
+
 static tote_status load(tote_context *context, const tote_checkpoint *checkpoint,
-                        const tote_embedding *embedding, const tote_tables *tables, bool may_grow) {
+                        const tote_embedding *embedding, const tote_tables *tables,
+                        load_target target) {
   tote_lookup lookup;
   tote_revision *revision = NULL;
   TOTE_TRY(tote_begin_lookup(context, embedding, &lookup));
   TOTE_REQUIRE_POINTER(checkpoint);
   TOTE_TRY(tote_validate_all_tables(embedding, tables, &lookup.storage));
   TOTE_TRY(tote_find_revision("tables", tables, &revision));
-  TOTE_TRY(tote_with_path(checkpoint->path, tote_check_match(checkpoint, embedding, may_grow)));
-  return tote_with_path(checkpoint->path, tote_load_tables(context, checkpoint, embedding,
-                                                           &lookup.storage, revision));
+  TOTE_TRY(tote_with_path(checkpoint->path,
+                          tote_check_match(checkpoint, embedding, target == LARGER_TABLES)));
+  return tote_with_path(checkpoint->path,
+                        tote_load_tables(context, checkpoint, embedding, &lookup.storage, revision,
+                                         target == NEW_TABLES));
 }
 
 tote_status tote_checkpoint_load(tote_context *context, const tote_checkpoint *checkpoint,
                                  const tote_embedding *embedding, const tote_tables *tables) {
-  return load(context, checkpoint, embedding, tables, false);
+  return load(context, checkpoint, embedding, tables, SAME_TABLES);
+}
+
+tote_status tote_checkpoint_load_new(tote_context *context, const tote_checkpoint *checkpoint,
+                                     const tote_embedding *embedding, const tote_tables *tables) {
+  return load(context, checkpoint, embedding, tables, NEW_TABLES);
 }
 
 tote_status tote_checkpoint_load_and_grow(tote_context *context, const tote_checkpoint *checkpoint,
                                           const tote_embedding *embedding,
                                           const tote_tables *tables) {
-  return load(context, checkpoint, embedding, tables, true);
+  return load(context, checkpoint, embedding, tables, LARGER_TABLES);
 }
 
 /* Finds the file's table of this name, and checks that it can be loaded into `into`. */

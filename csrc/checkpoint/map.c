@@ -154,7 +154,7 @@ static tote_status load_instead(const tote_checkpoint *c, tote_mapping *m) {
   tote_storage storage;
   TOTE_TRY(tote_validate_all_tables(m->embedding, &m->tables, &storage));
   TOTE_TRY(tote_context_create(&options, &context));
-  const tote_status status = tote_load_tables(context, c, m->embedding, &storage, NULL);
+  const tote_status status = tote_load_tables(context, c, m->embedding, &storage, NULL, true);
   tote_context_destroy(context);
   return status;
 }

@@ -17,7 +17,7 @@ enum {
 
 /* Tracks a range of the file that has one hash: a tensor, or the header. */
 typedef struct hashed_range {
-  int64_t offset, bytes;
+  tote_read_range read; /* Where `to` is NULL, the bytes only pass through a thread's buffer. */
   atomic_int_fast64_t claimed; /* the bytes that threads have started to read */
   atomic_int_fast64_t hashed;  /* the bytes in `hash`; it changes under the verifier's mutex */
   tote_hash hash;
@@ -26,6 +26,8 @@ typedef struct hashed_range {
 typedef struct verifier {
   int file;
   hashed_range *ranges;
+  const tote_read_range *kept; /* in the order of their offsets */
+  int64_t kept_count;
   int64_t readers; /* the most threads that share a range */
   char *buffers;   /* a block for each thread */
   pthread_mutex_t mutex;
@@ -57,10 +59,11 @@ static bool wait_for_earlier_blocks(verifier *v, const hashed_range *range, int6
 static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   verifier *v = argument;
   hashed_range *range = &v->ranges[task / v->readers];
-  char *buffer = tote_first_line(v->buffers) + (size_t)worker * BLOCK;
-  for (int64_t start = 0; (start = atomic_fetch_add(&range->claimed, BLOCK)) < range->bytes;) {
-    const int64_t bytes = tote_min(BLOCK, range->bytes - start);
-    const tote_status read = tote_file_read(v->file, range->offset + start, buffer, bytes);
+  char *own_buffer = tote_first_line(v->buffers) + (size_t)worker * BLOCK;
+  for (int64_t start = 0; (start = atomic_fetch_add(&range->claimed, BLOCK)) < range->read.bytes;) {
+    const int64_t bytes = tote_min(BLOCK, range->read.bytes - start);
+    char *buffer = range->read.to ? range->read.to + start : own_buffer;
+    const tote_status read = tote_file_read(v->file, range->read.offset + start, buffer, bytes);
     if (!wait_for_earlier_blocks(v, range, start, read)) return;
     tote_hash_add(&range->hash, buffer, bytes);
     (void)pthread_mutex_lock(&v->mutex);
@@ -70,19 +73,32 @@ static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   }
 }
 
+static int compare_offsets(const void *a, const void *b) {
+  const int64_t first = ((const tote_read_range *)a)->offset;
+  const int64_t second = ((const tote_read_range *)b)->offset;
+  return (first > second) - (first < second);
+}
+
 /* Hashes every tensor and the header, and compares the sum of the hashes with the stored
  * checksum. */
 static tote_status compare_sums(const tote_checkpoint *c, const tote_thread_pool *thread_pool,
                                 verifier *v) {
   const int64_t count = c->tensor_count + 1;
-  const tote_tensor header = {.offset = TOTE_CHECKSUM_START,
-                              .bytes = c->data_start - TOTE_CHECKSUM_START};
-  for (int64_t i = 0; i < count; i++) {
-    const tote_tensor *t = i < c->tensor_count ? &c->tensors[i] : &header;
-    v->ranges[i] = (hashed_range){
-        .offset = t->offset, .bytes = t->bytes, .hash = tote_hash_start((uint64_t)t->offset)};
-    v->readers =
-        tote_max(v->readers, tote_min(tote_divide_up(t->bytes, BLOCK), thread_pool->threads));
+  for (int64_t i = 0; i < c->tensor_count; i++)
+    v->ranges[i].read = (tote_read_range){c->tensors[i].offset, c->tensors[i].bytes, NULL};
+  v->ranges[count - 1].read =
+      (tote_read_range){TOTE_CHECKSUM_START, c->data_start - TOTE_CHECKSUM_START, NULL};
+  /* In the file's order, each thread reads on from where it was, and fills new pages of its own. */
+  qsort(v->ranges, (size_t)count, sizeof *v->ranges, compare_offsets);
+  for (hashed_range *range = v->ranges; range < v->ranges + count; range++) {
+    const tote_read_range *kept =
+        v->kept_count
+            ? bsearch(&range->read, v->kept, (size_t)v->kept_count, sizeof *kept, compare_offsets)
+            : NULL;
+    if (kept) range->read.to = kept->to;
+    range->hash = tote_hash_start((uint64_t)range->read.offset);
+    v->readers = tote_max(v->readers,
+                          tote_min(tote_divide_up(range->read.bytes, BLOCK), thread_pool->threads));
   }
   tote_parallel_for(thread_pool, count * v->readers, hash_blocks, v);
   if (v->status != TOTE_OK) return tote_fail(v->status, "%s", v->message);
@@ -106,11 +122,14 @@ tote_thread_pool tote_host_threads(const tote_context *context) {
              : (tote_thread_pool){.threads = tote_default_threads()};
 }
 
-tote_status tote_verify(const tote_context *context, const tote_checkpoint *c) {
-  if (!c->has_checksum) return TOTE_OK;
+tote_status tote_read_and_verify(const tote_context *context, const tote_checkpoint *c,
+                                 tote_read_range *kept, int64_t kept_count) {
+  if (kept_count) qsort(kept, (size_t)kept_count, sizeof *kept, compare_offsets);
   const tote_thread_pool thread_pool =
       c->file_bytes > BLOCK ? tote_host_threads(context) : (tote_thread_pool){.threads = 1};
   verifier v = {.file = c->file,
+                .kept = kept,
+                .kept_count = kept_count,
                 .ranges = calloc((size_t)c->tensor_count + 1, sizeof *v.ranges),
                 .buffers = malloc((size_t)thread_pool.threads * BLOCK + TOTE_LINE_SLACK),
                 .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -123,6 +142,10 @@ tote_status tote_verify(const tote_context *context, const tote_checkpoint *c) {
   free(v.ranges);
   free(v.buffers);
   return status;
+}
+
+tote_status tote_verify(const tote_context *context, const tote_checkpoint *c) {
+  return c->has_checksum ? tote_read_and_verify(context, c, NULL, 0) : TOTE_OK;
 }
 
 tote_status tote_checkpoint_verify(const tote_checkpoint *checkpoint) {

@@ -167,8 +167,8 @@ class Checkpoint:
         return keeping(made[0], self.handle), keeping(tables, self.handle)
 
     def read_into(self, context: Any, embedding: Any, tables: Any, grows: bool) -> None:
-        """Loads the file into tables that are allocated, and that may be larger if it `grows`."""
-        read = lib.tote_checkpoint_load_and_grow if grows else lib.tote_checkpoint_load
+        """Loads the file into newly allocated tables, which may be larger if it `grows`."""
+        read = lib.tote_checkpoint_load_and_grow if grows else lib.tote_checkpoint_load_new
         check(read(context, self.handle, embedding, tables))
 
 

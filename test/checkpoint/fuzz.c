@@ -163,7 +163,7 @@ static tote_status load(tote_context *context, const tote_checkpoint *checkpoint
   tote_tables tables = {.struct_size = sizeof tables};
   PROMISE(!tote_embedding_create(context, &options, &embedding));
   PROMISE(!tote_tables_alloc(context, embedding, &tables));
-  const tote_status status = (more_rows ? tote_checkpoint_load_and_grow : tote_checkpoint_load)(
+  const tote_status status = (more_rows ? tote_checkpoint_load_and_grow : tote_checkpoint_load_new)(
       context, checkpoint, embedding, &tables);
   if (!status && first_name && !more_rows && larger->remap != TOTE_REMAP_KEYED)
     PROMISE(!tote_checkpoint_load_table(context, checkpoint, first_name, embedding, &tables, 0));

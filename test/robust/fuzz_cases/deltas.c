@@ -111,6 +111,15 @@ FUZZ_CASE(checkpoint_load_and_grow, SAME_NOTHING) {
                                     tables));
 }
 
+FUZZ_CASE(checkpoint_load_new, SAME_NOTHING) {
+  busy_trainer();
+  const tote_checkpoint *file = open_checkpoint(scratch_path("base"));
+  const stored s = zeroed_tables(saved_options(file));
+  const tote_tables *tables = tables_given(s, true);
+  TRY(tote_checkpoint_load_new(pointer(tested_context()), pointer(file), pointer(s.embedding),
+                               tables));
+}
+
 FUZZ_CASE(checkpoint_load_table, SAME_NOTHING) {
   const char *names[] = {"table0", "table1", "", "\xff", NULL};
   const stored s = busy_trainer();
