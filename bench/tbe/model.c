@@ -232,9 +232,8 @@ void model_backward(const bench_model *model, int slot) {
     require(tote_embedding_weight_gradient(model->context, model->embedding, &model->tables, &batch,
                                            &gradient, NULL, &wanted, &model->weight_gradient));
   if (model->workload->options.dense) {
-    require(tote_zero(model->context, &model->dense_gradient));
-    require(tote_embedding_dense_gradient(model->context, model->embedding, &batch, &gradient, NULL,
-                                          &model->dense_gradient));
+    require(tote_embedding_write_dense_gradient(model->context, model->embedding, &batch, &gradient,
+                                                NULL, &model->dense_gradient));
   } else {
     require(tote_embedding_backward(model->context, model->embedding, &model->tables, &batch,
                                     &gradient, &model->step));

@@ -60,6 +60,7 @@ typedef struct tote_backward_job {
   tote_sink sink;
   tote_sparse_grad to;
   float *dense, *norms;
+  int64_t cleared_count; /* for TOTE_SINK_DENSE: all of `dense` if it starts from zero, or 0 */
 } tote_backward_job;
 
 /* Returns all the gradient values that a job reads. If the source is a sparse gradient, its count

@@ -73,6 +73,22 @@ static void append_to_sparse_grad(backward *b) {
   run_tables(b);
 }
 
+/* Zeroes the dense gradient, apart from that of the tables which will zero their own. */
+static tote_status clear_dense_gradient(const tote_schedule *schedule) {
+  const tote_backward_job *job = schedule->job;
+  const tote_plan *plan = &job->lookup.plan;
+  int64_t first = 0;
+  for (int64_t t = 0; t < plan->table_count; t++) {
+    if (!tote_scatters_in_place(job, tote_workspace_size_of(schedule, t).chunks)) continue;
+    const tote_table *table = &plan->tables[t];
+    TOTE_TRY(tote_cpu_backend.zero(schedule->context, job->dense + first,
+                                   (table->dense_offset - first) * 4));
+    first = table->dense_offset + table->rows * table->width;
+  }
+  return tote_cpu_backend.zero(schedule->context, job->dense + first,
+                               (job->cleared_count - first) * 4);
+}
+
 tote_status tote_cpu_backward(tote_context *context, const tote_backward_job *given) {
   tote_backward_job plain = *given;
   const tote_backward_job *job = &plain;
@@ -82,6 +98,7 @@ tote_status tote_cpu_backward(tote_context *context, const tote_backward_job *gi
   tote_cpu_unpad(context, &b.schedule.unpadded, &plain.lookup);
   for (int64_t t = 0; job->sink == TOTE_SINK_NORMS && t < job->lookup.plan.table_count; t++)
     job->norms[t] = 0.0f;
+  if (job->cleared_count) TOTE_TRY(clear_dense_gradient(&b.schedule));
   if (job->sink == TOTE_SINK_SPARSE) {
     append_to_sparse_grad(&b);
     return TOTE_OK;

@@ -24,15 +24,14 @@ static tote_slice slice_of(const tote_backward_job *job, const tote_table *table
   return tote_slice_at(&lookup->plan, &lookup->bags, feature * ranks + index % ranks);
 }
 
-/* Returns the floats in one set of a table's sums. Its last row is for the items that name no row.
- */
+/* Returns the floats in one set of a table's sums. */
 static int64_t sums_length(const tote_table *table) {
-  return (table->rows + 1) * tote_padded_width(table->width);
+  return table->rows * tote_padded_width(table->width);
 }
 
 /* Returns the number of chunks in which a table's items are scattered, each into its own set of
  * sums, or 0 if they are better sorted. The answer must not depend on the threads. */
-static int64_t chunk_count(const tote_table *table, int64_t items) {
+static int64_t chunk_count(const tote_backward_job *job, const tote_table *table, int64_t items) {
   enum {
     MOST_SUMS = 1 << 17,  /* which stay in a core's cache */
     MOST_WORK = 1 << 20,  /* in a chunk, which is too little to share among threads */
@@ -40,10 +39,12 @@ static int64_t chunk_count(const tote_table *table, int64_t items) {
     SHORTEST_RUN = 2,     /* on average; with shorter runs, most of the sums would be idle */
     LONGEST_RUN = 256     /* on average; longer runs are as fast when sorted, and more exact */
   };
-  if (table->rows >= items || sums_length(table) > MOST_SUMS) return 0;
+  if (!items || sums_length(table) > MOST_SUMS) return 0;
   const int64_t chunks = tote_divide_up(items, tote_min(MOST_ITEMS, MOST_WORK / table->width));
   const int64_t each = items / chunks;
-  return SHORTEST_RUN * table->rows <= each && each <= LONGEST_RUN * table->rows ? chunks : 0;
+  const bool has_idle_sums =
+      SHORTEST_RUN * table->rows > each && !tote_scatters_in_place(job, chunks);
+  return has_idle_sums || each > LONGEST_RUN * table->rows ? 0 : chunks;
 }
 
 tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
@@ -66,16 +67,16 @@ tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
   /* A step's scratch memory is bounded by 48 bytes a lookup plus one copy of the gradient. The sums
    * may take 24 of those bytes, and the room for the copy if the gradient is not packed. */
   const int64_t room = 24 / (int64_t)sizeof(float) * items + (must_pack ? 0 : copy);
-  int64_t chunks = chunk_count(table, items);
+  int64_t chunks = chunk_count(job, table, items);
+  int64_t sums = tote_scatters_in_place(job, chunks) ? 0 : chunks * sums_length(table);
   /* That bound is for training steps, so a dense gradient may always have one set of sums. */
   const bool is_exempt = job->sink == TOTE_SINK_DENSE && chunks == 1;
-  if (chunks && chunks * sums_length(table) > room && !is_exempt) chunks = 0;
+  if (sums > room && !is_exempt) chunks = sums = 0;
   /* Sorted items read a slice in no order, and its stride would map it to a few sets of the cache.
    * So one that is read often is packed too. */
   const bool packs =
       must_pack || (pools && strided && !chunks && items >= READS_WORTH_PACKING * bag_count);
-  return (tote_workspace_size){items, packs ? copy : 0, chunks ? chunks * sums_length(table) : 0,
-                               chunks};
+  return (tote_workspace_size){items, packs ? copy : 0, sums, chunks};
 }
 
 /* Writes the items for positions [first, end). A position that names no row gets an item that sorts
@@ -186,7 +187,7 @@ typedef struct scattering {
   const tote_table_batch *table_batch;
   const tote_workspace *workspace;
   float *sums;    /* a set for each chunk */
-  bool *is_named; /* for each row of sums, whether an item has named it */
+  bool *is_named; /* for each chunk, whether an item has named each row, or no row */
 } scattering;
 
 static void scatter_chunk(void *argument, int64_t chunk, int32_t worker) {
@@ -201,7 +202,7 @@ static void scatter_chunk(void *argument, int64_t chunk, int32_t worker) {
   for (int64_t n = 0; n < own.count; n++) is_named[own.items[n].row] = true;
   if (s->table_batch->counting) return;
   float *sums = memset(s->sums + chunk * length, 0, (size_t)length * sizeof *sums);
-  s->table_batch->kernels->scatter(&own, sums);
+  s->table_batch->kernels->scatter(&own, sums, tote_padded_width(own.table->width));
 }
 
 /* Sums each chunk of a table's unsorted items by row. It then replaces them with sorted items that
@@ -216,9 +217,9 @@ static void scatter(const tote_table_batch *table_batch, tote_workspace *workspa
   tote_sort_item *items = workspace->sorter.items;
   int64_t count = 0;
   for (int64_t row = 0; row < rows; row++) {
-    for (int64_t source = row; source < chunks * (rows + 1); source += rows + 1) {
-      items[count] = (tote_sort_item){row, (uint32_t)source, 1.0f};
-      count += s.is_named[source];
+    for (int64_t chunk = 0; chunk < chunks; chunk++) {
+      items[count] = (tote_sort_item){row, (uint32_t)(chunk * rows + row), 1.0f};
+      count += s.is_named[chunk * (rows + 1) + row];
     }
   }
   sorted->count = count;
@@ -228,6 +229,16 @@ static void scatter(const tote_table_batch *table_batch, tote_workspace *workspa
   workspace->sorter.spare = items + count; /* The runs go here, as the sums hold the spare. */
 }
 
+/* Zeroes a table's dense gradient, which brings it into this core's cache, and adds the unsorted
+ * items straight to it. That leaves none to reduce. */
+static void scatter_in_place(const tote_table_batch *table_batch, tote_sorted_lookups *sorted) {
+  const tote_table *table = sorted->table;
+  float *dense = sorted->job->dense + table->dense_offset;
+  memset(dense, 0, (size_t)(table->rows * table->width) * sizeof *dense);
+  table_batch->kernels->scatter(sorted, dense, table->width);
+  sorted->count = 0;
+}
+
 void tote_collect(tote_table_batch *table_batch) {
   tote_parallel_for(&table_batch->thread_pool, table_batch->tasks, collect_share, table_batch);
   tote_sort_each(&table_batch->thread_pool, &table_batch->workspaces->sorter,
@@ -235,7 +246,10 @@ void tote_collect(tote_table_batch *table_batch) {
   for (int64_t i = 0; i < table_batch->table_count; i++) {
     tote_workspace *workspace = &table_batch->workspaces[i];
     finish_sorted_lookups(workspace);
-    if (workspace->size.chunks) scatter(table_batch, workspace);
+    if (tote_scatters_in_place(workspace->sorted.job, workspace->size.chunks))
+      scatter_in_place(table_batch, &workspace->sorted);
+    else if (workspace->size.chunks)
+      scatter(table_batch, workspace);
   }
 }
 

@@ -141,7 +141,7 @@ typedef struct tote_kernels {
   tote_pool_kernel *pool_trained;
   tote_reduce_kernel *update[TOTE_OPTIMIZER_COUNT][TOTE_ROW_TYPE_COUNT]; /* or NULL */
   tote_reduce_kernel *update_any, *append, *add_to_dense, *square;
-  void (*scatter)(const tote_sorted_lookups *unsorted, float *sums);
+  void (*scatter)(const tote_sorted_lookups *unsorted, float *sums, int64_t stride);
   void (*sum_items)(const tote_sorted_lookups *sorted, int64_t first, int64_t end, float *sum);
   int64_t (*weight_gradient)(const tote_bag_range *range, const tote_weight_gradient_job *job,
                              float *buffer);

@@ -11,7 +11,7 @@ static int64_t first_sorted_entry(const tote_schedule *schedule, int64_t row) {
   return tote_find_row(schedule->sparse.sorter.items, 0, *schedule->job->from.count, row);
 }
 
-static tote_workspace_size workspace_size_of(const tote_schedule *schedule, int64_t t) {
+tote_workspace_size tote_workspace_size_of(const tote_schedule *schedule, int64_t t) {
   const tote_table *table = &schedule->job->lookup.plan.tables[t];
   if (tote_is_frozen(&schedule->job->lookup.plan, &schedule->job->step, t))
     return (tote_workspace_size){0};
@@ -41,12 +41,12 @@ static void choose_split_tables(tote_schedule *schedule) {
                 threads = schedule->context->thread_pool.threads;
   int64_t total = 0;
   for (int64_t t = 0; t < tables; t++)
-    total += table_work(schedule, t, workspace_size_of(schedule, t));
+    total += table_work(schedule, t, tote_workspace_size_of(schedule, t));
   schedule->split_threshold =
       tote_max(total / threads / SPLIT_TABLES_PER_THREAD + 1, LEAST_SPLIT_WORK);
   if (threads == 1) schedule->split_threshold = INT64_MAX;
   for (int64_t t = 0; t < tables; t++) {
-    const tote_workspace_size size = workspace_size_of(schedule, t);
+    const tote_workspace_size size = tote_workspace_size_of(schedule, t);
     const int64_t work = table_work(schedule, t, size);
     if (is_split(schedule, t, size)) {
       schedule->split_work += work;
@@ -112,7 +112,7 @@ static void add_split_tables(const tote_schedule *schedule, tote_arena *arena,
   const int64_t task_work = tote_divide_up(
       schedule->split_work, tote_task_count(&table_batch->thread_pool, schedule->split_work));
   for (int64_t t = 0; t < schedule->job->lookup.plan.table_count; t++) {
-    const tote_workspace_size size = workspace_size_of(schedule, t);
+    const tote_workspace_size size = tote_workspace_size_of(schedule, t);
     const int64_t work = table_work(schedule, t, size);
     if (!is_split(schedule, t, size)) continue;
     tote_workspace workspace = workspace_for(
@@ -170,7 +170,7 @@ tote_status tote_make_schedule(tote_schedule *schedule) {
 
 bool tote_whole_table_workspace(const tote_schedule *schedule, int64_t t, int32_t worker,
                                 tote_workspace *workspace) {
-  const tote_workspace_size size = workspace_size_of(schedule, t);
+  const tote_workspace_size size = tote_workspace_size_of(schedule, t);
   if (table_work(schedule, t, size) == 0 || is_split(schedule, t, size)) return false;
   tote_arena arena = {
       schedule->workspaces ? schedule->workspaces + worker * schedule->thread_bytes : NULL, 0};

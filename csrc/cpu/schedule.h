@@ -33,8 +33,11 @@ typedef struct tote_schedule {
  * the pass will use. If the job's source is a sparse gradient, this also sorts its entries. */
 tote_status tote_make_schedule(tote_schedule *schedule);
 
-/* Sets `*space` to the workspace in which thread `worker` processes table `t` whole. Returns false
- * instead if the table is split or has no work. */
+/* Returns what table `t` needs in its workspace, which is nothing if it is frozen. */
+tote_workspace_size tote_workspace_size_of(const tote_schedule *schedule, int64_t t);
+
+/* Sets `*workspace` to the workspace in which thread `worker` processes table `t` whole. Returns
+ * false instead if the table is split or has no work. */
 bool tote_whole_table_workspace(const tote_schedule *schedule, int64_t t, int32_t worker,
                                 tote_workspace *workspace);
 

@@ -16,6 +16,12 @@ typedef struct tote_workspace_size {
   int64_t chunks; /* or 0 if the items are sorted */
 } tote_workspace_size;
 
+/* Returns whether the sums of a table with this many chunks are its dense gradient itself. That
+ * must start from zero, since small terms would be lost if they joined a large value one by one. */
+static inline bool tote_scatters_in_place(const tote_backward_job *job, int64_t chunks) {
+  return job->cleared_count && chunks == 1;
+}
+
 /* A workspace holds one table's state as it goes through the stages. */
 typedef struct tote_workspace {
   tote_sorted_lookups sorted;

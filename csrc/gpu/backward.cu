@@ -295,6 +295,8 @@ tote_status tote_gpu_backward(tote_context *context, const tote_backward_job *jo
   tote_backward_pass pass = {};
   tote_pipeline scan = {};
   scan.context = context;
+  if (job->cleared_count)
+    TOTE_TRY(tote_gpu_zero(context, job->dense, job->cleared_count * (int64_t)sizeof(float)));
   TOTE_TRY(begin_pass(context, *job, &pass, &scan));
   if (const tote_status status = sort_and_decide(context, &pass, &scan)) {
     /* The kernel that clears this was not queued, and the next step must not be skipped for it. */

@@ -102,9 +102,9 @@ tote_status tote_embedding_apply(tote_context *context, const tote_embedding *em
   return tote_end_call(context, context->backend->backward(context, &job));
 }
 
-tote_status tote_embedding_dense_gradient(tote_context *context, const tote_embedding *embedding,
-                                          const tote_batch *batch, const tote_view *gradient,
-                                          const tote_step *step, const tote_buffer *dense) {
+static tote_status dense_gradient(tote_context *context, const tote_embedding *embedding,
+                                  const tote_batch *batch, const tote_view *gradient,
+                                  const tote_step *step, const tote_buffer *dense, bool clears) {
   tote_backward_job job;
   TOTE_TRY(begin_without_tables(context, embedding, batch, gradient, step, &job));
   TOTE_REQUIRE_POINTER(dense);
@@ -112,7 +112,21 @@ tote_status tote_embedding_dense_gradient(tote_context *context, const tote_embe
                             embedding->info.dense_count, "one for each weight"));
   job.sink = TOTE_SINK_DENSE;
   job.dense = dense->data;
+  job.cleared_count = clears ? embedding->info.dense_count : 0;
   return tote_end_call(context, context->backend->backward(context, &job));
+}
+
+tote_status tote_embedding_dense_gradient(tote_context *context, const tote_embedding *embedding,
+                                          const tote_batch *batch, const tote_view *gradient,
+                                          const tote_step *step, const tote_buffer *dense) {
+  return dense_gradient(context, embedding, batch, gradient, step, dense, false);
+}
+
+tote_status tote_embedding_write_dense_gradient(tote_context *context,
+                                                const tote_embedding *embedding,
+                                                const tote_batch *batch, const tote_view *gradient,
+                                                const tote_step *step, const tote_buffer *dense) {
+  return dense_gradient(context, embedding, batch, gradient, step, dense, true);
 }
 
 tote_status tote_embedding_gradient_norms(tote_context *context, const tote_embedding *embedding,

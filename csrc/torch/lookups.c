@@ -106,9 +106,9 @@ tensor *op_weight_gradient(call *c, weight_gradient_args a) {
 tensor *op_dense_gradient(call *c, dense_gradient_args a) {
   const tote_batch batch = BATCH_OF(c, a);
   const plan *own = plan_of(c, a.plan);
-  tensor *result = zeroed(c, pooled_empty(c, torch.float32, INTS(own->info.dense_count)));
-  check(c, tote_embedding_dense_gradient(context(c), own->entry.embedding, &batch,
-                                         VIEW(c, a.gradient), NULL, BUFFER(c, result)));
+  tensor *result = pooled_empty(c, torch.float32, INTS(own->info.dense_count));
+  check(c, tote_embedding_write_dense_gradient(context(c), own->entry.embedding, &batch,
+                                               VIEW(c, a.gradient), NULL, BUFFER(c, result)));
   return result;
 }
 

@@ -56,6 +56,12 @@ TOTE_API tote_status tote_embedding_dense_gradient(tote_context *context,
                                                    const tote_view *gradient, const tote_step *step,
                                                    const tote_buffer *dense);
 
+/* Does the same, but writes the gradient over all of `dense`, whatever that held. On a CPU this is
+ * faster than zeroing it first. On a GPU, a batch that fails leaves it zero. */
+TOTE_API tote_status tote_embedding_write_dense_gradient(
+    tote_context *context, const tote_embedding *embedding, const tote_batch *batch,
+    const tote_view *gradient, const tote_step *step, const tote_buffer *dense);
+
 /* Computes the L2 norm of a batch's gradient for each table, and writes them to the FP32 array
  * `norms`. It sums each distinct row's gradient as an update does, but does not store the sums. To
  * clip by a global norm, derive a factor from the norms and pass it to the update in

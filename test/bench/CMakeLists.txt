@@ -2,7 +2,7 @@
 add_executable(tote_bench_wrong_results wrong_results.c)
 target_link_libraries(tote_bench_wrong_results PRIVATE tote_bench)
 foreach(call embedding_forward embedding_backward embedding_weight_gradient
-             embedding_dense_gradient remap_ids repair_batch tables_write)
+             embedding_write_dense_gradient remap_ids repair_batch tables_write)
   target_link_options(tote_bench_wrong_results PRIVATE LINKER:--wrap=tote_${call})
 endforeach()
 tote_warnings(tote_bench_wrong_results)

@@ -14,7 +14,7 @@
 WRAP(embedding_forward);
 WRAP(embedding_backward);
 WRAP(embedding_weight_gradient);
-WRAP(embedding_dense_gradient);
+WRAP(embedding_write_dense_gradient);
 WRAP(remap_ids);
 WRAP(repair_batch);
 WRAP(tables_write);
@@ -58,12 +58,13 @@ tote_status corrupted_embedding_weight_gradient(tote_context *context,
                                                 wanted, result));
 }
 
-tote_status corrupted_embedding_dense_gradient(tote_context *context,
-                                               const tote_embedding *embedding,
-                                               const tote_batch *batch, const tote_view *gradient,
-                                               const tote_step *step, const tote_buffer *dense) {
-  return corrupt("dense", dense,
-                 real_embedding_dense_gradient(context, embedding, batch, gradient, step, dense));
+tote_status
+corrupted_embedding_write_dense_gradient(tote_context *context, const tote_embedding *embedding,
+                                         const tote_batch *batch, const tote_view *gradient,
+                                         const tote_step *step, const tote_buffer *dense) {
+  return corrupt(
+      "dense", dense,
+      real_embedding_write_dense_gradient(context, embedding, batch, gradient, step, dense));
 }
 
 /* The last three do nothing when they are chosen. */

@@ -88,7 +88,7 @@ CASE(bad_data, any_id_is_bad_in_an_empty_table) {
 
 static void check_counted(model *m, const tote_batch *batch, int64_t bad_ids) {
   tote_step step = plain_step(m);
-  int64_t before = context_info().bad_ids, calls = batch->weights.count ? 6 : 5;
+  int64_t before = context_info().bad_ids, calls = batch->weights.count ? 7 : 6;
   check_every_call(m, batch, TOTE_FP32, &step);
   CHECK_EQUAL(context_info().bad_ids - before, calls * bad_ids);
 }

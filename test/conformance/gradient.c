@@ -64,6 +64,21 @@ CASE(gradient, small_tables_with_many_lookups_share_every_call) {
 }
 
 /* Each term is a quarter of the spacing of floats at 1, and would vanish if it were added alone. */
+/* On the CPU the small tables are summed in place, and the others between them are zeroed first. */
+CASE(gradient, a_written_dense_gradient_keeps_nothing_of_what_was_there) {
+  model *m = new_model(&(model_shape){{{40, 21, TOTE_FP32},
+                                       {9000, 20, TOTE_FP32},
+                                       {7, 64, TOTE_FP32},
+                                       {3, 5, TOTE_FP32},
+                                       {50, 3, TOTE_FP32}},
+                                      .features = {0, 1, 2, 4, 0},
+                                      .feature_count = 5});
+  for (int64_t longest = 0; longest <= 6; longest += 3) {
+    const tote_batch batch = random_batch(m, (batch_shape){.samples = 9, .max_length = longest});
+    check_dense_gradient(m, &batch, random_gradient(m, &batch, TOTE_FP32), NULL);
+  }
+}
+
 CASE(gradient, small_terms_are_summed_before_they_join_a_dense_gradient) {
   enum { TERMS = 256, WIDTH = 4 };
   model *m = new_model(&(model_shape){.tables = {{1, WIDTH, TOTE_FP32}}});

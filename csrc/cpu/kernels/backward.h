@@ -239,36 +239,42 @@ static inline void add_to_dense(const tote_sorted_lookups *sorted, const tote_ru
   }
 }
 
-/* Adds each item's gradient to its row of `sums`, in the order of the batch. Those rows are aligned
- * and padded. */
-TOTE_INLINE void scatter_as(int width, const tote_sorted_lookups *unsorted, float *sums) {
+/* Adds each item's gradient to its row of `sums`, in the order of the batch. It passes over the
+ * items that name no row. Rows that are padded are written whole, which is faster. */
+TOTE_INLINE void scatter_as(int width, const tote_sorted_lookups *unsorted, float *sums,
+                            int64_t stride) {
   const tote_sorted_lookups own = *unsorted; /* No store can change a copy. */
   const int whole = width / TOTE_VECTOR, rest = width % TOTE_VECTOR;
-  const int64_t stride = tote_padded_width(width);
+  const bool is_padded = stride >= (whole + 1) * TOTE_VECTOR;
   const row_stream stream =
       row_stream_of(own.gradient, own.gradient_stride * 4, row_reach(TOTE_FP32, width));
-  const int64_t ahead = rows_ahead(stream.bytes);
+  const int64_t ahead = rows_ahead(stream.bytes), rows = own.table->rows;
   for (int64_t n = 0; n < own.count; n++) {
     const tote_sort_item item = own.items[n];
     if (n + ahead < own.count && own.items[n + ahead].source != own.items[n + ahead - 1].source)
       prefetch_row(&stream, own.items[n + ahead].source, stream.bytes);
+    if (TOTE_UNLIKELY(item.row == rows)) continue;
     const float *from = own.gradient + item.source * own.gradient_stride;
-    vf *to = (vf *)(sums + item.row * stride);
+    float *to = sums + item.row * stride;
     const vf scale = vf_set(item.scale);
 #pragma GCC unroll 8
-    for (int i = 0; i < whole; i++, from += TOTE_VECTOR)
-      to[i] = vf_fma(scale, vf_load(from, TOTE_VECTOR), to[i]);
-    if (rest) to[whole] = vf_fma(scale, vf_load(from, rest), to[whole]);
+    for (int i = 0; i < whole; i++, from += TOTE_VECTOR, to += TOTE_VECTOR)
+      vf_store(to, vf_fma(scale, vf_load(from, TOTE_VECTOR), vf_load(to, TOTE_VECTOR)),
+               TOTE_VECTOR);
+    if (rest && is_padded)
+      vf_store(to, vf_fma(scale, vf_load(from, rest), vf_load(to, TOTE_VECTOR)), TOTE_VECTOR);
+    else if (rest)
+      vf_store(to, vf_fma(scale, vf_load(from, rest), vf_load(to, rest)), rest);
   }
 }
 
 /* Does the same, with a loop of its own for each fixed width. */
-static inline void scatter(const tote_sorted_lookups *unsorted, float *sums) {
+static inline void scatter(const tote_sorted_lookups *unsorted, float *sums, int64_t stride) {
 #define SCATTER_FIXED(width)                                                                       \
-  case width: scatter_as(width, unsorted, sums); break;
+  case width: scatter_as(width, unsorted, sums, stride); break;
   switch (unsorted->table->width) {
     TOTE_EACH_FIXED_WIDTH(SCATTER_FIXED)
-  default: scatter_as(unsorted->table->width, unsorted, sums);
+  default: scatter_as(unsorted->table->width, unsorted, sums, stride);
   }
 #undef SCATTER_FIXED
 }

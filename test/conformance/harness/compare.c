@@ -77,16 +77,22 @@ void check_dense_gradient(model *m, const tote_batch *batch, tote_view gradient,
   OK(tote_embedding_dense_gradient(context(), m->embedding, &in.batch, &in.gradient, in.step,
                                    &dense));
   reference_accumulate(&m->reference, batch, &gradient, step);
-  reference_sums expected = new_sums(before.count);
+  reference_sums expected = new_sums(before.count), alone = new_sums(before.count);
   int64_t at = 0;
   for (int64_t t = 0; t < m->reference.table_count; t++) {
     const reference_table *table = &m->reference.tables[t];
     for (int64_t i = 0; i < table->rows * table->width; i++, at++) {
       expected.values[at] = element(before, at) + table->gradient[i];
       expected.mass[at] = table->mass[i] > 0 ? fabs(element(before, at)) + table->mass[i] : 0;
+      alone.values[at] = table->gradient[i];
+      alone.mass[at] = table->mass[i];
     }
   }
   check_sums("dense gradient", download(dense), expected);
+
+  OK(tote_embedding_write_dense_gradient(context(), m->embedding, &in.batch, &in.gradient, in.step,
+                                         &dense));
+  check_sums("written dense gradient", download(dense), alone);
   reference_clear_gradient(&m->reference);
 }
 

@@ -114,6 +114,16 @@ FUZZ_CASE(dense_gradient, SAME_INTEGERS) {
                                     pointer(&gradient), step, pointer(&dense)));
 }
 
+FUZZ_CASE(write_dense_gradient, SAME_INTEGERS) {
+  const setup s = plan_only();
+  const drawn d = draw_batch(&s);
+  const tote_view gradient = input(numbers(PICK(FLOAT_TYPES), d.outputs));
+  const tote_step *step = one_in(2) ? step_given(&s) : NULL;
+  const tote_buffer dense = output(TOTE_FP32, info_of(s.valid).dense_count);
+  TRY(tote_embedding_write_dense_gradient(pointer(tested_context()), s.embedding, d.batch,
+                                          pointer(&gradient), step, pointer(&dense)));
+}
+
 FUZZ_CASE(gradient_norms, SAME_INTEGERS) {
   const setup s = plan_only();
   const drawn d = draw_batch(&s);
