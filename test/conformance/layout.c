@@ -104,7 +104,7 @@ CASE(layout, regroup) {
 CASE(layout, merge) {
   for (int trial = 0; next_trial(&trial);) {
     const bool adds = trial % 2;
-    const int64_t usual = random_below(70);
+    const int64_t usual = random_below(trial % 4 == 1 ? 200 : 70);
     side sides[2] = {{1 + random_below(MOST), {0}}, {1, {adds ? usual : 0}}};
     list blocks = {0};
     for (int64_t i = 0; i < sides[0].count; i++) {

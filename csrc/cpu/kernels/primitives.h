@@ -129,6 +129,30 @@ static void write_down_strips(const tote_strip_job *given, int64_t first, int64_
   }
 }
 
+/* Does what tote_write_strip does, for a strip that is a sum of FP32 strips. It keeps a tile of
+ * sums in registers, and so finds each addend once for a tile and not for each vector. */
+TOTE_INLINE void add_strips(const tote_strip_job *job, int64_t index, int64_t row, int64_t first,
+                            int64_t count) {
+  enum { VECTORS = 4, TILE = VECTORS * TOTE_VECTOR, BYTES_AHEAD = 1024 };
+  const tote_strip *last = job->strips + index;
+  const int64_t end = first + count;
+  for (; first + TILE <= tote_min(end, last->width); first += TILE) {
+    vf sums[VECTORS];
+#pragma GCC unroll 4
+    for (int i = 0; i < VECTORS; i++) sums[i] = vf_set(-0.0f);
+    for (const tote_strip *addend = last + 1 - last->addends; addend <= last; addend++) {
+      const float *from = (const float *)(addend->from + row * addend->from_stride) + first;
+      prefetch_lines((uintptr_t)from + BYTES_AHEAD, TILE * (int64_t)sizeof(float));
+#pragma GCC unroll 4
+      for (int i = 0; i < VECTORS; i++, from += TOTE_VECTOR) sums[i] += vf_load(from, TOTE_VECTOR);
+    }
+    float *to = (float *)(last->to + row * last->to_stride) + first;
+#pragma GCC unroll 4
+    for (int i = 0; i < VECTORS; i++, to += TOTE_VECTOR) vf_store(to, sums[i], TOTE_VECTOR);
+  }
+  tote_write_strip(job, last, index, row, first, end - first);
+}
+
 /* Writes elements [first, end) of a strip job's outputs, counted as if they stood side by side. */
 static tote_fault write_strips(const void *given, int64_t first, int64_t end) {
   enum { NARROW_STRIP = 32, BLOCK_BYTES = 8192, FEWEST_ROWS = 4 };
@@ -152,6 +176,8 @@ static tote_fault write_strips(const void *given, int64_t first, int64_t end) {
       prefetch_strip(&job, row, index, is_streamed);
       if (is_streamed && strip->addends == 1 && count && !skipped && count <= strip->width)
         stream_strip(strip, row, count * job.size);
+      else if (strip->addends > 1 && job.type == TOTE_FP32)
+        add_strips(&job, index, row, skipped, count);
       else
         tote_write_strip(&job, strip, index, row, skipped, count);
       column = next;
