@@ -6,7 +6,7 @@
 
 #include "lock.h"
 
-enum { SPARES = 4, HUGE_PAGE = 2 << 20, HEADER = 4096 };
+enum { SPARES = 4, HUGE_PAGE = 2 << 20, HEADER = 4096, LARGEST_HELD = 64 << 20 };
 
 typedef struct block {
   char *start;
@@ -42,9 +42,10 @@ void *tote_torch_take(int64_t bytes) {
 void tote_torch_give_back(void *data) {
   char *start = (char *)data - HEADER;
   block leaving = {start, *(size_t *)start};
-  /* A block is kept only if the system can reclaim its pages when it runs short. For a small one
-   * that costs more time than it is worth. */
-  if (leaving.size <= LARGE_RESULT || !madvise(start, leaving.size, MADV_FREE)) {
+  /* A very large block is kept only if the system can reclaim its pages when it runs short.
+   * Allowing that interrupts the other threads, which would cost a step of a few milliseconds a
+   * twentieth. */
+  if (leaving.size <= LARGEST_HELD || !madvise(start, leaving.size, MADV_FREE)) {
     lock_lists();
     for (int i = 0; i < SPARES; i++) {
       const block older = spares[i];
