@@ -24,20 +24,28 @@ SPECIALIZED_OPTIMIZERS = [name for name in OPTIMIZERS if "TOTE_AS_COUNTING" not 
 # A sum of up to this many vectors stays in registers. Wider rows are summed in tiles of columns.
 MAX_TILE_VECTORS = 16
 
-# Optimizers with no state for each weight get CPU kernels for fixed widths, which are unrolled to
-# keep the row in registers. They cover FP32 rows of up to MAX_FIXED_WIDTH, and rows of any type
-# whose width is in FIXED_WIDTHS.
+# The most used optimizers get CPU kernels for fixed counts of vectors, which are unrolled to keep
+# the row in registers. All of them cover FIXED_WIDTHS. Those with no state for each weight, whose
+# kernels are short, also cover every width up to MAX_FIXED_WIDTH, or half of that in 16 bits.
 FIXED_WIDTHS = [16, 32, 64, 128]
 MAX_FIXED_WIDTH = 256
-FIXED_OPTIMIZERS = [x for x in SPECIALIZED_OPTIMIZERS if "TOTE_PER_WEIGHT" not in _TRAITS[x]]
+_LIGHT_OPTIMIZERS = [x for x in SPECIALIZED_OPTIMIZERS if "TOTE_PER_WEIGHT" not in _TRAITS[x]]
+FIXED_OPTIMIZERS = [*_LIGHT_OPTIMIZERS, "ADAGRAD", "ADAM"]
+
+
+def _covers_every_width_to(optimizer: str, row_type: str) -> int:
+    if optimizer not in _LIGHT_OPTIMIZERS:
+        return 0
+    return MAX_FIXED_WIDTH if row_type == "FP32" else MAX_FIXED_WIDTH // 2
 
 
 def fixed_updates(vector: int, all_tiles: bool) -> list[tuple[str, str, int]]:
     """Returns the optimizer, row type and count of vectors of each fixed-width update kernel."""
     return [
-        (optimizer, row_type, count)
+        (optimizer, row_type, width // vector)
         for optimizer in FIXED_OPTIMIZERS
         for row_type in ROW_TYPES
-        for count in range(1, MAX_FIXED_WIDTH // vector + 1)
-        if count * vector in FIXED_WIDTHS or (all_tiles and row_type == "FP32")
+        for width in range(vector, MAX_FIXED_WIDTH + 1, vector)
+        if width in FIXED_WIDTHS
+        or (all_tiles and width <= _covers_every_width_to(optimizer, row_type))
     ]

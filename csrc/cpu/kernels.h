@@ -128,9 +128,6 @@ TOTE_INLINE bool tote_is_fixed_width(int width) {
   return false TOTE_EACH_FIXED_WIDTH(TOTE_OR_WIDTH_IS);
 }
 
-/* Returns whether a type's fixed-width updates accept rows that end inside a vector. */
-TOTE_INLINE bool tote_updates_tails(tote_type type) { return type == TOTE_FP32; }
-
 /* These are all the kernels of one instruction set. Each is described where kernels/ defines it. */
 typedef struct tote_kernels {
   int vector; /* floats in a vector */

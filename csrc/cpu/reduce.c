@@ -79,8 +79,7 @@ static tote_reduce_kernel *choose_kernel(const tote_kernels *kernels,
   const tote_table *table = sorted->table;
   if (tote_needs_general_update(optimizer, table->type)) return kernels->update_any;
   const int index = (table->width - 1) / kernels->vector;
-  const bool fits = table->width <= TOTE_MAX_FIXED_WIDTH && sorted->update.max_norm == 0.0f &&
-                    (tote_updates_tails(table->type) || table->width % kernels->vector == 0);
+  const bool fits = table->width <= TOTE_MAX_FIXED_WIDTH && sorted->update.max_norm == 0.0f;
   tote_reduce_kernel *fixed = fits ? kernels->fixed->update[optimizer][table->type][index] : NULL;
   return fixed ? fixed : kernels->update[optimizer][table->type];
 }

@@ -172,7 +172,7 @@ TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors
 TOTE_INLINE void update(tote_optimizer optimizer, tote_type type, int vectors,
                         const tote_sorted_lookups *sorted, const tote_runs *runs) {
   const int width = vectors * TOTE_VECTOR;
-  if (tote_is_fixed_width(width) && (!tote_updates_tails(type) || sorted->table->width == width))
+  if (tote_is_fixed_width(width) && sorted->table->width == width)
     update_as(optimizer, type, vectors, true, sorted, runs);
   else
     update_as(optimizer, type, vectors, false, sorted, runs);
