@@ -60,7 +60,7 @@ typedef struct tote_backward_job {
   tote_sink sink;
   tote_sparse_grad to;
   float *dense, *norms;
-  int64_t cleared_count; /* for TOTE_SINK_DENSE: all of `dense` if it starts from zero, or 0 */
+  int64_t cleared_count; /* the floats in `dense` if the job overwrites them, or 0 if it adds */
 } tote_backward_job;
 
 /* Returns all the gradient values that a job reads. If the source is a sparse gradient, its count

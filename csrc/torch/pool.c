@@ -42,9 +42,9 @@ void *tote_torch_take(int64_t bytes) {
 void tote_torch_give_back(void *data) {
   char *start = (char *)data - HEADER;
   block leaving = {start, *(size_t *)start};
-  /* A very large block is kept only if the system can reclaim its pages when it runs short.
-   * Allowing that interrupts the other threads, which would cost a step of a few milliseconds a
-   * twentieth. */
+  /* A block larger than LARGEST_HELD is kept only if the system may reclaim its pages when it runs
+   * short. Smaller ones are kept as they are: madvise interrupts the other threads, and would add a
+   * twentieth to a step of a few milliseconds. */
   if (leaving.size <= LARGEST_HELD || !madvise(start, leaving.size, MADV_FREE)) {
     lock_lists();
     for (int i = 0; i < SPARES; i++) {

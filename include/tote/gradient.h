@@ -56,8 +56,9 @@ TOTE_API tote_status tote_embedding_dense_gradient(tote_context *context,
                                                    const tote_view *gradient, const tote_step *step,
                                                    const tote_buffer *dense);
 
-/* Does the same, but writes the gradient over all of `dense`, whatever that held. On a CPU this is
- * faster than zeroing it first. On a GPU, a batch that fails leaves it zero. */
+/* Computes a batch's gradient as tote_embedding_dense_gradient does, but writes it over all of
+ * `dense`, whatever that held. On a CPU this is faster than zeroing it first. After a failure,
+ * `dense` is either as it was or zero. */
 TOTE_API tote_status tote_embedding_write_dense_gradient(
     tote_context *context, const tote_embedding *embedding, const tote_batch *batch,
     const tote_view *gradient, const tote_step *step, const tote_buffer *dense);

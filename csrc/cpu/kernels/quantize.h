@@ -110,8 +110,9 @@ TOTE_INLINE vu encode_vector(const tote_quantize_job *job, const float *values, 
   return codes;
 }
 
-/* Writes a row's codes, scale and bias, given its fit. It returns the measures of a table's row,
- * which cost nothing where the caller ignores them. */
+/* Writes a row's codes, scale and bias, given its fit. It returns the row's measures, which cost
+ * nothing where the caller ignores them, and which are valid only for schemes with an FP16 scale.
+ */
 TOTE_INLINE tote_lane_measures store_fitted(const tote_quantize_job *job, tote_group_place place,
                                             tote_row_fragment fragment, tote_fit fit) {
   const int bits = tote_scheme_bits(job->scheme);
