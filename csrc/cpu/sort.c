@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum { FEW_ITEMS = 24, ITEMS_PER_SHARE = 2048, GROUP = 8 };
+enum { COUNTER_SETS = 4, FEW_DIGITS = 1024 };
 
 typedef struct sorting {
   tote_sorter *sorters;
@@ -24,7 +25,7 @@ typedef struct share {
   const tote_sorter *sorter;
   const tote_sort_item *first, *end;
   int64_t index;
-  int shift, digits;
+  int shift, mask, digits;
 } share;
 
 static share share_of(const sorting *s, int64_t task) {
@@ -33,12 +34,18 @@ static share share_of(const sorting *s, int64_t task) {
   if (s->pass >= sorter->passes) return (share){0};
   const int64_t index = task - sorter->first_share;
   const int shift = sorter->bits * s->pass / sorter->passes;
+  const int mask = (1 << (sorter->bits * (s->pass + 1) / sorter->passes - shift)) - 1;
   return (share){sorter,
                  sorter->items + tote_range_start(sorter->count, index, sorter->shares),
                  sorter->items + tote_range_start(sorter->count, index + 1, sorter->shares),
                  index,
                  shift,
-                 1 << (sorter->bits * (s->pass + 1) / sorter->passes - shift)};
+                 mask,
+                 (int)tote_min(mask, sorter->largest >> shift) + 1};
+}
+
+TOTE_INLINE int64_t digit_of(const share *s, const tote_sort_item *item) {
+  return (item->row >> s->shift) & s->mask;
 }
 
 /* Adds one to the counter of each of `count` items, and sets before[] to what the counters held. It
@@ -48,10 +55,31 @@ TOTE_INLINE void count_group(const share *s, const tote_sort_item *items, int co
                              uint32_t *counters, uint32_t *before) {
   int64_t digits[GROUP];
 #pragma GCC unroll 8
-  for (int i = 0; i < count; i++) digits[i] = (items[i].row >> s->shift) & (s->digits - 1);
+  for (int i = 0; i < count; i++) digits[i] = digit_of(s, items + i);
   atomic_signal_fence(memory_order_seq_cst); /* keeps the compiler to that order */
 #pragma GCC unroll 8
   for (int i = 0; i < count; i++) before[i] = counters[digits[i]]++;
+}
+
+/* Counts a share's digits in several sets of counters, which its items take in turn. With one set,
+ * each item of a hot row would wait for the one before. Returns the first item that it left. */
+static const tote_sort_item *count_in_turns(const share *s, uint32_t *counts) {
+  uint32_t sets[COUNTER_SETS][FEW_DIGITS];
+  for (int set = 0; set < COUNTER_SETS; set++)
+    memset(sets[set], 0, (size_t)s->digits * sizeof *counts);
+  const share own = *s; /* No store can change a copy. */
+  const tote_sort_item *item = own.first;
+  for (; own.end - item >= COUNTER_SETS; item += COUNTER_SETS) {
+    int64_t digits[COUNTER_SETS];
+#pragma GCC unroll 4
+    for (int set = 0; set < COUNTER_SETS; set++) digits[set] = digit_of(&own, item + set);
+    atomic_signal_fence(memory_order_seq_cst); /* as in count_group */
+#pragma GCC unroll 4
+    for (int set = 0; set < COUNTER_SETS; set++) sets[set][digits[set]]++;
+  }
+  for (int set = 0; set < COUNTER_SETS; set++)
+    for (int digit = 0; digit < own.digits; digit++) counts[digit] += sets[set][digit];
+  return item;
 }
 
 static void count_digits(void *argument, int64_t task, int32_t worker) {
@@ -61,7 +89,9 @@ static void count_digits(void *argument, int64_t task, int32_t worker) {
   uint32_t *counts = s.sorter->counts + s.index * TOTE_DIGITS;
   memset(counts, 0, (size_t)s.digits * sizeof *counts);
   uint32_t unused[GROUP];
-  const tote_sort_item *item = s.first;
+  const bool takes_turns =
+      s.digits <= FEW_DIGITS && (s.end - s.first) / (COUNTER_SETS + COUNTER_SETS) >= s.digits;
+  const tote_sort_item *item = takes_turns ? count_in_turns(&s, counts) : s.first;
   for (; s.end - item >= GROUP; item += GROUP) count_group(&s, item, GROUP, counts, unused);
   for (; item < s.end; item++) count_group(&s, item, 1, counts, unused);
 }
@@ -79,7 +109,7 @@ static void add_counts(const share *s, int64_t first, int64_t end, uint32_t *res
  * no thread waits while one does it for all. */
 static void find_places(const share *s, uint32_t *places) {
   const uint32_t *own = s->sorter->counts + s->index * TOTE_DIGITS;
-  memcpy(places, own, (size_t)s->digits * sizeof *places);
+  if (places != own) memcpy(places, own, (size_t)s->digits * sizeof *places);
   add_counts(s, 0, s->index, places);
   add_counts(s, s->index + 1, s->sorter->shares, places);
   uint32_t place = 0;
@@ -104,7 +134,8 @@ static void move_items(void *argument, int64_t task, int32_t worker) {
   (void)worker;
   const share s = share_of(argument, task);
   if (!s.digits) return;
-  uint32_t places[TOTE_DIGITS];
+  /* Other shares would still need this one's counts. */
+  uint32_t copy[TOTE_DIGITS], *places = s.sorter->shares == 1 ? s.sorter->counts : copy;
   find_places(&s, places);
   tote_sort_item *to = s.sorter->spare;
   const tote_sort_item *item = s.first;
@@ -133,10 +164,12 @@ static void plan_passes(tote_sorter *sorter) {
     insertion_sort(sorter->items, sorter->count);
     return;
   }
+  sorter->bits = tote_bit_count(sorter->largest);
+  sorter->passes = 1;
+  if (sorter->shares == 1 && sorter->largest < tote_min(sorter->count, sorter->most_digits)) return;
   /* Each share reads all the counters, so too wide a digit would cost more than the pass that it
    * saves. */
   const int64_t worth = sorter->count / sorter->shares / tote_divide_up(sorter->shares, 4);
-  sorter->bits = tote_bit_count(sorter->largest);
   sorter->passes =
       (int)tote_divide_up(sorter->bits, tote_min(tote_bit_count(worth + 1), TOTE_DIGIT_BITS));
 }

@@ -94,6 +94,27 @@ CASE(hot_rows, one_among_rows_that_are_each_named_a_few_times) {
   }
 }
 
+/* On the CPU, a thread that has a table to itself sorts it in one pass if it has few enough rows,
+ * and fewer than its ids. The ids of -1 take the last counter. */
+CASE(hot_rows, in_tables_around_the_most_rows_that_one_pass_sorts) {
+  const int64_t sizes[] = {2047, 2048, 5000, 32767, 32768};
+  for (int i = 0; i < sized(COUNT(sizes), 2); i++) {
+    for (int64_t more = 0; more < 2; more++) {
+      const int64_t rows = sizes[i], samples = rows + more;
+      note("%d rows, %d samples", (int)rows, (int)samples);
+      if (on_cpu()) use_context(new_context((tote_context_options){.threads = 1}));
+      model *m = new_model(&(model_shape){.tables = {{rows, 1, TOTE_FP32}}});
+      tote_view ids = random_array(TOTE_INT32, samples, -1, (double)rows - 1);
+      for (int64_t p = 0; p < samples; p += 5)
+        ((int32_t *)ids.data)[p] = p % 2 ? -1 : (int32_t)rows - 1;
+      const tote_batch batch = single_id_bags(ids);
+      const tote_step step = plain_step(m);
+      check_backward(m, &batch, random_gradient(m, &batch, TOTE_FP32), &step);
+      release_all();
+    }
+  }
+}
+
 CASE(hot_rows, in_several_tables_and_through_several_features) {
   model *m = new_model(&(model_shape){{{2, 7, TOTE_FP32}, {1, 16, TOTE_BF16}, {3, 20, TOTE_FP16}},
                                       .features = {2, 0, 1, 2, 0},
