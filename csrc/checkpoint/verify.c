@@ -12,7 +12,8 @@
 
 enum {
   BLOCK = 1 << 19, /* A block is still in the L2 cache when it is hashed. */
-  POLLS = 1 << 19  /* This many polls take as long as hashing a few blocks. */
+  HUGE_PAGE = 2 << 20,
+  POLLS = 1 << 19 /* This many polls take as long as hashing a few blocks. */
 };
 
 /* Tracks a range of the file that has one hash: a tensor, or the header. */
@@ -60,8 +61,13 @@ static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   verifier *v = argument;
   hashed_range *range = &v->ranges[task / v->readers];
   char *own_buffer = tote_first_line(v->buffers) + (size_t)worker * BLOCK;
-  for (int64_t start = 0; (start = atomic_fetch_add(&range->claimed, BLOCK)) < range->read.bytes;) {
-    const int64_t bytes = tote_min(BLOCK, range->read.bytes - start);
+  /* Kept bytes are claimed a huge page at a time, or threads would each clear the same new page. */
+  const int64_t block = range->read.to ? HUGE_PAGE : BLOCK;
+  const int64_t lead = (int64_t)((uintptr_t)range->read.to % HUGE_PAGE);
+  for (int64_t claim = 0;
+       (claim = atomic_fetch_add(&range->claimed, block) - lead) < range->read.bytes;) {
+    const int64_t start = tote_max(claim, 0),
+                  bytes = tote_min(claim + block, range->read.bytes) - start;
     char *buffer = range->read.to ? range->read.to + start : own_buffer;
     const tote_status read = tote_file_read(v->file, range->read.offset + start, buffer, bytes);
     if (!wait_for_earlier_blocks(v, range, start, read)) return;
