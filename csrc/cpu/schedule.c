@@ -68,11 +68,12 @@ static tote_workspace lay_out_workspace(tote_arena *arena, tote_workspace_size m
   /* A table that is scattered keeps its sums in place of the spare items. */
   const int64_t spare = tote_max(most.items * (int64_t)sizeof(tote_sort_item), most.sums * 4);
   workspace.sorter.spare = tote_arena_alloc(arena, spare, 1);
+  /* The sort's counters are not needed once blocks are summed, so the two share their memory. */
+  void *shared = tote_arena_alloc(arena, tote_max(shares * TOTE_DIGITS, most.items), sizeof(float));
+  workspace.sorter.counts = shared;
   workspace.sorter.most_digits = tote_min(most.items, TOTE_WIDEST_DIGITS);
-  workspace.sorter.counts = tote_arena_alloc(
-      arena, tote_max(shares * TOTE_DIGITS, workspace.sorter.most_digits), sizeof(uint32_t));
+  workspace.sorted.block_sums = shared;
   workspace.packed = tote_arena_alloc(arena, most.packed, sizeof(float));
-  workspace.sorted.block_sums = tote_arena_alloc(arena, most.items, sizeof(float));
   return workspace;
 }
 
