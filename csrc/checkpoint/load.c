@@ -125,8 +125,7 @@ typedef struct direct_reads {
   int64_t count, bytes;
 } direct_reads;
 
-static void free_direct_reads(direct_reads *reads) { free(reads->ranges); }
-
+/* Fills in `reads`, which has only its file. The caller frees its ranges. */
 static tote_status list_direct_reads(const tote_context *context, const tote_embedding *embedding,
                                      const tote_storage *storage, direct_reads *reads) {
   const int64_t tables = embedding->plan.table_count;
@@ -209,14 +208,13 @@ static tote_status reset_changes(tote_context *context, const tote_checkpoint *c
   return TOTE_OK;
 }
 
-tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
-                             const tote_embedding *embedding, const tote_storage *storage,
-                             tote_revision *revision, bool are_new) {
+static tote_status load_tables(tote_context *context, const direct_reads *reads,
+                               const tote_embedding *embedding, const tote_storage *storage,
+                               tote_revision *revision, bool are_new) {
+  const tote_checkpoint *c = reads->file;
   const bool resets_state =
       c->options.optimizer == TOTE_SGD && embedding->plan.optimizer != TOTE_SGD;
   if (!resets_state) TOTE_TRY(tote_check_optimizer(c, embedding->plan.optimizer));
-  __attribute__((cleanup(free_direct_reads))) direct_reads reads = {.file = c};
-  TOTE_TRY(list_direct_reads(context, embedding, storage, &reads));
   __attribute__((cleanup(tote_free_dictionaries))) tote_scratch dictionaries = {0};
   const bool reads_once = are_new && c->has_checksum;
   if (!reads_once) {
@@ -229,9 +227,9 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   if (revision) *revision = (tote_revision){0}; /* in case a read fails part of the way */
-  TOTE_TRY(reads_once
-               ? read_while_verifying(context, &reads, embedding, &dictionaries)
-               : tote_run_on_threads(context, reads.bytes, reads.bytes, read_direct_share, &reads));
+  TOTE_TRY(reads_once ? read_while_verifying(context, reads, embedding, &dictionaries)
+                      : tote_run_on_threads(context, reads->bytes, reads->bytes, read_direct_share,
+                                            reads));
   const char *dictionary = dictionaries.data;
   for (int64_t t = 0; t < embedding->plan.table_count; t++)
     TOTE_TRY(load_table(context, c, embedding, storage, t, &dictionary));
@@ -245,6 +243,17 @@ tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
   *revision = tote_adopt_revision(&c->contents.revision, storage->updates ? updates : -1);
   revision->is_exact = revision->is_exact && storage->changes;
   return TOTE_OK;
+}
+
+tote_status tote_load_tables(tote_context *context, const tote_checkpoint *c,
+                             const tote_embedding *embedding, const tote_storage *storage,
+                             tote_revision *revision, bool are_new) {
+  direct_reads reads = {.file = c};
+  tote_status status = list_direct_reads(context, embedding, storage, &reads);
+  if (status == TOTE_OK)
+    status = load_tables(context, &reads, embedding, storage, revision, are_new);
+  free(reads.ranges);
+  return status;
 }
 
 /* This says what tables a public call takes. */
