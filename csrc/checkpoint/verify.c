@@ -61,7 +61,8 @@ static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   verifier *v = argument;
   hashed_range *range = &v->ranges[task / v->readers];
   char *own_buffer = tote_first_line(v->buffers) + (size_t)worker * BLOCK;
-  /* Kept bytes are claimed a huge page at a time, or threads would each clear the same new page. */
+  /* Bytes that go into a table are claimed in blocks that end on its huge pages. Two threads that
+   * faulted on one new page would each have the kernel zero it. */
   const int64_t block = range->read.to ? HUGE_PAGE : BLOCK;
   const int64_t lead = (int64_t)((uintptr_t)range->read.to % HUGE_PAGE);
   for (int64_t claim = 0;
@@ -79,6 +80,7 @@ static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   }
 }
 
+/* Orders read ranges, and also hashed ranges, whose first member is one. */
 static int compare_offsets(const void *a, const void *b) {
   const int64_t first = ((const tote_read_range *)a)->offset;
   const int64_t second = ((const tote_read_range *)b)->offset;

@@ -6,7 +6,9 @@
 #include <string.h>
 
 enum { FEW_ITEMS = 24, ITEMS_PER_SHARE = 2048, GROUP = 8 };
-enum { COUNTER_SETS = 4, FEW_DIGITS = 1024 };
+/* A share is counted in this many sub-histograms if it has few digits, and enough items for each
+ * digit to repay clearing and merging them. */
+enum { SUB_HISTOGRAMS = 4, FEW_DIGITS = 1024, LEAST_ITEMS_PER_DIGIT = 8 };
 
 typedef struct sorting {
   tote_sorter *sorters;
@@ -61,23 +63,24 @@ TOTE_INLINE void count_group(const share *s, const tote_sort_item *items, int co
   for (int i = 0; i < count; i++) before[i] = counters[digits[i]]++;
 }
 
-/* Counts a share's digits in several sets of counters, which its items take in turn. With one set,
- * each item of a hot row would wait for the one before. Returns the first item that it left. */
-static const tote_sort_item *count_in_turns(const share *s, uint32_t *counts) {
-  uint32_t sets[COUNTER_SETS][FEW_DIGITS];
-  for (int set = 0; set < COUNTER_SETS; set++)
+/* Counts a share's digits in sub-histograms, round robin, and adds those to `counts`. With one
+ * histogram, each increment for a hot row would wait for the one before. Returns the first item
+ * that it has not counted. */
+static const tote_sort_item *count_in_sub_histograms(const share *s, uint32_t *counts) {
+  uint32_t sets[SUB_HISTOGRAMS][FEW_DIGITS];
+  for (int set = 0; set < SUB_HISTOGRAMS; set++)
     memset(sets[set], 0, (size_t)s->digits * sizeof *counts);
   const share own = *s; /* No store can change a copy. */
   const tote_sort_item *item = own.first;
-  for (; own.end - item >= COUNTER_SETS; item += COUNTER_SETS) {
-    int64_t digits[COUNTER_SETS];
+  for (; own.end - item >= SUB_HISTOGRAMS; item += SUB_HISTOGRAMS) {
+    int64_t digits[SUB_HISTOGRAMS];
 #pragma GCC unroll 4
-    for (int set = 0; set < COUNTER_SETS; set++) digits[set] = digit_of(&own, item + set);
+    for (int set = 0; set < SUB_HISTOGRAMS; set++) digits[set] = digit_of(&own, item + set);
     atomic_signal_fence(memory_order_seq_cst); /* as in count_group */
 #pragma GCC unroll 4
-    for (int set = 0; set < COUNTER_SETS; set++) sets[set][digits[set]]++;
+    for (int set = 0; set < SUB_HISTOGRAMS; set++) sets[set][digits[set]]++;
   }
-  for (int set = 0; set < COUNTER_SETS; set++)
+  for (int set = 0; set < SUB_HISTOGRAMS; set++)
     for (int digit = 0; digit < own.digits; digit++) counts[digit] += sets[set][digit];
   return item;
 }
@@ -89,9 +92,9 @@ static void count_digits(void *argument, int64_t task, int32_t worker) {
   uint32_t *counts = s.sorter->counts + s.index * TOTE_DIGITS;
   memset(counts, 0, (size_t)s.digits * sizeof *counts);
   uint32_t unused[GROUP];
-  const bool takes_turns =
-      s.digits <= FEW_DIGITS && (s.end - s.first) / (COUNTER_SETS + COUNTER_SETS) >= s.digits;
-  const tote_sort_item *item = takes_turns ? count_in_turns(&s, counts) : s.first;
+  const bool uses_sub_histograms =
+      s.digits <= FEW_DIGITS && (s.end - s.first) / LEAST_ITEMS_PER_DIGIT >= s.digits;
+  const tote_sort_item *item = uses_sub_histograms ? count_in_sub_histograms(&s, counts) : s.first;
   for (; s.end - item >= GROUP; item += GROUP) count_group(&s, item, GROUP, counts, unused);
   for (; item < s.end; item++) count_group(&s, item, 1, counts, unused);
 }
@@ -134,7 +137,7 @@ static void move_items(void *argument, int64_t task, int32_t worker) {
   (void)worker;
   const share s = share_of(argument, task);
   if (!s.digits) return;
-  /* Other shares would still need this one's counts. */
+  /* A lone share turns its counts into places where they are. Several need one another's counts. */
   uint32_t copy[TOTE_DIGITS], *places = s.sorter->shares == 1 ? s.sorter->counts : copy;
   find_places(&s, places);
   tote_sort_item *to = s.sorter->spare;
@@ -165,6 +168,7 @@ static void plan_passes(tote_sorter *sorter) {
     return;
   }
   sorter->bits = tote_bit_count(sorter->largest);
+  /* With a counter for every row, one pass is a counting sort. */
   sorter->passes = 1;
   if (sorter->shares == 1 && sorter->largest < tote_min(sorter->count, sorter->most_digits)) return;
   /* Each share reads all the counters, so too wide a digit would cost more than the pass that it

@@ -63,7 +63,6 @@ CASE(gradient, small_tables_with_many_lookups_share_every_call) {
   check_every_call(m, &batch, TOTE_FP32, &step);
 }
 
-/* Each term is a quarter of the spacing of floats at 1, and would vanish if it were added alone. */
 /* On the CPU the small tables are summed in place, and the others between them are zeroed first. */
 CASE(gradient, a_written_dense_gradient_keeps_nothing_of_what_was_there) {
   model *m = new_model(&(model_shape){{{40, 21, TOTE_FP32},
@@ -79,6 +78,7 @@ CASE(gradient, a_written_dense_gradient_keeps_nothing_of_what_was_there) {
   }
 }
 
+/* Each term is a quarter of the spacing of floats at 1, and would vanish if it were added alone. */
 CASE(gradient, small_terms_are_summed_before_they_join_a_dense_gradient) {
   enum { TERMS = 256, WIDTH = 4 };
   model *m = new_model(&(model_shape){.tables = {{1, WIDTH, TOTE_FP32}}});
