@@ -56,38 +56,62 @@ static int64_t dictionaries_bytes(const tote_plan *plan, int64_t count) {
 typedef struct dictionary_reader {
   const tote_checkpoint *file;
   const tote_plan *plan;
-  char *dictionaries;
+  char *to;
+  bool is_packed; /* whether they lie one after another, and not each at its remap_offset */
 } dictionary_reader;
 
 /* Reads and builds the dictionaries of tables [first, end), and returns a tote_status. */
 static int64_t read_some(const void *argument, int64_t first, int64_t end) {
   const dictionary_reader *r = argument;
-  char *next = r->dictionaries + dictionaries_bytes(r->plan, first);
+  int64_t packed_offset = dictionaries_bytes(r->plan, first);
   for (int64_t t = first; t < end; t++) {
     const tote_table *saved = &r->file->embedding->plan.tables[t], *table = &r->plan->tables[t];
     if (!tote_is_keyed(table)) continue;
+    char *to = r->to + (r->is_packed ? packed_offset : table->remap_offset);
     /* A saved part is longer than the table's only by a sketch that the table will not keep. */
     const int64_t bytes = tote_saved_key_bytes(saved);
-    TOTE_TRY(read_saved_part(r->file, t, next, tote_min(bytes, tote_saved_key_bytes(table))));
-    TOTE_TRY(in_file(r->file, t, tote_build_dictionary(table, next, bytes, saved->rows, next)));
-    next += tote_dictionary_bytes(table);
+    TOTE_TRY(read_saved_part(r->file, t, to, tote_min(bytes, tote_saved_key_bytes(table))));
+    TOTE_TRY(in_file(r->file, t, tote_build_dictionary(table, to, bytes, saved->rows, to)));
+    packed_offset += tote_dictionary_bytes(table);
   }
   return TOTE_OK;
 }
 
+static tote_status read_all(const tote_context *context, const dictionary_reader *r) {
+  const int64_t count = r->plan->table_count;
+  return tote_run_on_threads(context, count, dictionaries_bytes(r->plan, count), read_some, r);
+}
+
 tote_status tote_read_dictionaries(const tote_context *context, const tote_checkpoint *c,
-                                   const tote_embedding *embedding, tote_scratch *dictionaries) {
+                                   const tote_embedding *embedding, const tote_storage *storage) {
+  return read_all(context, &(dictionary_reader){c, &embedding->plan, storage->remap, false});
+}
+
+tote_status tote_stage_dictionaries(const tote_context *context, const tote_checkpoint *c,
+                                    const tote_embedding *embedding, tote_scratch *staged) {
   const tote_plan *plan = &embedding->plan;
   const int64_t bytes = dictionaries_bytes(plan, plan->table_count);
   if (!bytes) return TOTE_OK;
-  TOTE_TRY(tote_cpu_backend.allocate(0, bytes, &dictionaries->data));
-  dictionaries->bytes = bytes;
-  return tote_run_on_threads(context, plan->table_count, bytes, read_some,
-                             &(dictionary_reader){c, plan, dictionaries->data});
+  TOTE_TRY(tote_cpu_backend.allocate(0, bytes, &staged->data));
+  staged->bytes = bytes;
+  return read_all(context, &(dictionary_reader){c, plan, staged->data, true});
 }
 
-void tote_free_dictionaries(tote_scratch *dictionaries) {
-  if (dictionaries->bytes) tote_cpu_backend.release(0, dictionaries->data, dictionaries->bytes);
+tote_status tote_store_dictionaries(tote_context *context, const tote_embedding *embedding,
+                                    const tote_scratch *staged, const tote_storage *storage) {
+  const tote_plan *plan = &embedding->plan;
+  const char *next = staged->data;
+  for (const tote_table *t = plan->tables; t < plan->tables + plan->table_count; t++) {
+    if (!tote_is_keyed(t)) continue;
+    const int64_t bytes = tote_dictionary_bytes(t);
+    TOTE_TRY(tote_transfer(context, storage->remap + t->remap_offset, next, bytes));
+    next += bytes;
+  }
+  return TOTE_OK;
+}
+
+void tote_free_dictionaries(tote_scratch *staged) {
+  if (staged->bytes) tote_cpu_backend.release(0, staged->data, staged->bytes);
 }
 
 bool tote_can_map_dictionaries(const tote_checkpoint *c, const tote_embedding *embedding) {

@@ -328,7 +328,8 @@ tote_status tote_check_optimizer(const tote_checkpoint *checkpoint, tote_optimiz
 /* Verifies a checkpoint, and copies its tables, optimizer state and count of updates into
  * `storage`. If the file was saved with SGD and the embedding has another optimizer, the state and
  * the count start at zero. `revision` may be NULL. The tables must have passed tote_check_match.
- * If they `are_new`, it verifies the file while it reads it into them. */
+ * If they `are_new`, it may write to them before it has verified the file, and the caller must
+ * discard them after a failure. */
 tote_status tote_load_tables(tote_context *context, const tote_checkpoint *checkpoint,
                              const tote_embedding *embedding, const tote_storage *storage,
                              tote_revision *revision, bool are_new);
@@ -421,12 +422,20 @@ tote_status tote_save_dictionary(tote_context *context, tote_writer *writer,
                                  int64_t table);
 
 /* Reads and checks a file's dictionaries, and builds from them those of an embedding that matches
- * it, one after another in host memory. `*dictionaries` must start zeroed. */
+ * it, in its tables on a CPU. A failure leaves those damaged. */
 tote_status tote_read_dictionaries(const tote_context *context, const tote_checkpoint *checkpoint,
-                                   const tote_embedding *embedding, tote_scratch *dictionaries);
+                                   const tote_embedding *embedding, const tote_storage *storage);
 
-/* Frees what tote_read_dictionaries allocated, even if that failed. */
-void tote_free_dictionaries(tote_scratch *dictionaries);
+/* Does the same, but builds them in new host memory. `*staged` must start zeroed. */
+tote_status tote_stage_dictionaries(const tote_context *context, const tote_checkpoint *checkpoint,
+                                    const tote_embedding *embedding, tote_scratch *staged);
+
+/* Copies what tote_stage_dictionaries built into the embedding's tables. */
+tote_status tote_store_dictionaries(tote_context *context, const tote_embedding *embedding,
+                                    const tote_scratch *staged, const tote_storage *storage);
+
+/* Frees what tote_stage_dictionaries allocated, even if that failed. */
+void tote_free_dictionaries(tote_scratch *staged);
 
 /* Returns whether an embedding with the file's tables can use its dictionaries as they lie. */
 bool tote_can_map_dictionaries(const tote_checkpoint *checkpoint, const tote_embedding *embedding);

@@ -154,35 +154,19 @@ static int64_t read_direct_share(const void *argument, int64_t first, int64_t en
   return TOTE_OK;
 }
 
-/* Reads the listed tensors while it verifies the file, and then builds its dictionaries. After a
- * failure the tensors are zero again, as they were when their tables were new. */
-static tote_status read_while_verifying(const tote_context *context, const direct_reads *reads,
-                                        const tote_embedding *embedding,
-                                        tote_scratch *dictionaries) {
-  tote_status status = tote_read_and_verify(context, reads->file, reads->ranges, reads->count);
-  if (status == TOTE_OK)
-    status = tote_read_dictionaries(context, reads->file, embedding, dictionaries);
-  for (int64_t i = 0; i < reads->count && status != TOTE_OK; i++)
-    memset(reads->ranges[i].to, 0, (size_t)reads->ranges[i].bytes);
-  return status;
+static tote_status read_directly(const tote_context *context, const direct_reads *reads) {
+  return tote_run_on_threads(context, reads->bytes, reads->bytes, read_direct_share, reads);
 }
 
-/* Loads those of one table's tensors that are not read in place. State that the file does not give
- * becomes zero. A keyed table takes the dictionary at `*dictionary`, and moves that on to the next.
- */
+/* Loads those of one table's tensors that are not read in place, except for a dictionary. State
+ * that the file does not give becomes zero. */
 static tote_status load_table(tote_context *context, const tote_checkpoint *c,
                               const tote_embedding *embedding, const tote_storage *storage,
-                              int64_t table, const char **dictionary) {
+                              int64_t table) {
   for (tote_tensor_kind kind = 0; kind < TOTE_TENSOR_KINDS; kind++) {
     const tote_tensor_desc desc = tote_tensor_desc_of(embedding, table, kind);
     const tote_tensor_desc saved = tote_tensor_desc_of(c->embedding, table, kind);
-    if (!desc.rank || !desc.rows) continue;
-    if (kind == TOTE_REMAP && tote_is_keyed(desc.table)) {
-      TOTE_TRY(tote_transfer(context, tote_tensor_data(storage, &desc), *dictionary,
-                             desc.rows * desc.stride));
-      *dictionary += desc.rows * desc.stride;
-      continue;
-    }
+    if (!desc.rank || !desc.rows || (kind == TOTE_REMAP && tote_is_keyed(desc.table))) continue;
     char *to = tote_tensor_data(storage, &desc);
     const int64_t rows = saved.rank ? saved.rows : 0;
     if (!range_in_place(context, c, storage, table, &desc).bytes)
@@ -208,6 +192,16 @@ static tote_status reset_changes(tote_context *context, const tote_checkpoint *c
   return TOTE_OK;
 }
 
+/* Reads the listed tensors and the dictionaries into new tables on a CPU, in one pass. It writes
+ * before it has verified the file, so the caller discards the tables after a failure. */
+static tote_status fill_new_tables(const tote_context *context, const direct_reads *reads,
+                                   const tote_embedding *embedding, const tote_storage *storage) {
+  const tote_checkpoint *c = reads->file;
+  TOTE_TRY(c->has_checksum ? tote_read_and_verify(context, c, reads->ranges, reads->count)
+                           : read_directly(context, reads));
+  return tote_read_dictionaries(context, c, embedding, storage);
+}
+
 static tote_status load_tables(tote_context *context, const direct_reads *reads,
                                const tote_embedding *embedding, const tote_storage *storage,
                                tote_revision *revision, bool are_new) {
@@ -216,10 +210,10 @@ static tote_status load_tables(tote_context *context, const direct_reads *reads,
       c->options.optimizer == TOTE_SGD && embedding->plan.optimizer != TOTE_SGD;
   if (!resets_state) TOTE_TRY(tote_check_optimizer(c, embedding->plan.optimizer));
   __attribute__((cleanup(tote_free_dictionaries))) tote_scratch dictionaries = {0};
-  const bool reads_once = are_new && c->has_checksum;
+  const bool reads_once = are_new && context->options.backend == TOTE_BACKEND_CPU;
   if (!reads_once) {
     TOTE_TRY(tote_verify(context, c));
-    TOTE_TRY(tote_read_dictionaries(context, c, embedding, &dictionaries));
+    TOTE_TRY(tote_stage_dictionaries(context, c, embedding, &dictionaries));
   }
   __attribute__((cleanup(tote_unlock))) tote_table_lock lock = {0};
   TOTE_TRY(tote_lock(&lock, revision, TOTE_ACCESS_CHANGE));
@@ -227,12 +221,14 @@ static tote_status load_tables(tote_context *context, const direct_reads *reads,
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   TOTE_TRY(tote_wait_for_earlier_work(context));
   if (revision) *revision = (tote_revision){0}; /* in case a read fails part of the way */
-  TOTE_TRY(reads_once ? read_while_verifying(context, reads, embedding, &dictionaries)
-                      : tote_run_on_threads(context, reads->bytes, reads->bytes, read_direct_share,
-                                            reads));
-  const char *dictionary = dictionaries.data;
+  if (reads_once) {
+    TOTE_TRY(fill_new_tables(context, reads, embedding, storage));
+  } else {
+    TOTE_TRY(read_directly(context, reads));
+    TOTE_TRY(tote_store_dictionaries(context, embedding, &dictionaries, storage));
+  }
   for (int64_t t = 0; t < embedding->plan.table_count; t++)
-    TOTE_TRY(load_table(context, c, embedding, storage, t, &dictionary));
+    TOTE_TRY(load_table(context, c, embedding, storage, t));
   TOTE_TRY(tote_empty_cache(context, embedding, storage));
   if (storage->changes && embedding->info.change_bytes)
     TOTE_TRY(reset_changes(context, c, embedding, storage, revision));
@@ -281,8 +277,21 @@ tote_status tote_checkpoint_load(tote_context *context, const tote_checkpoint *c
 }
 
 tote_status tote_checkpoint_load_new(tote_context *context, const tote_checkpoint *checkpoint,
-                                     const tote_embedding *embedding, const tote_tables *tables) {
-  return load(context, checkpoint, embedding, tables, NEW_TABLES);
+                                     const tote_embedding *embedding, const tote_buffer *changes,
+                                     tote_tables *tables) {
+  /* This is copied first, since it may point into `tables`. */
+  const tote_buffer marks = changes ? *changes : (tote_buffer){0};
+  TOTE_TRY(tote_begin_tables(context, embedding, tables));
+  TOTE_REQUIRE_POINTER(checkpoint);
+  TOTE_TRY(tote_with_path(checkpoint->path, tote_check_match(checkpoint, embedding, false)));
+  TOTE_REQUIRE(!changes || tables->struct_size >= TOTE_SIZE_THROUGH(tote_tables, changes),
+               "tables.struct_size is %zu, which leaves no room for changes; set it to %zu",
+               tables->struct_size, sizeof *tables);
+  TOTE_TRY(tote_tables_alloc(context, embedding, tables));
+  if (changes) tables->changes = marks;
+  const tote_status status = load(context, checkpoint, embedding, tables, NEW_TABLES);
+  if (status != TOTE_OK) tote_tables_free(context, tables);
+  return status;
 }
 
 tote_status tote_checkpoint_load_and_grow(tote_context *context, const tote_checkpoint *checkpoint,

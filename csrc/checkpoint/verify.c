@@ -9,11 +9,11 @@
 #include <string.h>
 
 #include "checkpoint/format.h"
+#include "core/system.h"
 
 enum {
   BLOCK = 1 << 19, /* A block is still in the L2 cache when it is hashed. */
-  HUGE_PAGE = 2 << 20,
-  POLLS = 1 << 19 /* This many polls take as long as hashing a few blocks. */
+  POLLS = 1 << 19  /* This many polls take as long as hashing a few blocks. */
 };
 
 /* Tracks a range of the file that has one hash: a tensor, or the header. */
@@ -63,8 +63,8 @@ static void hash_blocks(void *argument, int64_t task, int32_t worker) {
   char *own_buffer = tote_first_line(v->buffers) + (size_t)worker * BLOCK;
   /* Bytes that go into a table are claimed in blocks that end on its huge pages. Two threads that
    * faulted on one new page would each have the kernel zero it. */
-  const int64_t block = range->read.to ? HUGE_PAGE : BLOCK;
-  const int64_t lead = (int64_t)((uintptr_t)range->read.to % HUGE_PAGE);
+  const int64_t block = range->read.to ? TOTE_HUGE_PAGE : BLOCK;
+  const int64_t lead = (int64_t)((uintptr_t)range->read.to % TOTE_HUGE_PAGE);
   for (int64_t claim = 0;
        (claim = atomic_fetch_add(&range->claimed, block) - lead) < range->read.bytes;) {
     const int64_t start = tote_max(claim, 0),

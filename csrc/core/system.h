@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum { TOTE_HUGE_PAGE = 2 << 20 }; /* bytes */
+
 /* These are the limits of a cgroup. A field is INT64_MAX if there is no limit. */
 typedef struct tote_limits {
   int64_t cores, bytes, free_bytes;

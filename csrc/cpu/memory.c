@@ -9,7 +9,7 @@
 #include "core/system.h"
 #include "cpu/cpu.h"
 
-enum { HUGE_PAGE = 2 << 20, SMALLEST_MAPPING = 256 << 10 };
+enum { SMALLEST_MAPPING = 256 << 10 };
 
 #if !defined(__has_feature)
 #define __has_feature(name) 0 /* GCC before 14 */
@@ -43,7 +43,7 @@ tote_status tote_cpu_describe(int32_t device, tote_device_info *info) {
 /* Returns the size of a block's mapping. A partly used huge page takes memory for all of it, so the
  * size is rounded up to huge pages only if that wastes little. */
 static size_t mapped_size(int64_t bytes) {
-  const int64_t whole = tote_round_up(bytes, HUGE_PAGE);
+  const int64_t whole = tote_round_up(bytes, TOTE_HUGE_PAGE);
   return (size_t)(whole - bytes <= bytes / 16 ? whole : tote_round_up(bytes, getpagesize()));
 }
 
@@ -51,11 +51,11 @@ static size_t mapped_size(int64_t bytes) {
 static void *map_huge(int64_t bytes) {
   const size_t size = mapped_size(bytes);
   char *map =
-      mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      mmap(NULL, size + TOTE_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (map == MAP_FAILED) return NULL;
-  const size_t lead = -(uintptr_t)map % HUGE_PAGE;
+  const size_t lead = -(uintptr_t)map % TOTE_HUGE_PAGE;
   if (lead) (void)munmap(map, lead);
-  (void)munmap(map + lead + size, HUGE_PAGE - lead);
+  (void)munmap(map + lead + size, TOTE_HUGE_PAGE - lead);
   (void)madvise(map + lead, size, MADV_HUGEPAGE);
   return map + lead;
 }

@@ -118,13 +118,16 @@ TOTE_API tote_status tote_checkpoint_load(tote_context *context, const tote_chec
                                           const tote_embedding *embedding,
                                           const tote_tables *tables);
 
-/* Loads a checkpoint as tote_checkpoint_load does, into tables that are still zero, as
- * tote_tables_alloc left them. On a CPU it verifies the file while it reads it into them, and so
- * reads it once and not twice. If the file is damaged, it sets what it has written back to zero. */
+/* Allocates tables as tote_tables_alloc does, and loads a checkpoint into them as
+ * tote_checkpoint_load does. On a CPU it verifies the file while it reads it, and so is faster than
+ * those two calls. Set `tables->struct_size` first. After a failure there is nothing to free.
+ *
+ * `changes` may be NULL. Otherwise it becomes `tables->changes`, which a trainer needs in order to
+ * go on with the file's chain of deltas. */
 TOTE_API tote_status tote_checkpoint_load_new(tote_context *context,
                                               const tote_checkpoint *checkpoint,
                                               const tote_embedding *embedding,
-                                              const tote_tables *tables);
+                                              const tote_buffer *changes, tote_tables *tables);
 
 /* Loads a checkpoint as tote_checkpoint_load does, but lets tables that are not pruned have more
  * rows than the file's. The added rows of an ordinary table keep their weights, so initialize them

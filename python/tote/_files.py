@@ -166,9 +166,18 @@ class Checkpoint:
         check(lib.tote_checkpoint_map(self.handle, options, made, tables))
         return keeping(made[0], self.handle), keeping(tables, self.handle)
 
+    def read_new(self, context: Any, embedding: Any, changes: Any) -> Any:
+        """Returns a new tote_tables with the file's contents, which `context` has to free.
+
+        `changes` is a tote_buffer for their marks, and may be empty.
+        """
+        tables = struct("tables")
+        check(lib.tote_checkpoint_load_new(context, self.handle, embedding, [changes], tables))
+        return tables
+
     def read_into(self, context: Any, embedding: Any, tables: Any, grows: bool) -> None:
-        """Loads the file into newly allocated tables, which may be larger if it `grows`."""
-        read = lib.tote_checkpoint_load_and_grow if grows else lib.tote_checkpoint_load_new
+        """Loads the file into existing tables, which may be larger if it `grows`."""
+        read = lib.tote_checkpoint_load_and_grow if grows else lib.tote_checkpoint_load
         check(read(context, self.handle, embedding, tables))
 
 

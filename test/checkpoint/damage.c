@@ -35,12 +35,13 @@ CASE(damage, a_load_fails_with_the_tables_unchanged) {
   CHECK(same_bits(before, read_file(save(s, scratch_path("after")))));
 }
 
-CASE(damage, a_load_into_new_tables_leaves_them_zero) {
+CASE(damage, a_load_into_new_tables_leaves_nothing_to_free) {
   const tote_checkpoint *file = open_checkpoint(damaged_file());
-  const stored s = zeroed_tables(one_table());
-  FAILS(tote_checkpoint_load_new(context(), file, s.embedding, s.tables), TOTE_BAD_FILE, MISMATCH);
-  const float *weights = s.tables->weights.data;
-  for (int i = 0; i < 9 * 4; i++) CHECK(weights[i] == 0);
+  tote_tables *tables = NULL;
+  const stored s = without_tables(one_table(), &tables);
+  FAILS(tote_checkpoint_load_new(context(), file, s.embedding, NULL, tables), TOTE_BAD_FILE,
+        MISMATCH);
+  CHECK(!tables->weights.data && !tables->updates.data && !tables->revision.data);
 }
 
 CASE(damage, a_mapping_serves_but_nothing_gets_a_fresh_checksum) {
@@ -63,7 +64,7 @@ CASE(damage, a_mapping_serves_but_nothing_gets_a_fresh_checksum) {
 /* Damage may hide that a file is as Tote wrote it, but then it must have changed no value. */
 CASE(damage, no_changed_byte_loads) {
   const stored s = random_tables(one_table());
-  const stored fresh = zeroed_tables(one_table());
+  tote_tables fresh = {.struct_size = sizeof fresh};
   const char *path = save(s, scratch_path("model"));
   for (int64_t at = 0, bytes = read_file(path).count; at < bytes; at++) {
     note("byte %lld", (long long)at);
@@ -73,7 +74,7 @@ CASE(damage, no_changed_byte_loads) {
     if (status == TOTE_OK) status = tote_checkpoint_load(context(), file, s.embedding, s.tables);
     CHECK(status != TOTE_OK);
     if (file)
-      CHECK(tote_checkpoint_load_new(context(), file, fresh.embedding, fresh.tables) != TOTE_OK);
+      CHECK(tote_checkpoint_load_new(context(), file, s.embedding, NULL, &fresh) != TOTE_OK);
     tote_checkpoint_close(file);
     flip_bit(path, at);
   }
@@ -98,12 +99,13 @@ CASE(damage, any_threads_find_the_same_sum) {
   for (int i = 0; i < COUNT(teams); i++) {
     tote_context *team = new_context(teams[i]);
     OK(tote_checkpoint_load(team, file, s.embedding, s.tables));
-    const stored fresh = zeroed_tables(options);
-    OK(tote_checkpoint_load_new(team, file, fresh.embedding, fresh.tables));
+    tote_tables *tables = NULL, refused = {.struct_size = sizeof refused};
+    const stored fresh = without_tables(options, &tables);
+    OK(tote_checkpoint_load_new(team, file, fresh.embedding, NULL, tables));
     check_same(s, fresh);
     flip_bit(path, 2000000);
-    FAILS(tote_checkpoint_load_new(team, file, s.embedding, zeroed_tables(options).tables),
-          TOTE_BAD_FILE, MISMATCH);
+    FAILS(tote_checkpoint_load_new(team, file, s.embedding, NULL, &refused), TOTE_BAD_FILE,
+          MISMATCH);
     runs = 0;
     FAILS(tote_checkpoint_load(team, file, s.embedding, s.tables), TOTE_BAD_FILE, MISMATCH);
     flip_bit(path, 2000000);

@@ -162,12 +162,13 @@ static tote_status load(tote_context *context, const tote_checkpoint *checkpoint
   tote_embedding *embedding = NULL;
   tote_tables tables = {.struct_size = sizeof tables};
   PROMISE(!tote_embedding_create(context, &options, &embedding));
-  PROMISE(!tote_tables_alloc(context, embedding, &tables));
-  const tote_status status = (more_rows ? tote_checkpoint_load_and_grow : tote_checkpoint_load_new)(
-      context, checkpoint, embedding, &tables);
+  if (more_rows) PROMISE(!tote_tables_alloc(context, embedding, &tables));
+  const tote_status status =
+      more_rows ? tote_checkpoint_load_and_grow(context, checkpoint, embedding, &tables)
+                : tote_checkpoint_load_new(context, checkpoint, embedding, NULL, &tables);
   if (!status && first_name && !more_rows && larger->remap != TOTE_REMAP_KEYED)
     PROMISE(!tote_checkpoint_load_table(context, checkpoint, first_name, embedding, &tables, 0));
-  look_up(context, &options, embedding, &tables);
+  if (more_rows || !status) look_up(context, &options, embedding, &tables);
   tote_tables_free(context, &tables);
   tote_embedding_destroy(embedding);
   free(larger);

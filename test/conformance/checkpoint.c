@@ -32,8 +32,9 @@ CASE(checkpoint, any_tables_come_back_as_they_were) {
     const stored loaded = load(checkpoint, options), back = on_cpu() ? map(checkpoint) : loaded;
     check_same(s, loaded);
     check_same(s, back);
-    const stored fresh = zeroed_tables(options);
-    OK(tote_checkpoint_load_new(context(), checkpoint, fresh.embedding, fresh.tables));
+    tote_tables *tables = NULL;
+    const stored fresh = without_tables(options, &tables);
+    OK(tote_checkpoint_load_new(context(), checkpoint, fresh.embedding, NULL, tables));
     check_same(s, fresh);
     CHECK(same_bits(read_file(path), read_file(save(back, scratch_path("second")))));
     options.bad_ids = TOTE_BAD_IDS_SKIP;

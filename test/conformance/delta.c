@@ -257,6 +257,27 @@ CASE(delta, a_tracked_server_can_take_over_unless_it_was_changed) {
   check_serve_alike(server, standby);
 }
 
+CASE(delta, new_tables_go_on_with_the_chain_only_if_their_changes_are_tracked) {
+  const stored s = new_trainer(mixed_tables(TOTE_SGD));
+  train_step(s, 5);
+  const char *base = save(s, scratch_path("base"));
+  const tote_checkpoint *file = open_checkpoint(base);
+  const stored server = loaded(base);
+  tote_tables *tables = NULL;
+  const stored resumed = without_tables(saved_options(file), &tables);
+  OK(tote_checkpoint_load_new(context(), file, resumed.embedding, &tracked(s).tables->changes,
+                              tables));
+  train_step(resumed, 5);
+  OK(apply_to(server, next_delta(resumed)));
+  check_serve_alike(server, resumed);
+
+  const stored untracked = without_tables(saved_options(file), &tables);
+  OK(tote_checkpoint_load_new(context(), file, untracked.embedding, NULL, tables));
+  FAILS(tote_delta_save(context(), untracked.embedding, tracked(untracked).tables,
+                        scratch_path("delta"), NULL),
+        TOTE_INVALID_ARGUMENT, "no checkpoint for a delta to build on");
+}
+
 CASE(delta, a_copy_made_by_the_caller_can_follow) {
   const stored s = new_trainer(mixed_tables(TOTE_SGD)),
                copy = zeroed_tables(mixed_tables(TOTE_SGD));

@@ -12,12 +12,17 @@ from tote.numpy._storage import Storage, create_layout
 from tote.numpy._training import EmbeddingTables
 
 
-def _storage_for(file: Checkpoint, schema: Schema, layout: Layout, mmap: bool) -> Storage:
-    """Returns the file's tables if they are to be mapped, and else room for them."""
+def _storage_for(
+    file: Checkpoint, schema: Schema, layout: Layout, mmap: bool, tracks: bool = False
+) -> Storage:
+    """Returns the file's tables, mapped or read. If it `tracks`, their changes are marked."""
     if not mmap:
-        return Storage.allocate(schema, layout)
+        return Storage.read(schema, layout, file, tracks)
     embedding, tables = file.map(layout.info)
-    return Storage(schema, Layout(embedding, layout.readers), tables)
+    storage = Storage(schema, Layout(embedding, layout.readers), tables)
+    if tracks:
+        storage.track_changes()
+    return storage
 
 
 def load(
@@ -57,24 +62,30 @@ def load(
     file, wants_optimizer = Checkpoint(path, tables), bool(optimizer or settings)
     schema = with_rows(file.schema(Schema, bad_ids), rows, mmap)
     if schema.untrainable() and not wants_optimizer:
-        storage = _storage_for(file, schema, create_layout(schema, lib.TOTE_SGD), mmap)
-        served = QuantizedTables._over(storage, output_dtype)
-        if not mmap:
-            file.read_into(*storage.bound(), grows=bool(rows))
-        return served
+        layout = create_layout(schema, lib.TOTE_SGD)
+        storage = (
+            Storage.allocate(schema, layout) if rows else _storage_for(file, schema, layout, mmap)
+        )
+        if rows:
+            file.read_into(*storage.bound(), grows=True)
+        return QuantizedTables._over(storage, output_dtype)
 
     made, extras = EmbeddingTables.__new__(EmbeddingTables), file.extras()
     resumed = file.resumed(optimizer, settings, wants_optimizer)
     layout = made._set_up(schema, output_dtype, *resumed, rng)
-    made._storage = storage = _storage_for(file, schema, layout, mmap)
     made.frozen[:], made.lr_factors[:] = extras.get(FROZEN_KEY, 0), extras.get(LR_FACTORS_KEY, 1)
-    grown = [schema.position(name) for name in rows or ()]
+    tracks = bool(file.info.model)  # A trainer can then go on with the file's chain of deltas.
+    if not rows:
+        made._storage = _storage_for(file, schema, layout, mmap, tracks)
+        return made
+
+    made._storage = storage = Storage.allocate(schema, layout)
+    grown = [schema.position(name) for name in rows]
     made._randomize(storage, grown)
-    if file.info.model:  # A trainer can then go on with the file's chain of deltas.
+    if tracks:
         storage.track_changes()
-    if not mmap:
-        file.read_into(*storage.bound(), grows=bool(rows))
-    if grown and storage.marks is not None:
+    file.read_into(*storage.bound(), grows=True)
+    if storage.marks is not None:
         storage.marks.fill(0)  # A server ignores the new rows, and only a trainer has to send them.
         made._unsent = [index for index in grown if not schema.tables[index].keyed]
     return made

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tote import ToteError
-from tote._files import Path, check_table_file, refuse_incomplete
+from tote._files import Checkpoint, Path, check_table_file, refuse_incomplete
 from tote._layout import Layout
 from tote._native import (
     c_path,
@@ -88,6 +88,16 @@ class Storage:
         made = cls(schema, layout, owner_of(tables, context))
         refuse_incomplete(context, layout.embedding, tables, file)
         made.file_mode = file_mode
+        return made
+
+    @classmethod
+    def read(cls, schema: Schema, layout: Layout, file: Checkpoint, tracks: bool) -> "Storage":
+        """Returns new tables with a checkpoint's contents. If it `tracks`, changes are marked."""
+        context = create_context()
+        marks = np.zeros(layout.info.change_bytes if tracks else 0, np.uint8)
+        tables = file.read_new(context, layout.embedding, view(marks))
+        made = cls(schema, layout, owner_of(tables, context))
+        made.marks = marks if tracks else None
         return made
 
     def bound(self) -> tuple[Any, Any, Any]:

@@ -110,9 +110,12 @@ class Changes:
                 module._run(lib.tote_tables_copy_revision, copy)
         return made
 
-    def allocate(self, module: "TableStorage") -> None:
-        """Makes marks that suit the module's size and device, unless it has them."""
-        size, device = plan_of(module._plan).info.change_bytes, module._device()
+    def allocate(self, module: "TableStorage", device: torch.device | None = None) -> None:
+        """Makes marks that suit the module's size and device, unless it has them.
+
+        `device` is for a module that has no tables yet.
+        """
+        size, device = plan_of(module._plan).info.change_bytes, device or module._device()
         if self.marks is None or (len(self.marks), self.marks.device) != (size, device):
             with torch.inference_mode(False):
                 self.marks = torch.zeros(size, dtype=torch.uint8, device=device)

@@ -10,8 +10,9 @@ import torch
 from tote import ToteError
 from tote._files import Checkpoint, with_rows
 from tote._layout import Layout
-from tote.torch._arrays import Arrays, allocate_arrays, state_at, weights_at
-from tote.torch._memory import tensor_at
+from tote.torch._arrays import Arrays, allocate_arrays, split_buffers, state_at, weights_at
+from tote.torch._context import create_context
+from tote.torch._memory import take_ownership, tensor_at
 from tote.torch._plan import plan_of
 from tote.torch._quantized import QuantizedTables
 from tote.torch._schema import Schema
@@ -43,6 +44,26 @@ def _mapped_arrays(file: Checkpoint, module: Tables) -> Arrays:
     remap = _joined(file, remaps, plan.info.remap_bytes)
     updates = torch.tensor([file.info.updates], device=CPU)
     return Arrays(weights, states, remap, remap.new_zeros(0), updates)
+
+
+def _read_arrays(file: Checkpoint, module: Tables) -> Arrays:
+    """Returns new arrays on the CPU with a file's contents, and gives the module its revision."""
+    plan, context = plan_of(module._plan), create_context(CPU)
+    tables = file.read_new(context, plan.embedding, module._changes.marks_on(CPU))
+    buffers, _ = take_ownership(tables, context, CPU)
+    module._changes.take_revision(tables)
+    return split_buffers(plan, buffers)
+
+
+def _fill(file: Checkpoint, module: Tables, grows: bool) -> None:
+    """Loads a file into a module's zeroed tables, which are on a GPU or larger than the file's."""
+    if isinstance(module, EmbeddingTables):
+        if grows:
+            module._randomize()
+        if file.info.model:
+            module._changes.allocate(module)
+    call = module._call()
+    file.read_into(call.context, *module._bound(call), grows=grows)
 
 
 def _saved_weights(file: Checkpoint, plan: str) -> list[torch.Tensor]:
@@ -118,19 +139,19 @@ def load(
         module = EmbeddingTables.__new__(EmbeddingTables)
         module._set_up(schema, output_dtype, optimizer, fused, resumed)
 
-    arrays = _mapped_arrays(file, module) if mmap else allocate_arrays(module._plan, place)
+    is_filled = place == CPU and not rows
+    if is_filled and file.info.model and isinstance(module, EmbeddingTables):
+        module._changes.allocate(module, CPU)  # A trainer can then go on with the file's chain.
+    if is_filled:
+        arrays = _mapped_arrays(file, module) if mmap else _read_arrays(file, module)
+    else:
+        arrays = allocate_arrays(module._plan, place)
     if isinstance(module, EmbeddingTables) and module._optimizer is None:
         module._adopt_parameters(arrays.weights, arrays)
     else:
         module._adopt(arrays)
-    if isinstance(module, EmbeddingTables) and place.type != "meta":
-        if rows:
-            module._randomize()
-        if file.info.model:  # A trainer can then go on with the file's chain of deltas.
-            module._changes.allocate(module)
-    if not mmap and place.type != "meta":
-        call = module._call()
-        file.read_into(call.context, *module._bound(call), grows=bool(rows))
+    if not is_filled and place.type != "meta":
+        _fill(file, module, grows=bool(rows))
     if isinstance(module, QuantizedTables):
         module._read_ids()
         return module

@@ -93,16 +93,21 @@ static bool is_in_file(tote_embedding_options options) {
   return false;
 }
 
-stored zeroed_tables(tote_embedding_options options) {
+stored without_tables(tote_embedding_options options, tote_tables **tables) {
   tote_embedding *embedding = NULL;
-  tote_tables *tables = host_array(1, sizeof *tables);
-  tables->struct_size = sizeof *tables;
+  *tables = host_array(1, sizeof **tables);
+  (*tables)->struct_size = sizeof **tables;
   OK(tote_embedding_create(context(), &options, &embedding));
-  const stored s = adopt(embedding, tables);
+  return adopt(embedding, *tables);
+}
+
+stored zeroed_tables(tote_embedding_options options) {
+  tote_tables *tables = NULL;
+  const stored s = without_tables(options, &tables);
   if (is_in_file(options))
-    OK(tote_tables_open(context(), embedding, scratch_path("tables"), TOTE_FILE_CREATE, tables));
+    OK(tote_tables_open(context(), s.embedding, scratch_path("tables"), TOTE_FILE_CREATE, tables));
   else
-    OK(tote_tables_alloc(context(), embedding, tables));
+    OK(tote_tables_alloc(context(), s.embedding, tables));
   return s;
 }
 

@@ -38,6 +38,9 @@ stored adopt(tote_embedding *embedding, tote_tables *tables);
  * scratch_path("tables"). */
 stored zeroed_tables(tote_embedding_options options);
 
+/* Creates an embedding whose tables are not allocated yet. `*tables` receives their struct. */
+stored without_tables(tote_embedding_options options, tote_tables **tables);
+
 /* Creates an embedding with random weights, state and count of updates, and fills in its
  * remaps. */
 stored random_tables(tote_embedding_options options);

@@ -114,10 +114,11 @@ FUZZ_CASE(checkpoint_load_and_grow, SAME_NOTHING) {
 FUZZ_CASE(checkpoint_load_new, SAME_NOTHING) {
   busy_trainer();
   const tote_checkpoint *file = open_checkpoint(scratch_path("base"));
-  const stored s = zeroed_tables(saved_options(file));
-  const tote_tables *tables = tables_given(s, true);
+  const stored s = tracked(zeroed_tables(saved_options(file)));
+  tote_tables *tables = GIVEN((tote_tables){0});
   TRY(tote_checkpoint_load_new(pointer(tested_context()), pointer(file), pointer(s.embedding),
-                               tables));
+                               one_in(2) ? NULL : &s.tables->changes, tables));
+  if (succeeded()) tote_tables_free(tested_context(), tables);
 }
 
 FUZZ_CASE(checkpoint_load_table, SAME_NOTHING) {
