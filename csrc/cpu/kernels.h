@@ -33,14 +33,14 @@ typedef struct tote_sort_item {
   float scale;
 } tote_sort_item;
 
-/* A run is all the sorted items that have one row. It starts where the run before it ends. */
+/* A run is all the items that have one row. It starts where the run before it ends. */
 typedef struct tote_run {
   int64_t row, end;
 } tote_run;
 
-/* These are one table's sorted items, and what is needed to sum them. The items are also divided
- * into blocks of equal length. A block that lies within one run is summed beforehand, so that a hot
- * row spreads over threads while the order of its additions depends on the data alone. */
+/* These are one table's items, run by run, and what is needed to sum them. A long run is divided
+ * from its start into blocks of equal length, which are summed beforehand. So a hot row spreads
+ * over threads, while the order of its additions depends on the data alone. */
 typedef struct tote_sorted_lookups {
   const tote_backward_job *job;
   const tote_table *table;
@@ -49,8 +49,9 @@ typedef struct tote_sorted_lookups {
   const float *gradient;
   int64_t gradient_stride;
   bool gradient_is_far; /* too large to stay in this core's cache */
+  int tile_width;       /* the table's tote_tile_width */
   int64_t block;        /* the items in a block */
-  float *block_sums;    /* a row of tote_padded_width for each block */
+  float *block_sums;    /* rows of tote_padded_width; a block's is its first item over `block` */
   tote_update update;
   int64_t first_entry; /* in the sparse gradient that its rows are appended to */
 } tote_sorted_lookups;
@@ -61,7 +62,7 @@ typedef struct tote_runs {
   int64_t count;
   int64_t first_item;
   int64_t first_entry;
-  float *buffer; /* two aligned rows of tote_padded_width */
+  float *buffer; /* an aligned row of tote_padded_width */
 } tote_runs;
 
 /* Returns a width rounded up to whole cache lines of floats. */
@@ -82,9 +83,9 @@ typedef struct tote_quant_range {
   int64_t mask, match;
 } tote_quant_range;
 
-/* Returns whether a job takes the faster path of the integer codecs, which fits many rows at once.
- */
-TOTE_INLINE bool tote_fits_many_rows(const tote_quantize_job *job) {
+/* Returns whether a job takes the faster path of the integer codecs, which finds the scales of many
+ * rows at once. */
+TOTE_INLINE bool tote_scales_many_rows_at_once(const tote_quantize_job *job) {
   return job->scheme <= TOTE_SCHEME_INT2 && job->value_type == TOTE_FP32 && job->groups == 1 &&
          !tote_searches(job->scheme, job);
 }
@@ -92,7 +93,7 @@ TOTE_INLINE bool tote_fits_many_rows(const tote_quantize_job *job) {
 /* Returns whether the kernel fills in a job's measures as it encodes. Otherwise they take a second
  * call, with TOTE_MEASURE. */
 TOTE_INLINE bool tote_measures_while_encoding(const tote_quantize_job *job) {
-  return job->measures && tote_fits_many_rows(job) && job->scheme != TOTE_SCHEME_8BIT &&
+  return job->measures && tote_scales_many_rows_at_once(job) && job->scheme != TOTE_SCHEME_8BIT &&
          !job->lenient;
 }
 

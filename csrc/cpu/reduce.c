@@ -3,9 +3,10 @@
  * starts. */
 #include "cpu/table_batch.h"
 
-/* Returns the runs that belong to a task, which it writes over the sorter's spare items. */
+/* Returns the runs that belong to a task. Unless grouping has listed them, it writes them over the
+ * sorter's spare items. */
 static tote_runs find_runs(const tote_workspace *workspace, int64_t task) {
-  _Static_assert(sizeof(tote_run) == sizeof(tote_sort_item), "runs take the place of spare items");
+  if (workspace->size.counters) return workspace->grouped_runs;
   const tote_sorted_lookups *sorted = &workspace->sorted;
   const tote_sort_item *items = sorted->items;
   const int64_t count = sorted->count, share = task - workspace->first_task;
@@ -52,19 +53,44 @@ static int64_t block_length(const tote_sorted_lookups *sorted) {
                   tote_padded_width(sorted->table->width));
 }
 
-/* Sums those of a task's blocks that lie within one run. */
+/* Returns the first item of the run that holds an item. The runs may be in any order. */
+static int64_t start_of_run(const tote_sort_item *items, int64_t item) {
+  int64_t low = 0, high = item;
+  while (low < high) {
+    const int64_t middle = (low + high) / 2;
+    if (items[middle].row == items[item].row)
+      high = middle;
+    else
+      low = middle + 1;
+  }
+  return low;
+}
+
+/* Returns the first item of the block whose sum goes in a slot, or -1 if there is none. Such a
+ * block starts in the slot's range of items, and so holds the last of them. */
+static int64_t block_of_slot(const tote_sorted_lookups *sorted, int64_t slot) {
+  const tote_sort_item *items = sorted->items;
+  const int64_t block = sorted->block, last = (slot + 1) * block - 1, row = items[last].row;
+  const int64_t later = tote_min(last + block / 2, sorted->count - 1);
+  if (items[last - block / 2].row != row && items[later].row != row) return -1;
+  const int64_t start = last - (last - start_of_run(items, last)) % block;
+  return start + block <= sorted->count && items[start + block - 1].row == row ? start : -1;
+}
+
+/* Sums the blocks of a task's share of the slots. */
 static void sum_blocks(void *argument, int64_t task, int32_t worker) {
   (void)worker;
   const tote_table_batch *table_batch = argument;
   const tote_workspace *workspace = tote_workspace_of_task(table_batch, task);
   const tote_sorted_lookups *sorted = &workspace->sorted;
-  const int64_t blocks = sorted->count / sorted->block, share = task - workspace->first_task;
-  const int64_t end = tote_range_start(blocks, share + 1, workspace->tasks);
-  for (int64_t b = tote_range_start(blocks, share, workspace->tasks); b < end; b++) {
-    const int64_t start = b * sorted->block, stop = start + sorted->block;
-    if (sorted->items[start].row == sorted->items[stop - 1].row)
-      table_batch->kernels->sum_items(
-          sorted, start, stop, sorted->block_sums + b * tote_padded_width(sorted->table->width));
+  const int64_t slots = sorted->count / sorted->block, share = task - workspace->first_task;
+  const int64_t end = tote_range_start(slots, share + 1, workspace->tasks);
+  for (int64_t slot = tote_range_start(slots, share, workspace->tasks); slot < end; slot++) {
+    const int64_t start = block_of_slot(sorted, slot);
+    if (start >= 0)
+      table_batch->kernels->sum_items(sorted, start, start + sorted->block,
+                                      sorted->block_sums +
+                                          slot * tote_padded_width(sorted->table->width));
   }
 }
 
@@ -110,8 +136,11 @@ static void finish_norm(void *argument, int64_t index, int32_t worker) {
 }
 
 void tote_reduce(tote_table_batch *table_batch) {
-  for (int64_t i = 0; i < table_batch->table_count; i++)
-    table_batch->workspaces[i].sorted.block = block_length(&table_batch->workspaces[i].sorted);
+  for (int64_t i = 0; i < table_batch->table_count; i++) {
+    tote_sorted_lookups *sorted = &table_batch->workspaces[i].sorted;
+    sorted->block = block_length(sorted);
+    sorted->tile_width = tote_tile_width(sorted->table->width, table_batch->kernels->vector);
+  }
   tote_parallel_for(&table_batch->thread_pool, table_batch->tasks, sum_blocks, table_batch);
   tote_parallel_for(&table_batch->thread_pool, table_batch->tasks, reduce_share, table_batch);
   if (table_batch->workspaces->sorted.job->sink == TOTE_SINK_NORMS)

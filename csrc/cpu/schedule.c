@@ -2,9 +2,51 @@
  * workspaces of all tables in scratch memory. */
 #include "cpu/schedule.h"
 
-/* A table is split if its work exceeds total_work / threads / SPLIT_TABLES_PER_THREAD, so fewer
- * than SPLIT_TABLES_PER_THREAD * threads tables are split. */
-enum { SPLIT_TABLES_PER_THREAD = 2 };
+enum {
+  /* A table is large if its work exceeds total_work / threads / LARGE_TABLES_PER_THREAD, so fewer
+   * than LARGE_TABLES_PER_THREAD * threads tables are large. */
+  LARGE_TABLES_PER_THREAD = 2,
+  LEAST_SPLIT_WORK = 1 << 17,
+  /* The workspaces may take this many bytes for each lookup, and one copy of the gradient. A batch
+   * with padding or keys needs 8 more. */
+  BYTES_PER_LOOKUP = 40
+};
+
+static tote_workspace lay_out_workspace(tote_arena *arena, tote_workspace_size size,
+                                        int64_t shares) {
+  tote_workspace workspace = {.sorter.shares = shares, .tasks = 1};
+  workspace.sorter.items = tote_arena_alloc(arena, size.items, sizeof(tote_sort_item));
+  /* A table that is scattered keeps its sums in place of the spare items. */
+  const int64_t spare = tote_max(size.items * (int64_t)sizeof(tote_sort_item), size.sums * 4);
+  workspace.sorter.spare = tote_arena_alloc(arena, spare, 1);
+  /* Counters are not needed once blocks are summed, so the two share their memory. */
+  const int64_t counters = tote_max(shares * TOTE_DIGITS, size.counters);
+  void *shared = tote_arena_alloc(arena, tote_max(counters, size.items), sizeof(float));
+  workspace.sorter.counts = shared;
+  workspace.sorted.block_sums = shared;
+  workspace.packed = tote_arena_alloc(arena, size.packed, sizeof(float));
+  return workspace;
+}
+
+/* Returns the bytes in the workspace of a table that is processed whole. */
+static int64_t whole_bytes(tote_workspace_size size) {
+  tote_arena arena = {0};
+  (void)lay_out_workspace(&arena, size, 1);
+  return arena.used;
+}
+
+/* Returns how many threads may be processing whole tables at once. */
+static int64_t whole_workers(const tote_schedule *schedule) {
+  return tote_min(schedule->job->lookup.plan.table_count, schedule->context->thread_pool.threads);
+}
+
+/* Returns whether each of those threads can have a workspace of this size. */
+static bool fits_each_thread(const tote_schedule *schedule, tote_workspace_size size) {
+  const tote_backward_job *job = schedule->job;
+  const int64_t allowed = BYTES_PER_LOOKUP * job->lookup.bags.ids.count + job->gradient.count * 4;
+  return job->source == TOTE_SOURCE_SPARSE ||
+         whole_bytes(size) * whole_workers(schedule) <= allowed;
+}
 
 /* Returns the first sorted entry of the sparse gradient whose row is `row` or more. */
 static int64_t first_sorted_entry(const tote_schedule *schedule, int64_t row) {
@@ -26,55 +68,71 @@ static int64_t table_work(const tote_schedule *schedule, int64_t t, tote_workspa
   return size.items * tote_padded_width(schedule->job->lookup.plan.tables[t].width) + size.packed;
 }
 
-/* Returns whether all threads share a table. One that is scattered in one chunk has a single
- * order of additions, and so a single thread. */
-static bool is_split(const tote_schedule *schedule, int64_t t, tote_workspace_size size) {
-  return size.chunks != 1 && table_work(schedule, t, size) >= schedule->split_threshold;
+/* Returns the size of a table that is processed whole, which has counters if its items are better
+ * grouped than sorted. The sums are the same either way, so this may depend on the threads. */
+static tote_workspace_size as_whole(const tote_schedule *schedule, int64_t t,
+                                    tote_workspace_size size) {
+  const tote_backward_job *job = schedule->job;
+  tote_workspace_size grouped = size;
+  if (job->source == TOTE_SOURCE_BATCH && !size.chunks)
+    grouped.counters = tote_counter_count(job, &job->lookup.plan.tables[t], size.items);
+  return fits_each_thread(schedule, grouped) ? grouped : size;
 }
 
-/* Sets the threshold for splitting, and adds up the work on each side of it. Splitting costs
- * several barriers and moves lookups between caches, so it is only for a table that could leave
- * threads idle. */
-static void choose_split_tables(tote_schedule *schedule) {
-  enum { LEAST_SPLIT_WORK = 1 << 17 };
-  const int64_t tables = schedule->job->lookup.plan.table_count,
-                threads = schedule->context->thread_pool.threads;
-  int64_t total = 0;
-  for (int64_t t = 0; t < tables; t++)
-    total += table_work(schedule, t, tote_workspace_size_of(schedule, t));
-  schedule->split_threshold =
-      tote_max(total / threads / SPLIT_TABLES_PER_THREAD + 1, LEAST_SPLIT_WORK);
-  if (threads == 1) schedule->split_threshold = INT64_MAX;
+/* Returns whether a table can be split, and has the work to repay that. One that is scattered in
+ * one chunk has a single order of additions, and so a single thread. */
+static bool may_split(const tote_schedule *schedule, int64_t t, tote_workspace_size size) {
+  return schedule->context->thread_pool.threads > 1 && size.chunks != 1 &&
+         table_work(schedule, t, size) >= LEAST_SPLIT_WORK;
+}
+
+/* Returns whether all threads share a table. */
+static bool is_split(const tote_schedule *schedule, int64_t t, tote_workspace_size size) {
+  return may_split(schedule, t, size) &&
+         (table_work(schedule, t, size) >= schedule->split_threshold ||
+          !fits_each_thread(schedule, size));
+}
+
+/* Returns the work from which a table is split. Splitting costs several barriers and moves lookups
+ * between caches, which makes the work about half as much again. So the large tables are split only
+ * if threads would otherwise be idle for longer than that. */
+static int64_t find_split_threshold(const tote_schedule *schedule) {
+  const int64_t tables = schedule->job->lookup.plan.table_count;
+  const int64_t threads = schedule->context->thread_pool.threads;
+  int64_t total = 0, largest = 0;
   for (int64_t t = 0; t < tables; t++) {
+    const int64_t work = table_work(schedule, t, tote_workspace_size_of(schedule, t));
+    total += work;
+    largest = tote_max(largest, work);
+  }
+  const int64_t threshold = total / threads / LARGE_TABLES_PER_THREAD + 1;
+  int64_t large_count = 0, large_work = 0;
+  for (int64_t t = 0; t < tables && largest >= threshold; t++) {
+    const int64_t work = table_work(schedule, t, tote_workspace_size_of(schedule, t));
+    large_count += work >= threshold;
+    large_work += work >= threshold ? work : 0;
+  }
+  const int64_t time_if_whole = tote_divide_up(large_count, threads) * largest;
+  const int64_t time_if_split = (large_work + large_work / 2) / threads;
+  return time_if_split < time_if_whole ? threshold : INT64_MAX;
+}
+
+/* Chooses the tables to split, and adds up the work and the memory of each kind. */
+static void choose_split_tables(tote_schedule *schedule) {
+  schedule->split_threshold = find_split_threshold(schedule);
+  for (int64_t t = 0; t < schedule->job->lookup.plan.table_count; t++) {
     const tote_workspace_size size = tote_workspace_size_of(schedule, t);
     const int64_t work = table_work(schedule, t, size);
     if (is_split(schedule, t, size)) {
+      schedule->split_count++;
       schedule->split_work += work;
       schedule->split_items += size.items;
-    } else {
+    } else if (work) {
       schedule->whole_work += work;
-      schedule->largest_whole =
-          (tote_workspace_size){.items = tote_max(schedule->largest_whole.items, size.items),
-                                .packed = tote_max(schedule->largest_whole.packed, size.packed),
-                                .sums = tote_max(schedule->largest_whole.sums, size.sums)};
+      schedule->thread_bytes =
+          tote_max(schedule->thread_bytes, whole_bytes(as_whole(schedule, t, size)));
     }
   }
-}
-
-static tote_workspace lay_out_workspace(tote_arena *arena, tote_workspace_size most,
-                                        int64_t shares) {
-  tote_workspace workspace = {.sorter.shares = shares, .tasks = 1};
-  workspace.sorter.items = tote_arena_alloc(arena, most.items, sizeof(tote_sort_item));
-  /* A table that is scattered keeps its sums in place of the spare items. */
-  const int64_t spare = tote_max(most.items * (int64_t)sizeof(tote_sort_item), most.sums * 4);
-  workspace.sorter.spare = tote_arena_alloc(arena, spare, 1);
-  /* The sort's counters are not needed once blocks are summed, so the two share their memory. */
-  void *shared = tote_arena_alloc(arena, tote_max(shares * TOTE_DIGITS, most.items), sizeof(float));
-  workspace.sorter.counts = shared;
-  workspace.sorter.most_digits = tote_min(most.items, TOTE_WIDEST_DIGITS);
-  workspace.sorted.block_sums = shared;
-  workspace.packed = tote_arena_alloc(arena, most.packed, sizeof(float));
-  return workspace;
 }
 
 /* Returns a workspace that points into one table's range of the sorted sparse gradient. */
@@ -102,7 +160,7 @@ static tote_workspace workspace_for(const tote_schedule *schedule, int64_t t,
   workspace.sorted.job = job;
   workspace.sorted.table = &job->lookup.plan.tables[t];
   workspace.size = size;
-  workspace.sorter.count = size.chunks ? 0 : size.items; /* A scattered table sorts nothing. */
+  workspace.sorter.count = size.chunks || size.counters ? 0 : size.items;
   workspace.sorter.largest = workspace.sorted.table->rows;
   return workspace;
 }
@@ -133,9 +191,10 @@ static void add_split_tables(const tote_schedule *schedule, tote_arena *arena,
 static int64_t lay_out(tote_schedule *schedule, void *base) {
   const tote_thread_pool *thread_pool = &schedule->context->thread_pool;
   const int64_t tables = schedule->job->lookup.plan.table_count;
+  const bool is_sparse = schedule->job->source == TOTE_SOURCE_SPARSE;
   const int64_t most_split =
-      tote_min(tables, (int64_t)thread_pool->threads * SPLIT_TABLES_PER_THREAD);
-  tote_arena whole = {0}, split = {0}, all = {base, 0};
+      is_sparse ? whole_workers(schedule) * LARGE_TABLES_PER_THREAD : schedule->split_count;
+  tote_arena split = {0}, all = {base, 0};
   schedule->entries = tote_arena_alloc(&all, tables, sizeof *schedule->entries);
   schedule->unpadded = tote_arena_unpadded(&all, &schedule->job->lookup, true);
   schedule->table_batch = (tote_table_batch){.thread_pool = *thread_pool,
@@ -145,16 +204,14 @@ static int64_t lay_out(tote_schedule *schedule, void *base) {
       &all, thread_pool->threads * tote_buffer_length(&schedule->job->lookup.plan), sizeof(float));
   schedule->table_batch.run_counts =
       tote_arena_alloc(&all, tote_task_count(thread_pool, INT64_MAX) + most_split, sizeof(int64_t));
-  if (schedule->job->source == TOTE_SOURCE_SPARSE) {
+  if (is_sparse) {
     schedule->sparse = lay_out_workspace(
         &all, (tote_workspace_size){.items = schedule->job->from.capacity}, thread_pool->threads);
     return all.used;
   }
-  (void)lay_out_workspace(&whole, schedule->largest_whole, 1);
   add_split_tables(schedule, &split, &(tote_table_batch){.thread_pool = *thread_pool});
-  schedule->thread_bytes = whole.used;
   schedule->workspaces = tote_arena_alloc(
-      &all, tote_max(split.used, whole.used * tote_min(tables, thread_pool->threads)), 1);
+      &all, tote_max(split.used, schedule->thread_bytes * whole_workers(schedule)), 1);
   return all.used;
 }
 
@@ -177,7 +234,7 @@ bool tote_whole_table_workspace(const tote_schedule *schedule, int64_t t, int32_
   if (table_work(schedule, t, size) == 0 || is_split(schedule, t, size)) return false;
   tote_arena arena = {
       schedule->workspaces ? schedule->workspaces + worker * schedule->thread_bytes : NULL, 0};
-  *workspace = workspace_for(schedule, t, size, &arena, 1);
+  *workspace = workspace_for(schedule, t, as_whole(schedule, t, size), &arena, 1);
   return true;
 }
 

@@ -1,8 +1,9 @@
 /* A schedule decides which threads work on each table of a backward pass, and in what memory.
  *
  * A table that is a small part of the work is processed whole: one thread takes it through every
- * stage, so that its lookups and its gradient stay in that core's cache. A larger table is split:
- * all threads work on it, and on the other split tables, one stage at a time. */
+ * stage, so that its lookups and its gradient stay in that core's cache. So are larger tables, if
+ * there are enough to keep the threads busy. Otherwise those are split: all threads work on them
+ * together, one stage at a time. */
 #ifndef TOTE_CPU_SCHEDULE_H
 #define TOTE_CPU_SCHEDULE_H
 
@@ -12,10 +13,10 @@
 typedef struct tote_schedule {
   tote_context *context;
   const tote_backward_job *job;
-  int64_t split_threshold;           /* A table with this much work or more is split. */
-  int64_t whole_work, split_work;    /* the totals over the tables of each kind */
-  int64_t split_items;               /* the lookups of all split tables */
-  tote_workspace_size largest_whole; /* enough for any table that is processed whole */
+  int64_t split_threshold;          /* A table with this much work or more is split. */
+  int64_t whole_work, split_work;   /* the totals over the tables of each kind */
+  int64_t split_count, split_items; /* the split tables, and all their lookups */
+  int64_t thread_bytes;             /* enough for any table that is processed whole */
 
   /* The rest is in scratch memory. */
   int64_t
@@ -26,14 +27,14 @@ typedef struct tote_schedule {
   /* This holds first a workspace of `thread_bytes` for each thread, and later the workspaces of the
    * split tables. The two kinds are never in use at once. */
   char *workspaces;
-  int64_t thread_bytes;
 } tote_schedule;
 
 /* Fills in a schedule that has only its context and job, and reserves all the scratch memory that
  * the pass will use. If the job's source is a sparse gradient, this also sorts its entries. */
 tote_status tote_make_schedule(tote_schedule *schedule);
 
-/* Returns what table `t` needs in its workspace, which is nothing if it is frozen. */
+/* Returns what table `t` needs in its workspace, apart from any counters. That is nothing if it is
+ * frozen. */
 tote_workspace_size tote_workspace_size_of(const tote_schedule *schedule, int64_t t);
 
 /* Sets `*workspace` to the workspace in which thread `worker` processes table `t` whole. Returns

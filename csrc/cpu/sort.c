@@ -168,9 +168,6 @@ static void plan_passes(tote_sorter *sorter) {
     return;
   }
   sorter->bits = tote_bit_count(sorter->largest);
-  /* With a counter for every row, one pass is a counting sort. */
-  sorter->passes = 1;
-  if (sorter->shares == 1 && sorter->largest < tote_min(sorter->count, sorter->most_digits)) return;
   /* Each share reads all the counters, so too wide a digit would cost more than the pass that it
    * saves. */
   const int64_t worth = sorter->count / sorter->shares / tote_divide_up(sorter->shares, 4);

@@ -8,14 +8,9 @@
 
 enum { TOTE_DIGIT_BITS = 11, TOTE_DIGITS = 1 << TOTE_DIGIT_BITS };
 
-/* One share sorts rows below this in a single pass, if it has more items than rows and the room for
- * their counters. With more rows, the places that it writes to would not stay in the cache. */
-enum { TOTE_WIDEST_DIGITS = 1 << 15 };
-
 typedef struct tote_sorter {
   tote_sort_item *items, *spare; /* of equal length; sorting may swap them */
   uint32_t *counts;              /* TOTE_DIGITS for each share */
-  int64_t most_digits;           /* how many of `counts` a single share may use, or 0 */
   int64_t count, largest;        /* rows are from 0 to `largest` */
   int64_t first_share, shares;
   int bits, passes;

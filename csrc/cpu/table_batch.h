@@ -9,11 +9,12 @@
 #include "cpu/sort.h"
 
 /* This is what a table needs in its workspace. `packed` counts the floats of its packed gradient.
- * A small table's items are not sorted, but split into chunks and scatter-added into sums. */
+ * A table with `chunks` is scattered, one with `counters` is grouped, and any other is sorted. */
 typedef struct tote_workspace_size {
   int64_t items, packed;
-  int64_t sums;   /* the floats in the sums of all chunks */
-  int64_t chunks; /* or 0 if the items are sorted */
+  int64_t sums;     /* the floats in the sums of all chunks */
+  int64_t chunks;   /* of its items, each of which is scatter-added into its own sums */
+  int64_t counters; /* one for each row, and one for the ids that name no row */
 } tote_workspace_size;
 
 /* Returns whether the sums of a table with this many chunks are its dense gradient itself. That
@@ -30,6 +31,7 @@ typedef struct tote_workspace {
   float *packed;
   int64_t first_task, tasks; /* its range of the table batch's tasks */
   int64_t run_count;
+  tote_runs grouped_runs; /* all the runs of a table that is grouped */
 } tote_workspace;
 
 typedef struct tote_table_batch {
@@ -52,20 +54,78 @@ static inline tote_workspace *tote_workspace_of_task(const tote_table_batch *tab
 
 /* Returns the floats in one thread's tote_runs.buffer. */
 static inline int64_t tote_buffer_length(const tote_plan *plan) {
-  return 2 * tote_padded_width(plan->max_width);
+  return tote_padded_width(plan->max_width);
 }
 
-/* Returns the workspace that a table needs, when the job's source is a batch. */
+/* Returns the number of slices that read a table. */
+static inline int64_t tote_reading_slices(const tote_backward_job *job, const tote_table *table) {
+  return table->reader_count * job->lookup.bags.ranks;
+}
+
+/* Returns one of the slices that read a table. */
+static inline tote_slice tote_reading_slice(const tote_backward_job *job, const tote_table *table,
+                                            int64_t index) {
+  const tote_lookup *lookup = &job->lookup;
+  const int64_t ranks = lookup->bags.ranks;
+  const int64_t feature = lookup->plan.readers[table->first_reader + index / ranks];
+  return tote_slice_at(&lookup->plan, &lookup->bags, feature * ranks + index % ranks);
+}
+
+/* ---- collect.c */
+
+/* This is one task's part of one of the slices that read a table. */
+typedef struct tote_slice_part {
+  tote_slice slice;
+  int64_t first, end;   /* bags when pooling, and otherwise positions in the ids */
+  int64_t first_item;   /* among all of the table's, in the order of the batch */
+  int64_t first_source; /* its first row of the table's packed gradient */
+  int64_t slices_before, items_before, bags_before; /* the next slice */
+} tote_slice_part;
+
+/* Moves `*part`, which starts zeroed, on to one of `shares` parts of the table's next slice.
+ * Returns false if there is none. */
+bool tote_next_part(const tote_workspace *workspace, int64_t share, int64_t shares,
+                    tote_slice_part *part);
+
+/* Returns the workspace that a table needs, apart from any counters, when the job's source is a
+ * batch. */
 tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
                                                 const tote_table *table);
 
-/* Makes and sorts or scatters each table's items, and sets its `sorted` to them and to their
- * gradient. */
+/* Makes and sorts, groups or scatters each table's items, and sets its `sorted` to them and to
+ * their gradient. */
 void tote_collect(tote_table_batch *table_batch);
 
 /* Makes and sorts an item for each entry of job->from, for all tables together. */
 void tote_collect_sparse(const tote_thread_pool *thread_pool, tote_sorter *sorter,
                          const tote_backward_job *job);
+
+/* ---- items.c */
+
+/* Writes the items of one task's share of a table, in the order of the batch. */
+void tote_list_items(const tote_workspace *workspace, int64_t share);
+
+/* Returns the counters with which one thread would group a table's items, or 0 if they are better
+ * sorted. */
+int64_t tote_counter_count(const tote_backward_job *job, const tote_table *table, int64_t items);
+
+/* Writes all of a table's items run by run, each run in the order of the batch. It sets the
+ * workspace's grouped_runs, which take the place of the spare items, and its sorted.count. */
+void tote_group_items(tote_workspace *workspace);
+
+/* ---- scatter.c */
+
+/* Returns the floats in one set of a table's sums. */
+int64_t tote_sums_length(const tote_table *table);
+
+/* Returns the number of chunks in which a table's items are scattered, each into its own set of
+ * sums, or 0 if they are better sorted. The answer must not depend on the threads. */
+int64_t tote_chunk_count(const tote_backward_job *job, const tote_table *table, int64_t items);
+
+/* Sums a table's unsorted items by row, and leaves in their place sorted ones for those sums. */
+void tote_scatter(const tote_table_batch *table_batch, tote_workspace *workspace);
+
+/* ---- reduce.c */
 
 /* Sets each workspace's run_count, and leaves in run_counts the number of its table's runs before
  * each task's. It overwrites the sorters' spare items. */

@@ -33,7 +33,7 @@ static void run_backwards(void *user, int32_t count, void (*work)(void *, int32_
 typedef struct job {
   model *m;
   inputs in;
-  tote_buffer output, of_weights, dense;
+  tote_buffer output, of_weights, dense, norms;
   tote_sparse sparse, sums;
 } job;
 
@@ -48,11 +48,12 @@ static job new_job(model *m, const tote_batch *batch) {
                device_buffer(TOTE_FP32, gradient.count),
                device_buffer(TOTE_FP32, batch->weights.count),
                device_buffer(TOTE_FP32, m->info.dense_count),
+               device_buffer(TOTE_FP32, m->info.table_count),
                new_sparse(m, 2 * capacity),
                new_sparse(m, capacity)};
 }
 
-enum { RESULTS = 5 + TABLE_BUFFERS };
+enum { WRITTEN = 6, RESULTS = WRITTEN + TABLE_BUFFERS };
 
 static void run_job(job *j, tote_view results[RESULTS]) {
   tote_context *on = context();
@@ -72,15 +73,17 @@ static void run_job(job *j, tote_view results[RESULTS]) {
     OK(tote_embedding_weight_gradient(on, e, tables, &in->batch, &in->gradient, in->step, NULL,
                                       &j->of_weights));
   OK(tote_embedding_dense_gradient(on, e, &in->batch, &in->gradient, in->step, &j->dense));
+  OK(tote_embedding_gradient_norms(on, e, &in->batch, &in->gradient, in->step, &j->norms));
   OK(tote_embedding_gradient(on, e, &in->batch, &in->gradient, in->step, &j->sparse));
   OK(tote_embedding_gradient(on, e, &in->batch, &in->gradient, NULL, &j->sparse));
   OK(tote_embedding_coalesce(on, e, &j->sparse, &j->sums));
   OK(tote_embedding_apply(on, e, tables, &j->sparse, in->step));
   OK(tote_embedding_backward(on, e, tables, &in->batch, &in->gradient, in->step));
 
-  const tote_buffer written[] = {j->output, j->of_weights, j->dense, j->sums.rows, j->sums.values};
+  const tote_buffer written[WRITTEN] = {j->output, j->of_weights, j->dense,
+                                        j->norms,  j->sums.rows,  j->sums.values};
   for (int i = 0; i < RESULTS; i++)
-    results[i] = download(i < COUNT(written) ? written[i] : *table_buffer(tables, i - 5));
+    results[i] = download(i < WRITTEN ? written[i] : *table_buffer(tables, i - WRITTEN));
 }
 
 static void check_same_bits(job *j, const tote_view first[RESULTS], tote_context_options options) {
@@ -129,6 +132,24 @@ CASE(threads, one_skewed_table_gives_the_same_bits) {
     ids[i] = (double)(rows / (1 + random_below(rows)) * 7919 % rows);
   for (int64_t i = 0; i < batch.ids.count; i += 3) ids[i] = element(batch.ids, i);
   batch.ids = array_of(TOTE_INT64, ids, batch.ids.count);
+  check_every_thread_count(m, &batch);
+}
+
+/* The CPU sums a long run in blocks of 256. One thread groups this table's lookups, with the runs
+ * in the order in which they first appear, and several threads sort them. */
+CASE(threads, runs_of_about_whole_blocks_give_the_same_bits) {
+  enum { ROWS = 20000, RUNS = 48 };
+  static const int lengths[] = {255, 256, 257, 1, 127, 511, 512, 513, 129, 384, 768, 3};
+  double *ids = host_array(RUNS * INT64_C(768), sizeof *ids);
+  int64_t count = 0;
+  for (int run = 0; run < sized(RUNS, COUNT(lengths)); run++)
+    for (int i = 0; i < lengths[run % COUNT(lengths)]; i++) {
+      const int64_t other = random_below(++count); /* This shuffles the ids as they come. */
+      ids[count - 1] = ids[other];
+      ids[other] = run == 2 ? -1 : run * 7919 % ROWS;
+    }
+  model *m = new_model(&(model_shape){{{ROWS, 20, TOTE_FP32}}, .optimizer = TOTE_ROWWISE_ADAGRAD});
+  const tote_batch batch = single_id_bags(array_of(TOTE_INT32, ids, count));
   check_every_thread_count(m, &batch);
 }
 

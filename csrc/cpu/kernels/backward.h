@@ -9,20 +9,43 @@
 /* The generated file that includes this one defines this name. */
 extern const tote_fixed_kernels TOTE_FIXED_KERNELS;
 
-/* Adds the gradients of items [first, end) to sum[], which holds the fragment that starts at
- * `column`. */
-TOTE_INLINE void add_items(const tote_sorted_lookups *sorted, int64_t first, int64_t end,
-                           int column, tote_row_fragment fragment, vf *sum) {
-  const tote_sort_item *items = sorted->items;
+/* This holds what it takes to read one fragment of each item's gradient. A kernel works it out
+ * once, since that takes as long as reading a short run. */
+typedef struct gradient_reader {
+  const tote_sort_item *items;
+  const float *gradient;
+  row_stream stream;
+  int64_t prefetch_end; /* the first item that prefetches no later one */
+} gradient_reader;
+
+/* Returns how many items ahead to prefetch. The table's rows take their share of the cache. */
+TOTE_INLINE int64_t items_ahead(tote_row_fragment fragment) {
+  return rows_ahead(2 * fragment.vec_slots * (int64_t)sizeof(vf));
+}
+
+/* Returns a reader for the fragment that starts at `column`. */
+TOTE_INLINE gradient_reader reader_of(const tote_sorted_lookups *sorted, int column,
+                                      tote_row_fragment fragment) {
   const float *gradient = sorted->gradient + column;
-  const int64_t stride = sorted->gradient_stride, bytes = fragment.vec_slots * (int64_t)sizeof(vf);
-  const row_stream stream =
-      row_stream_of(gradient, stride * 4, row_reach(TOTE_FP32, fragment.width));
-  const int64_t ahead = rows_ahead(2 * bytes); /* The table's rows take their share of the cache. */
-  const int64_t prefetch_end = sorted->gradient_is_far ? sorted->count - ahead : 0;
+  return (gradient_reader){.items = sorted->items,
+                           .gradient = gradient,
+                           .stream = row_stream_of(gradient, sorted->gradient_stride * 4,
+                                                   row_reach(TOTE_FP32, fragment.width)),
+                           .prefetch_end =
+                               sorted->gradient_is_far ? sorted->count - items_ahead(fragment) : 0};
+}
+
+/* Sets sum[] to the sum of the gradients of items [first, end). */
+TOTE_INLINE void add_items(const gradient_reader *reader, int64_t first, int64_t end,
+                           tote_row_fragment fragment, vf *sum) {
+  const tote_sort_item *items = reader->items;
+  TOTE_EACH_VEC_SLOT (i, fragment) sum[i] = vf_set(0.0f);
   for (int64_t n = first; n < end; n++) {
-    if (n < prefetch_end) prefetch_row(&stream, items[n + ahead].source, bytes);
-    const float *row = gradient + items[n].source * stride;
+    if (n < reader->prefetch_end)
+      prefetch_row(&reader->stream, items[n + items_ahead(fragment)].source,
+                   fragment.vec_slots * (int64_t)sizeof(vf));
+    const float *row =
+        (const float *)((const char *)reader->gradient + items[n].source * reader->stream.stride);
     const vf scale = vf_set(items[n].scale);
     TOTE_EACH_VEC_SLOT (i, fragment)
       sum[i] = vf_fma(scale, tote_load_floats(row, tote_vec_slot_at(fragment, i)), sum[i]);
@@ -34,50 +57,41 @@ TOTE_INLINE void sum_tile(int vectors, const tote_sorted_lookups *sorted, int64_
                           int64_t end, tote_tile tile, float *to) {
   const tote_row_fragment fragment = {tile.width, vectors};
   vf sum[TOTE_MAX_TILE_VECTORS];
-  TOTE_EACH_VEC_SLOT (i, fragment) sum[i] = vf_set(0.0f);
-  add_items(sorted, first, end, tile.column, fragment, sum);
+  const gradient_reader reader = reader_of(sorted, tile.column, fragment);
+  add_items(&reader, first, end, fragment, sum);
   TOTE_EACH_VEC_SLOT (i, fragment) ((vf *)(to + tile.column))[i] = sum[i];
 }
 
 /* Sets an aligned, padded row to the sum of items [first, end). */
 static inline void sum_items(const tote_sorted_lookups *sorted, int64_t first, int64_t end,
                              float *sum) {
-  const int width = sorted->table->width, step = tote_tile_width(width, TOTE_VECTOR);
+  const int width = sorted->table->width, step = sorted->tile_width;
   for (int column = 0; column < width; column += step) {
     const tote_tile tile = {column, (int)tote_min(step, width - column)};
     TOTE_FIXED_KERNELS.sum[(tile.width - 1) / TOTE_VECTOR](sorted, first, end, tile, sum);
   }
 }
 
-/* Does the same for a run of a block or more. It adds the items before the first whole block, the
- * blocks that are already summed, and the items after them. */
+/* Does the same for a run of a block or more. It sums the items after the run's last block, and
+ * adds the blocks, which are already summed. */
 __attribute__((noinline, unused)) static void
 sum_long_run(const tote_sorted_lookups *sorted, int64_t first, int64_t end, float *buffer) {
   const tote_row_fragment fragment = tote_row_fragment_of(sorted->table->width);
-  const int64_t first_block = tote_divide_up(first, sorted->block), end_block = end / sorted->block;
-  const int64_t padded = tote_padded_width(fragment.width);
-  vf *sum = (vf *)buffer, *tail = (vf *)(buffer + padded);
-  sum_items(sorted, first, first_block * sorted->block, buffer);
-  for (int64_t b = first_block; b < end_block; b++)
+  const int64_t blocks = (end - first) / sorted->block, padded = tote_padded_width(fragment.width);
+  const float *block_sums = sorted->block_sums + first / sorted->block * padded;
+  sum_items(sorted, first + blocks * sorted->block, end, buffer);
+  for (int64_t b = 0; b < blocks; b++)
     for (int i = 0; i < fragment.vec_slots; i++)
-      sum[i] += ((const vf *)(sorted->block_sums + b * padded))[i];
-  sum_items(sorted, end_block * sorted->block, end, (float *)tail);
-  for (int i = 0; i < fragment.vec_slots; i++) sum[i] += tail[i];
+      ((vf *)buffer)[i] += ((const vf *)(block_sums + b * padded))[i];
 }
 
-/* Puts a run's sum in g[], which is `buffer` unless the width is fixed and g[] is in registers. */
-TOTE_INLINE void sum_run(const tote_sorted_lookups *sorted, int64_t first, int64_t end, bool fixed,
-                         tote_row_fragment fragment, float *buffer, vf *g) {
-  if (TOTE_UNLIKELY(end - first >= sorted->block)) {
+/* Sets an aligned, padded row to the sum of a run. */
+TOTE_INLINE void sum_run(const tote_sorted_lookups *sorted, int64_t first, int64_t end,
+                         float *buffer) {
+  if (TOTE_UNLIKELY(end - first >= sorted->block))
     sum_long_run(sorted, first, end, buffer);
-    if (fixed)
-      TOTE_EACH_VEC_SLOT (i, fragment) g[i] = ((const vf *)buffer)[i];
-  } else if (fixed) {
-    TOTE_EACH_VEC_SLOT (i, fragment) g[i] = vf_set(0.0f);
-    add_items(sorted, first, end, 0, fragment, g);
-  } else {
+  else
     sum_items(sorted, first, end, buffer);
-  }
 }
 
 /* An update streams through this many arrays: the weights, and then each state. */
@@ -142,16 +156,21 @@ TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors
   float rates[MOST_AT_ONCE];
   /* A row is prefetched in two halves at different stages, which keeps memory busy in both. */
   const int64_t half = bytes / TOTE_LINE / 2 * TOTE_LINE;
+  const gradient_reader reader = reader_of(&sorted, 0, fragment);
   int64_t first = runs->first_item;
   for (int64_t start = 0; start < count; start += at_once, run += at_once) {
     const int rows = overlaps ? (int)tote_min(at_once, count - start) : 1;
     for (int r = 0; r < rows; first = run[r++].end) {
       if (start + r + ahead < count) prefetch_with_state(streams, run[r + ahead].row, half);
-      /* A call that saw the copy's address would push it out of registers. */
-      if (vectors && run[r].end - first < sorted.block)
-        sum_run(&sorted, first, run[r].end, true, fragment, runs->buffer, registers);
-      else
-        sum_run(given, first, run[r].end, vectors, fragment, runs->buffer, registers);
+      /* A call that saw the copy's address would push it out of registers, so they get `given`. */
+      if (!vectors) {
+        sum_run(given, first, run[r].end, runs->buffer);
+      } else if (TOTE_UNLIKELY(run[r].end - first >= sorted.block)) {
+        sum_long_run(given, first, run[r].end, runs->buffer);
+        TOTE_EACH_VEC_SLOT (i, fragment) registers[i] = ((const vf *)runs->buffer)[i];
+      } else {
+        add_items(&reader, first, run[r].end, fragment, registers);
+      }
       if (overlaps)
         TOTE_EACH_VEC_SLOT (i, fragment) g[r * vectors + i] = registers[i];
     }
@@ -200,7 +219,7 @@ static inline void update_any(const tote_sorted_lookups *sorted, const tote_runs
     while (prefetched < tote_min(r + 1 + ahead, runs->count))
       prefetch_with_state(streams, runs->runs[prefetched++].row, streams[0].bytes);
     const int64_t number = runs->runs[r].row;
-    sum_run(sorted, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
+    sum_run(sorted, first, runs->runs[r].end, runs->buffer);
     tote_update_any_row(optimizer,
                         tote_row_at(optimizer, table->type, fragment, &storage, table, number),
                         number, &sorted->job->step, &sorted->update, (vf *)runs->buffer);
@@ -215,7 +234,7 @@ static inline void append(const tote_sorted_lookups *sorted, const tote_runs *ru
   const int64_t stride = sorted->job->lookup.plan.max_width;
   int64_t first = runs->first_item;
   for (int64_t r = 0; r < runs->count; first = runs->runs[r++].end) {
-    sum_run(sorted, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
+    sum_run(sorted, first, runs->runs[r].end, runs->buffer);
     float *to = sparse_grad->values + (runs->first_entry + r) * stride;
     sparse_grad->rows[runs->first_entry + r] = sorted->table->first_row + runs->runs[r].row;
     TOTE_EACH_VEC_SLOT (i, fragment)
@@ -234,7 +253,7 @@ static inline void add_to_dense(const tote_sorted_lookups *sorted, const tote_ru
   int64_t first = runs->first_item;
   for (int64_t r = 0; r < runs->count; first = runs->runs[r++].end) {
     if (r + ahead < runs->count) prefetch_row(&stream, runs->runs[r + ahead].row, stream.bytes);
-    sum_run(sorted, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
+    sum_run(sorted, first, runs->runs[r].end, runs->buffer);
     tote_add_to_row(dense + runs->runs[r].row * fragment.width, fragment, (const vf *)runs->buffer);
   }
 }
@@ -289,7 +308,7 @@ static inline void square(const tote_sorted_lookups *sorted, const tote_runs *ru
     const float *row = sorted->gradient + items[first].source * sorted->gradient_stride;
     float scale = items[first].scale;
     if (runs->runs[r].end - first > 1) { /* Most runs have one item, which needs no summing. */
-      sum_run(sorted, first, runs->runs[r].end, false, fragment, runs->buffer, NULL);
+      sum_run(sorted, first, runs->runs[r].end, runs->buffer);
       row = runs->buffer;
       scale = 1.0f;
     }

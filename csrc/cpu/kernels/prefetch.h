@@ -17,7 +17,8 @@ TOTE_INLINE int64_t rows_ahead(int64_t bytes) {
 TOTE_INLINE int64_t row_reach(tote_type type, int width) {
   const int tail = width % TOTE_VECTOR;
   const int vector = type != TOTE_FP32 || tail > 8 ? TOTE_VECTOR : tail > 4 ? 8 : 4;
-  return tote_row_bytes(type, tote_type_bits(type) < 8 ? width : tote_round_up(width, vector));
+  const int padded = (width + vector - 1) & -vector; /* A division would cost more than a row. */
+  return tote_row_bytes(type, tote_type_bits(type) < 8 ? width : padded);
 }
 
 /* A row stream says where rows lie in memory. Addresses are integers, because an id's row is

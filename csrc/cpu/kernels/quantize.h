@@ -68,13 +68,6 @@ typedef struct tally {
   vf squares[TOTE_VECTOR], error_squares[TOTE_VECTOR];
 } tally;
 
-TOTE_INLINE void add_to_tally(tally *t, uint64_t lane, tote_lane_measures m) {
-  t->magnitude[lane] = m.magnitude;
-  t->largest_error[lane] = m.largest_error;
-  t->squares[lane] = m.squares;
-  t->error_squares[lane] = m.error_squares;
-}
-
 __attribute__((noinline, unused)) static void measure_with_scaling(const tote_quantize_job *job,
                                                                    int64_t row) {
   tote_measure_row(job->scheme, job, tote_place_of(job, row, 0),
@@ -98,6 +91,18 @@ store_tally(const tote_quantize_job *job, const tally *t, int64_t first, int64_t
         squares[i] + error_squares[i] < 0x1p60f && (magnitude[i] > 0x1p-30f || magnitude[i] == 0);
     if (TOTE_UNLIKELY(!is_in_range)) measure_with_scaling(job, first + i);
   }
+}
+
+/* Adds the measures of one of rows [first, end) to a tally, and writes that out if it is full or
+ * the row is the last. */
+TOTE_INLINE void add_to_tally(const tote_quantize_job *job, tally *t, int64_t first, int64_t row,
+                              int64_t end, tote_lane_measures m) {
+  const uint64_t lane = (uint64_t)(row - first) % TOTE_VECTOR;
+  t->magnitude[lane] = m.magnitude;
+  t->largest_error[lane] = m.largest_error;
+  t->squares[lane] = m.squares;
+  t->error_squares[lane] = m.error_squares;
+  if (lane == TOTE_VECTOR - 1 || row + 1 == end) store_tally(job, t, row - (int64_t)lane, row + 1);
 }
 
 /* Returns the codes of one vector of a row, and adds it to the row's measures. */
@@ -189,9 +194,7 @@ TOTE_INLINE int64_t encode_rows(const tote_quantize_job *given, const tote_quant
       const tote_lane_measures m = store_fitted(job, place, fragment, fit);
       if (TOTE_UNLIKELY(tote_is_minus_zero(fit.bias)))
         store_with_zero_bias(given, row, place.bytes);
-      if (measures) add_to_tally(&measured, lane, m);
-      if (measures && (lane == TOTE_VECTOR - 1 || row + 1 == end))
-        store_tally(given, &measured, row - (int64_t)lane, row + 1);
+      if (measures) add_to_tally(given, &measured, first, row, end, m);
       if (!stream || row + 1 - done == STAGED_ROWS || row + 1 == end) {
         if (stream) stream_bytes(job->bytes + done * stride, stage, (row + 1 - done) * stride);
         done = row + 1;
@@ -248,10 +251,7 @@ TOTE_INLINE void measure_rows(const tote_quantize_job *given, const tote_quantiz
         tote_measure_vector(scheme, job, place, scaling, whole_vec_slot(column, i), 1.0f, &m);
     EACH_OTHER_VEC_SLOT (i, fragment)
       tote_measure_vector(scheme, job, place, scaling, tote_vec_slot_at(fragment, i), 1.0f, &m);
-    const uint64_t lane = (uint64_t)(row - first) % TOTE_VECTOR;
-    add_to_tally(&measured, lane, m);
-    if (lane == TOTE_VECTOR - 1 || row + 1 == end)
-      store_tally(given, &measured, row - (int64_t)lane, row + 1);
+    add_to_tally(given, &measured, first, row, end, m);
   }
 }
 
@@ -287,7 +287,7 @@ TOTE_INLINE tote_fault quantize(tote_scheme scheme, const tote_quantize_job *giv
     measure_rows(given, &job, groups.first, groups.end);
     return tote_no_fault();
   }
-  if (tote_fits_many_rows(&job) && !groups.mask) {
+  if (tote_scales_many_rows_at_once(&job) && !groups.mask) {
     job.value_type = TOTE_FP32;
     if (job.action == TOTE_DECODE) {
       decode_rows(&job, worth_streaming(job.rows * job.value_stride, job.values, job.value_stride),
