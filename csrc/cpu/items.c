@@ -12,8 +12,10 @@
 /* Returns the row of the id at a position. An id that names no row gets `rows`, and so goes last.
  */
 TOTE_INLINE int64_t row_at(tote_view ids, int64_t position, int64_t rows, tote_bad_ids policy) {
+  const int64_t id = tote_int_at(ids, position);
+  if (!TOTE_UNLIKELY((uint64_t)id >= (uint64_t)rows)) return id;
   int64_t counted_before = 0;
-  const int64_t row = tote_row_of_id(tote_int_at(ids, position), rows, policy, &counted_before);
+  const int64_t row = tote_row_of_id(id, rows, policy, &counted_before);
   return row < 0 ? rows : row;
 }
 

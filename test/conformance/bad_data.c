@@ -118,6 +118,25 @@ CASE(bad_data, lenient_policies_count_bad_ids_in_every_call) {
   }
 }
 
+/* The CPU checks 256 ids at a time, and looks at up to 128 more in order to prefetch their rows. */
+CASE(bad_data, a_bad_id_at_any_place_in_a_long_bag_is_counted_once) {
+  static const int lengths[] = {255, 256, 257, 384, 385, 512, 513, 700};
+  for (int i = 0; i < COUNT(lengths); i++) {
+    note("%d ids", lengths[i]);
+    const int length = lengths[i], places[] = {0, 254, 255, 256, 383, 384, 511, 512, 699};
+    const tote_bad_ids policy = i % 4 < 2 ? TOTE_BAD_IDS_SKIP : TOTE_BAD_IDS_ROW_ZERO;
+    model *m = new_model(&(model_shape){{{50, 20, TOTE_FP32}}, .bad_ids = policy});
+    double *ids = host_array(length, sizeof *ids);
+    for (int p = 0; p < length; p++) ids[p] = (double)random_below(50);
+    int bad = 0;
+    for (; bad < COUNT(places) && places[bad] < length; bad++) ids[places[bad]] = bad % 2 ? 50 : -2;
+    const tote_type type = i % 2 ? TOTE_INT32 : TOTE_INT64;
+    tote_batch batch = batch_of(array_of(type, ids, length), ARRAY(type, 0, 3, length));
+    check_counted(m, &batch, bad);
+    release_all();
+  }
+}
+
 CASE(bad_data, bad_offsets_are_named_under_every_policy) {
   const struct {
     int at;

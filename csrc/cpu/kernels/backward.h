@@ -55,7 +55,7 @@ TOTE_INLINE void add_items(const gradient_reader *reader, int64_t first, int64_t
 /* Sets one tile of an aligned row to the sum of items [first, end), which it keeps in registers. */
 TOTE_INLINE void sum_tile(int vectors, const tote_sorted_lookups *sorted, int64_t first,
                           int64_t end, tote_tile tile, float *to) {
-  const tote_row_fragment fragment = {tile.width, vectors};
+  const tote_row_fragment fragment = {tile.width, vectors, false};
   vf sum[TOTE_MAX_TILE_VECTORS];
   const gradient_reader reader = reader_of(sorted, tile.column, fragment);
   add_items(&reader, first, end, fragment, sum);
@@ -125,9 +125,9 @@ TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors
   const tote_run *run = runs->runs;
   const int64_t count = runs->count;
 
-  const tote_row_fragment fragment = {whole ? vectors * TOTE_VECTOR : table.width,
-                                      vectors ? vectors
-                                              : tote_row_fragment_of(table.width).vec_slots};
+  const tote_row_fragment fragment = {
+      whole ? vectors * TOTE_VECTOR : table.width,
+      vectors ? vectors : tote_row_fragment_of(table.width).vec_slots, false};
   const tote_row first_row = tote_row_at(optimizer, type, fragment, &storage, &table, 0);
   row_stream streams[UPDATE_STREAMS];
   streams[0] = row_stream_of(first_row.weights, table.row_stride, row_reach(type, fragment.width));

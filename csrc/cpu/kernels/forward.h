@@ -4,72 +4,8 @@
 #define TOTE_CPU_KERNELS_FORWARD_H
 
 #include "cpu/kernels/codes.h"
-#include "cpu/kernels/prefetch.h"
+#include "cpu/kernels/row_reader.h"
 #include "common/trained_rows.h"
-
-/* A row reader walks a range of ids, prefetching across the ends of bags. The addresses that it
- * gives are moved on by the columns before the tile, so a tile looks like a whole row, except for
- * where its scale and bias are. */
-typedef struct row_reader {
-  tote_view ids;
-  const char *weights;
-  row_stream stream;
-  int64_t rows, ahead, end, bad;
-  tote_bad_ids policy;
-} row_reader;
-
-/* Code outside a kernel's inner loop is not inlined, so that the kernel's many variants share one
- * copy. */
-#define OUT_OF_LINE __attribute__((noinline, unused)) static
-
-/* Returns a reader for positions [first, end), and prefetches its first rows. */
-OUT_OF_LINE row_reader start_reading(tote_type type, const tote_bag_range *range, tote_tile tile,
-                                     int64_t first, int64_t end) {
-  const tote_table *table = range->table;
-  const int64_t bytes = row_reach(type, tile.width);
-  const char *weights = table->rows ? tote_rows_of(&range->lookup->storage, table) +
-                                          tote_code_bytes(tote_type_bits(type), tile.column)
-                                    : NULL;
-  /* One tile of a wide quantized row is summed in a few nanoseconds, so the prefetches must run at
-   * least this many rows ahead to hide a cache miss. */
-  const int64_t fewest_ahead = tote_type_bits(type) <= 8 && tile.width < table->width ? 64 : 0;
-  const row_reader reader = {.ids = range->lookup->bags.ids,
-                             .weights = weights,
-                             .stream = row_stream_of(weights, table->row_stride, bytes),
-                             .rows = table->rows,
-                             .ahead = tote_max(rows_ahead(bytes), fewest_ahead),
-                             .end = end,
-                             .policy = range->lookup->plan.bad_ids};
-  if (range->prefetched && tile.column == 0) return reader;
-  for (int64_t p = first; p < tote_min(first + reader.ahead, end); p++)
-    prefetch_row(&reader.stream, tote_int_at(reader.ids, p), bytes);
-  return reader;
-}
-
-/* Prefetches the first rows of positions [first, end), for a kernel that will run soon. */
-static inline void prefetch_first_rows(const tote_bag_range *range, int64_t first, int64_t end) {
-  (void)start_reading(range->table->type, range, (tote_tile){0, range->table->width}, first, end);
-}
-
-/* Sets `*row` to the address of the row at `position`, and prefetches a later one. Returns false if
- * the id stands for no row. */
-TOTE_INLINE bool read_row(row_reader *reader, int64_t position, int64_t bytes, const char **row) {
-  enum { SHORT_ROW = 4 * TOTE_LINE, SOON = 16 };
-  if (position + reader->ahead < reader->end) {
-    prefetch_row(&reader->stream, tote_int_at(reader->ids, position + reader->ahead), bytes);
-    /* Short rows come so fast that the CPU drops some prefetches. Issuing each twice gains a
-     * twentieth. */
-    if (__builtin_constant_p(bytes) && bytes <= SHORT_ROW)
-      prefetch_row(&reader->stream, tote_int_at(reader->ids, position + SOON), bytes);
-  }
-  int64_t id = tote_int_at(reader->ids, position);
-  if (TOTE_UNLIKELY((uint64_t)id >= (uint64_t)reader->rows)) {
-    id = tote_row_of_id(id, reader->rows, reader->policy, &reader->bad);
-    if (id < 0) return false;
-  }
-  *row = reader->weights + (uintptr_t)id * reader->stream.stride;
-  return true;
-}
 
 /* Loads one vector of a row or a tile of any type. Its codes, if it has any, end `width` columns
  * on. */
@@ -92,36 +28,58 @@ OUT_OF_LINE bool should_stream(const tote_bag_range *range, const tote_buffer *o
          worth_streaming(moved, element_at(output, start), (stride | width) * 4);
 }
 
-OUT_OF_LINE void store_halves(tote_type type, void *row, int width, const vf *values) {
-  const tote_row_fragment fragment = tote_row_fragment_of(width);
-  for (int i = 0; i < fragment.vec_slots; i++)
-    tote_store(type, row, tote_vec_slot_at(fragment, i), values[i]);
+/* Returns the place of vector i in a row of `width` outputs, which a fragment that overlaps may
+ * pass. */
+TOTE_INLINE tote_vec_slot output_slot(tote_row_fragment fragment, int width, int i) {
+  tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
+  if (i == fragment.vec_slots - 1) vec_slot.count -= fragment.width - width;
+  return vec_slot;
 }
 
-/* Stores one tile of a bag's sum in the output's type. */
+OUT_OF_LINE void store_halves(tote_type type, void *row, tote_row_fragment fragment, int width,
+                              const vf *values) {
+  for (int i = 0; i < fragment.vec_slots; i++)
+    tote_store(type, row, output_slot(fragment, width, i), values[i]);
+}
+
+/* Stores one tile of a bag's sum, which has `width` columns, in the output's type. */
 TOTE_INLINE void store_sum(tote_type type, bool stream, char *row, tote_row_fragment fragment,
-                           const vf *sum) {
+                           int width, const vf *sum) {
   if (stream) {
-    TOTE_EACH_VEC_SLOT (i, fragment)
-      vf_stream((float *)row + tote_vec_slot_at(fragment, i).column, sum[i]);
+    TOTE_EACH_VEC_SLOT (i, fragment) vf_stream((float *)row + i * TOTE_VECTOR, sum[i]);
   } else if (type == TOTE_FP32) {
     TOTE_EACH_VEC_SLOT (i, fragment)
-      tote_store(TOTE_FP32, row, tote_vec_slot_at(fragment, i), sum[i]);
+      tote_store(TOTE_FP32, row, output_slot(fragment, width, i), sum[i]);
   } else {
     vf copy[TOTE_MAX_TILE_VECTORS];
     TOTE_EACH_VEC_SLOT (i, fragment) copy[i] = sum[i];
-    store_halves(type, row, fragment.width, copy);
+    store_halves(type, row, fragment, width, copy);
   }
 }
 
-/* Pools one tile of each bag of a range, with the sum in registers. The ids are of `id_type`.
- * `plain` promises that the tile is whole vectors and that the ids have no weights. */
-TOTE_INLINE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type id_type,
+/* Returns the fragment in which a tile is pooled. One of several vectors overlaps. Its last vector
+ * must then start on a byte, so it takes in any padding of the last byte of codes. */
+TOTE_INLINE tote_row_fragment pooled_fragment(tote_type type, int width, int vectors) {
+  const int bits = tote_type_bits(type), per_byte = bits < 8 ? 8 / bits : 1;
+  if (vectors == 1) return (tote_row_fragment){width, 1, false};
+  return (tote_row_fragment){(width + per_byte - 1) & -per_byte, vectors, true};
+}
+
+/* This says what a pooling loop may take for granted. */
+typedef enum pool_case {
+  ANY_TILE,
+  UNWEIGHTED, /* The ids have no weights. */
+  PLAIN       /* The tile is also whole vectors. */
+} pool_case;
+
+/* Pools one tile of each bag of a range, with the sum in registers. */
+TOTE_INLINE int64_t pool_as(tote_type type, int vectors, pool_case known,
                             const tote_bag_range *range, tote_tile tile,
                             const tote_buffer *output) {
   const tote_bags *bags = &range->lookup->bags;
-  const float *weights = plain ? NULL : bags->weights;
-  const tote_row_fragment fragment = {plain ? vectors * TOTE_VECTOR : tile.width, vectors};
+  const float *weights = known == ANY_TILE ? bags->weights : NULL;
+  const int width = known == PLAIN ? vectors * TOTE_VECTOR : tile.width;
+  const tote_row_fragment fragment = pooled_fragment(type, width, vectors);
   const int bits = tote_type_bits(type);
   const int64_t bytes = tote_row_bytes(type, (int64_t)vectors * TOTE_VECTOR);
   const int64_t before_tile = tote_code_bytes(bits, tile.column);
@@ -130,11 +88,11 @@ TOTE_INLINE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type i
   const bool stream = should_stream(range, output, range->slice.output + tile.column,
                                     range->slice.output_stride, tile.width);
   int64_t position = tote_offset(bags, range->first);
-  const row_reader start =
-      start_reading(type, range, tile, position, tote_offset(bags, range->end));
-  row_reader reader =
-      start; /* No call has seen this copy's address, so it can live in registers. */
-  reader.ids.type = id_type;
+  row_stage stage;
+  start_stage(&stage, range, tile,
+              fragment.overlaps ? tote_row_bytes(type, width) : row_reach(type, width), position,
+              tote_offset(bags, range->end));
+  row_reader reader = reader_of_stage(&stage, known == PLAIN && !tote_is_scaled(type));
 
   const tote_pooling pooling = range->lookup->plan.pooling;
   const tote_view offsets = bags->offsets;
@@ -147,7 +105,7 @@ TOTE_INLINE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type i
     vf sum[TOTE_MAX_TILE_VECTORS], scalings = vf_set(0.0f);
     TOTE_EACH_VEC_SLOT (i, fragment) sum[i] = vf_set(0.0f);
     for (const char *row = NULL; position < end; position++) {
-      if (!read_row(&reader, position, bytes, &row)) continue;
+      if (!read_row(&reader, bytes, &row)) continue;
       const vf weight = vf_set(weights ? weights[position] : 1.0f);
       if (tote_is_scaled(type)) {
         /* A row's bias is the same in every column, so the biases are added up separately. */
@@ -159,7 +117,7 @@ TOTE_INLINE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type i
       } else {
         TOTE_EACH_VEC_SLOT (i, fragment) {
           const vf x = load_any(type, fp8, row, to_end, tote_vec_slot_at(fragment, i));
-          if (plain)
+          if (known != ANY_TILE)
             sum[i] += x;
           else
             sum[i] = vf_fma(weight, x, sum[i]);
@@ -176,27 +134,26 @@ TOTE_INLINE int64_t pool_as(tote_type type, int vectors, bool plain, tote_type i
       const float factor = tote_bag_factor(pooling, bags, bag, length);
       TOTE_EACH_VEC_SLOT (i, fragment) sum[i] = sum[i] * factor;
     }
-    store_sum(output_type, stream, out, fragment, sum);
+    store_sum(output_type, stream, out, fragment, width, sum);
   }
   if (stream) vf_stream_end();
-  return reader.bad;
+  return stage.bad;
 }
 
-/* Pools one tile of each bag of a range, and returns the count of bad ids. The fewer instructions a
- * row takes, the more rows the CPU waits for at once, so the commonest case has a loop of its
- * own. */
+/* Pools one tile of each bag of a range, and returns the count of bad ids. The commonest cases have
+ * loops of their own. */
 TOTE_INLINE int64_t pool(tote_type type, int vectors, const tote_bag_range *range, tote_tile tile,
                          const tote_buffer *output) {
-  const tote_bags *bags = &range->lookup->bags;
 #ifdef TOTE_FIXED_SHAPES
+  enum { FEW_VECTORS = 8 }; /* With more, testing for weights is a small part of a row's work. */
   const int width = vectors * TOTE_VECTOR;
-  if (tote_is_fixed_width(width) && (type == TOTE_FP32 || width >= 64) && tile.width == width &&
-      !bags->weights)
-    return bags->ids.type == TOTE_INT64
-               ? pool_as(type, vectors, true, TOTE_INT64, range, tile, output)
-               : pool_as(type, vectors, true, TOTE_INT32, range, tile, output);
+  if (!range->lookup->bags.weights) {
+    if (tote_is_fixed_width(width) && (type == TOTE_FP32 || width >= 64) && tile.width == width)
+      return pool_as(type, vectors, PLAIN, range, tile, output);
+    if (vectors <= FEW_VECTORS) return pool_as(type, vectors, UNWEIGHTED, range, tile, output);
+  }
 #endif
-  return pool_as(type, vectors, false, bags->ids.type, range, tile, output);
+  return pool_as(type, vectors, ANY_TILE, range, tile, output);
 }
 
 /* Pools one tile of any size from a table of TOTE_TRAINED_INT8, which has no unrolled kernels. */
@@ -211,12 +168,14 @@ TOTE_INLINE int64_t gather(tote_type type, const tote_bag_range *range, const to
   const tote_type output_type = output->type;
   const tote_minifloat fp8 = range->table->fp8;
   const bool stream = should_stream(range, output, 0, fragment.width, fragment.width);
-  row_reader reader =
-      start_reading(type, range, (tote_tile){0, fragment.width}, range->first, range->end);
+  const int64_t bytes = row_reach(type, fragment.width);
+  row_stage stage;
+  start_stage(&stage, range, (tote_tile){0, fragment.width}, bytes, range->first, range->end);
+  row_reader reader = reader_of_stage(&stage, true);
   for (int64_t position = range->first; position < range->end; position++) {
     void *out = element_at(output, position * fragment.width);
     const char *row = NULL;
-    if (!read_row(&reader, position, reader.stream.bytes, &row)) {
+    if (!read_row(&reader, bytes, &row)) {
       memset(out, 0, (size_t)(fragment.width * tote_float_size(output_type)));
     } else if (stream) {
       TOTE_EACH_VEC_SLOT (i, fragment) {
@@ -231,7 +190,7 @@ TOTE_INLINE int64_t gather(tote_type type, const tote_bag_range *range, const to
     }
   }
   if (stream) vf_stream_end();
-  return reader.bad;
+  return stage.bad;
 }
 
 /* Writes the gradient of each id's weight, which is the dot product of its row with its bag's
@@ -244,8 +203,11 @@ static inline int64_t weight_gradient(const tote_bag_range *range,
   const tote_clip clip = tote_clip_of(&job->step);
   vf *g = (vf *)buffer;
   int64_t position = tote_offset(bags, range->first);
-  row_reader reader = start_reading(type, range, (tote_tile){0, fragment.width}, position,
-                                    tote_offset(bags, range->end));
+  const int64_t bytes = row_reach(type, fragment.width);
+  row_stage stage;
+  start_stage(&stage, range, (tote_tile){0, fragment.width}, bytes, position,
+              tote_offset(bags, range->end));
+  row_reader reader = reader_of_stage(&stage, true);
 
   for (int64_t bag = range->first; bag < range->end; bag++) {
     const int64_t end = tote_offset(bags, bag + 1);
@@ -255,7 +217,7 @@ static inline int64_t weight_gradient(const tote_bag_range *range,
       g[i] = tote_load_gradient(job->gradient.type, incoming, tote_vec_slot_at(fragment, i), clip);
     for (const char *row = NULL; position < end; position++) {
       job->result[position] = 0.0f;
-      if (!read_row(&reader, position, reader.stream.bytes, &row)) continue;
+      if (!read_row(&reader, bytes, &row)) continue;
       vf dot = vf_set(0.0f);
       if (type == TOTE_TRAINED_INT8) {
         TOTE_EACH_VEC_SLOT (i, fragment)
@@ -268,7 +230,7 @@ static inline int64_t weight_gradient(const tote_bag_range *range,
       job->result[position] = factor * vf_sum(dot);
     }
   }
-  return reader.bad;
+  return stage.bad;
 }
 
 #endif

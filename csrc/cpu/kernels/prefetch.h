@@ -6,10 +6,12 @@
 #include "cpu/kernels.h"
 #include "cpu/simd/vector.h"
 
+enum { MOST_ROWS_AHEAD = 128 };
+
 /* Returns how many rows ahead to prefetch, when each takes `bytes`. */
 TOTE_INLINE int64_t rows_ahead(int64_t bytes) {
-  enum { BYTES_AHEAD = 8192, FEWEST = 2, MOST = 128 };
-  return tote_max(FEWEST, tote_min(BYTES_AHEAD / bytes, MOST));
+  enum { BYTES_AHEAD = 8192, FEWEST = 2 };
+  return tote_max(FEWEST, tote_min(BYTES_AHEAD / bytes, MOST_ROWS_AHEAD));
 }
 
 /* Returns the bytes that reading a row waits for. A masked load waits even for a line that lies

@@ -83,6 +83,9 @@ TOTE_INLINE uint32_t vu_first(vu x) { return x[0]; }
 
 typedef struct tote_row_fragment {
   int width, vec_slots;
+  /* If set, the last vector is whole and ends with the row, so it may repeat some columns of the
+   * one before. That needs no mask, but suits only work in which columns are independent. */
+  bool overlaps;
 } tote_row_fragment;
 
 typedef struct tote_vec_slot {
@@ -91,11 +94,13 @@ typedef struct tote_vec_slot {
 
 /* Returns the fragment that covers a whole row. */
 TOTE_INLINE tote_row_fragment tote_row_fragment_of(int width) {
-  return (tote_row_fragment){width, (width + TOTE_VECTOR - 1) / TOTE_VECTOR};
+  return (tote_row_fragment){width, (width + TOTE_VECTOR - 1) / TOTE_VECTOR, false};
 }
 
 /* Returns the place of vector i. Only the last vector of a row can be short. */
 TOTE_INLINE tote_vec_slot tote_vec_slot_at(tote_row_fragment fragment, int i) {
+  if (fragment.overlaps && i == fragment.vec_slots - 1)
+    return (tote_vec_slot){fragment.width - TOTE_VECTOR, TOTE_VECTOR};
   const int column = i * TOTE_VECTOR;
   return (tote_vec_slot){column,
                          i < fragment.vec_slots - 1 ? TOTE_VECTOR : fragment.width - column};
