@@ -100,7 +100,7 @@ static void finish_sorted_lookups(tote_workspace *workspace) {
   tote_sorted_lookups *sorted = &workspace->sorted;
   const tote_backward_job *job = sorted->job;
   const bool packs = workspace->size.packed > 0;
-  sorted->items = workspace->sorter.items;
+  if (!workspace->size.counters) tote_set_items(sorted, workspace->sorter.items);
   if (workspace->size.chunks)
     sorted->count = workspace->size.items;
   else if (!workspace->size.counters) /* Grouping has counted them. */
@@ -139,7 +139,7 @@ static int64_t make_sparse_items(const void *argument, int64_t first, int64_t en
   for (int64_t e = first; e < end; e++) {
     const int64_t row = args->job->from.rows[e];
     args->items[e] =
-        (tote_sort_item){row < 0 ? args->job->lookup.plan.total_rows : row, (uint32_t)e, scale};
+        (tote_sort_item){row < 0 ? args->job->lookup.plan.total_rows : row, {(uint32_t)e, scale}};
   }
   return 0;
 }

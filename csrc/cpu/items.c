@@ -2,8 +2,8 @@
  * be sorted or scattered, or groups them by row at once.
  *
  * Grouping is a counting sort with a counter for every row of the table. It reads the ids twice and
- * writes each item once, and the counters give the runs. That takes about half as long as listing
- * the items, sorting them and finding their runs. */
+ * writes only each item's term, once, and the counters give the runs. That takes about half as long
+ * as listing the items, sorting them and finding their runs. */
 #include "cpu/table_batch.h"
 
 #include <stdatomic.h>
@@ -19,10 +19,12 @@ TOTE_INLINE int64_t row_at(tote_view ids, int64_t position, int64_t rows, tote_b
   return row < 0 ? rows : row;
 }
 
-/* This is where items are written. With `places`, each goes to its row's next place in `items`.
- * Without, they go one after another, and `items` moves on. */
+/* This is where items are written. If they are being grouped, each one's term goes to its row's
+ * next place in `terms`. Otherwise they go one after another, and `items` moves on. */
 typedef struct item_writer {
+  bool groups;
   tote_sort_item *items;
+  tote_term *terms;
   uint32_t *places;
 } item_writer;
 
@@ -33,9 +35,13 @@ TOTE_INLINE void add_items(const tote_bags *bags, int64_t rows, tote_bad_ids pol
   const tote_view ids = bags->ids; /* a copy, or its type is read again after each item */
   for (int64_t p = first; p < end; p++, source += source_step) {
     const int64_t row = row_at(ids, p, rows, policy);
-    tote_sort_item *item = to->places ? to->items + to->places[row]++ : to->items++;
-    *item =
-        (tote_sort_item){row, (uint32_t)source, bags->weights ? bags->weights[p] * scale : scale};
+    const tote_term term = {(uint32_t)source, bags->weights ? bags->weights[p] * scale : scale};
+    if (to->groups)
+      memcpy(to->terms + to->places[row]++,
+             &(uint64_t){term.source | (uint64_t)tote_bits_of(term.scale) << 32},
+             sizeof term); /* in one store */
+    else
+      *to->items++ = (tote_sort_item){row, term};
   }
 }
 
@@ -65,7 +71,7 @@ TOTE_INLINE void add_part(const tote_workspace *workspace, const tote_slice_part
 
 void tote_list_items(const tote_workspace *workspace, int64_t share) {
   for (tote_slice_part part = {0}; tote_next_part(workspace, share, workspace->tasks, &part);)
-    add_part(workspace, &part, (item_writer){workspace->sorter.items + part.first_item, NULL});
+    add_part(workspace, &part, (item_writer){.items = workspace->sorter.items + part.first_item});
 }
 
 /* ---- Grouping */
@@ -169,5 +175,7 @@ void tote_group_items(tote_workspace *workspace) {
   workspace->sorted.count = place;
   workspace->grouped_runs = (tote_runs){.runs = runs, .count = run_count};
   for (tote_slice_part part = {0}; tote_next_part(workspace, 0, 1, &part);)
-    add_part(workspace, &part, (item_writer){workspace->sorter.items, counters});
+    add_part(
+        workspace, &part,
+        (item_writer){.groups = true, .terms = workspace->sorted.first_term, .places = counters});
 }

@@ -25,12 +25,17 @@ typedef struct tote_tile {
   int column, width;
 } tote_tile;
 
-/* An item is what the radix sort moves, with `row` as its key. In the backward pass it is one
- * lookup: the table's row `row` gets `scale` times row `source` of a gradient. */
-typedef struct tote_sort_item {
-  int64_t row;
+/* A term is one lookup's part in its row's gradient: `scale` times row `source` of a gradient. */
+typedef struct tote_term {
   uint32_t source;
   float scale;
+} tote_term;
+
+/* An item is what the radix sort moves, with `row` as its key. In the backward pass it is one
+ * lookup. */
+typedef struct tote_sort_item {
+  int64_t row;
+  tote_term term;
 } tote_sort_item;
 
 /* A run is all the items that have one row. It starts where the run before it ends. */
@@ -44,7 +49,9 @@ typedef struct tote_run {
 typedef struct tote_sorted_lookups {
   const tote_backward_job *job;
   const tote_table *table;
-  const tote_sort_item *items;
+  const tote_sort_item *items; /* or NULL if they were grouped, which keeps only their terms */
+  tote_term *first_term;
+  int64_t term_stride; /* in bytes */
   int64_t count;
   const float *gradient;
   int64_t gradient_stride;
@@ -55,6 +62,18 @@ typedef struct tote_sorted_lookups {
   tote_update update;
   int64_t first_entry; /* in the sparse gradient that its rows are appended to */
 } tote_sorted_lookups;
+
+/* Returns the term of an item, given the first. */
+TOTE_INLINE tote_term *tote_term_at(tote_term *first, int64_t stride, int64_t item) {
+  return (tote_term *)((char *)first + item * stride);
+}
+
+/* Points sorted lookups at whole items. */
+static inline void tote_set_items(tote_sorted_lookups *sorted, tote_sort_item *items) {
+  sorted->items = items;
+  sorted->first_term = items ? &items->term : NULL;
+  sorted->term_stride = sizeof *items;
+}
 
 /* These are the runs that one task reduces. */
 typedef struct tote_runs {

@@ -27,7 +27,7 @@ typedef struct item_sorting {
 static tote_sort_item pages_at(const item_sorting *sorting, uintptr_t start, int64_t bytes) {
   const uintptr_t first = start >> sorting->page_bits,
                   last = (start + (uintptr_t)bytes - 1) >> sorting->page_bits;
-  return (tote_sort_item){.row = (int64_t)first, .source = (uint32_t)(last - first + 1)};
+  return (tote_sort_item){.row = (int64_t)first, .term.source = (uint32_t)(last - first + 1)};
 }
 
 /* Returns the page on which the remap's search for an id starts. It nearly always ends there
@@ -114,7 +114,7 @@ static int64_t request_pages(const void *argument, int64_t first, int64_t end) {
     const int64_t start = items[first].row;
     int64_t stop = start;
     for (; first < end && items[first].row <= stop; first++)
-      stop = tote_max(stop, items[first].row + items[first].source);
+      stop = tote_max(stop, items[first].row + items[first].term.source);
     tote_prefetch_pages((sorting->first_page + (uintptr_t)start) << sorting->page_bits,
                         (stop - start) << sorting->page_bits);
   }

@@ -192,7 +192,7 @@ static tote_fault make_items(const void *argument, int64_t first, int64_t end) {
   for (int64_t i = first; i < end; i++) {
     const int64_t key = tote_int_at(job.keys, i);
     if (tote_is_outside(key, job.limit)) return tote_index_fault(job.name, job.keys, i, job.limit);
-    s.sorter.items[i] = (tote_sort_item){key, (uint32_t)i, 0};
+    s.sorter.items[i] = (tote_sort_item){key, {(uint32_t)i, 0}};
     bits |= key;
   }
   atomic_fetch_or_explicit(s.bits, bits, memory_order_relaxed);
@@ -203,7 +203,7 @@ static tote_fault read_items(const void *argument, int64_t first, int64_t end) {
   const sorting *s = argument;
   for (int64_t i = first; i < end; i++) {
     s->job->sorted[i] = s->sorter.items[i].row;
-    s->job->order[i] = s->sorter.items[i].source;
+    s->job->order[i] = s->sorter.items[i].term.source;
   }
   return tote_no_fault();
 }

@@ -53,19 +53,6 @@ static int64_t block_length(const tote_sorted_lookups *sorted) {
                   tote_padded_width(sorted->table->width));
 }
 
-/* Returns the first item of the run that holds an item. The runs may be in any order. */
-static int64_t start_of_run(const tote_sort_item *items, int64_t item) {
-  int64_t low = 0, high = item;
-  while (low < high) {
-    const int64_t middle = (low + high) / 2;
-    if (items[middle].row == items[item].row)
-      high = middle;
-    else
-      low = middle + 1;
-  }
-  return low;
-}
-
 /* Returns the first item of the block whose sum goes in a slot, or -1 if there is none. Such a
  * block starts in the slot's range of items, and so holds the last of them. */
 static int64_t block_of_slot(const tote_sorted_lookups *sorted, int64_t slot) {
@@ -73,24 +60,35 @@ static int64_t block_of_slot(const tote_sorted_lookups *sorted, int64_t slot) {
   const int64_t block = sorted->block, last = (slot + 1) * block - 1, row = items[last].row;
   const int64_t later = tote_min(last + block / 2, sorted->count - 1);
   if (items[last - block / 2].row != row && items[later].row != row) return -1;
-  const int64_t start = last - (last - start_of_run(items, last)) % block;
+  const int64_t start = last - (last - tote_find_row(items, 0, last, row)) % block;
   return start + block <= sorted->count && items[start + block - 1].row == row ? start : -1;
 }
 
-/* Sums the blocks of a task's share of the slots. */
+static void sum_block(const tote_table_batch *table_batch, const tote_sorted_lookups *sorted,
+                      int64_t start) {
+  float *sum = sorted->block_sums + start / sorted->block * tote_padded_width(sorted->table->width);
+  table_batch->kernels->sum_items(sorted, start, start + sorted->block, sum);
+}
+
+/* Sums the blocks of a task's share of the slots, or all those of a table that was grouped. */
 static void sum_blocks(void *argument, int64_t task, int32_t worker) {
   (void)worker;
   const tote_table_batch *table_batch = argument;
   const tote_workspace *workspace = tote_workspace_of_task(table_batch, task);
   const tote_sorted_lookups *sorted = &workspace->sorted;
-  const int64_t slots = sorted->count / sorted->block, share = task - workspace->first_task;
+  const int64_t block = sorted->block;
+  if (workspace->size.counters) {
+    const tote_runs all = workspace->grouped_runs;
+    for (int64_t r = 0, start = 0; r < all.count; start = all.runs[r++].end)
+      for (; start + block <= all.runs[r].end; start += block)
+        sum_block(table_batch, sorted, start);
+    return;
+  }
+  const int64_t slots = sorted->count / block, share = task - workspace->first_task;
   const int64_t end = tote_range_start(slots, share + 1, workspace->tasks);
   for (int64_t slot = tote_range_start(slots, share, workspace->tasks); slot < end; slot++) {
     const int64_t start = block_of_slot(sorted, slot);
-    if (start >= 0)
-      table_batch->kernels->sum_items(sorted, start, start + sorted->block,
-                                      sorted->block_sums +
-                                          slot * tote_padded_width(sorted->table->width));
+    if (start >= 0) sum_block(table_batch, sorted, start);
   }
 }
 
@@ -126,12 +124,15 @@ static void reduce_share(void *argument, int64_t task, int32_t worker) {
  * an order that does not depend on the threads. */
 static void finish_norm(void *argument, int64_t index, int32_t worker) {
   (void)worker;
-  const tote_sorted_lookups *sorted =
-      &((const tote_table_batch *)argument)->workspaces[index].sorted;
+  const tote_workspace *workspace = &((const tote_table_batch *)argument)->workspaces[index];
+  const tote_sorted_lookups *sorted = &workspace->sorted;
   const tote_sort_item *items = sorted->items;
-  double sum = sorted->count ? items[0].scale : 0.0;
-  for (int64_t i = 1; i < sorted->count; i++)
-    sum += items[i].row != items[i - 1].row ? items[i].scale : 0.0f;
+  const tote_runs grouped = workspace->grouped_runs;
+  double sum = 0;
+  for (int64_t r = 0, first = 0; r < grouped.count; first = grouped.runs[r++].end)
+    sum += sorted->first_term[first].scale;
+  for (int64_t i = 0; items && i < sorted->count; i++)
+    sum += i == 0 || items[i].row != items[i - 1].row ? items[i].term.scale : 0.0f;
   sorted->job->norms[sorted->table - sorted->job->lookup.plan.tables] = (float)sqrt(sum);
 }
 

@@ -61,7 +61,7 @@ static void scatter_into_sums(const tote_table_batch *table_batch, tote_workspac
   int64_t count = 0;
   for (int64_t row = 0; row < rows; row++) {
     for (int64_t chunk = 0; chunk < chunks; chunk++) {
-      items[count] = (tote_sort_item){row, (uint32_t)(chunk * rows + row), 1.0f};
+      items[count] = (tote_sort_item){row, {(uint32_t)(chunk * rows + row), 1.0f}};
       count += s.is_named[chunk * (rows + 1) + row];
     }
   }

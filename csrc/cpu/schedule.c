@@ -15,7 +15,12 @@ enum {
 static tote_workspace lay_out_workspace(tote_arena *arena, tote_workspace_size size,
                                         int64_t shares) {
   tote_workspace workspace = {.sorter.shares = shares, .tasks = 1};
-  workspace.sorter.items = tote_arena_alloc(arena, size.items, sizeof(tote_sort_item));
+  if (size.counters) {
+    workspace.sorted.term_stride = sizeof(tote_term);
+    workspace.sorted.first_term = tote_arena_alloc(arena, size.items, sizeof(tote_term));
+  } else {
+    workspace.sorter.items = tote_arena_alloc(arena, size.items, sizeof(tote_sort_item));
+  }
   /* A table that is scattered keeps its sums in place of the spare items. */
   const int64_t spare = tote_max(size.items * (int64_t)sizeof(tote_sort_item), size.sums * 4);
   workspace.sorter.spare = tote_arena_alloc(arena, spare, 1);
@@ -140,15 +145,16 @@ static tote_workspace sparse_workspace(const tote_schedule *schedule, int64_t t,
                                        tote_workspace_size size) {
   const int64_t start =
       first_sorted_entry(schedule, schedule->job->lookup.plan.tables[t].first_row);
-  return (tote_workspace){.sorted = {.items = schedule->sparse.sorter.items + start,
-                                     .count = size.items,
-                                     .gradient = schedule->job->from.values,
-                                     .gradient_stride = schedule->job->lookup.plan.max_width,
-                                     .gradient_is_far = true,
-                                     .block_sums = schedule->sparse.sorted.block_sums +
-                                                   (start - start % tote_padded_width(1))},
-                          .sorter.spare = schedule->sparse.sorter.spare + start,
-                          .tasks = 1};
+  tote_workspace workspace = {.sorted = {.count = size.items,
+                                         .gradient = schedule->job->from.values,
+                                         .gradient_stride = schedule->job->lookup.plan.max_width,
+                                         .gradient_is_far = true,
+                                         .block_sums = schedule->sparse.sorted.block_sums +
+                                                       (start - start % tote_padded_width(1))},
+                              .sorter.spare = schedule->sparse.sorter.spare + start,
+                              .tasks = 1};
+  tote_set_items(&workspace.sorted, schedule->sparse.sorter.items + start);
+  return workspace;
 }
 
 static tote_workspace workspace_for(const tote_schedule *schedule, int64_t t,

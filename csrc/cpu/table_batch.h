@@ -109,8 +109,8 @@ void tote_list_items(const tote_workspace *workspace, int64_t share);
  * sorted. */
 int64_t tote_counter_count(const tote_backward_job *job, const tote_table *table, int64_t items);
 
-/* Writes all of a table's items run by run, each run in the order of the batch. It sets the
- * workspace's grouped_runs, which take the place of the spare items, and its sorted.count. */
+/* Writes the terms of all a table's items run by run, each run in the order of the batch. It sets
+ * the workspace's grouped_runs, which take the place of the spare items, and its sorted.count. */
 void tote_group_items(tote_workspace *workspace);
 
 /* ---- scatter.c */

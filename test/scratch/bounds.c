@@ -99,14 +99,14 @@ int main(void) {
   for (int i = 0; i < SHAPES; i++) {
     scratch[i] = scratch_of_step(shapes[i], 4);
     (void)scratch_of_step(shapes[i], 64);
-    shape larger_batch = shapes[i], fewer_rows = shapes[i];
+    shape larger_batch = shapes[i], more_rows = shapes[i];
     larger_batch.batch_size *= 10;
-    fewer_rows.rows = fewer_rows.distinct_ids = 10000;
+    more_rows.rows *= 4;
     /* The last shape's larger batch is grouped, and the counters for that may double a workspace.
      */
     const int64_t growth = i == ONE_ID_A_BAG ? 20 : 10;
     if (i != MANY_TABLES) REQUIRE(scratch_of_step(larger_batch, 4) <= growth * scratch[i]);
-    if (i <= ONE_TABLE) REQUIRE(scratch[i] <= scratch_of_step(fewer_rows, 4));
+    if (i <= ONE_TABLE) REQUIRE(scratch_of_step(more_rows, 4) <= scratch[i]);
   }
   /* A small table is scattered into sums, for as long as those fit the allowance. */
   for (int64_t rows = 1024; rows <= 8192; rows += 512)

@@ -12,7 +12,8 @@ extern const tote_fixed_kernels TOTE_FIXED_KERNELS;
 /* This holds what it takes to read one fragment of each item's gradient. A kernel works it out
  * once, since that takes as long as reading a short run. */
 typedef struct gradient_reader {
-  const tote_sort_item *items;
+  tote_term *first_term;
+  int64_t term_stride;
   const float *gradient;
   row_stream stream;
   int64_t prefetch_end; /* the first item that prefetches no later one */
@@ -27,7 +28,8 @@ TOTE_INLINE int64_t items_ahead(tote_row_fragment fragment) {
 TOTE_INLINE gradient_reader reader_of(const tote_sorted_lookups *sorted, int column,
                                       tote_row_fragment fragment) {
   const float *gradient = sorted->gradient + column;
-  return (gradient_reader){.items = sorted->items,
+  return (gradient_reader){.first_term = sorted->first_term,
+                           .term_stride = sorted->term_stride,
                            .gradient = gradient,
                            .stream = row_stream_of(gradient, sorted->gradient_stride * 4,
                                                    row_reach(TOTE_FP32, fragment.width)),
@@ -38,15 +40,16 @@ TOTE_INLINE gradient_reader reader_of(const tote_sorted_lookups *sorted, int col
 /* Sets sum[] to the sum of the gradients of items [first, end). */
 TOTE_INLINE void add_items(const gradient_reader *reader, int64_t first, int64_t end,
                            tote_row_fragment fragment, vf *sum) {
-  const tote_sort_item *items = reader->items;
+  const int64_t stride = reader->term_stride, bytes = fragment.vec_slots * (int64_t)sizeof(vf);
   TOTE_EACH_VEC_SLOT (i, fragment) sum[i] = vf_set(0.0f);
   for (int64_t n = first; n < end; n++) {
+    tote_term *term = tote_term_at(reader->first_term, stride, n);
     if (n < reader->prefetch_end)
-      prefetch_row(&reader->stream, items[n + items_ahead(fragment)].source,
-                   fragment.vec_slots * (int64_t)sizeof(vf));
+      prefetch_row(&reader->stream, tote_term_at(term, stride, items_ahead(fragment))->source,
+                   bytes);
     const float *row =
-        (const float *)((const char *)reader->gradient + items[n].source * reader->stream.stride);
-    const vf scale = vf_set(items[n].scale);
+        (const float *)((const char *)reader->gradient + term->source * reader->stream.stride);
+    const vf scale = vf_set(term->scale);
     TOTE_EACH_VEC_SLOT (i, fragment)
       sum[i] = vf_fma(scale, tote_load_floats(row, tote_vec_slot_at(fragment, i)), sum[i]);
   }
@@ -270,12 +273,13 @@ TOTE_INLINE void scatter_as(int width, const tote_sorted_lookups *unsorted, floa
   const int64_t ahead = rows_ahead(stream.bytes), rows = own.table->rows;
   for (int64_t n = 0; n < own.count; n++) {
     const tote_sort_item item = own.items[n];
-    if (n + ahead < own.count && own.items[n + ahead].source != own.items[n + ahead - 1].source)
-      prefetch_row(&stream, own.items[n + ahead].source, stream.bytes);
+    if (n + ahead < own.count &&
+        own.items[n + ahead].term.source != own.items[n + ahead - 1].term.source)
+      prefetch_row(&stream, own.items[n + ahead].term.source, stream.bytes);
     if (TOTE_UNLIKELY(item.row == rows)) continue;
-    const float *from = own.gradient + item.source * own.gradient_stride;
+    const float *from = own.gradient + item.term.source * own.gradient_stride;
     float *to = sums + item.row * stride;
-    const vf scale = vf_set(item.scale);
+    const vf scale = vf_set(item.term.scale);
 #pragma GCC unroll 8
     for (int i = 0; i < whole; i++, from += TOTE_VECTOR, to += TOTE_VECTOR)
       vf_store(to, vf_fma(scale, vf_load(from, TOTE_VECTOR), vf_load(to, TOTE_VECTOR)),
@@ -302,11 +306,11 @@ static inline void scatter(const tote_sorted_lookups *unsorted, float *sums, int
  * the run's sum. */
 static inline void square(const tote_sorted_lookups *sorted, const tote_runs *runs) {
   const tote_row_fragment fragment = tote_row_fragment_of(sorted->table->width);
-  tote_sort_item *items = (tote_sort_item *)sorted->items;
   int64_t first = runs->first_item;
   for (int64_t r = 0; r < runs->count; first = runs->runs[r++].end) {
-    const float *row = sorted->gradient + items[first].source * sorted->gradient_stride;
-    float scale = items[first].scale;
+    tote_term *term = tote_term_at(sorted->first_term, sorted->term_stride, first);
+    const float *row = sorted->gradient + term->source * sorted->gradient_stride;
+    float scale = term->scale;
     if (runs->runs[r].end - first > 1) { /* Most runs have one item, which needs no summing. */
       sum_run(sorted, first, runs->runs[r].end, runs->buffer);
       row = runs->buffer;
@@ -317,7 +321,7 @@ static inline void square(const tote_sorted_lookups *sorted, const tote_runs *ru
       const vf x = tote_load_floats(row, tote_vec_slot_at(fragment, i)) * scale;
       squares = vf_fma(x, x, squares);
     }
-    items[first].scale = vf_row_sum(fragment, squares);
+    term->scale = vf_row_sum(fragment, squares);
   }
 }
 
