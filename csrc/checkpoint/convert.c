@@ -346,6 +346,8 @@ static tote_status quantize_table(converter *c, int64_t t, const int64_t *ids,
   if (c->writer && desc.rows && desc.stride > desc.row_bytes) /* encoding leaves padding as it is */
     TOTE_TRY(c->context->backend->zero(c->context, c->device->bytes, most * desc.stride));
   const tote_table *table = &c->to->plan.tables[t];
+  const tote_thread_pool thread_pool =
+      is_on_cpu(c) ? c->context->thread_pool : (tote_thread_pool){.threads = 1};
   tote_table_error error = {0};
   for (int64_t first = 0, written = 0; first < count; first += most) {
     const int64_t rows = tote_min(most, count - first);
@@ -359,7 +361,7 @@ static tote_status quantize_table(converter *c, int64_t t, const int64_t *ids,
       if (c->writer)
         TOTE_TRY(tote_writer_add_rows(c->context, c->writer, &desc, c->device->bytes, job.rows));
     }
-    tote_add_row_errors(&error, table, c->measures, job.rows);
+    tote_add_row_errors(&thread_pool, &error, table, c->measures, job.rows);
     written += job.rows;
     report_progress(c, rows * job.width);
   }

@@ -27,13 +27,13 @@ static double tolerance_of(const tote_table *table) {
   return fmax(2 * rounding, 0.05);
 }
 
-void tote_add_row_errors(tote_table_error *total, const tote_table *table, const tote_measure *rows,
-                         int64_t count) {
+static tote_table_error sum_row_errors(const tote_table *table, const tote_measure *rows,
+                                       int64_t count) {
   const double tolerance = tolerance_of(table);
   /* A searched range clips a row's extremes on purpose, and such a row is too large to underflow.
    */
   const bool may_clip = table->type == TOTE_INT4 || table->type == TOTE_INT2;
-  tote_table_error sum = *total; /* This copy can stay in registers. */
+  tote_table_error sum = {0};
   for (const tote_measure *row = rows; row < rows + count; row++) {
     const double error_squares = unscaled(row, row->error_squares);
     sum.squares += tote_squares_of(row);
@@ -47,7 +47,44 @@ void tote_add_row_errors(tote_table_error *total, const tote_table *table, const
       sum.underflow_squares += error_squares;
     }
   }
-  *total = sum;
+  return sum;
+}
+
+/* Rows are summed in shares whose number depends only on that of the rows, so that the threads
+ * cannot change the total. */
+enum { ROWS_PER_SHARE = 2048, MOST_SHARES = 16 };
+
+typedef struct error_sums {
+  const tote_table *table;
+  const tote_measure *rows;
+  int64_t count, shares;
+  tote_table_error sums[MOST_SHARES];
+} error_sums;
+
+static void sum_share(void *argument, int64_t share, int32_t worker) {
+  (void)worker;
+  error_sums *s = argument;
+  const int64_t first = tote_range_start(s->count, share, s->shares);
+  s->sums[share] = sum_row_errors(s->table, s->rows + first,
+                                  tote_range_start(s->count, share + 1, s->shares) - first);
+}
+
+void tote_add_row_errors(const tote_thread_pool *thread_pool, tote_table_error *total,
+                         const tote_table *table, const tote_measure *rows, int64_t count) {
+  error_sums s = {.table = table,
+                  .rows = rows,
+                  .count = count,
+                  .shares = tote_min(tote_divide_up(count, ROWS_PER_SHARE), MOST_SHARES)};
+  tote_parallel_for(thread_pool, s.shares, sum_share, &s);
+  for (const tote_table_error *sum = s.sums; sum < s.sums + s.shares; sum++) {
+    total->squares += sum->squares;
+    total->error_squares += sum->error_squares;
+    total->underflow_squares += sum->underflow_squares;
+    total->nonzero_rows += sum->nonzero_rows;
+    total->lost_rows += sum->lost_rows;
+    total->magnitude = fmaxf(total->magnitude, sum->magnitude);
+    total->largest_error = fmaxf(total->largest_error, sum->largest_error);
+  }
 }
 
 /* Returns the advice on which type can hold a table whose largest value is `magnitude`. */

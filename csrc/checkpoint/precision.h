@@ -3,6 +3,7 @@
 #ifndef TOTE_CHECKPOINT_PRECISION_H
 #define TOTE_CHECKPOINT_PRECISION_H
 
+#include "core/threads.h"
 #include "ops/quantize.h"
 #include "common/plan.h"
 
@@ -22,8 +23,8 @@ typedef struct tote_table_error {
 } tote_table_error;
 
 /* Adds the measurements of `count` quantized rows to `total`. */
-void tote_add_row_errors(tote_table_error *total, const tote_table *table, const tote_measure *rows,
-                         int64_t count);
+void tote_add_row_errors(const tote_thread_pool *thread_pool, tote_table_error *total,
+                         const tote_table *table, const tote_measure *rows, int64_t count);
 
 /* Fails, and names a type that would do, if the table as a whole underflows its type. */
 tote_status tote_check_underflow(const tote_table_error *sum, const tote_table *table,

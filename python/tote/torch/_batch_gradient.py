@@ -145,14 +145,14 @@ class BatchGradient:
         parts = zip(shapes, local.split(sizes), values.split(sizes), strict=True)
         return [(r, v if width == widest else v[:, :width]) for (_, width), r, v in parts]
 
-    def add_to(self, dense: Tensor, table: int) -> None:
-        """Adds one table's gradient to an FP32 tensor of its shape."""
+    def put_in(self, dense: Tensor, table: int, adds: bool) -> None:
+        """Adds one table's gradient to an FP32 tensor of its shape, or else overwrites that."""
         call = call_on(self.plan, self.gradient)
         if len(call.plan.tables) > 1:
-            dense.index_add_(0, *self.rows[table])
+            (dense if adds else dense.zero_()).index_add_(0, *self.rows[table])
             return
-        result = [call.output("dense", dense)]
-        call.run(lib.tote_embedding_dense_gradient, *self.arguments(call), ffi.NULL, result)
+        put = lib.tote_embedding_dense_gradient if adds else lib.tote_embedding_write_dense_gradient
+        call.run(put, *self.arguments(call), ffi.NULL, [call.output("dense", dense)])
 
 
 class RowGradients:

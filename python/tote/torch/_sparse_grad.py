@@ -108,10 +108,11 @@ class SparseGrad(Tensor):  # type: ignore[misc]
                 dense = on_reused_memory(
                     torch.empty(self.shape, dtype=torch.float32, device=self.device)
                 )
-                dense.zero_()
-                for term in value.terms:
+                if not value.terms or not _is_one(value.terms[0].factor):
+                    dense.zero_()
+                for number, term in enumerate(value.terms):
                     if _is_one(term.factor):
-                        term.source.add_to(dense, term.table)
+                        term.source.put_in(dense, term.table, adds=number > 0)
                     else:
                         dense.index_add_(0, *term.rows())
                 value.dense = dense.to(self.dtype)
