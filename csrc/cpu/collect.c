@@ -9,6 +9,14 @@ enum {
   NEAR_BYTES = 512 << 10 /* what surely stays in a core's own cache beside the items */
 };
 
+/* Returns whether rows of a gradient lie so far apart that a copy of them would be faster to read.
+ * They would otherwise fall in a few sets of the caches, and on many pages. */
+static bool is_widely_strided(int64_t width, int64_t stride) {
+  enum { FEW_FEATURES = 4, SHORT_STRIDE = 256 /* floats */ };
+  const bool aliases = tote_packed_stride(stride) != stride;
+  return stride != width && (aliases || stride > tote_max(FEW_FEATURES * width, SHORT_STRIDE));
+}
+
 tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
                                                 const tote_table *table) {
   const tote_bags *bags = &job->lookup.bags;
@@ -19,7 +27,7 @@ tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
     const tote_slice slice = tote_reading_slice(job, table, s);
     items += tote_offset(bags, slice.end_bag) - tote_offset(bags, slice.first_bag);
     bag_count += slice.end_bag - slice.first_bag;
-    strided = slice.output_stride != table->width;
+    strided = is_widely_strided(table->width, slice.output_stride);
   }
   const bool pools = job->lookup.plan.pooling != TOTE_POOL_NONE;
   const int64_t copy = (pools ? bag_count : items) * tote_packed_stride(table->width);
@@ -34,8 +42,7 @@ tote_workspace_size tote_collect_workspace_size(const tote_backward_job *job,
   /* That bound is for training steps, so a dense gradient may always have one set of sums. */
   const bool is_exempt = job->sink == TOTE_SINK_DENSE && chunks == 1;
   if (sums > room && !is_exempt) chunks = sums = 0;
-  /* Sorted items read a slice in no order, and its stride would map it to a few sets of the cache.
-   * So one that is read often is packed too. */
+  /* Runs read a slice in no order, so one that is strided and read often is packed too. */
   const bool packs =
       must_pack || (pools && strided && !chunks && items >= READS_WORTH_PACKING * bag_count);
   return (tote_workspace_size){
