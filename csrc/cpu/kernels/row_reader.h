@@ -53,27 +53,32 @@ TOTE_INLINE bool stage_rows(tote_type id_type, row_stage *stage, int64_t first, 
   return !(signs >> 63);
 }
 
-/* Stages the next ids. */
-OUT_OF_LINE void fill_stage(row_stage *stage) {
-  const int64_t first = stage->next,
-                wanted = tote_min(STAGED_IDS, stage->end - first) + stage->ahead;
-  const int64_t count = tote_min(wanted, stage->end - first);
-  uintptr_t *addresses = stage->addresses;
+/* Fills a stage with the next ids, after the `kept` addresses that it has. */
+OUT_OF_LINE void fill_stage(row_stage *stage, int64_t kept) {
+  const int64_t first = stage->next, left = stage->end - first;
+  const int64_t room = tote_min(STAGED_IDS, kept + left) + stage->ahead - kept,
+                count = tote_min(room, left);
+  uintptr_t *to = stage->addresses + kept;
   const bool are_rows = stage->ids.type == TOTE_INT64
-                            ? stage_rows(TOTE_INT64, stage, first, count, addresses)
-                            : stage_rows(TOTE_INT32, stage, first, count, addresses);
-  for (int64_t i = 0, later_bad = 0; i < count && !are_rows; i++) {
-    const int64_t row = tote_row_of_id(tote_int_at(stage->ids, first + i), stage->rows,
-                                       stage->policy, i < STAGED_IDS ? &stage->bad : &later_bad);
-    addresses[i] =
-        row < 0 ? (uintptr_t)stage : stage->stream.base + (uintptr_t)row * stage->stream.stride;
+                            ? stage_rows(TOTE_INT64, stage, first, count, to)
+                            : stage_rows(TOTE_INT32, stage, first, count, to);
+  for (int64_t i = 0; i < count && !are_rows; i++) {
+    const int64_t row =
+        tote_row_of_id(tote_int_at(stage->ids, first + i), stage->rows, stage->policy, &stage->bad);
+    to[i] = row < 0 ? (uintptr_t)stage : stage->stream.base + (uintptr_t)row * stage->stream.stride;
   }
 #pragma omp simd
-  for (int64_t i = count; i < wanted; i++) addresses[i] = (uintptr_t)stage;
-  stage->next += STAGED_IDS;
+  for (int64_t i = count; i < room; i++) to[i] = (uintptr_t)stage;
+  stage->next += count;
   /* The next ids are wanted all at once, by this range or by the one that follows it. */
   const int64_t size = stage->ids.type == TOTE_INT64 ? 8 : 4;
-  prefetch_lines((uintptr_t)stage->ids.data + (uintptr_t)((first + count) * size), count * size);
+  prefetch_lines((uintptr_t)stage->ids.data + (uintptr_t)(stage->next * size), count * size);
+}
+
+/* Moves a stage on, once its first STAGED_IDS addresses have been read. */
+OUT_OF_LINE void refill_stage(row_stage *stage) {
+  memcpy(stage->addresses, stage->addresses + STAGED_IDS, (size_t)stage->ahead * sizeof(uintptr_t));
+  fill_stage(stage, stage->ahead);
 }
 
 /* Returns the stream of one tile of a table's rows, of which `bytes` are read. */
@@ -113,7 +118,7 @@ OUT_OF_LINE void start_stage(row_stage *stage, const tote_bag_range *range, tote
   if (!range->prefetched || tile.column)
     for (int64_t p = first; p < tote_min(first + stage->ahead, end); p++)
       prefetch_row(&stage->stream, tote_int_at(stage->ids, p), bytes);
-  fill_stage(stage);
+  fill_stage(stage, 0);
 }
 
 /* Returns a reader of a stage that has been started. Rows that are seldom aligned to lines are all
@@ -144,7 +149,7 @@ TOTE_INLINE void prefetch_later_row(const row_reader *reader, int64_t ahead, int
 TOTE_INLINE bool read_row(row_reader *reader, int64_t bytes, const char **row) {
   enum { SHORT_ROW = 4 * TOTE_LINE }; /* Such a row's `ahead` is at least SOON. */
   if (TOTE_UNLIKELY(reader->next == reader->stage->addresses + STAGED_IDS)) {
-    fill_stage(reader->stage);
+    refill_stage(reader->stage);
     reader->next = reader->stage->addresses;
   }
   prefetch_later_row(reader, reader->ahead, bytes);
