@@ -248,7 +248,7 @@ GROUPS = {
     ],
     "A whole DLRM, in samples a second": _DLRM,
     "Quantized lookup": [*_INFERENCE, *_through(_INFERENCE, "torch", "compat")],
-    "Drawn shapes": _drawn_rows(18, seed=6),
+    "Drawn shapes": _drawn_rows(18, seed=7),
     "Quantizing": _QUANTIZE,
     "Keyed step, beside the static one": _keyed_rows("keyed", _KEYED, "static"),
     "Keyed step, against MCH": _keyed_rows("mch", _MCH, "fbgemm-1.8", "fbgemm-1.9"),
