@@ -86,6 +86,7 @@ static bool is_read_in_place(const tote_context *context, const tote_tensor_desc
 
 tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int64_t table,
                            const tote_tensor_desc *desc, int64_t first, int64_t rows, char *to) {
+  if (!rows) return TOTE_OK; /* This must not reserve a buffer. */
   const tote_tensor_desc saved = tote_tensor_desc_of(c->embedding, table, desc->kind);
   const int64_t stride = saved.file_stride, offset = c->offsets[table][desc->kind] + first * stride;
   if (is_read_in_place(context, &saved, desc))
@@ -192,8 +193,8 @@ static tote_status reset_changes(tote_context *context, const tote_checkpoint *c
   return TOTE_OK;
 }
 
-/* Reads the listed tensors and the dictionaries into new tables on a CPU, in one pass. It writes
- * before it has verified the file, so the caller discards the tables after a failure. */
+/* Reads the listed tensors and the dictionaries into new tables on a CPU, as it verifies the file.
+ * It writes before it has verified the file, so the caller discards the tables after a failure. */
 static tote_status fill_new_tables(const tote_context *context, const direct_reads *reads,
                                    const tote_embedding *embedding, const tote_storage *storage) {
   const tote_checkpoint *c = reads->file;
@@ -276,20 +277,25 @@ tote_status tote_checkpoint_load(tote_context *context, const tote_checkpoint *c
   return load(context, checkpoint, embedding, tables, SAME_TABLES);
 }
 
+/* Allocates an embedding's tables, but only once it is known that the file fits them. */
+static tote_status allocate_for(tote_context *context, const tote_checkpoint *checkpoint,
+                                const tote_embedding *embedding, tote_tables *tables) {
+  TOTE_REQUIRE_POINTER(checkpoint);
+  TOTE_TRY(tote_with_path(checkpoint->path, tote_check_match(checkpoint, embedding, false)));
+  return tote_tables_alloc(context, embedding, tables);
+}
+
 tote_status tote_checkpoint_load_new(tote_context *context, const tote_checkpoint *checkpoint,
                                      const tote_embedding *embedding, const tote_buffer *changes,
                                      tote_tables *tables) {
-  /* This is copied first, since it may point into `tables`. */
-  const tote_buffer marks = changes ? *changes : (tote_buffer){0};
+  const tote_buffer marks = changes ? *changes : (tote_buffer){0}; /* It may be in `tables`. */
   TOTE_TRY(tote_begin_tables(context, embedding, tables));
-  TOTE_REQUIRE_POINTER(checkpoint);
-  TOTE_TRY(tote_with_path(checkpoint->path, tote_check_match(checkpoint, embedding, false)));
   TOTE_REQUIRE(!changes || tables->struct_size >= TOTE_SIZE_THROUGH(tote_tables, changes),
                "tables.struct_size is %zu, which leaves no room for changes; set it to %zu",
                tables->struct_size, sizeof *tables);
-  TOTE_TRY(tote_tables_alloc(context, embedding, tables));
+  tote_status status = allocate_for(context, checkpoint, embedding, tables);
   if (changes) tables->changes = marks;
-  const tote_status status = load(context, checkpoint, embedding, tables, NEW_TABLES);
+  if (status == TOTE_OK) status = load(context, checkpoint, embedding, tables, NEW_TABLES);
   if (status != TOTE_OK) tote_tables_free(context, tables);
   return status;
 }

@@ -53,23 +53,23 @@ bool tote_next_part(const tote_workspace *workspace, int64_t share, int64_t shar
                     tote_slice_part *part) {
   const tote_backward_job *job = workspace->sorted.job;
   const tote_bags *bags = &job->lookup.bags;
-  if (part->slices_before == tote_reading_slices(job, workspace->sorted.table)) return false;
-  const tote_slice slice = tote_reading_slice(job, workspace->sorted.table, part->slices_before++);
+  if (part->slices_done == tote_reading_slices(job, workspace->sorted.table)) return false;
+  const tote_slice slice = tote_reading_slice(job, workspace->sorted.table, part->slices_done++);
   const int64_t start = tote_offset(bags, slice.first_bag);
   const int64_t length = tote_offset(bags, slice.end_bag) - start;
   part->slice = slice;
   if (job->lookup.plan.pooling == TOTE_POOL_NONE) {
     part->first = start + tote_range_start(length, share, shares);
     part->end = start + tote_range_start(length, share + 1, shares);
-    part->first_item = part->first_source = part->items_before + part->first - start;
+    part->first_item = part->first_source = part->items_done + part->first - start;
   } else {
     part->first = tote_cpu_share_bags(bags, slice.first_bag, slice.end_bag, share, shares);
     part->end = tote_cpu_share_bags(bags, slice.first_bag, slice.end_bag, share + 1, shares);
-    part->first_item = part->items_before + tote_offset(bags, part->first) - start;
-    part->first_source = part->bags_before + part->first - slice.first_bag;
+    part->first_item = part->items_done + tote_offset(bags, part->first) - start;
+    part->first_source = part->bags_done + part->first - slice.first_bag;
   }
-  part->items_before += length;
-  part->bags_before += slice.end_bag - slice.first_bag;
+  part->items_done += length;
+  part->bags_done += slice.end_bag - slice.first_bag;
   return true;
 }
 

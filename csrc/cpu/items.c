@@ -29,9 +29,9 @@ typedef struct item_writer {
 } item_writer;
 
 /* Writes the items for positions [first, end). */
-TOTE_INLINE void add_items(const tote_bags *bags, int64_t rows, tote_bad_ids policy, int64_t first,
-                           int64_t end, int64_t source, int64_t source_step, float scale,
-                           item_writer *to) {
+TOTE_INLINE void write_items(const tote_bags *bags, int64_t rows, tote_bad_ids policy,
+                             int64_t first, int64_t end, int64_t source, int64_t source_step,
+                             float scale, item_writer *to) {
   const tote_view ids = bags->ids; /* a copy, or its type is read again after each item */
   for (int64_t p = first; p < end; p++, source += source_step) {
     const int64_t row = row_at(ids, p, rows, policy);
@@ -46,8 +46,8 @@ TOTE_INLINE void add_items(const tote_bags *bags, int64_t rows, tote_bad_ids pol
 }
 
 /* Writes the items of one part of a slice. */
-TOTE_INLINE void add_part(const tote_workspace *workspace, const tote_slice_part *part,
-                          item_writer to) {
+TOTE_INLINE void write_part(const tote_workspace *workspace, const tote_slice_part *part,
+                            item_writer to) {
   /* These are copies, so the compiler knows that no store to an item can change them. */
   const tote_backward_job *job = workspace->sorted.job;
   const tote_bags bags = job->lookup.bags;
@@ -57,21 +57,21 @@ TOTE_INLINE void add_part(const tote_workspace *workspace, const tote_slice_part
   const float scale = tote_sink_scale(job);
   int64_t source = part->first_source;
   if (pooling == TOTE_POOL_NONE) {
-    add_items(&bags, rows, policy, first, end, workspace->size.packed ? source : first, 1, scale,
-              &to);
+    write_items(&bags, rows, policy, first, end, workspace->size.packed ? source : first, 1, scale,
+                &to);
     return;
   }
   for (int64_t bag = first, from = tote_offset(&bags, first); bag < end; bag++) {
     const int64_t next = tote_offset(&bags, bag + 1);
-    add_items(&bags, rows, policy, from, next, source++, 0,
-              tote_bag_factor(pooling, &bags, bag, next - from) * scale, &to);
+    write_items(&bags, rows, policy, from, next, source++, 0,
+                tote_bag_factor(pooling, &bags, bag, next - from) * scale, &to);
     from = next;
   }
 }
 
 void tote_list_items(const tote_workspace *workspace, int64_t share) {
   for (tote_slice_part part = {0}; tote_next_part(workspace, share, workspace->tasks, &part);)
-    add_part(workspace, &part, (item_writer){.items = workspace->sorter.items + part.first_item});
+    write_part(workspace, &part, (item_writer){.items = workspace->sorter.items + part.first_item});
 }
 
 /* ---- Grouping */
@@ -85,8 +85,7 @@ static bool needs_ascending_runs(const tote_backward_job *job) {
 
 int64_t tote_counter_count(const tote_backward_job *job, const tote_table *table, int64_t items) {
   enum { MOST_ROWS = 1 << 18 }; /* whose counters about fit a core's cache */
-  /* With more rows for each item, scanning or even zeroing the counters takes what the sort would.
-   */
+  /* With more, scanning or even zeroing the counters would take longer than a sort. */
   const int64_t most_rows_per_item = needs_ascending_runs(job) ? 2 : 8;
   return table->rows < tote_min(most_rows_per_item * items, MOST_ROWS) ? table->rows + 1 : 0;
 }
@@ -175,7 +174,7 @@ void tote_group_items(tote_workspace *workspace) {
   workspace->sorted.count = place;
   workspace->grouped_runs = (tote_runs){.runs = runs, .count = run_count};
   for (tote_slice_part part = {0}; tote_next_part(workspace, 0, 1, &part);)
-    add_part(
+    write_part(
         workspace, &part,
         (item_writer){.groups = true, .terms = workspace->sorted.first_term, .places = counters});
 }

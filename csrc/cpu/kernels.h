@@ -58,7 +58,8 @@ typedef struct tote_sorted_lookups {
   bool gradient_is_far; /* too large to stay in this core's cache */
   int tile_width;       /* the table's tote_tile_width */
   int64_t block;        /* the items in a block */
-  float *block_sums;    /* rows of tote_padded_width; a block's is its first item over `block` */
+  /* The sum of the block that starts at item i is row i / block, of tote_padded_width. */
+  float *block_sums;
   tote_update update;
   int64_t first_entry; /* in the sparse gradient that its rows are appended to */
 } tote_sorted_lookups;

@@ -53,11 +53,13 @@ static int64_t block_length(const tote_sorted_lookups *sorted) {
                   tote_padded_width(sorted->table->width));
 }
 
-/* Returns the first item of the block whose sum goes in a slot, or -1 if there is none. Such a
- * block starts in the slot's range of items, and so holds the last of them. */
+/* A slot is a row of block_sums, and stands for `block` consecutive items. This returns the first
+ * item of the block whose sum goes there, or -1 if there is none. Such a block starts among the
+ * slot's items, and so holds the last of them. */
 static int64_t block_of_slot(const tote_sorted_lookups *sorted, int64_t slot) {
   const tote_sort_item *items = sorted->items;
   const int64_t block = sorted->block, last = (slot + 1) * block - 1, row = items[last].row;
+  /* Most runs are too short to reach half a block either way, and need no search. */
   const int64_t later = tote_min(last + block / 2, sorted->count - 1);
   if (items[last - block / 2].row != row && items[later].row != row) return -1;
   const int64_t start = last - (last - tote_find_row(items, 0, last, row)) % block;

@@ -7,8 +7,8 @@ enum {
    * than LARGE_TABLES_PER_THREAD * threads tables are large. */
   LARGE_TABLES_PER_THREAD = 2,
   LEAST_SPLIT_WORK = 1 << 17,
-  /* The workspaces may take this many bytes for each lookup, and one copy of the gradient. A batch
-   * with padding or keys needs 8 more. */
+  /* Threads reuse their workspaces if those then take at most this many bytes for each lookup, and
+   * one copy of the gradient. Of a step's 48 bytes, that leaves 8 for padded or keyed ids. */
   BYTES_PER_LOOKUP = 40
 };
 
@@ -21,7 +21,7 @@ static tote_workspace lay_out_workspace(tote_arena *arena, tote_workspace_size s
   } else {
     workspace.sorter.items = tote_arena_alloc(arena, size.items, sizeof(tote_sort_item));
   }
-  /* A table that is scattered keeps its sums in place of the spare items. */
+  /* In place of the spare items, a grouped table keeps its runs and a scattered one its sums. */
   const int64_t spare = tote_max(size.items * (int64_t)sizeof(tote_sort_item), size.sums * 4);
   workspace.sorter.spare = tote_arena_alloc(arena, spare, 1);
   /* Counters are not needed once blocks are summed, so the two share their memory. */
@@ -45,12 +45,11 @@ static int64_t whole_workers(const tote_schedule *schedule) {
   return tote_min(schedule->job->lookup.plan.table_count, schedule->context->thread_pool.threads);
 }
 
-/* Returns whether each of those threads can have a workspace of this size. */
-static bool fits_each_thread(const tote_schedule *schedule, tote_workspace_size size) {
+/* Returns whether each of those threads can have a workspace of this many bytes. */
+static bool fits_each_thread(const tote_schedule *schedule, int64_t bytes) {
   const tote_backward_job *job = schedule->job;
-  const int64_t allowed = BYTES_PER_LOOKUP * job->lookup.bags.ids.count + job->gradient.count * 4;
-  return job->source == TOTE_SOURCE_SPARSE ||
-         whole_bytes(size) * whole_workers(schedule) <= allowed;
+  return bytes * whole_workers(schedule) <=
+         BYTES_PER_LOOKUP * job->lookup.bags.ids.count + job->gradient.count * 4;
 }
 
 /* Returns the first sorted entry of the sparse gradient whose row is `row` or more. */
@@ -81,21 +80,24 @@ static tote_workspace_size as_whole(const tote_schedule *schedule, int64_t t,
   tote_workspace_size grouped = size;
   if (job->source == TOTE_SOURCE_BATCH && !size.chunks)
     grouped.counters = tote_counter_count(job, &job->lookup.plan.tables[t], size.items);
-  return fits_each_thread(schedule, grouped) ? grouped : size;
+  if (!grouped.counters) return size;
+  const int64_t bytes = whole_bytes(grouped);
+  const bool fits = bytes <= whole_bytes(size) ||
+                    (!schedule->has_own_workspaces && fits_each_thread(schedule, bytes));
+  return fits ? grouped : size;
 }
 
-/* Returns whether a table can be split, and has the work to repay that. One that is scattered in
- * one chunk has a single order of additions, and so a single thread. */
-static bool may_split(const tote_schedule *schedule, int64_t t, tote_workspace_size size) {
-  return schedule->context->thread_pool.threads > 1 && size.chunks != 1 &&
-         table_work(schedule, t, size) >= LEAST_SPLIT_WORK;
-}
-
-/* Returns whether all threads share a table. */
+/* Returns whether all threads share a table. One that is scattered in one chunk has a single
+ * order of additions, and so a single thread. */
 static bool is_split(const tote_schedule *schedule, int64_t t, tote_workspace_size size) {
-  return may_split(schedule, t, size) &&
-         (table_work(schedule, t, size) >= schedule->split_threshold ||
-          !fits_each_thread(schedule, size));
+  return size.chunks != 1 && table_work(schedule, t, size) >= schedule->split_threshold;
+}
+
+/* Returns the bytes in a table's workspace, or 0 if it is split or has no work. */
+static int64_t bytes_if_whole(const tote_schedule *schedule, int64_t t) {
+  const tote_workspace_size size = tote_workspace_size_of(schedule, t);
+  if (table_work(schedule, t, size) == 0 || is_split(schedule, t, size)) return 0;
+  return whole_bytes(as_whole(schedule, t, size));
 }
 
 /* Returns the work from which a table is split. Splitting costs several barriers and moves lookups
@@ -119,10 +121,11 @@ static int64_t find_split_threshold(const tote_schedule *schedule) {
   }
   const int64_t time_if_whole = tote_divide_up(large_count, threads) * largest;
   const int64_t time_if_split = (large_work + large_work / 2) / threads;
-  return time_if_split < time_if_whole ? threshold : INT64_MAX;
+  return time_if_split < time_if_whole && threads > 1 ? tote_max(threshold, LEAST_SPLIT_WORK)
+                                                      : INT64_MAX;
 }
 
-/* Chooses the tables to split, and adds up the work and the memory of each kind. */
+/* Chooses the tables to split, and adds up the work of each kind. */
 static void choose_split_tables(tote_schedule *schedule) {
   schedule->split_threshold = find_split_threshold(schedule);
   for (int64_t t = 0; t < schedule->job->lookup.plan.table_count; t++) {
@@ -132,12 +135,25 @@ static void choose_split_tables(tote_schedule *schedule) {
       schedule->split_count++;
       schedule->split_work += work;
       schedule->split_items += size.items;
-    } else if (work) {
+    } else {
       schedule->whole_work += work;
       schedule->thread_bytes =
-          tote_max(schedule->thread_bytes, whole_bytes(as_whole(schedule, t, size)));
+          tote_max(schedule->thread_bytes, work ? whole_bytes(as_whole(schedule, t, size)) : 0);
     }
   }
+}
+
+/* Sets whole_bytes. If one table has most of the lookups, a workspace of its size for each thread
+ * would take too much memory. Each table then gets its own, if that takes less. */
+static void size_whole_workspaces(tote_schedule *schedule) {
+  schedule->whole_bytes = schedule->thread_bytes * whole_workers(schedule);
+  if (fits_each_thread(schedule, schedule->thread_bytes)) return;
+  schedule->has_own_workspaces = true;
+  int64_t sum = 0;
+  for (int64_t t = 0; t < schedule->job->lookup.plan.table_count; t++)
+    sum += bytes_if_whole(schedule, t);
+  schedule->has_own_workspaces = sum < schedule->whole_bytes;
+  schedule->whole_bytes = tote_min(sum, schedule->whole_bytes);
 }
 
 /* Returns a workspace that points into one table's range of the sorted sparse gradient. */
@@ -216,17 +232,26 @@ static int64_t lay_out(tote_schedule *schedule, void *base) {
     return all.used;
   }
   add_split_tables(schedule, &split, &(tote_table_batch){.thread_pool = *thread_pool});
-  schedule->workspaces = tote_arena_alloc(
-      &all, tote_max(split.used, schedule->thread_bytes * whole_workers(schedule)), 1);
+  schedule->own_starts =
+      tote_arena_alloc(&all, schedule->has_own_workspaces ? tables : 0, sizeof(int64_t));
+  schedule->workspaces = tote_arena_alloc(&all, tote_max(split.used, schedule->whole_bytes), 1);
   return all.used;
 }
 
 tote_status tote_make_schedule(tote_schedule *schedule) {
   /* A sparse gradient must be sorted, in scratch memory, before the work of each table is known. */
   const bool is_sparse = schedule->job->source == TOTE_SOURCE_SPARSE;
-  if (!is_sparse) choose_split_tables(schedule);
+  if (!is_sparse) {
+    choose_split_tables(schedule);
+    size_whole_workspaces(schedule);
+  }
   TOTE_TRY(tote_reserve(schedule->context, lay_out(schedule, NULL)));
   (void)lay_out(schedule, schedule->context->scratch.data);
+  for (int64_t t = 0, start = 0;
+       schedule->has_own_workspaces && t < schedule->job->lookup.plan.table_count; t++) {
+    schedule->own_starts[t] = start;
+    start += bytes_if_whole(schedule, t);
+  }
   if (is_sparse) {
     tote_collect_sparse(&schedule->context->thread_pool, &schedule->sparse.sorter, schedule->job);
     choose_split_tables(schedule);
@@ -238,8 +263,9 @@ bool tote_whole_table_workspace(const tote_schedule *schedule, int64_t t, int32_
                                 tote_workspace *workspace) {
   const tote_workspace_size size = tote_workspace_size_of(schedule, t);
   if (table_work(schedule, t, size) == 0 || is_split(schedule, t, size)) return false;
-  tote_arena arena = {
-      schedule->workspaces ? schedule->workspaces + worker * schedule->thread_bytes : NULL, 0};
+  const int64_t start =
+      schedule->has_own_workspaces ? schedule->own_starts[t] : worker * schedule->thread_bytes;
+  tote_arena arena = {schedule->workspaces ? schedule->workspaces + start : NULL, 0};
   *workspace = workspace_for(schedule, t, as_whole(schedule, t, size), &arena, 1);
   return true;
 }

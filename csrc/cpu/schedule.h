@@ -13,10 +13,12 @@
 typedef struct tote_schedule {
   tote_context *context;
   const tote_backward_job *job;
-  int64_t split_threshold;          /* A table with this much work or more is split. */
+  int64_t split_threshold;          /* the least work of a table that is split */
   int64_t whole_work, split_work;   /* the totals over the tables of each kind */
   int64_t split_count, split_items; /* the split tables, and all their lookups */
   int64_t thread_bytes;             /* enough for any table that is processed whole */
+  int64_t whole_bytes;              /* of the workspaces of all such tables */
+  bool has_own_workspaces;          /* whether each of those tables has one, and not each thread */
 
   /* The rest is in scratch memory. */
   int64_t
@@ -24,8 +26,9 @@ typedef struct tote_schedule {
   tote_unpadded unpadded;
   tote_workspace sparse;        /* the sorted entries of job->from, for TOTE_SOURCE_SPARSE */
   tote_table_batch table_batch; /* has all the threads, and no tables yet */
-  /* This holds first a workspace of `thread_bytes` for each thread, and later the workspaces of the
-   * split tables. The two kinds are never in use at once. */
+  int64_t *own_starts;          /* with has_own_workspaces: where each table's is in `workspaces` */
+  /* This holds first the workspaces of the whole tables, and later those of the split tables. The
+   * two kinds are never in use at once. */
   char *workspaces;
 } tote_schedule;
 

@@ -1,7 +1,7 @@
-/* This header declares the stages of the backward pass: collect each table's lookups, sort them by
- * row, and reduce each run of one row. A table batch is the tables that go through the stages
- * together, with the threads that work on them. That is either one table on one thread, or several
- * tables on all threads. The result is the same. */
+/* This header declares the stages of the backward pass: collect each table's lookups, bring them
+ * together by row, and reduce each run of one row. A table batch is the tables that go through the
+ * stages together, with the threads that work on them. That is either one table on one thread, or
+ * several tables on all threads. The result is the same. */
 #ifndef TOTE_CPU_TABLE_BATCH_H
 #define TOTE_CPU_TABLE_BATCH_H
 
@@ -79,7 +79,8 @@ typedef struct tote_slice_part {
   int64_t first, end;   /* bags when pooling, and otherwise positions in the ids */
   int64_t first_item;   /* among all of the table's, in the order of the batch */
   int64_t first_source; /* its first row of the table's packed gradient */
-  int64_t slices_before, items_before, bags_before; /* the next slice */
+  /* These count the slices so far, this one included, and all their items and bags. */
+  int64_t slices_done, items_done, bags_done;
 } tote_slice_part;
 
 /* Moves `*part`, which starts zeroed, on to one of `shares` parts of the table's next slice.
@@ -119,7 +120,7 @@ void tote_group_items(tote_workspace *workspace);
 int64_t tote_sums_length(const tote_table *table);
 
 /* Returns the number of chunks in which a table's items are scattered, each into its own set of
- * sums, or 0 if they are better sorted. The answer must not depend on the threads. */
+ * sums, or 0 if they are better sorted or grouped. The answer must not depend on the threads. */
 int64_t tote_chunk_count(const tote_backward_job *job, const tote_table *table, int64_t items);
 
 /* Sums a table's unsorted items by row, and leaves in their place sorted ones for those sums. */

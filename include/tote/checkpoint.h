@@ -123,7 +123,7 @@ TOTE_API tote_status tote_checkpoint_load(tote_context *context, const tote_chec
  * those two calls. Set `tables->struct_size` first. After a failure there is nothing to free.
  *
  * `changes` may be NULL. Otherwise it becomes `tables->changes`, which a trainer needs in order to
- * go on with the file's chain of deltas. */
+ * go on with the file's chain of deltas. It stays the caller's to free. */
 TOTE_API tote_status tote_checkpoint_load_new(tote_context *context,
                                               const tote_checkpoint *checkpoint,
                                               const tote_embedding *embedding,

@@ -115,6 +115,10 @@ int main(void) {
   /* The first table has most of the lookups but little of the work. */
   for (int32_t threads = 1; threads <= 8; threads *= 2)
     (void)scratch_of_step((shape){33, 1000, 8, 12800, 1000, .other_width = 1024}, threads);
+  /* The same holds for a table that is never split, since it is scattered or has too little work.
+   */
+  for (int64_t rows = 1000; rows <= 100000; rows *= 100)
+    (void)scratch_of_step((shape){8, rows, 2, 4000, rows, .other_width = WIDTH}, 8);
   /* Each table may have a thread to itself, and as many counters as still fit. */
   for (int64_t rows = 5000; rows <= 160000; rows *= 2)
     for (int64_t tables = 1; tables <= 5; tables++)

@@ -77,8 +77,8 @@ static inline void sum_items(const tote_sorted_lookups *sorted, int64_t first, i
 
 /* Does the same for a run of a block or more. It sums the items after the run's last block, and
  * adds the blocks, which are already summed. */
-__attribute__((noinline, unused)) static void
-sum_long_run(const tote_sorted_lookups *sorted, int64_t first, int64_t end, float *buffer) {
+OUT_OF_LINE void sum_long_run(const tote_sorted_lookups *sorted, int64_t first, int64_t end,
+                              float *buffer) {
   const tote_row_fragment fragment = tote_row_fragment_of(sorted->table->width);
   const int64_t blocks = (end - first) / sorted->block, padded = tote_padded_width(fragment.width);
   const float *block_sums = sorted->block_sums + first / sorted->block * padded;

@@ -39,8 +39,8 @@ TOTE_INLINE bool should_prefetch(const tote_buffer *output, const void *first, i
          ((uintptr_t)first | (uintptr_t)steps) % TOTE_LINE;
 }
 
-/* Returns the place of vector i in a row of `width` outputs, which a fragment that overlaps may
- * pass. */
+/* Returns the place of vector i in a row of `width` outputs. It leaves off the last vector's lanes
+ * that hold padding codes. */
 TOTE_INLINE tote_vec_slot output_slot(tote_row_fragment fragment, int width, int i) {
   tote_vec_slot vec_slot = tote_vec_slot_at(fragment, i);
   if (i == fragment.vec_slots - 1) vec_slot.count -= fragment.width - width;
@@ -99,11 +99,11 @@ TOTE_INLINE int64_t pool_as(tote_type type, int vectors, pool_case known,
   const bool stream = should_stream(range, output, range->slice.output + tile.column,
                                     range->slice.output_stride, tile.width);
   int64_t position = tote_offset(bags, range->first);
-  row_stage stage;
-  start_stage(&stage, range, tile,
-              fragment.overlaps ? tote_row_bytes(type, width) : row_reach(type, width), position,
-              tote_offset(bags, range->end));
-  row_reader reader = reader_of_stage(&stage, known == PLAIN && !tote_is_scaled(type));
+  row_window window;
+  start_window(&window, range, tile,
+               fragment.overlaps ? tote_row_bytes(type, width) : row_reach(type, width), position,
+               tote_offset(bags, range->end));
+  row_reader reader = reader_of_window(&window, known == PLAIN && !tote_is_scaled(type));
 
   const tote_pooling pooling = range->lookup->plan.pooling;
   const tote_view offsets = bags->offsets;
@@ -153,7 +153,7 @@ TOTE_INLINE int64_t pool_as(tote_type type, int vectors, pool_case known,
     store_sum(output_type, stream, out, fragment, width, sum);
   }
   if (stream) vf_stream_end();
-  return stage.bad;
+  return window.bad;
 }
 
 /* Pools one tile of each bag of a range, and returns the count of bad ids. The commonest cases have
@@ -185,9 +185,9 @@ TOTE_INLINE int64_t gather(tote_type type, const tote_bag_range *range, const to
   const tote_minifloat fp8 = range->table->fp8;
   const bool stream = should_stream(range, output, 0, fragment.width, fragment.width);
   const int64_t bytes = row_reach(type, fragment.width);
-  row_stage stage;
-  start_stage(&stage, range, (tote_tile){0, fragment.width}, bytes, range->first, range->end);
-  row_reader reader = reader_of_stage(&stage, true);
+  row_window window;
+  start_window(&window, range, (tote_tile){0, fragment.width}, bytes, range->first, range->end);
+  row_reader reader = reader_of_window(&window, true);
   for (int64_t position = range->first; position < range->end; position++) {
     void *out = element_at(output, position * fragment.width);
     const char *row = NULL;
@@ -206,7 +206,7 @@ TOTE_INLINE int64_t gather(tote_type type, const tote_bag_range *range, const to
     }
   }
   if (stream) vf_stream_end();
-  return stage.bad;
+  return window.bad;
 }
 
 /* Writes the gradient of each id's weight, which is the dot product of its row with its bag's
@@ -220,10 +220,10 @@ static inline int64_t weight_gradient(const tote_bag_range *range,
   vf *g = (vf *)buffer;
   int64_t position = tote_offset(bags, range->first);
   const int64_t bytes = row_reach(type, fragment.width);
-  row_stage stage;
-  start_stage(&stage, range, (tote_tile){0, fragment.width}, bytes, position,
-              tote_offset(bags, range->end));
-  row_reader reader = reader_of_stage(&stage, true);
+  row_window window;
+  start_window(&window, range, (tote_tile){0, fragment.width}, bytes, position,
+               tote_offset(bags, range->end));
+  row_reader reader = reader_of_window(&window, true);
 
   for (int64_t bag = range->first; bag < range->end; bag++) {
     const int64_t end = tote_offset(bags, bag + 1);
@@ -246,7 +246,7 @@ static inline int64_t weight_gradient(const tote_bag_range *range,
       job->result[position] = factor * vf_sum(dot);
     }
   }
-  return stage.bad;
+  return window.bad;
 }
 
 #endif

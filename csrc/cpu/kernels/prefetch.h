@@ -6,6 +6,10 @@
 #include "cpu/kernels.h"
 #include "cpu/simd/vector.h"
 
+/* Code outside a kernel's inner loop is not inlined, so that the kernel's many variants share one
+ * copy. */
+#define OUT_OF_LINE __attribute__((noinline, unused)) static
+
 enum { MOST_ROWS_AHEAD = 128 };
 
 /* Returns how many rows ahead to prefetch, when each takes `bytes`. */
@@ -53,7 +57,7 @@ TOTE_INLINE void prefetch_lines(uintptr_t start, int64_t bytes) {
   for (int64_t i = 0; i < bytes; i += TOTE_LINE) prefetch_line(start + (uintptr_t)i);
 }
 
-__attribute__((noinline, unused)) static void prefetch_any_lines(uintptr_t start, int64_t bytes) {
+OUT_OF_LINE void prefetch_any_lines(uintptr_t start, int64_t bytes) {
   prefetch_lines(start, bytes);
   __asm__ volatile(""); /* or GCC finds that the function does nothing, and drops its calls */
 }

@@ -68,8 +68,7 @@ typedef struct tally {
   vf squares[TOTE_VECTOR], error_squares[TOTE_VECTOR];
 } tally;
 
-__attribute__((noinline, unused)) static void measure_with_scaling(const tote_quantize_job *job,
-                                                                   int64_t row) {
+OUT_OF_LINE void measure_with_scaling(const tote_quantize_job *job, int64_t row) {
   tote_measure_row(job->scheme, job, tote_place_of(job, row, 0),
                    tote_row_fragment_of((int)job->width));
 }
@@ -77,8 +76,8 @@ __attribute__((noinline, unused)) static void measure_with_scaling(const tote_qu
 /* Writes the measures of rows [first, end) from their tally, by scaling the sums and not the
  * values. A row whose squares may have left the range of FP32 is measured again, the general way.
  */
-__attribute__((noinline, unused)) static void
-store_tally(const tote_quantize_job *job, const tally *t, int64_t first, int64_t end) {
+OUT_OF_LINE void store_tally(const tote_quantize_job *job, const tally *t, int64_t first,
+                             int64_t end) {
   const vf magnitude = vf_largest_of_each(t->magnitude);
   const vf largest_error = vf_largest_of_each(t->largest_error);
   const vf squares = vf_sum_of_each(t->squares), error_squares = vf_sum_of_each(t->error_squares);
@@ -138,16 +137,14 @@ TOTE_INLINE tote_lane_measures store_fitted(const tote_quantize_job *job, tote_g
 }
 
 /* Writes a row whose bias came out as -0, which tote_encode may have to make +0. */
-__attribute__((noinline, unused)) static void store_with_zero_bias(const tote_quantize_job *job,
-                                                                   int64_t row, uint8_t *bytes) {
+OUT_OF_LINE void store_with_zero_bias(const tote_quantize_job *job, int64_t row, uint8_t *bytes) {
   tote_group_place place = tote_place_of(job, row, 0);
   place.bytes = bytes;
   tote_encode(job->scheme, job, place, tote_row_fragment_of(place.width));
 }
 
 /* Copies bytes, with non-temporal stores for the whole lines among them. */
-__attribute__((noinline, unused)) static void stream_bytes(uint8_t *to, const uint8_t *from,
-                                                           int64_t bytes) {
+OUT_OF_LINE void stream_bytes(uint8_t *to, const uint8_t *from, int64_t bytes) {
   const int64_t head = tote_min((int64_t)(-(uintptr_t)to % TOTE_LINE), bytes);
   const int64_t tail = bytes - (bytes - head) % TOTE_LINE;
   memcpy(to, from, (size_t)head);

@@ -63,11 +63,10 @@ def load(
     schema = with_rows(file.schema(Schema, bad_ids), rows, mmap)
     if schema.untrainable() and not wants_optimizer:
         layout = create_layout(schema, lib.TOTE_SGD)
-        storage = (
-            Storage.allocate(schema, layout) if rows else _storage_for(file, schema, layout, mmap)
-        )
-        if rows:
-            file.read_into(*storage.bound(), grows=True)
+        if not rows:
+            return QuantizedTables._over(_storage_for(file, schema, layout, mmap), output_dtype)
+        storage = Storage.allocate(schema, layout)
+        file.read_into(*storage.bound(), grows=True)
         return QuantizedTables._over(storage, output_dtype)
 
     made, extras = EmbeddingTables.__new__(EmbeddingTables), file.extras()

@@ -139,10 +139,10 @@ def load(
         module = EmbeddingTables.__new__(EmbeddingTables)
         module._set_up(schema, output_dtype, optimizer, fused, resumed)
 
-    is_filled = place == CPU and not rows
-    if is_filled and file.info.model and isinstance(module, EmbeddingTables):
+    comes_filled = place == CPU and not rows  # whether the library makes the arrays from the file
+    if comes_filled and file.info.model and isinstance(module, EmbeddingTables):
         module._changes.allocate(module, CPU)  # A trainer can then go on with the file's chain.
-    if is_filled:
+    if comes_filled:
         arrays = _mapped_arrays(file, module) if mmap else _read_arrays(file, module)
     else:
         arrays = allocate_arrays(module._plan, place)
@@ -150,7 +150,7 @@ def load(
         module._adopt_parameters(arrays.weights, arrays)
     else:
         module._adopt(arrays)
-    if not is_filled and place.type != "meta":
+    if not comes_filled and place.type != "meta":
         _fill(file, module, grows=bool(rows))
     if isinstance(module, QuantizedTables):
         module._read_ids()
