@@ -124,6 +124,7 @@ typedef struct direct_reads {
   const tote_checkpoint *file;
   tote_read_range *ranges;
   int64_t count, bytes;
+  bool needs_buffer; /* whether some other tensor must pass through the context's */
 } direct_reads;
 
 /* Fills in `reads`, which has only its file. The caller frees its ranges. */
@@ -138,6 +139,8 @@ static tote_status list_direct_reads(const tote_context *context, const tote_emb
       const tote_read_range range = range_in_place(context, reads->file, storage, t, &desc);
       if (range.bytes) reads->ranges[reads->count++] = range;
       reads->bytes += range.bytes;
+      const tote_tensor_desc saved = tote_tensor_desc_of(reads->file->embedding, t, kind);
+      reads->needs_buffer |= desc.rank && saved.rank && !is_read_in_place(context, &saved, &desc);
     }
   return TOTE_OK;
 }
@@ -210,6 +213,8 @@ static tote_status load_tables(tote_context *context, const direct_reads *reads,
   const bool resets_state =
       c->options.optimizer == TOTE_SGD && embedding->plan.optimizer != TOTE_SGD;
   if (!resets_state) TOTE_TRY(tote_check_optimizer(c, embedding->plan.optimizer));
+  /* All memory is found before the first write, so that a lack of it changes no table. */
+  if (reads->needs_buffer) TOTE_TRY(tote_reserve_host(context, TOTE_CHUNK_CAPACITY));
   __attribute__((cleanup(tote_free_dictionaries))) tote_scratch dictionaries = {0};
   const bool reads_once = are_new && context->options.backend == TOTE_BACKEND_CPU;
   if (!reads_once) {
