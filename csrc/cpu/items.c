@@ -28,6 +28,12 @@ typedef struct item_writer {
   uint32_t *places;
 } item_writer;
 
+/* Stores a term as one little-endian word. Assigning it would take a store for each field. */
+TOTE_INLINE void store_term(tote_term *to, tote_term term) {
+  const uint64_t word = term.source | (uint64_t)tote_bits_of(term.scale) << 32;
+  memcpy(to, &word, sizeof word);
+}
+
 /* Writes the items for positions [first, end). */
 TOTE_INLINE void write_items(const tote_bags *bags, int64_t rows, tote_bad_ids policy,
                              int64_t first, int64_t end, int64_t source, int64_t source_step,
@@ -37,9 +43,7 @@ TOTE_INLINE void write_items(const tote_bags *bags, int64_t rows, tote_bad_ids p
     const int64_t row = row_at(ids, p, rows, policy);
     const tote_term term = {(uint32_t)source, bags->weights ? bags->weights[p] * scale : scale};
     if (to->groups)
-      memcpy(to->terms + to->places[row]++,
-             &(uint64_t){term.source | (uint64_t)tote_bits_of(term.scale) << 32},
-             sizeof term); /* in one store */
+      store_term(to->terms + to->places[row]++, term);
     else
       *to->items++ = (tote_sort_item){row, term};
   }

@@ -34,7 +34,7 @@ static tote_workspace lay_out_workspace(tote_arena *arena, tote_workspace_size s
 }
 
 /* Returns the bytes in the workspace of a table that is processed whole. */
-static int64_t whole_bytes(tote_workspace_size size) {
+static int64_t workspace_bytes(tote_workspace_size size) {
   tote_arena arena = {0};
   (void)lay_out_workspace(&arena, size, 1);
   return arena.used;
@@ -81,8 +81,8 @@ static tote_workspace_size as_whole(const tote_schedule *schedule, int64_t t,
   if (job->source == TOTE_SOURCE_BATCH && !size.chunks)
     grouped.counters = tote_counter_count(job, &job->lookup.plan.tables[t], size.items);
   if (!grouped.counters) return size;
-  const int64_t bytes = whole_bytes(grouped);
-  const bool fits = bytes <= whole_bytes(size) ||
+  const int64_t bytes = workspace_bytes(grouped);
+  const bool fits = bytes <= workspace_bytes(size) ||
                     (!schedule->has_own_workspaces && fits_each_thread(schedule, bytes));
   return fits ? grouped : size;
 }
@@ -97,7 +97,7 @@ static bool is_split(const tote_schedule *schedule, int64_t t, tote_workspace_si
 static int64_t bytes_if_whole(const tote_schedule *schedule, int64_t t) {
   const tote_workspace_size size = tote_workspace_size_of(schedule, t);
   if (table_work(schedule, t, size) == 0 || is_split(schedule, t, size)) return 0;
-  return whole_bytes(as_whole(schedule, t, size));
+  return workspace_bytes(as_whole(schedule, t, size));
 }
 
 /* Returns the work from which a table is split. Splitting costs several barriers and moves lookups
@@ -138,7 +138,7 @@ static void choose_split_tables(tote_schedule *schedule) {
     } else {
       schedule->whole_work += work;
       schedule->thread_bytes =
-          tote_max(schedule->thread_bytes, work ? whole_bytes(as_whole(schedule, t, size)) : 0);
+          tote_max(schedule->thread_bytes, work ? workspace_bytes(as_whole(schedule, t, size)) : 0);
     }
   }
 }

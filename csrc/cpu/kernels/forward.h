@@ -68,8 +68,8 @@ TOTE_INLINE void store_sum(tote_type type, bool stream, char *row, tote_row_frag
   }
 }
 
-/* Returns the fragment in which a tile is pooled. One of several vectors overlaps. Its last vector
- * must then start on a byte, so it takes in any padding of the last byte of codes. */
+/* Returns the fragment in which a tile is pooled. If it has several vectors, the last overlaps.
+ * That must then start on a byte, so it takes in any padding of the last byte of codes. */
 TOTE_INLINE tote_row_fragment pooled_fragment(tote_type type, int width, int vectors) {
   const int bits = tote_type_bits(type), per_byte = bits < 8 ? 8 / bits : 1;
   if (vectors == 1) return (tote_row_fragment){width, 1, false};
