@@ -86,7 +86,7 @@ static bool is_read_in_place(const tote_context *context, const tote_tensor_desc
 
 tote_status tote_load_rows(tote_context *context, const tote_checkpoint *c, int64_t table,
                            const tote_tensor_desc *desc, int64_t first, int64_t rows, char *to) {
-  if (!rows) return TOTE_OK; /* This must not reserve a buffer. */
+  if (!rows) return TOTE_OK; /* State that the file lacks has no rows, and needs no buffer. */
   const tote_tensor_desc saved = tote_tensor_desc_of(c->embedding, table, desc->kind);
   const int64_t stride = saved.file_stride, offset = c->offsets[table][desc->kind] + first * stride;
   if (is_read_in_place(context, &saved, desc))
@@ -124,7 +124,7 @@ typedef struct direct_reads {
   const tote_checkpoint *file;
   tote_read_range *ranges;
   int64_t count, bytes;
-  bool needs_buffer; /* whether some other tensor must pass through the context's */
+  bool needs_buffer; /* whether some other tensor passes through the context's host_scratch */
 } direct_reads;
 
 /* Fills in `reads`, which has only its file. The caller frees its ranges. */

@@ -107,11 +107,12 @@ static void finish_sorted_lookups(tote_workspace *workspace) {
   tote_sorted_lookups *sorted = &workspace->sorted;
   const tote_backward_job *job = sorted->job;
   const bool packs = workspace->size.packed > 0;
-  if (!workspace->size.counters) tote_set_items(sorted, workspace->sorter.items);
-  if (workspace->size.chunks)
+  if (!workspace->size.counters) { /* Grouping has set the terms and their count already. */
+    tote_set_items(sorted, workspace->sorter.items);
     sorted->count = workspace->size.items;
-  else if (!workspace->size.counters) /* Grouping has counted them. */
-    sorted->count = tote_find_row(sorted->items, 0, workspace->size.items, sorted->table->rows);
+    if (!workspace->size.chunks)
+      sorted->count = tote_find_row(sorted->items, 0, sorted->count, sorted->table->rows);
+  }
   sorted->gradient = packs ? workspace->packed : job->gradient.data;
   sorted->gradient_stride = packs ? tote_packed_stride(sorted->table->width) : sorted->table->width;
   if (!packs && job->lookup.plan.pooling != TOTE_POOL_NONE) {

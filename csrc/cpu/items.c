@@ -157,7 +157,6 @@ static void put_in_ascending_order(const uint32_t *counts, tote_run *runs, int64
 }
 
 void tote_group_items(tote_workspace *workspace) {
-  _Static_assert(sizeof(tote_run) == sizeof(tote_sort_item), "runs take the place of spare items");
   const tote_backward_job *job = workspace->sorted.job;
   uint32_t *counters = workspace->sorter.counts;
   tote_run *runs = (tote_run *)workspace->sorter.spare;

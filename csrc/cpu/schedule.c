@@ -132,7 +132,6 @@ static void choose_split_tables(tote_schedule *schedule) {
     const tote_workspace_size size = tote_workspace_size_of(schedule, t);
     const int64_t work = table_work(schedule, t, size);
     if (is_split(schedule, t, size)) {
-      schedule->split_count++;
       schedule->split_work += work;
       schedule->split_items += size.items;
     } else {
@@ -148,7 +147,7 @@ static void choose_split_tables(tote_schedule *schedule) {
 static void size_whole_workspaces(tote_schedule *schedule) {
   schedule->whole_bytes = schedule->thread_bytes * whole_workers(schedule);
   if (fits_each_thread(schedule, schedule->thread_bytes)) return;
-  schedule->has_own_workspaces = true;
+  schedule->has_own_workspaces = true; /* This makes as_whole size the tables for that case. */
   int64_t sum = 0;
   for (int64_t t = 0; t < schedule->job->lookup.plan.table_count; t++)
     sum += bytes_if_whole(schedule, t);
@@ -213,9 +212,8 @@ static void add_split_tables(const tote_schedule *schedule, tote_arena *arena,
 static int64_t lay_out(tote_schedule *schedule, void *base) {
   const tote_thread_pool *thread_pool = &schedule->context->thread_pool;
   const int64_t tables = schedule->job->lookup.plan.table_count;
-  const bool is_sparse = schedule->job->source == TOTE_SOURCE_SPARSE;
   const int64_t most_split =
-      is_sparse ? whole_workers(schedule) * LARGE_TABLES_PER_THREAD : schedule->split_count;
+      tote_min(tables, (int64_t)thread_pool->threads * LARGE_TABLES_PER_THREAD);
   tote_arena split = {0}, all = {base, 0};
   schedule->entries = tote_arena_alloc(&all, tables, sizeof *schedule->entries);
   schedule->unpadded = tote_arena_unpadded(&all, &schedule->job->lookup, true);
@@ -226,7 +224,7 @@ static int64_t lay_out(tote_schedule *schedule, void *base) {
       &all, thread_pool->threads * tote_buffer_length(&schedule->job->lookup.plan), sizeof(float));
   schedule->table_batch.run_counts =
       tote_arena_alloc(&all, tote_task_count(thread_pool, INT64_MAX) + most_split, sizeof(int64_t));
-  if (is_sparse) {
+  if (schedule->job->source == TOTE_SOURCE_SPARSE) {
     schedule->sparse = lay_out_workspace(
         &all, (tote_workspace_size){.items = schedule->job->from.capacity}, thread_pool->threads);
     return all.used;
@@ -238,6 +236,14 @@ static int64_t lay_out(tote_schedule *schedule, void *base) {
   return all.used;
 }
 
+/* Fills in own_starts, with the whole tables' workspaces one after another. */
+static void place_own_workspaces(tote_schedule *schedule) {
+  for (int64_t t = 0, start = 0; t < schedule->job->lookup.plan.table_count; t++) {
+    schedule->own_starts[t] = start;
+    start += bytes_if_whole(schedule, t);
+  }
+}
+
 tote_status tote_make_schedule(tote_schedule *schedule) {
   /* A sparse gradient must be sorted, in scratch memory, before the work of each table is known. */
   const bool is_sparse = schedule->job->source == TOTE_SOURCE_SPARSE;
@@ -247,11 +253,7 @@ tote_status tote_make_schedule(tote_schedule *schedule) {
   }
   TOTE_TRY(tote_reserve(schedule->context, lay_out(schedule, NULL)));
   (void)lay_out(schedule, schedule->context->scratch.data);
-  for (int64_t t = 0, start = 0;
-       schedule->has_own_workspaces && t < schedule->job->lookup.plan.table_count; t++) {
-    schedule->own_starts[t] = start;
-    start += bytes_if_whole(schedule, t);
-  }
+  if (schedule->has_own_workspaces) place_own_workspaces(schedule);
   if (is_sparse) {
     tote_collect_sparse(&schedule->context->thread_pool, &schedule->sparse.sorter, schedule->job);
     choose_split_tables(schedule);

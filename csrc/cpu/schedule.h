@@ -13,12 +13,12 @@
 typedef struct tote_schedule {
   tote_context *context;
   const tote_backward_job *job;
-  int64_t split_threshold;          /* the least work of a table that is split */
-  int64_t whole_work, split_work;   /* the totals over the tables of each kind */
-  int64_t split_count, split_items; /* the split tables, and all their lookups */
-  int64_t thread_bytes;             /* enough for any table that is processed whole */
-  int64_t whole_bytes;              /* of the workspaces of all such tables */
-  bool has_own_workspaces;          /* whether each of those tables has one, and not each thread */
+  int64_t split_threshold;        /* the least work of a table that is split */
+  int64_t whole_work, split_work; /* the totals over the tables of each kind */
+  int64_t split_items;            /* the lookups of all split tables */
+  int64_t thread_bytes;           /* enough for any table that is processed whole */
+  int64_t whole_bytes;            /* of the workspaces of all such tables */
+  bool has_own_workspaces;        /* whether each of those tables has one, and not each thread */
 
   /* The rest is in scratch memory. */
   int64_t

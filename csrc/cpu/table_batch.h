@@ -23,6 +23,8 @@ static inline bool tote_scatters_in_place(const tote_backward_job *job, int64_t 
   return job->cleared_count && chunks == 1;
 }
 
+_Static_assert(sizeof(tote_run) == sizeof(tote_sort_item), "runs take the place of spare items");
+
 /* A workspace holds one table's state as it goes through the stages. */
 typedef struct tote_workspace {
   tote_sorted_lookups sorted;

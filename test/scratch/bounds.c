@@ -102,9 +102,8 @@ int main(void) {
     shape larger_batch = shapes[i], more_rows = shapes[i];
     larger_batch.batch_size *= 10;
     more_rows.rows *= 4;
-    /* The last shape's larger batch is grouped, and the counters for that may double a workspace.
-     */
-    const int64_t growth = i == ONE_ID_A_BAG ? 20 : 10;
+    /* The last shape's larger batch is grouped, and so also has a counter for each row. */
+    const int64_t growth = i == ONE_ID_A_BAG ? 12 : 10;
     if (i != MANY_TABLES) REQUIRE(scratch_of_step(larger_batch, 4) <= growth * scratch[i]);
     if (i <= ONE_TABLE) REQUIRE(scratch_of_step(more_rows, 4) <= scratch[i]);
   }

@@ -25,8 +25,8 @@ TOTE_INLINE int64_t items_ahead(tote_row_fragment fragment) {
 }
 
 /* Returns a reader for the fragment that starts at `column`. */
-TOTE_INLINE gradient_reader reader_of(const tote_sorted_lookups *sorted, int column,
-                                      tote_row_fragment fragment) {
+TOTE_INLINE gradient_reader gradient_reader_of(const tote_sorted_lookups *sorted, int column,
+                                               tote_row_fragment fragment) {
   const float *gradient = sorted->gradient + column;
   return (gradient_reader){.first_term = sorted->first_term,
                            .term_stride = sorted->term_stride,
@@ -38,8 +38,8 @@ TOTE_INLINE gradient_reader reader_of(const tote_sorted_lookups *sorted, int col
 }
 
 /* Sets sum[] to the sum of the gradients of items [first, end). */
-TOTE_INLINE void add_items(const gradient_reader *reader, int64_t first, int64_t end,
-                           tote_row_fragment fragment, vf *sum) {
+TOTE_INLINE void sum_in_registers(const gradient_reader *reader, int64_t first, int64_t end,
+                                  tote_row_fragment fragment, vf *sum) {
   const int64_t stride = reader->term_stride, bytes = fragment.vec_slots * (int64_t)sizeof(vf);
   TOTE_EACH_VEC_SLOT (i, fragment) sum[i] = vf_set(0.0f);
   for (int64_t n = first; n < end; n++) {
@@ -60,8 +60,8 @@ TOTE_INLINE void sum_tile(int vectors, const tote_sorted_lookups *sorted, int64_
                           int64_t end, tote_tile tile, float *to) {
   const tote_row_fragment fragment = {tile.width, vectors, false};
   vf sum[TOTE_MAX_TILE_VECTORS];
-  const gradient_reader reader = reader_of(sorted, tile.column, fragment);
-  add_items(&reader, first, end, fragment, sum);
+  const gradient_reader reader = gradient_reader_of(sorted, tile.column, fragment);
+  sum_in_registers(&reader, first, end, fragment, sum);
   TOTE_EACH_VEC_SLOT (i, fragment) ((vf *)(to + tile.column))[i] = sum[i];
 }
 
@@ -150,31 +150,31 @@ TOTE_INLINE void update_as(tote_optimizer optimizer, tote_type type, int vectors
    * start on the next row's chain meanwhile. Such rows go through each stage a few at a time, so
    * that their chains overlap. */
   enum { MOST_AT_ONCE = 4, FEW_VECTORS = 8 };
-  const bool overlaps = vectors > (type == TOTE_FP32 ? FEW_VECTORS : 0) &&
-                        tote_traits_of(optimizer).state[0] == TOTE_PER_ROW;
-  const int at_once = overlaps ? MOST_AT_ONCE : 1;
+  const bool interleaves = vectors > (type == TOTE_FP32 ? FEW_VECTORS : 0) &&
+                           tote_traits_of(optimizer).state[0] == TOTE_PER_ROW;
+  const int at_once = interleaves ? MOST_AT_ONCE : 1;
   vf sums[TOTE_MAX_FIXED_WIDTH / TOTE_VECTOR * MOST_AT_ONCE];
   vf registers[TOTE_MAX_FIXED_WIDTH / TOTE_VECTOR];
-  vf *g = overlaps ? sums : vectors ? registers : (vf *)runs->buffer;
+  vf *g = interleaves ? sums : vectors ? registers : (vf *)runs->buffer;
   float rates[MOST_AT_ONCE];
   /* A row is prefetched in two halves at different stages, which keeps memory busy in both. */
   const int64_t half = bytes / TOTE_LINE / 2 * TOTE_LINE;
-  const gradient_reader reader = reader_of(&sorted, 0, fragment);
+  const gradient_reader reader = gradient_reader_of(&sorted, 0, fragment);
   int64_t first = runs->first_item;
   for (int64_t start = 0; start < count; start += at_once, run += at_once) {
-    const int rows = overlaps ? (int)tote_min(at_once, count - start) : 1;
+    const int rows = interleaves ? (int)tote_min(at_once, count - start) : 1;
     for (int r = 0; r < rows; first = run[r++].end) {
       if (start + r + ahead < count) prefetch_with_state(streams, run[r + ahead].row, half);
-      /* A call that saw the copy's address would push it out of registers, so they get `given`. */
+      /* Calls get `given`, since passing the address of `sorted` would keep it out of registers. */
       if (!vectors) {
         sum_run(given, first, run[r].end, runs->buffer);
       } else if (TOTE_UNLIKELY(run[r].end - first >= sorted.block)) {
         sum_long_run(given, first, run[r].end, runs->buffer);
         TOTE_EACH_VEC_SLOT (i, fragment) registers[i] = ((const vf *)runs->buffer)[i];
       } else {
-        add_items(&reader, first, run[r].end, fragment, registers);
+        sum_in_registers(&reader, first, run[r].end, fragment, registers);
       }
-      if (overlaps)
+      if (interleaves)
         TOTE_EACH_VEC_SLOT (i, fragment) g[r * vectors + i] = registers[i];
     }
     for (int r = 0; r < rows; r++) {

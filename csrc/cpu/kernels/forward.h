@@ -31,12 +31,12 @@ OUT_OF_LINE bool should_stream(const tote_bag_range *range, const tote_buffer *o
 enum { BAGS_AHEAD = 8 };
 
 /* Returns whether to prefetch the output of the bag that is BAGS_AHEAD later. That gains a tenth if
- * the output is large, and its rows, whose bytes and stride are ORed in `steps`, do not fill whole
- * lines. */
-TOTE_INLINE bool should_prefetch(const tote_buffer *output, const void *first, int64_t steps) {
+ * the output is large and its rows, of `bytes` each and `stride` apart, do not fill whole lines. */
+TOTE_INLINE bool should_prefetch(const tote_buffer *output, const void *first, int64_t stride,
+                                 int64_t bytes) {
   enum { LARGE_OUTPUT = 1 << 20 }; /* elements */
   return output->type == TOTE_FP32 && output->count >= LARGE_OUTPUT &&
-         ((uintptr_t)first | (uintptr_t)steps) % TOTE_LINE;
+         ((uintptr_t)first | (uintptr_t)stride | (uintptr_t)bytes) % TOTE_LINE;
 }
 
 /* Returns the place of vector i in a row of `width` outputs. It leaves off the last vector's lanes
@@ -111,11 +111,11 @@ TOTE_INLINE int64_t pool_as(tote_type type, int vectors, pool_case known,
   const int64_t out_stride = range->slice.output_stride * tote_float_size(output_type);
   char *out = element_at(output, tote_bag_output(&range->slice, range->first) + tile.column);
   const bool prefetches_output =
-      should_prefetch(output, out, out_stride | range->table->width * INT64_C(4));
+      should_prefetch(output, out, out_stride, range->table->width * INT64_C(4));
 
   for (int64_t bag = range->first, last = range->end; bag < last; bag++, out += out_stride) {
     const int64_t end = tote_int_at(offsets, bag + 1), length = end - position;
-    if (prefetches_output) /* The last byte is for the line that it straddles. */
+    if (prefetches_output) /* The extra byte reaches a further line that the tile may straddle. */
       prefetch_lines((uintptr_t)out + (uintptr_t)(BAGS_AHEAD * out_stride),
                      vectors * (int64_t)sizeof(vf) + 1);
     vf sum[TOTE_MAX_TILE_VECTORS], scalings = vf_set(0.0f);

@@ -39,6 +39,7 @@ TOTE_INLINE bool write_addresses(tote_type id_type, row_window *window, int64_t 
   const tote_view ids = {window->ids.data, 0, id_type};
   const uint64_t base = window->stream.base, stride = window->stream.stride,
                  last = (uint64_t)window->rows - 1;
+  /* The top bit gets set by an empty table, a negative id, or an id beyond the last row. */
   uint64_t signs = last;
 #pragma omp simd reduction(| : signs)
   for (int64_t i = 0; i < count; i++) {
